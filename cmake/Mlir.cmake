@@ -1,0 +1,39 @@
+# Finds MLIR and defines rnnc_add_compiler_library, for the parts of rnnc that use it.
+find_package(MLIR CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+if(NOT MLIR_FOUND OR NOT LLVM_VERSION_MAJOR EQUAL 22)
+  message(FATAL_ERROR "MLIR 22 was not found. Run tools/dev build, or set MLIR_DIR to its lib/cmake/mlir folder.")
+endif()
+list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
+include(TableGen)
+
+# Debian's static MLIR libraries ask for the shared LLVM. Mixed with the static one it aborts at start.
+foreach(target IN LISTS MLIR_ALL_LIBS)
+  get_target_property(libraries ${target} INTERFACE_LINK_LIBRARIES)
+  if(libraries)
+    list(REMOVE_ITEM libraries LLVM)
+    set_target_properties(${target} PROPERTIES INTERFACE_LINK_LIBRARIES "${libraries}")
+  endif()
+endforeach()
+llvm_map_components_to_libnames(RNNC_LLVM_LIBS orcjit native passes)
+
+add_library(rnnc_mlir INTERFACE)
+target_include_directories(rnnc_mlir SYSTEM INTERFACE ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS}
+                           ${PROJECT_BINARY_DIR}/generated)
+target_link_libraries(rnnc_mlir INTERFACE fmt::fmt MLIRIR MLIRPass MLIRTransforms MLIRArithDialect MLIRMathDialect
+                      MLIRFuncDialect MLIRSCFDialect MLIRMemRefDialect MLIRVectorDialect ${RNNC_LLVM_LIBS})
+# Optimising the compiler's own code harder doubles the build time and gains nothing: LLVM takes the time.
+target_compile_options(rnnc_mlir INTERFACE -O1 -fvisibility=hidden -fvisibility-inlines-hidden
+                       $<$<CXX_COMPILER_ID:Clang>:-Xclang -fno-pch-timestamp>)
+
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/pch.cpp CONTENT "")
+add_library(rnnc_pch OBJECT ${PROJECT_BINARY_DIR}/pch.cpp)
+target_link_libraries(rnnc_pch PRIVATE rnnc_mlir)
+target_precompile_headers(rnnc_pch PRIVATE ${PROJECT_SOURCE_DIR}/ir/mlir.h)
+
+# rnnc_add_compiler_library(NAME SOURCES file... LINK library...)
+function(rnnc_add_compiler_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LINK" ${ARGN})
+  add_library(${name} STATIC ${ARG_SOURCES})
+  target_link_libraries(${name} PUBLIC rnnc_mlir ${ARG_LINK})
+  target_precompile_headers(${name} REUSE_FROM rnnc_pch)
+endfunction()
