@@ -1,0 +1,53 @@
+// Compiles a model from source. Link rnnc::jit.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rnnc/program.h"
+#include "rnnc/signature.h"
+
+namespace rnnc {
+
+struct CompileOptions {
+  /// The entry cell; by default the last in the file.
+  std::string cell = {};
+  std::map<std::string, int64_t> sizes = {};
+  /// Shapes of tensors, by name. Sizes that `sizes` leaves out are taken from these, before their defaults.
+  std::map<std::string, std::vector<int64_t>> shapes = {};
+  Device device = Device::Auto;
+  Precision precision = Precision::F32;
+  /// The GPU to compile for, such as "sm_90"; by default the local one, else sm_80.
+  std::string arch = {};
+  /// Forces a GPU schedule: "block" or "stepwise".
+  std::string schedule = {};
+  /// Passes to leave out: "batch-time", "split-tasks", "tensor-layout".
+  std::vector<std::string> disable = {};
+};
+
+/// A model's text, and the name that errors give it.
+struct Source {
+  std::string name;
+  std::string text;
+};
+
+Source readSource(const std::filesystem::path& path);
+
+Program compile(const Source& source, const CompileOptions& options = {});
+Program compileFile(const std::filesystem::path& path, const CompileOptions& options = {});
+
+/// A point in the pipeline. Cuda, Ptx and Cubin are for the GPU; Llvm and Assembly are for the CPU. Scheduled and
+/// Kernel are for the GPU unless the options name the CPU.
+enum class Stage { Rnn, Scheduled, Kernel, Cuda, Ptx, Cubin, Llvm, Assembly };
+
+/// The model at one stage. Needs no GPU.
+std::string emit(const Source& source, Stage stage, const CompileOptions& options = {});
+
+/// What each pass did, the schedule and why, and the memory of a call with this shape. Device::Cuda needs no GPU.
+std::string explain(const Source& source, int64_t steps, int64_t batch, const CompileOptions& options = {});
+
+}  // namespace rnnc

@@ -1,0 +1,40 @@
+// The tensors that a compiled model takes and returns.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rnnc {
+
+/// What the operands of matrix products are rounded to. Sums, gates and states are always f32.
+enum class Precision { F32, Tf32, Bf16, F16 };
+
+enum class Role { Param, Input, Static, State, Output };
+
+/// How a fresh param is drawn.
+enum class Initializer { Fill, Xavier, Orthogonal, Uniform, Normal };
+
+struct TensorSpec {
+  std::string name;
+  Role role = Role::Input;
+  /// A param's whole shape. For the others, what follows [T, B] or [B]: {N}, or {} for a token.
+  std::vector<int64_t> shape;
+  /// Whether the tensor has a time axis: every input does, and so do some outputs.
+  bool perStep = false;
+  bool isToken = false;
+  /// A token lies in [0, tokenLimit). 0 if it indexes no table.
+  int64_t tokenLimit = 0;
+  Initializer initializer = Initializer::Fill;
+  /// A state's value when the caller gives none; or the number, bound or deviation of a param's initializer.
+  double fill = 0;
+};
+
+struct Signature {
+  std::string cell;
+  std::vector<std::pair<std::string, int64_t>> sizes;
+  std::vector<TensorSpec> tensors;
+};
+
+}  // namespace rnnc

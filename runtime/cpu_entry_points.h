@@ -1,0 +1,28 @@
+// What the CPU back end generates for a model, and what the runtime owes that code.
+#pragma once
+
+#include <cstdint>
+
+namespace rnnc {
+
+/// `tensors` holds one address for each tensor of the signature, in its order. All are dense, and aligned to their
+/// element: f32, or i64 for tokens. A state's tensor holds the initial state on entry and the final one on return.
+struct CpuEntryPoints {
+  /// Alignment of `packed` and `scratch`.
+  static constexpr int64_t kAlignment = 128;
+  /// `scratch` begins with this many bytes for each worker, which must be zero before any worker starts.
+  static constexpr int64_t kSyncBytes = 128;
+
+  int64_t (*packedBytes)();
+  /// Packs the weights and does the constant work. Reads only the params' tensors.
+  void (*prepare)(void* const* tensors, void* packed);
+  /// How many workers a call uses when it may have `threads`: from 1 to `threads`.
+  int64_t (*workers)(int64_t steps, int64_t batch, int64_t threads);
+  int64_t (*scratchBytes)(int64_t steps, int64_t batch, int64_t threads);
+  /// One worker's part of a call. Workers wait for each other, so all must run at once, each on its own thread, with
+  /// denormals flushed to zero. `lengths` may be null. `batch` is at least 1.
+  void (*run)(void* const* tensors, const void* packed, void* scratch, const int64_t* lengths, int64_t steps,
+              int64_t batch, int64_t threads, int64_t worker);
+};
+
+}  // namespace rnnc

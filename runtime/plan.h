@@ -1,0 +1,99 @@
+// The launch plan of a model.cu: what to call on the GPU, for any number of steps and sequences.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "rnnc/signature.h"
+
+namespace rnnc::plan {
+
+/// A 64-bit integer or device address: a number, or the name of a variable. These variables exist from the start:
+///   steps, batch      T and B; a routine runs only when B is at least 1
+///   lengths           the address of B 64-bit lengths, or 0
+///   packed, scratch   addresses, aligned to 256 bytes
+///   tensor0, ...      the address of each tensor of the signature: dense f32, or i64 for tokens. A state's tensor
+///                     holds the initial state on entry and the final one on return.
+using Operand = std::variant<int64_t, std::string>;
+
+/// Signed arithmetic. Div rounds towards zero.
+enum class Operator { Add, Sub, Mul, Div, Rem, Min, Max };
+
+struct Compute {
+  std::string result;
+  Operator op;
+  Operand left, right;
+};
+
+/// A one-dimensional launch, skipped when `blocks` is 0. Every kernel parameter is 8 bytes.
+struct Launch {
+  std::string kernel;
+  Operand blocks;
+  int threads = 0;
+  int sharedBytes = 0;  // dynamic
+  std::vector<Operand> arguments;
+};
+
+/// Row-major. `pitch` is the distance between rows and `stride` that between the products of a batch, in elements.
+struct Matrix {
+  Operand address;
+  int64_t pitch = 0;
+  int64_t stride = 0;
+};
+
+/// `count` products result[r][u] = sum over k < depth of input[r][k] * weights[u][k], skipped when `rows` is 0.
+/// The result and the sums are f32. The operands are stored as f32 for F32 and Tf32, else in 16 bits.
+struct Gemm {
+  Precision precision = Precision::F32;
+  Operand rows;
+  int64_t units = 0, depth = 0, count = 1;
+  Matrix input, weights, result;
+};
+
+struct Loop;
+using Step = std::variant<Compute, Launch, Gemm, Loop>;
+
+/// Steps run in order on one stream, so each may depend on any before it.
+using Routine = std::vector<Step>;
+
+/// for (counter = begin; counter < end; counter += step)
+struct Loop {
+  std::string counter;
+  Operand begin, end, step;
+  Routine body;
+};
+
+/// One arrangement of the weights. `prepare` fills `packed` from the params' tensors, and uses no other variable.
+struct Packing {
+  std::string name;
+  int64_t bytes = 0;
+  Routine prepare;
+};
+
+/// One way to run the model. The runtime takes the first whose guards hold.
+struct Variant {
+  std::string schedule;
+  std::string packing;
+  int minArch = 0;  // 80 for sm_80
+  int sharedBytes = 0;  // the most that one of its blocks needs
+  /// Past this batch a later variant is faster. It does not bind when the caller asks for this schedule by name.
+  int64_t maxBatch = std::numeric_limits<int64_t>::max();
+  /// Computes the variable `scratch_bytes` from `steps` and `batch`.
+  Routine measure;
+  Routine run;
+};
+
+struct Plan {
+  Signature signature;
+  Precision precision = Precision::F32;
+  std::vector<Packing> packings;
+  std::vector<Variant> variants;
+};
+
+/// The comment that ends a model.cu and holds its plan, with the format's version.
+std::string embed(const Plan& plan);
+
+}  // namespace rnnc::plan

@@ -1,0 +1,56 @@
+// What the compiler asks of the runtime.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "rnnc/program.h"
+#include "runtime/cpu_entry_points.h"
+#include "runtime/plan.h"
+
+namespace rnnc {
+
+/// `keepAlive` owns the code that `entryPoints` lead to.
+Program makeCpuProgram(Signature signature, Precision precision, CpuEntryPoints entryPoints,
+                       std::shared_ptr<void> keepAlive);
+
+/// Takes its tensors as CpuEntryPoints::run does. Several threads may call it at once.
+using HostFunction = std::function<void(void* const* tensors, const int64_t* lengths, int64_t steps, int64_t batch)>;
+
+/// A program for the reference device.
+Program makeHostProgram(Signature signature, Precision precision, HostFunction function);
+
+/// `modelCu` is source with an embedded plan. A `schedule` forces the variant of that name, or is an error.
+Program makeCudaProgram(std::string modelCu, std::string schedule = {});
+
+struct GpuStatus {
+  /// Whether there is a driver, a device that is new enough, and an NVRTC that suits both.
+  bool usable = false;
+  /// 90 for sm_90; 0 if no device was found.
+  int arch = 0;
+  std::string name;
+  std::string whyNot;
+};
+
+GpuStatus probeGpu();
+
+enum class CudaOutput { Ptx, Cubin };
+
+/// Compiles with NVRTC; needs no driver. `ptxasLog` receives the registers and spills of a cubin's kernels.
+std::string compileCuda(std::string_view source, int arch, CudaOutput output, std::string* ptxasLog = nullptr);
+
+int64_t scratchBytes(const plan::Variant& variant, int64_t steps, int64_t batch);
+
+/// The number of CPUs that this process's affinity and CPU quota allow.
+int defaultThreads();
+
+/// A bounded cache on disk. A key has any length, and must hold all that its value depends on. Neither call fails: a
+/// cache that cannot be used only misses.
+std::optional<std::string> cacheLoad(std::string_view key);
+void cacheStore(std::string_view key, std::string_view bytes);
+
+}  // namespace rnnc
