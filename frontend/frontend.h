@@ -1,0 +1,33 @@
+// Turns the text of a .rnn file into the rnn dialect.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/mlir.h"
+
+namespace rnnc::frontend {
+
+struct Options {
+  /// The entry cell; by default the last in the file.
+  std::string cell = {};
+  std::map<std::string, int64_t> sizes = {};
+  /// Whole shapes of the tensors at hand, by name. They fix the sizes that `sizes` leaves out, and must agree with
+  /// the rest. Names that the model lacks are ignored.
+  std::map<std::string, std::vector<int64_t>> shapes = {};
+};
+
+struct Result {
+  /// Holds one rnn.model in equation form, or is null.
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+  /// Why `module` is null, ready to print, without a final newline.
+  std::string errors;
+};
+
+/// Loads the rnn dialect into `context`. `text` is the file's bytes, in UTF-8, UTF-16 or UTF-32.
+Result translate(mlir::MLIRContext& context, std::string_view fileName, std::string_view text, const Options& options);
+
+}  // namespace rnnc::frontend
