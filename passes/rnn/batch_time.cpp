@@ -1,0 +1,129 @@
+// Takes out of the time loop all that does not need the step before. One product over T x B rows beats T small ones.
+//   Before:  h' = tanh(W @ concat(x, h) + b);  y = V @ h'
+//   After:   p = b + W[:, :I] @ x
+//            rnn.scan { h' = tanh(p + W[:, I:] @ h) }
+//            y = V @ h'
+// Each recurrence becomes one scan. Scans never merge: each is scheduled for its own size, and the work between two
+// of them stays batched.
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+#include "passes/rnn/dependences.h"
+#include "passes/rnn/passes.h"
+#include "passes/rnn/rewrites.h"
+#include "passes/rnn/scans.h"
+
+using namespace mlir;
+
+namespace rnnc::rnn {
+namespace {
+
+ScanPlan planRecurrences(ModelOp model) {
+  const Dependences dependences(model);
+  ScanPlan plan;
+  for (Operation& op : *model.getBody()) {
+    if (dependences.isRecurrent(&op)) plan[&op] = dependences.componentOf(&op);
+  }
+  return plan;
+}
+
+/// Where only narrow slices of a value leave its scan, takes them inside, so that the rest is not stored every step.
+void narrowOutputs(ModelOp model, ScanPlan& plan) {
+  for (Operation& op : *model.getBody()) {
+    if (!plan.contains(&op) || isa<NextOp>(op)) continue;
+    const size_t scan = plan.at(&op);
+    SmallVector<Operation*> outside;
+    int64_t stored = 0;
+    const int64_t width = widthOf(op.getResult(0));
+    for (Operation* user : op.getUsers()) {
+      if (plan.contains(user) && plan.at(user) == scan) continue;
+      outside.push_back(user);
+      stored += isa<SliceOp>(user) ? widthOf(user->getResult(0)) : width;
+    }
+    if (stored >= width) continue;
+    for (Operation* slice : outside) plan[slice] = scan;
+  }
+}
+
+/// The batched ops whose value is a product, a slice of one, or a sum of such values and slower terms.
+DenseSet<Operation*> findBiasedProducts(ModelOp model, const ScanPlan& plan) {
+  DenseSet<Operation*> found;
+  auto isTerm = [&](Value value) { return rateOf(value) != Rate::Step || found.contains(value.getDefiningOp()); };
+  for (Operation& op : *model.getBody()) {
+    const bool adds = (isSum(&op) || isa<SliceOp>(op)) && llvm::all_of(op.getOperands(), isTerm);
+    if ((adds || isa<MatmulOp>(op)) && !plan.contains(&op) && rateOf(op.getResult(0)) == Rate::Step) found.insert(&op);
+  }
+  return found;
+}
+
+/// The scan that holds all the users of `op`, if one does.
+std::optional<size_t> scanOfUsers(Operation* op, const ScanPlan& plan) {
+  std::optional<size_t> scan;
+  for (Operation* user : op->getUsers()) {
+    const auto planned = plan.find(user);
+    if (planned == plan.end() || (scan && *scan != planned->second)) return std::nullopt;
+    scan = planned->second;
+  }
+  return scan;
+}
+
+/// Moves the additions that follow a batched product into the one scan that reads them. Outside, they would be a pass
+/// of their own over all T x B rows.
+void sinkBiases(ModelOp model, ScanPlan& plan) {
+  const DenseSet<Operation*> biased = findBiasedProducts(model, plan);
+  SmallVector<Operation*> slices;
+  for (Operation& op : llvm::reverse(*model.getBody())) {
+    if (!biased.contains(&op) || isa<MatmulOp>(op)) continue;
+    const std::optional<size_t> scan = scanOfUsers(&op, plan);
+    if (!scan) continue;
+    plan[&op] = *scan;
+    if (isa<SliceOp>(op)) slices.push_back(&op);
+  }
+  // A slice moves only to follow its sum.
+  for (Operation* slice : llvm::reverse(slices)) {
+    if (!plan.contains(slice->getOperand(0).getDefiningOp())) plan.erase(slice);
+  }
+}
+
+/// Splitting can make the same columns, vector or product twice, and merging looks for equal vectors.
+void shareEqualOps(ModelOp model) {
+  IRRewriter rewriter(model.getContext());
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, model);
+}
+
+class BatchTimePass : public PassWrapper<BatchTimePass, OperationPass<ModuleOp>> {
+ public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(BatchTimePass)
+
+  explicit BatchTimePass(bool keepBiasInScan) { keepBiasInScan_ = keepBiasInScan; }
+  BatchTimePass(const BatchTimePass& other) : PassWrapper(other) {}  // Pass::clone copies the options.
+
+  StringRef getArgument() const override { return "batch-time"; }
+  StringRef getDescription() const override { return "Leave only recurrences in scans, and batch the rest over time"; }
+
+  void runOnOperation() override {
+    for (ModelOp model : getOperation().getOps<ModelOp>()) {
+      if (failed(prepareEquations(model))) return signalPassFailure();
+      splitProducts(model);
+      shareEqualOps(model);
+      regroupSums(model);
+      mergeProducts(model);
+
+      ScanPlan plan = planRecurrences(model);
+      narrowOutputs(model, plan);
+      if (keepBiasInScan_) sinkBiases(model, plan);
+      buildScans(model, plan);
+    }
+  }
+
+ private:
+  Option<bool> keepBiasInScan_{*this, "keep-bias-in-scan",
+                               llvm::cl::desc("Add the bias of a batched product in the scan that reads it")};
+};
+
+}  // namespace
+}  // namespace rnnc::rnn
+
+std::unique_ptr<Pass> rnnc::createBatchTimePass(bool keepBiasInScan) {
+  return std::make_unique<rnn::BatchTimePass>(keepBiasInScan);
+}

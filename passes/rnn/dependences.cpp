@@ -1,0 +1,97 @@
+#include "passes/rnn/dependences.h"
+
+#include "llvm/ADT/SCCIterator.h"
+
+using namespace mlir;
+
+namespace rnnc::rnn {
+namespace {
+
+struct Node {
+  Operation* op = nullptr;
+  SmallVector<Node*, 2> sources;
+};
+
+struct NodeTraits {
+  using NodeRef = Node*;
+  using ChildIteratorType = Node**;
+  static NodeRef getEntryNode(Node* root) { return root; }
+  static ChildIteratorType child_begin(NodeRef node) { return node->sources.begin(); }
+  static ChildIteratorType child_end(NodeRef node) { return node->sources.end(); }
+};
+
+/// One node for each op, in the order they stand.
+std::vector<Node> buildGraph(Block& body) {
+  std::vector<Node> nodes(body.getOperations().size());
+  DenseMap<Operation*, Node*> nodeOf;
+  for (auto [node, op] : llvm::zip(nodes, body)) {
+    node.op = &op;
+    nodeOf[&op] = &node;
+  }
+  for (Node& node : nodes) {
+    node.op->walk([&](Operation* reader) {
+      for (Value operand : reader->getOperands()) {
+        if (Node* source = nodeOf.lookup(operand.getDefiningOp())) node.sources.push_back(source);
+      }
+    });
+    if (auto next = dyn_cast<NextOp>(node.op)) nodeOf.at(next.getState().getDefiningOp())->sources.push_back(&node);
+  }
+  return nodes;
+}
+
+}  // namespace
+
+Dependences::Dependences(ModelOp model) : body_(model.getBody()) {
+  std::vector<Node> nodes = buildGraph(*body_);
+  Node root;
+  for (Node& node : nodes) root.sources.push_back(&node);
+
+  for (auto found = llvm::scc_iterator<Node*, NodeTraits>::begin(&root); found->front() != &root; ++found) {
+    std::vector<Node*> members = *found;
+    llvm::sort(members);
+    Component& component = components_.emplace_back();
+    for (Node* member : members) {
+      component.push_back(member->op);
+      componentOf_[member->op] = components_.size() - 1;
+    }
+  }
+}
+
+size_t Dependences::componentOf(Operation* op) const { return componentOf_.at(body_->findAncestorOpInBlock(*op)); }
+
+Tier Dependences::tierOf(Value value, Operation* user) const {
+  if (rateOf(value) == Rate::Constant) return Tier::Constant;
+  if (rateOf(value) == Rate::Sequence) return Tier::Sequence;
+  return isRecurrent(user) && componentOf(value.getDefiningOp()) == componentOf(user) ? Tier::Recurrent : Tier::Batched;
+}
+
+LogicalResult Dependences::verifyRecurrences() const {
+  for (auto [index, component] : llvm::enumerate(components_)) {
+    if (component.size() == 1) continue;
+    auto first = cast<StateOp>(*llvm::find_if(component, llvm::IsaPred<StateOp>));
+    auto reportCycle = [&](Operation* culprit) {
+      return emitError(culprit->getLoc()) << "state '" << nameOf(first) << "' depends on itself through ";
+    };
+    auto isMember = [&](Operation* op) { return componentOf(op) == index; };
+    for (Operation* op : component) {
+      if (auto pick = dyn_cast<PickOp>(op)) {
+        return reportCycle(op) << "'" << stringifyEnd(pick.getEnd()) << "', which needs the whole sequence";
+      }
+      if (isa<NextOp>(op) && llvm::any_of(op->getUsers(), isMember)) {
+        return reportCycle(op) << "a final state, which needs the whole sequence";
+      }
+      if (auto state = dyn_cast<StateOp>(op); state && state.getDirection() != first.getDirection()) {
+        return reportCycle(op) << "state '" << nameOf(state) << "', which runs the other way";
+      }
+    }
+  }
+  return success();
+}
+
+StringRef nameOf(StateOp state) {
+  const StringRef name = nameOf(state.getLoc());
+  auto initial = state.getInitial().getDefiningOp<InitialOp>();
+  return name.empty() && initial ? initial.getTensor() : name;
+}
+
+}  // namespace rnnc::rnn

@@ -1,0 +1,153 @@
+// Turns equations into the loops one would write by hand: all per-step work, products included, goes into few scans.
+// It stands in for batch-time when that is disabled, and rewrites no arithmetic.
+//   Before:  h' = tanh(W @ x + R @ h);  y = V @ h'
+//   After:   rnn.scan { h' = tanh(W @ x + R @ h);  y = V @ h' }
+// Only a change of direction, or a value that needs a whole sequence, starts another scan. A model with no equations
+// loses its dead ops and is otherwise left alone.
+#include <array>
+
+#include "passes/rnn/dependences.h"
+#include "passes/rnn/passes.h"
+#include "passes/rnn/scans.h"
+
+using namespace mlir;
+
+namespace rnnc::rnn {
+namespace {
+
+/// Where a component of the dependence graph can run.
+enum class Place { ForwardScan, ReverseScan, AnyScan, Outside };
+
+Place placeOf(const Dependences::Component& component) {
+  for (Operation* op : component) {
+    if (auto state = dyn_cast<StateOp>(op)) {
+      return state.getDirection() == Direction::Forward ? Place::ForwardScan : Place::ReverseScan;
+    }
+  }
+  Operation* op = component.front();
+  const bool isStepWork =
+      !isa<InputOp, ScanOp>(op) && op->getNumResults() == 1 && rateOf(op->getResult(0)) == Rate::Step;
+  return isStepWork ? Place::AnyScan : Place::Outside;
+}
+
+Place opposite(Place scan) { return scan == Place::ForwardScan ? Place::ReverseScan : Place::ForwardScan; }
+
+/// A list scheduler. It fills one scan at a time with all that is ready, and turns round whenever it can.
+class Scheduler {
+ public:
+  Scheduler(const Dependences& dependences, Place firstScan)
+      : dependences_(dependences),
+        places_(llvm::map_to_vector(dependences.components(), placeOf)),
+        unmet_(places_.size()) {
+    for (size_t component = 0; component < places_.size(); ++component) {
+      forEachUse(component, [&](Operation*, size_t user) { ++unmet_[user]; });
+    }
+    for (size_t component = 0; component < places_.size(); ++component) {
+      if (unmet_[component] == 0) ready(places_[component]).push_back(component);
+    }
+    runOutside();
+    for (Place preferred = firstScan; !llvm::all_of(ready_, [](const auto& list) { return list.empty(); });) {
+      preferred = opposite(fillScan(preferred));
+      runOutside();
+    }
+    delayStatelessWork();
+  }
+
+  size_t scanCount() const { return scanCount_; }
+  const ScanPlan& plan() const { return plan_; }
+
+ private:
+  SmallVector<size_t>& ready(Place place) { return ready_[static_cast<size_t>(place)]; }
+
+  void forEachUse(size_t component, function_ref<void(Operation* source, size_t user)> visit) const {
+    for (Operation* op : dependences_.components()[component]) {
+      for (Operation* user : op->getUsers()) {
+        if (const size_t other = dependences_.componentOf(user); other != component) visit(op, other);
+      }
+    }
+  }
+
+  void meetDependence(size_t component) {
+    if (--unmet_[component] == 0) ready(places_[component]).push_back(component);
+  }
+
+  /// Ends the open scan, and does all that can be done before the next one.
+  void runOutside() {
+    for (const size_t component : std::exchange(afterScan_, {})) meetDependence(component);
+    while (!ready(Place::Outside).empty()) {
+      forEachUse(ready(Place::Outside).pop_back_val(), [&](Operation*, size_t user) { meetDependence(user); });
+    }
+  }
+
+  void addToScan(Place place) {
+    while (!ready(place).empty()) {
+      const size_t component = ready(place).pop_back_val();
+      for (Operation* op : dependences_.components()[component]) plan_[op] = scanCount_;
+      forEachUse(component, [&](Operation* source, size_t user) {
+        if (places_[user] == Place::Outside || isa<NextOp>(source)) {
+          afterScan_.push_back(user);
+        } else {
+          meetDependence(user);
+        }
+      });
+    }
+  }
+
+  /// Returns the direction that the scan took.
+  Place fillScan(Place preferred) {
+    addToScan(Place::AnyScan);
+    const Place direction = ready(preferred).empty() ? opposite(preferred) : preferred;
+    while (!ready(direction).empty()) {
+      addToScan(direction);
+      addToScan(Place::AnyScan);
+    }
+    ++scanCount_;
+    return direction;
+  }
+
+  /// Moves an op that only later scans read into the first of them, which saves storing its value for every step.
+  void delayStatelessWork() {
+    for (auto [component, place] : llvm::reverse(llvm::zip(dependences_.components(), places_))) {
+      if (place != Place::AnyScan) continue;
+      Operation* op = component.front();
+      size_t firstReader = scanCount_;
+      for (Operation* user : op->getUsers()) firstReader = std::min(firstReader, plan_.lookup_or(user, plan_.at(op)));
+      plan_[op] = firstReader;
+    }
+  }
+
+  const Dependences& dependences_;
+  SmallVector<Place> places_;
+  SmallVector<size_t> unmet_;  // For each component, how many of its dependences are not yet computed.
+  std::array<SmallVector<size_t>, static_cast<size_t>(Place::Outside) + 1> ready_;
+  SmallVector<size_t> afterScan_;  // Components that wait for the open scan to end, once for each dependence.
+  size_t scanCount_ = 0;
+  ScanPlan plan_;
+};
+
+class FormScansPass : public PassWrapper<FormScansPass, OperationPass<ModuleOp>> {
+ public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(FormScansPass)
+
+  StringRef getArgument() const override { return "form-scans"; }
+  StringRef getDescription() const override { return "Put all the per-step work of equations into scans"; }
+
+  void runOnOperation() override {
+    for (ModelOp model : getOperation().getOps<ModelOp>()) {
+      if (model.getOps<StateOp>().empty()) {
+        eraseDeadOps(model);
+        continue;
+      }
+      if (failed(prepareEquations(model))) return signalPassFailure();
+      const Dependences dependences(model);
+      const Scheduler forwardFirst(dependences, Place::ForwardScan);
+      const Scheduler reverseFirst(dependences, Place::ReverseScan);
+      buildScans(model, (reverseFirst.scanCount() < forwardFirst.scanCount() ? reverseFirst : forwardFirst).plan());
+    }
+  }
+};
+
+}  // namespace
+}  // namespace rnnc::rnn
+
+std::unique_ptr<Pass> rnnc::createFormScansPass() { return std::make_unique<rnn::FormScansPass>(); }

@@ -1,0 +1,3 @@
+add_executable(rnnc-opt main.cpp)
+target_link_libraries(rnnc-opt PRIVATE rnnc_rnn_passes MLIROptLib)
+target_precompile_headers(rnnc-opt REUSE_FROM rnnc_pch)
