@@ -1,0 +1,120 @@
+"""The CPU benchmark: rnnc beside its peers, and beside itself with passes switched off."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import onnxruntime
+import torch
+
+from bench import machine, report, torch_peer
+from bench.contest import Entry, Side, SideFailed, best_of_each, compete
+from bench.isolation import IsolatedSide
+from bench.onnx_peer import OnnxSide
+from bench.rnnc_side import Rnnc, RnncSide
+from bench.rows import ROWS, SILERO, Row, Workload, silero_workload
+from bench.tensors import TOLERANCES
+
+PASSES = ("batch-time", "split-tasks", "tensor-layout")
+# A peer's accuracy is not on trial. This only shows that it computes the same model.
+PEER_TOLERANCE = 1e-3
+# A row that is ahead of its peer at this share of the FMA peak is on target, whatever the ratio.
+NEAR_PEAK = 0.8
+HEADER = ("Row", "rnnc", "PyTorch", "Other peer", "Ratio", "Target", "On target", "GFLOP/s", "Of peak")
+LEGEND = """Times are ms a call: the median of {rounds} interleaved rounds, ± half their range, (the best thread count).
+The other peer is ONNX Runtime or, for the custom cell, PyTorch's loop with its step under torch.compile.
+The ratio is the faster peer's time over rnnc's. GFLOP/s counts the matrix products alone.
+The peers are called from Python and rnnc from C++, which favours rnnc by some microseconds a call."""
+
+
+class Benchmark:
+    def __init__(self, rnnc: Rnnc, cases: Path, rounds: int, json_path: Path) -> None:
+        self._rnnc, self._cases, self._rounds, self._json_path = rnnc, cases, rounds, json_path
+        # This process only computes references, and one thread leaves none behind to spin.
+        torch.set_num_threads(1)
+        # A stopped peer must have no compiler processes that run on.
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+        self._peak = machine.peak_gflops()
+        versions = {"ONNX Runtime": onnxruntime.__version__, "PyTorch": torch.__version__}
+        self._results: list[dict[str, object]] = []
+        self._setting = {"cpu": machine.processor(), "peak_gflops": self._peak, "peers": versions}
+        print(f"{self._setting['cpu']}; measured FMA peak {self._peak:.0f} GFLOP/s")
+        print(", ".join(f"{name} {version}" for name, version in versions.items()), flush=True)
+
+    def _record(self, row: Row, **result: object) -> None:
+        self._results.append({**asdict(row), **result})
+        report.write_json(self._json_path, {**self._setting, "rows": self._results})
+
+    def _rnnc_entries(self, name: str, workload: Workload, *options: str) -> Iterator[Entry]:
+        for threads in machine.thread_counts(machine.CORES):
+            side = RnncSide(self._rnnc, workload, "--device", "cpu", "--threads", str(threads), *options)
+            yield Entry(name, side, TOLERANCES["f32"], threads)
+
+    def _peer_entries(self, workload: Workload, processes: ExitStack) -> Iterator[Entry]:
+        def isolated(name: str, make: Callable[[Workload, int], Side], threads: int) -> Entry:
+            side = processes.enter_context(closing(IsolatedSide(partial(make, workload, threads))))
+            return Entry(name, side, PEER_TOLERANCE, threads)
+
+        for threads in machine.thread_counts(machine.CORES):
+            yield isolated("PyTorch", torch_peer.on_cpu, threads)
+            if not workload.row.is_custom:
+                yield isolated("ONNX Runtime", OnnxSide, threads)
+                continue
+            compiled = isolated("torch.compile", partial(torch_peer.on_cpu, compiled=True), threads)
+            try:
+                compiled.side.outputs()
+            except SideFailed as failure:
+                print(f"{workload.row.name}: torch.compile does not work here: {str(failure).splitlines()[0]}")
+            else:
+                yield compiled
+
+    def _time_row(self, workload: Workload) -> list[str]:
+        row = workload.row
+        with ExitStack() as processes:
+            entries = [*self._rnnc_entries("rnnc", workload), *self._peer_entries(workload, processes)]
+            scores = compete(entries, torch_peer.reference(workload), self._rounds)
+        ours, pytorch, *others = best_of_each(scores).values()
+        ratio = min(peer.ms for peer in (pytorch, *others)) / ours.ms
+        gflops = row.flops / ours.ms / 1e6
+        share = gflops / self._peak
+        on_target = ratio >= row.target or (ratio > 1 and share >= NEAR_PEAK)
+        self._record(row, ratio=ratio, on_target=on_target, gflops=gflops, scores=report.score_records(scores))
+        print(f"{row.name}: {ratio:.2f} times as fast as the faster peer", flush=True)
+        times = report.timing(ours), report.timing(pytorch), report.timing(others[0]) if others else "-"
+        verdict = f"{ratio:.2f}", f"{row.target:g}", "yes" if on_target else "no"
+        return [row.name, *times, *verdict, f"{gflops:.1f}", f"{share:.0%}"]
+
+    def against_peers(self, rows: Sequence[Row]) -> bool:
+        lines, all_ran = [], True
+        for row in rows:
+            with tempfile.TemporaryDirectory() as scratch:
+                folder = Path(scratch)
+                workload = silero_workload(self._cases) if row == SILERO else torch_peer.random_workload(row, folder)
+                if workload is None:
+                    print(f"{row.name}: skipped, since {self._cases} does not have it")
+                    continue
+                try:
+                    lines.append(self._time_row(workload))
+                except SideFailed as failure:
+                    print(f"{row.name}: FAILED: {failure}", flush=True)
+                    self._record(row, failure=str(failure))
+                    all_ran = False
+        print(f"\n{report.table(HEADER, lines)}\n\n{LEGEND.format(rounds=self._rounds)}")
+        return all_ran
+
+    def ablation(self) -> None:
+        row = ROWS["imdb"]
+        with tempfile.TemporaryDirectory() as scratch:
+            workload = torch_peer.random_workload(row, Path(scratch))
+            entries = list(self._rnnc_entries("none", workload))
+            for passes in (*PASSES, ",".join(PASSES)):
+                entries += self._rnnc_entries(passes, workload, "--disable", passes)
+            scores = compete(entries, torch_peer.reference(workload), self._rounds)
+        self._record(row, ablation=report.score_records(scores))
+        best = best_of_each(scores)
+        lines = [(name, report.timing(score), f"{score.ms / best['none'].ms:.2f}") for name, score in best.items()]
+        print(f"\n{report.table((f'Disabled, on {row.name}', 'ms (threads)', 'Slowdown'), lines)}")

@@ -1,0 +1,35 @@
+"""The processor that a result comes from."""
+
+import os
+import platform
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+CORES = len(os.sched_getaffinity(0))
+
+
+def thread_counts(cores: int) -> list[int]:
+    """The powers of two below the number of cores, and that number."""
+    return [2**power for power in range(cores.bit_length()) if 2**power < cores] + [cores]
+
+
+def processor() -> str:
+    listing = subprocess.check_output(["lscpu"], text=True, env={**os.environ, "LC_ALL": "C"})
+    fields = dict(re.findall(r"^\s*([^:\n]+):[ \t]+(.+)$", listing, re.MULTILINE))
+    flags = fields.get("Flags", "").split()
+    vectors = [name for flag, name in (("avx512f", "AVX-512"), ("avx2", "AVX2"), ("asimd", "NEON")) if flag in flags]
+    # A virtual machine's name for its processor often leaves the generation out.
+    family = [f"family {fields['CPU family']} model {fields.get('Model')}"] if "CPU family" in fields else []
+    return ", ".join([fields.get("Model name", platform.machine()), *family, *vectors[:1], f"{CORES} cores"])
+
+
+def peak_gflops() -> float:
+    """The measured f32 FMA peak of all cores."""
+    native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
+    source = Path(__file__).with_name("peak.c")
+    with tempfile.TemporaryDirectory() as scratch:
+        program = Path(scratch, "peak")
+        subprocess.run(["cc", "-O3", native, "-ffp-contract=fast", "-pthread", source, "-o", program], check=True)
+        return float(subprocess.check_output([program, str(CORES)]))

@@ -1,0 +1,81 @@
+"""What is timed: the shapes, their targets, and the files of one run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+GATES = {"rnn": 1, "gru": 3, "lstm": 4, "norm_lstm": 4}
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    cell: str
+    steps: int
+    batch: int
+    inputs: int
+    hidden: int
+    # How many times as fast as the faster peer rnnc is meant to be, on the CPU.
+    target: float
+    carries_state: bool = False
+
+    @property
+    def flops(self) -> int:
+        """Of the cell's matrix products alone."""
+        return 2 * self.steps * self.batch * GATES[self.cell] * self.hidden * (self.inputs + self.hidden)
+
+    @property
+    def is_custom(self) -> bool:
+        return self.cell == "norm_lstm"
+
+    @property
+    def model(self) -> Path:
+        return Path(__file__).with_name("cells") / f"{self.cell}.rnn"
+
+    @property
+    def size_options(self) -> list[str]:
+        return ["-D", f"I={self.inputs}", "-D", f"H={self.hidden}"]
+
+
+# A trained model on real input: an LSTM and a head of one unit. Its files come from the conformance case of this name.
+SILERO = Row("silero_vad", "lstm", 625, 1, 128, 128, 1.0)
+
+ROWS = {
+    row.name: row
+    for row in (
+        Row("audio", "lstm", 4096, 1, 1, 40, 2.5),
+        Row("frame", "lstm", 1, 1, 128, 128, 1.2, carries_state=True),
+        Row("small", "rnn", 100, 1, 50, 50, 2.0),
+        Row("speech", "gru", 200, 1, 256, 256, 1.8),
+        Row("imdb", "lstm", 200, 64, 300, 128, 1.4),
+        Row("large", "lstm", 100, 64, 512, 512, 1.1),
+        Row("wide", "lstm", 1000, 1, 1000, 1000, 1.1),
+        Row("custom", "norm_lstm", 200, 1, 128, 128, 10.0),
+        SILERO,
+    )
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The files that every side reads, and the names of the tensors in them."""
+
+    row: Row
+    model: Path
+    weights: Path
+    inputs: Path
+    input_name: str = "x"
+    output_name: str = "y"
+    # What the names of the cell's params and states start with.
+    prefix: str = "core."
+    # Whether the output is sigmoid(head(relu(y))).
+    has_head: bool = False
+
+    @property
+    def state_names(self) -> list[str]:
+        return [self.prefix + name for name in ("hc" if "lstm" in self.row.cell else "h")]
+
+
+def silero_workload(cases: Path) -> Workload | None:
+    case = cases / SILERO.name
+    files = case / "model.rnn", case / "weights.safetensors", case / "inputs.safetensors"
+    return Workload(SILERO, *files, "features", "speech", "lstm.", has_head=True) if case.is_dir() else None

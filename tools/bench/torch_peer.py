@@ -1,0 +1,142 @@
+"""PyTorch's side, on the CPU or a GPU. In f64 it is also the reference that every side is compared with."""
+
+from array import array
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from torch.nn import functional
+
+from bench import tensors
+from bench.contest import time_round
+from bench.rows import GATES, Row, Workload
+
+Named = dict[str, torch.Tensor]
+# Returns the output and then the final states.
+Forward = Callable[[], Sequence[torch.Tensor]]
+
+
+def to_tensor(value: torch.Tensor) -> tensors.Tensor:
+    values = array("f", bytes(4 * value.numel()))
+    torch.frombuffer(values, dtype=torch.float32).copy_(value.flatten())
+    return tensors.Tensor(tuple(value.shape), values)
+
+
+def load(path: Path, device: str, dtype: torch.dtype) -> Named:
+    return {
+        name: torch.frombuffer(tensor.values, dtype=torch.float32).reshape(tensor.shape).to(device, dtype, copy=True)
+        for name, tensor in tensors.load(path).items()
+    }
+
+
+def random_workload(row: Row, folder: Path) -> Workload:
+    """Seeded weights on the scale of torch.nn's own, and normal inputs."""
+    files = folder / "weights.safetensors", folder / "inputs.safetensors"
+    workload = Workload(row, row.model, *files, prefix="" if row.is_custom else "core.")
+    torch.manual_seed(0)
+
+    def uniform(*shape: int) -> torch.Tensor:
+        return (2 * torch.rand(shape) - 1) / row.hidden**0.5
+
+    gates = GATES[row.cell] * row.hidden
+    weights = {"weight_ih": uniform(gates, row.inputs), "weight_hh": uniform(gates, row.hidden)}
+    if row.is_custom:
+        # With a recurrent gain near 1 the cell amplifies rounding, and even PyTorch misses f32's tolerance.
+        weights |= {"gain_ih": 1 + uniform(gates), "gain_hh": 0.3 + uniform(gates), "bias": uniform(gates)}
+        weights |= {"gain_c": 1 + uniform(row.hidden), "bias_c": uniform(row.hidden)}
+    else:
+        weights |= {"bias_ih": uniform(gates), "bias_hh": uniform(gates)}
+    inputs = {workload.input_name: torch.randn(row.steps, row.batch, row.inputs)}
+    if row.carries_state:
+        inputs |= {name: 0.5 * torch.randn(row.batch, row.hidden) for name in workload.state_names}
+    tensors.save(workload.weights, {workload.prefix + name: to_tensor(value) for name, value in weights.items()})
+    tensors.save(workload.inputs, {name: to_tensor(value) for name, value in inputs.items()})
+    return workload
+
+
+def library_forward(workload: Workload, weights: Named, x: torch.Tensor, states: list[torch.Tensor]) -> Forward:
+    row = workload.row
+
+    def filled(kind: type[torch.nn.Module]) -> torch.nn.Module:
+        module = kind(row.inputs, row.hidden, device=x.device, dtype=x.dtype).eval().requires_grad_(False)
+        for name, parameter in module.named_parameters():
+            parameter.copy_(weights[workload.prefix + name.removesuffix("_l0")])
+        return module
+
+    if row.cell == "lstm" and row.steps == 1 and not x.is_cuda:
+        # For one step LSTMCell is much the quicker.
+        cell, frame, pair = filled(torch.nn.LSTMCell), x[0], tuple(states)
+
+        def one_step() -> Sequence[torch.Tensor]:
+            h, c = cell(frame, pair)
+            return h, h, c
+
+        return one_step
+
+    module = filled(getattr(torch.nn, row.cell.upper()))
+    initial = tuple(state[None] for state in states) if row.cell == "lstm" else states[0][None]
+
+    def sequence() -> Sequence[torch.Tensor]:
+        y, final = module(x, initial)
+        if workload.has_head:
+            y = functional.linear(y.relu(), weights["head.weight"], weights["head.bias"]).sigmoid()
+        return (y, *final) if row.cell == "lstm" else (y, final)
+
+    return sequence
+
+
+def loop_forward(weights: Named, x: torch.Tensor, states: list[torch.Tensor], compiled: bool) -> Forward:
+    """cells/norm_lstm.rnn, with the input's part outside the loop."""
+    weight_hh, gain_hh, gain_c, bias_c = (weights[name] for name in ("weight_hh", "gain_hh", "gain_c", "bias_c"))
+    all_gates, one_gate = gain_hh.shape, gain_c.shape
+
+    def step(from_input: torch.Tensor, h: torch.Tensor, c: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        from_state = functional.layer_norm(functional.linear(h, weight_hh), all_gates, gain_hh)
+        i, f, g, o = (from_input + from_state).chunk(4, dim=1)
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        return o.sigmoid() * functional.layer_norm(c, one_gate, gain_c, bias_c).tanh(), c
+
+    advance = torch.compile(step, fullgraph=True, dynamic=False) if compiled else step
+
+    def sequence() -> Sequence[torch.Tensor]:
+        projected = functional.linear(x, weights["weight_ih"])
+        (h, c), ys = states, []
+        for from_input in functional.layer_norm(projected, all_gates, weights["gain_ih"], weights["bias"]):
+            h, c = advance(from_input, h, c)
+            ys.append(h)
+        return torch.stack(ys), h, c
+
+    return sequence
+
+
+class TorchSide:
+    def __init__(self, workload: Workload, device: str, dtype: torch.dtype, compiled: bool = False) -> None:
+        row = workload.row
+        weights, inputs = load(workload.weights, device, dtype), load(workload.inputs, device, dtype)
+        x = inputs[workload.input_name]
+        states = [inputs.get(name, x.new_zeros(row.batch, row.hidden)) for name in workload.state_names]
+        self._workload = workload
+        self._shapes = (*x.shape[:2], -1), *(state.shape for state in states)
+        if row.is_custom:
+            self.forward = loop_forward(weights, x, states, compiled)
+        else:
+            self.forward = library_forward(workload, weights, x, states)
+
+    def outputs(self) -> tensors.Tensors:
+        names = self._workload.output_name, *self._workload.state_names
+        with torch.inference_mode():
+            results = zip(names, self.forward(), self._shapes, strict=True)
+            return {name: to_tensor(value.reshape(shape)) for name, value, shape in results}
+
+    def median_ms(self) -> float:
+        with torch.inference_mode():
+            return time_round(self.forward)
+
+
+def reference(workload: Workload, device: str = "cpu") -> tensors.Tensors:
+    return TorchSide(workload, device, torch.float64).outputs()
+
+
+def on_cpu(workload: Workload, threads: int, compiled: bool = False) -> TorchSide:
+    torch.set_num_threads(threads)
+    return TorchSide(workload, "cpu", torch.float32, compiled)

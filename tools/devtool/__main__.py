@@ -1,0 +1,70 @@
+"""Builds, tests and measures rnnc. Each command first installs and builds what it lacks."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from devtool import testing, wheels
+from devtool.build import build
+from devtool.demo import demo
+from devtool.kit import gpu_kit
+from devtool.lint import lint
+from devtool.shell import BUILD, RNNC, SHARED, Failure
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(prog="tools/dev", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands.add_parser("demo", help="compile the example LSTM, explain it and time it")
+    command = commands.add_parser("test", help="run every test")
+    command.add_argument("--only", choices=testing.PARTS, action="append", help="run this part; can be repeated")
+    command = commands.add_parser("build", help="build the programs in build/bin, and build/venv")
+    command.add_argument("targets", nargs="*", metavar="TARGET", help="build only these CMake targets")
+    command = commands.add_parser("lint", help="run the formatters, the linters and the type checker")
+    command.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="check only these files or folders")
+    command.add_argument("--fix", action="store_true", help="make the changes that the tools can make")
+    commands.add_parser("bench", help="time rnnc beside ONNX Runtime and PyTorch", add_help=False)
+    commands.add_parser("gpu-kit", help="pack build/gpu-kit, a folder to copy to a machine with a GPU")
+    args, rest = parser.parse_known_args()
+    if rest and args.command != "bench":
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return args, rest
+
+
+def bench(arguments: list[str]) -> None:
+    python = sys.executable
+    if not {"-h", "--help"} & set(arguments):
+        build("bin/rnnc")
+        python = str(wheels.peers_python())
+    defaults = ["--rnnc", str(RNNC), "--cases", str(SHARED / "cases"), "--json", str(BUILD / "bench.json")]
+    os.execv(python, [python, "-m", "bench", *defaults, *arguments])
+
+
+def main() -> int:
+    args, rest = parse_arguments()
+    match args.command:
+        case "demo":
+            demo()
+        case "test":
+            return 0 if testing.test(args.only or testing.PARTS) else 1
+        case "build":
+            build(*args.targets)
+            if not args.targets:
+                wheels.peers_python()
+        case "lint":
+            return 0 if lint(args.paths, args.fix) else 1
+        case "bench":
+            bench(rest)
+        case "gpu-kit":
+            gpu_kit()
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (Failure, OSError) as error:
+        sys.exit(f"tools/dev: error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

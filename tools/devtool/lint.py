@@ -1,0 +1,51 @@
+"""`tools/dev lint`: the formatters, the linters and the type checker."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from devtool import system, wheels
+from devtool.build import configure
+from devtool.shell import BUILD, ROOT, Argument, Failure, say, succeeds
+from devtool.tidy import tidy
+
+
+def files_under(path: Path) -> Iterator[Path]:
+    if not path.exists():
+        raise Failure(f"there is no {path}")
+    if path.is_file():
+        yield path
+    for folder, subfolders, names in os.walk(path):
+        not_source = (".", "build") if Path(folder) == ROOT else (".",)
+        subfolders[:] = [name for name in subfolders if not name.startswith(not_source)]
+        yield from (Path(folder, name) for name in names)
+
+
+def lint(paths: Sequence[Path], fix: bool) -> bool:
+    files = sorted({file for path in paths or [ROOT] for file in files_under(path.resolve())})
+    python = [file for file in files if file.suffix == ".py"]
+    typed = [file for file in python if not file.is_relative_to(ROOT / "test")]
+    cpp = [file for file in files if file.suffix in (".cpp", ".h")]
+    formatted = cpp + [file for file in files if file.suffix in (".c", ".cu", ".cuh")]
+    failed = []
+
+    def step(name: str, *command: Argument) -> None:
+        say(name)
+        if not succeeds(*command):
+            failed.append(name)
+
+    system.provide(system.BUILDING, system.LINTING)
+    if python:
+        ruff = wheels.python_tools() / "ruff"
+        step("ruff format", ruff, "format", "--quiet", *([] if fix else ["--diff"]), *python)
+        step("ruff check", ruff, "check", "--quiet", *(["--fix"] if fix else []), *python)
+    if typed:
+        step("mypy", wheels.python_tools() / "mypy", "--no-error-summary", "--cache-dir", BUILD / "mypy-cache", *typed)
+    if cpp:
+        configure()
+        if not tidy(cpp, fix):
+            failed.append("clang-tidy")
+    if formatted:
+        step("clang-format", "clang-format-22", *(["-i"] if fix else ["--dry-run", "--Werror"]), *formatted)
+    print(f"Lint failed: {', '.join(failed)}" if failed else "Lint is clean")
+    return not failed

@@ -1,0 +1,149 @@
+"""`tools/dev test`: CTest, the Python tests and the conformance cases, counted together."""
+
+import re
+import sys
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from xml.etree import ElementTree
+
+from devtool import wheels
+from devtool.build import build
+from devtool.shell import BUILD, CORES, GPUSIM, RNNC, SHARED, Argument, capture, has_gpu, quote, say, succeeds
+
+PARTS = ("ctest", "python", "cases")
+PASSES = ("batch-time", "split-tasks", "tensor-layout")
+PRECISIONS = ("f32", "tf32", "bf16", "f16")
+BLOCK_CASES = ("lstm", "gru", "peephole_lstm", "layer_norm_lstm")
+# A case's line. rnnc's own messages can follow it, on lines of their own.
+VERDICT = re.compile(r"^(\w+): (ok$|exit -?\d+:.*|\S+ (?:is (?:off|missing|not zero)|has shape).*)", re.MULTILINE)
+
+
+@dataclass
+class Tally:
+    passed: int = 0
+    failed: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+    def add(self, other: "Tally") -> None:
+        self.passed += other.passed
+        self.failed += other.failed
+        self.skipped += other.skipped
+
+    def __str__(self) -> str:
+        return f"{self.passed} passed, {len(self.failed)} failed, {len(self.skipped)} skipped"
+
+
+@dataclass(frozen=True)
+class Check:
+    """One run of the conformance script over `cases`, or over all of them."""
+
+    command: Sequence[Argument]
+    cases: Sequence[str] = ()
+    # The result must miss f32's tolerance, which shows that a lower precision is really used.
+    must_be_inexact: bool = False
+
+    def __str__(self) -> str:
+        scope = f" [{' '.join(self.cases)}]" if self.cases else ""
+        return quote(*self.command) + scope + (" is inexact" if self.must_be_inexact else "")
+
+
+def read_junit(report: Path, runner: str, runner_passed: bool) -> Tally:
+    tally = Tally()
+    for case in ElementTree.parse(report).iter("testcase") if report.exists() else ():
+        name = f"{runner}: {case.get('name')}"
+        if case.find("failure") is not None or case.find("error") is not None:
+            tally.failed.append(name)
+        elif case.find("skipped") is not None or case.get("status") == "disabled":
+            tally.skipped.append(name)
+        else:
+            tally.passed += 1
+    if not runner_passed and not tally.failed:
+        tally.failed.append(f"{runner} itself")
+    return tally
+
+
+def run_suite(runner: Argument, *arguments: Argument) -> Tally:
+    """Runs a test runner whose last argument takes the path of a JUnit report."""
+    name = Path(runner).name
+    say(f"Running {name}")
+    with tempfile.TemporaryDirectory() as scratch:
+        report = Path(scratch, "junit.xml")
+        return read_junit(report, name, succeeds(runner, *arguments, report))
+
+
+def host_checks() -> list[Check]:
+    cpu = (RNNC, "run", "--device", "cpu")
+    return [
+        Check((RNNC, "run", "--device", "reference")),
+        Check(cpu),
+        *(Check((*cpu, "--disable", passes)) for passes in (*PASSES, ",".join(PASSES))),
+        *(Check((*cpu, "--threads", threads)) for threads in ("1", "2", "5")),
+    ]
+
+
+def cuda_checks(*launcher: Argument) -> list[Check]:
+    checks = []
+    for precision in PRECISIONS:
+        cuda = (*launcher, RNNC, "run", "--device", "cuda", "--precision", precision)
+        checks += [Check(cuda), Check((*cuda, "--schedule", "stepwise"))]
+        checks.append(Check((*cuda, "--schedule", "block"), BLOCK_CASES))
+        if precision != "f32":
+            checks.append(Check(cuda, ["lstm"], must_be_inexact=True))
+    return checks
+
+
+def judge(check: Check, status: int, printed: str) -> Tally:
+    verdicts = VERDICT.findall(printed)
+    if check.must_be_inexact:
+        # A crash or a NaN fails the comparison too, but says nothing of the precision.
+        inexact = bool(verdicts) and all(re.search(r" is off by \d", verdict) for _, verdict in verdicts)
+        return Tally(passed=1) if inexact else Tally(failed=[str(check)])
+    failed = [f"{check}: {case}" for case, verdict in verdicts if verdict != "ok"]
+    return Tally(len(verdicts) - len(failed), failed or ([str(check)] if status else []))
+
+
+def run_check(check: Check) -> Tally:
+    tolerance = ("--tolerance", "2e-5") if check.must_be_inexact else ()
+    done = capture(sys.executable, SHARED / "check", *tolerance, *check.cases, "--", *check.command)
+    tally = judge(check, done.returncode, done.stdout)
+    details = done.stdout if tally.failed else ""
+    print(f"{'FAIL' if tally.failed else 'ok':4} {tally.passed:3}  {check}\n{details}", end="", flush=True)
+    return tally
+
+
+def run_cases() -> Tally:
+    if not (SHARED / "check").exists():
+        return Tally(skipped=[f"the conformance cases: there is no {SHARED / 'check'}"])
+    say("Running the conformance cases")
+    tally = Tally()
+    checks = cuda_checks(GPUSIM) + host_checks()
+    if has_gpu():
+        checks += cuda_checks()
+    else:
+        tally.skipped.append("the conformance cases on a real GPU: there is none, so they ran on gpusim alone")
+    with ThreadPoolExecutor(CORES) as pool:
+        for result in pool.map(run_check, checks):
+            tally.add(result)
+    return tally
+
+
+def test(parts: Sequence[str]) -> bool:
+    tally = Tally()
+    if "ctest" in parts or "cases" in parts:
+        build()
+    if "ctest" in parts:
+        options = (f"-j{CORES}", "--output-on-failure", "--no-tests=error", "--progress", "--timeout", "900")
+        tally.add(run_suite("ctest", "--test-dir", BUILD, *options, "--output-junit"))
+    if "python" in parts:
+        tally.add(run_suite(wheels.python_tools() / "pytest", "--quiet", "--junit-xml"))
+    if "cases" in parts:
+        tally.add(run_cases())
+    print()
+    for label, names in (("Skipped", tally.skipped), ("FAILED", tally.failed)):
+        for name in names:
+            print(f"{label} {name}")
+    print(tally)
+    return not tally.failed

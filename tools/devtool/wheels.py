@@ -1,0 +1,92 @@
+"""What comes from Python's package registries, all kept inside the build folder."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from devtool.shell import BUILD, Argument, capture, output, say
+
+DEPS = BUILD / "deps"
+
+# CUDA 13.0. The runtime, crt and CCCL wheels hold the headers; nvvm is a part of nvcc.
+CUDA = (
+    "nvidia-cuda-nvrtc==13.0.88",
+    "nvidia-cublas==13.1.0.3",
+    "nvidia-cuda-runtime==13.0.96",
+    "nvidia-cuda-crt==13.0.88",
+    "nvidia-cuda-cccl==13.0.85",
+    "nvidia-cuda-nvcc==13.0.88",
+    "nvidia-nvvm==13.0.88",
+)
+CUTLASS = ("nvidia-cutlass==4.2.0.0",)
+PYTHON_TOOLS = ("ruff==0.17.8", "mypy==2.5.0", "pytest==9.2.0")
+PEERS = ("torch", "onnxruntime", "onnx", "numpy", "safetensors")
+CONDA_PEERS = ("python=3.12", "pytorch-cpu", "onnxruntime=*=*cpu*", "onnx", "numpy", "safetensors")
+
+
+def ensure(folder: Path, packages: Sequence[str], install: Callable[[Path, Sequence[str]], None]) -> Path:
+    """Fills a folder, unless an earlier run put these packages there and got to the end."""
+    stamp = folder / "installed.txt"
+    # An environment does not survive a move, so its place is a part of what is compared.
+    wanted = "\n".join([str(folder), *packages])
+    if not stamp.exists() or stamp.read_text() != wanted:
+        say(f"Installing {' '.join(packages)} in {os.path.relpath(folder)}")
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        install(folder, packages)
+        stamp.write_text(wanted)
+    return folder
+
+
+def pip_install(environment: Path, *arguments: Argument) -> None:
+    output(environment / "bin/python", "-m", "pip", "install", "--disable-pip-version-check", *arguments)
+
+
+def make_environment(folder: Path, packages: Sequence[str]) -> None:
+    output(sys.executable, "-m", "venv", folder)
+    pip_install(folder, *packages)
+
+
+def unpack_wheels(folder: Path, packages: Sequence[str]) -> None:
+    pip_install(python_tools().parent, "--no-deps", "--no-compile", "--target", folder, *packages)
+
+
+def python_tools() -> Path:
+    """The folder with ruff, mypy and pytest."""
+    return ensure(DEPS / "tools", PYTHON_TOOLS, make_environment) / "bin"
+
+
+def cuda_toolkit() -> Path | None:
+    named = [os.environ.get(name) for name in ("RNNC_CUDA_ROOT", "CUDA_HOME", "CUDA_PATH")]
+    for root in (Path(place).absolute() for place in [*named, "/usr/local/cuda"] if place):
+        has_headers = all((root / "include" / name).exists() for name in ("cuda.h", "nvrtc.h", "cublas_v2.h"))
+        if has_headers and any(root.glob("lib*/libnvrtc.so.1[23]")):
+            return root
+    return None
+
+
+def cuda_root() -> Path:
+    return cuda_toolkit() or ensure(DEPS / "cuda", CUDA, unpack_wheels) / "nvidia/cu13"
+
+
+def cutlass_headers() -> Path:
+    return ensure(DEPS / "cutlass", CUTLASS, unpack_wheels) / "cutlass_library/source/include"
+
+
+def install_peers(folder: Path, packages: Sequence[str]) -> None:
+    # PyPI's PyTorch brings gigabytes of CUDA libraries, and conda-forge's does not.
+    if shutil.which("micromamba"):
+        channel = ("--override-channels", "--channel", "conda-forge")
+        done = capture("micromamba", "create", "--quiet", "--yes", "--prefix", folder, *channel, *CONDA_PEERS)
+        if done.returncode == 0:
+            return
+        say(f"micromamba failed, so pip is next:\n{done.stdout.rstrip()}")
+        shutil.rmtree(folder, ignore_errors=True)
+    make_environment(folder, packages)
+
+
+def peers_python() -> Path:
+    """A Python that has the benchmark's peers."""
+    return ensure(BUILD / "venv", PEERS, install_peers) / "bin/python"
