@@ -1,3 +1,2 @@
 add_executable(rnnc-opt main.cpp)
 target_link_libraries(rnnc-opt PRIVATE rnnc_rnn_passes MLIROptLib)
-target_precompile_headers(rnnc-opt REUSE_FROM rnnc_pch)
