@@ -77,7 +77,7 @@ struct Packing {
 struct Variant {
   std::string schedule;
   std::string packing;
-  int minArch = 0;  // 80 for sm_80
+  int minArch = 0;      // 80 for sm_80
   int sharedBytes = 0;  // the most that one of its blocks needs
   /// Past this batch a later variant is faster. It does not bind when the caller asks for this schedule by name.
   int64_t maxBatch = std::numeric_limits<int64_t>::max();

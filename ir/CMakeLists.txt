@@ -1,0 +1,9 @@
+rnnc_generate_dialect(rnn dialect enums types ops)
+rnnc_add_compiler_library(rnnc_rnn SOURCES rnn/rnn.cpp rnn/verify.cpp)
+add_dependencies(rnnc_rnn rnnc_rnn_generated)
+
+foreach(part kernel interp)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()

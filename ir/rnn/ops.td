@@ -1,0 +1,208 @@
+// The ops of the rnn dialect.
+include "ir/rnn/types.td"
+include "mlir/IR/OpAsmInterface.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Rnn_Op<string mnemonic, list<Trait> traits = []> : Op<Rnn_Dialect, mnemonic, traits>;
+
+// An op of the model's interface. It is never dead: the caller passes its tensor whether or not it is read.
+class Rnn_TensorOp<string mnemonic> : Rnn_Op<mnemonic, [HasParent<"ModelOp">]>;
+
+// An op whose result's type follows from its operands. Inference is also its verifier.
+class Rnn_ValueOp<string mnemonic> : Rnn_Op<mnemonic, [Pure, InferTypeOpAdaptor]>;
+
+def Rnn_ModelOp : Rnn_Op<"model", [IsolatedFromAbove, NoTerminator, SingleBlock, NoRegionArguments]> {
+  let summary = "An entry cell with its layers inlined";
+  let description = [{
+    `sizes` lists the entry cell's sizes as `[name, value]` pairs, in the order declared. The model's tensors are
+    those of its `rnn.input`, `rnn.param`, `rnn.initial` and `rnn.output` ops, in the order they stand. No pass
+    changes that order.
+
+    ```mlir
+    rnn.model "Sum" {
+      %x = rnn.input "x" : !rnn.vec<4, step>
+      %start = rnn.initial "h" = 0.0 : <4, seq>
+      %h = rnn.state forward %start : <4, seq>
+      %new = rnn.apply add(%h, %x) : !rnn.vec<4, step>, !rnn.vec<4, step>
+      %end = rnn.next %h, %new : <4, step>, <4, step>
+      rnn.final "h" %end : <4, seq>
+      rnn.output "y" %new : <4, step>
+    }
+    ```
+  }];
+  let arguments = (ins StrAttr:$cell, OptionalAttr<ArrayAttr>:$sizes);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$cell (`sizes` $sizes^)? attr-dict-with-keyword $region";
+}
+
+def Rnn_InputOp : Rnn_TensorOp<"input"> {
+  let summary = "An input (rate step) or a static (rate seq)";
+  let description = [{ A token must be below `limit`, the fewest rows of any table that it indexes. }];
+  let arguments = (ins StrAttr:$tensor, OptionalAttr<Rnn_Int>:$limit);
+  let results = (outs AnyTypeOf<[Rnn_Vec, Rnn_Token]>:$result);
+  let assemblyFormat = "$tensor (`below` $limit^)? attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Rnn_ParamOp : Rnn_TensorOp<"param"> {
+  let summary = "A trained vector or matrix";
+  let description = [{
+    `shape` is the tensor's, as declared. `scale` is the number of `fill`, the bound of `uniform` or the deviation of
+    `normal`.
+  }];
+  let arguments = (ins StrAttr:$tensor, DenseI64ArrayAttr:$shape,
+                       DefaultValuedAttr<Rnn_Initializer, "::rnnc::rnn::Initializer::Fill">:$initializer,
+                       DefaultValuedAttr<F64Attr, "0.0">:$scale);
+  let results = (outs AnyTypeOf<[Rnn_Vec, Rnn_Matrix]>:$result);
+  let assemblyFormat = "$tensor $shape attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Rnn_InitialOp : Rnn_TensorOp<"initial"> {
+  let summary = "The caller's initial state, or `fill` where the caller gives none";
+  let arguments = (ins StrAttr:$tensor, F64Attr:$fill);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$tensor `=` $fill attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Rnn_FinalOp : Rnn_TensorOp<"final"> {
+  let summary = "Returns a final state under the name of its `rnn.initial`";
+  let arguments = (ins StrAttr:$tensor, Rnn_Vec:$value);
+  let assemblyFormat = "$tensor $value attr-dict `:` type($value)";
+  let hasVerifier = 1;
+}
+
+def Rnn_OutputOp : Rnn_TensorOp<"output"> {
+  let summary = "Returns a value: [T, B, N] with zeros in the padding at rate step, else [B, N]";
+  let arguments = (ins StrAttr:$tensor, Rnn_Vec:$value);
+  let assemblyFormat = "$tensor $value attr-dict `:` type($value)";
+}
+
+def Rnn_StateOp : Rnn_Op<"state", [HasParent<"ModelOp">, InferTypeOpAdaptor]> {
+  let summary = "A state's old value: what its `rnn.next` gave one step before, in `direction`, or else `initial`";
+  let arguments = (ins Rnn_Direction:$direction, Rnn_Vec:$initial);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$direction $initial attr-dict `:` type($initial)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{ ::rnnc::rnn::NextOp getNext(); }];
+}
+
+def Rnn_NextOp : Rnn_Op<"next", [HasParent<"ModelOp">, InferTypeOpAdaptor]> {
+  let summary = "Gives a state its next value, and returns the state after each sequence's last step";
+  let description = [{
+    `state` only names the state: the op does not read it. `value` may have any rate, and broadcasts if its width
+    is 1.
+  }];
+  let arguments = (ins Rnn_Vec:$state, Rnn_Vec:$value);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$state `,` $value attr-dict `:` type($state) `,` type($value)";
+  let hasVerifier = 1;
+}
+
+def Rnn_ScanOp : Rnn_Op<"scan", [HasParent<"ModelOp">, RecursiveMemoryEffects, SingleBlock]> {
+  let summary = "A loop over the steps of every sequence";
+  let description = [{
+    The body's arguments are the old states. Its inputs are the values that it uses from outside, each read at the
+    current step. The results are the final states, then every step's value of each yielded output.
+
+    ```mlir
+    %end, %y = rnn.scan forward (%start : !rnn.vec<4, seq>) -> !rnn.vec<4, seq>, !rnn.vec<4, step> {
+    ^step(%h: !rnn.vec<4, step>):
+      %new = rnn.apply add(%h, %x) : !rnn.vec<4, step>, !rnn.vec<4, step>
+      rnn.yield states(%new : !rnn.vec<4, step>) outputs(%new : !rnn.vec<4, step>)
+    }
+    ```
+  }];
+  let arguments = (ins Rnn_Direction:$direction, Variadic<Rnn_Vec>:$initials);
+  let results = (outs Variadic<Rnn_Vec>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $direction (` ` `(` $initials^ `:` type($initials) `)`)? `->` type($results) attr-dict-with-keyword $region
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    ::rnnc::rnn::YieldOp getYield();
+    ::mlir::ResultRange getFinals() { return getResults().take_front(getInitials().size()); }
+    ::mlir::ResultRange getOutputs() { return getResults().drop_front(getInitials().size()); }
+  }];
+}
+
+def Rnn_YieldOp : Rnn_Op<"yield", [HasParent<"ScanOp">, Pure, Terminator, AttrSizedOperandSegments]> {
+  let summary = "Ends a step with the next states, which broadcast as in `rnn.next`, and the step's outputs";
+  let arguments = (ins Variadic<Rnn_Vec>:$states, Variadic<Rnn_Vec>:$outputs);
+  let assemblyFormat = [{
+    (`states` `(` $states^ `:` type($states) `)`)? (`outputs` `(` $outputs^ `:` type($outputs) `)`)? attr-dict
+  }];
+}
+
+def Rnn_ConstantOp : Rnn_ValueOp<"constant"> {
+  let summary = "A number, as a vector of width 1";
+  let arguments = (ins F64Attr:$value);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$value attr-dict";
+}
+
+def Rnn_ApplyOp : Rnn_ValueOp<"apply"> {
+  let summary = "Applies a function to each element; an operand of width 1 broadcasts";
+  let arguments = (ins Rnn_Function:$function, Variadic<Rnn_Vec>:$inputs);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$function `(` $inputs `)` attr-dict `:` type($inputs)";
+}
+
+def Rnn_MatmulOp : Rnn_ValueOp<"matmul"> {
+  let summary = "Matrix times vector; block g of the matrix acts on the g-th part of the vector";
+  let arguments = (ins Rnn_Matrix:$matrix, Rnn_Vec:$vector);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$matrix `,` $vector attr-dict `:` type($matrix) `,` type($vector)";
+}
+
+def Rnn_LookupOp : Rnn_ValueOp<"lookup"> {
+  let summary = "The row of a param that a token names";
+  let arguments = (ins Rnn_Matrix:$table, Rnn_Token:$token);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$table `,` $token attr-dict `:` type($table) `,` type($token)";
+}
+
+def Rnn_SliceOp : Rnn_ValueOp<"slice"> {
+  let summary = "`width` elements from `offset` on";
+  let arguments = (ins Rnn_Vec:$input, Rnn_Int:$offset, Rnn_Int:$width);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$input `at` $offset `width` $width attr-dict `:` type($input)";
+}
+
+def Rnn_ConcatOp : Rnn_ValueOp<"concat"> {
+  let summary = "Vectors joined end to end";
+  let arguments = (ins Variadic<Rnn_Vec>:$inputs);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$inputs attr-dict `:` type($inputs)";
+}
+
+def Rnn_ReduceOp : Rnn_ValueOp<"reduce"> {
+  let summary = "Folds a vector to width 1; a NaN spreads through both kinds";
+  let arguments = (ins Rnn_Reduction:$kind, Rnn_Vec:$input);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$kind $input attr-dict `:` type($input)";
+}
+
+def Rnn_PickOp : Rnn_Op<"pick", [HasParent<"ModelOp">, Pure, InferTypeOpAdaptor]> {
+  let summary = "A value of any rate at one end of each sequence, or zeros for an empty sequence";
+  let arguments = (ins Rnn_End:$end, Rnn_Vec:$input);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$end $input attr-dict `:` type($input)";
+}
+
+def Rnn_ColumnsOp : Rnn_ValueOp<"columns"> {
+  let summary = "`count` columns of a plain matrix, from `offset` on";
+  let arguments = (ins Rnn_Matrix:$matrix, Rnn_Int:$offset, Rnn_Int:$count);
+  let results = (outs Rnn_Matrix:$result);
+  let assemblyFormat = "$matrix `at` $offset `count` $count attr-dict `:` type($matrix)";
+}
+
+def Rnn_StackOp : Rnn_ValueOp<"stack"> {
+  let summary = "Plain matrices, one below another";
+  let arguments = (ins Variadic<Rnn_Matrix>:$matrices);
+  let results = (outs Rnn_Matrix:$result);
+  let assemblyFormat = "$matrices attr-dict `:` type($matrices)";
+}

@@ -1,0 +1,58 @@
+// Registers the rnn dialect, and holds its generated code and its queries.
+#include "ir/rnn/rnn.h"
+
+using namespace mlir;
+
+#include "ir/rnn/dialect.cpp.inc"
+#include "ir/rnn/enums.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "ir/rnn/types.cpp.inc"
+#define GET_OP_CLASSES
+#include "ir/rnn/ops.cpp.inc"
+
+namespace rnnc::rnn {
+
+void RnnDialect::initialize() {
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "ir/rnn/types.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "ir/rnn/ops.cpp.inc"
+      >();
+}
+
+int arityOf(Function function) { return function <= Function::StopGrad ? 1 : function <= Function::Surrogate ? 2 : 3; }
+
+int64_t widthOf(Value vector) { return cast<VecType>(vector.getType()).getWidth(); }
+
+Rate rateOf(Value value) {
+  if (auto vector = dyn_cast<VecType>(value.getType())) return vector.getRate();
+  if (auto token = dyn_cast<TokenType>(value.getType())) return token.getRate();
+  return Rate::Constant;
+}
+
+StringRef nameOf(Location location) {
+  auto named = dyn_cast<NameLoc>(location);
+  return named ? named.getName().getValue() : "";
+}
+
+SmallVector<Operation*> tensorsOf(ModelOp model) {
+  SmallVector<Operation*> tensors;
+  for (Operation& op : *model.getBody()) {
+    if (isa<InputOp, ParamOp, InitialOp, OutputOp>(op)) tensors.push_back(&op);
+  }
+  return tensors;
+}
+
+NextOp StateOp::getNext() {
+  for (OpOperand& use : getResult().getUses()) {
+    if (isa<NextOp>(use.getOwner()) && use.getOperandNumber() == 0) return cast<NextOp>(use.getOwner());
+  }
+  return {};
+}
+
+YieldOp ScanOp::getYield() { return cast<YieldOp>(getBody()->back()); }
+
+}  // namespace rnnc::rnn

@@ -1,0 +1,36 @@
+// The rnn dialect. ops.td and types.td define it.
+#pragma once
+
+#include "ir/mlir.h"
+
+namespace rnnc::rnn {
+class ModelOp;
+class NextOp;
+class ScanOp;
+class YieldOp;
+}  // namespace rnnc::rnn
+
+#include "ir/rnn/dialect.h.inc"
+#include "ir/rnn/enums.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "ir/rnn/types.h.inc"
+#define GET_OP_CLASSES
+#include "ir/rnn/ops.h.inc"
+
+namespace rnnc::rnn {
+
+int arityOf(Function function);
+
+/// The number of elements of a vector.
+int64_t widthOf(mlir::Value vector);
+
+/// The rate of a vector or token. A matrix is constant.
+Rate rateOf(mlir::Value value);
+
+/// The user's name for what an op computes, which its location carries as a NameLoc; or "".
+llvm::StringRef nameOf(mlir::Location location);
+
+/// The ops that stand for the model's tensors. A tensor's place in this list is its slot.
+llvm::SmallVector<mlir::Operation*> tensorsOf(ModelOp model);
+
+}  // namespace rnnc::rnn

@@ -1,0 +1,192 @@
+// The rules of the rnn dialect: verifiers, and the inference of result types.
+#include "ir/rnn/rnn.h"
+
+using namespace mlir;
+
+namespace rnnc::rnn {
+namespace {
+
+using Types = SmallVectorImpl<Type>;
+using Where = std::optional<Location>;
+
+Rate fastestRate(ValueRange values) {
+  Rate rate = Rate::Constant;
+  for (Value value : values) rate = std::max(rate, rateOf(value));
+  return rate;
+}
+
+bool broadcastsTo(Value value, int64_t width) { return widthOf(value) == width || widthOf(value) == 1; }
+
+LogicalResult inferVector(MLIRContext* context, int64_t width, Rate rate, Types& types) {
+  types.push_back(VecType::get(context, width, rate));
+  return success();
+}
+
+// The parser infers types before the operands' constraints are checked.
+template <typename T>
+LogicalResult requireAll(Where where, ValueRange values) {
+  if (!values.empty() && llvm::all_of(values.getTypes(), llvm::IsaPred<T>)) return success();
+  return emitOptionalError(where, "needs operands of type !rnn.", T::getMnemonic());
+}
+
+}  // namespace
+
+LogicalResult VecType::verify(function_ref<InFlightDiagnostic()> error, int64_t width, Rate) {
+  return width > 0 ? success() : LogicalResult(error() << "a vector needs at least one element");
+}
+
+LogicalResult MatrixType::verify(function_ref<InFlightDiagnostic()> error, int64_t blocks, int64_t rows,
+                                 int64_t columns) {
+  return blocks > 0 && rows > 0 && columns > 0 ? success() : LogicalResult(error() << "a matrix cannot be empty");
+}
+
+LogicalResult InputOp::verify() {
+  if (rateOf(getResult()) == Rate::Constant) return emitOpError("cannot be constant");
+  if (getLimit() && !isa<TokenType>(getType())) return emitOpError("has a limit but is no token");
+  return success();
+}
+
+LogicalResult ParamOp::verify() {
+  ArrayRef<int64_t> shape = getShape();
+  if (auto vector = dyn_cast<VecType>(getType())) {
+    if (vector.getRate() != Rate::Constant) return emitOpError("must be constant");
+    if (shape.size() == 1 && shape[0] == vector.getWidth()) return success();
+  } else {
+    auto matrix = cast<MatrixType>(getType());
+    const SmallVector<int64_t> full = {matrix.getBlocks(), matrix.getRows(), matrix.getColumns()};
+    if (shape == ArrayRef(full) || (full[0] == 1 && shape == ArrayRef(full).drop_front())) return success();
+  }
+  return emitOpError("has a shape that differs from its type");
+}
+
+LogicalResult InitialOp::verify() {
+  return rateOf(getResult()) == Rate::Sequence ? success() : emitOpError("must have rate seq");
+}
+
+LogicalResult FinalOp::verify() {
+  return rateOf(getValue()) == Rate::Sequence ? success() : emitOpError("must have rate seq");
+}
+
+LogicalResult StateOp::inferReturnTypes(MLIRContext* context, Where, Adaptor op, Types& types) {
+  return inferVector(context, widthOf(op.getInitial()), Rate::Step, types);
+}
+
+LogicalResult StateOp::verify() {
+  if (rateOf(getInitial()) != Rate::Sequence) return emitOpError("needs an initial value of rate seq");
+  const auto updates = llvm::count_if(
+      getResult().getUses(), [](OpOperand& use) { return isa<NextOp>(use.getOwner()) && use.getOperandNumber() == 0; });
+  return updates == 1 ? success() : emitOpError("needs exactly one rnn.next, but has ") << updates;
+}
+
+LogicalResult NextOp::inferReturnTypes(MLIRContext* context, Where, Adaptor op, Types& types) {
+  return inferVector(context, widthOf(op.getState()), Rate::Sequence, types);
+}
+
+LogicalResult NextOp::verify() {
+  if (!getState().getDefiningOp<StateOp>()) return emitOpError("must name an rnn.state");
+  return broadcastsTo(getValue(), widthOf(getState())) ? success() : emitOpError("changes the state's width");
+}
+
+LogicalResult ScanOp::verifyRegions() {
+  auto yield = getBody()->empty() ? YieldOp() : dyn_cast<YieldOp>(getBody()->back());
+  if (!yield) return emitOpError("must end in rnn.yield");
+  const size_t states = getInitials().size();
+  if (getBody()->getNumArguments() != states || yield.getStates().size() != states ||
+      getNumResults() != states + yield.getOutputs().size()) {
+    return emitOpError("needs an argument, a yielded value and a result for each state, and a result for each output");
+  }
+  for (auto [initial, old, next, final] :
+       llvm::zip(getInitials(), getBody()->getArguments(), yield.getStates(), getFinals())) {
+    const int64_t width = widthOf(initial);
+    if (rateOf(initial) != Rate::Sequence || final.getType() != initial.getType() ||
+        old.getType() != VecType::get(getContext(), width, Rate::Step) || !broadcastsTo(next, width)) {
+      return emitOpError("has a state whose types disagree");
+    }
+  }
+  for (auto [value, result] : llvm::zip(yield.getOutputs(), getOutputs())) {
+    if (result.getType() != VecType::get(getContext(), widthOf(value), Rate::Step)) {
+      return emitOpError("has an output whose types disagree");
+    }
+  }
+  return success();
+}
+
+LogicalResult ConstantOp::inferReturnTypes(MLIRContext* context, Where, Adaptor, Types& types) {
+  return inferVector(context, 1, Rate::Constant, types);
+}
+
+LogicalResult ApplyOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  if (failed(requireAll<VecType>(where, op.getInputs()))) return failure();
+  if (std::cmp_not_equal(op.getInputs().size(), arityOf(op.getFunction()))) {
+    return emitOptionalError(where, stringifyFunction(op.getFunction()), " has the wrong number of operands");
+  }
+  int64_t width = 1;
+  for (Value input : op.getInputs()) width = std::max(width, widthOf(input));
+  if (!llvm::all_of(op.getInputs(), [&](Value input) { return broadcastsTo(input, width); })) {
+    return emitOptionalError(where, "the operands' widths differ");
+  }
+  return inferVector(context, width, fastestRate(op.getInputs()), types);
+}
+
+LogicalResult MatmulOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  auto matrix = cast<MatrixType>(op.getMatrix().getType());
+  if (matrix.getBlocks() * matrix.getColumns() != widthOf(op.getVector())) {
+    return emitOptionalError(where, "the matrix's columns differ from the vector's width");
+  }
+  return inferVector(context, matrix.getBlocks() * matrix.getRows(), rateOf(op.getVector()), types);
+}
+
+LogicalResult LookupOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  auto table = cast<MatrixType>(op.getTable().getType());
+  if (table.getBlocks() != 1) return emitOptionalError(where, "a table cannot have blocks");
+  return inferVector(context, table.getColumns(), rateOf(op.getToken()), types);
+}
+
+LogicalResult SliceOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  if (op.getOffset() < 0 || op.getWidth() < 1 || op.getOffset() > widthOf(op.getInput()) - op.getWidth()) {
+    return emitOptionalError(where, "the slice is out of range");
+  }
+  return inferVector(context, op.getWidth(), rateOf(op.getInput()), types);
+}
+
+LogicalResult ConcatOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  if (failed(requireAll<VecType>(where, op.getInputs()))) return failure();
+  int64_t width = 0;
+  for (Value input : op.getInputs()) width += widthOf(input);
+  return inferVector(context, width, fastestRate(op.getInputs()), types);
+}
+
+LogicalResult ReduceOp::inferReturnTypes(MLIRContext* context, Where, Adaptor op, Types& types) {
+  return inferVector(context, 1, rateOf(op.getInput()), types);
+}
+
+LogicalResult PickOp::inferReturnTypes(MLIRContext* context, Where, Adaptor op, Types& types) {
+  return inferVector(context, widthOf(op.getInput()), Rate::Sequence, types);
+}
+
+LogicalResult ColumnsOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  auto matrix = cast<MatrixType>(op.getMatrix().getType());
+  if (matrix.getBlocks() != 1) return emitOptionalError(where, "cannot cut a matrix that has blocks");
+  if (op.getOffset() < 0 || op.getCount() < 1 || op.getOffset() > matrix.getColumns() - op.getCount()) {
+    return emitOptionalError(where, "the columns are out of range");
+  }
+  types.push_back(MatrixType::get(context, 1, matrix.getRows(), op.getCount()));
+  return success();
+}
+
+LogicalResult StackOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  if (failed(requireAll<MatrixType>(where, op.getMatrices()))) return failure();
+  const int64_t columns = cast<MatrixType>(op.getMatrices().front().getType()).getColumns();
+  int64_t rows = 0;
+  for (Type type : op.getMatrices().getTypes()) {
+    auto matrix = cast<MatrixType>(type);
+    if (matrix.getBlocks() != 1 || matrix.getColumns() != columns) {
+      return emitOptionalError(where, "only plain matrices with equal columns stack");
+    }
+    rows += matrix.getRows();
+  }
+  types.push_back(MatrixType::get(context, 1, rows, columns));
+  return success();
+}
+
+}  // namespace rnnc::rnn
