@@ -25,7 +25,7 @@ using HostFunction = std::function<void(void* const* tensors, const int64_t* len
 Program makeHostProgram(Signature signature, Precision precision, HostFunction function);
 
 /// `modelCu` is source with an embedded plan. A `schedule` forces the variant of that name, or is an error.
-Program makeCudaProgram(std::string modelCu, std::string schedule = {});
+Program makeCudaProgram(const std::string& modelCu, const std::string& schedule = {});
 
 struct GpuStatus {
   /// Whether there is a driver, a device that is new enough, and an NVRTC that suits both.

@@ -45,6 +45,8 @@ class Weights {
 };
 
 struct SessionOptions {
+  static constexpr int kMaxThreads = 1024;
+
   /// The most CPU threads that a call uses. 0 is as many as the process's affinity and CPU quota allow.
   int threads = 0;
 };

@@ -1,0 +1,257 @@
+#include "runtime/binding.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+#include "runtime/text.h"
+
+namespace rnnc {
+namespace {
+
+const TensorSpec kLengthsSpec{.name = std::string(kLengthsName), .role = Role::Static, .shape = {}, .isToken = true};
+
+std::string describe(const TensorSpec& spec, bool written = false) {
+  if (&spec == &kLengthsSpec) return quote(spec.name);
+  const std::string_view stage = spec.role != Role::State ? "" : written ? "final " : "initial ";
+  return fmt::format("{}{} {}", stage, kRoleNames[spec.role], quote(spec.name));
+}
+
+/// "[T, B, 24]".
+std::string symbolicShape(const TensorSpec& spec) {
+  return fmt::format("[{}B{}{}]", spec.perStep ? "T, " : "", spec.shape.empty() ? "" : ", ",
+                     fmt::join(spec.shape, ", "));
+}
+
+bool isReorderingOf(const Shape& given, const Shape& expected) {
+  return std::is_permutation(given.begin(), given.end(), expected.begin(), expected.end());
+}
+
+bool differsByUnitAxes(const Shape& given, const Shape& expected) {
+  std::vector<int64_t> a(given.begin(), given.end()), b(expected.begin(), expected.end());
+  std::erase(a, 1);
+  std::erase(b, 1);
+  return given.rank() != expected.rank() && a == b;
+}
+
+std::string shapeHint(const Shape& given, const Shape& expected) {
+  if (isReorderingOf(given, expected)) return "; it looks transposed";
+  if (differsByUnitAxes(given, expected)) return "; they differ only in axes of length 1, so reshape it";
+  return "";
+}
+
+void checkStorage(const TensorSpec& spec, const ConstView& view, const Platform& platform, bool written = false) {
+  if (view.dtype != dtypeOf(spec)) {
+    fail("{} holds {}", describe(spec, written),
+         spec.isToken ? "floats, but must hold integers" : "integers, but must hold floats");
+  }
+  if (view.shape.elements() == 0) return;
+  if (!view.data) fail("{} has a null address", describe(spec, written));
+  if (const char* refusal = platform.refusal(view.data, view.memory)) fail("{} {}", describe(spec, written), refusal);
+}
+
+bool overlap(const ConstView& a, const ConstView& b) {
+  const auto aBegin = reinterpret_cast<uintptr_t>(a.data), bBegin = reinterpret_cast<uintptr_t>(b.data);
+  return a.memory == b.memory && std::max(aBegin, bBegin) < std::min(aBegin + a.bytes(), bBegin + b.bytes());
+}
+
+int64_t integerAt(const void* values, int64_t index) {
+  int64_t value = 0;
+  std::memcpy(&value, static_cast<const std::byte*>(values) + index * sizeof value, sizeof value);
+  return value;
+}
+
+[[noreturn]] void refuseMissingParam(const TensorSpec& spec, std::span<const std::string_view> unused) {
+  std::string hint;
+  if (const auto near = nearestName(spec.name, unused)) {
+    hint = fmt::format("; is it the one named {}?", quote(*near));
+  } else if (!unused.empty()) {
+    hint = fmt::format("; they have {}, which the model does not use", quoteAll(unused));
+  }
+  fail("the weights lack {}, of shape {}{}", describe(spec), toString(spec.shape), hint);
+}
+
+}  // namespace
+
+Shape shapeOf(const TensorSpec& spec, int64_t steps, int64_t batch) {
+  std::array<int64_t, Shape::kMaxRank> dimensions{};
+  size_t rank = 0;
+  if (spec.role != Role::Param) {
+    if (spec.perStep) dimensions[rank++] = steps;
+    dimensions[rank++] = batch;
+  }
+  for (int64_t dimension : spec.shape) dimensions.at(rank++) = dimension;
+  return std::span<const int64_t>(dimensions.data(), rank);
+}
+
+std::vector<Argument> toArguments(const Tensors& tensors) {
+  std::vector<Argument> arguments;
+  arguments.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors) arguments.push_back({name, tensor});
+  return arguments;
+}
+
+std::string_view withoutLayerSuffix(std::string_view name) {
+  constexpr std::string_view kSuffix = "_l0";
+  return name.ends_with(kSuffix) ? name.substr(0, name.size() - kSuffix.size()) : name;
+}
+
+std::vector<const ConstView*> bindParams(const Signature& signature, const Platform& platform,
+                                         std::span<const Argument> params) {
+  const std::vector<TensorSpec>& specs = signature.tensors;
+  std::map<std::string_view, size_t> indices;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (specs[i].role == Role::Param) indices[specs[i].name] = i;
+  }
+
+  std::vector<const ConstView*> views(specs.size());
+  std::vector<std::string_view> unused;
+  for (const Argument& param : params) {
+    auto found = indices.find(param.name);
+    if (found == indices.end()) found = indices.find(withoutLayerSuffix(param.name));
+    if (found == indices.end()) {
+      unused.push_back(param.name);
+    } else if (std::exchange(views[found->second], &param.view)) {
+      fail("{} is given twice", describe(specs[found->second]));
+    }
+  }
+
+  for (size_t i = 0; i < specs.size(); ++i) {
+    const TensorSpec& spec = specs[i];
+    if (spec.role != Role::Param) continue;
+    if (!views[i]) refuseMissingParam(spec, unused);
+    const Shape &given = views[i]->shape, expected(spec.shape);
+    if (given != expected) {
+      fail("{} has shape {}, but the model needs {}{}", describe(spec), toString(given), toString(expected),
+           shapeHint(given, expected));
+    }
+    checkStorage(spec, *views[i], platform);
+  }
+  // A bias or a layer that the model leaves out would give plausible, wrong numbers.
+  if (!unused.empty()) fail("the weights have {}, for which {} has no param", quoteAll(unused), quote(signature.cell));
+  return views;
+}
+
+void checkLengths(const void* lengths, int64_t steps, int64_t batch) {
+  for (int64_t sequence = 0; sequence < batch; ++sequence) {
+    const int64_t length = integerAt(lengths, sequence);
+    if (length < 0 || length > steps) {
+      fail("lengths[{}] is {}, but a length must be from 0 to T = {}", sequence, length, steps);
+    }
+  }
+}
+
+void checkTokens(const TensorSpec& spec, const void* tokens, const void* lengths, int64_t steps, int64_t batch) {
+  if (spec.tokenLimit == 0 || batch == 0) return;
+  for (int64_t step = 0; step < (spec.perStep ? steps : 1); ++step) {
+    for (int64_t sequence = 0; sequence < batch; ++sequence) {
+      const int64_t token = integerAt(tokens, step * batch + sequence);
+      if (token >= 0 && token < spec.tokenLimit) continue;
+      if (spec.perStep && lengths && step >= integerAt(lengths, sequence)) continue;
+      fail("{} is {} {} sequence {}, but a token must be from 0 to {}{}", describe(spec), token,
+           spec.perStep ? fmt::format("at step {} of", step) : "for", sequence, spec.tokenLimit - 1,
+           spec.perStep && !lengths && token < 0 ? "; if that is padding, give 'lengths'" : "");
+    }
+  }
+}
+
+Binding::Binding(const Signature& signature, const Platform& platform) : signature_(signature), platform_(platform) {
+  for (const TensorSpec& spec : signature.tensors) {
+    if (spec.role != Role::Param) slots_.push_back({&spec});
+  }
+  slots_.push_back({&kLengthsSpec});
+}
+
+void Binding::bind(std::span<const Argument> arguments, std::span<const Result> results) {
+  for (Slot& slot : slots_) slot = {slot.spec};
+  for (const Argument& argument : arguments) {
+    Slot& slot = findSlot(argument.name, Use::Read);
+    if (std::exchange(slot.argument, &argument.view)) fail("{} is given twice", describe(*slot.spec));
+  }
+  for (const Result& result : results) {
+    Slot& slot = findSlot(result.name, Use::Write);
+    if (std::exchange(slot.result, &result.view)) fail("{} is given twice", describe(*slot.spec, true));
+  }
+  findStepsAndBatch();
+  for (const Slot& slot : slots_) {
+    if (slot.argument) checkView(*slot.spec, *slot.argument, Use::Read);
+    if (slot.result) checkView(*slot.spec, *slot.result, Use::Write);
+  }
+  checkOverlaps();
+}
+
+Binding::Slot& Binding::findSlot(std::string_view name, Use use) {
+  for (Slot& slot : slots_) {
+    if (slot.spec->name == name && allows(*slot.spec, use)) return slot;
+  }
+  refuseName(name, use);
+}
+
+void Binding::refuseName(std::string_view name, Use use) const {
+  const std::string_view wanted = use == Use::Read ? "input, static or state" : "output or state";
+  for (const TensorSpec& spec : signature_.tensors) {
+    if (spec.name != name) continue;
+    fail("{} is no {}; it is {}", describe(spec), wanted,
+         spec.role == Role::Param ? "given with the weights"
+         : use == Use::Read       ? "a result"
+                                  : "only read");
+  }
+  std::vector<std::string_view> names;
+  for (const Slot& slot : slots_) {
+    if (allows(*slot.spec, use)) names.push_back(slot.spec->name);
+  }
+  const auto near = nearestName(name, names);
+  fail("{} has no {} named {}; {}", quote(signature_.cell), wanted, quote(name),
+       near ? fmt::format("did you mean {}?", quote(*near)) : fmt::format("it has {}", quoteAll(names)));
+}
+
+void Binding::findStepsAndBatch() {
+  firstInput_ = nullptr;
+  for (const Slot& slot : slots_) {
+    const TensorSpec& spec = *slot.spec;
+    if (isResult(spec) || &spec == &kLengthsSpec) continue;
+    if (!slot.argument) fail("{} is missing; it has shape {}", describe(spec), symbolicShape(spec));
+    if (spec.role != Role::Input || firstInput_) continue;
+
+    const Shape& shape = slot.argument->shape;
+    const size_t rank = spec.shape.size() + 2;
+    if (shape.rank() != rank || !std::equal(spec.shape.begin(), spec.shape.end(), shape.begin() + 2)) {
+      fail("{} has shape {}, but the model needs {}{}", describe(spec), toString(shape), symbolicShape(spec),
+           shape.rank() + 1 == rank ? "; a single sequence or step still needs its axis of length 1" : "");
+    }
+    firstInput_ = &spec;
+    steps_ = shape[0];
+    batch_ = shape[1];
+  }
+}
+
+void Binding::checkView(const TensorSpec& spec, const ConstView& view, Use use) const {
+  const Shape expected = shapeOf(spec, steps_, batch_);
+  if (view.shape != expected) {
+    const bool batchFirst = view.shape == shapeOf(spec, batch_, steps_);
+    fail("{} has shape {}, but the model needs {} = {}, with T and B from {}{}", describe(spec, use == Use::Write),
+         toString(view.shape), symbolicShape(spec), toString(expected), describe(*firstInput_),
+         batchFirst ? "; time is an input's first axis, and the batch its second" : shapeHint(view.shape, expected));
+  }
+  checkStorage(spec, view, platform_, use == Use::Write);
+}
+
+void Binding::checkOverlaps() const {
+  for (const Slot& written : slots_) {
+    if (!written.result) continue;
+    const ConstView result = *written.result;
+    for (const Slot& other : slots_) {
+      const bool same = &other == &written;
+      if (other.argument && overlap(result, *other.argument) && !(same && result.data == other.argument->data)) {
+        fail("{} overlaps {} in memory", describe(*written.spec, true), describe(*other.spec));
+      }
+      if (other.result && &other > &written && overlap(result, *other.result)) {
+        fail("{} overlaps {} in memory", describe(*written.spec, true), describe(*other.spec, true));
+      }
+    }
+  }
+}
+
+}  // namespace rnnc

@@ -1,0 +1,61 @@
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "runtime/platform.h"
+#include "runtime/text.h"
+
+namespace rnnc {
+namespace {
+
+class PassedFence final : public Fence {
+ public:
+  void record(Stream) override {}
+  void holdBack(Stream) const override {}
+  bool hasPassed() const override { return true; }
+};
+
+class HostPlatform final : public Platform {
+ public:
+  Memory memory() const override { return Memory::Host; }
+
+  Buffer allocate(size_t bytes) const override {
+    // Huge pages spare the TLB, and spread weights evenly over the sets of a cache that they nearly fill.
+    constexpr size_t kHugePage = 2 << 20;
+    const size_t alignment = bytes >= kHugePage / 4 ? kHugePage : kBufferAlignment;
+    const size_t padded = (std::max<size_t>(bytes, 1) + alignment - 1) / alignment * alignment;
+    void* address = std::aligned_alloc(alignment, padded);
+    if (!address) fail("out of memory: {} bytes could not be allocated", bytes);
+    if (alignment == kHugePage) madvise(address, padded, MADV_HUGEPAGE);
+    return {address, [](void* owned) { std::free(owned); }};
+  }
+
+  Buffer allocatePinned(size_t bytes) const override { return allocate(bytes); }
+
+  const char* refusal(const void*, Memory memory) const override {
+    return memory == Memory::Host ? nullptr : "is in device memory, but the program runs on the CPU";
+  }
+
+  void copy(void* to, Memory, const void* from, Memory, size_t bytes, Stream) const override {
+    if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+
+  void fill(void* to, float value, size_t count, Stream) const override {
+    std::fill_n(static_cast<float*>(to), count, value);
+  }
+
+  void synchronize(Stream) const override {}
+  bool isCapturing(Stream) const override { return false; }
+  std::unique_ptr<Fence> makeFence() const override { return std::make_unique<PassedFence>(); }
+};
+
+}  // namespace
+
+const Platform& hostPlatform() {
+  static const Platform* const platform = new HostPlatform;  // Outlives sessions in static storage.
+  return *platform;
+}
+
+}  // namespace rnnc

@@ -1,0 +1,124 @@
+#include "runtime/cuda/blas.h"
+
+#include <cublas_v2.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <tuple>
+
+#include "runtime/text.h"
+
+namespace rnnc::cuda {
+namespace {
+
+// The header overloads these two, so their types must be spelt out. The casts check them against it.
+using GemmEx = decltype(static_cast<cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int,
+                                                       int, const void*, const void*, cudaDataType, int, const void*,
+                                                       cudaDataType, int, const void*, void*, cudaDataType, int,
+                                                       cublasComputeType_t, cublasGemmAlgo_t)>(&cublasGemmEx));
+using GemmBatchedEx =
+    decltype(static_cast<cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
+                                            const void*, const void*, cudaDataType, int, long long, const void*,
+                                            cudaDataType, int, long long, const void*, void*, cudaDataType, int,
+                                            long long, int, cublasComputeType_t, cublasGemmAlgo_t)>(
+        &cublasGemmStridedBatchedEx));
+
+class Cublas : Library {
+ public:
+  Cublas() : Library(openToolkitLibrary("libcublas", "cuBLAS"), "cuBLAS") {}
+
+  void check(cublasStatus_t status, std::string_view action) const {
+    if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLAS cannot {}: {}", action, cublasGetStatusString(status));
+  }
+
+  RNNC_FUNCTION(cublasGetStatusString);
+  RNNC_FUNCTION(cublasCreate);
+  RNNC_FUNCTION(cublasSetStream);
+  RNNC_FUNCTION(cublasSetWorkspace);
+  const GemmEx gemm = find<GemmEx>("cublasGemmEx");
+  const GemmBatchedEx gemmBatched = find<GemmBatchedEx>("cublasGemmStridedBatchedEx");
+};
+
+const Cublas& cublas() {
+  static const Cublas loaded;
+  return loaded;
+}
+
+/// A handle for one stream. With a workspace of its own, its results are the same on every run.
+struct Handle {
+  /// One product may be several kernels that share the workspace.
+  std::mutex mutex;
+  cublasHandle_t handle = nullptr;
+  Buffer workspace;
+
+  void open(const Gpu& gpu, Stream stream) {
+    if (workspace) return;
+    if (!handle) cublas().check(cublas().cublasCreate(&handle), "start");
+    // The sizes that the manual recommends. Setting the stream resets the workspace, so it comes first.
+    const size_t bytes = gpu.facts().arch >= 90 ? 32 << 20 : 4 << 20;
+    Buffer memory = gpu.allocate(bytes);
+    cublas().check(cublas().cublasSetStream(handle, toCuda(stream)), "use the stream");
+    cublas().check(cublas().cublasSetWorkspace(handle, memory.get(), bytes), "use its workspace");
+    workspace = std::move(memory);
+  }
+};
+
+/// Handles last as long as the process: a captured graph may use a workspace at any later time.
+Handle& handleFor(const Gpu& gpu, Stream stream) {
+  static std::mutex mutex;
+  static auto& handles = *new std::map<std::tuple<const Gpu*, void*, std::thread::id>, Handle>;
+  const std::thread::id owner = toCuda(stream) == CU_STREAM_PER_THREAD ? std::this_thread::get_id() : std::thread::id();
+  const std::lock_guard lock(mutex);
+  return handles[{&gpu, stream.handle, owner}];
+}
+
+struct Types {
+  cudaDataType operands;
+  int64_t operandBytes;
+  cublasComputeType_t compute;
+};
+
+Types typesFor(Precision precision) {
+  switch (precision) {
+    case Precision::Tf32: return {CUDA_R_32F, 4, CUBLAS_COMPUTE_32F_FAST_TF32};
+    case Precision::Bf16: return {CUDA_R_16BF, 2, CUBLAS_COMPUTE_32F};
+    case Precision::F16: return {CUDA_R_16F, 2, CUBLAS_COMPUTE_32F};
+    case Precision::F32: break;
+  }
+  // Pedantic, so that no setting in the environment can swap in TF32 or an emulation.
+  return {CUDA_R_32F, 4, CUBLAS_COMPUTE_32F_PEDANTIC};
+}
+
+}  // namespace
+
+void gemm(const Gpu& gpu, Stream stream, const plan::Gemm& step, int64_t rows, int64_t input, int64_t weights,
+          int64_t result) {
+  constexpr int64_t kMostRows = 1 << 22;  // cuBLAS counts in 32 bits.
+  constexpr float kOne = 1, kZero = 0;
+  const Types types = typesFor(step.precision);
+  Handle& handle = handleFor(gpu, stream);
+  const std::lock_guard lock(handle.mutex);
+  handle.open(gpu, stream);
+
+  // cuBLAS is column-major, so it sees each matrix transposed: result' = (weights')' * input'.
+  for (int64_t row = 0; row < rows; row += kMostRows) {
+    const int m = step.units, n = std::min(kMostRows, rows - row), k = step.depth;
+    const auto* a = reinterpret_cast<const void*>(weights);
+    const auto* b = reinterpret_cast<const void*>(input + row * step.input.pitch * types.operandBytes);
+    auto* c = reinterpret_cast<float*>(result) + row * step.result.pitch;
+    const cublasStatus_t status =
+        step.count == 1
+            ? cublas().gemm(handle.handle, CUBLAS_OP_T, CUBLAS_OP_N, m, n, k, &kOne, a, types.operands,
+                            step.weights.pitch, b, types.operands, step.input.pitch, &kZero, c, CUDA_R_32F,
+                            step.result.pitch, types.compute, CUBLAS_GEMM_DEFAULT)
+            : cublas().gemmBatched(handle.handle, CUBLAS_OP_T, CUBLAS_OP_N, m, n, k, &kOne, a, types.operands,
+                                   step.weights.pitch, step.weights.stride, b, types.operands, step.input.pitch,
+                                   step.input.stride, &kZero, c, CUDA_R_32F, step.result.pitch, step.result.stride,
+                                   step.count, types.compute, CUBLAS_GEMM_DEFAULT);
+    cublas().check(status, "multiply");
+  }
+}
+
+}  // namespace rnnc::cuda

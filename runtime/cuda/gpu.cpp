@@ -1,0 +1,209 @@
+#include "runtime/cuda/gpu.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <map>
+#include <mutex>
+
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/programs.h"
+#include "runtime/text.h"
+
+namespace rnnc::cuda {
+namespace {
+
+constexpr int kOldestDriver = 12000;
+constexpr int kOldestArch = 75;
+
+CUdeviceptr toDevice(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
+
+/// Creates no context.
+GpuFacts findGpu() {
+  const Driver& api = driver();
+  if (api.version < kOldestDriver) {
+    fail("the NVIDIA driver is for CUDA {}.{}, and rnnc needs 12 or later", api.version / 1000,
+         api.version % 1000 / 10);
+  }
+  api.check(api.cuInit(0), "start CUDA");
+
+  GpuFacts facts;
+  CUcontext context = nullptr;
+  api.check(api.cuCtxGetCurrent(&context), "find a GPU");
+  api.check(context ? api.cuCtxGetDevice(&facts.device) : api.cuDeviceGet(&facts.device, 0), "find a GPU");
+
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    api.check(api.cuDeviceGetAttribute(&value, which, facts.device), "query the GPU");
+    return value;
+  };
+  std::array<char, 256> name{};
+  api.check(api.cuDeviceGetName(name.data(), name.size() - 1, facts.device), "query the GPU");
+  facts.name = name.data();
+  facts.arch = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+               attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  facts.sharedBytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  return facts;
+}
+
+void requireUsable(const GpuFacts& facts) {
+  if (facts.arch < kOldestArch) fail("{} is sm_{}, and rnnc needs sm_{} or later", facts.name, facts.arch, kOldestArch);
+  requireCompiler(facts.arch);
+}
+
+class Event final : public Fence {
+ public:
+  explicit Event(const Gpu& gpu) : gpu_(gpu) {
+    const Gpu::Scope scope(gpu_);
+    driver_.check(driver_.cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "create a CUDA event");
+  }
+
+  ~Event() override {
+    const Gpu::Scope scope(gpu_);
+    driver_.cuEventDestroy(event_);
+  }
+
+  void record(Stream stream) override {
+    const Gpu::Scope scope(gpu_);
+    driver_.check(driver_.cuEventRecord(event_, toCuda(stream)), "record a CUDA event");
+  }
+
+  void holdBack(Stream stream) const override {
+    const Gpu::Scope scope(gpu_);
+    driver_.check(driver_.cuStreamWaitEvent(toCuda(stream), event_, 0), "wait for a CUDA event");
+  }
+
+  bool hasPassed() const override {
+    const Gpu::Scope scope(gpu_);
+    const CUresult result = driver_.cuEventQuery(event_);
+    if (result == CUDA_ERROR_NOT_READY) return false;
+    driver_.check(result, "finish an earlier call on the GPU");
+    return true;
+  }
+
+ private:
+  const Gpu& gpu_;
+  const Driver& driver_ = driver();
+  CUevent event_ = nullptr;
+};
+
+}  // namespace
+
+const Gpu& Gpu::current() {
+  static std::mutex mutex;
+  static auto& gpus = *new std::map<CUdevice, const Gpu*>;  // Outlive sessions in static storage.
+  try {
+    GpuFacts facts = findGpu();
+    requireUsable(facts);
+    const std::lock_guard lock(mutex);
+    const Gpu*& gpu = gpus[facts.device];
+    if (!gpu) gpu = new Gpu(std::move(facts));
+    return *gpu;
+  } catch (const Error& error) {
+    fail("the GPU cannot be used: {}", error.what());
+  }
+}
+
+Gpu::Gpu(GpuFacts facts) : facts_(std::move(facts)) {
+  driver_.check(driver_.cuDevicePrimaryCtxRetain(&context_, facts_.device), "open its context");
+}
+
+Gpu::Scope::Scope(const Gpu& gpu) {
+  CUcontext current = nullptr;
+  if (gpu.driver_.cuCtxGetCurrent(&current) == CUDA_SUCCESS && current != gpu.context_) {
+    pushed_ = gpu.driver_.cuCtxPushCurrent(gpu.context_) == CUDA_SUCCESS;
+  }
+}
+
+Gpu::Scope::~Scope() {
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+Buffer Gpu::allocate(size_t bytes) const {
+  const Scope scope(*this);
+  CUdeviceptr address = 0;
+  const CUresult result = driver_.cuMemAlloc(&address, std::max<size_t>(bytes, 1));
+  if (result != CUDA_SUCCESS) driver_.refuse(result, fmt::format("allocate {} bytes on {}", bytes, facts_.name));
+  return {reinterpret_cast<void*>(address), [this](void* owned) {
+            const Scope scope(*this);
+            driver_.cuCtxSynchronize();
+            driver_.cuMemFree(toDevice(owned));
+          }};
+}
+
+Buffer Gpu::allocatePinned(size_t bytes) const {
+  const Scope scope(*this);
+  void* address = nullptr;
+  driver_.check(driver_.cuMemAllocHost(&address, bytes), "allocate page-locked memory");
+  return {address, [this](void* owned) {
+            const Scope scope(*this);
+            driver_.cuCtxSynchronize();
+            driver_.cuMemFreeHost(owned);
+          }};
+}
+
+const char* Gpu::refusal(const void* address, Memory memory) const {
+  const Scope scope(*this);
+  unsigned type = 0, managed = 0;  // They stay 0 for memory that CUDA does not know.
+  int ordinal = 0;
+  std::array attributes{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  std::array<void*, 3> values{&type, &managed, &ordinal};
+  driver_.check(driver_.cuPointerGetAttributes(attributes.size(), attributes.data(), values.data(), toDevice(address)),
+                "look up an address");
+  if (managed) return nullptr;
+  const bool onDevice = type == CU_MEMORYTYPE_DEVICE;
+  if (memory == Memory::Host) return onDevice ? "is in device memory, but its view says Memory::Host" : nullptr;
+  if (!onDevice) return "is not in device memory, but its view says Memory::Device";
+  return ordinal == facts_.device ? nullptr : "is on another GPU than the program";
+}
+
+void Gpu::copy(void* to, Memory toMemory, const void* from, Memory fromMemory, size_t bytes, Stream stream) const {
+  if (bytes == 0) return;
+  const Scope scope(*this);
+  if (fromMemory == Memory::Host) {
+    driver_.check(driver_.cuMemcpyHtoDAsync(toDevice(to), from, bytes, toCuda(stream)), "copy to the GPU");
+  } else if (toMemory == Memory::Host) {
+    driver_.check(driver_.cuMemcpyDtoHAsync(to, toDevice(from), bytes, toCuda(stream)), "copy from the GPU");
+  } else {
+    driver_.check(driver_.cuMemcpyDtoDAsync(toDevice(to), toDevice(from), bytes, toCuda(stream)), "copy on the GPU");
+  }
+}
+
+void Gpu::fill(void* to, float value, size_t count, Stream stream) const {
+  const Scope scope(*this);
+  driver_.check(driver_.cuMemsetD32Async(toDevice(to), std::bit_cast<unsigned>(value), count, toCuda(stream)),
+                "fill memory on the GPU");
+}
+
+void Gpu::synchronize(Stream stream) const {
+  const Scope scope(*this);
+  driver_.check(driver_.cuStreamSynchronize(toCuda(stream)), "finish the work on the GPU");
+}
+
+bool Gpu::isCapturing(Stream stream) const {
+  if (!stream.handle) return false;  // The default stream cannot be captured.
+  const Scope scope(*this);
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  driver_.check(driver_.cuStreamIsCapturing(toCuda(stream), &status), "use the stream");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+std::unique_ptr<Fence> Gpu::makeFence() const { return std::make_unique<Event>(*this); }
+
+}  // namespace rnnc::cuda
+
+rnnc::GpuStatus rnnc::probeGpu() {
+  GpuStatus status;
+  try {
+    const cuda::GpuFacts facts = cuda::findGpu();
+    status.arch = facts.arch;
+    status.name = facts.name;
+    cuda::requireUsable(facts);
+    status.usable = true;
+  } catch (const Error& error) {
+    status.whyNot = error.what();
+  }
+  return status;
+}

@@ -1,0 +1,59 @@
+// One GPU and its primary context, which the CUDA runtime and PyTorch also use.
+#pragma once
+
+#include <string>
+
+#include "runtime/cuda/driver.h"
+#include "runtime/platform.h"
+
+namespace rnnc::cuda {
+
+struct GpuFacts {
+  CUdevice device = 0;
+  std::string name;
+  int arch = 0;
+  /// The most that a block can opt into.
+  int sharedBytes = 0;
+};
+
+class Gpu final : public Platform {
+ public:
+  /// The device of this thread's context, else the first. Throws if rnnc cannot use it. It lasts as long as the
+  /// process.
+  static const Gpu& current();
+
+  const GpuFacts& facts() const { return facts_; }
+
+  /// Makes the GPU's context this thread's while it lives. If that fails, so does the call that follows.
+  class Scope {
+   public:
+    explicit Scope(const Gpu& gpu);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    bool pushed_ = false;
+  };
+
+  Memory memory() const override { return Memory::Device; }
+  Buffer allocate(size_t bytes) const override;
+  Buffer allocatePinned(size_t bytes) const override;
+  const char* refusal(const void* address, Memory memory) const override;
+  void copy(void* to, Memory toMemory, const void* from, Memory fromMemory, size_t bytes, Stream stream) const override;
+  void fill(void* to, float value, size_t count, Stream stream) const override;
+  void synchronize(Stream stream) const override;
+  bool isCapturing(Stream stream) const override;
+  std::unique_ptr<Fence> makeFence() const override;
+
+ private:
+  explicit Gpu(GpuFacts facts);
+
+  const Driver& driver_ = driver();
+  GpuFacts facts_;
+  CUcontext context_ = nullptr;
+};
+
+inline CUstream toCuda(Stream stream) { return static_cast<CUstream>(stream.handle); }
+
+}  // namespace rnnc::cuda

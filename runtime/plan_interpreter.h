@@ -1,0 +1,79 @@
+// Follows a plan. It knows nothing of CUDA: launches and products go to a Sink.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "runtime/executable.h"
+#include "runtime/plan.h"
+
+namespace rnnc::plan {
+
+/// Receives the steps that do work. Their operands have been evaluated; the step has the rest.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+  /// `kernel` indexes ResolvedPlan::kernels. `blocks` and `rows` are at least 1.
+  virtual void launch(const Launch& step, size_t kernel, int64_t blocks, std::span<void*> argumentAddresses) = 0;
+  virtual void gemm(const Gemm& step, int64_t rows, int64_t input, int64_t weights, int64_t result) = 0;
+};
+
+/// A routine whose names and numbers have become indices into one array of values. It refers to the plan's steps.
+class ResolvedRoutine {
+ public:
+  /// Which variables exist at its start.
+  enum class Kind { Measure, Prepare, Run };
+
+  /// Adds the kernels that it launches to `kernels`, if they are new.
+  ResolvedRoutine(const Routine& routine, Kind kind, const Signature& signature, std::vector<std::string>& kernels);
+
+  /// Evaluates a Measure routine.
+  int64_t scratchBytes(int64_t steps, int64_t batch) const;
+  void execute(const Call& call, const void* packed, void* scratch, Sink& sink) const;
+
+  struct KernelUse {
+    size_t kernel;
+    const Launch* step;
+  };
+
+  std::span<const KernelUse> kernelUses() const { return kernelUses_; }
+
+ private:
+  class Resolver;
+  class Evaluator;
+
+  struct Instruction {
+    const Step* step;
+    /// Of a Compute: result, left, right. Launch: blocks, arguments. Gemm: rows, input, weights, result. Loop:
+    /// counter, begin, end, step.
+    std::vector<size_t> operands;
+    size_t kernel = 0;
+    std::vector<Instruction> body = {};
+  };
+
+  std::vector<Instruction> instructions_;
+  std::vector<int64_t> initialValues_;
+  std::vector<KernelUse> kernelUses_;
+  size_t tensorCount_;
+  size_t scratchBytes_ = 0;
+};
+
+struct ResolvedVariant {
+  size_t packing;
+  ResolvedRoutine measure, run;
+};
+
+/// `prepares` and `variants` are in the order of the plan, which must outlive this.
+struct ResolvedPlan {
+  std::vector<std::string> kernels;
+  std::vector<ResolvedRoutine> prepares;
+  std::vector<ResolvedVariant> variants;
+};
+
+/// Throws for a variable or a packing that is not defined.
+ResolvedPlan resolve(const Plan& plan);
+
+}  // namespace rnnc::plan

@@ -1,0 +1,226 @@
+#include <algorithm>
+#include <charconv>
+#include <climits>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "runtime/binding.h"
+#include "runtime/files.h"
+#include "runtime/plan_file.h"
+#include "runtime/plan_interpreter.h"
+
+namespace rnnc::plan {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr uint64_t kMaxFileBytes = 256 << 20;
+constexpr int kMaxJsonDepth = 64;
+constexpr int kMaxBlockThreads = 1024;
+constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
+
+int64_t toInteger(const Json& json, const char* key, int64_t least, int64_t most) {
+  const bool fits = json.is_number_integer() && (!json.is_number_unsigned() || json.get<int64_t>() >= 0);
+  if (!fits || json.get<int64_t>() < least || json.get<int64_t>() > most) {
+    fail("\"{}\" must be an integer from {} to {}", key, least, most);
+  }
+  return json.get<int64_t>();
+}
+
+Operand toOperand(const Json& json, const char* key) {
+  if (json.is_string()) return json.get<std::string>();
+  return toInteger(json, key, -kNoLimit - 1, kNoLimit);
+}
+
+/// The members of an object, by type.
+class Fields {
+ public:
+  explicit Fields(const Json& json) : json_(json) {}
+
+  bool has(const char* key) const { return json_.contains(key); }
+
+  const Json& at(const char* key) const {
+    if (!has(key)) fail("\"{}\" is missing", key);
+    return json_.at(key);
+  }
+
+  int64_t integer(const char* key, int64_t least = 0, int64_t most = kNoLimit) const {
+    return toInteger(at(key), key, least, most);
+  }
+
+  Operand operand(const char* key) const { return toOperand(at(key), key); }
+
+  std::string string(const char* key) const {
+    if (!at(key).is_string()) fail("\"{}\" must be a string", key);
+    return at(key).get<std::string>();
+  }
+
+  template <class Enum, size_t Count>
+  Enum choice(const char* key, const Spellings<Enum, Count>& spellings) const {
+    const auto value = spellings.find(string(key));
+    if (!value) fail("\"{}\" is {}, but the choices are {}", key, quote(string(key)), quoteAll(spellings.names));
+    return *value;
+  }
+
+  template <class Read>
+  auto list(const char* key, const Read& read) const {
+    if (!at(key).is_array()) fail("\"{}\" must be a list", key);
+    std::vector<std::invoke_result_t<Read, const Json&>> items;
+    for (const Json& item : at(key)) {
+      try {
+        items.push_back(read(item));
+      } catch (const Error& error) {
+        fail("{}[{}]: {}", key, items.size(), error.what());
+      }
+    }
+    return items;
+  }
+
+ private:
+  const Json& json_;
+};
+
+Matrix readMatrix(const Json& json, int64_t width) {
+  const Fields fields(json);
+  return {fields.operand("address"), fields.integer("pitch", width, INT_MAX), fields.integer("stride")};
+}
+
+Step readStep(const Json& json) {
+  const Fields fields(json);
+  if (fields.has("set")) {
+    return Compute{fields.string("set"), fields.choice("op", kOperatorNames), fields.operand("left"),
+                   fields.operand("right")};
+  }
+  if (fields.has("launch")) {
+    return Launch{fields.string("launch"), fields.operand("blocks"),
+                  static_cast<int>(fields.integer("threads", 1, kMaxBlockThreads)),
+                  static_cast<int>(fields.integer("shared_bytes", 0, INT_MAX)),
+                  fields.list("arguments", [](const Json& item) { return toOperand(item, "arguments"); })};
+  }
+  if (fields.has("gemm")) {
+    const int64_t units = fields.integer("units", 1, INT_MAX), depth = fields.integer("depth", 1, INT_MAX);
+    return Gemm{fields.choice("gemm", kPrecisionNames),
+                fields.operand("rows"),
+                units,
+                depth,
+                fields.integer("count", 1, INT_MAX),
+                readMatrix(fields.at("input"), depth),
+                readMatrix(fields.at("weights"), depth),
+                readMatrix(fields.at("result"), units)};
+  }
+  if (fields.has("for")) {
+    return Loop{fields.string("for"), fields.operand("begin"), fields.operand("end"), fields.operand("step"),
+                fields.list("body", readStep)};
+  }
+  fail(R"(a step must have "set", "launch", "gemm" or "for")");
+}
+
+double readFill(const Json& json) {
+  if (json.is_number()) return json.get<double>();
+  if (json != "inf" && json != "-inf" && json != "nan") fail("\"fill\" must be a number");
+  return std::strtod(json.get<std::string>().c_str(), nullptr);
+}
+
+TensorSpec readTensor(const Json& json) {
+  const Fields fields(json);
+  TensorSpec spec{.name = fields.string("name"),
+                  .role = fields.choice("role", kRoleNames),
+                  .shape = fields.list("shape", [](const Json& item) { return toInteger(item, "shape", 1, kNoLimit); }),
+                  .perStep = fields.has("per_step") && fields.at("per_step") == true,
+                  .isToken = fields.has("token_limit")};
+  if (spec.isToken) spec.tokenLimit = fields.integer("token_limit");
+  if (fields.has("initializer")) spec.initializer = fields.choice("initializer", kInitializerNames);
+  if (fields.has("fill")) spec.fill = readFill(fields.at("fill"));
+
+  const size_t rank = Shape(spec.shape).rank();
+  const bool rankFits = spec.role == Role::Param ? rank >= 1 && rank <= 3 : rank == (spec.isToken ? 0 : 1);
+  const bool rateFits = spec.role == Role::Output || spec.perStep == (spec.role == Role::Input);
+  const bool typeFits = !spec.isToken || spec.role == Role::Input || spec.role == Role::Static;
+  if (!rankFits || !rateFits || !typeFits) fail("the shape or type of {} does not suit its role", quote(spec.name));
+  return spec;
+}
+
+Signature readSignature(const Fields& fields) {
+  Signature signature{.cell = fields.string("cell"), .sizes = {}, .tensors = fields.list("tensors", readTensor)};
+  const Json& sizes = fields.at("sizes");
+  if (!sizes.is_object()) fail("\"sizes\" must be an object");
+  for (auto size = sizes.begin(); size != sizes.end(); ++size) {
+    signature.sizes.emplace_back(size.key(), toInteger(size.value(), "sizes", 1, kNoLimit));
+  }
+  std::set<std::string_view> names{kLengthsName};
+  for (const TensorSpec& spec : signature.tensors) {
+    if (!names.insert(spec.name).second) fail("the tensor name {} is taken", quote(spec.name));
+  }
+  if (std::ranges::count(signature.tensors, Role::Input, &TensorSpec::role) == 0) fail("there is no input");
+  return signature;
+}
+
+Packing readPacking(const Json& json) {
+  const Fields fields(json);
+  return {fields.string("name"), fields.integer("bytes"), fields.list("prepare", readStep)};
+}
+
+Variant readVariant(const Json& json) {
+  const Fields fields(json);
+  return {fields.string("schedule"),
+          fields.string("packing"),
+          static_cast<int>(fields.integer("min_arch", 0, INT_MAX)),
+          static_cast<int>(fields.integer("shared_bytes", 0, INT_MAX)),
+          fields.has("max_batch") ? fields.integer("max_batch") : kNoLimit,
+          fields.list("measure", readStep),
+          fields.list("run", readStep)};
+}
+
+Plan readPlan(std::string_view text) {
+  const auto limitDepth = [](int depth, Json::parse_event_t, Json&) {
+    if (depth > kMaxJsonDepth) fail("it nests more than {} deep", kMaxJsonDepth);
+    return true;
+  };
+  Json json;
+  try {
+    json = Json::parse(text, limitDepth);
+  } catch (const Json::exception& error) {
+    fail("it is not valid JSON ({})", error.what());
+  }
+  const Fields fields(json);
+  Plan plan{readSignature(fields), fields.choice("precision", kPrecisionNames), fields.list("packings", readPacking),
+            fields.list("variants", readVariant)};
+  if (plan.variants.empty()) fail("there is no variant");
+  resolve(plan);  // Finds each name that nothing defines.
+  return plan;
+}
+
+}  // namespace
+
+Plan extract(std::string_view modelCu) {
+  const size_t opening = modelCu.rfind(kOpening);
+  if (opening == std::string_view::npos)
+    fail("there is no launch plan: rnnc did not write this file, or it is cut short");
+  std::string_view rest = modelCu.substr(opening + kOpening.size());
+
+  int version = 0;
+  rest.remove_prefix(std::from_chars(rest.data(), rest.data() + rest.size(), version).ptr - rest.data());
+  if (version != kVersion) {
+    fail("the launch plan has version {}, but this rnnc reads version {}; compile the model again", version, kVersion);
+  }
+  const size_t closing = rest.find(kClosing);
+  if (closing == std::string_view::npos) fail("the launch plan is cut short");
+  try {
+    return readPlan(rest.substr(0, closing));
+  } catch (const Error& error) {
+    fail("the launch plan is malformed: {}", error.what());
+  }
+}
+
+ModelFile readModelFile(const std::filesystem::path& path) {
+  std::string text = readFile(path, kMaxFileBytes);
+  try {
+    Plan plan = extract(text);
+    return {std::move(text), std::move(plan)};
+  } catch (const Error& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace rnnc::plan

@@ -1,0 +1,136 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "runtime/plan_file.h"
+
+namespace rnnc::plan {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json toJson(const Operand& operand) {
+  return std::visit([](const auto& value) { return Json(value); }, operand);
+}
+
+Json toJson(const Step& step);
+Json toJson(const TensorSpec& spec);
+Json toJson(const Packing& packing);
+Json toJson(const Variant& variant);
+
+template <class Item>
+Json listToJson(const std::vector<Item>& items) {
+  Json list = Json::array();
+  for (const Item& item : items) list.push_back(toJson(item));
+  return list;
+}
+
+Json toJson(const Matrix& matrix) {
+  return {{"address", toJson(matrix.address)}, {"pitch", matrix.pitch}, {"stride", matrix.stride}};
+}
+
+struct StepWriter {
+  Json operator()(const Compute& step) const {
+    return {{"set", step.result},
+            {"op", kOperatorNames[step.op]},
+            {"left", toJson(step.left)},
+            {"right", toJson(step.right)}};
+  }
+
+  Json operator()(const Launch& step) const {
+    return {{"launch", step.kernel},
+            {"blocks", toJson(step.blocks)},
+            {"threads", step.threads},
+            {"shared_bytes", step.sharedBytes},
+            {"arguments", listToJson(step.arguments)}};
+  }
+
+  Json operator()(const Gemm& step) const {
+    return {{"gemm", kPrecisionNames[step.precision]},
+            {"rows", toJson(step.rows)},
+            {"units", step.units},
+            {"depth", step.depth},
+            {"count", step.count},
+            {"input", toJson(step.input)},
+            {"weights", toJson(step.weights)},
+            {"result", toJson(step.result)}};
+  }
+
+  Json operator()(const Loop& step) const {
+    return {{"for", step.counter},
+            {"begin", toJson(step.begin)},
+            {"end", toJson(step.end)},
+            {"step", toJson(step.step)},
+            {"body", listToJson(step.body)}};
+  }
+};
+
+Json toJson(const Step& step) { return std::visit(StepWriter(), step); }
+
+Json toJson(const TensorSpec& spec) {
+  Json json = {{"name", spec.name}, {"role", kRoleNames[spec.role]}, {"shape", spec.shape}};
+  if (spec.perStep) json["per_step"] = true;
+  if (spec.isToken) json["token_limit"] = spec.tokenLimit;
+  if (spec.initializer != Initializer::Fill) json["initializer"] = kInitializerNames[spec.initializer];
+  // JSON has no number for an infinity.
+  if (spec.fill != 0) json["fill"] = std::isfinite(spec.fill) ? Json(spec.fill) : Json(fmt::format("{}", spec.fill));
+  return json;
+}
+
+Json toJson(const Packing& packing) {
+  return {{"name", packing.name}, {"bytes", packing.bytes}, {"prepare", listToJson(packing.prepare)}};
+}
+
+Json toJson(const Variant& variant) {
+  Json json = {{"schedule", variant.schedule},
+               {"packing", variant.packing},
+               {"min_arch", variant.minArch},
+               {"shared_bytes", variant.sharedBytes}};
+  if (variant.maxBatch != Variant().maxBatch) json["max_batch"] = variant.maxBatch;
+  json["measure"] = listToJson(variant.measure);
+  json["run"] = listToJson(variant.run);
+  return json;
+}
+
+/// With no asterisk in the text, no name can end the comment.
+void printScalar(const Json& json, std::string& text) {
+  for (char c : json.dump(-1, ' ', false, Json::error_handler_t::replace)) {
+    text += c == '*' ? std::string_view("\\u002a") : std::string_view(&c, 1);
+  }
+}
+
+/// Each member of the plan, and each object in a list, begins a line.
+void print(const Json& json, int depth, std::string& text) {
+  if (json.is_primitive()) return printScalar(json, text);
+  const bool breaks = depth == 0 || (json.is_array() && !json.empty() && json.front().is_object());
+  const auto newLine = [&](int indent) { text += '\n' + std::string(2 * indent, ' '); };
+  text += json.is_array() ? '[' : '{';
+  for (auto item = json.begin(); item != json.end(); ++item) {
+    if (item != json.begin()) text += breaks ? "," : ", ";
+    if (breaks) newLine(depth + 1);
+    if (json.is_object()) {
+      printScalar(item.key(), text);
+      text += ": ";
+    }
+    print(item.value(), depth + breaks, text);
+  }
+  if (breaks) newLine(depth);
+  text += json.is_array() ? ']' : '}';
+}
+
+}  // namespace
+
+std::string embed(const Plan& plan) {
+  Json sizes = Json::object();
+  for (const auto& [name, value] : plan.signature.sizes) sizes[name] = value;
+  const Json json = {{"cell", plan.signature.cell},
+                     {"sizes", sizes},
+                     {"precision", kPrecisionNames[plan.precision]},
+                     {"tensors", listToJson(plan.signature.tensors)},
+                     {"packings", listToJson(plan.packings)},
+                     {"variants", listToJson(plan.variants)}};
+  std::string text;
+  print(json, 0, text);
+  return fmt::format("{}{}\n{}\n{}\n", kOpening, kVersion, text, kClosing);
+}
+
+}  // namespace rnnc::plan

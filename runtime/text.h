@@ -1,0 +1,56 @@
+// The words of the runtime's messages and files.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "rnnc/error.h"
+#include "rnnc/program.h"
+#include "rnnc/tensor.h"
+
+namespace rnnc {
+
+template <class Kind = Error, class... Arguments>
+[[noreturn]] void fail(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  throw Kind(fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
+/// The names of an enum's values, in their order.
+template <class Enum, size_t Count>
+struct Spellings {
+  std::array<std::string_view, Count> names;
+
+  std::string_view operator[](Enum value) const { return names[static_cast<size_t>(value)]; }
+
+  std::optional<Enum> find(std::string_view name) const {
+    for (size_t i = 0; i < Count; ++i) {
+      if (names[i] == name) return static_cast<Enum>(i);
+    }
+    return std::nullopt;
+  }
+};
+
+inline constexpr Spellings<Device, 4> kDeviceNames{{"auto", "cpu", "cuda", "reference"}};
+inline constexpr Spellings<Precision, 4> kPrecisionNames{{"f32", "tf32", "bf16", "f16"}};
+inline constexpr Spellings<Role, 5> kRoleNames{{"param", "input", "static", "state", "output"}};
+
+/// "[3, 4]".
+std::string toString(const Shape& shape);
+
+/// A name from a file, in quotes, cut to a readable length and free of control characters.
+std::string quote(std::string_view name);
+
+/// "'a', 'b' and 'c'". A long list is cut short.
+std::string quoteAll(std::span<const std::string_view> names);
+
+/// The candidate that `name` most likely means: a misspelling of it, or the same with another prefix or suffix.
+std::optional<std::string_view> nearestName(std::string_view name, std::span<const std::string_view> candidates);
+
+}  // namespace rnnc

@@ -1,0 +1,45 @@
+#include "tools/rnnc/commands.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+#include "rnnc/session.h"
+#include "runtime/files.h"
+#include "runtime/text.h"
+#include "tools/rnnc/model.h"
+
+namespace rnnc::cli {
+
+void compileCommand(const Options& options) {
+  const bool toStdout = options.output.empty() || options.output == "-";
+  if (toStdout && options.stage == Stage::Cubin && isatty(STDOUT_FILENO)) {
+    fail<UsageError>("a cubin is binary: give -o FILE");
+  }
+  const std::string text = Model(options).emit();
+  if (toStdout) return printOutput(text);
+  writeFile(options.output, text);
+}
+
+void runCommand(const Options& options) {
+  const Model model(options);
+  const Program program = model.load();
+  if (options.weights.empty() && std::ranges::count(program.signature().tensors, Role::Param, &TensorSpec::role) > 0) {
+    fail<UsageError>("{} has params, so run needs weights: give -w FILE", quote(program.signature().cell));
+  }
+  Session session(program, model.weights(), {.threads = options.threads});
+  saveTensors(options.output == "-" ? "/dev/stdout" : options.output, session.run(model.inputs()));
+}
+
+void explainCommand(const Options& options) { printOutput(Model(options).explain()); }
+
+void printOutput(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    fail("cannot write to stdout: {}", std::generic_category().message(errno));
+  }
+}
+
+}  // namespace rnnc::cli

@@ -1,0 +1,47 @@
+#include "tools/rnnc/options.h"
+
+namespace rnnc::cli {
+
+std::string_view helpText() {
+  return R"(rnnc compiles recurrent cells to CUDA and to native code.
+
+Usage:
+  rnnc MODEL [-o FILE] [--emit STAGE]         compile; writes to stdout without -o
+  rnnc run MODEL -w FILE -i FILE -o FILE      run on safetensors files
+  rnnc bench MODEL [--steps T] [--batch B]    time a call, on random tensors unless -w, -i
+  rnnc explain MODEL [--steps T] [--batch B]  show what each pass did, the schedule and the memory
+
+MODEL is a .rnn file, or a .cu file that rnnc wrote.
+
+The model:
+  --cell NAME          the entry cell (default: the last in the file)
+  -D NAME=N            set a size (default: from the tensors' shapes, else from the cell)
+  --device DEVICE      auto (default), cpu, cuda or reference
+  --precision TYPE     operands of matrix products: f32 (default), tf32, bf16 or f16
+  --arch sm_XX         the GPU to compile for (default: the local one, else sm_80)
+  --schedule NAME      force a GPU schedule: block or stepwise
+  --disable PASS,...   leave out batch-time, split-tasks or tensor-layout
+
+Files:
+  -w, --weights FILE   the params
+  -i, --inputs FILE    inputs, statics, initial states and lengths
+  -o, --output FILE    the compiled model; for run, the outputs and final states
+  --emit STAGE         rnn, scheduled, kernel, cuda, ptx, cubin, llvm or asm
+                       (default: by the extension of -o, else cuda)
+
+Running and timing:
+  --threads N          the most CPU threads (default: as many as the process may use)
+  --steps T            steps of each sequence (default: 100)
+  --batch B            number of sequences (default: 1)
+  --min-time SECONDS   time calls for at least this long (default: 0.3)
+  --repeats N          time N calls (default: at least 3)
+  --json               print the timings as JSON
+
+  -h, --help           show this text
+  --version            show the version
+
+Exit status: 0 on success; 1 for a bad model, file or device; 2 for bad usage.
+)";
+}
+
+}  // namespace rnnc::cli

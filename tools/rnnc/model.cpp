@@ -1,0 +1,116 @@
+#include "tools/rnnc/model.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "runtime/binding.h"
+#include "runtime/programs.h"
+
+namespace rnnc::cli {
+namespace {
+
+constexpr int kDefaultArch = 80;
+
+void checkAgainstPlan(const Options& options, const plan::Plan& plan) {
+  const CompileOptions& given = options.compile;
+  const auto refuse = [&](const std::string& option, const std::string& fact) {
+    fail<UsageError>("{} contradicts '{}', which {}", option, options.model.string(), fact);
+  };
+  if (given.device == Device::Cpu || given.device == Device::Reference) {
+    refuse(fmt::format("--device {}", kDeviceNames[given.device]), "runs only on a GPU");
+  }
+  if (!given.disable.empty()) refuse("--disable", "is compiled already");
+  if (!given.cell.empty() && given.cell != plan.signature.cell) {
+    refuse("--cell " + given.cell, "holds " + plan.signature.cell);
+  }
+  if (options.precisionGiven && given.precision != plan.precision) {
+    refuse(fmt::format("--precision {}", kPrecisionNames[given.precision]),
+           fmt::format("was compiled for {}", kPrecisionNames[plan.precision]));
+  }
+  const std::map<std::string, int64_t> sizes(plan.signature.sizes.begin(), plan.signature.sizes.end());
+  for (const auto& [name, value] : given.sizes) {
+    const auto size = sizes.find(name);
+    if (size != sizes.end() && size->second == value) continue;
+    refuse(fmt::format("-D {}={}", name, value),
+           size == sizes.end() ? "has no such size" : fmt::format("was compiled with {} = {}", name, size->second));
+  }
+}
+
+/// A model.cu no longer knows what the passes did, so this tells only what its plan holds.
+std::string describePlan(const plan::Plan& plan, int64_t steps, int64_t batch) {
+  std::string text = plan.signature.cell;
+  for (const auto& [name, value] : plan.signature.sizes) text += fmt::format(", {} = {}", name, value);
+  text += fmt::format(", in {}\n\nTensors, for T = {} and B = {}:\n", kPrecisionNames[plan.precision], steps, batch);
+  for (const TensorSpec& spec : plan.signature.tensors) {
+    text += fmt::format("  {:6} {}: {}{}\n", kRoleNames[spec.role], spec.name, toString(shapeOf(spec, steps, batch)),
+                        spec.isToken ? " of int" : "");
+  }
+  text += "\nSchedules; a call takes the first that fits:\n";
+  for (const plan::Variant& variant : plan.variants) {
+    text += "  " + variant.schedule;
+    if (variant.minArch > 0) text += fmt::format(", from sm_{}", variant.minArch);
+    if (variant.maxBatch != plan::Variant().maxBatch) text += fmt::format(", up to B = {}", variant.maxBatch);
+    text += fmt::format(": {} bytes of packed weights, {} of scratch, {} of shared memory\n",
+                        std::ranges::find(plan.packings, variant.packing, &plan::Packing::name)->bytes,
+                        scratchBytes(variant, steps, batch), variant.sharedBytes);
+  }
+  return text;
+}
+
+}  // namespace
+
+Model::Model(const Options& options) : options_(options), compile_(options.compile) {
+  if (options.model.extension() == ".cu") {
+    compiled_ = plan::readModelFile(options.model);
+    checkAgainstPlan(options, compiled_->plan);
+  } else {
+    source_ = readSource(options.model);
+  }
+  if (!options.weights.empty()) weights_ = loadTensors(options.weights);
+  if (!options.inputs.empty()) inputs_ = loadTensors(options.inputs);
+
+  const auto addShape = [&](std::string_view name, const Tensor& tensor) {
+    compile_.shapes.try_emplace(std::string(name), tensor.shape().begin(), tensor.shape().end());
+  };
+  for (const auto& [name, tensor] : weights_) addShape(name, tensor);
+  for (const auto& [name, tensor] : inputs_) addShape(name, tensor);
+  for (const auto& [name, tensor] : weights_) addShape(withoutLayerSuffix(name), tensor);
+}
+
+Program Model::load() const {
+  if (compiled_) return makeCudaProgram(compiled_->text, compile_.schedule);
+  CompileOptions options = compile_;
+  if (!options.schedule.empty()) options.device = Device::Cuda;
+  Program program = compile(source_, options);
+  if (options.device == Device::Auto && program.device() != Device::Cuda) {
+    fmt::print(stderr, "note: using the CPU: {}\n", probeGpu().whyNot);
+  }
+  return program;
+}
+
+std::string Model::emit() const {
+  if (!compiled_) return rnnc::emit(source_, options_.stage, compile_);
+  if (options_.stage != Stage::Ptx && options_.stage != Stage::Cubin) {
+    fail<UsageError>("'{}' is CUDA already: it can be run, or compiled with --emit ptx or cubin",
+                     options_.model.string());
+  }
+  const int arch = compile_.arch.empty() ? probeGpu().arch : parseArch(compile_.arch);
+  return compileCuda(compiled_->text, arch ? arch : kDefaultArch,
+                     options_.stage == Stage::Ptx ? CudaOutput::Ptx : CudaOutput::Cubin);
+}
+
+std::string Model::explain() const {
+  int64_t steps = options_.steps.value_or(kDefaultSteps), batch = options_.batch.value_or(kDefaultBatch);
+  if (!options_.inputs.empty()) {
+    const Signature signature =
+        compiled_ ? compiled_->plan.signature
+                  : compile(source_, {compile_.cell, compile_.sizes, compile_.shapes, Device::Reference}).signature();
+    Binding binding(signature, hostPlatform());
+    binding.bind(toArguments(inputs_), {});
+    steps = binding.steps();
+    batch = binding.batch();
+  }
+  return compiled_ ? describePlan(compiled_->plan, steps, batch) : rnnc::explain(source_, steps, batch, compile_);
+}
+
+}  // namespace rnnc::cli

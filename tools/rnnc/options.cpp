@@ -1,0 +1,258 @@
+#include "tools/rnnc/options.h"
+
+#include <algorithm>
+#include <charconv>
+#include <initializer_list>
+#include <set>
+#include <vector>
+
+#include "rnnc/session.h"
+#include "runtime/text.h"
+
+namespace rnnc::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr Spellings<Command, 5> kCommandNames{{"compile", "run", "bench", "explain", "help"}};
+constexpr Spellings<Stage, 8> kStageNames{{"rnn", "scheduled", "kernel", "cuda", "ptx", "cubin", "llvm", "asm"}};
+constexpr std::array<std::string_view, 3> kPassNames{"batch-time", "split-tasks", "tensor-layout"};
+constexpr std::array<std::string_view, 2> kScheduleNames{"block", "stepwise"};
+
+/// Spellings that are reserved for later versions.
+constexpr std::array<std::string_view, 11> kReserved{
+    "import",           "tune",          "--grad",          "--output-grads",     "--time-slices",  "--trace",
+    "--precision int8", "--emit object", "--schedule lane", "--schedule cluster", "--schedule grid"};
+
+constexpr int64_t kMaxCount = int64_t{1} << 40;
+
+[[noreturn]] void refuseUnsupported(std::string_view what) {
+  fail<UsageError>("{} is not supported by this version of rnnc", what);
+}
+
+void refuseIfReserved(std::string_view spelling) {
+  if (std::ranges::count(kReserved, spelling) > 0) refuseUnsupported(quote(spelling));
+}
+
+std::string didYouMean(std::string_view word, std::span<const std::string_view> candidates) {
+  const auto near = nearestName(word, candidates);
+  return near ? fmt::format("; did you mean {}?", quote(*near)) : "";
+}
+
+/// An option's value, and the option as it was typed.
+struct Value {
+  std::string_view flag, text;
+
+  template <class Number>
+  Number number(Number least, Number most) const {
+    Number value{};
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc() || end != text.data() + text.size() || !(value >= least && value <= most)) {
+      fail<UsageError>("{} takes {} from {} to {}, not {}", flag,
+                       std::is_integral_v<Number> ? "an integer" : "a number", least, most, quote(text));
+    }
+    return value;
+  }
+
+  std::string oneOf(std::span<const std::string_view> names) const {
+    refuseIfReserved(fmt::format("{} {}", flag, text));
+    if (std::ranges::count(names, text) == 0) {
+      fail<UsageError>("{} is no choice for {}; the choices are {}", quote(text), flag, quoteAll(names));
+    }
+    return std::string(text);
+  }
+
+  template <class Enum, size_t Count>
+  Enum choice(const Spellings<Enum, Count>& spellings) const {
+    return *spellings.find(oneOf(spellings.names));
+  }
+};
+
+void setSize(Options& options, Value value) {
+  const size_t equals = value.text.find('=');
+  if (equals == 0 || equals == std::string_view::npos) {
+    fail<UsageError>("-D takes a name and a size, as in -D H=128, not {}", quote(value.text));
+  }
+  const std::string name(value.text.substr(0, equals)), flag = "-D " + name;
+  const auto size = Value{flag, value.text.substr(equals + 1)}.number<int64_t>(1, kMaxCount);
+  const int64_t earlier = options.compile.sizes.emplace(name, size).first->second;
+  if (earlier != size) fail<UsageError>("{} is given as both {} and {}", flag, earlier, size);
+}
+
+void disablePasses(Options& options, Value value) {
+  for (size_t begin = 0, end = 0; begin <= value.text.size(); begin = end + 1) {
+    end = std::min(value.text.find(',', begin), value.text.size());
+    options.compile.disable.push_back(Value{value.flag, value.text.substr(begin, end - begin)}.oneOf(kPassNames));
+  }
+}
+
+struct Flag {
+  std::string_view name, shortName;
+  /// Empty for all.
+  std::vector<Command> commands;
+  void (*apply)(Options&, Value);
+  bool takesValue = true;
+};
+
+const std::vector<Flag>& flags() {
+  using enum Command;
+  static const std::vector<Flag> all{
+      {"--cell", "", {}, [](Options& o, Value v) { o.compile.cell = v.text; }},
+      {"--define", "-D", {}, setSize},
+      {"--device", "", {}, [](Options& o, Value v) { o.compile.device = v.choice(kDeviceNames); }},
+      {"--precision", "", {}, [](Options& o, Value v) { o.compile.precision = v.choice(kPrecisionNames); }},
+      {"--arch", "", {}, [](Options& o, Value v) { o.compile.arch = fmt::format("sm_{}", parseArch(v.text)); }},
+      {"--schedule", "", {}, [](Options& o, Value v) { o.compile.schedule = v.oneOf(kScheduleNames); }},
+      {"--disable", "", {}, disablePasses},
+      {"--weights", "-w", {}, [](Options& o, Value v) { o.weights = v.text; }},
+      {"--inputs", "-i", {}, [](Options& o, Value v) { o.inputs = v.text; }},
+      {"--output", "-o", {Compile, Run}, [](Options& o, Value v) { o.output = v.text; }},
+      {"--emit", "", {Compile}, [](Options& o, Value v) { o.stage = v.choice(kStageNames); }},
+      {"--threads", "", {}, [](Options& o, Value v) { o.threads = v.number(1, SessionOptions::kMaxThreads); }},
+      {"--steps", "", {Bench, Explain}, [](Options& o, Value v) { o.steps = v.number<int64_t>(0, kMaxCount); }},
+      {"--batch", "", {Bench, Explain}, [](Options& o, Value v) { o.batch = v.number<int64_t>(0, kMaxCount); }},
+      {"--repeats", "", {Bench}, [](Options& o, Value v) { o.repeats = v.number(1, 100'000'000); }},
+      {"--min-time", "", {Bench}, [](Options& o, Value v) { o.minTime = v.number(0.0, 3600.0); }},
+      {"--json", "", {Bench}, [](Options& o, Value) { o.json = true; }, false},
+  };
+  return all;
+}
+
+const Flag& findFlag(std::string_view name) {
+  refuseIfReserved(name);
+  std::vector<std::string_view> names;
+  for (const Flag& flag : flags()) {
+    if (flag.name == name || flag.shortName == name) return flag;
+    names.push_back(flag.name);
+  }
+  fail<UsageError>("unknown option {}{}", quote(name), didYouMean(name, names));
+}
+
+struct Words {
+  std::vector<std::string_view> positional;
+  std::vector<std::pair<const Flag*, Value>> flags;
+};
+
+/// Takes "--flag value", "--flag=value", "-f value" and "-fvalue". After "--" every word is positional.
+Words splitWords(std::span<const std::string_view> words) {
+  Words split;
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    if (*word == "--") {
+      split.positional.insert(split.positional.end(), word + 1, words.end());
+      break;
+    }
+    if (!word->starts_with('-') || word->size() == 1) {
+      split.positional.push_back(*word);
+      continue;
+    }
+    const std::string_view name = word->substr(0, word->starts_with("--") ? word->find('=') : 2);
+    const Flag& flag = findFlag(name);
+    std::string_view text = word->substr(name.size());
+    if (!flag.takesValue && !text.empty()) fail<UsageError>("{} takes no value", name);
+    if (text.starts_with('=')) {
+      text.remove_prefix(1);
+    } else if (flag.takesValue && text.empty() && word + 1 != words.end() && !word[1].starts_with("--")) {
+      text = *++word;
+    }
+    if (flag.takesValue && text.empty()) fail<UsageError>("{} needs a value", name);
+    split.flags.emplace_back(&flag, Value{name, text});
+  }
+  return split;
+}
+
+void takeCommandAndModel(std::span<const std::string_view> words, Options& options) {
+  if (!words.empty()) {
+    refuseIfReserved(words[0]);
+    if (const auto command = kCommandNames.find(words[0])) {
+      options.command = *command;
+      words = words.subspan(1);
+    } else if (words.size() > 1 && words[0].find_first_of("./") == std::string_view::npos) {
+      fail<UsageError>("unknown command {}{}", quote(words[0]), didYouMean(words[0], kCommandNames.names));
+    }
+  }
+  if (options.command == Command::Help) return;
+  if (words.empty()) fail<UsageError>("no model was given");
+  if (words.size() > 1) fail<UsageError>("one model is needed, but {} were given", quoteAll(words));
+  options.model = words[0];
+  if (options.model.extension() == ".onnx") refuseUnsupported("an ONNX model");
+}
+
+Stage stageOf(const fs::path& output) {
+  const fs::path extension = output.extension();
+  if (extension == ".o") refuseUnsupported("an object file");
+  if (extension == ".ptx") return Stage::Ptx;
+  if (extension == ".cubin") return Stage::Cubin;
+  if (extension == ".ll") return Stage::Llvm;
+  if (extension == ".s") return Stage::Assembly;
+  return Stage::Cuda;
+}
+
+void checkFiles(const Options& options) {
+  if (options.command == Command::Run && options.inputs.empty()) fail<UsageError>("run needs inputs: give -i FILE");
+  if (options.command == Command::Run && options.output.empty()) fail<UsageError>("run needs an output: give -o FILE");
+  if (!options.inputs.empty() && (options.steps || options.batch)) {
+    fail<UsageError>("-i gives the steps and the batch, so --steps and --batch cannot");
+  }
+  for (const fs::path* read : {&options.model, &options.weights, &options.inputs}) {
+    if (std::error_code missing; fs::equivalent(*read, options.output, missing)) {
+      fail<UsageError>("-o would overwrite '{}', which this command reads", read->string());
+    }
+  }
+}
+
+void checkDevice(const Options& options) {
+  const CompileOptions& compile = options.compile;
+  const bool onHost = compile.device == Device::Cpu || compile.device == Device::Reference;
+  if (onHost && !(compile.schedule.empty() && compile.arch.empty())) {
+    fail<UsageError>("{} is for the GPU, not for --device {}", compile.schedule.empty() ? "--arch" : "--schedule",
+                     kDeviceNames[compile.device]);
+  }
+  if (options.command != Command::Compile || options.stage == Stage::Rnn || compile.device == Device::Auto) return;
+  const bool forCpu = options.stage == Stage::Llvm || options.stage == Stage::Assembly;
+  const bool forEither = options.stage == Stage::Scheduled || options.stage == Stage::Kernel;
+  if (compile.device == Device::Reference || (!forEither && forCpu != onHost)) {
+    fail<UsageError>("--device {} has no stage '{}'; choose another with --emit", kDeviceNames[compile.device],
+                     kStageNames[options.stage]);
+  }
+}
+
+}  // namespace
+
+int parseArch(std::string_view text) {
+  constexpr std::string_view kPrefix = "sm_";
+  int arch = 0;
+  const char* end = text.data() + text.size();
+  if (!text.starts_with(kPrefix) || std::from_chars(text.data() + kPrefix.size(), end, arch).ptr != end || arch <= 0) {
+    fail<UsageError>("--arch takes a name such as sm_90, not {}", quote(text));
+  }
+  return arch;
+}
+
+Options parseOptions(std::span<const std::string_view> words) {
+  Options options;
+  for (auto word = words.begin(); word != words.end() && *word != "--"; ++word) {
+    if (*word == "-h" || *word == "--help" || *word == "--version") {
+      options.command = *word == "--version" ? Command::Version : Command::Help;
+      return options;
+    }
+  }
+
+  const Words split = splitWords(words);
+  takeCommandAndModel(split.positional, options);
+  if (options.command == Command::Help) return options;
+  std::set<std::string_view> given;
+  for (const auto& [flag, value] : split.flags) {
+    if (!flag->commands.empty() && std::ranges::count(flag->commands, options.command) == 0) {
+      fail<UsageError>("{} does not apply to '{}'", value.flag, kCommandNames[options.command]);
+    }
+    flag->apply(options, value);
+    given.insert(flag->name);
+  }
+  options.precisionGiven = given.contains("--precision");
+  if (options.command == Command::Compile && !given.contains("--emit")) options.stage = stageOf(options.output);
+  checkFiles(options);
+  checkDevice(options);
+  return options;
+}
+
+}  // namespace rnnc::cli

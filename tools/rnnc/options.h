@@ -1,0 +1,40 @@
+// The command line, parsed.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "rnnc/compile.h"
+
+namespace rnnc::cli {
+
+enum class Command { Compile, Run, Bench, Explain, Help, Version };
+
+struct Options {
+  Command command = Command::Compile;
+  /// Empty if not given.
+  std::filesystem::path model, weights, inputs, output;
+  CompileOptions compile;
+  bool precisionGiven = false;
+  Stage stage = Stage::Cuda;
+  int threads = 0;
+  std::optional<int64_t> steps, batch, repeats;
+  std::optional<double> minTime;
+  bool json = false;
+};
+
+inline constexpr int64_t kDefaultSteps = 100;
+inline constexpr int64_t kDefaultBatch = 1;
+
+/// `words` leaves out the program's name. Throws UsageError.
+Options parseOptions(std::span<const std::string_view> words);
+
+/// 90 for "sm_90". Throws UsageError.
+int parseArch(std::string_view text);
+
+std::string_view helpText();
+
+}  // namespace rnnc::cli

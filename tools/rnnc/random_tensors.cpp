@@ -1,0 +1,62 @@
+#include "tools/rnnc/random_tensors.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "runtime/binding.h"
+
+namespace rnnc::cli {
+namespace {
+
+using Normal = std::normal_distribution<float>;
+using Uniform = std::uniform_real_distribution<float>;
+
+template <class Element, class Distribution>
+void draw(std::span<Element> values, Distribution distribution, double scale, std::mt19937& random) {
+  for (Element& value : values) value = static_cast<Element>(scale * distribution(random));
+}
+
+Tensor randomParam(const TensorSpec& spec, std::mt19937& random) {
+  Tensor tensor(spec.shape);
+  const double columns = spec.shape.back(), rows = spec.shape.size() > 1 ? spec.shape.end()[-2] : 1;
+  switch (spec.initializer) {
+    case Initializer::Fill: std::ranges::fill(tensor.floats(), static_cast<float>(spec.fill)); break;
+    case Initializer::Xavier: draw(tensor.floats(), Uniform(-1, 1), std::sqrt(6 / (rows + columns)), random); break;
+    case Initializer::Orthogonal:
+      draw(tensor.floats(), Normal(), 1 / std::sqrt(std::max(rows, columns)), random);
+      break;
+    case Initializer::Uniform: draw(tensor.floats(), Uniform(-1, 1), spec.fill, random); break;
+    case Initializer::Normal: draw(tensor.floats(), Normal(), spec.fill, random); break;
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Tensors randomParams(const Signature& signature) {
+  std::mt19937 random(1);
+  Tensors params;
+  for (const TensorSpec& spec : signature.tensors) {
+    if (spec.role == Role::Param) params[spec.name] = randomParam(spec, random);
+  }
+  return params;
+}
+
+Tensors randomInputs(const Signature& signature, int64_t steps, int64_t batch) {
+  std::mt19937 random(2);
+  Tensors inputs;
+  for (const TensorSpec& spec : signature.tensors) {
+    if (spec.role != Role::Input && spec.role != Role::Static) continue;
+    Tensor& tensor = inputs[spec.name] = Tensor(shapeOf(spec, steps, batch), dtypeOf(spec));
+    if (spec.isToken) {
+      draw(tensor.integers(), std::uniform_int_distribution<int64_t>(0, std::max<int64_t>(spec.tokenLimit - 1, 0)), 1,
+           random);
+    } else {
+      draw(tensor.floats(), Normal(), 1, random);
+    }
+  }
+  return inputs;
+}
+
+}  // namespace rnnc::cli
