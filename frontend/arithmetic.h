@@ -1,0 +1,30 @@
+// Evaluates the expressions that are known at compile time: dimensions, bounds and initial values.
+#pragma once
+
+#include "frontend/ast.h"
+
+namespace rnnc::frontend {
+
+using SizeLookup = llvm::function_ref<int64_t(const Identifier&)>;
+
+/// Exact. Throws SourceError on overflow, or for a division that leaves a remainder.
+int64_t evaluateInteger(const Expr& expr, SizeLookup lookup);
+
+/// An integer from 1 to kMaxDimension. `what` is its role, such as "a dimension".
+int64_t evaluateDimension(const Expr& expr, SizeLookup lookup, std::string_view what);
+
+/// With real quotients. Throws SourceError unless the result is a finite f32.
+double evaluateNumber(const Expr& expr, SizeLookup lookup);
+
+/// `left op right` for + - * and /.
+double combine(TokenKind op, double left, double right);
+
+bool isFiniteFloat(double value);
+
+/// `value` if it is a whole number that a double holds exactly.
+std::optional<int64_t> asInteger(double value);
+
+/// Calls `visit` for each name that `expr` reads.
+void forEachName(const Expr& expr, llvm::function_ref<void(const Identifier&)> visit);
+
+}  // namespace rnnc::frontend

@@ -1,0 +1,41 @@
+// The entry cell and its layers, with every size and shape worked out.
+#pragma once
+
+#include <memory>
+
+#include "frontend/size_solver.h"
+
+namespace rnnc::frontend {
+
+struct Instance {
+  struct Size {
+    int64_t value = 0;
+    /// Bit i is set if it is made from the entry cell's i-th size.
+    uint64_t roots = 0;
+  };
+  struct Tensor {
+    /// As declared, without T and B.
+    llvm::SmallVector<int64_t, 3> shape;
+    double scale = 0;
+  };
+
+  const Cell* cell = nullptr;
+  /// Null for the entry cell.
+  const LayerDecl* layer = nullptr;
+  /// "upper.forward.", or "" for the entry cell.
+  std::string prefix;
+  /// After all reversals.
+  rnn::Direction direction = rnn::Direction::Forward;
+  std::map<std::string_view, Size> sizes;
+  std::map<std::string_view, Tensor> tensors;
+  std::map<std::string_view, std::unique_ptr<Instance>> layers;
+
+  std::string qualify(std::string_view name) const { return prefix + std::string(name); }
+  /// A note for an error inside a layer: "in the layer 'lower', where I = 3 and H = 8".
+  std::string describe() const;
+};
+
+/// Also checks the given shapes against the declared ones. Throws SourceError.
+Instance instantiate(const Cell& entry, llvm::ArrayRef<EntrySize> sizes, const Options& options);
+
+}  // namespace rnnc::frontend

@@ -1,0 +1,396 @@
+#include "frontend/resolve.h"
+
+#include "frontend/builtins.h"
+#include "frontend/diagnostic.h"
+
+namespace rnnc::frontend {
+namespace {
+
+using Definition = Definitions::value_type;
+
+const Identifier& nameOf(const Definition& definition) {
+  return std::visit([](const auto& named) -> const Identifier& { return named.name; }, definition);
+}
+
+int lineOf(Span span) { return span.position().line; }
+
+/// What a name means inside one cell or function.
+struct Local {
+  enum class Kind { Size, Parameter, Value, State, Layer };
+
+  Kind kind = Kind::Value;
+  Span definedAt;
+  const Cell* layerCell = nullptr;
+  /// Where a state got its next value, or a layer was called.
+  std::optional<Span> usedAt;
+};
+
+// What other libraries call the built-in functions.
+const std::map<std::string_view, std::string_view> kForeignFunctions = {
+    {"cat", "write 'concat(a, b)'"},
+    {"concatenate", "write 'concat(a, b)'"},
+    {"chunk", "write 'a, b = split(v, 2)'"},
+    {"clip", "write 'clamp(v, lo, hi)'"},
+    {"maximum", "write 'max(a, b)'"},
+    {"minimum", "write 'min(a, b)'"},
+    {"matmul", "write 'W @ x'"},
+    {"dot", "write 'sum(a * b)', or 'W @ x' for matrix times vector"},
+    {"pow", "write 'x * x', 'sqrt(x)' or 'exp(p * log(x))'"},
+    {"detach", "write 'stop_grad(v)'"},
+    {"swish", "write 'silu(v)'"},
+    {"σ", "write 'sigmoid(v)', or define 'fn σ(v) = sigmoid(v)' above the cell"},
+    {"dropout", "pass the mask as a static or an input, and multiply by it"},
+};
+
+class Resolver {
+ public:
+  Resolver(Definitions& definitions, const Definitions& library) : definitions_(definitions) {
+    for (const Definition& definition : library) globals_[nameOf(definition).text] = &definition;
+  }
+
+  void run() {
+    for (Definition& definition : definitions_) {
+      const Identifier& name = nameOf(definition);
+      const auto earlier = globals_.find(name.text);
+      if (earlier != globals_.end() && nameOf(*earlier->second).span.file == name.span.file) {
+        throw redefinition(name, nameOf(*earlier->second).span, "give one of them another name");
+      }
+      locals_.clear();
+      cell_ = std::get_if<Cell>(&definition);
+      std::visit([&](auto& alternative) { resolve(alternative); }, definition);
+      globals_[name.text] = &definition;
+    }
+  }
+
+ private:
+  // Definitions and statements
+
+  void resolve(Function& function) {
+    for (const Identifier& parameter : function.parameters) define(parameter, Local::Kind::Parameter);
+    resolve(function.body);
+  }
+
+  void resolve(Cell& cell) {
+    for (SizeDecl& size : cell.sizes) {
+      if (size.byDefault) checkInteger(*size.byDefault);
+      define(size.name, Local::Kind::Size);
+    }
+    for (Statement& statement : cell.statements) std::visit([&](auto& each) { resolve(each); }, statement);
+    for (const Statement& statement : cell.statements) checkUsed(statement);
+  }
+
+  void resolve(TensorDecl& tensor) {
+    for (const Expr& dimension : tensor.dimensions) checkInteger(dimension);
+    if (tensor.scale) checkNumber(*tensor.scale, tensor);
+    const bool isState = tensor.kind == TensorDecl::Kind::State;
+    define(tensor.name, isState ? Local::Kind::State : Local::Kind::Value);
+    cell_->holdsState |= isState;
+    if (tensor.isArgument()) cell_->arguments.push_back(&tensor);
+  }
+
+  void resolve(LayerDecl& layer) {
+    layer.cell = &findCell(layer.cellName);
+    const std::vector<SizeDecl>& sizes = layer.cell->sizes;
+    const bool fits = layer.sizes.size() <= sizes.size() &&
+                      llvm::all_of(llvm::drop_begin(sizes, layer.sizes.size()),
+                                   [](const SizeDecl& size) { return size.byDefault.has_value(); });
+    if (!fits) {
+      std::vector<std::string> names;
+      for (const SizeDecl& size : sizes) names.emplace_back(size.name.text);
+      throw SourceError(layer.span,
+                        fmt::format("'{}' takes {}, but is given {}", layer.cellName.text,
+                                    countOf(std::ssize(sizes), "size"), layer.sizes.size()),
+                        fmt::format("write '{}({})'", layer.cellName.text, llvm::join(names, ", ")));
+    }
+    for (const Expr& size : layer.sizes) checkInteger(size);
+    define(layer.name, Local::Kind::Layer).layerCell = layer.cell;
+    cell_->holdsState |= layer.cell->holdsState;
+  }
+
+  void resolve(Assignment& assignment) {
+    resolve(assignment.value);
+    for (const Target& target : assignment.targets) {
+      const Identifier& name = target.name;
+      if (target.primed) {
+        Local& state = findState(name);
+        if (state.usedAt) {
+          throw SourceError(
+              name.span,
+              fmt::format("the state '{}' already got its next value on line {}", name.text, lineOf(*state.usedAt)),
+              "a state gets it exactly once; give the earlier result another name");
+        }
+        state.usedAt = name.span;
+        continue;
+      }
+      if (const Local* local = findLocal(name); local && local->kind == Local::Kind::State) {
+        throw SourceError(name.span,
+                          fmt::format("'{}' is already the state on line {}", name.text, lineOf(local->definedAt)),
+                          assignment.isOutput ? "an output needs a name of its own; final states are returned anyway"
+                                              : fmt::format("write {}' = ... to give it its next value", name.text));
+      }
+      define(name, Local::Kind::Value);
+      if (assignment.isOutput) cell_->outputs.push_back(name);
+    }
+  }
+
+  void checkUsed(const Statement& statement) {
+    const auto* tensor = std::get_if<TensorDecl>(&statement);
+    if (tensor && tensor->kind == TensorDecl::Kind::State && !findLocal(tensor->name)->usedAt) {
+      throw SourceError(tensor->name.span, fmt::format("the state '{}' never gets a next value", tensor->name.text),
+                        fmt::format("add a line {}' = ...", tensor->name.text));
+    }
+    const auto* layer = std::get_if<LayerDecl>(&statement);
+    if (layer && layer->cell->holdsState && !findLocal(layer->name)->usedAt) {
+      throw SourceError(layer->name.span,
+                        fmt::format("the layer '{}' holds state, but is never called", layer->name.text),
+                        "call it exactly once, or remove it");
+    }
+  }
+
+  // Expressions
+
+  void resolve(Expr& expr) {
+    if (expr.kind == Expr::Kind::Name) return checkValue(expr.name);
+    if (expr.kind == Expr::Kind::Next) return checkNext(expr);
+    if (expr.kind == Expr::Kind::Call) resolveCall(expr);
+    const bool takesIntegers =
+        expr.kind == Expr::Kind::Slice || (expr.builtin && expr.builtin->kind == Builtin::Kind::Split);
+    for (Expr& operand : expr.operands) {
+      if (takesIntegers && &operand != &expr.operands.front()) {
+        checkInteger(operand);
+      } else {
+        resolve(operand);
+      }
+    }
+  }
+
+  void checkValue(const Identifier& name) {
+    const Local* local = findLocal(name);
+    if (local && local->kind != Local::Kind::Layer) return;
+    if (!local && definitionBelow(name)) throw undefined(name, {});
+    const Definition* global = findGlobal(name);
+    if (local || (global && std::holds_alternative<Function>(*global)) || findBuiltin(name.text)) {
+      throw SourceError(name.span, fmt::format("'{}' is a {}, not a value", name.text, local ? "layer" : "function"),
+                        fmt::format("call it, as in {}(x)", name.text));
+    }
+    throw undefined(name, localNames());
+  }
+
+  void checkNext(const Expr& expr) {
+    if (findState(expr.name).usedAt) return;
+    throw SourceError(expr.span, fmt::format("the next value of '{}' is read before it is given", expr.name.text),
+                      fmt::format("read the old value {0}, or move this below the line {0}' = ...", expr.name.text));
+  }
+
+  void resolveCall(Expr& call) {
+    const Identifier& name = call.name;
+    if (Local* local = findLocal(name)) return resolveLayerCall(call, *local);
+    if (const Definition* global = findGlobal(name)) {
+      call.function = std::get_if<Function>(global);
+      if (!call.function) {
+        throw SourceError(name.span, fmt::format("'{}' is a cell, which cannot be called directly", name.text),
+                          fmt::format("declare 'layer l = {}(...)' with its sizes, and call 'l'", name.text));
+      }
+      std::vector<std::string> parameters;
+      for (const Identifier& parameter : call.function->parameters) parameters.emplace_back(parameter.text);
+      return checkArity(call, std::ssize(parameters), llvm::join(parameters, ", "));
+    }
+    call.builtin = findBuiltin(name.text);
+    if (!call.builtin) throw undefined(name, callableNames());
+    const bool anyArity = call.builtin->arity == Builtin::kAnyArity;
+    checkArity(call, anyArity ? std::max<int64_t>(std::ssize(call.operands), 1) : call.builtin->arity,
+               call.builtin->parameters);
+  }
+
+  static void resolveLayerCall(const Expr& call, Local& layer) {
+    const Identifier& name = call.name;
+    if (layer.kind != Local::Kind::Layer) {
+      throw SourceError(
+          name.span,
+          fmt::format("'{}' is the value defined on line {}, and cannot be called", name.text, lineOf(layer.definedAt)),
+          findBuiltin(name.text) ? "it hides the built-in function, so give it another name"
+                                 : "a product needs its '*' or '@'");
+    }
+    if (layer.layerCell->holdsState && layer.usedAt) {
+      throw SourceError(name.span,
+                        fmt::format("the layer '{}' holds state, and was already called on line {}", name.text,
+                                    lineOf(*layer.usedAt)),
+                        "name the result of that call and use it again, or declare a second layer");
+    }
+    if (layer.layerCell->outputs.empty()) {
+      throw SourceError(name.span, fmt::format("the layer '{}' has no output", name.text),
+                        fmt::format("add 'output y = ...' to the cell '{}'", layer.layerCell->name.text));
+    }
+    layer.usedAt = name.span;
+    std::vector<std::string> parameters;
+    for (const TensorDecl* argument : layer.layerCell->arguments) parameters.emplace_back(argument->name.text);
+    checkArity(call, std::ssize(parameters), llvm::join(parameters, ", "));
+  }
+
+  static void checkArity(const Expr& call, int64_t arity, std::string_view parameters) {
+    if (std::ssize(call.operands) == arity) return;
+    std::string hint = fmt::format("write '{}({})'", call.name.text, parameters);
+    if (call.builtin && call.name.text == "max") hint += ", or 'amax(v)' for a vector's largest element";
+    throw SourceError(
+        call.span,
+        fmt::format("'{}' takes {}, but is given {}", call.name.text, countOf(arity, "argument"), call.operands.size()),
+        hint);
+  }
+
+  static bool isArithmetic(const Expr& expr) {
+    return expr.kind == Expr::Kind::Negate ||
+           (expr.kind == Expr::Kind::Chain && expr.operators.front().kind < TokenKind::Less);
+  }
+
+  // A function's parameter may turn out to be a size. Its call decides.
+  void checkInteger(const Expr& expr) {
+    if (isArithmetic(expr)) {
+      for (const Expr& operand : expr.operands) checkInteger(operand);
+      return;
+    }
+    if (expr.kind == Expr::Kind::Number && expr.number == std::floor(expr.number)) return;
+    if (expr.kind == Expr::Kind::Name) {
+      const Local* local = findLocal(expr.name);
+      if (!local)
+        throw undefined(expr.name, localNames(), "sizes are listed after the cell's name, as in 'cell C(I, H)'");
+      if (local->kind == Local::Kind::Size || local->kind == Local::Kind::Parameter) return;
+    }
+    throw SourceError(expr.span, fmt::format("{} is not a size or a whole number", quote(expr.span, "this")),
+                      "only sizes, whole numbers, + - * / and brackets can stand here");
+  }
+
+  void checkNumber(Expr& expr, const TensorDecl& tensor) {
+    if (expr.kind == Expr::Kind::Number) return;
+    const Local* local = findLocal(expr.name);
+    if (expr.kind == Expr::Kind::Name && local && local->kind == Local::Kind::Size) return;
+    const bool isFunction = expr.kind == Expr::Kind::Call && !local && !findGlobal(expr.name) &&
+                            llvm::is_contained<std::string_view>({"sqrt", "rsqrt", "exp", "log"}, expr.name.text);
+    if (isFunction) resolveCall(expr);
+    if (isFunction || isArithmetic(expr)) {
+      for (Expr& operand : expr.operands) checkNumber(operand, tensor);
+      return;
+    }
+    throw SourceError(expr.span,
+                      fmt::format("{} cannot be the initial value of '{}'", quote(expr.span, "this"), tensor.name.text),
+                      tensor.kind == TensorDecl::Kind::State
+                          ? "a state starts from a number, or from a tensor that the caller passes under its name"
+                          : "a param starts from a number, xavier, orthogonal, uniform(a) or normal(s)");
+  }
+
+  // Names
+
+  static SourceError redefinition(const Identifier& name, Span earlier, std::string hint) {
+    return {name.span, fmt::format("'{}' is already defined on line {}", name.text, lineOf(earlier)), std::move(hint)};
+  }
+
+  Local& define(const Identifier& name, Local::Kind kind) {
+    const auto [place, isNew] = locals_.try_emplace(name.text);
+    Local& local = place->second;
+    if (!isNew) throw redefinition(name, local.definedAt, "a name is defined once, so choose another");
+    local.kind = kind;
+    local.definedAt = name.span;
+    return local;
+  }
+
+  Local* findLocal(const Identifier& name) {
+    const auto found = locals_.find(name.text);
+    return found == locals_.end() ? nullptr : &found->second;
+  }
+
+  const Definition* findGlobal(const Identifier& name) const {
+    const auto found = globals_.find(name.text);
+    return found == globals_.end() ? nullptr : found->second;
+  }
+
+  Local& findState(const Identifier& name) {
+    Local* local = findLocal(name);
+    if (local && local->kind == Local::Kind::State) return *local;
+    if (!local) throw undefined(name, localNames(), fmt::format("declare 'state {}: [N]' above this line", name.text));
+    throw SourceError(name.span, fmt::format("'{}' is not a state, so it has no next value", name.text),
+                      "a prime follows only the name of a state; there is no transpose");
+  }
+
+  const Cell& findCell(const Identifier& name) const {
+    const Definition* global = findGlobal(name);
+    if (const Cell* cell = std::get_if<Cell>(global)) return *cell;
+    if (global) {
+      throw SourceError(name.span, fmt::format("'{}' is a function, not a cell", name.text), "call it without a layer");
+    }
+    const std::vector<std::string> cells = globalNames<Cell>();
+    const std::string hint = name.text == "reverse" ? "write 'reverse Cell(I, H)'" : "the cells are " + listOf(cells);
+    // PyTorch's LSTMCell is the library's Lstm.
+    llvm::StringRef stem = name.text;
+    stem.consume_back("Cell");
+    throw undefined(name, {}, suggest(stem, cells, hint));
+  }
+
+  /// Where a name that is not visible yet is defined, in this cell or in this file.
+  std::optional<Span> definitionBelow(const Identifier& name) const {
+    std::vector<Identifier> names;
+    for (const Statement& statement : cell_ ? llvm::ArrayRef(cell_->statements) : llvm::ArrayRef<Statement>()) {
+      if (const auto* tensor = std::get_if<TensorDecl>(&statement)) names.push_back(tensor->name);
+      if (const auto* layer = std::get_if<LayerDecl>(&statement)) names.push_back(layer->name);
+      if (const auto* assignment = std::get_if<Assignment>(&statement)) {
+        for (const Target& target : assignment->targets) {
+          if (!target.primed) names.push_back(target.name);
+        }
+      }
+    }
+    if (!findGlobal(name)) {
+      for (const Definition& definition : definitions_) names.push_back(nameOf(definition));
+    }
+    const auto found = std::ranges::find(names, name.text, &Identifier::text);
+    return found == names.end() ? std::nullopt : std::optional(found->span);
+  }
+
+  SourceError undefined(const Identifier& name, llvm::ArrayRef<std::string> known, std::string hint = {}) const {
+    if (const std::optional<Span> below = definitionBelow(name)) {
+      if (below->begin <= name.span.begin) {
+        return {name.span, fmt::format("'{}' is used in its own definition", name.text),
+                "there is no recursion; a value that carries over from the last step is a state"};
+      }
+      return {name.span, fmt::format("'{}' is used before its definition on line {}", name.text, lineOf(*below)),
+              "move the definition above this line"};
+    }
+    if (hint.empty()) hint = cell_ ? "define it above this line" : "a function sees only its arguments, so pass it in";
+    const auto foreign = kForeignFunctions.find(name.text);
+    return {name.span, fmt::format("'{}' is not defined", name.text),
+            foreign != kForeignFunctions.end() ? std::string(foreign->second) : suggest(name.text, known, hint)};
+  }
+
+  template <typename T>
+  std::vector<std::string> globalNames() const {
+    std::vector<std::string> names;
+    for (const auto& [name, definition] : globals_) {
+      if (std::holds_alternative<T>(*definition)) names.emplace_back(name);
+    }
+    return names;
+  }
+
+  std::vector<std::string> localNames() const {
+    std::vector<std::string> names;
+    for (const auto& [name, local] : locals_) names.emplace_back(name);
+    return names;
+  }
+
+  std::vector<std::string> callableNames() const {
+    std::vector<std::string> names = globalNames<Function>();
+    for (const auto& [name, local] : locals_) {
+      if (local.kind == Local::Kind::Layer) names.emplace_back(name);
+    }
+    for (const Builtin& builtin : builtins()) names.emplace_back(builtin.name);
+    return names;
+  }
+
+  Definitions& definitions_;
+  std::map<std::string_view, const Definition*> globals_;
+  std::map<std::string_view, Local> locals_;
+  /// Null in a function.
+  Cell* cell_ = nullptr;
+};
+
+}  // namespace
+
+void resolve(Definitions& definitions, const Definitions& library) { Resolver(definitions, library).run(); }
+
+}  // namespace rnnc::frontend

@@ -1,0 +1,273 @@
+#include "frontend/size_solver.h"
+
+#include <fmt/ranges.h>
+
+#include "frontend/arithmetic.h"
+#include "frontend/diagnostic.h"
+#include "frontend/limits.h"
+#include "frontend/polynomial.h"
+
+namespace rnnc::frontend {
+namespace {
+
+// A dimension more intricate than this fixes no size. It is still checked, once the sizes are known.
+constexpr size_t kMaxTerms = 8;
+constexpr int kMaxExponent = 8;
+
+using Symbolic = std::optional<Polynomial>;
+using SymbolicSizes = std::map<std::string_view, Symbolic>;
+
+bool isSimple(const Polynomial& polynomial) {
+  const auto isLow = [](const auto& power) { return std::abs(power.second) <= kMaxExponent; };
+  return polynomial.terms().size() <= kMaxTerms && llvm::all_of(polynomial.terms(), [&](const auto& term) {
+           return std::isfinite(term.second) && llvm::all_of(term.first, isLow);
+         });
+}
+
+Symbolic evaluate(const Expr& expr, const SymbolicSizes& sizes) {
+  if (expr.kind == Expr::Kind::Number) return Polynomial(expr.number);
+  if (expr.kind == Expr::Kind::Name) return sizes.at(expr.name.text);
+  Symbolic left = evaluate(expr.operands.front(), sizes);
+  if (!left) return std::nullopt;
+  if (expr.kind == Expr::Kind::Negate) return left->times(Polynomial(-1));
+  for (auto [op, operand] : llvm::zip(expr.operators, llvm::drop_begin(expr.operands))) {
+    Symbolic right = evaluate(operand, sizes);
+    if (right && op.kind == TokenKind::Slash) right = right->reciprocal();
+    if (!right) return std::nullopt;
+    if (op.kind == TokenKind::Plus || op.kind == TokenKind::Minus) {
+      left->add(*right, op.kind == TokenKind::Plus ? 1 : -1);
+    } else {
+      left = left->times(*right);
+    }
+    if (!isSimple(*left)) return std::nullopt;
+  }
+  return left;
+}
+
+/// A declared dimension minus the given one, which must be zero.
+struct Equation {
+  Polynomial residual;
+  /// The tensors it comes from.
+  std::set<std::string> tensors;
+  Span declaredAt;
+};
+
+// Gauss-Jordan elimination, with each product of unknowns as a variable. It gets I from [I + H, I + 2*H], and from
+// [N*D, I + N*D].
+std::vector<Equation> eliminate(const std::vector<Equation>& equations) {
+  const auto cancel = [](Equation& target, const Equation& pivot) {
+    const auto& [monomial, coefficient] = *pivot.residual.terms().rbegin();
+    const double factor = target.residual.coefficientOf(monomial) / coefficient;
+    if (factor == 0) return;
+    target.residual.add(pivot.residual, -factor);
+    target.tensors.insert(pivot.tensors.begin(), pivot.tensors.end());
+  };
+  std::vector<Equation> reduced;
+  for (Equation equation : equations) {
+    for (const Equation& pivot : reduced) cancel(equation, pivot);
+    if (equation.residual.isConstant()) continue;
+    for (Equation& earlier : reduced) cancel(earlier, equation);
+    reduced.push_back(std::move(equation));
+    if (reduced.size() == kMaxSizesPerCell) break;
+  }
+  return reduced;
+}
+
+std::string originOf(const Equation& equation) {
+  std::vector<std::string> names;
+  names.reserve(equation.tensors.size());
+  for (const std::string& tensor : equation.tensors) names.push_back(fmt::format("'{}'", tensor));
+  return fmt::format("the shape{} of {}", names.size() == 1 ? "" : "s", listOf(names));
+}
+
+class Solver {
+ public:
+  Solver(const Cell& entry, const Options& options) : entry_(entry), options_(options) {
+    for (const SizeDecl& size : entry.sizes) sizes_.push_back({size.name.text, kUnknown, {}});
+  }
+
+  std::vector<EntrySize> run() {
+    for (const auto& [name, value] : options_.sizes) takeOption(name, value);
+    while (const EntrySize* missing = firstUnknown()) {
+      const std::vector<Equation> equations = collectEquations();
+      if (takeRoots(equations)) continue;
+      refuseRootless(equations);
+      const std::vector<Equation> reduced = eliminate(equations);
+      if (takeRoots(reduced)) continue;
+      refuseRootless(reduced);
+      if (takeDefaults()) continue;
+      throw SourceError(entry_.sizes[missing - sizes_.data()].name.span,
+                        fmt::format("the size '{}' has no value", missing->name),
+                        fmt::format("pass -D {0}=32, write a default as in '{0} = 32', or give a tensor whose shape "
+                                    "fixes it",
+                                    missing->name));
+    }
+    return sizes_;
+  }
+
+ private:
+  static constexpr int64_t kUnknown = 0;
+
+  EntrySize* find(std::string_view name) {
+    const auto found = std::ranges::find(sizes_, name, &EntrySize::name);
+    return found == sizes_.end() ? nullptr : &*found;
+  }
+
+  const EntrySize* firstUnknown() const {
+    const auto found = std::ranges::find(sizes_, kUnknown, &EntrySize::value);
+    return found == sizes_.end() ? nullptr : &*found;
+  }
+
+  void takeOption(const std::string& name, int64_t value) {
+    EntrySize* size = find(name);
+    if (!size) {
+      std::vector<std::string> names;
+      names.reserve(sizes_.size());
+      for (const EntrySize& each : sizes_) names.emplace_back(each.name);
+      throw SourceError(entry_.name.span, fmt::format("-D sets '{}', which is no size of '{}'", name, entry_.name.text),
+                        suggest(name, names, names.empty() ? "it has no sizes" : "its sizes are " + listOf(names)));
+    }
+    if (value < 1 || value > kMaxDimension) {
+      throw SourceError(entry_.sizes[size - sizes_.data()].name.span,
+                        fmt::format("a size must be from 1 to {}, but -D sets '{}' to {}", kMaxDimension, name, value));
+    }
+    size->value = value;
+    size->origin = "-D";
+  }
+
+  std::vector<Equation> collectEquations() const {
+    SymbolicSizes sizes;
+    for (auto [number, size] : llvm::enumerate(sizes_)) {
+      sizes[size.name] = size.value == kUnknown ? Polynomial::unknown(static_cast<int>(number))
+                                                : Polynomial(static_cast<double>(size.value));
+    }
+    std::vector<Equation> equations;
+    if (!options_.shapes.empty()) collect(entry_, "", sizes, equations);
+    return equations;
+  }
+
+  void collect(const Cell& cell, const std::string& prefix, const SymbolicSizes& sizes,
+               std::vector<Equation>& equations) const {
+    for (const Statement& statement : cell.statements) {
+      if (const auto* layer = std::get_if<LayerDecl>(&statement)) collect(*layer, prefix, sizes, equations);
+      const auto* tensor = std::get_if<TensorDecl>(&statement);
+      if (!tensor || (tensor->isArgument() && &cell != &entry_)) continue;
+      const std::string name = prefix + std::string(tensor->name.text);
+      const std::vector<int64_t>* shape = givenShapeOf(*tensor, name, options_);
+      if (!shape) continue;
+      for (auto [dimension, given] :
+           llvm::zip(tensor->dimensions, llvm::drop_begin(*shape, leadingAxesOf(*tensor).size()))) {
+        Symbolic residual = evaluate(dimension, sizes);
+        if (!residual || residual->isConstant()) continue;
+        residual->add(Polynomial(static_cast<double>(given)), -1);
+        equations.push_back({std::move(*residual), {name}, dimension.span});
+      }
+    }
+  }
+
+  void collect(const LayerDecl& layer, const std::string& prefix, const SymbolicSizes& outer,
+               std::vector<Equation>& equations) const {
+    SymbolicSizes sizes;
+    for (auto [index, size] : llvm::enumerate(layer.cell->sizes)) {
+      Symbolic value =
+          index < layer.sizes.size() ? evaluate(layer.sizes[index], outer) : evaluate(*size.byDefault, sizes);
+      sizes[size.name.text] = std::move(value);
+    }
+    const size_t firstNew = equations.size();
+    try {
+      collect(*layer.cell, fmt::format("{}{}.", prefix, layer.name.text), sizes, equations);
+    } catch (SourceError& error) {
+      error.reachedThrough(layer.span, fmt::format("in the layer '{}'", layer.name.text));
+      throw;
+    }
+    // The unknowns are the entry cell's, so an error about them points there.
+    for (Equation& equation : llvm::drop_begin(equations, firstNew)) equation.declaredAt = layer.span;
+  }
+
+  bool takeRoots(const std::vector<Equation>& equations) {
+    struct Tally {
+      int votes = 0;
+      const Equation* first = nullptr;
+    };
+    std::map<int, llvm::MapVector<int64_t, Tally>> tallies;
+    for (const Equation& equation : equations) {
+      const std::optional<int> number = equation.residual.soleUnknown();
+      const std::optional<int64_t> root = number ? equation.residual.root(kMaxDimension) : std::nullopt;
+      if (!root) continue;
+      Tally& tally = tallies[*number][*root];
+      if (++tally.votes == 1) tally.first = &equation;
+    }
+    for (const auto& [number, candidates] : tallies) {
+      const auto& [value, tally] =
+          *std::ranges::max_element(candidates, {}, [](auto& each) { return each.second.votes; });
+      sizes_[number].value = value;
+      sizes_[number].origin = originOf(*tally.first);
+    }
+    return !tallies.empty();
+  }
+
+  void refuseRootless(const std::vector<Equation>& equations) const {
+    for (const Equation& equation : equations) {
+      const std::optional<int> number = equation.residual.soleUnknown();
+      if (!number) continue;
+      std::string message = fmt::format("no value of the size '{}' fits {}", sizes_[*number].name, originOf(equation));
+      if (equation.tensors.size() == 1)
+        message += fmt::format(", which is {}", options_.shapes.at(*equation.tensors.begin()));
+      std::vector<std::string> known;
+      for (const EntrySize& size : sizes_) {
+        if (size.value != kUnknown) known.push_back(fmt::format("{} = {} from {}", size.name, size.value, size.origin));
+      }
+      if (!known.empty()) message += ", given " + listOf(known);
+      throw SourceError(
+          equation.declaredAt, message,
+          fmt::format("a size is a whole number from 1 to {}; check that the tensors belong to this model",
+                      kMaxDimension));
+    }
+  }
+
+  // All at once: with only N*D known, keeping one default and solving for the other size would be a guess.
+  bool takeDefaults() {
+    bool tookAny = false;
+    for (auto [size, declaration] : llvm::zip(sizes_, entry_.sizes)) {
+      if (size.value != kUnknown || !declaration.byDefault) continue;
+      const auto lookup = [&](const Identifier& name) { return find(name.text)->value; };
+      bool isReady = true;
+      forEachName(*declaration.byDefault, [&](const Identifier& name) { isReady &= lookup(name) != kUnknown; });
+      if (!isReady) continue;
+      size.value = evaluateDimension(*declaration.byDefault, lookup, "a size");
+      size.origin = "its default";
+      tookAny = true;
+    }
+    return tookAny;
+  }
+
+  const Cell& entry_;
+  const Options& options_;
+  std::vector<EntrySize> sizes_;
+};
+
+}  // namespace
+
+std::vector<EntrySize> solveSizes(const Cell& entry, const Options& options) { return Solver(entry, options).run(); }
+
+llvm::ArrayRef<std::string> leadingAxesOf(const TensorDecl& tensor) {
+  static const std::string kAxes[] = {"T", "B"};
+  if (tensor.kind == TensorDecl::Kind::Param) return {};
+  return llvm::ArrayRef(kAxes).take_back(tensor.kind == TensorDecl::Kind::Input ? 2 : 1);
+}
+
+const std::vector<int64_t>* givenShapeOf(const TensorDecl& tensor, const std::string& name, const Options& options) {
+  const auto found = options.shapes.find(name);
+  if (found == options.shapes.end()) return nullptr;
+  const std::vector<int64_t>& shape = found->second;
+  std::vector<std::string> axes = leadingAxesOf(tensor);
+  for (const Expr& dimension : tensor.dimensions) axes.emplace_back(dimension.span.text());
+  if (shape.size() == axes.size()) return &shape;
+  throw SourceError(
+      tensor.typeSpan,
+      fmt::format("the tensor '{}' has shape {}, but must have {}: [{}]", name, shape,
+                  countOf(std::ssize(axes), "dimension"), fmt::join(axes, ", ")),
+      leadingAxesOf(tensor).empty() ? "" : "T counts steps and B counts sequences; one sequence has B = 1");
+}
+
+}  // namespace rnnc::frontend

@@ -1,0 +1,293 @@
+// A row is one value at one step of the current sequence. Each is computed when first needed, from the rows that its
+// op's description names. The interpreter thus finds no loops and chooses no order, and shares no idea with passes/.
+#include "ir/interp/interpreter.h"
+
+#include <limits>
+#include <numeric>
+#include <span>
+#include <stdexcept>
+
+#include "ir/interp/scalar.h"
+
+namespace rnnc::interp {
+namespace {
+
+using mlir::Value;
+using rnn::Direction;
+
+struct Row {
+  Value value;
+  /// Ignored unless the value's rate is step.
+  int64_t step = 0;
+};
+
+using Rows = llvm::SmallVector<Row, 3>;
+using Numbers = std::span<const double>;
+
+enum class Progress : char { Untouched, Waiting, Done };
+
+struct Storage {
+  int64_t width = 0;
+  bool perStep = false;
+  std::vector<double> numbers;
+  std::vector<Progress> progress;
+};
+
+double broadcast(Numbers numbers, size_t index) { return numbers[numbers.size() == 1 ? 0 : index]; }
+
+class Interpreter {
+ public:
+  Interpreter(rnn::ModelOp model, Precision precision, void* const* tensors, int64_t steps, int64_t batch)
+      : model_(model), precision_(precision), steps_(steps), batch_(batch) {
+    for (auto [slot, op] : llvm::enumerate(rnn::tensorsOf(model))) {
+      tensors_[op] = tensors[slot];
+      if (auto initial = mlir::dyn_cast<rnn::InitialOp>(op)) states_[initial.getTensor()] = floatsOf(op);
+    }
+    model.walk([&](mlir::Block* block) {
+      for (const Value argument : block->getArguments()) allocate(argument);
+      for (mlir::Operation& op : *block) llvm::for_each(op.getResults(), [&](Value result) { allocate(result); });
+    });
+    model.walk([&](rnn::MatmulOp op) {
+      auto [entry, isNew] = matrices_.try_emplace(op.getMatrix());
+      if (isNew) entry->second = rounded(elementsOf(op.getMatrix()));
+    });
+    for (auto next : model.getOps<rnn::NextOp>()) nextValues_[next.getState()] = next.getValue();
+  }
+
+  void runSequence(int64_t sequence, int64_t length) {
+    sequence_ = sequence;
+    length_ = length;
+    for (auto& [value, storage] : storage_) {
+      if (rnn::rateOf(value) != rnn::Rate::Constant) llvm::fill(storage.progress, Progress::Untouched);
+    }
+    for (auto output : model_.getOps<rnn::OutputOp>()) write(output.getValue(), floatsOf(output));
+    // A final state takes the place of its initial one, which other final states may still need.
+    for (auto final : model_.getOps<rnn::FinalOp>()) demand({final.getValue()});
+    for (auto final : model_.getOps<rnn::FinalOp>()) write(final.getValue(), states_.at(final.getTensor()));
+  }
+
+ private:
+  // Storage
+
+  void allocate(Value value) {
+    if (!mlir::isa<rnn::VecType>(value.getType())) return;
+    Storage& storage = storage_[value];
+    storage.width = rnn::widthOf(value);
+    storage.perStep = rnn::rateOf(value) == rnn::Rate::Step;
+    storage.progress.resize(storage.perStep ? steps_ : 1);
+    storage.numbers.resize(storage.progress.size() * storage.width);
+  }
+
+  Progress& progressOf(Row row) {
+    Storage& storage = storage_.find(row.value)->second;
+    return storage.progress[storage.perStep ? row.step : 0];
+  }
+
+  std::span<double> numbersOf(Row row) {
+    Storage& storage = storage_.find(row.value)->second;
+    return std::span(storage.numbers).subspan(storage.perStep ? row.step * storage.width : 0, storage.width);
+  }
+
+  // The caller's tensors
+
+  float* floatsOf(mlir::Operation* op) const { return static_cast<float*>(tensors_.at(op)); }
+
+  /// Where `row` lies in a tensor of shape [T, B, ...] or [B, ...].
+  int64_t placeOf(Row row) const {
+    return rnn::rateOf(row.value) == rnn::Rate::Step ? row.step * batch_ + sequence_ : sequence_;
+  }
+
+  void write(Value value, float* tensor) {
+    const bool perStep = rnn::rateOf(value) == rnn::Rate::Step;
+    const int64_t width = rnn::widthOf(value);
+    for (int64_t step = 0; step < (perStep ? steps_ : 1); ++step) {
+      const Row row{value, step};
+      float* target = tensor + placeOf(row) * width;
+      if (perStep && step >= length_) {
+        std::fill_n(target, width, 0.0F);
+      } else {
+        demand(row);
+        std::ranges::transform(numbersOf(row), target, [](double number) { return static_cast<float>(number); });
+      }
+    }
+  }
+
+  // Matrices
+
+  /// Row-major, one block after another.
+  std::vector<double> elementsOf(Value matrix) const {
+    const auto type = mlir::cast<rnn::MatrixType>(matrix.getType());
+    std::vector<double> elements;
+    if (auto param = matrix.getDefiningOp<rnn::ParamOp>()) {
+      elements.assign(floatsOf(param), floatsOf(param) + type.getBlocks() * type.getRows() * type.getColumns());
+    } else if (auto columns = matrix.getDefiningOp<rnn::ColumnsOp>()) {
+      const std::vector<double> whole = elementsOf(columns.getMatrix());
+      const int64_t pitch = std::ssize(whole) / type.getRows();
+      for (int64_t row = 0; row < type.getRows(); ++row) {
+        llvm::append_range(elements, Numbers(whole).subspan(row * pitch + columns.getOffset(), columns.getCount()));
+      }
+    } else {
+      for (const Value part : matrix.getDefiningOp<rnn::StackOp>().getMatrices()) {
+        llvm::append_range(elements, elementsOf(part));
+      }
+    }
+    return elements;
+  }
+
+  std::vector<double> rounded(std::vector<double> numbers) const {
+    for (double& number : numbers) number = roundOperand(number, precision_);
+    return numbers;
+  }
+
+  // What a row is made from
+
+  Row oldState(Direction direction, Value initial, Value next, int64_t step) const {
+    const int64_t before = direction == Direction::Forward ? step - 1 : step + 1;
+    return before < 0 || before >= length_ ? Row{initial} : Row{next, before};
+  }
+
+  Row finalState(Direction direction, Value initial, Value next) const {
+    return oldState(direction, initial, next, direction == Direction::Forward ? length_ : -1);
+  }
+
+  Row sourceInScan(Row row) const {
+    if (auto argument = mlir::dyn_cast<mlir::BlockArgument>(row.value)) {
+      auto scan = mlir::cast<rnn::ScanOp>(argument.getOwner()->getParentOp());
+      const unsigned index = argument.getArgNumber();
+      return oldState(scan.getDirection(), scan.getInitials()[index], scan.getYield().getStates()[index], row.step);
+    }
+    auto scan = row.value.getDefiningOp<rnn::ScanOp>();
+    const unsigned index = mlir::cast<mlir::OpResult>(row.value).getResultNumber();
+    const Value yielded = scan.getYield().getOperand(index);
+    if (index >= scan.getInitials().size()) return {yielded, row.step};
+    return finalState(scan.getDirection(), scan.getInitials()[index], yielded);
+  }
+
+  Rows sourcesOf(Row row) const {
+    mlir::Operation* op = row.value.getDefiningOp();
+    if (!op || mlir::isa<rnn::ScanOp>(op)) return {sourceInScan(row)};
+    if (auto state = mlir::dyn_cast<rnn::StateOp>(op)) {
+      return {oldState(state.getDirection(), state.getInitial(), nextValues_.at(state), row.step)};
+    }
+    if (auto next = mlir::dyn_cast<rnn::NextOp>(op)) {
+      auto state = next.getState().getDefiningOp<rnn::StateOp>();
+      return {finalState(state.getDirection(), state.getInitial(), next.getValue())};
+    }
+    if (auto pick = mlir::dyn_cast<rnn::PickOp>(op)) {
+      if (length_ == 0) return {};
+      return {{pick.getInput(), pick.getEnd() == rnn::End::First ? 0 : length_ - 1}};
+    }
+    Rows sources;
+    for (const Value operand : op->getOperands()) {
+      if (mlir::isa<rnn::VecType>(operand.getType())) sources.push_back({operand, row.step});
+    }
+    return sources;
+  }
+
+  // A chain of rows can be as long as the sequence, so those that wait do so on the heap.
+  void demand(Row wanted) {
+    std::vector<Row> waiting = {wanted};
+    while (!waiting.empty()) {
+      const Row row = waiting.back();
+      Progress& progress = progressOf(row);
+      if (progress == Progress::Done) {
+        waiting.pop_back();
+        continue;
+      }
+      const Rows sources = sourcesOf(row);
+      if (progress == Progress::Waiting) {
+        compute(row, llvm::map_to_vector(sources, [&](Row source) { return Numbers(numbersOf(source)); }));
+        progress = Progress::Done;
+        continue;
+      }
+      progress = Progress::Waiting;
+      for (const Row source : sources) {
+        if (progressOf(source) == Progress::Waiting) throw std::invalid_argument("a value depends on itself");
+        waiting.push_back(source);
+      }
+    }
+  }
+
+  // The ops
+
+  void compute(Row row, llvm::ArrayRef<Numbers> in) {
+    const std::span<double> out = numbersOf(row);
+    const auto copySource = [&](mlir::Operation*) {
+      for (size_t i = 0; i < out.size(); ++i) out[i] = in.empty() ? 0 : broadcast(in[0], i);
+    };
+    if (!row.value.getDefiningOp()) return copySource(nullptr);
+    llvm::TypeSwitch<mlir::Operation*>(row.value.getDefiningOp())
+        .Case<rnn::StateOp, rnn::NextOp, rnn::ScanOp, rnn::PickOp>(copySource)
+        .Case<rnn::InputOp, rnn::InitialOp>([&](mlir::Operation* op) {
+          std::copy_n(floatsOf(op) + placeOf(row) * out.size(), out.size(), out.begin());
+        })
+        .Case([&](rnn::ParamOp op) { std::copy_n(floatsOf(op), out.size(), out.begin()); })
+        .Case([&](rnn::ConstantOp op) { out[0] = op.getValue().convertToDouble(); })
+        .Case([&](rnn::ApplyOp op) { apply(op.getFunction(), in, out); })
+        .Case([&](rnn::MatmulOp op) { multiply(op.getMatrix(), in[0], out); })
+        .Case([&](rnn::LookupOp op) { lookUp(op, row.step, out); })
+        .Case([&](rnn::SliceOp op) { llvm::copy(in[0].subspan(op.getOffset(), out.size()), out.begin()); })
+        .Case([&](rnn::ConcatOp) {
+          auto end = out.begin();
+          for (const Numbers part : in) end = llvm::copy(part, end);
+        })
+        .Case([&](rnn::ReduceOp op) {
+          const rnn::Function fold = op.getKind() == rnn::Reduction::Sum ? rnn::Function::Add : rnn::Function::Max;
+          out[0] = in[0][0];
+          for (const double number : in[0].subspan(1)) out[0] = evaluate(fold, out[0], number, 0);
+        })
+        .Default([](mlir::Operation* op) {
+          throw std::invalid_argument("cannot interpret " + op->getName().getStringRef().str());
+        });
+  }
+
+  static void apply(rnn::Function function, llvm::ArrayRef<Numbers> in, std::span<double> out) {
+    for (size_t i = 0; i < out.size(); ++i) {
+      const auto operand = [&](size_t index) { return index < in.size() ? broadcast(in[index], i) : 0; };
+      out[i] = evaluate(function, operand(0), operand(1), operand(2));
+    }
+  }
+
+  void multiply(Value matrix, Numbers vector, std::span<double> out) const {
+    const auto type = mlir::cast<rnn::MatrixType>(matrix.getType());
+    const int64_t rows = type.getRows(), columns = type.getColumns();
+    const std::vector<double>& weights = matrices_.at(matrix);
+    const std::vector<double> operand = rounded({vector.begin(), vector.end()});
+    for (int64_t unit = 0; unit < std::ssize(out); ++unit) {
+      const double* row = &weights[unit * columns];
+      out[unit] = std::transform_reduce(row, row + columns, &operand[unit / rows * columns], 0.0);
+    }
+  }
+
+  void lookUp(rnn::LookupOp op, int64_t step, std::span<double> out) const {
+    const auto* tokens = static_cast<const int64_t*>(tensors_.at(op.getToken().getDefiningOp()));
+    const int64_t token = tokens[placeOf({op.getToken(), step})];
+    if (token < 0 || token >= op.getTable().getType().getRows()) {
+      return llvm::fill(out, std::numeric_limits<double>::quiet_NaN());
+    }
+    std::copy_n(floatsOf(op.getTable().getDefiningOp()) + token * out.size(), out.size(), out.begin());
+  }
+
+  rnn::ModelOp model_;
+  Precision precision_;
+  int64_t steps_, batch_;
+  int64_t sequence_ = 0, length_ = 0;
+  llvm::DenseMap<mlir::Operation*, void*> tensors_;
+  llvm::StringMap<float*> states_;
+  llvm::DenseMap<Value, Value> nextValues_;
+  llvm::DenseMap<Value, Storage> storage_;
+  /// The left sides of products, rounded.
+  llvm::DenseMap<Value, std::vector<double>> matrices_;
+};
+
+}  // namespace
+
+void run(rnn::ModelOp model, Precision precision, void* const* tensors, const int64_t* lengths, int64_t steps,
+         int64_t batch) {
+  Interpreter interpreter(model, precision, tensors, steps, batch);
+  for (int64_t sequence = 0; sequence < batch; ++sequence) {
+    interpreter.runSequence(sequence, lengths ? lengths[sequence] : steps);
+  }
+}
+
+}  // namespace rnnc::interp
