@@ -9,7 +9,7 @@
 
 namespace rnnc::cuda {
 
-class Driver : Library {
+class Driver : public Library {
  public:
   Driver();
 

@@ -1,0 +1,8 @@
+if(TARGET rnnc_jit)
+  add_executable(rnnc-example-stream stream.cpp)
+  target_link_libraries(rnnc-example-stream PRIVATE rnnc::jit)
+  if(RNNC_BUILD_TESTS)
+    add_test(NAME example-stream COMMAND rnnc-example-stream ${CMAKE_CURRENT_SOURCE_DIR}/lstm.rnn)
+    set_tests_properties(example-stream PROPERTIES ENVIRONMENT RNNC_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
+  endif()
+endif()

@@ -1,0 +1,138 @@
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "runtime/plan_file.h"
+#include "runtime/plan_interpreter.h"
+#include "runtime/programs.h"
+#include "test/unit/support.h"
+#include "test/unit/toy_model.h"
+
+namespace rnnc::test {
+namespace {
+
+using namespace plan;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class Recorder final : public Sink {
+ public:
+  void launch(const Launch& step, size_t, int64_t blocks, std::span<void*> argumentAddresses) override {
+    calls.push_back(fmt::format("{}<{}>", step.kernel, blocks));
+    for (void* address : argumentAddresses) calls.back() += fmt::format(" {}", *static_cast<int64_t*>(address));
+  }
+
+  void gemm(const Gemm&, int64_t rows, int64_t input, int64_t weights, int64_t result) override {
+    calls.push_back(fmt::format("gemm<{}> {} {} {}", rows, input, weights, result));
+  }
+
+  std::vector<std::string> calls;
+};
+
+/// With `packed` at 100, `scratch` at 200 and `tensor0` at 300.
+std::vector<std::string> callsOf(const Routine& routine, int64_t steps, int64_t batch) {
+  std::vector<std::string> kernels;
+  Recorder recorder;
+  void* const tensor = reinterpret_cast<void*>(300);
+  const Call call{.tensors = &tensor, .steps = steps, .batch = batch, .stream = {}};
+  ResolvedRoutine(routine, ResolvedRoutine::Kind::Run, {"Cell", {}, {TensorSpec()}}, kernels)
+      .execute(call, reinterpret_cast<void*>(100), reinterpret_cast<void*>(200), recorder);
+  return recorder.calls;
+}
+
+std::string computed(Operator op, int64_t left, int64_t right) {
+  return callsOf({Compute{"v", op, left, right}, Launch{"k", 1, 1, 0, {"v"}}}, 1, 1).at(0).substr(5);
+}
+
+std::string errorAfterEdit(std::string_view old, std::string_view replacement) {
+  std::string text = toy::modelCu();
+  text.replace(text.rfind(old), old.size(), replacement);
+  return errorOf([&] { extract(text); });
+}
+
+TEST(PlanFile, SurvivesARoundTripWithOneStepALine) {
+  const std::string text = embed(toy::launchPlan(Precision::Bf16));
+  EXPECT_EQ(embed(extract("// kernels\n" + text)), text);
+  EXPECT_THAT(text, testing::StartsWith("/* rnnc plan, version 1\n{\n  \"cell\": \"Toy\",\n"));
+  EXPECT_THAT(text, HasSubstr(R"(
+      {"for": "t", "begin": 0, "end": "steps", "step": 1, "body": [
+        {"launch": "one_step", "blocks": "batch", "threads": 4, "shared_bytes": 0, "arguments": ["scratch", )"));
+}
+
+TEST(PlanFile, NoNameCanEndTheComment) {
+  Plan plan = toy::launchPlan();
+  plan.signature.cell = "*/ int x; \\\n/* rnnc plan, version 2 Ω";
+  plan.signature.sizes[0].first = "*/";
+  plan.signature.tensors[5].fill = -INFINITY;
+  const std::string text = embed(plan);
+  EXPECT_EQ(std::ranges::count(text, '*'), 2);
+  const Signature read = extract(text).signature;
+  EXPECT_EQ(read.cell, plan.signature.cell);
+  EXPECT_EQ(read.sizes, plan.signature.sizes);
+  EXPECT_EQ(read.tensors[5].fill, -INFINITY);
+}
+
+TEST(PlanFile, RefusesWhatItCannotFollow) {
+  EXPECT_ERROR(extract("__global__ void k() {}"), "there is no launch plan");
+  EXPECT_THAT(errorAfterEdit("version 1", "version 2"), HasSubstr("has version 2, but this rnnc reads version 1"));
+  EXPECT_EQ(errorAfterEdit("*/", ""), "the launch plan is cut short");
+  EXPECT_THAT(errorAfterEdit("\"variants\":", "variants:"), HasSubstr("not valid JSON"));
+  EXPECT_THAT(errorAfterEdit("\"threads\": 4", "\"threads\": 2048"),
+              HasSubstr("variants[1]: run[6]: body[0]: \"threads\" must be an integer from 1 to 1024"));
+  EXPECT_THAT(errorAfterEdit("\"mul\"", "\"pow\""), HasSubstr("\"op\" is 'pow'"));
+  EXPECT_THAT(errorAfterEdit("\"pitch\": 4", "\"pitch\": 1"), HasSubstr("\"pitch\" must be an integer from 2"));
+  EXPECT_THAT(errorAfterEdit("tensor6", "tensor7"), HasSubstr("the variable 'tensor7' is not defined"));
+  EXPECT_THAT(errorAfterEdit("tensor0", "tensor2"), HasSubstr("the variable 'tensor2' is not defined"));
+  EXPECT_THAT(errorAfterEdit("scratch_bytes", "size"), HasSubstr("'scratch_bytes' is not defined"));
+  EXPECT_THAT(errorAfterEdit("\"for\": \"t\"", "\"for\": \"rows\""), HasSubstr("'rows' is defined twice"));
+  EXPECT_THAT(errorAfterEdit("\"packing\": \"rows\"", "\"packing\": \"x\""), HasSubstr("packing 'x' is not defined"));
+  EXPECT_THAT(errorAfterEdit("\"name\": \"y\"", "\"name\": \"lengths\""), HasSubstr("'lengths' is taken"));
+  EXPECT_THAT(errorAfterEdit("\"shape\": [3]", "\"shape\": []"), HasSubstr("of 'x' does not suit its role"));
+  EXPECT_THAT(errorAfterEdit("[3]", std::string(9999, '[') + std::string(9999, ']')), HasSubstr("nests more than"));
+}
+
+TEST(PlanInterpreter, FollowsNestedLoopsAndSkipsEmptyWork) {
+  const Routine routine{
+      Gemm{Precision::F32, "steps", 1, 1, 1, {"tensor0"}, {"packed"}, {"scratch"}},
+      Loop{"chunk",
+           0,
+           "steps",
+           2,
+           {Compute{"next", Operator::Add, "chunk", 2}, Compute{"end", Operator::Min, "next", "steps"},
+            Loop{"t", "chunk", "end", 1, {Launch{"step", "batch", 1, 0, {"chunk", "t", "lengths"}}}}}},
+      Loop{"t", 0, 1, 1, {Launch{"last", "steps", 1, 0, {}}}}};
+  EXPECT_THAT(callsOf(routine, 3, 5),
+              ElementsAre("gemm<3> 300 100 200", "step<5> 0 0 0", "step<5> 0 1 0", "step<5> 2 2 0", "last<3>"));
+  EXPECT_THAT(callsOf(routine, 0, 5), ElementsAre());
+}
+
+TEST(PlanInterpreter, Arithmetic) {
+  EXPECT_EQ(computed(Operator::Sub, 2, 7), "-5");
+  EXPECT_EQ(computed(Operator::Div, -7, 2), "-3");
+  EXPECT_EQ(computed(Operator::Rem, -7, 2), "-1");
+  EXPECT_EQ(computed(Operator::Max, -7, 2), "2");
+  EXPECT_EQ(scratchBytes(toy::launchPlan().variants[1], 1 << 20, 1 << 20), int64_t{28} << 40);
+  EXPECT_ERROR(computed(Operator::Mul, INT64_MAX, 2), "the call is too large");
+  EXPECT_ERROR(computed(Operator::Div, INT64_MIN, -1), "overflows");
+  EXPECT_ERROR(computed(Operator::Rem, 1, 0), "divides by zero");
+  EXPECT_ERROR(callsOf({Loop{"t", 0, 1, 0, {}}}, 1, 1), "has step 0");
+  EXPECT_ERROR(callsOf({Launch{"k", -1, 1, 0, {}}}, 1, 1), "asks for -1 blocks");
+}
+
+TEST(Nvrtc, CompilesWithoutADriverAndCaches) {
+  const TemporaryFolder cache;
+  const ScopedVariable variable("RNNC_CACHE_DIR", cache.path());
+  const std::string source = toy::modelCu();
+  std::string log;
+  EXPECT_THAT(compileCuda(source, 90, CudaOutput::Cubin, &log), testing::StartsWith("\177ELF"));
+  EXPECT_THAT(log, HasSubstr("registers"));
+  for (int arch : {80, 90, 80}) {
+    EXPECT_THAT(compileCuda(source, arch, CudaOutput::Ptx), HasSubstr(fmt::format(".target sm_{}", arch)));
+  }
+  EXPECT_EQ(cache.names().size(), 2);
+  EXPECT_ERROR(compileCuda(source, 81, CudaOutput::Ptx), "cannot compile for sm_81");
+  EXPECT_ERROR(compileCuda("not CUDA", 80, CudaOutput::Ptx), "model.cu(1): error");
+}
+
+}  // namespace
+}  // namespace rnnc::test
