@@ -142,6 +142,7 @@ Words splitWords(std::span<const std::string_view> words) {
       break;
     }
     if (!word->starts_with('-') || word->size() == 1) {
+      if (split.positional.empty()) refuseIfReserved(*word);
       split.positional.push_back(*word);
       continue;
     }
@@ -162,7 +163,6 @@ Words splitWords(std::span<const std::string_view> words) {
 
 void takeCommandAndModel(std::span<const std::string_view> words, Options& options) {
   if (!words.empty()) {
-    refuseIfReserved(words[0]);
     if (const auto command = kCommandNames.find(words[0])) {
       options.command = *command;
       words = words.subspan(1);
