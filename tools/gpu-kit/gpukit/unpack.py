@@ -9,9 +9,7 @@ from bench.rnnc_side import Rnnc
 
 
 def search_path(*folders: Path) -> str:
-    """The kit's folders, the caller's, and then the toolkit's, which the loader may not know of."""
-    toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda") / "lib64"
-    return ":".join(filter(None, [*map(str, folders), os.environ.get("LD_LIBRARY_PATH"), str(toolkit)]))
+    return ":".join(filter(None, [*map(str, folders), os.environ.get("LD_LIBRARY_PATH")]))
 
 
 def unpack(archive: Path, folder: Path, timeout: float) -> Rnnc:
