@@ -1,0 +1,224 @@
+#include "test/random/case.h"
+
+#include <fmt/os.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+#include <limits>
+
+#include "rnnc/session.h"
+#include "test/random/compare.h"
+#include "test/random/generator.h"
+
+namespace rnnc::random {
+namespace {
+
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+constexpr const char* kPrecisionNames[] = {"f32", "tf32", "bf16", "f16"};
+constexpr const char* kDeviceNames[] = {"auto", "cpu", "cuda", "reference"};
+constexpr int kMaxRedraws = 100;
+
+/// Several times the rounding of one f32 operation.
+constexpr double kPerturbation = 0x1p-20;
+/// The part of the tolerance that the perturbation may use up.
+constexpr double kPerturbationShare = 0.25;
+
+// Seeds take the kinds of shape in turn, so that a short run has them all.
+void drawShape(Case& test, Random& random) {
+  const bool onGpu = test.options.device == Device::Cuda;
+  test.hidden = random.oneOf({2, 3, 4, 5, 7, 8, 12, 13, 16, 17, 24, 31, 32, 33, 48});
+  test.steps = random.between(2, onGpu ? 6 : 12);
+  test.batch = random.between(2, onGpu ? 10 : 20);
+  switch (test.seed % 12) {
+    case 0: (test.seed % 24 == 0 ? test.steps : test.batch) = 0; break;
+    case 1: test.steps = 1; break;
+    case 2: test.batch = 1; break;
+    case 3: test.hidden = 1; break;
+    case 4:  // Threads, or blocks, take tiles of the batch.
+      test.hidden = onGpu ? random.oneOf({8, 16, 19}) : random.oneOf({256, 257, 272});
+      test.batch = onGpu ? random.between(17, 40) : random.between(64, 75);
+      test.steps = random.between(2, 4);
+      break;
+    case 5:  // Threads, or warps, take tiles of units.
+      test.hidden = onGpu ? random.oneOf({64, 67, 96, 128}) : random.oneOf({256, 263, 320, 384});
+      test.batch = test.seed % 24 == 5 ? 1 : random.between(1, 4);
+      test.steps = onGpu ? 3 : random.between(8, 40);
+      break;
+    case 6:  // Time runs in several chunks.
+      test.batch = random.oneOf({1, 1, 3, 8});
+      test.steps = onGpu ? random.between(12, 24) : random.between(1600, 3300) / test.batch;
+      break;
+    case 7:
+      if (!onGpu) test.hidden = random.oneOf({61, 64, 96, 127, 128});
+      break;
+    default: break;
+  }
+}
+
+void drawOptions(Case& test, Random& random) {
+  CompileOptions& options = test.options;
+  if (random.chance(0.55)) options.precision = random.oneOf({Precision::Tf32, Precision::Bf16, Precision::F16});
+  for (const char* pass : {"batch-time", "split-tasks", "tensor-layout"}) {
+    if (random.chance(0.18)) options.disable.emplace_back(pass);
+  }
+  if (options.device == Device::Cuda) {
+    options.schedule = random.chance(0.3) ? "stepwise" : "";
+  } else {
+    test.threads = test.hidden >= 256 ? random.oneOf({2, 3, 5}) : random.oneOf({1, 2, 3, 5});
+  }
+}
+
+bool isPrime(int64_t number) {
+  for (int64_t factor = 2; factor * factor <= number; ++factor) {
+    if (number % factor == 0) return false;
+  }
+  return number > 1;
+}
+
+void noteSettings(Case& test) {
+  Coverage& coverage = test.coverage;
+  coverage.note(fmt::format("T = {}", test.steps));
+  coverage.note(fmt::format("B = {}", test.batch));
+  coverage.note(isPrime(test.hidden) ? "prime H" : fmt::format("H = {}", test.hidden));
+  coverage.note(kPrecisionNames[static_cast<int>(test.options.precision)]);
+  coverage.note(fmt::format("{} threads", test.threads));
+  coverage.note(test.options.schedule.empty() ? "auto schedule" : test.options.schedule + " schedule");
+  coverage.noteIf(test.options.disable.empty(), "all passes");
+  for (const std::string& pass : test.options.disable) coverage.note("no " + pass);
+  const bool isWide = test.hidden >= 256 && test.threads > 1;
+  coverage.noteIf(isWide && test.batch >= 64, "H >= 256, B >= 64, on threads");
+  coverage.noteIf(isWide && test.batch == 1, "H >= 256, B = 1, on threads");
+  coverage.noteIf(test.steps * test.batch > 1500, "over 1500 rows");
+}
+
+std::vector<int64_t> drawLengths(Case& test, Random& random) {
+  std::vector<int64_t> lengths(test.batch, test.steps);
+  if (random.chance(0.3)) {
+    test.coverage.note("no lengths");
+    return lengths;
+  }
+  for (int64_t& length : lengths) {
+    if (random.chance(0.75))
+      length = random.chance(0.1) ? 0 : random.between(test.batch == 1 ? test.steps / 2 : 0, test.steps);
+    test.coverage.noteIf(length == 0 && test.steps > 0, "empty sequence");
+    test.coverage.noteIf(length != lengths.front(), "ragged lengths");
+  }
+  test.arguments["lengths"] = Tensor::ofIntegers({test.batch}, lengths);
+  return lengths;
+}
+
+Tensor drawParam(const TensorSpec& spec, Random& random) {
+  Tensor tensor(spec.shape);
+  const bool isTable = spec.initializer == Initializer::Normal;
+  const double bound = spec.shape.size() == 1 || isTable ? 1 : std::sqrt(2.0 / static_cast<double>(spec.shape.back()));
+  for (float& number : tensor.floats()) number = static_cast<float>(bound * random.signedUnit());
+  return tensor;
+}
+
+Tensor drawArgument(const TensorSpec& spec, const Case& test, const std::vector<int64_t>& lengths, Random& random) {
+  std::vector<int64_t> shape = spec.perStep ? std::vector{test.steps, test.batch} : std::vector{test.batch};
+  shape.insert(shape.end(), spec.shape.begin(), spec.shape.end());
+  Tensor tensor(shape, spec.isToken ? DType::I64 : DType::F32);
+  const int64_t width = spec.isToken ? 1 : spec.shape.front();
+  const double gaps = spec.name.starts_with(kGappyPrefix) ? 0.3 : 0;
+  for (int64_t i = 0; i < tensor.shape().elements(); ++i) {
+    const int64_t row = i / width;
+    const bool isPadding = spec.perStep && row / test.batch >= lengths[row % test.batch];
+    if (spec.isToken) {
+      tensor.integers()[i] = isPadding ? -1 : random.between(0, spec.tokenLimit - 1);
+    } else {
+      tensor.floats()[i] = isPadding || random.chance(gaps) ? kNan : static_cast<float>(1.5 * random.signedUnit());
+    }
+  }
+  return tensor;
+}
+
+void drawTensors(Case& test, const Signature& signature, Random& random) {
+  const std::vector<int64_t> lengths = drawLengths(test, random);
+  for (const TensorSpec& spec : signature.tensors) {
+    if (spec.role == Role::Output) continue;
+    if (spec.role == Role::Param) {
+      test.weights[spec.name] = drawParam(spec, random);
+      continue;
+    }
+    const bool isGiven = spec.role != Role::State || random.chance(0.5);
+    test.coverage.noteIf(spec.role == Role::State, isGiven ? "state given" : "state left out");
+    if (isGiven) test.arguments[spec.name] = drawArgument(spec, test, lengths, random);
+  }
+}
+
+Tensors perturbed(Tensors tensors, double amount, Random& random) {
+  for (auto& [name, tensor] : tensors) {
+    if (tensor.dtype() != DType::F32) continue;
+    for (float& number : tensor.floats()) number = static_cast<float>(number * (1 + amount * random.signedUnit()));
+  }
+  return tensors;
+}
+
+Program compileReference(const Case& test, Precision precision) {
+  return compile(test.source, {.device = Device::Reference, .precision = precision});
+}
+
+// Whether honest rounding can be trusted to stay within the tolerance. The two perturbations are opposites, so one of
+// them crosses any jump that lies closer than their size.
+bool isWellConditioned(const Case& test, const Program& reference) {
+  const double tolerance = toleranceOf(test.options.precision);
+  for (const double amount : {kPerturbation, -kPerturbation}) {
+    Random random(test.seed, 0);
+    const Tensors weights = perturbed(test.weights, amount, random);
+    const Tensors results = Session(reference, weights).run(perturbed(test.arguments, amount, random));
+    if (!(largestError(results, test.expected) <= kPerturbationShare * tolerance)) return false;
+  }
+  if (test.options.precision == Precision::F32) return true;
+  const Tensors exact = Session(compileReference(test, Precision::F32), test.weights).run(test.arguments);
+  return largestError(exact, test.expected) <= tolerance;
+}
+
+}  // namespace
+
+std::string Case::flags() const {
+  std::string text = fmt::format("--device {} --precision {}", kDeviceNames[static_cast<int>(options.device)],
+                                 kPrecisionNames[static_cast<int>(options.precision)]);
+  if (options.device == Device::Cpu) text += fmt::format(" --threads {}", threads);
+  if (!options.schedule.empty()) text += " --schedule " + options.schedule;
+  if (!options.disable.empty()) text += fmt::format(" --disable {}", fmt::join(options.disable, ","));
+  return text;
+}
+
+Case drawCase(uint64_t seed, Device device) {
+  Random random(seed, 1);
+  Case settings;
+  settings.seed = seed;
+  settings.options.device = device;
+  drawShape(settings, random);
+  drawOptions(settings, random);
+  noteSettings(settings);
+  const int64_t rows = settings.steps * settings.batch;
+  // The reference runs each case up to four times, and the simulator is slower still.
+  const int64_t work = (device == Device::Cuda ? 1'000'000 : 150'000'000) / std::max<int64_t>(rows, 1);
+  const Profile profile{settings.hidden, rows, work, settings.options.precision == Precision::F32};
+  for (; settings.redraws < kMaxRedraws; ++settings.redraws) {
+    Case test = settings;
+    test.source = {fmt::format("seed-{}.rnn", seed), generateModel(random, profile, test.coverage)};
+    const Program reference = compileReference(test, test.options.precision);
+    drawTensors(test, reference.signature(), random);
+    test.expected = Session(reference, test.weights).run(test.arguments);
+    if (!isWellConditioned(test, reference)) continue;
+    // A call without rows tests its shape, but none of the model's constructs.
+    if (rows == 0) test.coverage = settings.coverage;
+    return test;
+  }
+  throw Error(fmt::format("{} models in a row were ill-conditioned", kMaxRedraws));
+}
+
+void save(const Case& test, const std::filesystem::path& folder) {
+  std::filesystem::create_directories(folder);
+  fmt::output_file((folder / "model.rnn").string())
+      .print("# rnnc run model.rnn -w weights.safetensors -i inputs.safetensors -o out.safetensors {}\n\n{}",
+             test.flags(), test.source.text);
+  saveTensors(folder / "weights.safetensors", test.weights);
+  saveTensors(folder / "inputs.safetensors", test.arguments);
+  saveTensors(folder / "expected.safetensors", test.expected);
+}
+
+}  // namespace rnnc::random

@@ -1,0 +1,22 @@
+// When two sets of results agree.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "rnnc/signature.h"
+#include "rnnc/tensor.h"
+
+namespace rnnc::random {
+
+double toleranceOf(Precision precision);
+
+/// The largest, over the tensors, of |got - expected| / |expected| in the 2-norm. Infinite if there is a NaN.
+double largestError(const Tensors& got, const Tensors& expected);
+
+/// A line for each tensor that is off by more than `tolerance`, or whose padding is not exactly zero.
+/// `arguments` may hold the lengths.
+std::vector<std::string> faultsOf(const Tensors& got, const Tensors& expected, const Tensors& arguments,
+                                  double tolerance);
+
+}  // namespace rnnc::random

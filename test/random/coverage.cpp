@@ -1,0 +1,55 @@
+#include "test/random/coverage.h"
+
+#include <regex>
+
+namespace rnnc::random {
+namespace {
+
+// These lists follow docs/language.md, not the generator, so a construct that it stops making is missed.
+// clang-format off
+constexpr std::string_view kFeatures[] = {
+    // Words and operators.
+    "fn", "input", "static", "param", "state", "layer", "reverse", "output", "int",
+    "+", "-", "*", "/", "@", "<", "<=", ">", ">=", "==", "!=",
+    "sigmoid", "tanh", "relu", "exp", "log", "sqrt", "rsqrt", "abs", "sin", "cos", "softplus", "log_sigmoid", "silu",
+    "gelu", "isnan", "min", "max", "clamp", "where", "mix", "sum", "mean", "amax", "softmax", "log_softmax",
+    "layer_norm", "rms_norm", "stop_grad", "surrogate", "first", "last", "concat", "split",
+    "Linear", "Embedding", "Rnn", "Gru", "Lstm",
+    // Structure.
+    "block-diagonal product", "product of a concat", "shared matrix", "matrix passed to an fn", "odd slice",
+    "broadcast", "table", "static token", "nested layer", "two reversals", "layer called twice", "layer in a cycle",
+    "states of several widths", "state outside a cycle", "state copied from a state", "slow or narrow next value",
+    "unused value", "per-step output", "per-sequence output", "constant output",
+    // Calls.
+    "T = 0", "T = 1", "B = 0", "B = 1", "H = 1", "prime H", "no lengths", "ragged lengths", "empty sequence",
+    "state given", "state left out", "f32", "tf32", "bf16", "f16",
+    "all passes", "no batch-time", "no split-tasks", "no tensor-layout",
+};
+constexpr std::string_view kCpuFeatures[] = {
+    "1 threads", "2 threads", "3 threads", "5 threads",
+    "H >= 256, B >= 64, on threads", "H >= 256, B = 1, on threads", "over 1500 rows",
+};
+constexpr std::string_view kGpuFeatures[] = {"auto schedule", "stepwise schedule"};
+// clang-format on
+
+}  // namespace
+
+void Coverage::noteSource(std::string_view source) {
+  static const std::regex kToken(R"(\w+|[<>=!]=|\S)");
+  for (std::cregex_iterator token(source.data(), source.data() + source.size(), kToken), end; token != end; ++token) {
+    note(token->str());
+  }
+}
+
+std::vector<std::string_view> Coverage::missing(bool onGpu) const {
+  using Features = std::span<const std::string_view>;
+  std::vector<std::string_view> result;
+  for (const Features features : {Features(kFeatures), onGpu ? Features(kGpuFeatures) : Features(kCpuFeatures)}) {
+    for (const std::string_view feature : features) {
+      if (!seen_.contains(feature)) result.push_back(feature);
+    }
+  }
+  return result;
+}
+
+}  // namespace rnnc::random

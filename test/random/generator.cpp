@@ -1,0 +1,302 @@
+// The statements of a random cell: values, layers and recurrences.
+#include "test/random/generator.h"
+
+#include <algorithm>
+#include <span>
+
+#include "test/random/expressions.h"
+
+namespace rnnc::random {
+namespace {
+
+constexpr int kMaxLayerDepth = 2;
+constexpr size_t kMaxRecurrences = 4;
+
+class CellWriter {
+ public:
+  explicit CellWriter(FileDraft& file, int depth = 0, int reversals = 0)
+      : file_(file), random_(file.random), cell_{file, depth, reversals} {}
+
+  void writeEntry() {
+    declare("input", {"", random_.chance(0.3) ? file_.profile.hidden : random_.between(1, 20), Rate::Step, {}, true});
+    if (random_.chance(0.3)) declare("input", {"", drawWidth(file_), Rate::Step, {}, true});
+    if (random_.chance(0.4)) declare("static", {"", drawWidth(file_), Rate::Sequence, {}, true});
+    if (random_.chance(0.3)) addTable(declare("input", {"", 0, Rate::Step}));
+    if (random_.chance(0.2)) addTable(declare("static", {"", 0, Rate::Sequence}));
+    if (random_.chance(0.2)) addGappyInput();
+    if (random_.chance(0.2)) addUnusedValue();
+    addStatements(random_.between(0, 2));
+    if (random_.chance(0.95)) addRecurrence();
+    addStatements(random_.between(0, 3));
+    if (random_.chance(0.3)) addSlowOutput(Rate::Sequence);
+    if (random_.chance(0.2)) addSlowOutput(Rate::Constant);
+    addOutputs();
+    file_.text += fmt::format("cell Model(H = {}) {{\n{}}}\n", file_.profile.hidden, cell_.body);
+  }
+
+ private:
+  /// Returns the outputs.
+  std::vector<Term> writeLayer(const std::string& name, std::span<const Term> arguments) {
+    for (const Term& argument : arguments) {
+      const Term parameter = declare(argument.rate < Rate::Step && random_.chance(0.7) ? "static" : "input", argument);
+      if (parameter.width == 0) addTable(parameter);
+    }
+    if (random_.chance(0.6)) addRecurrence();
+    if (random_.chance(0.5)) addLayer();
+    addStatements(random_.between(0, 1));
+    const std::vector<Term> outputs = addOutputs();
+    file_.text += fmt::format("cell {}(H) {{\n{}}}\n\n", name, cell_.body);
+    return outputs;
+  }
+
+  Term declare(std::string_view keyword, Term term) {
+    term.text = file_.freshName(term.width == 0 ? "token" : "x");
+    cell_.line("{} {}: {}", keyword, term.text, term.width == 0 ? "int" : "[" + cell_.dimension(term.width) + "]");
+    if (term.width == 0) return cell_.tokens.emplace_back(term);
+    return cell_.offer(term.text, term);
+  }
+
+  // Values
+
+  void addStatements(int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t choice = random_.between(0, 9);
+      if (choice < 3 && file_.hasRoom()) {
+        addLayer();
+      } else if (choice < 4 && file_.hasRoom() && !isInRecurrence_) {
+        addRecurrence();
+      } else if (choice < 6) {
+        addPick();
+      } else {
+        const Rate limit = random_.chance(0.8) ? Rate::Step : random_.oneOf({Rate::Sequence, Rate::Constant});
+        cell_.define(drawExpression(cell_, drawWidth(file_), limit, 3));
+      }
+    }
+  }
+
+  void addTable(const Term& token) {
+    const int64_t rows = random_.between(1, 30), width = drawWidth(file_);
+    const std::string name = file_.freshName("table");
+    const bool isLayer = random_.chance(0.5);
+    if (isLayer) {
+      cell_.line("layer {} = Embedding({}, {})", name, rows, cell_.dimension(width));
+    } else {
+      cell_.line("param {}: [{}, {}] = normal(1)", name, rows, cell_.dimension(width));
+    }
+    file_.coverage.noteIf(!isLayer, "table");
+    file_.coverage.noteIf(token.rate == Rate::Sequence, "static token");
+    cell_.define({name + (isLayer ? "(" + token.text + ")" : "[" + token.text + "]"), width, token.rate, {}, true});
+  }
+
+  void addGappyInput() {
+    const std::string name = file_.freshName(kGappyPrefix);
+    Term filled = drawExpression(cell_, drawWidth(file_), Rate::Step, 1);
+    cell_.line("input {}: [{}]", name, cell_.dimension(filled.width));
+    filled.text = fmt::format("where(isnan({0}), {1}, {0})", name, filled.text);
+    filled.rate = Rate::Step;
+    cell_.define(filled);
+  }
+
+  void addUnusedValue() {
+    const Term product = project(cell_, cell_.values.front().term, drawWidth(file_));
+    cell_.line("{} = {}", file_.freshName("unused"), product.text);
+    file_.coverage.note("unused value");
+  }
+
+  void addPick() {
+    const auto settled = std::ranges::find_if(cell_.values.rbegin(), cell_.values.rend(), [&](const auto& value) {
+      return file_.isSettled(value.term) && (value.term.rate == Rate::Step || random_.chance(0.3));
+    });
+    if (settled == cell_.values.rend()) return;
+    const Term source = settled->term;
+    cell_.define({fmt::format("{}({})", random_.oneOf({"first", "last"}), source.text), source.width, Rate::Sequence});
+  }
+
+  // Layers
+
+  void addLayer() {
+    const int64_t choice = random_.between(0, 9);
+    if (choice < 2) return addLinear();
+    if (choice < (cell_.depth == 0 ? 5 : 7) || cell_.depth == kMaxLayerDepth) return addLibraryRecurrence();
+    addOwnLayer();
+  }
+
+  void addLinear() {
+    const Term source = drawValue(cell_, Rate::Step);
+    const int64_t width = drawWidth(file_);
+    const std::string name = file_.freshName("linear");
+    cell_.line("layer {} = Linear({}, {})", name, cell_.dimension(source.width), cell_.dimension(width));
+    std::vector<Term> arguments = {source};
+    if (random_.chance(0.5)) {
+      arguments.push_back(drawExpression(cell_, source.width, random_.oneOf({Rate::Sequence, Rate::Step}), 1));
+      file_.coverage.note("layer called twice");
+    }
+    for (const Term& argument : arguments) {
+      file_.work += width * source.width;
+      cell_.define({fmt::format("{}({})", name, argument.text), width, argument.rate, argument.recurrences});
+    }
+  }
+
+  /// "reverse " or "".
+  std::string_view drawDirection(const Term& reads) {
+    const bool reversed = file_.isSettled(reads) && random_.chance(0.55);
+    file_.coverage.noteIf(reversed && cell_.reversals > 0, "two reversals");
+    file_.coverage.noteIf(cell_.depth > 0, "nested layer");
+    file_.coverage.noteIf(!file_.isSettled(reads), "layer in a cycle");
+    return reversed ? "reverse " : "";
+  }
+
+  void addLibraryRecurrence() {
+    const Term source = drawValue(cell_, Rate::Step);
+    const auto [kind, gates] = random_.oneOf({std::pair("Rnn", 1), {"Gru", 3}, {"Lstm", 4}});
+    const int64_t width = std::min(drawWidth(file_), file_.profile.hidden + 1);
+    const std::string name = file_.freshName("rnn");
+    cell_.line("layer {} = {}{}({}, {})", name, drawDirection(source), kind, cell_.dimension(source.width),
+               cell_.dimension(width));
+    file_.work += gates * width * (source.width + width);
+    cell_.define({fmt::format("{}({})", name, source.text), width, Rate::Step, source.recurrences});
+  }
+
+  void addOwnLayer() {
+    std::vector<Term> arguments = {drawValue(cell_, Rate::Step)};
+    if (random_.chance(0.4)) arguments.push_back(drawValue(cell_, random_.oneOf({Rate::Sequence, Rate::Step})));
+    if (!cell_.tokens.empty() && random_.chance(0.4)) arguments.push_back(random_.oneOf(cell_.tokens));
+    Term reads;
+    std::string list;
+    for (const Term& argument : arguments) {
+      reads.dependOn(argument);
+      list += (list.empty() ? "" : ", ") + argument.text;
+    }
+    const std::string_view direction = drawDirection(reads);
+    const std::string cellName = file_.freshName("Cell"), name = file_.freshName("inner");
+    CellWriter inner(file_, cell_.depth + 1, cell_.reversals + (direction.empty() ? 0 : 1));
+    std::string targets;
+    for (const Term& output : inner.writeLayer(cellName, arguments)) {
+      targets += (targets.empty() ? "" : ", ") + cell_.offer(file_.freshName("v"), output).text;
+    }
+    cell_.line("layer {} = {}{}(H)", name, direction, cellName);
+    cell_.line("{} = {}({})", targets, name, list);
+  }
+
+  // Recurrences
+
+  void addRecurrence() {
+    if (file_.recurrenceCount == kMaxRecurrences) return;
+    const size_t number = file_.recurrenceCount++;
+    const Term driver = drawValue(cell_, Rate::Step);
+    // A state may come to depend on anything in the cell.
+    Recurrences reach;
+    for (const auto& value : cell_.values) reach |= value.term.recurrences;
+    reach.set(number);
+    std::vector<Term> states;
+    for (int64_t count = random_.oneOf({1, 1, 2, 2, 3}); std::ssize(states) < count;) {
+      const int64_t width = states.empty() && number == 0 ? file_.profile.hidden : drawWidth(file_);
+      const std::string name = file_.freshName("h");
+      cell_.line("state {}: [{}]{}", name, cell_.dimension(width), random_.oneOf({"", "", " = 0.5", " = -0.25"}));
+      states.push_back(cell_.offer(name, {"", width, Rate::Step, reach}));
+      file_.coverage.noteIf(width != states.front().width, "states of several widths");
+    }
+    file_.open.set(number);
+    isInRecurrence_ = true;
+    addStatements(random_.oneOf({0, 0, 1, 2}));
+    for (const Term& state : states) {
+      const bool isPlain = &state != &states.front() && random_.chance(0.4);
+      const std::string next =
+          isPlain ? drawPlainUpdate(state, states.front(), driver) : drawGatedUpdate(state, driver);
+      cell_.line("{}' = {}", state.text, next);
+      cell_.offer(state.text + "'", state);
+    }
+    isInRecurrence_ = false;
+    file_.open.reset(number);
+  }
+
+  std::string drawPlainUpdate(const Term& state, const Term& sibling, const Term& driver) {
+    const int64_t choice = random_.between(0, 2);
+    if (choice == 0 && sibling.width == state.width) {
+      file_.coverage.note("state copied from a state");
+      return sibling.text;
+    }
+    if (choice == 1) {
+      file_.coverage.note("slow or narrow next value");
+      const bool isNarrow = random_.chance(0.5);
+      const Term next = drawExpression(cell_, isNarrow ? 1 : state.width, isNarrow ? Rate::Step : Rate::Sequence, 1);
+      return fmt::format("tanh({})", next.text);
+    }
+    file_.coverage.note("state outside a cycle");
+    return driver.width == state.width ? driver.text : project(cell_, driver, state.width).text;
+  }
+
+  // The state is bounded and forgets, so errors die away.
+  std::string drawGatedUpdate(const Term& state, const Term& driver) {
+    const int64_t count = file_.hasRoom() ? random_.between(1, 4) : 1;
+    const std::vector<std::string> gates = drawGates(state, driver, count);
+    if (count == 1) return fmt::format("0.3 * {} + 0.7 * tanh({})", state.text, gates[0]);
+    if (count == 2) return fmt::format("mix(sigmoid({}), {}, tanh({}))", gates[0], state.text, gates[1]);
+    const std::string sum =
+        fmt::format("0.8 * sigmoid({}) * {} + sigmoid({}) * tanh({})", gates[0], state.text, gates[1], gates[2]);
+    return count == 3 ? sum : fmt::format("sigmoid({}) * tanh({})", gates[3], sum);
+  }
+
+  std::vector<std::string> drawGates(const Term& state, const Term& driver, int64_t count) {
+    const int64_t width = count * state.width;
+    std::string sum;
+    const int64_t choice = random_.between(0, 9);
+    const Term feedback = random_.chance(0.5) ? state : drawExpression(cell_, state.width, Rate::Step, 2);
+    if (choice < 4) {
+      sum = project(cell_, concatenate(driver, feedback), width).text;
+    } else {
+      sum = project(cell_, driver, width).text;
+      // The rest have no product in the loop, unless `feedback` does.
+      if (choice < 8) sum += " + " + project(cell_, feedback, width).text;
+    }
+    if (random_.chance(0.8)) sum += " + " + drawParam(cell_, width).text;
+    std::vector<std::string> gates;
+    std::string targets;
+    for (int64_t i = 0; i < count; ++i) targets += (i == 0 ? "" : ", ") + gates.emplace_back(file_.freshName("g"));
+    cell_.line("{} = split({}, {})", targets, sum, count);
+    if (choice >= 8) gates.front() += " + 0.5 * " + feedback.text;
+    if (random_.chance(0.5)) gates.back() += " + 0.5 * " + drawExpression(cell_, state.width, Rate::Step, 2).text;
+    return gates;
+  }
+
+  // Outputs
+
+  Term addOutput(const Term& term) {
+    cell_.line("output {} = {}", file_.freshName("y"), term.text);
+    return term;
+  }
+
+  void addSlowOutput(Rate limit) {
+    if (limit == Rate::Sequence) addPick();
+    const Term output = addOutput(drawExpression(cell_, drawWidth(file_), limit, 1));
+    file_.coverage.note(output.rate == Rate::Constant ? "constant output" : "per-sequence output");
+  }
+
+  // Every computed value that nothing reads becomes an output, so that a fault in it shows.
+  std::vector<Term> addOutputs() {
+    const int64_t width = drawWidth(file_);
+    std::vector<Term> outputs = {addOutput(drawExpression(cell_, width, Rate::Step, random_.between(0, 3)))};
+    for (const auto& [term, isRead] : cell_.values) {
+      if (!isRead && (term.text.starts_with('v') || term.text.ends_with('\''))) outputs.push_back(addOutput(term));
+    }
+    for (const Term& output : outputs)
+      file_.coverage.noteIf(cell_.depth == 0 && output.rate == Rate::Step, "per-step output");
+    return outputs;
+  }
+
+  FileDraft& file_;
+  Random& random_;
+  CellDraft cell_;
+  bool isInRecurrence_ = false;
+};
+
+}  // namespace
+
+std::string generateModel(Random& random, const Profile& profile, Coverage& coverage) {
+  FileDraft file{random, coverage, profile};
+  CellWriter(file).writeEntry();
+  coverage.noteSource(file.text);
+  return file.text;
+}
+
+}  // namespace rnnc::random

@@ -1,0 +1,166 @@
+// rnnc-random compares a back end with the reference device on random models.
+#include <fmt/ranges.h>
+
+#include <charconv>
+#include <cstdio>
+#include <limits>
+
+#include "rnnc/session.h"
+#include "test/random/case.h"
+#include "test/random/compare.h"
+
+namespace rnnc::random {
+namespace {
+
+constexpr std::string_view kUsage = R"(Compares a back end with the reference device on random models.
+
+usage: rnnc-random [options]
+  --device D      cpu (the default), cuda, or reference to try the generator alone
+  --seed S        the first case's seed (default 0); the next case has S + 1
+  --count N       how many cases (default 36)
+  --coverage      fail unless the cases use every construct and setting
+  --save FOLDER   write each case that fails or crashes to FOLDER/seed-S, ready for rnnc run
+  --keep          with --save, also keep the cases that pass
+  --verbose       print a line for each case
+)";
+
+struct Flags {
+  Device device = Device::Cpu;
+  uint64_t seed = 0, count = 36;
+  std::filesystem::path folder;
+  bool coverage = false, keep = false, verbose = false, help = false;
+};
+
+uint64_t parseNumber(std::string_view text) {
+  uint64_t number = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  if (error != std::errc() || stop != end) throw UsageError(fmt::format("'{}' is not a whole number", text));
+  return number;
+}
+
+Device parseDevice(std::string_view text) {
+  if (text == "cpu") return Device::Cpu;
+  if (text == "cuda") return Device::Cuda;
+  if (text == "reference") return Device::Reference;
+  throw UsageError(fmt::format("unknown device '{}'", text));
+}
+
+Flags parseFlags(int argc, char** argv) {
+  Flags flags;
+  const std::map<std::string_view, bool*> switches = {
+      {"--coverage", &flags.coverage}, {"--keep", &flags.keep}, {"--verbose", &flags.verbose}, {"--help", &flags.help}};
+  for (int i = 1; i < argc; ++i) {
+    const std::string_view flag = argv[i];
+    const auto value = [&] {
+      if (++i == argc) throw UsageError(fmt::format("{} needs a value", flag));
+      return std::string_view(argv[i]);
+    };
+    if (switches.contains(flag)) {
+      *switches.at(flag) = true;
+    } else if (flag == "--device") {
+      flags.device = parseDevice(value());
+    } else if (flag == "--seed") {
+      flags.seed = parseNumber(value());
+    } else if (flag == "--count") {
+      flags.count = parseNumber(value());
+    } else if (flag == "--save") {
+      flags.folder = value();
+    } else {
+      throw UsageError(fmt::format("unknown option '{}'", flag));
+    }
+  }
+  return flags;
+}
+
+// The results start as NaN, so that an element that is never written shows.
+Tensors runOnce(Session& session, const Case& test) {
+  Tensors got = test.expected;
+  std::vector<Argument> arguments;
+  std::vector<Result> results;
+  arguments.reserve(test.arguments.size());
+  results.reserve(got.size());
+  for (const auto& [name, tensor] : test.arguments) arguments.push_back({name, tensor});
+  for (auto& [name, tensor] : got) {
+    std::ranges::fill(tensor.floats(), std::numeric_limits<float>::quiet_NaN());
+    results.push_back({name, tensor});
+  }
+  session.run(arguments, results);
+  return got;
+}
+
+struct Outcome {
+  std::vector<std::string> faults;
+  double error = 0;
+};
+
+Outcome runCase(const Case& test) {
+  try {
+    Session session(compile(test.source, test.options), test.weights, {.threads = test.threads});
+    const Tensors got = runOnce(session, test);
+    Outcome outcome{faultsOf(got, test.expected, test.arguments, toleranceOf(test.options.precision)),
+                    largestError(got, test.expected)};
+    // The second call finds the first one's scratch memory. The simulator is too slow to repeat them all.
+    const bool repeats = test.options.device != Device::Cuda || test.seed % 5 == 0;
+    if (outcome.faults.empty() && repeats && largestError(runOnce(session, test), got) != 0) {
+      outcome.faults.emplace_back("a second call gives other results");
+    }
+    return outcome;
+  } catch (const std::exception& error) {
+    return {{error.what()}};
+  }
+}
+
+int runAll(const Flags& flags) {
+  Coverage coverage;
+  uint64_t failed = 0, redraws = 0;
+  double closest = 0;
+  for (uint64_t seed = flags.seed; seed - flags.seed < flags.count; ++seed) {
+    const Case test = drawCase(seed, flags.device);
+    coverage.merge(test.coverage);
+    redraws += test.redraws;
+    const std::string title =
+        fmt::format("seed {}: T {}, B {}, H {}, {}: ", seed, test.steps, test.batch, test.hidden, test.flags());
+    // The title and the files come first, in case the back end crashes.
+    if (flags.verbose) fmt::print("{}", title);
+    std::fflush(stdout);
+    const std::filesystem::path folder = flags.folder / fmt::format("seed-{}", seed);
+    const bool isNewFolder = !flags.folder.empty() && !std::filesystem::exists(folder);
+    if (!flags.folder.empty()) save(test, folder);
+    const Outcome outcome = runCase(test);
+    if (!outcome.faults.empty()) {
+      ++failed;
+      fmt::print("{}FAILED\n  {}\n", flags.verbose ? "" : title, fmt::join(outcome.faults, "\n  "));
+      continue;
+    }
+    closest = std::max(closest, outcome.error / toleranceOf(test.options.precision));
+    if (flags.verbose) fmt::print("ok, error {:.1e}\n", outcome.error);
+    if (isNewFolder && !flags.keep) std::filesystem::remove_all(folder);
+  }
+  fmt::print(
+      "{} passed, {} failed; the closest pass used {:.0f}% of its tolerance; {} ill-conditioned models redrawn\n",
+      flags.count - failed, failed, 100 * closest, redraws);
+  const std::vector<std::string_view> missing = coverage.missing(flags.device == Device::Cuda);
+  const bool lacksCoverage = flags.coverage && !missing.empty();
+  if (lacksCoverage) fmt::print("never used: {}\n", fmt::join(missing, "; "));
+  return failed > 0 || lacksCoverage ? 1 : 0;
+}
+
+}  // namespace
+}  // namespace rnnc::random
+
+int main(int argc, char** argv) {
+  using namespace rnnc::random;
+  try {
+    const Flags flags = parseFlags(argc, argv);
+    if (!flags.help) return runAll(flags);
+    fmt::print("{}", kUsage);
+    return 0;
+  } catch (const rnnc::UsageError& error) {
+    fmt::print(stderr, "rnnc-random: {}\n\n{}", error.what(), kUsage);
+    return 2;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "rnnc-random: {}\n", error.what());
+    return 1;
+  }
+}
