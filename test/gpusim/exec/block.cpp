@@ -1,0 +1,213 @@
+#include "test/gpusim/exec/block.h"
+
+#include <algorithm>
+
+#include "test/gpusim/base/fault.h"
+
+namespace gpusim {
+namespace {
+
+constexpr uint32_t kPollsBeforeYield = 32;
+constexpr uint32_t kPollsBeforeDeadlock = 1'000'000;
+
+template <class T>
+void growTo(std::vector<T>& storage, size_t size) {
+  if (storage.size() < size) storage.resize(size);
+}
+
+void mapVariables(const VariableTable& table, Space space, std::byte* storage, std::vector<Buffer>& buffers) {
+  buffers.clear();
+  for (const Variable& variable : table.variables) {
+    buffers.push_back({variable.address, variable.bytes, space, variable.name, storage + variable.offset});
+  }
+}
+
+/// Steps through a box with x fastest.
+void advance(Dim3& position, const Dim3& size) {
+  for (size_t axis = 0; axis < 3 && ++position[axis] == size[axis]; ++axis) position[axis] = 0;
+}
+
+uint32_t barrierOperand(const Warp& warp, const Warp::Path& path, BarrierOperand operand) {
+  return warp.values<uint32_t>(path.next->operands[operand])[std::countr_zero(path.lanes)];
+}
+
+void writeReduction(const Warp& warp, const Warp::Path& path, uint32_t votes, uint32_t voters) {
+  const auto kind = static_cast<BarrierKind>(path.next->mode);
+  const Slot result = path.next->operands[kBarrierResult];
+  if (kind == BarrierKind::Count) {
+    for (const unsigned lane : SetBits{path.lanes}) warp.values<uint32_t>(result)[lane] = votes;
+  } else if (kind == BarrierKind::All || kind == BarrierKind::Any) {
+    const bool holds = kind == BarrierKind::All ? votes == voters : votes > 0;
+    warp.predicate(result) = (warp.predicate(result) & ~path.lanes) | (holds ? path.lanes : 0);
+  }
+}
+
+}  // namespace
+
+void Block::prepare(Grid& grid) {
+  grid_ = &grid;
+  clock_ = {};
+  const uint64_t threads = volume(grid.launch.blockSize);
+  warpCount_ = (threads + kWarpSize - 1) / kWarpSize;
+  growTo(warps_, warpCount_);
+  growTo(registers_, size_t{warpCount_} * program().registerRows);
+  growTo(localData_, threads * program().local.bytes);
+  mapVariables(program().local, Space::Local, localData_.data(), local_);
+  mapVariables(program().parameters, Space::Param, grid.launch.parameters.data(), parameters_);
+  prepareSharedMemory();
+}
+
+void Block::prepareSharedMemory() {
+  sharedHistory_.clear();
+  growTo(sharedData_, program().shared.bytes + grid_->launch.dynamicSharedBytes);
+  mapVariables(program().shared, Space::Shared, sharedData_.data(), shared_);
+  if (const std::optional<uint64_t> address = program().dynamicSharedAddress) {
+    Buffer& dynamic = shared_[variableIndex(*address)];
+    dynamic.size = grid_->launch.dynamicSharedBytes;
+    dynamic.data = sharedData_.data() + program().shared.bytes;
+  }
+
+  size_t pages = 0;
+  for (const Buffer& buffer : shared_) pages += buffer.pageCount();
+  growTo(sharedPages_, pages);
+  sharedWritten_.resize(pages * kPageBytes / 64);
+  HistoryPage* history = sharedPages_.data();
+  uint64_t* written = sharedWritten_.data();
+  for (Buffer& buffer : shared_) {
+    buffer.history = std::exchange(history, history + buffer.pageCount());
+    buffer.written = std::exchange(written, written + buffer.writtenWordCount());
+  }
+}
+
+void Block::run(const Dim3& position) {
+  sharedHistory_.clear();
+  std::ranges::fill(sharedWritten_, 0);
+  barriers_ = {};
+  idlePolls_ = 0;
+  clock_.id = counts().blocks++;
+  clock_.start = clock_.settled = clock_.tick();
+  startWarps(position);
+  try {
+    runWarps();
+  } catch (const Fault& fault) {
+    fail(fault.code(), "{}, block ({}, {}, {}): {}", program().describeLine(running_->current().line), position[0],
+         position[1], position[2], fault.what());
+  }
+}
+
+void Block::startWarps(const Dim3& position) {
+  const Launch& launch = grid_->launch;
+  const uint32_t threads = volume(launch.blockSize);
+  ThreadPlace place{{}, launch.blockSize, position, launch.gridSize, 0, launch.dynamicSharedBytes};
+  for (unsigned index = 0; index < warpCount_; ++index) {
+    const unsigned lanes = std::min<unsigned>(kWarpSize, threads - index * kWarpSize);
+    Warp& warp = warps_[index];
+    warp.start(*this, index, registers_.data() + size_t{index} * program().registerRows,
+               kAllLanes >> (kWarpSize - lanes));
+    for (unsigned lane = 0; lane < lanes; ++lane) {
+      for (const SpecialRegister& special : program().specialRegisters) {
+        warp.values<uint32_t>(special.slot)[lane] = special.value(place);
+      }
+      ++place.linearThread;
+      advance(place.thread, launch.blockSize);
+    }
+  }
+  liveWarps_ = kAllLanes >> (kWarpSize - warpCount_);
+}
+
+void Block::runWarps() {
+  while (liveWarps_) {
+    bool ranAny = false;
+    for (const unsigned index : SetBits{liveWarps_}) {
+      Warp& warp = warps_[index];
+      if (!warp.canRun()) continue;
+      ranAny = true;
+      running_ = &warp;
+      warp.run();
+      if (warp.isAtBarrier()) arrive(warp);
+      if (warp.alive() != 0) continue;
+      liveWarps_ &= ~(1U << index);
+      noteProgress();
+      for (Barrier& barrier : barriers_) releaseIfComplete(barrier);
+    }
+    if (!ranAny) reportDeadlock();
+  }
+}
+
+bool Block::notePoll() {
+  if (++idlePolls_ > kPollsBeforeDeadlock) {
+    fail(CUDA_ERROR_LAUNCH_TIMEOUT,
+         "deadlock: warp {} spins on memory that no thread of its block changes, and other blocks need not be running",
+         running_->index());
+  }
+  return idlePolls_ % kPollsBeforeYield == 0;
+}
+
+void Block::arrive(Warp& warp) {
+  const Warp::Path& path = warp.paths().front();
+  const Instruction& instruction = *path.next;
+  const uint32_t id = barrierOperand(warp, path, kBarrierId);
+  const uint32_t threads = barrierOperand(warp, path, kBarrierThreads);
+  if (id >= barriers_.size() || threads % kWarpSize != 0) {
+    fail(CUDA_ERROR_ILLEGAL_INSTRUCTION, "barrier {} for {} threads: there are 16, for whole warps", id, threads);
+  }
+  Barrier& barrier = barriers_[id];
+  for (const Warp::Path& other : warp.paths()) {
+    const bool mustBeSame = instruction.aligned || other.next->aligned;
+    if ((mustBeSame && other.next != &instruction) || barrierOperand(warp, other, kBarrierId) != id) {
+      fail(CUDA_ERROR_LAUNCH_FAILED, "divergent barrier: lanes of warp {} wait at PTX lines {} and {}", warp.index(),
+           instruction.line, other.next->line);
+    }
+    barrier.votes += std::popcount(warp.predicate(other.next->operands[kBarrierVote]) & other.lanes);
+    barrier.voters += std::popcount(other.lanes);
+  }
+
+  const Mask self = 1U << warp.index();
+  if (barrier.arrived == 0) {
+    barrier.first = &instruction;
+    barrier.threads = threads;
+  } else if (barrier.threads != threads || (threads == 0 && instruction.aligned && barrier.first != &instruction)) {
+    fail(CUDA_ERROR_LAUNCH_FAILED, "divergent barrier: warp {} is here, but warp {} waits at PTX line {}", warp.index(),
+         std::countr_zero(barrier.arrived), barrier.first->line);
+  } else if (barrier.arrived & self) {
+    fail(CUDA_ERROR_LAUNCH_FAILED, "warp {} arrives at barrier {} twice before it completes", warp.index(), id);
+  }
+  barrier.arrived |= self;
+  if (threads != 0) warp.clock().release(barrier.clock);
+  if (static_cast<BarrierKind>(instruction.mode) == BarrierKind::Arrive) {
+    warp.leaveBarrier();
+  } else {
+    barrier.waiting |= self;
+  }
+  releaseIfComplete(barrier);
+}
+
+void Block::releaseIfComplete(Barrier& barrier) {
+  if (barrier.arrived == 0) return;
+  const bool isComplete = barrier.threads == 0
+                              ? (liveWarps_ & ~barrier.arrived) == 0
+                              : std::popcount(barrier.arrived) == static_cast<int>(barrier.threads / kWarpSize);
+  if (!isComplete) return;
+  ++counts().barriers;
+  if (barrier.threads == 0) clock_.settled = clock_.tick();
+  for (const unsigned index : SetBits{barrier.waiting}) {
+    Warp& warp = warps_[index];
+    if (barrier.threads != 0) warp.clock().acquire(barrier.clock);
+    for (const Warp::Path& path : warp.paths()) writeReduction(warp, path, barrier.votes, barrier.voters);
+    warp.leaveBarrier();
+  }
+  barrier = {};
+}
+
+void Block::reportDeadlock() {
+  std::string places;
+  for (size_t id = 0; id < barriers_.size(); ++id) {
+    const Barrier& barrier = barriers_[id];
+    if (barrier.waiting == 0) continue;
+    places += fmt::format("; warps {:#x} wait for barrier {} at PTX line {}", barrier.waiting, id, barrier.first->line);
+  }
+  running_ = &warps_[std::countr_zero(liveWarps_)];
+  fail(CUDA_ERROR_LAUNCH_FAILED, "deadlock: no barrier can complete{}", places);
+}
+
+}  // namespace gpusim

@@ -1,0 +1,58 @@
+#include "test/gpusim/exec/traffic.h"
+
+#include <algorithm>
+
+namespace gpusim {
+namespace {
+
+constexpr unsigned kBankBytes = 4;
+constexpr unsigned kPassBytes = 32 * kBankBytes;
+constexpr unsigned kSectorBytes = 32;
+
+/// Whether some lane of `lanes` below `lane` has the same `address >> shift`.
+bool repeatsEarlierLane(const Addresses& addresses, Mask lanes, unsigned lane, unsigned shift) {
+  Mask same = 0;
+  for (unsigned other = 0; other < kWarpSize; ++other) {
+    same |= static_cast<Mask>(((addresses[other] ^ addresses[lane]) >> shift) == 0) << other;
+  }
+  return (same & lanes & ((1U << lane) - 1)) != 0;
+}
+
+}  // namespace
+
+unsigned countBankConflicts(const Addresses& addresses, Mask lanes, unsigned bytes) {
+  // One pass serves 128 bytes, so wide accesses go half or a quarter of the warp at a time.
+  const unsigned unitShift = std::countr_zero(std::max(bytes, kBankBytes));
+  const unsigned width = kPassBytes >> unitShift;
+  unsigned conflicts = 0;
+  for (unsigned first = 0; first < kWarpSize; first += width) {
+    const Mask group = lanes & (kAllLanes >> (kWarpSize - width)) << first;
+    std::array<uint8_t, kWarpSize> depth{};
+    std::array<uint64_t, kWarpSize> lastUnit;
+    unsigned passes = 1;
+    for (const unsigned lane : SetBits{group}) {
+      const uint64_t unit = addresses[lane] >> unitShift;
+      const unsigned bank = unit & (width - 1);
+      if (depth[bank] != 0 && (lastUnit[bank] == unit || repeatsEarlierLane(addresses, group, lane, unitShift)))
+        continue;
+      lastUnit[bank] = unit;
+      passes = std::max<unsigned>(passes, ++depth[bank]);
+    }
+    conflicts += passes - 1;
+  }
+  return conflicts;
+}
+
+unsigned countSectors(const Addresses& addresses, Mask lanes) {
+  constexpr unsigned kShift = std::countr_zero(kSectorBytes);
+  unsigned sectors = 0;
+  uint64_t highest = 0;
+  for (const unsigned lane : SetBits{lanes}) {
+    const uint64_t sector = addresses[lane] >> kShift;
+    sectors += sector > highest || (sector < highest && !repeatsEarlierLane(addresses, lanes, lane, kShift));
+    highest = std::max(highest, sector);
+  }
+  return sectors;
+}
+
+}  // namespace gpusim

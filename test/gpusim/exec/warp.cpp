@@ -1,0 +1,213 @@
+#include "test/gpusim/exec/warp.h"
+
+#include <algorithm>
+
+#include "test/gpusim/base/fault.h"
+#include "test/gpusim/exec/block.h"
+
+namespace gpusim {
+namespace {
+
+constexpr uint32_t kMaxIterationsBetweenBarriers = 100'000'000;
+
+}  // namespace
+
+void Warp::start(Block& block, unsigned index, Row* registers, Mask lanes) {
+  const Program& program = block.program();
+  banks_ = {reinterpret_cast<std::byte*>(registers),
+            reinterpret_cast<std::byte*>(const_cast<Row*>(program.constants.data()))};
+  code_ = current_ = program.code.data();
+  block_ = &block;
+  index_ = index;
+  alive_ = lanes;
+  isAtBarrier_ = false;
+  iterations_ = 0;
+  paths_.assign({{code_, lanes, Path::State::Ready}});
+  asyncCopies_.inFlight.clear();
+  asyncCopies_.committedGroups = {};
+  clock_.reset(block.clock(), index);
+}
+
+void Warp::run() {
+  wake(Path::State::Yielded);
+  do {
+    for (Path path{}; takeReadyPath(path);) follow(path.next, path.lanes);
+  } while (completeWarpSyncs());
+
+  const auto count = [&](Path::State state) { return std::ranges::count(paths_, state, &Path::state); };
+  if (alive_ == 0 || count(Path::State::Yielded) > 0) return;
+  if (count(Path::State::WaitsForLanes) > 0) reportDeadlock();
+  isAtBarrier_ = true;
+  iterations_ = 0;
+}
+
+void Warp::leaveBarrier() {
+  isAtBarrier_ = false;
+  for (Path& path : paths_) path = {path.next + 1, path.lanes, Path::State::Ready};
+}
+
+bool Warp::takeReadyPath(Path& path) {
+  auto best = paths_.end();
+  for (auto other = paths_.begin(); other != paths_.end(); ++other) {
+    if (other->state == Path::State::Ready && (best == paths_.end() || other->next->rank < best->next->rank)) {
+      best = other;
+    }
+  }
+  if (best == paths_.end()) return false;
+  path = *best;
+  paths_.erase(best);
+  return true;
+}
+
+void Warp::park(const Instruction* next, Mask lanes, Path::State state) {
+  if (lanes == 0) return;
+  for (Path& path : paths_) {
+    if (path.next == next && path.state == state) {
+      path.lanes |= lanes;
+      return;
+    }
+  }
+  paths_.push_back({next, lanes, state});
+}
+
+void Warp::wake(Path::State state) {
+  for (auto path = paths_.begin(); (path = std::ranges::find(paths_, state, &Path::state)) != paths_.end();) {
+    const Path woken = *path;
+    paths_.erase(path);
+    park(woken.next, woken.lanes);
+  }
+}
+
+bool Warp::hasReadyPathUpTo(uint32_t rank) const {
+  return std::ranges::any_of(
+      paths_, [&](const Path& path) { return path.state == Path::State::Ready && path.next->rank <= rank; });
+}
+
+/// Runs one path until it splits, ends, must wait, or may meet another.
+void Warp::follow(const Instruction* next, Mask active) {
+  for (;;) {
+    const Instruction& instruction = *next++;
+    const Mask lanes = active & (predicate(instruction.guard) ^ instruction.guardFlip);
+    if (lanes == 0) continue;
+    current_ = &instruction;
+    if (instruction.control == Control::None) [[likely]] {
+      instruction.run(*this, instruction, lanes);
+      continue;
+    }
+
+    switch (instruction.control) {
+      case Control::None: break;
+      case Control::Join:
+        if (hasReadyPathUpTo(instruction.rank)) return park(&instruction, active);
+        break;
+      case Control::Branch:
+        if (lanes == active) {
+          next = branchTarget(instruction, instruction.target);
+          break;
+        }
+        park(branchTarget(instruction, instruction.target), lanes);
+        return park(next, active & ~lanes);
+      case Control::IndexedBranch: branchByIndex(instruction, lanes); return park(next, active & ~lanes);
+      case Control::Exit:
+        alive_ &= ~lanes;
+        wake(Path::State::WaitsForLanes);  // they no longer wait for these
+        return park(next, active & ~lanes);
+      case Control::Poll:
+        instruction.run(*this, instruction, lanes);
+        if (block_->notePoll()) return park(next, active, Path::State::Yielded);
+        break;
+      case Control::Collective:
+      case Control::WarpSync:
+      case Control::WholeWarp:
+        if (lanes == active && (lanesNeeded(instruction, lanes) & ~lanes) == 0) {
+          instruction.run(*this, instruction, lanes);
+          break;
+        }
+        park(next, active & ~lanes);
+        return meet(instruction, lanes);
+      case Control::Barrier: park(next, active & ~lanes); return park(&instruction, lanes, Path::State::AtBarrier);
+    }
+  }
+}
+
+const Instruction* Warp::branchTarget(const Instruction& branch, uint32_t target) {
+  if (code_[target].rank <= branch.rank && ++iterations_ > kMaxIterationsBetweenBarriers) {
+    fail(CUDA_ERROR_LAUNCH_TIMEOUT, "deadlock: warp {} is still looping after {} iterations", index_, iterations_ - 1);
+  }
+  return code_ + target;
+}
+
+void Warp::branchByIndex(const Instruction& branch, Mask lanes) {
+  const std::vector<uint32_t>& targets = block_->program().branchTables[branch.target];
+  for (const unsigned lane : SetBits{lanes}) {
+    const uint32_t index = values<uint32_t>(branch.operands[0])[lane];
+    if (index >= targets.size()) {
+      fail(CUDA_ERROR_INVALID_PC, "thread {} branches to entry {} of {}", threadOf(lane), index, targets.size());
+    }
+    park(branchTarget(branch, targets[index]), 1U << lane);
+  }
+}
+
+Mask Warp::lanesNeeded(const Instruction& instruction, Mask lanes) const {
+  if (instruction.control == Control::WholeWarp) {
+    if (alive_ == kAllLanes) return kAllLanes;
+    fail(CUDA_ERROR_ILLEGAL_INSTRUCTION, "it needs all 32 lanes, but warp {} has only {:#010x}", index_, alive_);
+  }
+  const Mask* members = values<Mask>(instruction.members);
+  Mask needed = 0;
+  Mask includesItself = 0;
+  for (unsigned lane = 0; lane < kWarpSize; ++lane) {
+    needed |= (lanes >> lane & 1) ? members[lane] : 0;
+    includesItself |= members[lane] & 1U << lane;
+  }
+  if (const Mask outsiders = lanes & ~includesItself) {
+    const unsigned lane = std::countr_zero(outsiders);
+    fail(CUDA_ERROR_ILLEGAL_INSTRUCTION, "thread {} is not in its member mask {:#010x}", threadOf(lane), members[lane]);
+  }
+  return needed & alive_;
+}
+
+/// Joins `lanes` to those that already wait at the instruction, and executes it if none is missing.
+void Warp::meet(const Instruction& instruction, Mask lanes) {
+  std::erase_if(paths_, [&](const Path& path) {
+    const bool waitsHere = path.next == &instruction && path.state == Path::State::WaitsForLanes;
+    if (waitsHere) lanes |= path.lanes;
+    return waitsHere;
+  });
+  if (lanesNeeded(instruction, lanes) & ~lanes) return park(&instruction, lanes, Path::State::WaitsForLanes);
+  execute(instruction, lanes);
+}
+
+void Warp::execute(const Instruction& instruction, Mask lanes) {
+  current_ = &instruction;
+  instruction.run(*this, instruction, lanes);
+  park(&instruction + 1, lanes);
+}
+
+/// Releases the lanes whose partners wait at other `bar.warp.sync` instructions.
+bool Warp::completeWarpSyncs() {
+  const auto isWarpSync = [](const Path& path) {
+    return path.state == Path::State::WaitsForLanes && path.next->control == Control::WarpSync;
+  };
+  Mask waiting = 0;
+  for (const Path& path : paths_) waiting |= isWarpSync(path) ? path.lanes : 0;
+  std::vector<Path> complete;
+  std::erase_if(paths_, [&](const Path& path) {
+    if (!isWarpSync(path) || (lanesNeeded(*path.next, path.lanes) & ~waiting)) return false;
+    complete.push_back(path);
+    return true;
+  });
+  for (const Path& path : complete) execute(*path.next, path.lanes);
+  return !complete.empty();
+}
+
+void Warp::reportDeadlock() {
+  std::string places;
+  for (const Path& path : paths_) {
+    places += fmt::format("; lanes {:#010x} wait at PTX line {}", path.lanes, path.next->line);
+    if (path.state == Path::State::WaitsForLanes) current_ = path.next;
+  }
+  fail(CUDA_ERROR_LAUNCH_FAILED, "deadlock: the lanes of warp {} never meet{}", index_, places);
+}
+
+}  // namespace gpusim

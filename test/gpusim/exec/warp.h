@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "test/gpusim/exec/program.h"
+
+namespace gpusim {
+
+class Block;
+
+/// Writes of `cp.async` that have not been waited for.
+struct AsyncCopies {
+  struct Copy {
+    uint32_t address;
+    uint32_t group;
+    uint8_t bytes;
+    uint8_t lane;
+  };
+  std::vector<Copy> inFlight;
+  std::array<uint32_t, kWarpSize> committedGroups{};
+};
+
+/// The registers of 32 threads, and the scheduling of the paths that they take.
+class Warp {
+ public:
+  /// Lanes that are at the same instruction.
+  struct Path {
+    enum class State : uint8_t { Ready, Yielded, WaitsForLanes, AtBarrier };
+    const Instruction* next;
+    Mask lanes;
+    State state;
+  };
+
+  void start(Block& block, unsigned index, Row* registers, Mask lanes);
+  /// Runs until every lane has exited, waits at a barrier, or has yielded to the other warps.
+  void run();
+  bool canRun() const { return alive_ != 0 && !isAtBarrier_; }
+  bool isAtBarrier() const { return isAtBarrier_; }
+  void leaveBarrier();
+
+  template <class T>
+  T* values(Slot slot) const {
+    return reinterpret_cast<T*>(banks_[slot & kConstantSlot] + (slot & ~kConstantSlot));
+  }
+  Mask& predicate(Slot slot) const { return *values<Mask>(slot); }
+
+  Block& block() const { return *block_; }
+  unsigned index() const { return index_; }
+  unsigned threadOf(unsigned lane) const { return index_ * kWarpSize + lane; }
+  Mask alive() const { return alive_; }
+  const std::vector<Path>& paths() const { return paths_; }
+  const Instruction& current() const { return *current_; }
+  WarpClock& clock() { return clock_; }
+  AsyncCopies& asyncCopies() { return asyncCopies_; }
+
+ private:
+  bool takeReadyPath(Path& path);
+  void follow(const Instruction* next, Mask active);
+  void park(const Instruction* next, Mask lanes, Path::State state = Path::State::Ready);
+  void wake(Path::State state);
+  bool hasReadyPathUpTo(uint32_t rank) const;
+  const Instruction* branchTarget(const Instruction& branch, uint32_t target);
+  void branchByIndex(const Instruction& branch, Mask lanes);
+  void meet(const Instruction& instruction, Mask lanes);
+  Mask lanesNeeded(const Instruction& instruction, Mask lanes) const;
+  void execute(const Instruction& instruction, Mask lanes);
+  bool completeWarpSyncs();
+  [[noreturn]] void reportDeadlock();
+
+  std::array<std::byte*, 2> banks_{};
+  const Instruction* current_ = nullptr;
+  const Instruction* code_ = nullptr;
+  Block* block_ = nullptr;
+  unsigned index_ = 0;
+  Mask alive_ = 0;
+  bool isAtBarrier_ = false;
+  uint32_t iterations_ = 0;  // since the last barrier
+  std::vector<Path> paths_;  // all but the one that is running
+  AsyncCopies asyncCopies_;
+  WarpClock clock_;
+};
+
+}  // namespace gpusim

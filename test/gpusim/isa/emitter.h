@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <unordered_map>
+#include <vector>
+
+#include "test/gpusim/exec/program.h"
+
+namespace gpusim {
+
+using Label = uint32_t;
+
+/// Builds a Program: its slots, constants, labels and code.
+class Emitter {
+ public:
+  Emitter(const PtxFile& file, const Function& kernel);
+
+  Program& program() { return program_; }
+
+  Slot newRegister(Type type);
+  Slot constant(uint64_t bits, Type type);
+  /// A register that lasts until releaseTemporaries().
+  Slot temporary(Type type);
+  void releaseTemporaries() { temporariesInUse_ = {}; }
+
+  Label newLabel();
+  void place(Label label, uint32_t line);
+  /// The new instruction has no guard. Its branch target, if any, is a Label until finish().
+  Instruction& append(uint32_t line);
+  Program finish();
+
+ private:
+  enum StorageClass : uint8_t { kPredicate, kNarrow, kWide, kClassCount };
+  static StorageClass classOf(Type type);
+
+  Program program_;
+  Slot nextPredicate_ = 0;
+  Slot alwaysTrue_;
+  std::array<std::unordered_map<uint64_t, Slot>, kClassCount> constants_;
+  // One pool for each class, so that lanes on different paths never overwrite each other's part of a temporary.
+  std::array<std::vector<Slot>, kClassCount> temporaries_;
+  std::array<size_t, kClassCount> temporariesInUse_{};
+  std::vector<uint32_t> labelPositions_;
+};
+
+}  // namespace gpusim

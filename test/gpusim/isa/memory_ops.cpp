@@ -1,0 +1,291 @@
+// Loads, stores, atomics and asynchronous copies.
+#include <cstring>
+
+#include "test/gpusim/base/fault.h"
+#include "test/gpusim/exec/memory_port.h"
+#include "test/gpusim/isa/float_math.h"
+#include "test/gpusim/isa/opcodes.h"
+
+namespace gpusim {
+namespace {
+
+template <class T>
+Stored<T> elementAt(const std::byte* bytes, unsigned index) {
+  T value;
+  std::memcpy(&value, bytes + index * sizeof(T), sizeof(T));
+  return value;  // NOLINT(bugprone-signed-char-misuse): signed loads extend
+}
+
+/// The operands are the elements of the vector.
+template <class T>
+void load(Warp& warp, const Instruction& instruction, Mask lanes) {
+  const unsigned elements = instruction.access.bytes / sizeof(T);
+  Addresses addresses = addressesOf(warp, instruction.address);
+  forEachSpace(warp, instruction.access, addresses, lanes, [&](const MemoryPort& port, Mask group) {
+    LanePointers pointers;
+    port.read(addresses, group, pointers);
+    port.countLoad(addresses, group);
+    for (unsigned element = 0; element < elements; ++element) {
+      Stored<T>* values = warp.values<Stored<T>>(instruction.operands[element]);
+      for (const unsigned lane : SetBits{group}) values[lane] = elementAt<T>(pointers[lane], element);
+    }
+  });
+}
+
+template <class T>
+void store(Warp& warp, const Instruction& instruction, Mask lanes) {
+  LaneBytes bytes;
+  for (unsigned element = 0; element < instruction.access.bytes / sizeof(T); ++element) {
+    const Stored<T>* values = warp.values<Stored<T>>(instruction.operands[element]);
+    for (unsigned lane = 0; lane < kWarpSize; ++lane) {
+      const auto value = static_cast<T>(values[lane]);
+      std::memcpy(&bytes[lane][element * sizeof(T)], &value, sizeof(T));
+    }
+  }
+  Addresses addresses = addressesOf(warp, instruction.address);
+  forEachSpace(warp, instruction.access, addresses, lanes, [&](const MemoryPort& port, Mask group) {
+    port.write(addresses, group, bytes);
+    port.countStore(addresses, group);
+  });
+}
+
+Handler loadOf(Type type) {
+  switch (byteWidth(type)) {
+    case 1: return isSigned(type) ? load<int8_t> : load<uint8_t>;
+    case 2: return isSigned(type) ? load<int16_t> : load<uint16_t>;
+    case 4: return load<uint32_t>;
+    default: return load<uint64_t>;
+  }
+}
+
+Handler storeOf(Type type) {
+  switch (byteWidth(type)) {
+    case 1: return store<uint8_t>;
+    case 2: return store<uint16_t>;
+    case 4: return store<uint32_t>;
+    default: return store<uint64_t>;
+  }
+}
+
+/// Returns whether the access is strong. Release and acquire are accepted, but order nothing.
+bool takeSemantics(Decoder& d) {
+  d.takeOneOf({"cta", "gpu", "sys"});
+  d.take("weak");
+  return !d.takeOneOf({"volatile", "relaxed", "acquire", "release", "acq_rel"}).empty();
+}
+
+void takeCacheHints(Decoder& d) {
+  if (d.take("L2::cache_hint")) d.operand(d.operandCount() - 1);
+  d.takeOneOf({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});
+  d.ignoreStartingWith({"L1::", "L2::"});
+}
+
+MemoryAccess takeVectorAccess(Decoder& d, size_t elements) {
+  const std::string_view vector = d.takeOneOf({"v2", "v4", "v8"});
+  const size_t bytes = elements * byteWidth(d.type());
+  if (elements != (vector.empty() ? 1U : vector[1] - '0') || bytes == 0 || bytes > kMaxAccessBytes) d.unknown();
+  if (bytes > 16) d.requireSm(100);
+  takeCacheHints(d);
+  return {d.takeSpace(), static_cast<uint8_t>(bytes), takeSemantics(d)};
+}
+
+void decodeLoad(Decoder& d) {
+  MemoryAccess access = takeVectorAccess(d, d.items(0).size());
+  access.nonCoherent = d.take("nc") || d.opcode() == "ldu";
+  const AddressOperand address = d.address(1, access.space);
+  std::vector<Slot> slots;
+  for (const Operand& element : d.items(0)) slots.push_back(d.destination(element, d.type()));
+  Instruction& instruction = d.emit(loadOf(d.type()), slots);
+  instruction.access = access;
+  instruction.address = address;
+  if (access.strong) instruction.control = Control::Poll;
+}
+
+void decodeStore(Decoder& d) {
+  MemoryAccess access = takeVectorAccess(d, d.items(1).size());
+  const AddressOperand address = d.address(0, access.space);
+  std::vector<Slot> slots;
+  for (const Operand& element : d.items(1)) slots.push_back(d.source(element, d.type()));
+  Instruction& instruction = d.emit(storeOf(d.type()), slots);
+  instruction.access = access;
+  instruction.address = address;
+}
+
+/// For one lane after another: loads operand 1, lets the inner handler compute operand 0, and stores that.
+void readModifyWrite(Warp& warp, const Instruction& instruction, Mask lanes) {
+  const unsigned bytes = instruction.access.bytes;
+  const auto laneOf = [&](Slot slot, unsigned lane) {
+    return warp.values<std::byte>(slot) + lane * std::max(bytes, 4U);
+  };
+  Addresses addresses = addressesOf(warp, instruction.address);
+  forEachSpace(warp, instruction.access, addresses, lanes, [&](const MemoryPort& port, Mask group) {
+    for (const unsigned lane : SetBits{group}) {
+      std::memcpy(laneOf(instruction.operands[1], lane), port.read(addresses[lane], 1U << lane), bytes);
+      instruction.inner(warp, instruction, 1U << lane);
+      port.write(addresses[lane], lane, laneOf(instruction.operands[0], lane));
+    }
+    port.countStore(addresses, group);
+  });
+}
+
+template <class F>
+Handler handlerOf(F) {
+  return &Lanewise<F>::run;
+}
+
+template <float (*kWiden)(uint16_t), uint16_t (*kNarrow)(float)>
+Handler halfAddition() {
+  return handlerOf([](uint32_t a, uint32_t b) {
+    return kNarrow(kWiden(a) + kWiden(b)) | uint32_t{kNarrow(kWiden(a >> 16) + kWiden(b >> 16))} << 16;
+  });
+}
+
+Handler floatAddition(Decoder& d) {
+  if (d.type() == Type::F64) return handlerOf([](double old, double b) { return old + b; });
+  if (d.type() == Type::F32) {
+    return handlerOf([](float old, float b) { return flushSubnormal(flushSubnormal(old) + flushSubnormal(b)); });
+  }
+  if (!d.take("noftz")) d.unknown();
+  if (!isBfloat(d.type())) return halfAddition<f16ToFloat, floatToF16>();
+  d.requireSm(90);
+  return halfAddition<bf16ToFloat, floatToBf16>();
+}
+
+template <class T>
+Handler integerUpdate(std::string_view operation) {
+  if (operation == "add") return handlerOf([](T old, T b) -> T { return old + b; });
+  if (operation == "and") return handlerOf([](T old, T b) -> T { return old & b; });
+  if (operation == "or") return handlerOf([](T old, T b) -> T { return old | b; });
+  if (operation == "xor") return handlerOf([](T old, T b) -> T { return old ^ b; });
+  if (operation == "min") return handlerOf([](T old, T b) { return std::min(old, b); });
+  if (operation == "max") return handlerOf([](T old, T b) { return std::max(old, b); });
+  if (operation == "inc") return handlerOf([](T old, T b) -> T { return old >= b ? 0 : old + 1; });
+  if (operation == "dec") return handlerOf([](T old, T b) -> T { return old == 0 || old > b ? b : old - 1; });
+  if (operation == "cas") return handlerOf([](T old, T b, T c) { return old == b ? c : old; });
+  return handlerOf([](T, T b) { return b; });
+}
+
+void decodeAtomic(Decoder& d) {
+  const Type type = d.type();
+  const std::string_view operation =
+      d.takeOneOf({"add", "and", "or", "xor", "min", "max", "inc", "dec", "cas", "exch"});
+  if (operation.empty() || (!isInteger(type) && operation != "add")) d.unknown();
+  Handler update = nullptr;
+  if (isInteger(type)) {
+    d.withInteger(type, [&]<class T>(T) { update = integerUpdate<T>(operation); });
+  } else {
+    update = floatAddition(d);
+  }
+  takeSemantics(d);
+  takeCacheHints(d);
+
+  const size_t first = d.opcode() == "atom" ? 1 : 0;  // red has no result
+  MemoryAccess access{d.takeSpace(), static_cast<uint8_t>(byteWidth(type)), true};
+  const AddressOperand address = d.address(first, access.space);
+  const Slot old = d.temporary(type);
+  Instruction& instruction = d.emit(readModifyWrite, {d.temporary(type), old, d.source(first + 1, type),
+                                                      operation == "cas" ? d.source(first + 2, type) : old});
+  instruction.inner = update;
+  instruction.access = access;
+  instruction.address = address;
+  if (first == 0) return;
+  instruction.control = Control::Poll;
+  d.move(d.destination(0, type), old, type);
+}
+
+/// Operand 0 is the global address and operand 1 the number of bytes to read there; zeros fill the rest. The data
+/// moves at once, but any access to the destination is a race until the copy has been waited for.
+void startCopy(Warp& warp, const Instruction& instruction, Mask lanes) {
+  const uint8_t size = instruction.access.bytes;
+  const Addresses to = addressesOf(warp, instruction.address);
+  const Addresses from = addressesOf(warp, {instruction.operands[0]});
+  const MemoryPort shared(warp, instruction.access);
+  const MemoryPort global(warp, {Space::Global, size});
+  AsyncCopies& copies = warp.asyncCopies();
+  Mask readers = 0;
+  for (const unsigned lane : SetBits{lanes}) {
+    const uint32_t readBytes = warp.values<uint32_t>(instruction.operands[1])[lane];
+    if (readBytes > size) fail(CUDA_ERROR_ILLEGAL_INSTRUCTION, "it reads {} bytes for a copy of {}", readBytes, size);
+    std::array<std::byte, 16> bytes{};
+    if (readBytes == size) {
+      std::memcpy(bytes.data(), global.read(from[lane], 1U << lane), size);
+    } else if (readBytes > 0) {
+      if (from[lane] % size != 0) fail(CUDA_ERROR_MISALIGNED_ADDRESS, "the source {:#x} is misaligned", from[lane]);
+      const MemoryPort bytewise(warp, {Space::Global, 1});
+      for (unsigned i = 0; i < readBytes; ++i) bytes[i] = *bytewise.read(from[lane] + i, 1U << lane);
+    }
+    readers |= static_cast<Mask>(readBytes > 0) << lane;
+    shared.write(to[lane], lane, bytes.data());
+    shared.setWriteTime(to[lane], kInFlight);
+    copies.inFlight.push_back(
+        {static_cast<uint32_t>(to[lane]), copies.committedGroups[lane], size, static_cast<uint8_t>(lane)});
+  }
+  global.countLoad(from, readers);
+  shared.countStore(to, lanes);
+}
+
+void commitCopies(Warp& warp, const Instruction&, Mask lanes) {
+  for (const unsigned lane : SetBits{lanes}) ++warp.asyncCopies().committedGroups[lane];
+}
+
+/// The mode is the number of groups that may stay in flight.
+void waitForCopies(Warp& warp, const Instruction& instruction, Mask lanes) {
+  AsyncCopies& copies = warp.asyncCopies();
+  std::erase_if(copies.inFlight, [&](const AsyncCopies::Copy& copy) {
+    if (!(lanes >> copy.lane & 1) || copy.group + instruction.mode >= copies.committedGroups[copy.lane]) return false;
+    MemoryPort(warp, {Space::Shared, copy.bytes}).setWriteTime(copy.address, warp.clock().block().now);
+    return true;
+  });
+}
+
+void decodeStartCopy(Decoder& d) {
+  const std::string_view cache = d.takeOneOf({"ca", "cg"});
+  if (cache.empty() || d.takeSpace() != Space::Shared || d.takeSpace() != Space::Global) d.unknown();
+  const uint64_t size = d.literal(2);
+  if (size != 16 && (cache == "cg" || (size != 4 && size != 8))) d.unknown();
+  const bool hasPolicy = d.take("L2::cache_hint");
+  if (hasPolicy) d.operand(d.operandCount() - 1);
+  takeCacheHints(d);
+
+  Slot readBytes = d.constant(size);
+  if (d.operandCount() - hasPolicy > 3) {
+    readBytes = !d.isPredicate(3) ? d.source(3, Type::U32)
+                                  : d.compute([](bool ignores, uint32_t all) { return ignores ? 0 : all; },
+                                              d.source(3, Type::Pred), readBytes);
+  }
+  Space global = Space::Global;
+  const AddressOperand from = d.address(1, global);
+  if (!from.wide) d.unknown();
+  const Slot source =
+      d.compute([](uint64_t a, uint64_t b) { return a + b; }, from.base, d.constant(from.offset, Type::U64));
+  MemoryAccess access{Space::Shared, static_cast<uint8_t>(size)};
+  const AddressOperand to = d.address(0, access.space);
+  Instruction& instruction = d.emit(startCopy, {source, readBytes});
+  instruction.access = access;
+  instruction.address = to;
+}
+
+void decodeCopy(Decoder& d) {
+  if (!d.take("async")) d.unknown();
+  d.requireSm(80);
+  const std::string_view step = d.takeOneOf({"commit_group", "wait_group", "wait_all"});
+  if (step.empty()) return decodeStartCopy(d);
+  if (step != "wait_group") d.emit(commitCopies);
+  if (step != "commit_group") d.emit(waitForCopies).mode = step == "wait_all" ? 0 : d.literal(0);
+}
+
+void decodePrefetch(Decoder& d) {
+  d.ignoreStartingWith({"L1", "L2", "global", "local"});
+  d.operand(0);
+}
+
+}  // namespace
+
+Opcodes memoryOpcodes() {
+  return {
+      {"ld", decodeLoad},    {"ldu", decodeLoad}, {"st", decodeStore},          {"atom", decodeAtomic},
+      {"red", decodeAtomic}, {"cp", decodeCopy},  {"prefetch", decodePrefetch},
+  };
+}
+
+}  // namespace gpusim
