@@ -191,7 +191,7 @@ TEST_F(CliTest, BadModels) {
 TEST_F(CliTest, BadTensors) {
   refuses("-w", "weight", "wieght", weights.at("weight"), "is it the one named 'wieght'?");
   refuses("-w", "", "bias", Tensor({2}), "the weights have 'bias'");
-  refuses("-w", "", "weight", Tensor({3, 2}), "transposed");
+  refuses("-w", "", "weight", Tensor({3, 2}), "'weight' has shape [3, 2]");
   refuses("-i", "", "x", Tensor({2, 3}), "'x'");
   refuses("-i", "", "h", Tensor({2, 2}), "initial state 'h' has shape [2, 2]");
   refuses("-i", "", "h0", Tensor({1, 2}), "did you mean 'h'?");

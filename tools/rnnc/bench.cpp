@@ -17,6 +17,7 @@ namespace {
 
 constexpr double kDefaultMinTime = 0.3;
 constexpr size_t kDefaultRepeats = 3;
+constexpr size_t kEnoughCalls = 10'000'000;  // Each call's time is kept.
 
 /// One call's tensors, and the memory that holds them.
 class Workload {
@@ -45,11 +46,13 @@ class Workload {
   std::vector<double> time(Session& session, size_t leastCalls, double leastSeconds) const {
     using Clock = std::chrono::steady_clock;
     std::vector<double> times;
-    for (double total = 0; times.size() < leastCalls || total < leastSeconds; total += times.back()) {
+    double total = 0;
+    while (times.size() < leastCalls || (total < leastSeconds && times.size() < kEnoughCalls)) {
       const Clock::time_point start = Clock::now();
       session.run(arguments_, results_);
       platform_.synchronize({});
       times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+      total += times.back();
     }
     std::ranges::sort(times);
     return times;

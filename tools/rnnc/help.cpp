@@ -34,7 +34,7 @@ Running and timing:
   --steps T            steps of each sequence (default: 100)
   --batch B            number of sequences (default: 1)
   --min-time SECONDS   time calls for at least this long (default: 0.3)
-  --repeats N          time N calls (default: at least 3)
+  --repeats N          time at least N calls (default: 3)
   --json               print the timings as JSON
 
   -h, --help           show this text
