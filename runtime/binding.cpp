@@ -25,6 +25,14 @@ std::string symbolicShape(const TensorSpec& spec) {
                      fmt::join(spec.shape, ", "));
 }
 
+/// As `shape == shapeOf(...)`, but quicker, which a call of one step notices.
+bool hasShape(const Shape& shape, const TensorSpec& spec, int64_t steps, int64_t batch) {
+  size_t axis = 0;
+  const auto nextIs = [&](int64_t dimension) { return axis < shape.rank() && shape[axis++] == dimension; };
+  return (!spec.perStep || nextIs(steps)) && nextIs(batch) && std::ranges::all_of(spec.shape, nextIs) &&
+         axis == shape.rank();
+}
+
 bool isReorderingOf(const Shape& given, const Shape& expected) {
   return std::is_permutation(given.begin(), given.end(), expected.begin(), expected.end());
 }
@@ -52,7 +60,8 @@ void checkStorage(const TensorSpec& spec, const ConstView& view, const Platform&
   if (const char* refusal = platform.refusal(view.data, view.memory)) fail("{} {}", describe(spec, written), refusal);
 }
 
-bool overlap(const ConstView& a, const ConstView& b) {
+template <class Void>
+bool overlap(const View& a, const BasicView<Void>& b) {
   const auto aBegin = reinterpret_cast<uintptr_t>(a.data), bBegin = reinterpret_cast<uintptr_t>(b.data);
   return a.memory == b.memory && std::max(aBegin, bBegin) < std::min(aBegin + a.bytes(), bBegin + b.bytes());
 }
@@ -228,9 +237,9 @@ void Binding::findStepsAndBatch() {
 }
 
 void Binding::checkView(const TensorSpec& spec, const ConstView& view, Use use) const {
-  const Shape expected = shapeOf(spec, steps_, batch_);
-  if (view.shape != expected) {
-    const bool batchFirst = view.shape == shapeOf(spec, batch_, steps_);
+  if (!hasShape(view.shape, spec, steps_, batch_)) {
+    const Shape expected = shapeOf(spec, steps_, batch_);
+    const bool batchFirst = hasShape(view.shape, spec, batch_, steps_);
     fail("{} has shape {}, but the model needs {} = {}, with T and B from {}{}", describe(spec, use == Use::Write),
          toString(view.shape), symbolicShape(spec), toString(expected), describe(*firstInput_),
          batchFirst ? "; time is an input's first axis, and the batch its second" : shapeHint(view.shape, expected));
@@ -241,7 +250,7 @@ void Binding::checkView(const TensorSpec& spec, const ConstView& view, Use use) 
 void Binding::checkOverlaps() const {
   for (const Slot& written : slots_) {
     if (!written.result) continue;
-    const ConstView result = *written.result;
+    const View& result = *written.result;
     for (const Slot& other : slots_) {
       const bool same = &other == &written;
       if (other.argument && overlap(result, *other.argument) && !(same && result.data == other.argument->data)) {

@@ -165,7 +165,8 @@ class Session::Impl {
     const TensorSpec& spec = *slot.spec;
     if (!isResult(spec) && isUsableInPlace(slot.argument)) return const_cast<void*>(slot.argument->data);
 
-    const size_t count = shapeOf(spec, binding_.steps(), binding_.batch()).elements();
+    const size_t count =
+        slot.result ? slot.result->shape.elements() : shapeOf(spec, binding_.steps(), binding_.batch()).elements();
     const size_t bytes = count * elementBytes(dtypeOf(spec));
     void* home = isUsableInPlace(slot.result) ? slot.result->data : stage.reserve(platform_, bytes);
     if (slot.argument && slot.argument->data != home) {
