@@ -52,8 +52,9 @@ Result translate(mlir::MLIRContext& context, std::string_view fileName, std::str
                   "a model's source is short text; its weights go in a safetensors file");
   }
   const SourceFile file(fileName, text);
-  if (file.text().find('\0') != std::string_view::npos) {
-    return refuse(fileName, "this is not a text file", "a model's source is text that holds a 'cell'");
+  if (const size_t zero = file.text().find('\0'); zero != std::string_view::npos) {
+    return refuse(fileName, fmt::format("this is not a text file: line {} has a zero byte", file.positionOf(zero).line),
+                  "a model's source is text that holds a 'cell'");
   }
   if (file.text().starts_with("version https://git-lfs")) {
     return refuse(fileName, "this is a Git LFS pointer, not the model", "run 'git lfs pull' to fetch the file");

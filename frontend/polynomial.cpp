@@ -40,7 +40,8 @@ Polynomial Polynomial::times(const Polynomial& other) const {
     for (const auto& [right, rightCoefficient] : other.terms_) {
       Monomial product = left;
       for (const auto& [number, exponent] : right) {
-        if ((product[number] += exponent) == 0) product.erase(number);
+        product[number] += exponent;
+        if (product[number] == 0) product.erase(number);
       }
       result.addTerm(product, leftCoefficient * rightCoefficient);
     }

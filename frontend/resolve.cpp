@@ -1,5 +1,7 @@
 #include "frontend/resolve.h"
 
+#include <fmt/ranges.h>
+
 #include "frontend/builtins.h"
 #include "frontend/diagnostic.h"
 
@@ -95,12 +97,11 @@ class Resolver {
                       llvm::all_of(llvm::drop_begin(sizes, layer.sizes.size()),
                                    [](const SizeDecl& size) { return size.byDefault.has_value(); });
     if (!fits) {
-      std::vector<std::string> names;
-      for (const SizeDecl& size : sizes) names.emplace_back(size.name.text);
+      const auto names = llvm::map_to_vector(sizes, [](const SizeDecl& size) { return size.name.text; });
       throw SourceError(layer.span,
                         fmt::format("'{}' takes {}, but is given {}", layer.cellName.text,
                                     countOf(std::ssize(sizes), "size"), layer.sizes.size()),
-                        fmt::format("write '{}({})'", layer.cellName.text, llvm::join(names, ", ")));
+                        fmt::format("write '{}({})'", layer.cellName.text, fmt::join(names, ", ")));
     }
     for (const Expr& size : layer.sizes) checkInteger(size);
     define(layer.name, Local::Kind::Layer).layerCell = layer.cell;
@@ -191,8 +192,8 @@ class Resolver {
         throw SourceError(name.span, fmt::format("'{}' is a cell, which cannot be called directly", name.text),
                           fmt::format("declare 'layer l = {}(...)' with its sizes, and call 'l'", name.text));
       }
-      std::vector<std::string> parameters;
-      for (const Identifier& parameter : call.function->parameters) parameters.emplace_back(parameter.text);
+      const auto parameters =
+          llvm::map_to_vector(call.function->parameters, [](const Identifier& each) { return each.text; });
       return checkArity(call, std::ssize(parameters), llvm::join(parameters, ", "));
     }
     call.builtin = findBuiltin(name.text);
@@ -222,8 +223,8 @@ class Resolver {
                         fmt::format("add 'output y = ...' to the cell '{}'", layer.layerCell->name.text));
     }
     layer.usedAt = name.span;
-    std::vector<std::string> parameters;
-    for (const TensorDecl* argument : layer.layerCell->arguments) parameters.emplace_back(argument->name.text);
+    const auto parameters =
+        llvm::map_to_vector(layer.layerCell->arguments, [](const TensorDecl* each) { return each->name.text; });
     checkArity(call, std::ssize(parameters), llvm::join(parameters, ", "));
   }
 
@@ -368,9 +369,8 @@ class Resolver {
   }
 
   std::vector<std::string> localNames() const {
-    std::vector<std::string> names;
-    for (const auto& [name, local] : locals_) names.emplace_back(name);
-    return names;
+    const auto names = llvm::make_first_range(locals_);
+    return {names.begin(), names.end()};
   }
 
   std::vector<std::string> callableNames() const {

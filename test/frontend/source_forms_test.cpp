@@ -34,6 +34,8 @@ std::string utf16(std::string_view text, bool bigEndian) {
   return bytes;
 }
 
+std::string utf32(std::u32string_view text) { return {reinterpret_cast<const char*>(text.data()), 4 * text.size()}; }
+
 std::string repeated(std::string_view text, int count) {
   std::string result;
   for (int i = 0; i < count; ++i) result += text;
@@ -88,11 +90,12 @@ TEST(SourceForms, PlacesCountLinesAndCharacters) {
   const std::string text = "\uFEFFcell C() {\r\n\tinput α: [1]\r\n\toutput y = α + β\r\n}";
   EXPECT_TRUE(contains(printed(text), "model.rnn:3:17: error: 'β' is not defined"));
   EXPECT_EQ(printed(utf16(text, false)), printed(text));
+  EXPECT_EQ(printed(utf32(U"\uFEFFcell C() {\n\tinput α: [1]\n\toutput y = α + β\n}")), printed(text));
 }
 
 TEST(SourceForms, OtherFilesAreNamed) {
   EXPECT_TRUE(contains(printed(""), "model.rnn:1:1: error: the file has no cell"));
-  EXPECT_TRUE(contains(printed(std::string("P\x01\0\0\0\0\0\0{}", 10)), "not a text file"));
+  EXPECT_TRUE(contains(printed(std::string("P\x01\0\0\0\0\0\0{}", 10)), "not a text file: line 1 has a zero byte"));
   EXPECT_TRUE(contains(printed("version https://git-lfs.github.com/spec/v1\n"), "Git LFS pointer"));
   EXPECT_TRUE(contains(printed(cellWith("output \xE9t = x")), "3:8: error: the file is not valid UTF-8 here"));
 }

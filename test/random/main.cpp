@@ -31,7 +31,7 @@ struct Flags {
   bool coverage = false, keep = false, verbose = false, help = false;
 };
 
-uint64_t parseNumber(std::string_view text) {
+uint64_t parseNumber(const std::string& text) {
   uint64_t number = 0;
   const char* end = text.data() + text.size();
   const auto [stop, error] = std::from_chars(text.data(), end, number);
@@ -54,7 +54,7 @@ Flags parseFlags(int argc, char** argv) {
     const std::string_view flag = argv[i];
     const auto value = [&] {
       if (++i == argc) throw UsageError(fmt::format("{} needs a value", flag));
-      return std::string_view(argv[i]);
+      return std::string(argv[i]);
     };
     if (switches.contains(flag)) {
       *switches.at(flag) = true;
