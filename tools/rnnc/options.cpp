@@ -46,8 +46,9 @@ struct Value {
   template <class Number>
   Number number(Number least, Number most) const {
     Number value{};
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error != std::errc() || end != text.data() + text.size() || !(value >= least && value <= most)) {
+    const char *begin = text.data(), *end = begin + text.size();
+    const auto [stop, error] = std::from_chars(begin, end, value);
+    if (error != std::errc() || stop != end || !(value >= least && value <= most)) {
       fail<UsageError>("{} takes {} from {} to {}, not {}", flag,
                        std::is_integral_v<Number> ? "an integer" : "a number", least, most, quote(text));
     }
