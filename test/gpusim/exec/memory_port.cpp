@@ -89,7 +89,7 @@ const std::byte* MemoryPort::read(uint64_t address, Mask lanes) const {
   return bytesAt(buffer, address, lane);
 }
 
-void MemoryPort::read(const Addresses& addresses, Mask lanes, LanePointers& results) const {
+[[gnu::flatten]] void MemoryPort::read(const Addresses& addresses, Mask lanes, LanePointers& results) const {
   // Lanes that read the same address are checked together, for as long as the search for them pays.
   for (bool isBroadcast = laneStride_ == 0; lanes && isBroadcast;) {
     const uint64_t address = addresses[std::countr_zero(lanes)];
@@ -99,7 +99,19 @@ void MemoryPort::read(const Addresses& addresses, Mask lanes, LanePointers& resu
     lanes &= ~group;
     isBroadcast = !std::has_single_bit(group);
   }
-  for (const unsigned lane : SetBits{lanes}) results[lane] = read(addresses[lane], 1U << lane);
+  const MemoryPort port = *this;  // no store can alias a copy, so it stays in registers
+  for (const unsigned lane : SetBits{lanes}) results[lane] = port.read(addresses[lane], 1U << lane);
+}
+
+const std::byte* MemoryPort::readBroadcast(const Addresses& addresses, Mask lanes) const {
+  const uint64_t address = addresses[std::countr_zero(lanes)];
+  const bool lastDiffers = addresses[std::bit_width(lanes) - 1] != address;  // settles most cases cheaply
+  if (laneStride_ != 0 || lastDiffers || (lanes & ~lanesAt(addresses, address))) return nullptr;
+  if (access_.space == Space::Global) {
+    block_.counts().globalLoadBytes += std::popcount(lanes) * access_.bytes;
+    ++block_.counts().globalLoadSectors;
+  }
+  return read(address, lanes);
 }
 
 void MemoryPort::write(uint64_t address, unsigned lane, const std::byte* value) const {
@@ -128,7 +140,7 @@ void MemoryPort::write(uint64_t address, unsigned lane, const std::byte* value) 
   copySmall(bytes, value, access_.bytes);
 }
 
-void MemoryPort::write(const Addresses& addresses, Mask lanes, const LaneBytes& values) const {
+[[gnu::flatten]] void MemoryPort::write(const Addresses& addresses, Mask lanes, const LaneBytes& values) const {
   for (const unsigned lane : SetBits{lanes}) write(addresses[lane], lane, values[lane].data());
 }
 
@@ -141,7 +153,7 @@ void MemoryPort::countLoad(const Addresses& addresses, Mask lanes) const {
   if (access_.space == Space::Shared) counts.bankConflicts += countBankConflicts(addresses, lanes, access_.bytes);
   if (access_.space != Space::Global) return;
   counts.globalLoadBytes += std::popcount(lanes) * access_.bytes;
-  counts.globalLoadSectors += countSectors(addresses, lanes);
+  counts.globalLoadSectors += countSectors(addresses, lanes, access_.bytes);
 }
 
 void MemoryPort::countStore(const Addresses& addresses, Mask lanes) const {
@@ -149,7 +161,7 @@ void MemoryPort::countStore(const Addresses& addresses, Mask lanes) const {
   if (access_.space == Space::Shared) counts.bankConflicts += countBankConflicts(addresses, lanes, access_.bytes);
   if (access_.space != Space::Global) return;
   counts.globalStoreBytes += std::popcount(lanes) * access_.bytes;
-  counts.globalStoreSectors += countSectors(addresses, lanes);
+  counts.globalStoreSectors += countSectors(addresses, lanes, access_.bytes);
 }
 
 std::string MemoryPort::describe(const char* verb, unsigned lane) const {

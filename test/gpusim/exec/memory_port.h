@@ -24,6 +24,8 @@ class MemoryPort {
   /// Checks that all of `lanes` may read at `address`, and returns the bytes. Local memory takes one lane at a time.
   const std::byte* read(uint64_t address, Mask lanes) const;
   void read(const Addresses& addresses, Mask lanes, LanePointers& results) const;
+  /// If all of `lanes` read the same bytes, checks and counts that and returns them. Otherwise returns null.
+  const std::byte* readBroadcast(const Addresses& addresses, Mask lanes) const;
   void write(uint64_t address, unsigned lane, const std::byte* value) const;
   void write(const Addresses& addresses, Mask lanes, const LaneBytes& values) const;
   /// Stamps an earlier write: with kInFlight when its copy starts, and with the clock when it has been waited for.

@@ -18,9 +18,17 @@ bool repeatsEarlierLane(const Addresses& addresses, Mask lanes, unsigned lane, u
   return (same & lanes & ((1U << lane) - 1)) != 0;
 }
 
+/// The commonest request: each lane follows the one before it.
+bool isContiguous(const Addresses& addresses, Mask lanes, unsigned bytes) {
+  uint64_t differences = 0;
+  for (unsigned lane = 1; lane < kWarpSize; ++lane) differences |= (addresses[lane] - addresses[lane - 1]) ^ bytes;
+  return lanes == kAllLanes && differences == 0;
+}
+
 }  // namespace
 
 unsigned countBankConflicts(const Addresses& addresses, Mask lanes, unsigned bytes) {
+  if (isContiguous(addresses, lanes, bytes)) return 0;
   // One pass serves 128 bytes, so wide accesses go half or a quarter of the warp at a time.
   const unsigned unitShift = std::countr_zero(std::max(bytes, kBankBytes));
   const unsigned width = kPassBytes >> unitShift;
@@ -43,8 +51,9 @@ unsigned countBankConflicts(const Addresses& addresses, Mask lanes, unsigned byt
   return conflicts;
 }
 
-unsigned countSectors(const Addresses& addresses, Mask lanes) {
+unsigned countSectors(const Addresses& addresses, Mask lanes, unsigned bytes) {
   constexpr unsigned kShift = std::countr_zero(kSectorBytes);
+  if (isContiguous(addresses, lanes, bytes)) return (addresses.back() >> kShift) - (addresses.front() >> kShift) + 1;
   unsigned sectors = 0;
   uint64_t highest = 0;
   for (const unsigned lane : SetBits{lanes}) {

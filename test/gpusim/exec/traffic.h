@@ -13,6 +13,6 @@ using Addresses = std::array<uint64_t, kWarpSize>;
 /// The passes over the 32 banks of shared memory, beyond the fewest that a request of this width needs.
 unsigned countBankConflicts(const Addresses& addresses, Mask lanes, unsigned bytes);
 /// The distinct 32-byte sectors of global memory.
-unsigned countSectors(const Addresses& addresses, Mask lanes);
+unsigned countSectors(const Addresses& addresses, Mask lanes, unsigned bytes);
 
 }  // namespace gpusim

@@ -140,6 +140,7 @@ void decodeConvert(Decoder& d) {
   const Type to = d.type(0);
   const Type from = d.type(1);
   if (isPacked(from) || from == Type::Tf32) d.unknown();
+  if ((isBfloat(to) && from != Type::F32) || (isBfloat(from) && to != Type::F32)) d.requireSm(90);
   if (isInteger(to) && isInteger(from)) return convertIntegers(d, to, from);
 
   const Rounding rounding = d.takeRounding().value_or(Rounding::NearestEven);

@@ -39,8 +39,9 @@ Decoder::Decoder(Emitter& emitter, Names& names, const Statement& statement, boo
   if (!statement.guard.empty()) guard_ = names.lookup(statement.guard, Symbol::Kind::Register).value;
 }
 
-Type Decoder::type(size_t index) const {
+Type Decoder::type(size_t index) {
   if (index >= types_.size()) unknown();
+  typesUsed_ = std::max(typesUsed_, index + 1);
   return types_[index];
 }
 
@@ -183,7 +184,7 @@ Slot Decoder::apply(Handler handler, Type result, std::span<const Type> argument
 }
 
 void Decoder::finish() {
-  if (!modifiers_.empty() || operandsUsed_ != operandCount()) unknown();
+  if (!modifiers_.empty() || typesUsed_ < types_.size() || operandsUsed_ != operandCount()) unknown();
   for (const Widening& widening : widenings_) {
     if (widening.isSigned) {
       assign(widening.to, [](int32_t value) { return int64_t{value}; }, widening.from);

@@ -19,8 +19,7 @@ class Decoder {
   Decoder(Emitter& emitter, Names& names, const Statement& statement, bool isInCall);
 
   std::string_view opcode() const { return opcode_; }
-  size_t typeCount() const { return types_.size(); }
-  Type type(size_t index = 0) const;
+  Type type(size_t index = 0);
   bool take(std::string_view modifier);
   /// Returns the one that is present, or an empty string.
   std::string_view takeOneOf(std::initializer_list<std::string_view> modifiers);
@@ -137,6 +136,7 @@ class Decoder {
   std::vector<Type> types_;
   std::optional<Slot> guard_;
   size_t operandsUsed_ = 0;
+  size_t typesUsed_ = 1;  // an opcode that allows only one type need not ask for it
   std::vector<Widening> widenings_;
 };
 

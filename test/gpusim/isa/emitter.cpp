@@ -1,5 +1,7 @@
 #include "test/gpusim/isa/emitter.h"
 
+#include <bit>
+
 #include "test/gpusim/exec/ranking.h"
 
 namespace gpusim {
@@ -74,6 +76,10 @@ Program Emitter::finish() {
   }
   for (std::vector<uint32_t>& table : program_.branchTables) {
     for (uint32_t& target : table) target = labelPositions_[target];
+  }
+  if (program_.dynamicSharedAddress) {  // the padding before it counts as static memory
+    const uint64_t alignment = 1ULL << std::countr_zero(*program_.dynamicSharedAddress);
+    program_.shared.bytes = (program_.shared.bytes + alignment - 1) / alignment * alignment;
   }
   rankInstructions(program_);
   return std::move(program_);

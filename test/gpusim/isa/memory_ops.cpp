@@ -22,12 +22,20 @@ void load(Warp& warp, const Instruction& instruction, Mask lanes) {
   const unsigned elements = instruction.access.bytes / sizeof(T);
   Addresses addresses = addressesOf(warp, instruction.address);
   forEachSpace(warp, instruction.access, addresses, lanes, [&](const MemoryPort& port, Mask group) {
+    if (const std::byte* bytes = port.readBroadcast(addresses, group)) {
+      for (unsigned element = 0; element < elements; ++element) {
+        Lanes<Stored<T>> values;
+        values.fill(elementAt<T>(bytes, element));
+        writeLanes(warp, instruction.operands[element], values, group);
+      }
+      return;
+    }
     LanePointers pointers;
     port.read(addresses, group, pointers);
     port.countLoad(addresses, group);
     for (unsigned element = 0; element < elements; ++element) {
       Stored<T>* values = warp.values<Stored<T>>(instruction.operands[element]);
-      for (const unsigned lane : SetBits{group}) values[lane] = elementAt<T>(pointers[lane], element);
+      forEachLane(group, [&](unsigned lane) { values[lane] = elementAt<T>(pointers[lane], element); });
     }
   });
 }

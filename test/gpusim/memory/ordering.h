@@ -25,6 +25,16 @@ struct SetBits {
   bool operator==(const SetBits&) const = default;
 };
 
+/// The same loop, but one that the compiler can unroll where all lanes are active.
+template <class Use>
+void forEachLane(Mask lanes, Use use) {
+  if (lanes == kAllLanes) {
+    for (unsigned lane = 0; lane < kWarpSize; ++lane) use(lane);
+  } else {
+    for (const unsigned lane : SetBits{lanes}) use(lane);
+  }
+}
+
 using Time = uint32_t;
 using VectorClock = std::array<Time, kWarpSize>;
 

@@ -9,8 +9,8 @@ endif()
 add_executable(gpusim_sample sample_program.cpp)
 target_link_libraries(gpusim_sample PRIVATE rnnc_cuda_headers ${CMAKE_DL_LIBS})
 
-add_executable(gpusim_tests arithmetic_test.cpp cccl_test.cpp cublas_test.cpp cute_test.cpp driver_test.cpp
-                            execution_test.cpp harness.cpp kernel_fault_test.cpp launcher_test.cpp)
+add_executable(gpusim_tests architecture_test.cpp arithmetic_test.cpp cccl_test.cpp cublas_test.cpp cute_test.cpp
+                            driver_test.cpp execution_test.cpp harness.cpp kernel_fault_test.cpp launcher_test.cpp)
 add_dependencies(gpusim_tests gpusim gpusim_sample)
 # The host's results must be rounded like the device's. Optimising the tests would only slow their build.
 target_compile_options(gpusim_tests PRIVATE -O0 -ffp-contract=off -fwrapv)
@@ -23,7 +23,7 @@ target_link_libraries(gpusim_tests PRIVATE gpusim_cublas13 gpusim_cuda ${GPUSIM_
 
 # NVRTC has another code generator from sm_100 on, and sm_75 lacks the most instructions.
 add_test(NAME gpusim-sm_90 COMMAND gpusim --arch sm_90 $<TARGET_FILE:gpusim_tests>)
-foreach(arch sm_75 sm_120)
-  add_test(NAME gpusim-${arch}
-           COMMAND gpusim --arch ${arch} $<TARGET_FILE:gpusim_tests> --gtest_filter=Arithmetic.*:Execution.*:Driver.*)
+foreach(arch sm_75 sm_80 sm_120)
+  add_test(NAME gpusim-${arch} COMMAND gpusim --arch ${arch} $<TARGET_FILE:gpusim_tests>
+                                       --gtest_filter=Architecture.*:Arithmetic.*:Execution.*:Driver.*)
 endforeach()

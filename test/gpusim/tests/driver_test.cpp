@@ -154,6 +154,15 @@ TEST_F(Driver, SharedMemoryOver48KiBNeedsOptingIn) {
   EXPECT_THAT(faultsOf([&] { launch(most - 1023, 4); }), HasSubstr("has room for"));
 }
 
+TEST_F(Driver, StaticSharedMemoryIsPaddedForTheDynamic) {
+  const Module module(compile(R"(KERNEL k(int* out) {
+    extern __shared__ int d[]; __shared__ char s[3];
+    d[*out] = 1; s[*out] = 2; __syncthreads(); *out = d[0] + s[0]; })"));
+  int bytes = 0;
+  check(cuFuncGetAttribute(&bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, module.function("k")));
+  EXPECT_EQ(bytes, 16);
+}
+
 TEST_F(Driver, RegistersLimitTheBlock) {
   CUfunction greedy = kernels().function("greedy");
   int registers = 0;

@@ -122,6 +122,7 @@ const std::vector<Planted> kPlanted{
      R"(asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(out[t]) : "r"(t));)",
      {1, 48}},
     {"SpinOnAnotherBlock", "deadlock: warp 0 spins", "atomicAdd(out, 1); while (*(volatile int*)out < 2);", {2, 1}},
+    {"EndlessLoop", "deadlock: warp 0 is still looping", R"(asm volatile("{ AGAIN: bra AGAIN; }");)"},
     {"Trap", "thread 5 trapped", "if (t == 5) __trap();"},
     {"Assertion", "thread 9 failed the assertion `t < 9`", "assert(t < 9);"},
 };
