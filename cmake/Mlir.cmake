@@ -5,7 +5,7 @@ if(NOT MLIR_FOUND OR NOT LLVM_VERSION_MAJOR EQUAL 22)
 endif()
 
 # Debian's static MLIR libraries ask for the shared LLVM. Mixed with the static one it aborts at start.
-foreach(target IN LISTS MLIR_ALL_LIBS)
+foreach(target IN LISTS MLIR_EXPORTED_TARGETS)
   get_target_property(libraries ${target} INTERFACE_LINK_LIBRARIES)
   if(libraries)
     list(REMOVE_ITEM libraries LLVM)

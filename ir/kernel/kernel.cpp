@@ -1,0 +1,53 @@
+// Registers the kernel dialect, and holds its generated code and its queries.
+#include "ir/kernel/kernel.h"
+
+using namespace mlir;
+
+#include "ir/kernel/dialect.cpp.inc"
+#include "ir/kernel/enums.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "ir/kernel/attrs.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "ir/kernel/types.cpp.inc"
+#define GET_OP_CLASSES
+#include "ir/kernel/ops.cpp.inc"
+
+namespace rnnc::kernel {
+
+void KernelDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "ir/kernel/attrs.cpp.inc"
+      >();
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "ir/kernel/types.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "ir/kernel/ops.cpp.inc"
+      >();
+}
+
+TargetAttr targetOf(Operation* op) {
+  auto module = isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();
+  auto target = module->getAttrOfType<TargetAttr>(kTargetAttribute);
+  if (!target) module.emitError("the module needs a kernel.target attribute");
+  return target;
+}
+
+BufferOp ProductOp::buffer() { return getInput().getDefiningOp<BufferOp>(); }
+
+TasksOp ProductOp::tasks() { return cast<TasksOp>((*this)->getParentOp()); }
+
+int64_t ProductOp::depth() { return *buffer().getDepth(); }
+
+SmallVector<Piece> ProductOp::sources() {
+  SmallVector<Piece> pieces;
+  for (ArrayRef<int64_t> rest = getPieces(); rest.size() >= 5; rest = rest.drop_front(5)) {
+    pieces.push_back({rest[0], rest[1], rest[2], rest[3], rest[4]});
+  }
+  return pieces;
+}
+
+}  // namespace rnnc::kernel

@@ -1,0 +1,59 @@
+// The kernel dialect. The .td files beside this one define it.
+#pragma once
+
+#include "ir/rnn/rnn.h"
+
+namespace rnnc::kernel {
+
+class BufferOp;
+class JobOp;
+class ProgramOp;
+class StageOp;
+class TasksOp;
+
+/// Consecutive rows of a param, from one of its columns on.
+struct Piece {
+  int64_t slot, row, column, rows, pitch;
+};
+
+}  // namespace rnnc::kernel
+
+#include "ir/kernel/dialect.h.inc"
+#include "ir/kernel/enums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "ir/kernel/attrs.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "ir/kernel/types.h.inc"
+#define GET_OP_CLASSES
+#include "ir/kernel/ops.h.inc"
+
+namespace rnnc::kernel {
+
+constexpr llvm::StringLiteral kTargetAttribute = "kernel.target";
+constexpr llvm::StringLiteral kThreadsAttribute = "kernel.threads";
+constexpr llvm::StringLiteral kSharedBytesAttribute = "kernel.shared_bytes";
+/// On a kernel or a loop: a remark for whoever reads the generated code.
+constexpr llvm::StringLiteral kCommentAttribute = "kernel.comment";
+/// On a loop: it must be unrolled, since it indexes arrays that live in registers.
+constexpr llvm::StringLiteral kUnrollAttribute = "kernel.unroll";
+
+constexpr int64_t kWarpSize = 32;
+
+/// The arguments of a plan's routine. The tensors' addresses start at kTensors.
+enum RoutineArgument : unsigned { kSteps, kBatch, kLengths, kPacked, kScratch, kTensors };
+
+constexpr int64_t ceilDiv(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
+constexpr int64_t roundUp(int64_t value, int64_t multiple) { return ceilDiv(value, multiple) * multiple; }
+
+/// The target of the module that holds `op`. Reports an error and returns null if it has none.
+TargetAttr targetOf(mlir::Operation* op);
+
+/// Every op of one kind inside `root`, in order.
+template <typename Op>
+llvm::SmallVector<Op> allIn(mlir::Operation* root) {
+  llvm::SmallVector<Op> ops;
+  root->walk<mlir::WalkOrder::PreOrder>([&](Op op) { ops.push_back(op); });
+  return ops;
+}
+
+}  // namespace rnnc::kernel

@@ -1,0 +1,134 @@
+// The rules of the kernel dialect.
+#include "ir/kernel/kernel.h"
+
+using namespace mlir;
+
+namespace rnnc::kernel {
+namespace {
+
+using Report = function_ref<InFlightDiagnostic()>;
+
+LogicalResult verifyAccess(Operation* op, Value memory, int64_t offset, bool uniform) {
+  const int64_t width = cast<TasksOp>(op->getParentOp()).getWidth();
+  auto buffer = memory.getDefiningOp<BufferOp>();
+  const int64_t size = buffer ? buffer.getWidth() : memory.getDefiningOp<ArrayOp>().getWidth();
+  if (offset < 0 || offset + (uniform ? 1 : width) > size) return op->emitOpError("is out of range");
+  if (buffer && buffer.getOwned() && (uniform || width != size)) {
+    return op->emitOpError("reaches another task's part of an owned buffer");
+  }
+  return success();
+}
+
+LogicalResult verifyReduction(Operation* op, Value buffer) {
+  return buffer.getDefiningOp<BufferOp>().getReduction() ? success() : op->emitOpError("needs a reduction's buffer");
+}
+
+}  // namespace
+
+LogicalResult TargetAttr::verify(Report error, Precision precision, int64_t lanes, int64_t registers, int64_t arch,
+                                 int64_t sharedBytes, bool tensorCores) {
+  const bool cpu = lanes > 0 && registers > 0 && arch == 0;
+  const bool gpu = arch > 0 && sharedBytes > 0 && lanes == 0;
+  if (cpu == gpu) return error() << "a target has either lanes and registers, or an arch and shared memory";
+  if (tensorCores && (arch < 80 || precision == Precision::F32)) {
+    return error() << "tensor cores need sm_80 or later and a precision below f32";
+  }
+  return success();
+}
+
+LogicalResult TileAttr::verify(Report error, int64_t units, int64_t rows, int64_t slices) {
+  return units > 0 && rows > 0 && slices > 0 ? success() : LogicalResult(error() << "a tile cannot be empty");
+}
+
+LogicalResult LayoutAttr::verify(Report error, Type element, int64_t lanes, int64_t panel, int64_t interleave,
+                                 int64_t depth, bool fragments) {
+  if (!element.isF32() && !element.isBF16() && !element.isF16()) return error() << "an element is f32, bf16 or f16";
+  if (lanes < 1 || panel < 1 || interleave < 1 || depth < 1 || depth % interleave != 0) {
+    return error() << "the sizes must be positive, and the depth a multiple of the interleave";
+  }
+  if (fragments && (lanes != 16 || panel != 1 || interleave * element.getIntOrFloatBitWidth() != 256)) {
+    return error() << "a fragment is 16 units by 32 bytes";
+  }
+  return success();
+}
+
+LogicalResult JobOp::verifyRegions() {
+  if (isScan() && getRate() != rnn::Rate::Step) return emitOpError("is a scan, so its rate must be step");
+  if (getPersistent() && (!isScan() || !getWarps())) return emitOpError("is persistent, so must be a scan with warps");
+  DenseSet<Value> complete;
+  for (StageOp stage : getOps<StageOp>()) {
+    SmallVector<Value> written;
+    const WalkResult result = stage.walk([&](Operation* op) {
+      for (Value operand : op->getOperands()) {
+        auto buffer = operand.getDefiningOp<BufferOp>();
+        if (!buffer || buffer.getState()) continue;
+        if (isa<WriteOp, AccumulateOp>(op)) {
+          written.push_back(operand);
+        } else if (!complete.contains(operand)) {
+          op->emitOpError("reads a buffer that no earlier stage wrote");
+          return WalkResult::interrupt();
+        }
+      }
+      return WalkResult::advance();
+    });
+    if (result.wasInterrupted()) return failure();
+    complete.insert_range(written);
+  }
+  return success();
+}
+
+LogicalResult BufferOp::verify() {
+  if (getState() && !cast<JobOp>((*this)->getParentOp()).isScan()) return emitOpError("holds a state outside a scan");
+  if (getDepth() && (*getDepth() < 1 || getWidth() % *getDepth() != 0 || getOwned())) {
+    return emitOpError("is an operand, so cannot be owned, and its depth must divide its width");
+  }
+  return success();
+}
+
+LogicalResult TasksOp::verify() {
+  return getSegment() > 0 && getWidth() % getSegment() == 0 ? success() : emitOpError("needs whole segments");
+}
+
+LogicalResult ReadOp::verify() { return verifyAccess(*this, getMemory(), getOffset(), getUniform()); }
+
+LogicalResult WriteOp::verify() { return verifyAccess(*this, getMemory(), getOffset(), false); }
+
+LogicalResult TotalOp::verify() { return verifyReduction(*this, getBuffer()); }
+
+LogicalResult AccumulateOp::verify() { return verifyReduction(*this, getBuffer()); }
+
+LogicalResult ProductOp::verify() {
+  if (!buffer().getDepth()) return emitOpError("needs an operand's buffer");
+  int64_t rows = 0;
+  for (const Piece& piece : sources()) rows += piece.rows;
+  if (getPieces().size() % 5 != 0 || rows != gateCount() * tasks().getWidth()) {
+    return emitOpError("needs one row of weights for each unit of each gate");
+  }
+  const std::optional<LayoutAttr> layout = getLayout();
+  if (layout && layout->getDepth() < depth()) return emitOpError("has a layout that is shallower than its operand");
+  return success();
+}
+
+LogicalResult ApplyOp::verify() {
+  return std::cmp_equal(getInputs().size(), rnn::arityOf(getFunction()))
+             ? success()
+             : emitOpError("has the wrong number of operands");
+}
+
+LogicalResult MmaOp::verify() { return getPrecision() == Precision::F32 ? emitOpError("has no f32 form") : success(); }
+
+LogicalResult VariantOp::verifySymbolUses(SymbolTableCollection& symbols) {
+  for (FlatSymbolRefAttr name : {getPrepareAttr(), getMeasureAttr(), getRunAttr()}) {
+    if (!symbols.lookupNearestSymbolFrom<func::FuncOp>(*this, name)) return emitOpError("names no routine: ") << name;
+  }
+  return success();
+}
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection& symbols) {
+  auto callee = symbols.lookupNearestSymbolFrom<func::FuncOp>(*this, getKernelAttr());
+  if (!callee || !callee->hasAttr(kThreadsAttribute)) return emitOpError("names no kernel");
+  return callee.getNumArguments() == getArguments().size() ? success()
+                                                           : emitOpError("has the wrong number of arguments");
+}
+
+}  // namespace rnnc::kernel
