@@ -1,1 +1,3 @@
 add_subdirectory(rnn)
+add_subdirectory(schedule)
+add_subdirectory(lower)

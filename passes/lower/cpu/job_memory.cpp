@@ -1,0 +1,48 @@
+#include "passes/lower/cpu/job_memory.h"
+
+#include "passes/lower/cpu/products.h"
+
+namespace rnnc::lower {
+
+using namespace kernel;
+
+namespace {
+
+// Enough rows to pay for fetching a panel of weights from any cache, as long as their buffers stay near L2.
+constexpr int64_t kMostRows = 96;
+constexpr int64_t kFewestRows = 6;
+constexpr int64_t kBufferBytes = 1 << 20;
+
+}  // namespace
+
+int64_t CpuJobMemory::pitchOf(BufferOp buffer) {
+  const int64_t pitch = roundUp(buffer.getWidth(), 16);
+  // Rows that are 1 KiB apart would fall into few cache sets.
+  return pitch % 256 == 0 ? pitch + 16 : pitch;
+}
+
+CpuJobMemory::CpuJobMemory(JobOp job, TargetAttr target) {
+  int64_t rowBytes = 1;
+  for (BufferOp buffer : job.getOps<BufferOp>()) rowBytes += buffer.copies() * pitchOf(buffer) * 4;
+  if (job.getRate() != rnn::Rate::Constant) {
+    rows = std::clamp(kBufferBytes / rowBytes / kFewestRows * kFewestRows, kFewestRows, kMostRows);
+  }
+  for (BufferOp buffer : job.getOps<BufferOp>()) {
+    offsets[buffer] =
+        buffer.getReduction() ? own.take(2 * rows * 4) : shared.take(buffer.copies() * rows * pitchOf(buffer) * 4);
+  }
+  rowTable = own.take(3 * rows * 8);
+
+  // Tasks run one after another, so their sums can lie in the same place.
+  int64_t most = 0;
+  for (TasksOp tasks : allIn<TasksOp>(job)) {
+    Arena sums(128);
+    for (ProductOp product : tasks.getOps<ProductOp>()) {
+      offsets[product] = own.bytes() + sums.take(rows * CpuProduct::rowPitch(product, target) * 4);
+    }
+    most = std::max(most, sums.bytes());
+  }
+  own.take(most);
+}
+
+}  // namespace rnnc::lower

@@ -1,0 +1,26 @@
+// The scratch memory of one CPU job.
+#pragma once
+
+#include "passes/lower/phases.h"
+
+namespace rnnc::lower {
+
+struct CpuJobMemory {
+  CpuJobMemory(kernel::JobOp job, kernel::TargetAttr target);
+
+  /// The floats from one row of a buffer to the next.
+  static int64_t pitchOf(kernel::BufferOp buffer);
+
+  /// The rows that the job has in hand at a time.
+  int64_t rows = 1;
+
+  /// What a team shares: the buffers.
+  Arena shared{128};
+  /// What each member has for itself: a product's sums, a reduction's partial results and then its totals, and for
+  /// each row its time, sequence and length.
+  Arena own{128};
+  llvm::DenseMap<mlir::Operation*, int64_t> offsets;
+  int64_t rowTable = 0;
+};
+
+}  // namespace rnnc::lower

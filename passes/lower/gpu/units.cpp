@@ -1,0 +1,135 @@
+#include "passes/lower/gpu/units.h"
+
+using namespace mlir;
+
+namespace rnnc::lower {
+
+using namespace kernel;
+
+void UnitWriter::writeUnit(TasksOp tasks, const Unit& unit, const DenseSet<Operation*>& skipped) {
+  auto isSink = [&](Operation& op) { return isa<WriteOp, AccumulateOp>(op) && !skipped.contains(&op); };
+  DenseSet<Value> needed;
+  for (Operation& op : llvm::reverse(*tasks.getBody())) {
+    if (isSink(op) || llvm::any_of(op.getResults(), [&](Value result) { return needed.contains(result); })) {
+      needed.insert_range(op.getOperands());
+    }
+  }
+  IRMapping values;
+  for (Operation& op : *tasks.getBody()) {
+    for (Value result : op.getResults()) {
+      if (!needed.contains(result)) continue;
+      Value value = compute(result, values, unit);
+      if (isa<ApplyOp>(op) && isa<ApplyOp>(value.getDefiningOp())) value.setLoc(op.getLoc());
+      values.map(result, value);
+    }
+    if (!isSink(op)) continue;
+    const Value value = values.lookup(op.getOperand(0));
+    if (auto write = dyn_cast<WriteOp>(op)) {
+      writeResult(write, value, unit);
+    } else {
+      auto fold = op.getOperand(1).getDefiningOp<BufferOp>();
+      accumulate(fold, emit_.select(unit.ownsColumn, value, identityOf(fold)));
+    }
+  }
+}
+
+Value UnitWriter::compute(Value value, IRMapping& values, const Unit& unit) {
+  Operation* op = value.getDefiningOp();
+  if (auto product = dyn_cast<ProductOp>(op)) return sumOf(product, cast<OpResult>(value).getResultNumber(), unit);
+  if (auto lookup = dyn_cast<LookupOp>(op)) return lookUp(lookup, unit);
+  if (auto total = dyn_cast<TotalOp>(op)) return totalOf(total.getBuffer().getDefiningOp<BufferOp>());
+  if (auto read = dyn_cast<ReadOp>(op)) {
+    auto buffer = read.getMemory().getDefiningOp<BufferOp>();
+    return buffer ? readBuffer(buffer, (read.getUniform() ? 0 : unit.column) + read.getOffset())
+                  : readArray(read, unit);
+  }
+  auto isActive = [&] { return emit_.named(emit_.less(unit.time, unit.length), "active"); };
+  if (isa<ActiveOp>(op)) return emit_.select(isActive(), emit_.number(1), emit_.number(0));
+  if (auto apply = dyn_cast<ApplyOp>(op);
+      apply && apply.getFunction() == rnn::Function::Where && apply.getInputs()[0].getDefiningOp<ActiveOp>()) {
+    return emit_.select(isActive(), values.lookup(apply.getInputs()[1]), values.lookup(apply.getInputs()[2]));
+  }
+  return emit_.clone(*op, values)->getResult(0);
+}
+
+Int UnitWriter::rowOf(ArrayOp array, const Unit& unit) {
+  return rowIndex(array, unit.time, unit.sequence, array.getRate() == rnn::Rate::Step ? kernel_.batch() : 0);
+}
+
+Value UnitWriter::readArray(ReadOp read, const Unit& unit) {
+  auto array = read.getMemory().getDefiningOp<ArrayOp>();
+  return emit_.load(kernel_.array(array),
+                    rowOf(array, unit) + (read.getUniform() ? 0 : unit.column) + read.getOffset());
+}
+
+Value UnitWriter::lookUp(LookupOp lookup, const Unit& unit) {
+  auto table = lookup.getTable().getDefiningOp<ArrayOp>(), tokens = lookup.getToken().getDefiningOp<ArrayOp>();
+  const Int token = emit_.named(emit_.loadInt(kernel_.array(tokens), rowOf(tokens, unit)), "token");
+  const Value known = emit_.both(emit_.less(-1, token), emit_.less(token, *table.getEntries()));
+  const Value memory = kernel_.array(table);
+  auto entry = [&] {
+    return emit_.load(memory, token * table.getWidth() + (lookup.getUniform() ? 0 : unit.column) + lookup.getOffset());
+  };
+  return emit_.named(emit_.choose(known, entry, emit_.number(std::numeric_limits<double>::quiet_NaN())), "entry");
+}
+
+void UnitWriter::writeResult(WriteOp write, Value value, const Unit& unit) {
+  const Int column = unit.column + write.getOffset();
+  auto array = write.getMemory().getDefiningOp<ArrayOp>();
+  if (!array) return writeBuffer(write.getMemory().getDefiningOp<BufferOp>(), column, value, unit.ownsColumn);
+  Value condition = emit_.both(unit.ownsColumn, unit.ownsSequence);
+  if (write.getOnly() == rnn::End::Last) condition = emit_.both(condition, emit_.equal(unit.time + 1, unit.length));
+  if (write.getOnly() == rnn::End::First) {
+    condition = emit_.both(condition, emit_.both(emit_.equal(unit.time, 0), emit_.less(0, unit.length)));
+  }
+  emit_.when(condition, [&] { emit_.store(value, kernel_.array(array), rowOf(array, unit) + column); });
+}
+
+void UnitWriter::storeIn(BufferOp buffer, Value value, Value memory, Int index) {
+  const Precision precision = kernel_.target().getPrecision();
+  if (buffer.getDepth() && precision != Precision::F32) {
+    value = RoundOp::create(emit_, getElementTypeOrSelf(memory.getType()), precision, value);
+  }
+  emit_.store(value, memory, index);
+}
+
+Value UnitWriter::identityOf(BufferOp fold) {
+  return emit_.number(fold.getReduction() == rnn::Reduction::Sum ? 0 : -HUGE_VAL);
+}
+
+Value UnitWriter::combine(BufferOp fold, Value a, Value b) {
+  const auto function = fold.getReduction() == rnn::Reduction::Sum ? rnn::Function::Add : rnn::Function::Max;
+  return ApplyOp::create(emit_, function, ValueRange{a, b});
+}
+
+Value UnitWriter::foldLanes(BufferOp fold, Value value, int64_t distance) {
+  for (int64_t mask = kWarpSize / 2; mask >= distance; mask /= 2) {
+    value = combine(fold, value, ShuffleOp::create(emit_, value, mask));
+  }
+  return value;
+}
+
+Value UnitWriter::foldPartials(BufferOp fold, Value memory, Int first, int64_t count) {
+  Value total = emit_.load(memory, first);
+  for (int64_t i = 1; i < count; ++i) total = combine(fold, total, emit_.load(memory, first + i));
+  return emit_.named(total, fold.getLabel());
+}
+
+SmallVector<BufferOp> foldsOf(TasksOp tasks) {
+  return llvm::map_to_vector(tasks.getOps<AccumulateOp>(),
+                             [](AccumulateOp op) { return op.getBuffer().getDefiningOp<BufferOp>(); });
+}
+
+std::string exchangeOf(StageOp stage) {
+  llvm::SetVector<StringRef> labels;
+  stage.walk([&](Operation* op) {
+    auto buffer = isa<WriteOp, AccumulateOp>(op) ? op->getOperand(1).getDefiningOp<BufferOp>() : nullptr;
+    if (buffer && !buffer.getOwned()) labels.insert(buffer.getLabel());
+  });
+  if (labels.empty()) return "This step's reads are done before the next step writes.";
+  std::string names;
+  for (const StringRef label : labels) names += (names.empty() ? "" : ", ") + identifierOf(label);
+  return fmt::format("{} {} complete before other threads read.", names, labels.size() == 1 ? "is" : "are");
+}
+
+}  // namespace rnnc::lower

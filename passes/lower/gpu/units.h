@@ -1,0 +1,58 @@
+// The code of one unit of one row on a GPU. The schedules share it, and say where their buffers and sums are.
+#pragma once
+
+#include "passes/lower/gpu/kernel_writer.h"
+
+namespace rnnc::lower {
+
+struct Unit {
+  /// `column` and `sequence` are always in range. A thread that has no unit or no sequence repeats the last one.
+  Int column, time, sequence, length;
+  /// Whether they are the thread's own. Null is true.
+  mlir::Value ownsColumn = {}, ownsSequence = {};
+};
+
+class UnitWriter {
+ public:
+  explicit UnitWriter(KernelWriter& kernel) : kernel_(kernel), emit_(kernel.emit()) {}
+  UnitWriter(const UnitWriter&) = delete;
+  virtual ~UnitWriter() = default;
+
+  /// Leaves out the `skipped` writes, and all that only they need.
+  void writeUnit(kernel::TasksOp tasks, const Unit& unit, const llvm::DenseSet<mlir::Operation*>& skipped = {});
+
+ protected:
+  virtual mlir::Value readArray(kernel::ReadOp read, const Unit& unit);
+  virtual mlir::Value readBuffer(kernel::BufferOp buffer, Int column) = 0;
+  virtual void writeBuffer(kernel::BufferOp buffer, Int column, mlir::Value value, mlir::Value ownsColumn) = 0;
+  virtual mlir::Value sumOf(kernel::ProductOp product, unsigned gate, const Unit& unit) = 0;
+  virtual mlir::Value totalOf(kernel::BufferOp fold) = 0;
+  virtual void accumulate(kernel::BufferOp fold, mlir::Value value) = 0;
+
+  /// Stores a value in a buffer's memory, rounded first if the buffer is an operand.
+  void storeIn(kernel::BufferOp buffer, mlir::Value value, mlir::Value memory, Int index);
+
+  mlir::Value identityOf(kernel::BufferOp fold);
+  mlir::Value combine(kernel::BufferOp fold, mlir::Value a, mlir::Value b);
+  /// Folds the lanes of a warp whose numbers are a multiple of `distance` apart.
+  mlir::Value foldLanes(kernel::BufferOp fold, mlir::Value value, int64_t distance);
+  mlir::Value foldPartials(kernel::BufferOp fold, mlir::Value memory, Int first, int64_t count);
+
+  Int rowOf(kernel::ArrayOp array, const Unit& unit);
+
+  KernelWriter& kernel_;
+  Emitter& emit_;
+
+ private:
+  mlir::Value compute(mlir::Value value, mlir::IRMapping& values, const Unit& unit);
+  mlir::Value lookUp(kernel::LookupOp lookup, const Unit& unit);
+  void writeResult(kernel::WriteOp write, mlir::Value value, const Unit& unit);
+};
+
+/// The buffers that some tasks accumulate into.
+llvm::SmallVector<kernel::BufferOp> foldsOf(kernel::TasksOp tasks);
+
+/// What the barrier after a stage protects.
+std::string exchangeOf(kernel::StageOp stage);
+
+}  // namespace rnnc::lower

@@ -1,0 +1,26 @@
+// The passes that turn a kernel.program into functions of loops and instructions.
+#pragma once
+
+#include "ir/mlir.h"
+
+namespace rnnc {
+
+/// `lower-cpu`: writes the functions of runtime/cpu_entry_points.h, with addresses as index values.
+std::unique_ptr<mlir::Pass> createLowerCpuPass();
+
+/// `lower-gpu`: writes kernels and the plan that launches them. Where some scan is persistent, a stepwise variant
+/// follows as the fallback unless `fallback` is false.
+std::unique_ptr<mlir::Pass> createLowerGpuPass(bool fallback = true);
+
+/// The names of lower-cpu's entry points.
+namespace cpu_symbol {
+constexpr llvm::StringLiteral kPackedBytes = "rnnc_packed_bytes";
+constexpr llvm::StringLiteral kPrepare = "rnnc_prepare";
+constexpr llvm::StringLiteral kWorkers = "rnnc_workers";
+constexpr llvm::StringLiteral kScratchBytes = "rnnc_scratch_bytes";
+constexpr llvm::StringLiteral kRun = "rnnc_run";
+/// Declared by the pass and defined by the back end: (flags, member, team) waits for a team's other members.
+constexpr llvm::StringLiteral kBarrier = "rnnc_barrier";
+}  // namespace cpu_symbol
+
+}  // namespace rnnc

@@ -1,0 +1,170 @@
+#include "passes/schedule/jobs.h"
+
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+
+namespace rnnc::schedule {
+namespace {
+
+using rnn::Rate;
+
+constexpr int kFirstScan = static_cast<int>(Rate::Step) + 1;
+
+// These cost nothing, so every job that needs one has its own.
+bool isView(Operation* op) {
+  return isa<rnn::SliceOp, rnn::ConcatOp, rnn::ConstantOp, rnn::ColumnsOp, rnn::StackOp>(op);
+}
+
+bool isWork(Operation* op) { return isa<rnn::ApplyOp, rnn::MatmulOp, rnn::LookupOp, rnn::ReduceOp>(op); }
+
+SmallVector<Value> inputsOf(Operation* op) {
+  auto scan = dyn_cast<rnn::ScanOp>(op);
+  if (!scan) return op->getOperands();
+  SetVector<Value> captured;
+  getUsedValuesDefinedAbove(scan.getRegion(), captured);
+  return {captured.begin(), captured.end()};
+}
+
+StringRef tensorName(Operation* op) { return op->getAttrOfType<StringAttr>("tensor"); }
+
+}  // namespace
+
+std::string labelOf(Value value, StringRef fallback) {
+  if (auto result = dyn_cast<OpResult>(value); result && isa<rnn::ScanOp>(result.getOwner())) {
+    return labelOf(cast<rnn::ScanOp>(result.getOwner()).getYield().getOperand(result.getResultNumber()), fallback);
+  }
+  const StringRef name = rnn::nameOf(value.getLoc());
+  return (name.empty() ? fallback : name).str();
+}
+
+std::optional<JobPlan> JobPlan::make(rnn::ModelOp model, kernel::ProgramOp program) {
+  JobPlan plan(program);
+  for (auto [slot, tensor] : llvm::enumerate(rnn::tensorsOf(model))) plan.slots_[tensor] = slot;
+  for (Operation& op : *model.getBody()) {
+    if (isa<rnn::StateOp>(op)) {
+      op.emitError("is in no scan: run batch-time or form-scans first");
+      return std::nullopt;
+    }
+    if (auto scan = dyn_cast<rnn::ScanOp>(op)) {
+      if (failed(plan.placeScan(scan))) return std::nullopt;
+    } else {
+      plan.place(&op);
+    }
+  }
+  // Outputs come first, so that a value that is also read again needs no second array.
+  for (rnn::OutputOp output : model.getOps<rnn::OutputOp>()) plan.addOutput(output);
+  for (auto [value, reader] : plan.copied_) plan.require(value, reader);
+  for (Operation& op : *model.getBody()) {
+    if (const Job* owner = plan.owners_.lookup(&op)) {
+      for (Value input : inputsOf(&op)) plan.require(input, owner);
+    }
+  }
+  return plan;
+}
+
+SmallVector<const Job*> JobPlan::jobs() const {
+  SmallVector<const Job*> jobs;
+  for (const auto& [key, job] : jobs_) {
+    if (!job.stores.empty() || !job.states.empty()) jobs.push_back(&job);
+  }
+  return jobs;
+}
+
+kernel::ArrayOp JobPlan::arrayOf(Value value, const Job& reader) const {
+  return owners_.lookup(value.getDefiningOp()) == &reader ? nullptr : arrays_.lookup(value);
+}
+
+Job& JobPlan::mapAt(int depth, Rate rate) {
+  Job& job = jobs_[{depth, static_cast<int>(rate)}];
+  job.rate = rate;
+  return job;
+}
+
+int JobPlan::depthOf(ValueRange values) const {
+  int depth = 0;
+  for (Value value : values) depth = std::max(depth, depths_.lookup(value));
+  return depth;
+}
+
+void JobPlan::place(Operation* op) {
+  if (op->getNumResults() != 1) return;
+  const Value result = op->getResult(0);
+  const int depth = depthOf(op->getOperands());
+  depths_[result] = depth + (isa<rnn::PickOp>(op) ? 1 : 0);
+  if (isWork(op)) owners_[op] = &mapAt(depth, rnn::rateOf(result));
+  if (isa<rnn::PickOp>(op)) owners_[op] = &mapAt(depth, Rate::Step);
+  if (!slots_.contains(op)) return;
+  const bool isTable = llvm::any_of(result.getUsers(), llvm::IsaPred<rnn::LookupOp>);
+  if (!isa<rnn::MatrixType>(result.getType()) || isTable) {
+    arrays_[result] = addArray(result, tensorName(op), rnn::rateOf(result), op);
+  }
+}
+
+LogicalResult JobPlan::placeScan(rnn::ScanOp scan) {
+  const int depth = depthOf(inputsOf(scan));
+  Job& job = jobs_[{depth, kFirstScan + static_cast<int>(jobs_.size())}];
+  job.rate = Rate::Step;
+  job.scan = scan;
+  owners_[scan] = &job;
+  for (Value result : scan.getResults()) depths_[result] = depth + 1;
+  for (auto [initial, final] : llvm::zip(scan.getInitials(), scan.getFinals())) {
+    auto source = initial.getDefiningOp<rnn::InitialOp>();
+    auto returnsIt = [&](Operation* user) { return isa<rnn::FinalOp>(user) && tensorName(user) == source.getTensor(); };
+    if (!source || !initial.hasOneUse() || !llvm::all_of(final.getUsers(), returnsIt)) {
+      return scan.emitError("a state is updated in place, so must run from an rnn.initial to its rnn.final");
+    }
+    job.states.push_back(arrays_.at(initial));
+  }
+  return success();
+}
+
+void JobPlan::addOutput(rnn::OutputOp output) {
+  const Value value = output.getValue();
+  const Rate rate = std::max(rnn::rateOf(value), Rate::Sequence);
+  kernel::ArrayOp array = addArray(value, output.getTensor(), rate, output);
+  if (owners_.contains(value.getDefiningOp()) && !arrays_.contains(value) && rate == rnn::rateOf(value)) {
+    return storeIn(value, array);
+  }
+  Job& copier = mapAt(depthOf(value), rate);
+  copier.stores.push_back({value, array});
+  copied_.emplace_back(value, &copier);
+}
+
+void JobPlan::require(Value value, const Job* reader) {
+  if (!required_.insert({value, reader}).second) return;
+  Operation* op = value.getDefiningOp();
+  if (isView(op)) {
+    for (Value operand : op->getOperands()) require(operand, reader);
+  } else if (owners_.contains(op) && owners_.at(op) != reader && !arrays_.contains(value)) {
+    storeIn(value, addArray(value, labelOf(value, "batched"), rnn::rateOf(value), nullptr));
+  }
+}
+
+void JobPlan::storeIn(Value value, kernel::ArrayOp array) {
+  arrays_[value] = array;
+  Operation* op = value.getDefiningOp();
+  Job& owner = *owners_.at(op);
+  if (auto scan = dyn_cast<rnn::ScanOp>(op)) {
+    owner.stores.push_back({scan.getYield().getOperand(cast<OpResult>(value).getResultNumber()), array});
+  } else if (auto pick = dyn_cast<rnn::PickOp>(op)) {
+    // An empty sequence keeps these zeros.
+    OpBuilder builder(op);
+    mapAt(0, Rate::Sequence).stores.push_back({rnn::ConstantOp::create(builder, op->getLoc(), APFloat(0.0)), array});
+    owner.stores.push_back({pick.getInput(), array, pick.getEnd()});
+  } else {
+    owner.stores.push_back({value, array});
+  }
+}
+
+kernel::ArrayOp JobPlan::addArray(Value value, StringRef label, Rate rate, Operation* tensor) {
+  auto builder = OpBuilder::atBlockEnd(program_.getBody());
+  auto table = dyn_cast<rnn::MatrixType>(value.getType());
+  const bool isToken = isa<rnn::TokenType>(value.getType());
+  const int64_t width = table ? table.getColumns() : isToken ? 1 : rnn::widthOf(value);
+  return kernel::ArrayOp::create(builder, value.getLoc(), label, width, rate,
+                                 tensor ? builder.getI64IntegerAttr(slotOf(tensor)) : nullptr, isToken,
+                                 table ? builder.getI64IntegerAttr(table.getRows()) : nullptr);
+}
+
+}  // namespace rnnc::schedule

@@ -1,0 +1,66 @@
+// Divides a model into jobs, and gives an array to each value that passes between them.
+#pragma once
+
+#include "ir/kernel/kernel.h"
+
+namespace rnnc::schedule {
+
+/// A value that a job must leave in an array.
+struct Store {
+  mlir::Value value;
+  kernel::ArrayOp array;
+  std::optional<rnn::End> only = {};
+};
+
+struct Job {
+  rnn::Rate rate = rnn::Rate::Constant;
+  /// Null for a map.
+  rnn::ScanOp scan;
+  /// The array of each of the scan's states.
+  llvm::SmallVector<kernel::ArrayOp> states;
+  llvm::SmallVector<Store> stores;
+};
+
+class JobPlan {
+ public:
+  /// Adds the arrays to `program`.
+  static std::optional<JobPlan> make(rnn::ModelOp model, kernel::ProgramOp program);
+
+  /// Each after those it depends on.
+  llvm::SmallVector<const Job*> jobs() const;
+
+  /// Where `reader` finds a value; null if it must compute it.
+  kernel::ArrayOp arrayOf(mlir::Value value, const Job& reader) const;
+
+  int64_t slotOf(mlir::Operation* tensor) const { return slots_.at(tensor); }
+
+ private:
+  /// How many scans and picks lie before the job; then the rate of a map, or a higher number for each scan.
+  using Key = std::pair<int, int>;
+
+  explicit JobPlan(kernel::ProgramOp program) : program_(program) {}
+
+  Job& mapAt(int depth, rnn::Rate rate);
+  int depthOf(mlir::ValueRange values) const;
+  void place(mlir::Operation* op);
+  mlir::LogicalResult placeScan(rnn::ScanOp scan);
+  void addOutput(rnn::OutputOp output);
+  void require(mlir::Value value, const Job* reader);
+  void storeIn(mlir::Value value, kernel::ArrayOp array);
+  kernel::ArrayOp addArray(mlir::Value value, llvm::StringRef label, rnn::Rate rate, mlir::Operation* tensor);
+
+  kernel::ProgramOp program_;
+  std::map<Key, Job> jobs_;
+  llvm::DenseMap<mlir::Operation*, int64_t> slots_;
+  llvm::DenseMap<mlir::Value, int> depths_;
+  llvm::DenseMap<mlir::Operation*, Job*> owners_;
+  llvm::DenseMap<mlir::Value, kernel::ArrayOp> arrays_;
+  llvm::DenseSet<std::pair<mlir::Value, const Job*>> required_;
+  /// Outputs that are views, tensors or other outputs, each with the job that copies it.
+  llvm::SmallVector<std::pair<mlir::Value, const Job*>> copied_;
+};
+
+/// The user's name for a value, or else `fallback`.
+std::string labelOf(mlir::Value value, llvm::StringRef fallback);
+
+}  // namespace rnnc::schedule

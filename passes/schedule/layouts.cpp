@@ -1,0 +1,59 @@
+#include "passes/schedule/layouts.h"
+
+#include "passes/schedule/tiles.h"
+
+using namespace mlir;
+
+namespace rnnc::schedule {
+
+using namespace kernel;
+
+LayoutAttr layoutOf(ProductOp product, TargetAttr target) {
+  if (LayoutAttr layout = product.getLayoutAttr()) return layout;
+  MLIRContext* context = product.getContext();
+  const Type f32 = Float32Type::get(context);
+  if (target.isGpu()) {
+    const int64_t depth = roundUp(product.depth(), 4 * product.tasks().getTile().getSlices());
+    return LayoutAttr::get(context, f32, 1, 1, 4, depth, false);
+  }
+  const int64_t columns = roundUp(columnsPerSegment(product, target.getLanes()), 2);
+  return LayoutAttr::get(context, f32, target.getLanes(), columns, 1, product.depth(), false);
+}
+
+LayoutAttr layoutOf(BufferOp operand, TargetAttr target) {
+  if (LayoutAttr layout = operand.getLayoutAttr()) return layout;
+  LayoutAttr deepest;
+  for (Operation* user : operand->getUsers()) {
+    auto product = dyn_cast<ProductOp>(user);
+    const LayoutAttr layout = product ? layoutOf(product, target) : nullptr;
+    if (layout && (!deepest || layout.getDepth() > deepest.getDepth())) deepest = layout;
+  }
+  return deepest;
+}
+
+LayoutAttr libraryLayout(int64_t depth, TargetAttr target) {
+  // cuBLAS uses tensor cores best on rows that start at multiples of 16 bytes.
+  return LayoutAttr::get(target.getContext(), storageType(target), 1, 1, 1, roundUp(depth, 8), false);
+}
+
+Type storageType(TargetAttr target) {
+  Builder builder(target.getContext());
+  if (target.getPrecision() == Precision::F16 && target.isGpu()) return builder.getF16Type();
+  if (target.getPrecision() == Precision::Bf16 && target.getArch() >= 80) return builder.getBF16Type();
+  return builder.getF32Type();
+}
+
+int64_t columnsPerSegment(ProductOp product, int64_t lanes) {
+  return ceilDiv(product.tasks().getSegment(), lanes) * product.gateCount();
+}
+
+int64_t panelsPerSegment(ProductOp product, LayoutAttr layout) {
+  return ceilDiv(columnsPerSegment(product, layout.getLanes()), layout.getPanel());
+}
+
+int64_t packedElements(ProductOp product, LayoutAttr layout) {
+  return product.tasks().segments() * panelsPerSegment(product, layout) * layout.getPanel() * layout.getLanes() *
+         layout.getDepth();
+}
+
+}  // namespace rnnc::schedule

@@ -1,0 +1,59 @@
+// Splits each step into tasks. A task is a tile of hidden units by a tile of the batch by a slice of K. It owns all
+// the gates of its units, so they never pass through memory that another task can see. A step is cut into stages only
+// where a unit needs a value whole: for the next product, a reduction, or a slice that crosses units.
+//   Before:  %p = rnn.matmul %R, %h;  four slices of %p;  gate arithmetic
+//   After:   kernel.stage { kernel.tasks H { %i, %f, %g, %o = kernel.product %h ...;  gate arithmetic } }
+// Work outside the scans is split in the same way, as maps.
+#include "passes/module_pass.h"
+#include "passes/schedule/passes.h"
+#include "passes/schedule/stages.h"
+#include "passes/schedule/tiles.h"
+
+using namespace mlir;
+
+namespace rnnc::schedule {
+namespace {
+
+std::string jobLabel(const Job& job) {
+  kernel::ArrayOp first = job.states.empty() ? job.stores.front().array : job.states.front();
+  return first.getLabel().str();
+}
+
+LogicalResult split(rnn::ModelOp model, kernel::TargetAttr target, bool fuse) {
+  OpBuilder builder(model);
+  auto program = kernel::ProgramOp::create(builder, model.getLoc(), model.getCell(), rnn::tensorsOf(model).size());
+  builder.setInsertionPointToEnd(&program.getRegion().emplaceBlock());
+  const std::optional<JobPlan> plan = JobPlan::make(model, program);
+  if (!plan) return failure();
+
+  for (const Job* job : plan->jobs()) {
+    rnn::ScanOp scan = job->scan;
+    auto op =
+        kernel::JobOp::create(builder, scan ? scan.getLoc() : job->stores.front().value.getLoc(), jobLabel(*job),
+                              job->rate, scan ? scan.getDirectionAttr() : nullptr, !fuse, 1, nullptr, false, nullptr);
+    op.getRegion().emplaceBlock();
+    UnitGraph graph = buildUnitGraph(*plan, *job, fuse);
+    emitStages(*plan, graph, op);
+    chooseTiles(op, target);
+  }
+  model.erase();
+  return success();
+}
+
+ModulePass::Body splitAll(bool fuse) {
+  return [fuse](ModuleOp module, kernel::TargetAttr target) {
+    return success(llvm::all_of(kernel::allIn<rnn::ModelOp>(module),
+                                [&](rnn::ModelOp model) { return succeeded(split(model, target, fuse)); }));
+  };
+}
+
+}  // namespace
+}  // namespace rnnc::schedule
+
+std::unique_ptr<Pass> rnnc::createSplitTasksPass() {
+  return std::make_unique<ModulePass>("split-tasks", "Split each step into fused tasks", schedule::splitAll(true));
+}
+
+std::unique_ptr<Pass> rnnc::createFormTasksPass() {
+  return std::make_unique<ModulePass>("form-tasks", "Give each op a stage of its own", schedule::splitAll(false));
+}

@@ -1,0 +1,198 @@
+#include "passes/schedule/stages.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace rnnc::schedule {
+namespace {
+
+using Kind = Node::Kind;
+
+rnn::MatrixType typeOf(Value matrix) { return cast<rnn::MatrixType>(matrix.getType()); }
+
+/// Follows views of a matrix back to params, and appends `rows` rows in the form of kernel.product's pieces.
+void appendPieces(const JobPlan& plan, Value matrix, int64_t row, int64_t column, int64_t rows,
+                  SmallVectorImpl<int64_t>& pieces) {
+  if (auto columns = matrix.getDefiningOp<rnn::ColumnsOp>()) {
+    return appendPieces(plan, columns.getMatrix(), row, column + columns.getOffset(), rows, pieces);
+  }
+  if (auto stack = matrix.getDefiningOp<rnn::StackOp>()) {
+    int64_t start = 0;
+    for (Value part : stack.getMatrices()) {
+      const int64_t begin = std::max(row, start), end = std::min(row + rows, start + typeOf(part).getRows());
+      if (begin < end) appendPieces(plan, part, begin - start, column, end - begin, pieces);
+      start += typeOf(part).getRows();
+    }
+    return;
+  }
+  const int64_t slot = plan.slotOf(matrix.getDefiningOp());
+  if (!pieces.empty()) {
+    int64_t* last = pieces.end() - 5;
+    if (last[0] == slot && last[1] + last[3] == row && last[2] == column) {
+      last[3] += rows;
+      return;
+    }
+  }
+  pieces.append({slot, row, column, rows, typeOf(matrix).getColumns()});
+}
+
+/// The rows of each block of a product's matrix, or 0 if it has one block.
+int64_t blockRowsOf(const Node& product) {
+  return typeOf(product.matrix).getBlocks() > 1 ? typeOf(product.matrix).getRows() : 0;
+}
+
+class StageWriter {
+ public:
+  StageWriter(const JobPlan& plan, UnitGraph& graph, kernel::JobOp job)
+      : plan_(plan), graph_(graph), job_(job), builder_(job.getContext()) {}
+
+  void write() {
+    for (const Buffer& buffer : graph_.buffers) buffers_[&buffer] = declare(buffer);
+    std::map<int, llvm::MapVector<int64_t, SmallVector<const Sink*>>> stages;
+    for (const Sink& sink : graph_.sinks) stages[sink.node->stage][sink.node->width].push_back(&sink);
+    for (const auto& [number, groups] : stages) {
+      builder_.setInsertionPointToEnd(job_.getBody());
+      Block& stage = kernel::StageOp::create(builder_, job_.getLoc()).getRegion().emplaceBlock();
+      for (const auto& [width, sinks] : groups) {
+        builder_.setInsertionPointToEnd(&stage);
+        writeTasks(width, sinks);
+      }
+    }
+  }
+
+ private:
+  Value declare(const Buffer& buffer) {
+    OpBuilder builder = OpBuilder::atBlockEnd(job_.getBody());
+    if (auto stages = job_.getOps<kernel::StageOp>(); !stages.empty()) builder.setInsertionPoint(*stages.begin());
+    kernel::ArrayOp state = buffer.state;
+    auto op = kernel::BufferOp::create(
+        builder, job_.getLoc(), buffer.label, buffer.width, state ? state.getResult() : Value(), buffer.owned,
+        buffer.depth ? builder.getI64IntegerAttr(buffer.depth) : nullptr, nullptr, nullptr);
+    op.setReduction(buffer.reduction);
+    return op;
+  }
+
+  // All tasks of one width share their segments, so that a unit has the same owner in every stage.
+  int64_t segmentOf(int64_t width) const {
+    int64_t segment = width;
+    for (const Node& node : graph_.nodes) {
+      const int64_t rows = node.kind == Kind::Product && node.width == width ? blockRowsOf(node) : 0;
+      if (rows && node.offset / rows != (node.offset + width - 1) / rows) {
+        segment = std::gcd(segment, std::gcd(rows, node.offset));
+      }
+    }
+    return segment;
+  }
+
+  void writeTasks(int64_t width, ArrayRef<const Sink*> sinks) {
+    auto tasks = kernel::TasksOp::create(builder_, job_.getLoc(), width, segmentOf(width),
+                                         kernel::TileAttr::get(job_.getContext(), width, 1, 1));
+    builder_.setInsertionPointToEnd(&tasks.getRegion().emplaceBlock());
+    values_.clear();
+    writeProducts(sinks);
+    // Every read comes before every write, since an owned state is updated in place.
+    for (const Sink* sink : sinks) valueOf(sink->node);
+    for (const Sink* sink : sinks) writeSink(*sink);
+  }
+
+  // Products of one operand become one op, whose gates share each load of that operand.
+  void writeProducts(ArrayRef<const Sink*> sinks) {
+    llvm::MapVector<std::tuple<Buffer*, int64_t, int64_t>, SmallVector<Node*>> products;
+    DenseMap<Node*, size_t> order;
+    std::function<void(Node*)> collect = [&](Node* node) {
+      if (first_.contains(node) || !order.try_emplace(node, order.size()).second) return;
+      for (Node* operand : node->operands) collect(operand);
+      if (node->kind != Kind::Product) return;
+      const int64_t blockRows = blockRowsOf(*node);
+      products[{node->buffer, blockRows, blockRows ? node->offset : 0}].push_back(node);
+    };
+    for (const Sink* sink : sinks) collect(sink->node);
+
+    for (auto& [key, gates] : products) {
+      const auto [buffer, blockRows, firstRow] = key;
+      llvm::sort(gates,
+                 [&](Node* a, Node* b) { return std::pair(a->offset, order[a]) < std::pair(b->offset, order[b]); });
+      SmallVector<int64_t> pieces;
+      for (const Node* gate : gates) appendPieces(plan_, gate->matrix, gate->offset, 0, gate->width, pieces);
+      auto product = kernel::ProductOp::create(
+          builder_, gates.front()->location, SmallVector<Type>(gates.size(), builder_.getF32Type()),
+          buffers_.at(buffer), pieces, blockRows ? builder_.getI64IntegerAttr(blockRows) : nullptr, firstRow, nullptr,
+          nullptr);
+      for (auto [gate, result] : llvm::zip(gates, product.getGates())) values_[gate] = first_[gate] = result;
+    }
+  }
+
+  void writeSink(const Sink& sink) {
+    const Value value = values_.at(sink.node);
+    const Location location = builder_.getUnknownLoc();
+    if (sink.buffer && sink.buffer->reduction) {
+      kernel::AccumulateOp::create(builder_, location, value, buffers_.at(sink.buffer));
+      return;
+    }
+    kernel::ArrayOp array = sink.array;
+    const Value memory = sink.buffer ? buffers_.at(sink.buffer) : array.getResult();
+    kernel::WriteOp::create(builder_, location, value, memory, sink.offset, nullptr).setOnly(sink.only);
+    overwritten_.insert(sink.buffer);
+  }
+
+  Value valueOf(Node* node) {
+    if (Value known = values_.lookup(node)) return known;
+    const Value value = first_.contains(node) && !isRepeatable(*node) ? carried(node) : compute(*node);
+    first_.try_emplace(node, value);
+    return values_[node] = value;
+  }
+
+  /// Whether a later stage should get a node again for itself, not keep it from the stage that first had it.
+  bool isRepeatable(const Node& node) const {
+    if (node.kind == Kind::Read) return !node.buffer || !node.buffer->owned || !overwritten_.contains(node.buffer);
+    return node.uniform || node.kind == Kind::Lookup || node.kind == Kind::Total;
+  }
+
+  Value carried(Node* node) {
+    Value& buffer = carries_[node];
+    if (!buffer) {
+      Value source = first_.at(node);
+      buffer = declare({.label = labelOf(source, "value") + "_kept", .width = node->width, .owned = true});
+      OpBuilder builder = OpBuilder::atBlockEnd(source.getParentBlock());
+      kernel::WriteOp::create(builder, builder.getUnknownLoc(), source, buffer, 0, nullptr);
+    }
+    return kernel::ReadOp::create(builder_, node->location, buffer, 0, false);
+  }
+
+  Value compute(Node& node) {
+    const Location at = node.location;
+    switch (node.kind) {
+      case Kind::Constant:
+        return arith::ConstantOp::create(builder_, at, builder_.getF32FloatAttr(static_cast<float>(node.number)));
+      case Kind::Apply: {
+        const auto operands = llvm::map_to_vector(node.operands, [&](Node* operand) { return valueOf(operand); });
+        return kernel::ApplyOp::create(builder_, at, node.function, operands);
+      }
+      case Kind::Read:
+        return kernel::ReadOp::create(builder_, at, node.buffer ? buffers_.at(node.buffer) : node.array.getResult(),
+                                      node.offset, node.uniform);
+      case Kind::Lookup:
+        return kernel::LookupOp::create(builder_, at, node.array, node.token, node.offset, node.uniform);
+      case Kind::Total: return kernel::TotalOp::create(builder_, at, buffers_.at(node.buffer));
+      case Kind::Active: return kernel::ActiveOp::create(builder_, at);
+      case Kind::Product: break;
+    }
+    llvm_unreachable("products are written first");
+  }
+
+  const JobPlan& plan_;
+  UnitGraph& graph_;
+  kernel::JobOp job_;
+  OpBuilder builder_;
+  DenseMap<const Buffer*, Value> buffers_;
+  DenseSet<const Buffer*> overwritten_;
+  /// A node's value in the tasks being written, its value where it was first computed, and the buffer that keeps it.
+  DenseMap<Node*, Value> values_, first_, carries_;
+};
+
+}  // namespace
+
+void emitStages(const JobPlan& plan, UnitGraph& graph, kernel::JobOp op) { StageWriter(plan, graph, op).write(); }
+
+}  // namespace rnnc::schedule

@@ -1,0 +1,62 @@
+// Lays weights out in the order in which a task reads them, so that every load is whole and contiguous.
+//   CPU:                    panels of a few vectors of units, with K running down each panel
+//   GPU with tensor cores:  `mma` fragments of 16 units, in the precision's own type
+//   GPU without:            four consecutive K for each of a warp's 32 units
+// Ragged sizes are padded with zeros. It declines a GPU's maps, whose products go to cuBLAS and stay row-major.
+#include "passes/module_pass.h"
+#include "passes/schedule/layouts.h"
+#include "passes/schedule/passes.h"
+#include "passes/schedule/tiles.h"
+
+using namespace mlir;
+
+namespace rnnc::schedule {
+namespace {
+
+using namespace kernel;
+
+// The widest panel whose sums fit in registers, unless a narrower one wastes less on padding.
+int64_t panelFor(ProductOp product, TargetAttr target) {
+  TasksOp tasks = product.tasks();
+  const int64_t widest = std::max<int64_t>(1, (target.getRegisters() - 2) / (tasks.getTile().getRows() + 1));
+  const int64_t columns = columnsPerSegment(product, target.getLanes());
+  const int64_t tileColumns = tasks.getTile().getUnits() / target.getLanes() * product.gateCount();
+  auto cost = [&](int64_t panel) { return ceilDiv(columns, panel) * (4 * panel + 3); };
+  int64_t best = 1;
+  for (int64_t panel = 2; panel <= widest; ++panel) {
+    const bool staysInTile = tasks.tilesPerSegment() == 1 || tileColumns % panel == 0;
+    if (staysInTile && cost(panel) <= cost(best)) best = panel;
+  }
+  return best;
+}
+
+LayoutAttr tiledLayout(ProductOp product, TargetAttr target) {
+  MLIRContext* context = product.getContext();
+  const Type f32 = Float32Type::get(context);
+  if (!target.isGpu()) {
+    return LayoutAttr::get(context, f32, target.getLanes(), panelFor(product, target), 1, product.depth(), false);
+  }
+  const TileAttr tile = product.tasks().getTile();
+  const int64_t step = stepDepth(target);
+  const bool mma = target.getTensorCores();
+  return LayoutAttr::get(context, mma ? storageType(target) : f32, tile.getUnits(), 1, step,
+                         roundUp(product.depth(), step * tile.getSlices()), mma);
+}
+
+LogicalResult layOut(ModuleOp module, TargetAttr target) {
+  for (JobOp job : allIn<JobOp>(module)) {
+    if (target.isGpu() && !job.isScan()) continue;
+    for (ProductOp product : allIn<ProductOp>(job)) product.setLayoutAttr(tiledLayout(product, target));
+    for (BufferOp buffer : job.getOps<BufferOp>()) {
+      if (buffer.getDepth()) buffer.setLayoutAttr(layoutOf(buffer, target));
+    }
+  }
+  return success();
+}
+
+}  // namespace
+}  // namespace rnnc::schedule
+
+std::unique_ptr<Pass> rnnc::createTensorLayoutPass() {
+  return std::make_unique<ModulePass>("tensor-layout", "Lay weights out for tensor cores or vectors", schedule::layOut);
+}

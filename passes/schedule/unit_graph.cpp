@@ -1,0 +1,259 @@
+#include "passes/schedule/unit_graph.h"
+
+using namespace mlir;
+
+namespace rnnc::schedule {
+namespace {
+
+using Kind = Node::Kind;
+using rnn::widthOf;
+
+/// The elements of a value that `width` units want: one each from `offset` on, or all the same one.
+struct Span {
+  Value value;
+  int64_t offset;
+  int64_t width;
+  bool uniform = false;
+
+  int64_t end() const { return offset + (uniform ? 1 : width); }
+  bool isWhole() const { return offset == 0 && !uniform && width == widthOf(value); }
+  Span of(Value other, int64_t shift = 0) const { return {other, offset + shift, width, uniform}; }
+};
+
+Span broadcast(Value value, int64_t width) { return {value, 0, width, widthOf(value) == 1 && width > 1}; }
+
+class GraphBuilder {
+ public:
+  GraphBuilder(const JobPlan& plan, const Job& job, bool fuse, const DenseSet<Value>& exchanged)
+      : plan_(plan), job_(job), fuse_(fuse), exchanged_(exchanged) {}
+
+  UnitGraph build() {
+    addStates();
+    for (const Store& store : job_.stores) addStore(store);
+    addStateSinks();
+    return std::move(graph_);
+  }
+
+  /// Values that were computed several times over, because units wanted overlapping parts of them.
+  SmallVector<Value> repeatedValues() const {
+    SmallVector<Value> values;
+    for (auto [value, elements] : computed_) {
+      const int64_t allowed = (value.getDefiningOp<rnn::MatmulOp>() ? 1 : 2) * widthOf(value);
+      if (elements > allowed && !exchanged_.contains(value)) values.push_back(value);
+    }
+    return values;
+  }
+
+ private:
+  Node* add(const Node& node) { return &graph_.nodes.emplace_back(node); }
+  Buffer* add(const Buffer& buffer) { return &graph_.buffers.emplace_back(buffer); }
+
+  void addStates() {
+    if (rnn::ScanOp scan = job_.scan) {
+      for (BlockArgument old : scan.getBody()->getArguments()) {
+        kernel::ArrayOp array = job_.states[old.getArgNumber()];
+        buffers_[{old, 0}] = add(Buffer{.label = array.getLabel().str(), .width = widthOf(old), .state = array});
+      }
+    }
+  }
+
+  void addStore(const Store& store) {
+    kernel::ArrayOp array = store.array;
+    const bool zeroPadding = array.getSlot() && array.getRate() == rnn::Rate::Step;
+    forEachPart(broadcast(store.value, array.getWidth()), 0, [&](const Span& part, int64_t at) {
+      Node* node = nodeOf(part);
+      if (zeroPadding) node = unlessPadding(node, constant(0, part.width, node->location));
+      graph_.sinks.push_back({.node = node, .array = array, .offset = at, .only = store.only});
+    });
+  }
+
+  // A state holds its value through the padding. Its operand copies are only known once all its readers are.
+  void addStateSinks() {
+    rnn::ScanOp scan = job_.scan;
+    if (!scan) return;
+    DenseMap<Operation*, Node*> nextOf;
+    for (auto [old, next, array] :
+         llvm::zip(scan.getBody()->getArguments(), scan.getYield().getStates(), job_.states)) {
+      const int64_t width = widthOf(old);
+      nextOf[array] = unlessPadding(nodeOf(broadcast(next, width)), nodeOf({old, 0, width}));
+    }
+    for (Buffer& buffer : graph_.buffers) {
+      if (!buffer.state) continue;
+      graph_.sinks.push_back({.node = nextOf.at(buffer.state), .buffer = &buffer});
+      buffer.owned = buffer.depth == 0;
+    }
+    for (Node& node : graph_.nodes) {
+      if (node.kind == Kind::Read && node.buffer && (node.uniform || node.width != node.buffer->width)) {
+        node.buffer->owned = false;
+      }
+    }
+  }
+
+  Node* constant(double number, int64_t width, Location location) {
+    return add({.kind = Kind::Constant, .location = location, .width = width, .uniform = true, .number = number});
+  }
+
+  Node* apply(rnn::Function function, ArrayRef<Node*> operands, Location location) {
+    Node node{.kind = Kind::Apply, .location = location, .width = operands[0]->width, .uniform = true};
+    node.function = function;
+    node.operands.assign(operands);
+    for (const Node* operand : operands) {
+      node.stage = std::max(node.stage, operand->stage);
+      node.uniform &= operand->uniform;
+    }
+    return add(node);
+  }
+
+  Node* unlessPadding(Node* inside, Node* padding) {
+    const Location nowhere = UnknownLoc::get(inside->location.getContext());
+    Node*& active = active_[inside->width];
+    if (!active) active = add({.kind = Kind::Active, .location = nowhere, .width = inside->width, .uniform = true});
+    return apply(rnn::Function::Where, {active, inside, padding}, nowhere);
+  }
+
+  Node* leaf(Kind kind, const Span& span, Buffer* buffer) {
+    return add({.kind = kind,
+                .location = span.value.getLoc(),
+                .width = span.width,
+                .stage = buffer ? buffer->ready : 0,
+                .uniform = span.uniform,
+                .offset = span.offset,
+                .buffer = buffer});
+  }
+
+  /// Cuts a span where concats join, and calls `visit` with each part and its position.
+  void forEachPart(const Span& span, int64_t at, function_ref<void(const Span&, int64_t)> visit) {
+    if (auto slice = span.value.getDefiningOp<rnn::SliceOp>()) {
+      return forEachPart(span.of(slice.getInput(), slice.getOffset()), at, visit);
+    }
+    auto concat = span.value.getDefiningOp<rnn::ConcatOp>();
+    if (!concat || span.uniform) return visit(span, at);
+    int64_t start = 0;
+    for (Value input : concat.getInputs()) {
+      const int64_t begin = std::max(span.offset, start), end = std::min(span.end(), start + widthOf(input));
+      if (begin < end) forEachPart({input, begin - start, end - begin}, at + begin - span.offset, visit);
+      start += widthOf(input);
+    }
+  }
+
+  void fill(Buffer* buffer, Node* node, int64_t at) {
+    graph_.sinks.push_back({.node = node, .buffer = buffer, .offset = at});
+    buffer->ready = std::max(buffer->ready, node->stage + 1);
+  }
+
+  /// A buffer that holds all of a value: as it is, or with a `depth` as an operand of products.
+  Buffer* bufferOf(Value value, int64_t depth = 0) {
+    if (Buffer* known = buffers_.lookup({value, depth})) return known;
+    Buffer* buffer = add(Buffer{.label = labelOf(value, depth ? "operand" : "exchanged"), .width = widthOf(value)});
+    buffer->depth = depth;
+    if (isa<BlockArgument>(value)) {
+      buffer->state = buffers_.at({value, 0})->state;
+      buffer->label = buffer->state.getLabel().str() + "_operand";
+    } else if (!fuse_ && depth == 0 && !value.getDefiningOp<rnn::ConcatOp>()) {
+      fill(buffer, compute({value, 0, buffer->width}), 0);
+    } else {
+      forEachPart({value, 0, buffer->width}, 0, [&](const Span& part, int64_t at) { fill(buffer, nodeOf(part), at); });
+    }
+    return buffers_[{value, depth}] = buffer;
+  }
+
+  Node* nodeOf(const Span& span) {
+    const auto key = std::tuple(span.value, span.offset, span.width, int{span.uniform});
+    if (Node* known = nodes_.lookup(key)) return known;
+    Node* node = makeNode(span);
+    return nodes_[key] = node;
+  }
+
+  Node* makeNode(const Span& span) {
+    Operation* op = span.value.getDefiningOp();
+    if (kernel::ArrayOp array = op ? plan_.arrayOf(span.value, job_) : nullptr) {
+      Node* node = leaf(Kind::Read, span, nullptr);
+      node->array = array;
+      return node;
+    }
+    if (auto number = dyn_cast_or_null<rnn::ConstantOp>(op)) {
+      return constant(number.getValue().convertToDouble(), span.width, op->getLoc());
+    }
+    if (auto slice = dyn_cast_or_null<rnn::SliceOp>(op)) {
+      Node* node = nodeOf(span.of(slice.getInput(), slice.getOffset()));
+      if (!rnn::nameOf(op->getLoc()).empty()) node->location = op->getLoc();
+      return node;
+    }
+    if (auto concat = dyn_cast_or_null<rnn::ConcatOp>(op)) {
+      int64_t start = 0;
+      for (Value input : concat.getInputs()) {
+        if (span.offset >= start && span.end() <= start + widthOf(input)) return nodeOf(span.of(input, -start));
+        start += widthOf(input);
+      }
+    } else if (op && fuse_ && (span.isWhole() || !needsExchange(span))) {
+      return compute(span);
+    }
+    return leaf(Kind::Read, span, bufferOf(span.value));
+  }
+
+  bool needsExchange(const Span& span) const {
+    return exchanged_.contains(span.value) || (span.uniform && span.value.getDefiningOp<rnn::MatmulOp>());
+  }
+
+  Node* compute(const Span& span) {
+    Operation* op = span.value.getDefiningOp();
+    if (auto reduce = dyn_cast<rnn::ReduceOp>(op)) return leaf(Kind::Total, span, totalOf(reduce));
+    if (auto lookup = dyn_cast<rnn::LookupOp>(op)) {
+      Node* node = leaf(Kind::Lookup, span, nullptr);
+      node->array = plan_.arrayOf(lookup.getTable(), job_);
+      node->token = plan_.arrayOf(lookup.getToken(), job_);
+      return node;
+    }
+    if (!span.uniform) computed_[span.value] += span.width;
+    if (auto matmul = dyn_cast<rnn::MatmulOp>(op)) {
+      const int64_t depth = matmul.getMatrix().getType().getColumns();
+      Node* node = leaf(Kind::Product, span, bufferOf(matmul.getVector(), depth));
+      node->matrix = matmul.getMatrix();
+      return node;
+    }
+    auto call = cast<rnn::ApplyOp>(op);
+    auto operandOf = [&](Value input) {
+      return nodeOf(widthOf(input) == 1 ? broadcast(input, span.width) : span.of(input));
+    };
+    // These two only steer gradients.
+    if (call.getFunction() == rnn::Function::StopGrad || call.getFunction() == rnn::Function::Surrogate) {
+      return operandOf(call.getInputs().front());
+    }
+    return apply(call.getFunction(), llvm::map_to_vector(call.getInputs(), operandOf), op->getLoc());
+  }
+
+  Buffer* totalOf(rnn::ReduceOp reduce) {
+    if (Buffer* known = totals_.lookup(reduce)) return known;
+    Node* input = nodeOf({reduce.getInput(), 0, widthOf(reduce.getInput())});
+    Buffer* buffer = add(Buffer{.label = labelOf(reduce, stringifyReduction(reduce.getKind())), .width = 1});
+    buffer->reduction = reduce.getKind();
+    fill(buffer, input, 0);
+    return totals_[reduce] = buffer;
+  }
+
+  const JobPlan& plan_;
+  const Job& job_;
+  const bool fuse_;
+  const DenseSet<Value>& exchanged_;
+  UnitGraph graph_;
+  DenseMap<std::tuple<Value, int64_t, int64_t, int>, Node*> nodes_;
+  DenseMap<std::pair<Value, int64_t>, Buffer*> buffers_;
+  DenseMap<Operation*, Buffer*> totals_;
+  DenseMap<int64_t, Node*> active_;
+  llvm::MapVector<Value, int64_t> computed_;
+};
+
+}  // namespace
+
+UnitGraph buildUnitGraph(const JobPlan& plan, const Job& job, bool fuse) {
+  DenseSet<Value> exchanged;
+  while (true) {
+    GraphBuilder builder(plan, job, fuse, exchanged);
+    UnitGraph graph = builder.build();
+    const SmallVector<Value> repeated = builder.repeatedValues();
+    if (repeated.empty()) return graph;
+    exchanged.insert_range(repeated);
+  }
+}
+
+}  // namespace rnnc::schedule

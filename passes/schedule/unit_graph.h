@@ -1,0 +1,65 @@
+// A job's work, seen from one hidden unit.
+//
+// Slices are pushed down to the leaves, so `split(R @ h, 4)` becomes four products of H rows each, and the unit that
+// needs all four computes them itself. Only where a unit needs what other units computed does a value go through a
+// buffer, and its readers move to a later stage.
+#pragma once
+
+#include <deque>
+
+#include "passes/schedule/jobs.h"
+
+namespace rnnc::schedule {
+
+struct Buffer {
+  std::string label;
+  int64_t width = 0;
+  kernel::ArrayOp state = {};
+  bool owned = false;
+  /// K, if this is an operand of products.
+  int64_t depth = 0;
+  std::optional<rnn::Reduction> reduction = {};
+  /// The first stage that can read it.
+  int ready = 0;
+};
+
+/// One scalar for each of `width` units.
+struct Node {
+  enum class Kind { Constant, Apply, Read, Lookup, Product, Total, Active };
+
+  Kind kind;
+  mlir::Location location;
+  int64_t width;
+  /// The first stage that can compute it.
+  int stage = 0;
+  /// Whether all units have the same value.
+  bool uniform = false;
+  int64_t offset = 0;
+  Buffer* buffer = nullptr;
+  kernel::ArrayOp array = {};
+  kernel::ArrayOp token = {};
+  mlir::Value matrix = {};
+  double number = 0;
+  rnn::Function function = {};
+  llvm::SmallVector<Node*, 3> operands = {};
+};
+
+/// A write to a buffer or an array, made in the node's stage.
+struct Sink {
+  Node* node;
+  Buffer* buffer = nullptr;
+  kernel::ArrayOp array = {};
+  int64_t offset = 0;
+  std::optional<rnn::End> only = {};
+};
+
+struct UnitGraph {
+  std::deque<Buffer> buffers;
+  std::deque<Node> nodes;
+  std::vector<Sink> sinks;
+};
+
+/// Without `fuse`, every op writes its result to a buffer, and so ends a stage.
+UnitGraph buildUnitGraph(const JobPlan& plan, const Job& job, bool fuse);
+
+}  // namespace rnnc::schedule
