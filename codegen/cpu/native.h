@@ -1,0 +1,26 @@
+// Compiles lower-cpu's functions for this machine.
+#pragma once
+
+#include "ir/mlir.h"
+#include "runtime/cpu_entry_points.h"
+
+namespace rnnc::cpu {
+
+struct Vectors {
+  int64_t lanes, registers;
+};
+
+/// This machine's widest vectors, unless RNNC_CPU_VECTORS names those of "avx512", "avx2" or "neon" to tile for.
+Vectors hostVectors();
+
+struct NativeCode {
+  CpuEntryPoints entryPoints;
+  std::shared_ptr<void> owner;
+};
+
+/// These consume the contents of `module`, and throw rnnc::Error.
+NativeCode compileNative(mlir::ModuleOp module);
+std::string printLlvm(mlir::ModuleOp module);
+std::string printAssembly(mlir::ModuleOp module);
+
+}  // namespace rnnc::cpu

@@ -1,0 +1,122 @@
+#include "codegen/cuda/plan_export.h"
+
+#include "ir/kernel/kernel.h"
+
+using namespace mlir;
+
+namespace rnnc::cuda {
+namespace {
+
+using plan::Operator;
+
+std::optional<Operator> operatorOf(Operation* op) {
+  return TypeSwitch<Operation*, std::optional<Operator>>(op)
+      .Case([](arith::AddIOp) { return Operator::Add; })
+      .Case([](arith::SubIOp) { return Operator::Sub; })
+      .Case([](arith::MulIOp) { return Operator::Mul; })
+      .Case([](arith::DivUIOp) { return Operator::Div; })
+      .Case([](arith::RemUIOp) { return Operator::Rem; })
+      .Case([](arith::MinSIOp) { return Operator::Min; })
+      .Case([](arith::MaxSIOp) { return Operator::Max; })
+      .Default([](Operation*) { return std::nullopt; });
+}
+
+class RoutineExporter {
+ public:
+  explicit RoutineExporter(const SymbolTable& symbols) : symbols_(symbols) {}
+
+  LogicalResult exportRoutine(StringRef name, plan::Routine& routine) {
+    static constexpr const char* kNames[] = {"steps", "batch", "lengths", "packed", "scratch"};
+    auto function = symbols_.lookup<func::FuncOp>(name);
+    for (BlockArgument argument : function.getArguments()) {
+      const unsigned number = argument.getArgNumber();
+      operands_[argument] =
+          number < kernel::kTensors ? kNames[number] : fmt::format("tensor{}", number - kernel::kTensors);
+    }
+    return exportBlock(function.front(), routine);
+  }
+
+ private:
+  std::string variableFor(Value value) {
+    const StringRef given = rnn::nameOf(value.getLoc());
+    std::string name = fmt::format("{}{}", given.empty() ? "v" : given.str(), variables_++);
+    operands_[value] = name;
+    return name;
+  }
+
+  plan::Launch exportLaunch(kernel::LaunchOp op) {
+    Operation* callee = symbols_.lookup(op.getKernel());
+    auto number = [&](StringRef name) { return static_cast<int>(callee->getAttrOfType<IntegerAttr>(name).getInt()); };
+    plan::Launch launch{op.getKernel().str(),
+                        operands_.at(op.getBlocks()),
+                        number(kernel::kThreadsAttribute),
+                        number(kernel::kSharedBytesAttribute),
+                        {}};
+    for (Value argument : op.getArguments()) launch.arguments.push_back(operands_.at(argument));
+    return launch;
+  }
+
+  plan::Gemm exportGemm(kernel::GemmOp op) {
+    auto matrix = [&](Value address, size_t i) {
+      return plan::Matrix{operands_.at(address), op.getPitches()[i], op.getStrides()[i]};
+    };
+    return {static_cast<Precision>(op.getPrecision()),
+            operands_.at(op.getRows()),
+            op.getUnits(),
+            op.getDepth(),
+            op.getCount(),
+            matrix(op.getInput(), 0),
+            matrix(op.getWeights(), 1),
+            matrix(op.getOutput(), 2)};
+  }
+
+  LogicalResult exportBlock(Block& block, plan::Routine& routine) {
+    for (Operation& op : block) {
+      auto operand = [&](unsigned i) { return operands_.at(op.getOperand(i)); };
+      if (auto constant = dyn_cast<arith::ConstantIndexOp>(op)) {
+        operands_[constant] = constant.value();
+      } else if (const std::optional<Operator> kind = operatorOf(&op)) {
+        routine.emplace_back(plan::Compute{variableFor(op.getResult(0)), *kind, operand(0), operand(1)});
+      } else if (auto launch = dyn_cast<kernel::LaunchOp>(op)) {
+        routine.emplace_back(exportLaunch(launch));
+      } else if (auto gemm = dyn_cast<kernel::GemmOp>(op)) {
+        routine.emplace_back(exportGemm(gemm));
+      } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
+        plan::Loop exported{variableFor(loop.getInductionVar()), operand(0), operand(1), operand(2), {}};
+        if (failed(exportBlock(*loop.getBody(), exported.body))) return failure();
+        routine.emplace_back(std::move(exported));
+      } else if (isa<func::ReturnOp>(op) && op.getNumOperands() == 1) {
+        routine.emplace_back(plan::Compute{"scratch_bytes", Operator::Add, operand(0), 0});
+      } else if (!isa<func::ReturnOp, scf::YieldOp>(op)) {
+        return op.emitError("cannot be part of a plan");
+      }
+    }
+    return success();
+  }
+
+  const SymbolTable& symbols_;
+  DenseMap<Value, plan::Operand> operands_;
+  int variables_ = 0;
+};
+
+}  // namespace
+
+LogicalResult exportPlan(ModuleOp module, plan::Plan& plan) {
+  const SymbolTable symbols(module);
+  for (kernel::VariantOp op : module.getOps<kernel::VariantOp>()) {
+    plan::Packing& packing = plan.packings.emplace_back();
+    plan::Variant& variant = plan.variants.emplace_back();
+    variant.schedule = variant.packing = packing.name = op.getSchedule().str();
+    packing.bytes = op.getPackedBytes();
+    variant.minArch = static_cast<int>(op.getMinArch());
+    variant.sharedBytes = static_cast<int>(op.getSharedBytes());
+    variant.maxBatch = op.getMaxBatch().value_or(variant.maxBatch);
+    for (auto [name, routine] : {std::pair(op.getPrepare(), &packing.prepare),
+                                 std::pair(op.getMeasure(), &variant.measure), std::pair(op.getRun(), &variant.run)}) {
+      if (failed(RoutineExporter(symbols).exportRoutine(name, *routine))) return failure();
+    }
+  }
+  return success();
+}
+
+}  // namespace rnnc::cuda

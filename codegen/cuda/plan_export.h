@@ -1,0 +1,12 @@
+// Turns the plan's IR into the form that the runtime stores and follows.
+#pragma once
+
+#include "ir/mlir.h"
+#include "runtime/plan.h"
+
+namespace rnnc::cuda {
+
+/// Fills in the packings and variants of `plan` from a lowered module.
+mlir::LogicalResult exportPlan(mlir::ModuleOp module, plan::Plan& plan);
+
+}  // namespace rnnc::cuda

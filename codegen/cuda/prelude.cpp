@@ -1,0 +1,138 @@
+#include "codegen/cuda/prelude.h"
+
+#include "ir/mlir.h"
+
+namespace rnnc::cuda {
+namespace {
+
+struct Definition {
+  std::string_view name;
+  std::string text;
+};
+
+std::string unary(std::string_view name, std::string_view instruction) {
+  return fmt::format(R"(RNNC_INLINE float {}(float x) {{
+  asm("{} %0, %0;" : "+f"(x));
+  return x;
+}})",
+                     name, instruction);
+}
+
+std::string mma(std::string_view type, std::string_view shape) {
+  return fmt::format(R"(RNNC_INLINE void mma_{0}(float* sums, uint4 a, uint2 b) {{
+#if __CUDA_ARCH__ >= 800
+  asm volatile("mma.sync.aligned.{1}.row.col.f32.{0}.{0}.f32 "
+               "{{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+#else
+  __trap();  // The plan does not launch this kernel on such a device.
+#endif
+}})",
+                     type, shape);
+}
+
+// Each comes after those that it calls.
+const std::vector<Definition>& definitions() {
+  static const std::vector<Definition> all = {
+      {"least", "template <typename T>\nRNNC_INLINE T least(T a, T b) { return a < b ? a : b; }"},
+      {"from_bits", "RNNC_INLINE float from_bits(unsigned bits) { return __uint_as_float(bits); }"},
+      {"fma", "RNNC_INLINE float fma(float a, float b, float c) { return ::fmaf(a, b, c); }"},
+      {"ex2", unary("ex2", "ex2.approx.ftz.f32")},
+      {"rcp", unary("rcp", "rcp.approx.ftz.f32")},
+      {"sqrt", unary("sqrt", "sqrt.approx.f32")},
+      {"rsqrt", unary("rsqrt", "rsqrt.approx.f32")},
+      {"div", R"(// Within 2 ulp, and without the call that `/` makes for rare operands.
+RNNC_INLINE float div(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+})"},
+      {"min", "RNNC_INLINE float min(float a, float b) { return a < b || a != a ? a : b; }"},
+      {"max", "RNNC_INLINE float max(float a, float b) { return a > b || a != a ? a : b; }"},
+      {"relu", "RNNC_INLINE float relu(float x) { return x < 0.0f ? 0.0f : x; }"},
+      {"abs", "RNNC_INLINE float abs(float x) { return ::fabsf(x); }"},
+      {"is_nan", "RNNC_INLINE float is_nan(float x) { return x != x ? 1.0f : 0.0f; }"},
+      {"exp", "RNNC_INLINE float exp(float x) { return ::expf(x); }"},
+      {"log", "RNNC_INLINE float log(float x) { return ::logf(x); }"},
+      {"sin", "RNNC_INLINE float sin(float x) { return ::sinf(x); }"},
+      {"cos", "RNNC_INLINE float cos(float x) { return ::cosf(x); }"},
+      {"sigmoid", R"(// Only the distance from the nearer limit is approximate, so a saturated gate has no bias.
+RNNC_INLINE float sigmoid(float x) {
+  const float small = rnnc::ex2(-1.44269504f * ::fabsf(x));
+  const float tail = small * rnnc::rcp(1.0f + small);
+  return x > 0.0f ? 1.0f - tail : tail;
+})"},
+      {"tanh", R"(RNNC_INLINE float tanh(float x) {
+  const float small = rnnc::ex2(-2.88539008f * ::fabsf(x));
+  const float far = ::copysignf(1.0f - 2.0f * small * rnnc::rcp(1.0f + small), x);
+  const float s = x * x;
+  const float near = x + x * s * (-0.333333333f + s * (0.133333333f + s * (-0.0539682540f + s * 0.0218694885f)));
+  return s < 0.09f ? near : far;
+})"},
+      {"softplus", "RNNC_INLINE float softplus(float x) { return rnnc::relu(x) + ::log1pf(::expf(-::fabsf(x))); }"},
+      {"log_sigmoid", "RNNC_INLINE float log_sigmoid(float x) { return -rnnc::softplus(-x); }"},
+      {"silu", "RNNC_INLINE float silu(float x) { return x < -87.0f ? 0.0f : x * rnnc::sigmoid(x); }"},
+      {"gelu", "RNNC_INLINE float gelu(float x) { return x < -15.0f ? 0.0f : 0.5f * x * ::erfcf(-0.707106781f * x); }"},
+      {"to_bf16", R"(RNNC_INLINE unsigned short to_bf16(float x) {
+#if __CUDA_ARCH__ >= 800
+  unsigned short bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+#else
+  const unsigned bits = __float_as_uint(x);
+  return x != x ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
+#endif
+})"},
+      {"to_f16", R"(RNNC_INLINE unsigned short to_f16(float x) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+})"},
+      {"round_bf16",
+       "RNNC_INLINE float round_bf16(float x) { return __uint_as_float((unsigned)rnnc::to_bf16(x) << 16); }"},
+      {"round_f16", R"(RNNC_INLINE float round_f16(float x) {
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(rnnc::to_f16(x)));
+  return x;
+})"},
+      {"round_tf32", R"(RNNC_INLINE float round_tf32(float x) {
+  return __uint_as_float(x != x ? 0x7fc00000u : (__float_as_uint(x) + 0x1000u) & 0xffffe000u);
+})"},
+      {"shuffle_xor",
+       "RNNC_INLINE float shuffle_xor(float x, int mask) { return __shfl_xor_sync(0xffffffffu, x, mask); }"},
+      {"ldmatrix", R"(RNNC_INLINE uint2 ldmatrix(const void* row) {
+  uint2 b;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+               : "=r"(b.x), "=r"(b.y)
+               : "r"((unsigned)__cvta_generic_to_shared(row))
+               : "memory");
+  return b;
+})"},
+      {"mma_bf16", mma("bf16", "m16n8k16")},
+      {"mma_f16", mma("f16", "m16n8k16")},
+      {"mma_tf32", mma("tf32", "m16n8k8")},
+  };
+  return all;
+}
+
+}  // namespace
+
+std::string Prelude::use(std::string_view name) {
+  const auto found = llvm::find_if(definitions(), [&](const Definition& known) { return known.name == name; });
+  assert(found != definitions().end() && "no such device function");
+  if (used_.insert(found->name).second) {
+    for (auto earlier = definitions().begin(); earlier != found; ++earlier) {
+      if (found->text.find(fmt::format("rnnc::{}(", earlier->name)) != std::string::npos) use(earlier->name);
+    }
+  }
+  return fmt::format("rnnc::{}", name);
+}
+
+std::string Prelude::text() const {
+  std::string text = "#define RNNC_INLINE static __device__ __forceinline__\n\nnamespace rnnc {\n\n";
+  for (const Definition& definition : definitions()) {
+    if (used_.contains(definition.name)) text += definition.text + "\n\n";
+  }
+  return text + "}  // namespace rnnc\n";
+}
+
+}  // namespace rnnc::cuda

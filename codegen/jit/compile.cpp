@@ -1,0 +1,98 @@
+// The public compile API.
+#include "rnnc/compile.h"
+
+#include "codegen/cpu/native.h"
+#include "codegen/jit/explain.h"
+#include "codegen/jit/pipeline.h"
+#include "frontend/limits.h"
+#include "llvm/Support/thread.h"
+#include "runtime/files.h"
+#include "runtime/programs.h"
+#include "runtime/text.h"
+
+namespace rnnc {
+namespace {
+
+// Passes follow chains of values by recursion, and a chain can be as long as the front end allows. Only the pages
+// that are touched cost memory.
+constexpr unsigned kStackBytes = 1U << 30;
+
+template <typename Work>
+auto onLargeStack(Work work) {
+  std::optional<decltype(work())> result;
+  std::exception_ptr error;
+  llvm::thread(std::optional(kStackBytes), [&] {
+    try {
+      result = work();
+    } catch (...) {
+      error = std::current_exception();
+    }
+  }).join();
+  if (error) std::rethrow_exception(error);
+  return std::move(*result);
+}
+
+Device resolveDevice(const CompileOptions& options) {
+  if (options.device != Device::Auto) return options.device;
+  return !options.schedule.empty() || probeGpu().usable ? Device::Cuda : Device::Cpu;
+}
+
+std::string printIr(mlir::ModuleOp module) {
+  std::string text;
+  llvm::raw_string_ostream(text) << module << "\n";
+  return text;
+}
+
+}  // namespace
+
+Source readSource(const std::filesystem::path& path) {
+  return {path.string(), readFile(path, frontend::kMaxSourceBytes)};
+}
+
+Program compile(const Source& source, const CompileOptions& options) {
+  const Device device = resolveDevice(options);
+  return onLargeStack([&] {
+    Pipeline pipeline(source, options, device == Device::Cuda);
+    if (device == Device::Reference) return std::move(pipeline).intoReference();
+    pipeline.schedule();
+    pipeline.lower();
+    if (device == Device::Cuda) return makeCudaProgram(pipeline.cuda(), options.schedule);
+    cpu::NativeCode code = cpu::compileNative(pipeline.module());
+    return makeCpuProgram(pipeline.signature(), options.precision, code.entryPoints, std::move(code.owner));
+  });
+}
+
+Program compileFile(const std::filesystem::path& path, const CompileOptions& options) {
+  return compile(readSource(path), options);
+}
+
+std::string emit(const Source& source, Stage stage, const CompileOptions& options) {
+  const bool cpuStage = stage == Stage::Llvm || stage == Stage::Assembly;
+  const bool gpuStage = stage == Stage::Cuda || stage == Stage::Ptx || stage == Stage::Cubin;
+  return onLargeStack([&] {
+    Pipeline pipeline(source, options, gpuStage || (!cpuStage && options.device != Device::Cpu));
+    if (stage == Stage::Rnn) return printIr(pipeline.module());
+    pipeline.schedule();
+    if (stage == Stage::Scheduled) return printIr(pipeline.module());
+    pipeline.lower();
+    if (stage == Stage::Kernel) return printIr(pipeline.module());
+    if (cpuStage)
+      return stage == Stage::Llvm ? cpu::printLlvm(pipeline.module()) : cpu::printAssembly(pipeline.module());
+    if (stage == Stage::Cuda) return pipeline.cuda();
+    return compileCuda(pipeline.cuda(), static_cast<int>(pipeline.target().getArch()),
+                       stage == Stage::Ptx ? CudaOutput::Ptx : CudaOutput::Cubin);
+  });
+}
+
+std::string explain(const Source& source, int64_t steps, int64_t batch, const CompileOptions& options) {
+  if (options.device == Device::Reference)
+    fail<UsageError>("the reference runs no pass, so there is nothing to explain");
+  const bool forGpu =
+      resolveDevice(options) == Device::Cuda || (options.device == Device::Auto && !options.arch.empty());
+  return onLargeStack([&] {
+    Pipeline pipeline(source, options, forGpu);
+    return explainPipeline(pipeline, steps, batch);
+  });
+}
+
+}  // namespace rnnc

@@ -1,0 +1,186 @@
+#include "codegen/jit/explain.h"
+
+#include "codegen/cpu/native.h"
+#include "passes/schedule/block_memory.h"
+#include "passes/schedule/layouts.h"
+#include "runtime/programs.h"
+#include "runtime/text.h"
+
+using namespace mlir;
+
+namespace rnnc {
+namespace {
+
+using namespace kernel;
+
+std::string count(int64_t number, std::string_view noun) {
+  return fmt::format("{} {}{}", number, noun, number == 1 ? "" : "s");
+}
+
+std::string bytes(int64_t number) {
+  if (number < 1024) return count(number, "byte");
+  const auto size = static_cast<double>(number);
+  return number < 1 << 20 ? fmt::format("{:.1f} KiB", size / 0x1p10) : fmt::format("{:.1f} MiB", size / 0x1p20);
+}
+
+std::string nameOf(JobOp job) {
+  return fmt::format("{} '{}'", job.isScan() ? "the loop of" : "the batched work for", job.getLabel().str());
+}
+
+class Explainer {
+ public:
+  Explainer(Pipeline& pipeline, int64_t steps, int64_t batch)
+      : pipeline_(pipeline), target_(pipeline.target()), steps_(steps), batch_(batch) {}
+
+  std::string explain() {
+    pipeline_.schedule();
+    jobs_ = allIn<JobOp>(pipeline_.module());
+    title();
+    section("batch-time", &Explainer::placement);
+    section("split-tasks", &Explainer::tasks);
+    section("tensor-layout", &Explainer::layouts);
+    text_ += "\nschedule\n";
+    for (JobOp job : jobs_) schedule(job);
+    pipeline_.lower();
+    text_ += fmt::format("\na call with T = {} and B = {}\n", steps_, batch_);
+    target_.isGpu() ? gpuCall() : cpuCall();
+    return text_;
+  }
+
+ private:
+  template <typename... Arguments>
+  void say(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+    text_ += "  " + fmt::format(format, std::forward<Arguments>(arguments)...) + "\n";
+  }
+
+  void title() {
+    text_ = pipeline_.signature().cell;
+    for (const auto& [name, value] : pipeline_.signature().sizes) text_ += fmt::format(", {} = {}", name, value);
+    text_ += fmt::format(", in {} for {}\n", stringifyPrecision(target_.getPrecision()).str(),
+                         target_.isGpu() ? fmt::format("sm_{}", target_.getArch())
+                                         : fmt::format("a CPU with {} vectors of {} floats", target_.getRegisters(),
+                                                       target_.getLanes()));
+  }
+
+  void section(const char* pass, void (Explainer::*describe)(JobOp)) {
+    text_ += fmt::format("\n{}{}\n", pass, pipeline_.isEnabled(pass) ? "" : " (disabled)");
+    for (JobOp job : jobs_) (this->*describe)(job);
+  }
+
+  std::string weightsOf(ProductOp product) const {
+    llvm::SetVector<StringRef> names;
+    for (const Piece& piece : product.sources()) names.insert(pipeline_.signature().tensors[piece.slot].name);
+    return fmt::format("{} ({} x {})", llvm::join(names, " + "), product.gateCount() * product.tasks().getWidth(),
+                       product.depth());
+  }
+
+  void placement(JobOp job) {
+    SmallVector<std::string> work =
+        llvm::map_to_vector(allIn<ProductOp>(job), [&](ProductOp op) { return weightsOf(op); });
+    if (const auto lookups = std::ssize(allIn<LookupOp>(job))) work.push_back(count(lookups, "table look-up"));
+    if (const auto folds = std::ssize(allIn<AccumulateOp>(job))) work.push_back(count(folds, "reduction"));
+    const auto isArithmetic = [](ApplyOp op) { return !op.getInputs()[0].getDefiningOp<ActiveOp>(); };
+    if (const auto ops = llvm::count_if(allIn<ApplyOp>(job), isArithmetic))
+      work.push_back(count(ops, "element-wise op"));
+    std::string when = "for all steps at once";
+    if (job.getRate() == rnn::Rate::Constant) when = "once, when the weights are bound";
+    if (job.getRate() == rnn::Rate::Sequence) when = "once for each sequence";
+    if (job.isScan())
+      when = fmt::format("step by step, {}, in {}", stringifyDirection(*job.getDirection()).str(), nameOf(job));
+    say("{}: {}", when, work.empty() ? "copies" : llvm::join(work, ", "));
+  }
+
+  void tasks(JobOp job) {
+    if (!job.isScan()) return;
+    const SmallVector<StageOp> stages = allIn<StageOp>(job);
+    const bool exchanges = llvm::any_of(job.getOps<BufferOp>(), [](BufferOp buffer) { return !buffer.getOwned(); });
+    say("{}: {} and {} a step", nameOf(job), count(std::ssize(stages), "stage"),
+        count(exchanges ? std::ssize(stages) : 0, "exchange"));
+    if (job.getUnfused()) return;
+    for (auto [number, stage] : llvm::enumerate(stages)) {
+      for (TasksOp tasks : allIn<TasksOp>(stage)) {
+        const TileAttr tile = tasks.getTile();
+        const int64_t gates = schedule::gateCount(tasks);
+        say("  stage {}: {} as {} of {} x {}{}{}", number + 1, count(tasks.getWidth(), "unit"),
+            count(tasks.tiles() * tile.getSlices(), "task"), count(tile.getUnits(), "unit"),
+            count(tile.getRows(), "sequence"),
+            tile.getSlices() > 1 ? fmt::format(" x 1/{} of K", tile.getSlices()) : "",
+            gates > 0 ? fmt::format(", with {} a unit", count(gates, "product")) : "");
+      }
+    }
+  }
+
+  void layouts(JobOp job) {
+    for (ProductOp product : allIn<ProductOp>(job)) {
+      const bool library = target_.isGpu() && !job.getPersistent();
+      const LayoutAttr layout =
+          library ? schedule::libraryLayout(product.depth(), target_) : schedule::layoutOf(product, target_);
+      std::string form = "a plain matrix";
+      if (library) {
+        form = "row-major, for cuBLAS";
+      } else if (layout.getFragments()) {
+        form = fmt::format("fragments for mma.m16n8k{} on the tensor cores", layout.getInterleave());
+      } else if (product.getLayout()) {
+        form = fmt::format("panels of {} x {} floats, for FMA", layout.getPanel(), layout.getLanes());
+      }
+      say("{}: {}, {}", weightsOf(product), form,
+          bytes(schedule::packedElements(product, layout) * layout.elementBytes()));
+    }
+  }
+
+  void schedule(JobOp job) {
+    if (!target_.isGpu()) {
+      if (job.getRate() == rnn::Rate::Constant) return;
+      return say("{}: threads take parts of the batch{}", nameOf(job),
+                 job.getTeam() > 1 ? fmt::format(", or up to {} take parts of the units", job.getTeam())
+                                   : "; a row has too little work to share");
+    }
+    if (!job.isScan()) return;
+    say("{}: {}, because {}", nameOf(job), job.getPersistent() ? "block" : "stepwise",
+        job.getReason().value_or("it was asked for").str());
+    if (!job.getPersistent()) return;
+    int64_t resident = 0;
+    for (ProductOp product : allIn<ProductOp>(job)) {
+      TasksOp tasks = product.tasks();
+      resident += *product.getResidentSteps() * product.gateCount() * tasks.tiles() * tasks.getTile().getSlices() *
+                  kWarpSize * 16;
+    }
+    say("  a block of {} takes {}, with {} of weights in registers and {} of shared memory",
+        count(*job.getWarps(), "warp"), count(schedule::rowsPerBlock(job), "sequence"), bytes(resident),
+        bytes(schedule::BlockMemory(job, target_).bytes));
+  }
+
+  void gpuCall() {
+    const plan::Plan plan = pipeline_.plan();
+    for (const auto& [variant, packing] : llvm::zip(plan.variants, plan.packings)) {
+      if (batch_ > variant.maxBatch) {
+        say("{} is passed over: it suits B up to {}", variant.schedule, variant.maxBatch);
+        continue;
+      }
+      return say("runs {}, with {} of packed weights and {} of scratch memory", variant.schedule, bytes(packing.bytes),
+                 bytes(scratchBytes(variant, steps_, batch_)));
+    }
+  }
+
+  void cpuCall() {
+    const cpu::NativeCode code = cpu::compileNative(pipeline_.module());
+    const int threads = defaultThreads();
+    say("runs on {} of {}, with {} of packed weights and {} of scratch memory",
+        code.entryPoints.workers(steps_, batch_, threads), count(threads, "thread"),
+        bytes(code.entryPoints.packedBytes()), bytes(code.entryPoints.scratchBytes(steps_, batch_, threads)));
+  }
+
+  Pipeline& pipeline_;
+  TargetAttr target_;
+  int64_t steps_, batch_;
+  SmallVector<JobOp> jobs_;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string explainPipeline(Pipeline& pipeline, int64_t steps, int64_t batch) {
+  return Explainer(pipeline, steps, batch).explain();
+}
+
+}  // namespace rnnc

@@ -1,0 +1,141 @@
+#include "codegen/jit/pipeline.h"
+
+#include "codegen/cpu/native.h"
+#include "codegen/cuda/plan_export.h"
+#include "codegen/cuda/printer.h"
+#include "codegen/jit/reference.h"
+#include "codegen/jit/signature.h"
+#include "frontend/frontend.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+#include "passes/lower/emitter.h"
+#include "passes/lower/passes.h"
+#include "passes/rnn/passes.h"
+#include "passes/schedule/passes.h"
+#include "runtime/programs.h"
+#include "runtime/text.h"
+
+using namespace mlir;
+
+namespace rnnc {
+namespace {
+
+constexpr int kDefaultArch = 80;
+
+// The KiB of shared memory that one block can opt into, from the CUDA Programming Guide's table of capabilities.
+const std::map<int, int64_t> kSharedKiB = {{75, 64},  {80, 163},  {86, 99},   {87, 163},  {88, 99},  {89, 99},
+                                           {90, 227}, {100, 227}, {103, 227}, {110, 227}, {120, 99}, {121, 99}};
+
+void checkOptions(const CompileOptions& options, bool forGpu) {
+  for (const std::string& pass : options.disable) {
+    if (pass != "batch-time" && pass != "split-tasks" && pass != "tensor-layout") {
+      fail<UsageError>("there is no pass {} to disable: there are batch-time, split-tasks and tensor-layout",
+                       quote(pass));
+    }
+  }
+  if (options.schedule.empty()) return;
+  if (options.schedule != "block" && options.schedule != "stepwise") {
+    fail<UsageError>("this version has no schedule {}: it has block and stepwise", quote(options.schedule));
+  }
+  if (!forGpu) fail<UsageError>("the schedule {} is for a GPU", quote(options.schedule));
+}
+
+int archOf(const CompileOptions& options) {
+  if (options.arch.empty()) {
+    const int local = probeGpu().arch;
+    return local >= kSharedKiB.begin()->first ? local : kDefaultArch;
+  }
+  StringRef digits = options.arch;
+  int arch = 0;
+  if (!digits.consume_front("sm_") || digits.getAsInteger(10, arch) || !kSharedKiB.contains(arch)) {
+    const auto known = llvm::map_range(kSharedKiB, [](const auto& entry) { return fmt::format("sm_{}", entry.first); });
+    fail<UsageError>("{} is no GPU architecture that rnnc knows: it knows {}", quote(options.arch),
+                     llvm::join(known, ", "));
+  }
+  return arch;
+}
+
+}  // namespace
+
+Pipeline::Pipeline(const Source& source, const CompileOptions& options, bool forGpu)
+    : options_(options), context_(std::make_shared<MLIRContext>(MLIRContext::Threading::DISABLED)) {
+  checkOptions(options, forGpu);
+  const int arch = forGpu || !options.arch.empty() ? archOf(options) : 0;
+  context_->loadDialect<kernel::KernelDialect>();
+  context_->printOpOnDiagnostic(false);
+  frontend::Result result =
+      frontend::translate(*context_, source.name, source.text, {options.cell, options.sizes, options.shapes});
+  if (!result.module) throw Error(result.errors);
+  module_ = std::move(result.module);
+  signature_ = signatureOf(*module_->getOps<rnn::ModelOp>().begin());
+
+  const auto precision = static_cast<kernel::Precision>(options.precision);
+  if (forGpu) {
+    // A GPU newer than the table gets what every recent one has.
+    const int64_t shared = kSharedKiB.contains(arch) ? kSharedKiB.at(arch) : kSharedKiB.at(86);
+    const bool tensorCores = arch >= 80 && options.precision != Precision::F32 && isEnabled("tensor-layout");
+    target_ = kernel::TargetAttr::get(context_.get(), precision, 0, 0, arch, shared * 1024, tensorCores);
+  } else {
+    const cpu::Vectors vectors = cpu::hostVectors();
+    target_ = kernel::TargetAttr::get(context_.get(), precision, vectors.lanes, vectors.registers, 0, 0, false);
+  }
+}
+
+void Pipeline::orFail(function_ref<LogicalResult()> work) {
+  std::string errors;
+  const ScopedDiagnosticHandler handler(context_.get(), [&](Diagnostic& diagnostic) {
+    if (!errors.empty()) errors += "\n";
+    if (auto place = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>()) {
+      errors += fmt::format("{}:{}:{}: error: ", place.getFilename().str(), place.getLine(), place.getColumn());
+    }
+    errors += diagnostic.str();
+  });
+  if (failed(work())) throw Error(errors);
+}
+
+void Pipeline::run(std::vector<std::unique_ptr<Pass>> passes) {
+  PassManager manager(context_.get());
+  for (std::unique_ptr<Pass>& pass : passes) manager.addPass(std::move(pass));
+  orFail([&] { return manager.run(*module_); });
+}
+
+void Pipeline::schedule() {
+  module()->setAttr(kernel::kTargetAttribute, target_);
+  std::vector<std::unique_ptr<Pass>> passes;
+  passes.push_back(createCSEPass());
+  if (isEnabled("batch-time")) passes.push_back(createBatchTimePass(target_.isGpu()));
+  passes.push_back(createFormScansPass());
+  if (isEnabled("split-tasks")) passes.push_back(createSplitTasksPass());
+  passes.push_back(createFormTasksPass());
+  if (isEnabled("tensor-layout")) passes.push_back(createTensorLayoutPass());
+  if (options_.schedule != "stepwise") passes.push_back(createChooseSchedulePass(options_.schedule == "block"));
+  run(std::move(passes));
+}
+
+void Pipeline::lower() {
+  std::vector<std::unique_ptr<Pass>> passes;
+  passes.push_back(target_.isGpu() ? createLowerGpuPass(options_.schedule != "block") : createLowerCpuPass());
+  run(std::move(passes));
+}
+
+plan::Plan Pipeline::plan() {
+  plan::Plan plan{signature_, options_.precision, {}, {}};
+  orFail([&] { return cuda::exportPlan(*module_, plan); });
+  return plan;
+}
+
+std::string Pipeline::cuda() {
+  FailureOr<std::string> kernels;
+  orFail([&] { return kernels = cuda::printKernels(*module_); });
+  std::string title = lower::identifierOf(signature_.cell);
+  for (const auto& [name, value] : signature_.sizes)
+    title += fmt::format(", {} = {}", lower::identifierOf(name), value);
+  return fmt::format(
+      "// {}, in {}, scheduled for sm_{}. Written by rnnc.\n"
+      "// The plan at the end says which kernels to launch, for any number of steps and sequences.\n\n{}\n{}",
+      title, kPrecisionNames[options_.precision], target_.getArch(), *kernels, plan::embed(plan()));
+}
+
+Program Pipeline::intoReference() && { return makeReferenceProgram(context_, std::move(module_), options_.precision); }
+
+}  // namespace rnnc

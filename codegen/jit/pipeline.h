@@ -1,0 +1,45 @@
+// The one place that puts the passes in order.
+#pragma once
+
+#include "ir/kernel/kernel.h"
+#include "rnnc/compile.h"
+#include "runtime/plan.h"
+
+namespace rnnc {
+
+/// A model on its way through the compiler. Each call takes it further; errors throw rnnc::Error.
+class Pipeline {
+ public:
+  /// Checks the options and reads the source.
+  Pipeline(const Source& source, const CompileOptions& options, bool forGpu);
+
+  /// Runs the passes up to a kernel.program.
+  void schedule();
+  /// Then turns that into functions.
+  void lower();
+  /// Then, for a GPU, gives the plan or the whole model.cu.
+  plan::Plan plan();
+  std::string cuda();
+
+  /// Ends the pipeline, before it is scheduled.
+  Program intoReference() &&;
+
+  mlir::ModuleOp module() { return *module_; }
+  const Signature& signature() const { return signature_; }
+  kernel::TargetAttr target() const { return target_; }
+  bool isEnabled(llvm::StringRef pass) const { return !llvm::is_contained(options_.disable, pass); }
+  const CompileOptions& options() const { return options_; }
+
+ private:
+  void run(std::vector<std::unique_ptr<mlir::Pass>> passes);
+  /// Throws what `work` reports.
+  void orFail(llvm::function_ref<mlir::LogicalResult()> work);
+
+  const CompileOptions& options_;
+  std::shared_ptr<mlir::MLIRContext> context_;
+  mlir::OwningOpRef<mlir::ModuleOp> module_;
+  Signature signature_;
+  kernel::TargetAttr target_;
+};
+
+}  // namespace rnnc
