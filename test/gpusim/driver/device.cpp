@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cfenv>
 #include <cstdlib>
+#include <deque>
 
 #include "test/gpusim/base/environment.h"
 
@@ -19,6 +20,18 @@ const Arch& configuredArch() {
 uint64_t configuredMemory() {
   const char* bytes = std::getenv(kMemoryVariable);
   return bytes ? std::strtoull(bytes, nullptr, 10) : kDefaultMemory;
+}
+
+struct ThreadState {
+  std::vector<CUcontext> contexts;
+  std::shared_ptr<Stream> stream = std::make_shared<Stream>();
+};
+
+/// It outlives the thread, since programs call the driver from the destructors of their own statics.
+ThreadState& threadState() {
+  static auto& all = *new std::deque<ThreadState>;
+  thread_local ThreadState& own = all.emplace_back();
+  return own;
 }
 
 /// The program may have set flush-to-zero or a rounding mode for its own arithmetic.
@@ -48,11 +61,7 @@ Device::Device()
       primaryContext(reinterpret_cast<CUcontext>(newHandleValue())),
       memory(configuredMemory()) {}
 
-std::vector<CUcontext>& Device::contextStack() {
-  // Never destroyed, since programs call the driver from the destructors of their own statics.
-  thread_local auto* stack = new std::vector<CUcontext>;
-  return *stack;
-}
+std::vector<CUcontext>& Device::contextStack() { return threadState().contexts; }
 
 void Device::requireContext() const {
   if (contextStack().empty()) fail(CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context");
@@ -79,8 +88,7 @@ void Device::closeContext(CUcontext context) {
 const std::shared_ptr<Stream>& Device::stream(CUstream handle) {
   if (handle == nullptr || handle == CU_STREAM_LEGACY) return scheduler.legacy();
   if (handle != CU_STREAM_PER_THREAD) return streams.at(handle);
-  thread_local auto* perThread = new std::shared_ptr(std::make_shared<Stream>());
-  return *perThread;
+  return threadState().stream;
 }
 
 void Device::waitFor(const Mark& mark) {

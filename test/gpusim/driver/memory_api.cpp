@@ -121,7 +121,7 @@ void queryPointer(const Device& device, const Buffer* owner, CUdeviceptr address
   const bool onDevice = DeviceMemory::isDeviceAddress(address);
   switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT: return give(device.primaryContext);
-    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: return give(onDevice ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST);
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: return give(unsigned{onDevice ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST});
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: return give(address);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER: return give(onDevice ? 0 : address);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:

@@ -87,7 +87,7 @@ Number roundedToInteger(Decoder& d, Number number, std::string_view mode) {
 template <class To, class From>
 To saturatingCast(From x) {
   using Limits = std::numeric_limits<To>;
-  if (x != x) return sizeof(From) == 8 || sizeof(To) == 8 ? static_cast<To>(1ULL << (8 * sizeof(To) - 1)) : 0;
+  if (std::isnan(x)) return sizeof(From) == 8 || sizeof(To) == 8 ? static_cast<To>(1ULL << (8 * sizeof(To) - 1)) : 0;
   if (x <= static_cast<From>(Limits::min())) return Limits::min();
   return x >= static_cast<From>(Limits::max()) ? Limits::max() : static_cast<To>(x);
 }
@@ -120,7 +120,7 @@ Slot narrowNumber(Decoder& d, Type to, Number number, const Narrowing& narrowing
     return d.compute([](float x) { return floatToF16(x); }, number.slot);
   }
   if (isPlain && to == Type::Tf32 && narrowing.rounding == Rounding::NearestAway) {
-    return d.compute([](float x) { return x != x ? 0x7fffe000 : (bitsOf(x) + 0x1000) & ~0x1fffU; }, number.slot);
+    return d.compute([](float x) { return std::isnan(x) ? 0x7fffe000 : (bitsOf(x) + 0x1000) & ~0x1fffU; }, number.slot);
   }
   return narrow(d, number.type == Type::F32 ? widenFloat(d, number.slot) : number.slot, to, narrowing);
 }

@@ -28,7 +28,7 @@ Slot narrow(Decoder& d, Slot value, Type type, const Narrowing& narrowing) {
   }
   if (type == Type::Tf32) {
     const Slot rounded = roundInto<kTf32Format>(d, value, narrowing);
-    return d.compute([](float x) { return x != x ? 0x7fffe000 : bitsOf(x); }, rounded);
+    return d.compute([](float x) { return std::isnan(x) ? 0x7fffe000 : bitsOf(x); }, rounded);
   }
   if (isBfloat(type))
     return d.compute([](float x) { return floatToBf16(x); }, roundInto<kBf16Format>(d, value, narrowing));

@@ -17,17 +17,17 @@ T clampToUnit(T value) {
 /// A NaN loses to a number, and -0 is below +0.
 template <class T>
 T minimumNumber(T a, T b) {
-  return b != b || a < b || (a == b && std::signbit(a)) ? a : b;
+  return std::isnan(b) || a < b || (a == b && std::signbit(a)) ? a : b;
 }
 
 template <class T>
 T maximumNumber(T a, T b) {
-  return b != b || a > b || (a == b && std::signbit(b)) ? a : b;
+  return std::isnan(b) || a > b || (a == b && std::signbit(b)) ? a : b;
 }
 
 template <class T>
 T nanIfEither(T result, T a, T b) {
-  return a != a || b != b ? std::numeric_limits<T>::quiet_NaN() : result;
+  return std::isnan(a) || std::isnan(b) ? std::numeric_limits<T>::quiet_NaN() : result;
 }
 
 /// What a conversion to f16, bf16 or tf32 does besides rounding.

@@ -193,7 +193,7 @@ class Parser {
     // Inline assembly may put spaces between the modifiers.
     while (lexer_.peek().starts_with('.')) {
       const std::string_view modifier = lexer_.next();
-      statement.name = {statement.name.data(), modifier.data() + modifier.size()};
+      statement.name = {statement.name.begin(), modifier.end()};
     }
     statement.operands = parseOperandsUntil(";");
   }
@@ -247,19 +247,20 @@ class Parser {
     Operand number;
     number.kind = Operand::Kind::Integer;
     const char prefix = digits.size() > 2 && digits[0] == '0' ? static_cast<char>(digits[1] | 0x20) : '\0';
-    const char* end = digits.data() + digits.size();
+    const char* begin = &digits.front();
+    const char* end = begin + digits.size();
     const char* parsed = nullptr;
     if (prefix == 'x' || prefix == 'f' || prefix == 'd' || prefix == 'b') {
-      parsed = std::from_chars(digits.data() + 2, end, number.value, prefix == 'b' ? 2 : 16).ptr;
+      parsed = std::from_chars(begin + 2, end, number.value, prefix == 'b' ? 2 : 16).ptr;
       if (prefix == 'f') number.kind = Operand::Kind::Float32;
       if (prefix == 'd') number.kind = Operand::Kind::Float64;
     } else if (digits.find_first_of(".eE") != std::string_view::npos) {
       double value = 0;
-      parsed = std::from_chars(digits.data(), end, value).ptr;
+      parsed = std::from_chars(begin, end, value).ptr;
       number.kind = Operand::Kind::Float64;
       number.value = std::bit_cast<uint64_t>(value);
     } else {
-      parsed = std::from_chars(digits.data(), end, number.value, digits[0] == '0' ? 8 : 10).ptr;
+      parsed = std::from_chars(begin, end, number.value, digits[0] == '0' ? 8 : 10).ptr;
     }
     if (parsed != end) lexer_.unexpected("a number");
     lexer_.next();

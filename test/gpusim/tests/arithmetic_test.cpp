@@ -32,7 +32,7 @@ struct Case {
 #define SAME(...) AS(#__VA_ARGS__, __VA_ARGS__)
 
 template <class T>
-Case<T> within(double relative, double absolute, Case<T> exact) {
+Case<T> within(double relative, double absolute, const Case<T>& exact) {
   return {exact.device, exact.host, relative, absolute};
 }
 
@@ -124,7 +124,7 @@ std::vector<Case<T>> commonIntegerCases() {
       SAME(a >= b && b != c ? 3 : a <= c || a > 9),
       SAME((int8_t)a + (uint8_t)b + (int16_t)c + (uint16_t)a),
       SAME((int64_t)(int32_t)a * (int32_t)b >> 20),
-      SAME((uint64_t)(uint32_t)a * (uint32_t)b + c >> 9),
+      SAME(((uint64_t)(uint32_t)a * (uint32_t)b + c) >> 9),
       SAME((T)((float)a / 4)),
       SAME((T)((double)a / 4)),
   };
