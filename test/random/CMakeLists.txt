@@ -1,7 +1,3 @@
-if(NOT TARGET rnnc_jit)
-  return()
-endif()
-
 add_library(rnnc_random_compare STATIC compare.cpp)
 target_link_libraries(rnnc_random_compare PUBLIC rnnc::runtime)
 

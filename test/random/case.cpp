@@ -98,8 +98,14 @@ std::vector<int64_t> drawLengths(Case& test, Random& random) {
     return lengths;
   }
   for (int64_t& length : lengths) {
-    if (random.chance(0.75))
-      length = random.chance(0.1) ? 0 : random.between(test.batch == 1 ? test.steps / 2 : 0, test.steps);
+    if (random.chance(0.75)) length = random.chance(0.1) ? 0 : random.between(0, test.steps);
+  }
+  // One sequence is long, or the case would test little.
+  if (test.batch > 0) {
+    const int64_t row = random.between(0, test.batch - 1);
+    lengths[row] = random.between((test.steps + 1) / 2, test.steps);
+  }
+  for (const int64_t length : lengths) {
     test.coverage.noteIf(length == 0 && test.steps > 0, "empty sequence");
     test.coverage.noteIf(length != lengths.front(), "ragged lengths");
   }
