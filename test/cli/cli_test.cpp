@@ -134,6 +134,7 @@ TEST_F(CliTest, AutoSaysWhyItPassedOverTheGpuAndNothingElseFallsBack) {
   const Outcome outcome = command("run model.rnn -w w -i i -o out");
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.err, testing::MatchesRegex("note: using the CPU: [^\n]+\n"));
+  EXPECT_EQ(command("explain model.rnn -w w -i i").err, outcome.err);
   EXPECT_EQ(command("run model.rnn -w w -i i -o out --device cpu").err, "");
   fails(1, "run model.rnn -w w -i i -o out --device cuda", "GPU");
   fails(1, "run model.rnn -w w -i i -o out --schedule stepwise", "GPU");

@@ -36,6 +36,11 @@ void checkAgainstPlan(const Options& options, const plan::Plan& plan) {
   }
 }
 
+void noteIfGpuPassedOver(const CompileOptions& options) {
+  if (options.device != Device::Auto) return;
+  if (const GpuStatus gpu = probeGpu(); !gpu.usable) fmt::print(stderr, "note: using the CPU: {}\n", gpu.whyNot);
+}
+
 /// A model.cu no longer knows what the passes did, so this tells only what its plan holds.
 std::string describePlan(const plan::Plan& plan, int64_t steps, int64_t batch) {
   std::string text = plan.signature.cell;
@@ -79,12 +84,8 @@ Model::Model(const Options& options) : options_(options), compile_(options.compi
 
 Program Model::load() const {
   if (compiled_) return makeCudaProgram(compiled_->text, compile_.schedule);
-  CompileOptions options = compile_;
-  if (!options.schedule.empty()) options.device = Device::Cuda;
-  Program program = compile(source_, options);
-  if (options.device == Device::Auto && program.device() != Device::Cuda) {
-    fmt::print(stderr, "note: using the CPU: {}\n", probeGpu().whyNot);
-  }
+  Program program = compile(source_, compile_);
+  if (program.device() == Device::Cpu) noteIfGpuPassedOver(compile_);
   return program;
 }
 
@@ -110,7 +111,10 @@ std::string Model::explain() const {
     steps = binding.steps();
     batch = binding.batch();
   }
-  return compiled_ ? describePlan(compiled_->plan, steps, batch) : rnnc::explain(source_, steps, batch, compile_);
+  if (compiled_) return describePlan(compiled_->plan, steps, batch);
+  std::string text = rnnc::explain(source_, steps, batch, compile_);
+  if (compile_.arch.empty() && compile_.schedule.empty()) noteIfGpuPassedOver(compile_);
+  return text;
 }
 
 }  // namespace rnnc::cli
