@@ -92,11 +92,16 @@ Tensors runOnce(Session& session, const Case& test) {
 struct Outcome {
   std::vector<std::string> faults;
   double error = 0;
+  /// After a fault in a kernel, CUDA fails every later call of the process.
+  bool lostGpu = false;
 };
 
 Outcome runCase(const Case& test) {
+  bool usedGpu = false;
   try {
-    Session session(compile(test.source, test.options), test.weights, {.threads = test.threads});
+    const Program program = compile(test.source, test.options);
+    usedGpu = program.device() == Device::Cuda;
+    Session session(program, test.weights, {.threads = test.threads});
     const Tensors got = runOnce(session, test);
     Outcome outcome{faultsOf(got, test.expected, test.arguments, toleranceOf(test.options.precision)),
                     largestError(got, test.expected)};
@@ -107,13 +112,13 @@ Outcome runCase(const Case& test) {
     }
     return outcome;
   } catch (const std::exception& error) {
-    return {{error.what()}};
+    return {{error.what()}, 0, usedGpu};
   }
 }
 
 int runAll(const Flags& flags) {
   Coverage coverage;
-  uint64_t failed = 0, redraws = 0;
+  uint64_t passed = 0, failed = 0, redraws = 0;
   double closest = 0;
   for (uint64_t seed = flags.seed; seed - flags.seed < flags.count; ++seed) {
     const Case test = drawCase(seed, flags.device);
@@ -131,17 +136,20 @@ int runAll(const Flags& flags) {
     if (!outcome.faults.empty()) {
       ++failed;
       fmt::print("{}FAILED\n  {}\n", flags.verbose ? "" : title, fmt::join(outcome.faults, "\n  "));
-      continue;
+      if (!outcome.lostGpu) continue;
+      fmt::print("stopped, as the GPU may be unusable in this process; go on with --seed {}\n", seed + 1);
+      break;
     }
+    ++passed;
     closest = std::max(closest, outcome.error / toleranceOf(test.options.precision));
     if (flags.verbose) fmt::print("ok, error {:.1e}\n", outcome.error);
     if (isNewFolder && !flags.keep) std::filesystem::remove_all(folder);
   }
   fmt::print(
       "{} passed, {} failed; the closest pass used {:.0f}% of its tolerance; {} ill-conditioned models redrawn\n",
-      flags.count - failed, failed, 100 * closest, redraws);
+      passed, failed, 100 * closest, redraws);
   const std::vector<std::string_view> missing = coverage.missing(flags.device == Device::Cuda);
-  const bool lacksCoverage = flags.coverage && !missing.empty();
+  const bool lacksCoverage = flags.coverage && failed == 0 && !missing.empty();
   if (lacksCoverage) fmt::print("never used: {}\n", fmt::join(missing, "; "));
   return failed > 0 || lacksCoverage ? 1 : 0;
 }
