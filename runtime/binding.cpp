@@ -27,10 +27,9 @@ std::string symbolicShape(const TensorSpec& spec) {
 
 /// As `shape == shapeOf(...)`, but quicker, which a call of one step notices.
 bool hasShape(const Shape& shape, const TensorSpec& spec, int64_t steps, int64_t batch) {
-  size_t axis = 0;
-  const auto nextIs = [&](int64_t dimension) { return axis < shape.rank() && shape[axis++] == dimension; };
-  return (!spec.perStep || nextIs(steps)) && nextIs(batch) && std::ranges::all_of(spec.shape, nextIs) &&
-         axis == shape.rank();
+  const size_t batchAxis = spec.perStep ? 1 : 0;
+  return shape.rank() == batchAxis + 1 + spec.shape.size() && (!spec.perStep || shape[0] == steps) &&
+         shape[batchAxis] == batch && std::equal(spec.shape.begin(), spec.shape.end(), shape.begin() + batchAxis + 1);
 }
 
 bool isReorderingOf(const Shape& given, const Shape& expected) {
