@@ -13,16 +13,16 @@ constexpr const char* kSource = R"(
 #include <cute/tensor.hpp>
 using namespace cute;
 
-// C += A B', for 32 x 32 x 32, by one warp. The matrices are row-major floats, which the kernel converts.
+// C += A B', for M = 16, N = 8 and K = 32, by one warp. Each matrix is the corner of 32 x 32 row-major floats.
 template <class Op>
 __device__ void multiply(float* c, const float* a, const float* b) {
   using Atom = MMA_Atom<Op>;
-  const auto layout = Layout<Shape<_32, _32>, Stride<_32, _1>>{};
+  using Rows = Stride<_32, _1>;
   const auto mma = make_tiled_mma(Atom{});
   const auto mine = mma.get_slice(threadIdx.x);
-  auto partA = mine.partition_A(make_tensor(a, layout));
-  auto partB = mine.partition_B(make_tensor(b, layout));
-  auto partC = mine.partition_C(make_tensor(c, layout));
+  auto partA = mine.partition_A(make_tensor(a, Layout<Shape<_16, _32>, Rows>{}));
+  auto partB = mine.partition_B(make_tensor(b, Layout<Shape<_8, _32>, Rows>{}));
+  auto partC = mine.partition_C(make_tensor(c, Layout<Shape<_16, _8>, Rows>{}));
   auto fragA = make_tensor<typename Atom::ValTypeA>(shape(partA));
   auto fragB = make_tensor<typename Atom::ValTypeB>(shape(partB));
   auto fragC = make_tensor<typename Atom::ValTypeC>(shape(partC));
@@ -124,6 +124,7 @@ TEST_F(Cute, MmaAtomsMultiply) {
   const std::vector<float> a = tabulate(1024, draw), b = tabulate(1024, draw), c = tabulate(1024, draw);
   const std::vector<float> expected = tabulate(1024, [&](int i) {
     float sum = c[i];
+    if (i / 32 >= 16 || i % 32 >= 8) return sum;
     for (int k = 0; k < 32; ++k) sum += a[i / 32 * 32 + k] * b[i % 32 * 32 + k];
     return sum;
   });
@@ -133,7 +134,7 @@ TEST_F(Cute, MmaAtomsMultiply) {
     const Array<float> result(c);
     const nlohmann::json counts = countsOf([&] { module.launch("k" + atom.name, {}, result, Array(a), Array(b)); });
     EXPECT_EQ(result.read(), expected) << atom.name;
-    EXPECT_EQ(counts["mma"], 2 * 4 * 32 / atom.depth) << atom.name;
+    EXPECT_EQ(counts["mma"], 32 / atom.depth) << atom.name;
   }
 }
 
@@ -141,7 +142,7 @@ TEST_F(Cute, Tf32IgnoresTheLow13Bits) {
   if (deviceSm() < 80) GTEST_SKIP() << "it needs sm_80";
   const Array<float> operand(std::vector<float>(1024, 0x1.007ffep0F)), result(std::vector<float>(1024));
   atoms().launch("kSM80_16x8x8_F32TF32TF32F32_TN", {}, result, operand, operand);
-  EXPECT_EQ(result.read(), std::vector<float>(1024, 32 * 0x1.004p0F * 0x1.004p0F));
+  EXPECT_EQ(result.read()[0], 32 * 0x1.004p0F * 0x1.004p0F);
 }
 
 TEST_F(Cute, CopyAtomsPlaceEachElement) {

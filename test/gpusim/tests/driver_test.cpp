@@ -15,7 +15,10 @@ constexpr const char* kKernels = R"(
 KERNEL set(int* out, int value) { *out = value; }
 KERNEL copy(int* out, const int* in) { *out = *in; }
 KERNEL __launch_bounds__(64) bounded() {}
-KERNEL shared(int* out) { extern __shared__ int d[]; __shared__ int s[256]; s[*out] = d[*out] = 1; __syncthreads(); *out = s[0]; }
+KERNEL shared(int* out) {
+  extern __shared__ int d[]; __shared__ int s[256];
+  s[*out] = d[*out] = 1; __syncthreads(); *out = s[0];
+}
 KERNEL greedy(float* p, int n) {
   float r[100];
   for (int i = 0; i < 100; ++i) r[i] = p[i];

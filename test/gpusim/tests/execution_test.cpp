@@ -148,7 +148,8 @@ TEST_F(Execution, AsyncCopiesFinishByGroupAndFillWithZeros) {
   EXPECT_EQ(run(R"(__shared__ int4 s[2][32];
                    for (int i = 0; i < 2; ++i) {
                      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2; cp.async.commit_group;" ::
-                       "r"((unsigned)__cvta_generic_to_shared(&s[i][t])), "l"(&values), "r"(i ? t % 5 * 4 : 16) : "memory");
+                       "r"((unsigned)__cvta_generic_to_shared(&s[i][t])), "l"(&values),
+                       "r"(i ? t % 5 * 4 : 16) : "memory");
                    }
                    asm volatile("cp.async.wait_group 1;" ::: "memory");
                    out[t] = 100 * s[0][t].w;

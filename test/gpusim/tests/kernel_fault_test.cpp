@@ -100,12 +100,15 @@ const std::vector<Planted> kPlanted{
      "out[t] = t; __syncthreads(); fresh[t] = __ldg(out + 63 - t);"},
     {"CopyNotWaitedFor",
      "race with a cp.async that was not waited for",
-     R"(asm volatile("cp.async.ca.shared.global [%0], [%1], 4; cp.async.commit_group; cp.async.wait_group 1;" :: "r"(address(s + t)), "l"(out + t) : "memory"); __syncthreads(); fresh[t] = s[t];)",
+     R"(asm volatile("cp.async.ca.shared.global [%0], [%1], 4; cp.async.commit_group; cp.async.wait_group 1;"
+                     :: "r"(address(s + t)), "l"(out + t) : "memory");
+        __syncthreads(); fresh[t] = s[t];)",
      {1, 64},
      80},
     {"CopyWaitedForAfterTheBarrier",
      "race between",
-     R"(asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" :: "r"(address(s + t)), "l"(out + t) : "memory"); __syncthreads(); asm volatile("cp.async.wait_all;" ::: "memory"); fresh[t] = s[t ^ 1];)",
+     R"(asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" :: "r"(address(s + t)), "l"(out + t) : "memory");
+        __syncthreads(); asm volatile("cp.async.wait_all;" ::: "memory"); fresh[t] = s[t ^ 1];)",
      {1, 64},
      80},
 

@@ -33,8 +33,10 @@ KERNEL k(char* memory, const Step* steps, int count) {
     if (step.block != blockIdx.x || threadIdx.x < step.first || threadIdx.x > step.last) continue;
     char* p = memory + step.offset;
     #define ACCESS(size, type) \
-      if (step.kind == 0 && step.bytes == size) asm volatile("{ .reg .b64 r; ld.global." type " r, [%0]; }" :: "l"(p)); \
-      if (step.kind == 1 && step.bytes == size) asm volatile("st.global." type " [%0], %1;" :: "l"(p), "l"(0x0101010101010101 * (i + 1)));
+      if (step.kind == 0 && step.bytes == size) \
+        asm volatile("{ .reg .b64 r; ld.global." type " r, [%0]; }" :: "l"(p)); \
+      if (step.kind == 1 && step.bytes == size) \
+        asm volatile("st.global." type " [%0], %1;" :: "l"(p), "l"(0x0101010101010101 * (i + 1)));
     ACCESS(1, "u8") ACCESS(2, "u16") ACCESS(4, "u32") ACCESS(8, "u64")
     if (step.kind == 2) __syncwarp();
     if (step.kind == 3) __syncthreads();
