@@ -14,7 +14,7 @@ namespace rnnc {
 namespace {
 
 // Passes follow chains of values by recursion, and a chain can be as long as the front end allows. Only the pages
-// that are touched cost memory.
+// that are touched cost memory. The work must not ask for the GPU, since CUDA's current device belongs to a thread.
 constexpr unsigned kStackBytes = 1U << 30;
 
 template <typename Work>
@@ -51,12 +51,12 @@ Source readSource(const std::filesystem::path& path) {
 
 Program compile(const Source& source, const CompileOptions& options) {
   const Device device = resolveDevice(options);
+  if (device == Device::Cuda) return makeCudaProgram(emit(source, Stage::Cuda, options), options.schedule);
   return onLargeStack([&] {
-    Pipeline pipeline(source, options, device == Device::Cuda);
+    Pipeline pipeline(source, options, 0);
     if (device == Device::Reference) return std::move(pipeline).intoReference();
     pipeline.schedule();
     pipeline.lower();
-    if (device == Device::Cuda) return makeCudaProgram(pipeline.cuda(), options.schedule);
     cpu::NativeCode code = cpu::compileNative(pipeline.module());
     return makeCpuProgram(pipeline.signature(), options.precision, code.entryPoints, std::move(code.owner));
   });
@@ -69,8 +69,9 @@ Program compileFile(const std::filesystem::path& path, const CompileOptions& opt
 std::string emit(const Source& source, Stage stage, const CompileOptions& options) {
   const bool cpuStage = stage == Stage::Llvm || stage == Stage::Assembly;
   const bool gpuStage = stage == Stage::Cuda || stage == Stage::Ptx || stage == Stage::Cubin;
+  const int arch = gpuStage || (!cpuStage && options.device != Device::Cpu) ? archOf(options) : 0;
   return onLargeStack([&] {
-    Pipeline pipeline(source, options, gpuStage || (!cpuStage && options.device != Device::Cpu));
+    Pipeline pipeline(source, options, arch);
     if (stage == Stage::Rnn) return printIr(pipeline.module());
     pipeline.schedule();
     if (stage == Stage::Scheduled) return printIr(pipeline.module());
@@ -79,8 +80,7 @@ std::string emit(const Source& source, Stage stage, const CompileOptions& option
     if (cpuStage)
       return stage == Stage::Llvm ? cpu::printLlvm(pipeline.module()) : cpu::printAssembly(pipeline.module());
     if (stage == Stage::Cuda) return pipeline.cuda();
-    return compileCuda(pipeline.cuda(), static_cast<int>(pipeline.target().getArch()),
-                       stage == Stage::Ptx ? CudaOutput::Ptx : CudaOutput::Cubin);
+    return compileCuda(pipeline.cuda(), arch, stage == Stage::Ptx ? CudaOutput::Ptx : CudaOutput::Cubin);
   });
 }
 
@@ -89,8 +89,9 @@ std::string explain(const Source& source, int64_t steps, int64_t batch, const Co
     fail<UsageError>("the reference runs no pass, so there is nothing to explain");
   const bool forGpu =
       resolveDevice(options) == Device::Cuda || (options.device == Device::Auto && !options.arch.empty());
+  const int arch = forGpu ? archOf(options) : 0;
   return onLargeStack([&] {
-    Pipeline pipeline(source, options, forGpu);
+    Pipeline pipeline(source, options, arch);
     return explainPipeline(pipeline, steps, batch);
   });
 }

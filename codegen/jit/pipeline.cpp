@@ -33,12 +33,15 @@ void checkOptions(const CompileOptions& options, bool forGpu) {
                        quote(pass));
     }
   }
+  if (options.gpuScratchBytes < 0) fail<UsageError>("the GPU's scratch budget cannot be negative");
   if (options.schedule.empty()) return;
   if (options.schedule != "block" && options.schedule != "stepwise") {
     fail<UsageError>("this version has no schedule {}: it has block and stepwise", quote(options.schedule));
   }
   if (!forGpu) fail<UsageError>("the schedule {} is for a GPU", quote(options.schedule));
 }
+
+}  // namespace
 
 int archOf(const CompileOptions& options) {
   if (options.arch.empty()) {
@@ -55,12 +58,11 @@ int archOf(const CompileOptions& options) {
   return arch;
 }
 
-}  // namespace
-
-Pipeline::Pipeline(const Source& source, const CompileOptions& options, bool forGpu)
+Pipeline::Pipeline(const Source& source, const CompileOptions& options, int arch)
     : options_(options), context_(std::make_shared<MLIRContext>(MLIRContext::Threading::DISABLED)) {
+  const bool forGpu = arch != 0;
   checkOptions(options, forGpu);
-  const int arch = forGpu || !options.arch.empty() ? archOf(options) : 0;
+  if (!options.arch.empty()) archOf(options);
   context_->loadDialect<kernel::KernelDialect>();
   context_->printOpOnDiagnostic(false);
   frontend::Result result =
@@ -114,7 +116,8 @@ void Pipeline::schedule() {
 
 void Pipeline::lower() {
   std::vector<std::unique_ptr<Pass>> passes;
-  passes.push_back(target_.isGpu() ? createLowerGpuPass(options_.schedule != "block") : createLowerCpuPass());
+  passes.push_back(target_.isGpu() ? createLowerGpuPass(options_.schedule != "block", options_.gpuScratchBytes)
+                                   : createLowerCpuPass());
   run(std::move(passes));
 }
 

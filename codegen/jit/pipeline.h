@@ -7,11 +7,14 @@
 
 namespace rnnc {
 
+/// The GPU that the options name, else the calling thread's, else sm_80.
+int archOf(const CompileOptions& options);
+
 /// A model on its way through the compiler. Each call takes it further; errors throw rnnc::Error.
 class Pipeline {
  public:
-  /// Checks the options and reads the source.
-  Pipeline(const Source& source, const CompileOptions& options, bool forGpu);
+  /// Checks the options and reads the source. `arch` is the GPU's, or 0 for this CPU.
+  Pipeline(const Source& source, const CompileOptions& options, int arch);
 
   /// Runs the passes up to a kernel.program.
   void schedule();

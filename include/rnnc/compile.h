@@ -27,6 +27,8 @@ struct CompileOptions {
   std::string schedule = {};
   /// Passes to leave out: "batch-time", "split-tasks", "tensor-layout".
   std::vector<std::string> disable = {};
+  /// A GPU call runs in chunks of time where the scratch memory for all its steps would pass this.
+  int64_t gpuScratchBytes = int64_t{1} << 30;
 };
 
 /// A model's text, and the name that errors give it.

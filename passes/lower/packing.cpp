@@ -37,7 +37,12 @@ Value packedElement(Emitter& emit, ProductOp product, LayoutAttr layout, Int ind
   const Int segment = tasks.segments() > 1 ? index : 0;
   const Int row = emit.named(gate * tasks.getWidth() + segment * tasks.getSegment() + unit, "row");
 
-  const Value real = emit.both(emit.less(unit, tasks.getSegment()), emit.less(k, product.depth()));
+  Value real;
+  if (schedule::panelsPerSegment(product, layout) * layout.getPanel() * layout.getLanes() >
+      tasks.getSegment() * product.gateCount()) {
+    real = emit.less(unit, tasks.getSegment());
+  }
+  if (layout.getDepth() > product.depth()) real = emit.both(real, emit.less(k, product.depth()));
   Value value = emit.number(0);
   int64_t start = 0;
   const SmallVector<Piece> pieces = product.sources();

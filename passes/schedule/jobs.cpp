@@ -28,6 +28,20 @@ SmallVector<Value> inputsOf(Operation* op) {
 
 StringRef tensorName(Operation* op) { return op->getAttrOfType<StringAttr>("tensor"); }
 
+/// A name for an unnamed value, from the nearest weights or tensor that it comes from.
+std::string originOf(Value value) {
+  StringRef suffix = "_derived";
+  for (Operation* op = value.getDefiningOp(); op; op = value.getDefiningOp()) {
+    if (isa<rnn::InputOp, rnn::ParamOp>(op)) return (tensorName(op) + suffix).str();
+    if (isa<rnn::MatmulOp>(op)) suffix = "_product";
+    if (op->getNumOperands() == 0 || isa<rnn::ScanOp>(op)) break;
+    value = *llvm::max_element(op->getOperands(), [&](Value a, Value b) {
+      return !isa<rnn::MatmulOp, rnn::LookupOp>(op) && rnn::rateOf(a) < rnn::rateOf(b);
+    });
+  }
+  return "batched";
+}
+
 }  // namespace
 
 std::string labelOf(Value value, StringRef fallback) {
@@ -137,7 +151,7 @@ void JobPlan::require(Value value, const Job* reader) {
   if (isView(op)) {
     for (Value operand : op->getOperands()) require(operand, reader);
   } else if (owners_.contains(op) && owners_.at(op) != reader && !arrays_.contains(value)) {
-    storeIn(value, addArray(value, labelOf(value, "batched"), rnn::rateOf(value), nullptr));
+    storeIn(value, addArray(value, labelOf(value, originOf(value)), rnn::rateOf(value), nullptr));
   }
 }
 

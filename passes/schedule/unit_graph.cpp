@@ -144,7 +144,8 @@ class GraphBuilder {
   /// A buffer that holds all of a value: as it is, or with a `depth` as an operand of products.
   Buffer* bufferOf(Value value, int64_t depth = 0) {
     if (Buffer* known = buffers_.lookup({value, depth})) return known;
-    Buffer* buffer = add(Buffer{.label = labelOf(value, depth ? "operand" : "exchanged"), .width = widthOf(value)});
+    Buffer* buffer =
+        add(Buffer{.label = labelOf(value, "value") + (depth ? "_operand" : "_whole"), .width = widthOf(value)});
     buffer->depth = depth;
     if (isa<BlockArgument>(value)) {
       buffer->state = buffers_.at({value, 0})->state;

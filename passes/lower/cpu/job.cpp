@@ -203,7 +203,9 @@ class JobWriter {
       products.back().emitRowGroups(rows_, (units + (lanes - 1)) / lanes);
     }
     forEachSize(tasks, tile, [&](int64_t count) {
-      for (CpuProduct& product : products) product.emitLoneRow(rows_, ceilDiv(count, lanes));
+      emit_.when(emit_.equal(rows_ % 2, 1), [&] {
+        for (CpuProduct& product : products) product.emitRow(rows_ - 1, ceilDiv(count, lanes));
+      });
       forEachRow([&](Int row) { writeUnits(tasks, spanOf(row, unitOf(tasks, segment, tile), count)); });
     });
   }

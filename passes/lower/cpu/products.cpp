@@ -56,14 +56,17 @@ void CpuProduct::emitRowGroups(Int rows, Int vectors) {
   });
 }
 
-void CpuProduct::emitLoneRow(Int rows, int64_t vectors) {
+void CpuProduct::emitRow(Int row, int64_t vectors) {
   const int64_t strips = ceilDiv(vectors * product_.gateCount(), strip_);
   const int64_t passes = ceilDiv(strips, std::max<int64_t>(1, kLoneRowSums / strip_));
   const int64_t together = ceilDiv(strips, passes), whole = strips / together * together;
-  emit_.when(emit_.equal(rows % 2, 1), [&] {
-    emit_.loop("strip", 0, whole, together, [&](Int strip) { emitBlock(rows - 1, 1, strip, together); });
-    if (whole < strips) emitBlock(rows - 1, 1, whole, strips - whole);
-  });
+  // A short run is written out, so that the places of its sums are constants.
+  if (passes <= 2) {
+    for (int64_t strip = 0; strip < whole; strip += together) emitBlock(row, 1, strip, together);
+  } else {
+    emit_.loop("strip", 0, whole, together, [&](Int strip) { emitBlock(row, 1, strip, together); });
+  }
+  if (whole < strips) emitBlock(row, 1, whole, strips - whole);
 }
 
 void CpuProduct::emitBlock(Int firstRow, int64_t rows, Int firstStrip, int64_t strips) {

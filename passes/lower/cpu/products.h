@@ -24,8 +24,8 @@ class CpuProduct {
 
   /// All of `rows` but an odd last one, for a tile of `vectors` vectors of units.
   void emitRowGroups(Int rows, Int vectors);
-  /// That last row. It has no other to share loads with, so it takes several strips at a time.
-  void emitLoneRow(Int rows, int64_t vectors);
+  /// One row. It has no other to share loads with, so it takes several strips at a time.
+  void emitRow(Int row, int64_t vectors);
 
  private:
   void emitBlock(Int firstRow, int64_t rows, Int firstStrip, int64_t strips);

@@ -111,8 +111,14 @@ class BlockWriter : UnitWriter {
         const Value array = kernel_.array(state);
         const Int index = rowOf(state, unit) + unit.column;
         const Value owns = emit_.both(unit.ownsColumn, unit.ownsSequence);
+
+        if (!intoBuffers) {
+          return emit_.when(owns, [&] {
+            const Int length = buffer.getOwned() ? unit.length : kernel_.lengthOf(unit.sequence);
+            emit_.store(unlessBadLength(readBuffer(buffer, unit.column), length), array, index);
+          });
+        }
         // Without a barrier between them, a thread may read only the states that it will write.
-        if (!intoBuffers) return emit_.when(owns, [&] { emit_.store(readBuffer(buffer, unit.column), array, index); });
         writeBuffer(buffer, unit.column,
                     emit_.choose(owns, [&] { return emit_.load(array, index); }, emit_.number(0)), {});
       };

@@ -35,15 +35,20 @@ Value KernelWriter::pointer(const void* owner, StringRef name, Type element, fun
 }
 
 Value KernelWriter::array(ArrayOp array) {
-  return pointer(array, array.getLabel(), array.getToken() ? Type(emit_.getIndexType()) : emit_.getF32Type(),
+  const bool isState = llvm::any_of(array->getUsers(), llvm::IsaPred<BufferOp>);
+  return pointer(array, array.getLabel().str() + (isState ? "_state" : ""),
+                 array.getToken() ? Type(emit_.getIndexType()) : emit_.getF32Type(),
                  [&] { return program_.phases.addressOf(array, frame_); });
 }
 
 Int KernelWriter::lengthOf(Int sequence) {
   const Value lengths = pointer(nullptr, "lengths", emit_.getIndexType(), [&] { return frame_.lengths; });
-  const Value steps = emit_.valueOf(scalar("steps", frame_.steps));
-  return emit_.wrap(
-      emit_.choose(PresentOp::create(emit_, lengths), [&] { return emit_.load(lengths, sequence); }, steps));
+  const Int steps = scalar("steps", frame_.steps);
+  auto given = [&] {
+    const Int length = emit_.named(emit_.loadInt(lengths, sequence), "given");
+    return emit_.valueOf(emit_.select(emit_.less(steps, length), -1, length));
+  };
+  return emit_.wrap(emit_.choose(PresentOp::create(emit_, lengths), given, emit_.valueOf(steps)));
 }
 
 void KernelWriter::launch(Int blocks, int64_t sharedBytes) {

@@ -37,6 +37,7 @@ class KernelWriter {
   Int batch() { return scalar("batch", frame_.batch); }
   Int begin() { return scalar("begin", frame_.begin); }
   Int end() { return scalar("end", frame_.end); }
+  /// Negative if the length is out of range.
   Int lengthOf(Int sequence);
 
   /// Ends the kernel.

@@ -15,15 +15,15 @@ using namespace kernel;
 
 constexpr int64_t kAlignment = 256;
 constexpr int64_t kPackThreads = 256;
-// A call runs in chunks of time only where its scratch memory would pass this.
-constexpr int64_t kChunkBytes = int64_t{1} << 30;
+
 // About four waves on a large GPU. Past that, cuBLAS's reuse of the weights over the whole batch should win.
 constexpr int64_t kMostBlocks = 512;
 
 class VariantWriter {
  public:
-  VariantWriter(ProgramOp program, TargetAttr target, bool persistent, StringRef schedule)
+  VariantWriter(ProgramOp program, TargetAttr target, int64_t budget, bool persistent, StringRef schedule)
       : op_(program),
+        budget_(budget),
         persistent_(persistent),
         schedule_(schedule),
         plan_(program.getContext()),
@@ -113,7 +113,7 @@ class VariantWriter {
 
   /// Sets the frame's chunk, and returns the bytes of the arrays. The jobs' own memory follows them.
   Int placeArrays() {
-    const int64_t rows = kChunkBytes / std::max<int64_t>(phases_.chunkBytes() + stepBytes_, 1);
+    const int64_t rows = budget_ / std::max<int64_t>(phases_.chunkBytes() + stepBytes_, 1);
     frame_.chunk = plan_.named(max(min(frame_.steps, rows / max(frame_.batch, 1)), 1), "chunk");
     return (phases_.arrayBytes(frame_) + (kAlignment - 1)) / kAlignment * kAlignment;
   }
@@ -142,6 +142,7 @@ class VariantWriter {
   }
 
   ProgramOp op_;
+  int64_t budget_;
   bool persistent_;
   StringRef schedule_;
   Emitter plan_;
@@ -155,16 +156,17 @@ class VariantWriter {
   int64_t stepBytes_ = 0, sequenceBytes_ = 0;
 };
 
-LogicalResult lowerGpu(ModuleOp module, TargetAttr target, bool fallback) {
+LogicalResult lowerGpu(ModuleOp module, TargetAttr target, bool fallback, int64_t budget) {
   const SmallVector<ProgramOp> programs = allIn<ProgramOp>(module);
   if (!target.isGpu() || programs.size() != 1) return module.emitError("lower-gpu needs one program and a GPU target");
   ProgramOp program = programs.front();
   const auto scans = llvm::filter_to_vector(program.getOps<JobOp>(), [](JobOp job) { return job.isScan(); });
   const size_t persistent = llvm::count_if(scans, [](JobOp scan) { return scan.getPersistent(); });
   if (persistent > 0 || !fallback) {
-    VariantWriter(program, target, true, persistent == scans.size() ? "block" : "block+stepwise").write(fallback);
+    VariantWriter(program, target, budget, true, persistent == scans.size() ? "block" : "block+stepwise")
+        .write(fallback);
   }
-  if (fallback) VariantWriter(program, target, false, "stepwise").write(false);
+  if (fallback) VariantWriter(program, target, budget, false, "stepwise").write(false);
   program.erase();
   tidy(module);
   return success();
@@ -173,8 +175,8 @@ LogicalResult lowerGpu(ModuleOp module, TargetAttr target, bool fallback) {
 }  // namespace
 }  // namespace rnnc::lower
 
-std::unique_ptr<Pass> rnnc::createLowerGpuPass(bool fallback) {
+std::unique_ptr<Pass> rnnc::createLowerGpuPass(bool fallback, int64_t budget) {
   return std::make_unique<ModulePass>(
       "lower-gpu", "Turn tasks into kernels and their launch plan",
-      [fallback](ModuleOp module, kernel::TargetAttr target) { return lower::lowerGpu(module, target, fallback); });
+      [=](ModuleOp module, kernel::TargetAttr target) { return lower::lowerGpu(module, target, fallback, budget); });
 }

@@ -25,9 +25,6 @@ struct StepwiseMemory {
   };
 
   StepwiseMemory(JobOp job, TargetAttr target) {
-    for (TasksOp tasks : allIn<TasksOp>(job)) {
-      threads = std::clamp(roundUp(tasks.getWidth(), kWarpSize), threads, kMostThreads);
-    }
     const Type f32 = Float32Type::get(job.getContext());
     for (BufferOp buffer : job.getOps<BufferOp>()) {
       if (const std::optional<int64_t> depth = buffer.getDepth()) {
@@ -36,13 +33,23 @@ struct StepwiseMemory {
           place(buffer, layout.getElement(), buffer.getWidth() / *depth * layout.getDepth(), buffer.copies());
         }
       } else {
-        place(buffer, f32, roundUp(buffer.getReduction() ? threads / kWarpSize : buffer.getWidth(), 8),
+        place(buffer, f32, roundUp(buffer.getReduction() ? kMostThreads / kWarpSize : buffer.getWidth(), 8),
               buffer.copies());
       }
     }
     for (ProductOp product : allIn<ProductOp>(job)) {
       if (!borrowResult(product)) place(product, f32, roundUp(product.tasks().getWidth() * product.gateCount(), 8), 1);
     }
+    // A map has rows enough to fill the GPU with smaller blocks.
+    const int64_t most = job.isScan() ? kMostThreads : kMostThreads / 4;
+    for (TasksOp tasks : allIn<TasksOp>(job)) {
+      if (isNeeded(tasks)) threads = std::clamp(roundUp(tasks.getWidth(), kWarpSize), threads, most);
+    }
+  }
+
+  bool isNeeded(TasksOp tasks) const {
+    return llvm::any_of(*tasks.getBody(),
+                        [&](Operation& op) { return isa<WriteOp, AccumulateOp>(op) && !skipped.contains(&op); });
   }
 
   void place(Operation* op, Type element, int64_t pitch, int64_t copies) {
@@ -101,9 +108,9 @@ class RowKernel : UnitWriter {
     JobOp job = round.job;
     row_ = emit_.named(kernel.block(), "row");
     unit_.sequence = row_;
-    if (job.getRate() != rnn::Rate::Step) return;
+    if (job.getRate() == rnn::Rate::Constant) return;
     unit_.time = kernel.scalar(job.isScan() ? "time" : "begin", round.time);
-    if (!job.isScan()) {
+    if (job.getRate() == rnn::Rate::Step && !job.isScan()) {
       unit_.time = emit_.named(unit_.time + row_ / kernel.batch(), "time");
       unit_.sequence = emit_.named(row_ % kernel.batch(), "sequence");
     }
@@ -131,7 +138,7 @@ class RowKernel : UnitWriter {
       forEachUnit(buffer.getWidth(), [&] {
         const Int index = rowOf(state, unit_) + unit_.column;
         if (intoBuffers) return writeBuffer(buffer, unit_.column, emit_.load(kernel_.array(state), index), {});
-        emit_.store(readBuffer(buffer, unit_.column), kernel_.array(state), index);
+        emit_.store(unlessBadLength(readBuffer(buffer, unit_.column), unit_.length), kernel_.array(state), index);
       });
     }
   }
@@ -221,19 +228,14 @@ class StepwiseWriter {
     kernel.launch(round_.rows);
   }
 
-  bool isNeeded(TasksOp tasks) const {
-    return llvm::any_of(*tasks.getBody(), [&](Operation& op) {
-      return isa<WriteOp, AccumulateOp>(op) && !memory_.skipped.contains(&op);
-    });
-  }
-
   void writeStages() {
     SmallVector<StageOp> fused;
     for (StageOp stage : job_.getOps<StageOp>()) {
       const SmallVector<ProductOp> products = allIn<ProductOp>(stage);
       if (!products.empty() || job_.getUnfused()) launchStages(std::exchange(fused, {}));
       for (ProductOp product : products) writeProduct(product);
-      if (llvm::any_of(stage.getOps<TasksOp>(), [&](TasksOp tasks) { return isNeeded(tasks); })) fused.push_back(stage);
+      if (llvm::any_of(stage.getOps<TasksOp>(), [&](TasksOp tasks) { return memory_.isNeeded(tasks); }))
+        fused.push_back(stage);
     }
     launchStages(fused);
   }
@@ -244,7 +246,7 @@ class StepwiseWriter {
     launch("", purpose, [&](RowKernel& kernel, Emitter& emit) {
       for (StageOp stage : stages) {
         for (TasksOp tasks : stage.getOps<TasksOp>()) {
-          if (isNeeded(tasks)) kernel.writeTasks(tasks);
+          if (memory_.isNeeded(tasks)) kernel.writeTasks(tasks);
         }
         if (stage != stages.back()) BarrierOp::create(emit, exchangeOf(stage));
       }

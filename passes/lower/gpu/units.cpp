@@ -77,12 +77,17 @@ void UnitWriter::writeResult(WriteOp write, Value value, const Unit& unit) {
   const Int column = unit.column + write.getOffset();
   auto array = write.getMemory().getDefiningOp<ArrayOp>();
   if (!array) return writeBuffer(write.getMemory().getDefiningOp<BufferOp>(), column, value, unit.ownsColumn);
+  if (array.getSlot()) value = unlessBadLength(value, unit.length);
   Value condition = emit_.both(unit.ownsColumn, unit.ownsSequence);
   if (write.getOnly() == rnn::End::Last) condition = emit_.both(condition, emit_.equal(unit.time + 1, unit.length));
   if (write.getOnly() == rnn::End::First) {
     condition = emit_.both(condition, emit_.both(emit_.equal(unit.time, 0), emit_.less(0, unit.length)));
   }
   emit_.when(condition, [&] { emit_.store(value, kernel_.array(array), rowOf(array, unit) + column); });
+}
+
+Value UnitWriter::unlessBadLength(Value result, Int length) {
+  return emit_.select(emit_.less(length, 0), emit_.number(std::numeric_limits<double>::quiet_NaN()), result);
 }
 
 void UnitWriter::storeIn(BufferOp buffer, Value value, Value memory, Int index) {

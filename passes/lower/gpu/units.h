@@ -39,6 +39,8 @@ class UnitWriter {
   mlir::Value foldPartials(kernel::BufferOp fold, mlir::Value memory, Int first, int64_t count);
 
   Int rowOf(kernel::ArrayOp array, const Unit& unit);
+  /// The host cannot check lengths that are on the device before the call, so a bad one makes its results NaN.
+  mlir::Value unlessBadLength(mlir::Value result, Int length);
 
   KernelWriter& kernel_;
   Emitter& emit_;
