@@ -32,10 +32,7 @@ class Results:
         return "\n\n".join(parts) + "\n"
 
     def write(self) -> None:
-        timings = [
-            {**asdict(t), "scores": report.score_records(t.scores), "ratio": t.ratio, "target": t.target}
-            for t in self.timings
-        ]
+        timings = [result.record() for result in self.timings]
         content = {**self.setting, "cases": [asdict(outcome) for outcome in self.outcomes], "timings": timings}
         report.write_json(self.folder / "results.json", content)
         (self.folder / "results.md").write_text(self.text(), encoding="utf-8")
@@ -94,11 +91,12 @@ def main(scratch: Path) -> int:
             results.write()
 
     counts = Counter(outcome.status for outcome in results.outcomes)
+    passed = counts[cases.PASSED] + sum(result.passed for result in results.timings)
     failed = counts[cases.FAILED] + sum(result.failed for result in results.timings)
     skipped = counts[cases.SKIPPED] + counts[cases.DOES_NOT_FIT]
     print(f"\n{results.text()}\nThe results are in {args.out}.")
     print(f"Of the skipped runs, {counts[cases.DOES_NOT_FIT]} asked for a block that does not fit.")
-    print(f"{counts[cases.PASSED]} passed, {failed} failed, {skipped} skipped")
+    print(f"{passed} passed, {failed} failed, {skipped} skipped")
     return int(failed > 0)
 
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bench import report
@@ -32,12 +32,21 @@ class Timing:
         return not self.scores
 
     @property
+    def passed(self) -> bool:
+        """Whether rnnc's outputs were compared, and so found right."""
+        return not self.failed and self.scores[0].error is not None
+
+    @property
     def ratio(self) -> float | None:
         return self.scores[1].ms / self.scores[0].ms if len(self.scores) == 2 else None
 
     @property
     def target(self) -> float:
         return 10 if self.row.is_custom else 1.5 if self.row.hidden <= 256 else 1
+
+    def record(self) -> dict[str, object]:
+        verdict = {"ratio": self.ratio, "target": self.target, "note": self.note}
+        return {**asdict(self.row), "precision": self.precision, **verdict, "scores": report.score_records(self.scores)}
 
     def __str__(self) -> str:
         times = [f"{score.name} {report.milliseconds(score.ms)} ms" for score in self.scores] or ["FAILED"]
