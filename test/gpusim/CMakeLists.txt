@@ -38,7 +38,7 @@ gpusim_add_library(gpusim_cuda cuda 1
   exec/block.cpp exec/executor.cpp exec/memory_port.cpp exec/program.cpp exec/ranking.cpp exec/traffic.cpp exec/warp.cpp
   isa/bit_ops.cpp isa/builtins.cpp isa/compare_ops.cpp isa/convert_ops.cpp isa/decoder.cpp isa/emitter.cpp
   isa/float_math.cpp isa/float_ops.cpp isa/half_ops.cpp isa/integer_ops.cpp isa/matrix_ops.cpp isa/memory_ops.cpp
-  isa/names.cpp isa/sync_ops.cpp isa/translate.cpp
+  isa/names.cpp isa/register_uses.cpp isa/sync_ops.cpp isa/translate.cpp
   driver/device.cpp driver/device_api.cpp driver/error_api.cpp driver/launch_api.cpp driver/memory_api.cpp
   driver/module.cpp driver/stream_api.cpp driver/streams.cpp
   cublas/gemm.cpp)

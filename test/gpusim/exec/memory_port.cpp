@@ -114,6 +114,27 @@ const std::byte* MemoryPort::readBroadcast(const Addresses& addresses, Mask lane
   return read(address, lanes);
 }
 
+void MemoryPort::readUsedBytes(const Addresses& addresses, Mask lanes, LaneBytes& storage,
+                               LanePointers& results) const {
+  for (const unsigned lane : SetBits{lanes}) {
+    if (addresses[lane] % access_.bytes != 0) reportBadAddress(addresses[lane], lane, kLoad);
+    storage[lane] = {};
+    results[lane] = storage[lane].data();
+  }
+  MemoryAccess part = access_;
+  for (unsigned offset = 0; offset < access_.bytes; offset += part.bytes) {
+    // The longest aligned run of used bytes from here.
+    const unsigned run = std::countr_zero(access_.unusedBytes >> offset);
+    part.bytes = std::bit_floor(std::clamp(run, 1U, 1U << std::countr_zero(offset | access_.bytes)));
+    if (run == 0) continue;
+    Addresses shifted = addresses;
+    for (uint64_t& address : shifted) address += offset;
+    LanePointers pointers;
+    MemoryPort(warp_, part).read(shifted, lanes, pointers);
+    for (const unsigned lane : SetBits{lanes}) copySmall(&storage[lane][offset], pointers[lane], part.bytes);
+  }
+}
+
 void MemoryPort::write(uint64_t address, unsigned lane, const std::byte* value) const {
   const Buffer& buffer = locate(address, lane, kStore);
   if (buffer.space == Space::Const || buffer.space == Space::Param) [[unlikely]] {

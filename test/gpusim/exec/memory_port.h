@@ -26,6 +26,8 @@ class MemoryPort {
   void read(const Addresses& addresses, Mask lanes, LanePointers& results) const;
   /// If all of `lanes` read the same bytes, checks and counts that and returns them. Otherwise returns null.
   const std::byte* readBroadcast(const Addresses& addresses, Mask lanes) const;
+  /// For a load with unused bytes: checks only the others, and gathers them in `storage`.
+  void readUsedBytes(const Addresses& addresses, Mask lanes, LaneBytes& storage, LanePointers& results) const;
   void write(uint64_t address, unsigned lane, const std::byte* value) const;
   void write(const Addresses& addresses, Mask lanes, const LaneBytes& values) const;
   /// Stamps an earlier write: with kInFlight when its copy starts, and with the clock when it has been waited for.

@@ -50,6 +50,7 @@ struct MemoryAccess {
   uint8_t bytes = 0;  // for each lane
   bool strong = false;
   bool nonCoherent = false;
+  uint32_t unusedBytes = 0;  // one bit for each byte of a vector load that nothing reads
 };
 
 struct AddressOperand {

@@ -19,8 +19,8 @@ void runWithRounding(Warp& warp, const Instruction& instruction, Mask lanes) {
 
 }  // namespace
 
-Decoder::Decoder(Emitter& emitter, Names& names, const Statement& statement, bool isInCall)
-    : emitter_(emitter), names_(names), statement_(statement), isInCall_(isInCall) {
+Decoder::Decoder(Emitter& emitter, Names& names, const RegisterUses& uses, const Statement& statement, bool isInCall)
+    : emitter_(emitter), names_(names), uses_(uses), statement_(statement), isInCall_(isInCall) {
   emitter.releaseTemporaries();
   const std::string_view name = statement.name;
   for (size_t begin = 0, end = 0; begin < name.size(); begin = end + 1) {

@@ -9,6 +9,7 @@
 #include "test/gpusim/base/floats.h"
 #include "test/gpusim/isa/lanewise.h"
 #include "test/gpusim/isa/names.h"
+#include "test/gpusim/isa/register_uses.h"
 
 namespace gpusim {
 
@@ -16,7 +17,7 @@ namespace gpusim {
 /// takes the modifiers and operands that it understands, and any that are left make the instruction unknown.
 class Decoder {
  public:
-  Decoder(Emitter& emitter, Names& names, const Statement& statement, bool isInCall);
+  Decoder(Emitter& emitter, Names& names, const RegisterUses& uses, const Statement& statement, bool isInCall);
 
   std::string_view opcode() const { return opcode_; }
   Type type(size_t index = 0);
@@ -47,6 +48,7 @@ class Decoder {
   Slot constant(uint64_t bits, Type type = Type::U32) { return emitter_.constant(bits, type); }
   Slot temporary(Type type) { return emitter_.temporary(type); }
   Names& names() { return names_; }
+  const RegisterUses& uses() const { return uses_; }
 
   /// The reference lasts until anything else is emitted, which source() may do.
   Instruction& emit(Handler handler, std::span<const Slot> operands);
@@ -129,6 +131,7 @@ class Decoder {
 
   Emitter& emitter_;
   Names& names_;
+  const RegisterUses& uses_;
   const Statement& statement_;
   bool isInCall_;
   std::string_view opcode_;

@@ -1,5 +1,6 @@
 // Integer arithmetic. Signed overflow wraps, because the simulator is compiled with -fwrapv.
 #include <algorithm>
+#include <functional>
 #include <limits>
 
 #include "test/gpusim/isa/opcodes.h"
@@ -155,31 +156,58 @@ void decodeSumOfDifference(Decoder& d) {
   d.withInteger(d.type(), [&]<class T>(T) { d.apply([](T a, T b, T c) -> T { return c + (a < b ? b - a : a - b); }); });
 }
 
+/// dp4a multiplies four bytes of a by those of b; dp2a two halves of a by the low or high two bytes of b.
+template <unsigned kTerms>
 void decodeDotProduct(Decoder& d) {
-  const auto dot = [](uint32_t a, uint32_t b, int32_t sum, int32_t aSign, int32_t bSign) {
-    const auto byteOf = [](uint32_t word, unsigned shift, int32_t sign) {
-      return (static_cast<int32_t>(word >> shift & 0xff) ^ sign) - sign;
+  const auto dot = [](uint32_t a, uint32_t b, int32_t sum, bool aIsSigned, bool bIsSigned) {
+    const auto element = [](uint32_t word, unsigned index, unsigned bits, bool extendsSign) {
+      const uint32_t top = word << (32 - bits * (index + 1));
+      return extendsSign ? static_cast<int32_t>(top) >> (32 - bits) : static_cast<int32_t>(top >> (32 - bits));
     };
-    for (unsigned shift = 0; shift < 32; shift += 8) sum += byteOf(a, shift, aSign) * byteOf(b, shift, bSign);
+    for (unsigned i = 0; i < kTerms; ++i) sum += element(a, i, 32 / kTerms, aIsSigned) * element(b, i, 8, bIsSigned);
     return sum;
   };
-  d.assign(d.destination(0, Type::B32), dot, d.source(1, Type::B32), d.source(2, Type::B32), d.source(3, Type::B32),
-           d.constant(isSigned(d.type(0)) ? 0x80 : 0), d.constant(isSigned(d.type(1)) ? 0x80 : 0));
+  Slot b = d.source(2, Type::B32);
+  if (kTerms == 2 && d.takeOneOf({"lo", "hi"}) == "hi") b = d.compute([](uint32_t word) { return word >> 16; }, b);
+  d.assign(d.destination(0, Type::B32), dot, d.source(1, Type::B32), b, d.source(3, Type::B32),
+           d.constant(isSigned(d.type(0)), Type::Pred), d.constant(isSigned(d.type(1)), Type::Pred));
+}
+
+/// Applies the operation to both 16-bit halves.
+template <class Operation>
+void decodePair(Decoder& d) {
+  d.requireSm(90);
+  d.withInteger(d.type() == Type::S16x2 ? Type::S16 : Type::U16, [&]<class T>(T) {
+    if constexpr (sizeof(T) == 2) {
+      d.apply([](uint32_t a, uint32_t b) {
+        const auto half = [](T x, T y) { return uint32_t{static_cast<uint16_t>(Operation()(x, y))}; };
+        return half(a, b) | half(a >> 16, b >> 16) << 16;
+      });
+    }
+  });
 }
 
 }  // namespace
 
 Opcodes integerOpcodes() {
   return {
-      {"add", decodeAddOrSubtract}, {"addc", decodeAddOrSubtract},
-      {"sub", decodeAddOrSubtract}, {"subc", decodeAddOrSubtract},
-      {"mul", decodeMultiply},      {"mad", decodeMultiplyAdd},
-      {"madc", decodeMultiplyAdd},  {"mul24", decodeMultiply24},
-      {"mad24", decodeMultiply24},  {"div", decodeDivide},
-      {"rem", decodeRemainder},     {"min", decodeMinOrMax},
-      {"max", decodeMinOrMax},      {"abs", decodeAbs},
-      {"neg", decodeNegate},        {"sad", decodeSumOfDifference},
-      {"dp4a", decodeDotProduct},
+      {"add", decodeAddOrSubtract},  {"addc", decodeAddOrSubtract},
+      {"sub", decodeAddOrSubtract},  {"subc", decodeAddOrSubtract},
+      {"mul", decodeMultiply},       {"mad", decodeMultiplyAdd},
+      {"madc", decodeMultiplyAdd},   {"mul24", decodeMultiply24},
+      {"mad24", decodeMultiply24},   {"div", decodeDivide},
+      {"rem", decodeRemainder},      {"min", decodeMinOrMax},
+      {"max", decodeMinOrMax},       {"abs", decodeAbs},
+      {"neg", decodeNegate},         {"sad", decodeSumOfDifference},
+      {"dp4a", decodeDotProduct<4>}, {"dp2a", decodeDotProduct<2>},
+  };
+}
+
+Opcodes integerPairOpcodes() {
+  return {
+      {"add", decodePair<std::plus<>>},
+      {"min", decodePair<decltype([](int a, int b) { return std::min(a, b); })>},
+      {"max", decodePair<decltype([](int a, int b) { return std::max(a, b); })>},
   };
 }
 

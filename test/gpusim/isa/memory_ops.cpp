@@ -22,7 +22,8 @@ void load(Warp& warp, const Instruction& instruction, Mask lanes) {
   const unsigned elements = instruction.access.bytes / sizeof(T);
   Addresses addresses = addressesOf(warp, instruction.address);
   forEachSpace(warp, instruction.access, addresses, lanes, [&](const MemoryPort& port, Mask group) {
-    if (const std::byte* bytes = port.readBroadcast(addresses, group)) {
+    const bool usesAll = instruction.access.unusedBytes == 0;
+    if (const std::byte* bytes = usesAll ? port.readBroadcast(addresses, group) : nullptr) {
       for (unsigned element = 0; element < elements; ++element) {
         Lanes<Stored<T>> values;
         values.fill(elementAt<T>(bytes, element));
@@ -31,7 +32,8 @@ void load(Warp& warp, const Instruction& instruction, Mask lanes) {
       return;
     }
     LanePointers pointers;
-    port.read(addresses, group, pointers);
+    LaneBytes storage;
+    usesAll ? port.read(addresses, group, pointers) : port.readUsedBytes(addresses, group, storage, pointers);
     port.countLoad(addresses, group);
     for (unsigned element = 0; element < elements; ++element) {
       Stored<T>* values = warp.values<Stored<T>>(instruction.operands[element]);
@@ -97,9 +99,25 @@ MemoryAccess takeVectorAccess(Decoder& d, size_t elements) {
   return {d.takeSpace(), static_cast<uint8_t>(bytes), takeSemantics(d)};
 }
 
+/// A load of which nothing is used was written on purpose, and is checked whole.
+uint32_t unusedBytes(Decoder& d) {
+  const unsigned width = byteWidth(d.type());
+  const unsigned element = (1U << width) - 1;
+  uint32_t unused = 0;
+  unsigned offset = 0;
+  for (const Operand& result : d.items(0)) {
+    const unsigned read = d.uses().bytesRead(result.name);
+    const bool readsSign = isSigned(d.type()) && read > element;
+    unused |= (readsSign ? 0 : ~read & element) << offset;
+    offset += width;
+  }
+  return std::popcount(unused) == static_cast<int>(offset) ? 0 : unused;
+}
+
 void decodeLoad(Decoder& d) {
   MemoryAccess access = takeVectorAccess(d, d.items(0).size());
   access.nonCoherent = d.take("nc") || d.opcode() == "ldu";
+  if (d.items(0).size() > 1) access.unusedBytes = unusedBytes(d);
   const AddressOperand address = d.address(1, access.space);
   std::vector<Slot> slots;
   for (const Operand& element : d.items(0)) slots.push_back(d.destination(element, d.type()));

@@ -15,8 +15,9 @@ struct Opcode {
 
 using Opcodes = std::vector<Opcode>;
 
-// These three share names, and the instruction's first type chooses between them.
+// These four share names, and the instruction's first type chooses between them.
 Opcodes integerOpcodes();
+Opcodes integerPairOpcodes();
 Opcodes floatOpcodes();
 Opcodes halfOpcodes();
 

@@ -22,11 +22,13 @@ void decodeFromTables(Decoder& decoder) {
   static const OpcodeIndex kCommon =
       indexOf({bitOpcodes(), compareOpcodes(), convertOpcodes(), matrixOpcodes(), memoryOpcodes(), syncOpcodes()});
   static const OpcodeIndex kInteger = indexOf({integerOpcodes()});
+  static const OpcodeIndex kPair = indexOf({integerPairOpcodes()});
   static const OpcodeIndex kFloat = indexOf({floatOpcodes()});
   static const OpcodeIndex kHalf = indexOf({halfOpcodes()});
 
   if (const auto common = kCommon.find(decoder.opcode()); common != kCommon.end()) return common->second(decoder);
-  const OpcodeIndex& index = isInteger(decoder.type()) ? kInteger : isHalf(decoder.type()) ? kHalf : kFloat;
+  const Type type = decoder.type();
+  const OpcodeIndex& index = isInteger(type) ? kInteger : isIntegerPair(type) ? kPair : isHalf(type) ? kHalf : kFloat;
   const auto typed = index.find(decoder.opcode());
   if (typed == index.end()) decoder.unknown();
   typed->second(decoder);
@@ -58,6 +60,7 @@ class Translator {
   struct Frame {
     const Function* function;
     Label end;
+    const RegisterUses* uses;
   };
 
   void inlineFunction(const Function& function, std::span<const Symbol> results, std::span<const Symbol> arguments) {
@@ -67,7 +70,8 @@ class Translator {
     if (results.size() != function.results.size() || arguments.size() != function.parameters.size()) {
       fail(CUDA_ERROR_INVALID_PTX, "the call does not match the parameters of '{}'", function.name);
     }
-    frames_.push_back({&function, emitter_.newLabel()});
+    const RegisterUses uses(function);
+    frames_.push_back({&function, emitter_.newLabel(), &uses});
     names_.openScope(true);
     for (size_t i = 0; i < results.size(); ++i) names_.bind(function.results[i].name, results[i]);
     for (size_t i = 0; i < arguments.size(); ++i) names_.bind(function.parameters[i].name, arguments[i]);
@@ -128,7 +132,7 @@ class Translator {
 
   void translateInstruction(const Statement& statement) {
     const bool isInCall = frames_.size() > 1;
-    Decoder decoder(emitter_, names_, statement, isInCall);
+    Decoder decoder(emitter_, names_, *frames_.back().uses, statement, isInCall);
     const std::string_view opcode = decoder.opcode();
     if (opcode == "bra") {
       emitControl(decoder, Control::Branch, labelNamed(decoder.operand(0).name));

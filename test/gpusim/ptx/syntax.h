@@ -12,7 +12,7 @@ namespace gpusim {
 
 enum class Type : uint8_t {
   // clang-format off
-  Pred, B8, B16, B32, B64, U8, U16, U32, U64, S8, S16, S32, S64, F16, F16x2, Bf16, Bf16x2, Tf32, F32, F64
+  Pred, B8, B16, B32, B64, U8, U16, U32, U64, S8, S16, S32, S64, F16, F16x2, Bf16, Bf16x2, Tf32, F32, F64, U16x2, S16x2
   // clang-format on
 };
 
@@ -22,6 +22,7 @@ unsigned bitWidth(Type type);
 inline unsigned byteWidth(Type type) { return bitWidth(type) / 8; }
 inline bool isSigned(Type type) { return type >= Type::S8 && type <= Type::S64; }
 inline bool isInteger(Type type) { return type >= Type::B8 && type <= Type::S64; }
+inline bool isIntegerPair(Type type) { return type == Type::U16x2 || type == Type::S16x2; }
 inline bool isHalf(Type type) { return type >= Type::F16 && type <= Type::Bf16x2; }
 inline bool isBfloat(Type type) { return type == Type::Bf16 || type == Type::Bf16x2; }
 inline bool isPacked(Type type) { return type == Type::F16x2 || type == Type::Bf16x2; }

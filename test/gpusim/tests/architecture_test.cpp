@@ -25,6 +25,7 @@ TEST_F(Architecture, InstructionsExistWherePtxasAcceptsThem) {
            "max.NaN.f32 f, f, f",
            "min.f32 f, f, f, f",
            "max.relu.s32 r, r, r",
+           "add.s16x2 r, r, r",
            "cvt.rn.bf16.f32 h, f",
            "cvt.f32.bf16 f, h",
            "cvt.rn.bf16.s32 h, r",

@@ -176,6 +176,9 @@ TEST_F(Arithmetic, BitInstructions) {
                       AS("__dp4a(int(a), int(b), int(c))", c + int8_t(a) * int8_t(b) + int8_t(a >> 8) * int8_t(b >> 8) +
                                                                int8_t(a >> 16) * int8_t(b >> 16) +
                                                                int8_t(a >> 24) * int8_t(b >> 24)),
+                      AS("__dp2a_lo(a, b, c)", c + uint16_t(a) * uint8_t(b) + (a >> 16) * uint8_t(b >> 8)),
+                      AS("__dp2a_hi(int(a), int(b), int(c))",
+                         c + int16_t(a) * int8_t(b >> 16) + int16_t(a >> 16) * int8_t(b >> 24)),
                       AS(R"(PTX("shl.b32 %0, %1, %2;"))", b > 31 ? 0 : a << b),
                       AS(R"(PTX("shr.s32 %0, %1, %2;"))", int32_t(a) >> std::min(b, 31U)),
                       AS(R"(PTX("lop3.b32 %0, %1, %2, %3, 0x6a;"))", (a & b) ^ c),
@@ -261,6 +264,19 @@ TEST_F(Arithmetic, InstructionsOfSm80) {
           AS(R"(PTXF("{ .reg .b32 t; cvt.rna.tf32.f32 t, %1; mov.b32 %0, t; }"))",
              !std::isnormal(a) ? a * (std::abs(a) > 1e-40F)
                                : std::ldexp(std::round(std::ldexp(a, 10 - std::ilogb(a))), std::ilogb(a) - 10)),
+      });
+}
+
+TEST_F(Arithmetic, InstructionsOfSm90) {
+  if (deviceSm() < 90) GTEST_SKIP() << "it needs sm_90";
+  using T = uint32_t;
+  expectAgreement<T>(
+      "uint32_t",
+      {
+          AS(R"(PTX("add.s16x2 %0, %1, %2;"))", uint16_t(a + b) | ((a >> 16) + (b >> 16)) << 16),
+          AS(R"(PTX("min.u16x2 %0, %1, %2;"))", std::min<uint16_t>(a, b) | std::min(a >> 16, b >> 16) << 16),
+          AS(R"(PTX("max.s16x2 %0, %1, %2;"))", uint16_t(std::max<int16_t>(a, b)) | std::max<int16_t>(a >> 16, b >> 16)
+                                                                                        << 16),
       });
 }
 

@@ -80,6 +80,21 @@ TEST_F(Execution, NarrowAndVectorAccessesShareDynamicMemory) {
             tabulate(64, [](int t) { return (63 - t) * 0x01010101 + 1; }));
 }
 
+// NVRTC loads 16 bytes at once in each of these.
+TEST_F(Execution, WhatNvrtcAddsToALoadIsNotChecked) {
+  const auto sumOfAllButLast = [](const std::string& array, int count, const std::string& meanwhile = "") {
+    std::string body = "__shared__ __align__(16) " + array + "; if (t < " + std::to_string(count) + ") s[t] = t + one;";
+    body += "__syncthreads(); out[t] = s[0] * s[1]";
+    for (int i = 2; i < count; ++i) body += " + s[" + std::to_string(i) + "]";
+    return run(body + ";" + meanwhile)[0];
+  };
+  EXPECT_EQ(sumOfAllButLast("float s[4]", 3), 5);
+  EXPECT_EQ(sumOfAllButLast("float s[4]", 3, "if (t == 9) *(volatile float*)&s[3] = 1;"), 5);
+  EXPECT_EQ(sumOfAllButLast("float s[3]", 3), 5);
+  EXPECT_EQ(sumOfAllButLast("unsigned short s[8]", 7), 27);
+  EXPECT_EQ(sumOfAllButLast("short s[8]", 7), 27);
+}
+
 TEST_F(Execution, ShufflesAndVotes) {
   EXPECT_EQ(run("out[t] = __shfl_up_sync(~0u, t, 3, 8) + 32 * __shfl_down_sync(~0u, t, 5, 16) +"
                 "1024 * __shfl_xor_sync(~0u, t, 9) + 32768 * __shfl_sync(~0u, t, t + 3, 4);"),
