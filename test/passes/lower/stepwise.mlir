@@ -1,0 +1,23 @@
+// RUN: rnnc-opt %s -lower-gpu | FileCheck %s
+
+// A scan that is not persistent has one variant, which uses no tensor-core instruction of its own.
+// CHECK-NOT: {{kernel.variant|kernel.mma}}
+// CHECK:     kernel.variant "stepwise"
+// CHECK-NOT: kernel.variant
+
+module attributes {kernel.target = #kernel.target<precision = f32, arch = 80, sharedBytes = 166912>} {
+
+kernel.program "Rnn" tensors 2 {
+  %s = kernel.array "h" seq width 32 slot 1
+  kernel.job "h" step forward attributes {warps = 1} {
+    %in = kernel.buffer "in" width 32 state %s {depth = 32}
+    kernel.stage {
+      kernel.tasks 32 segment 32 <units = 32, rows = 1, slices = 1> {
+        %p = kernel.product %in pieces [0, 0, 0, 32, 32] : f32
+        kernel.write %p, %in at 0 : !kernel.buffer
+      }
+    }
+  }
+}
+
+}

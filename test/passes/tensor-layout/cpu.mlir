@@ -1,0 +1,143 @@
+// RUN: rnnc-opt %s -split-input-file -tensor-layout | FileCheck %s
+// A panel is as wide as the registers allow, with six rows of sums and one of weights.
+
+module attributes {kernel.target = #kernel.target<precision = f32, lanes = 16, registers = 32>} {
+
+// CHECK-LABEL: "avx512_has_four_vectors_a_panel"
+// CHECK:       kernel.product
+// CHECK-SAME:  <element = f32, lanes = 16, panel = 4, interleave = 1, depth = 128>
+kernel.program "avx512_has_four_vectors_a_panel" tensors 2 {
+  %s = kernel.array "h" seq width 128 slot 1
+  kernel.job "h" step forward {
+    %in = kernel.buffer "in" width 128 state %s {depth = 128}
+    kernel.stage {
+      kernel.tasks 128 segment 128 <units = 64, rows = 6, slices = 1> {
+        %p:4 = kernel.product %in pieces [0, 0, 0, 512, 128] : f32, f32, f32, f32
+        kernel.write %p#0, %in at 0 : !kernel.buffer
+      }
+    }
+  }
+}
+
+// CHECK-LABEL: "panel_is_no_wider_than_its_matrix"
+// CHECK:       kernel.product
+// CHECK-SAME:  <element = f32, lanes = 16, panel = 3, interleave = 1, depth = 16>
+kernel.program "panel_is_no_wider_than_its_matrix" tensors 2 {
+  %s = kernel.array "h" seq width 16 slot 1
+  kernel.job "h" step forward {
+    %in = kernel.buffer "in" width 16 state %s {depth = 16}
+    kernel.stage {
+      kernel.tasks 16 segment 16 <units = 16, rows = 6, slices = 1> {
+        %p:3 = kernel.product %in pieces [0, 0, 0, 48, 16] : f32, f32, f32
+        kernel.write %p#0, %in at 0 : !kernel.buffer
+      }
+    }
+  }
+}
+
+// CHECK-LABEL: "depth_is_not_padded"
+// CHECK:       kernel.product
+// CHECK-SAME:  <element = f32, lanes = 16, panel = 3, interleave = 1, depth = 37>
+kernel.program "depth_is_not_padded" tensors 2 {
+  %s = kernel.array "h" seq width 37 slot 1
+  kernel.job "h" step forward {
+    %in = kernel.buffer "in" width 37 state %s {depth = 37}
+    kernel.stage {
+      kernel.tasks 37 segment 37 <units = 48, rows = 6, slices = 1> {
+        %p = kernel.product %in pieces [0, 0, 0, 37, 37] : f32
+        kernel.write %p, %in at 0 : !kernel.buffer
+      }
+    }
+  }
+}
+
+}
+
+// -----
+
+module attributes {kernel.target = #kernel.target<precision = f32, lanes = 8, registers = 16>} {
+
+// CHECK-LABEL: "avx2_has_two_vectors_a_panel"
+// CHECK:       kernel.product
+// CHECK-SAME:  <element = f32, lanes = 8, panel = 2, interleave = 1, depth = 128>
+kernel.program "avx2_has_two_vectors_a_panel" tensors 2 {
+  %s = kernel.array "h" seq width 128 slot 1
+  kernel.job "h" step forward {
+    %in = kernel.buffer "in" width 128 state %s {depth = 128}
+    kernel.stage {
+      kernel.tasks 128 segment 128 <units = 32, rows = 6, slices = 1> {
+        %p:4 = kernel.product %in pieces [0, 0, 0, 512, 128] : f32, f32, f32, f32
+        kernel.write %p#0, %in at 0 : !kernel.buffer
+      }
+    }
+  }
+}
+
+// CHECK-LABEL: "map_has_panels_too"
+// CHECK:       kernel.product
+// CHECK-SAME:  <element = f32, lanes = 8, panel = 2, interleave = 1, depth = 64>
+kernel.program "map_has_panels_too" tensors 3 {
+  %x = kernel.array "x" step width 64 slot 1
+  %y = kernel.array "y" step width 64 slot 2
+  kernel.job "y" step {
+    %in = kernel.buffer "in" width 64 {depth = 64}
+    kernel.stage {
+      kernel.tasks 64 segment 64 <units = 32, rows = 6, slices = 1> {
+        %v = kernel.read %x at 0 : !kernel.array
+        kernel.write %v, %in at 0 : !kernel.buffer
+      }
+    }
+    kernel.stage {
+      kernel.tasks 64 segment 64 <units = 32, rows = 6, slices = 1> {
+        %p = kernel.product %in pieces [0, 0, 0, 64, 64] : f32
+        kernel.write %p, %y at 0 : !kernel.array
+      }
+    }
+  }
+}
+
+}
+
+// -----
+
+module attributes {kernel.target = #kernel.target<precision = f32, lanes = 4, registers = 32>} {
+
+// CHECK-LABEL: "neon_has_four_vectors_a_panel"
+// CHECK:       kernel.product
+// CHECK-SAME:  <element = f32, lanes = 4, panel = 4, interleave = 1, depth = 128>
+kernel.program "neon_has_four_vectors_a_panel" tensors 2 {
+  %s = kernel.array "h" seq width 128 slot 1
+  kernel.job "h" step forward {
+    %in = kernel.buffer "in" width 128 state %s {depth = 128}
+    kernel.stage {
+      kernel.tasks 128 segment 128 <units = 16, rows = 6, slices = 1> {
+        %p:4 = kernel.product %in pieces [0, 0, 0, 512, 128] : f32, f32, f32, f32
+        kernel.write %p#0, %in at 0 : !kernel.buffer
+      }
+    }
+  }
+}
+
+}
+
+// -----
+
+module attributes {kernel.target = #kernel.target<precision = bf16, lanes = 8, registers = 16>} {
+
+// CHECK-LABEL: "bf16_is_stored_as_f32"
+// CHECK:       kernel.product
+// CHECK-SAME:  <element = f32, lanes = 8, panel = 2, interleave = 1, depth = 64>
+kernel.program "bf16_is_stored_as_f32" tensors 2 {
+  %s = kernel.array "h" seq width 64 slot 1
+  kernel.job "h" step forward {
+    %in = kernel.buffer "in" width 64 state %s {depth = 64}
+    kernel.stage {
+      kernel.tasks 64 segment 64 <units = 32, rows = 6, slices = 1> {
+        %p = kernel.product %in pieces [0, 0, 0, 64, 64] : f32
+        kernel.write %p, %in at 0 : !kernel.buffer
+      }
+    }
+  }
+}
+
+}
