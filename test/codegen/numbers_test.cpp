@@ -1,0 +1,199 @@
+// The accuracy of the activations, the spread of NaN, and the rounding of operands.
+#include <fmt/format.h>
+
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <random>
+
+#include "test/codegen/support.h"
+
+namespace rnnc::test {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kLargest = std::numeric_limits<float>::max();
+
+struct Activation {
+  const char* name;
+  double (*exact)(double);
+  float atMinusInfinity, atInfinity;
+  /// The largest argument for which it is accurate.
+  float range = kLargest;
+};
+
+double softplus(double x) { return x > 40 ? x : std::log1p(std::exp(x)); }
+
+const Activation kActivations[] = {
+    {"sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }, 0, 1},
+    {"tanh", [](double x) { return std::tanh(x); }, -1, 1},
+    {"relu", [](double x) { return std::fmax(x, 0); }, 0, kInfinity},
+    {"exp", [](double x) { return std::exp(x); }, 0, kInfinity},
+    {"log", [](double x) { return std::log(x); }, NAN, kInfinity},
+    {"sqrt", [](double x) { return std::sqrt(x); }, NAN, kInfinity},
+    {"rsqrt", [](double x) { return 1 / std::sqrt(x); }, NAN, 0},
+    {"abs", [](double x) { return std::fabs(x); }, kInfinity, kInfinity},
+    {"sin", [](double x) { return std::sin(x); }, NAN, NAN, 1e4},
+    {"cos", [](double x) { return std::cos(x); }, NAN, NAN, 1e4},
+    {"softplus", softplus, 0, kInfinity},
+    {"log_sigmoid", [](double x) { return -softplus(-x); }, -kInfinity, 0},
+    {"silu", [](double x) { return x / (1 + std::exp(-x)); }, 0, kInfinity},
+    {"gelu", [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); }, 0, kInfinity},
+};
+
+bool isSame(float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); }
+
+/// The error as a share of what is allowed: 4 ulp, or 4e-7 where that is more.
+double errorOf(float got, double exact) {
+  const auto nearest = static_cast<float>(exact);
+  if (!std::isfinite(nearest) || !std::isfinite(got)) return isSame(got, nearest) ? 0 : kInfinity;
+  const double ulp = nearest == 0 ? 0 : std::ldexp(1.0, std::ilogb(nearest) - 23);
+  return std::abs(got - exact) / std::max(4 * ulp, 4e-7);
+}
+
+class Numbers : public testing::TestWithParam<Device> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == Device::Cuda) {
+      REQUIRE_GPU();
+    }
+  }
+
+  /// Gives f(x) under the name of_f.
+  static Tensors activationsOf(std::vector<float> x) {
+    constexpr int64_t kWidth = 64;
+    std::string text = fmt::format("cell Activations {{\n  input x: [{}]\n", kWidth);
+    for (const Activation& f : kActivations) text += fmt::format("  output of_{0} = {0}(x)\n", f.name);
+    const int64_t rows = (std::ssize(x) + kWidth - 1) / kWidth;
+    x.resize(rows * kWidth);
+    return run({"activations.rnn", text + "}"}, {.device = GetParam()}, {},
+               {{"x", Tensor::ofFloats({rows, 1, kWidth}, x)}});
+  }
+};
+
+TEST_P(Numbers, ActivationsAreAccurate) {
+  std::vector<float> x = {0, kLargest, -kLargest};
+  std::mt19937 random(3);
+  for (const float bound : {1.0F, 4.0F, 20.0F, 110.0F, 1e4F}) {
+    std::uniform_real_distribution<float> uniform(-bound, bound);
+    for (int i = 0; i < 8000; ++i) x.push_back(uniform(random));
+  }
+  for (int exponent = -126; exponent <= 127; ++exponent) {
+    for (const float digits : {1.0F, -1.0F, 1.41F, -1.42F, 1.99F, -1.99F}) x.push_back(std::ldexp(digits, exponent));
+  }
+  const Tensors results = activationsOf(x);
+  for (const Activation& f : kActivations) {
+    const std::span<const float> got = results.at(fmt::format("of_{}", f.name)).floats();
+    auto errorAt = [&](size_t i) { return std::abs(x[i]) > f.range ? 0 : errorOf(got[i], f.exact(x[i])); };
+    size_t worst = 0;
+    for (size_t i = 0; i < x.size(); ++i) worst = errorAt(i) > errorAt(worst) ? i : worst;
+    EXPECT_LE(errorAt(worst), 1) << fmt::format("{}({}) is {}, not {}", f.name, x[worst], got[worst],
+                                                f.exact(x[worst]));
+  }
+}
+
+TEST_P(Numbers, ActivationsGiveTheirLimits) {
+  const Tensors results = activationsOf({-kInfinity, kInfinity, NAN});
+  for (const Activation& f : kActivations) {
+    const std::span<const float> got = results.at(fmt::format("of_{}", f.name)).floats();
+    EXPECT_PRED2(isSame, got[0], f.atMinusInfinity) << f.name;
+    EXPECT_PRED2(isSame, got[1], f.atInfinity) << f.name;
+    EXPECT_PRED2(isSame, got[2], NAN) << f.name;
+  }
+}
+
+// The sizes are ragged, so that a product which reads past its own K, or its own block, picks the NaN up.
+const Source kSpread = {"spread.rnn", R"(cell Spread(H = 38) {
+  input x: [H]
+  param R: [2, H/2, H/2]
+  param W: [2, 3, H/2]
+  state h: [H]
+  state peak: [1]
+  h' = relu(R @ h + x)
+  peak' = max(peak, amax(h'))
+  output y = h'
+  output batched = W @ x
+  output sides = concat(min(x, 0.5), min(0.5, x), max(x, 0.5), max(0.5, x), clamp(x, 0, 1), amax(x))
+  output masked = where(isnan(x), 0, x)
+})"};
+
+void expectNanOnlyWhereTheReferenceHasIt(const CompileOptions& options) {
+  const Program reference = compile(kSpread, {.device = Device::Reference});
+  const Tensors params = randomParams(reference.signature());
+  Tensors arguments = randomArguments(reference.signature(), std::vector<int64_t>(11, 4));
+  Session session(compile(kSpread, options), params);
+  const Tensors clean = session.run(arguments);
+  // At step 1: the first unit of sequence 2, the first of the second block of sequence 5, and the last of sequence 9.
+  for (const auto& [row, unit] : {std::pair(2, 0), std::pair(5, 19), std::pair(9, 37)}) {
+    arguments.at("x").floats()[(11 + row) * 38 + unit] = NAN;
+  }
+  const Tensors got = session.run(arguments);
+  for (const auto& [name, expected] : Session(reference, params).run(arguments)) {
+    const std::span<const float> values = got.at(name).floats();
+    for (size_t i = 0; i < values.size(); ++i) {
+      const float wanted = expected.floats()[i];
+      const bool exact = std::isnan(wanted) || name == "masked";
+      ASSERT_PRED2(isSame, values[i], exact ? wanted : clean.at(name).floats()[i]) << name << " at " << i;
+    }
+  }
+}
+
+TEST(CpuNan, SpreadsOnlyWithinItsSequence) { expectNanOnlyWhereTheReferenceHasIt({.device = Device::Cpu}); }
+
+TEST(CudaNan, SpreadsOnlyWithinItsSequence) {
+  REQUIRE_GPU();
+  expectNanOnlyWhereTheReferenceHasIt({.device = Device::Cuda, .schedule = "block"});
+  expectNanOnlyWhereTheReferenceHasIt({.device = Device::Cuda, .precision = Precision::Bf16, .schedule = "block"});
+  expectNanOnlyWhereTheReferenceHasIt({.device = Device::Cuda, .precision = Precision::F16, .schedule = "stepwise"});
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, Numbers, testing::Values(Device::Cpu, Device::Cuda),
+                         [](const auto& test) { return test.param == Device::Cpu ? "cpu" : "cuda"; });
+
+/// Ties of 8 and 11 significant bits and of f16's subnormals, their neighbours, and the edges of each range.
+std::vector<float> hardToRound() {
+  std::vector<float> values = {0, kInfinity, NAN, kLargest, 65504, 65519.996F, 65520, 1e30F, 1e-30F};
+  values.push_back(std::bit_cast<float>(0x7fffffffU));
+  values.push_back(std::bit_cast<float>(0x7f800001U));
+  for (const int exponent : {-100, -26, -25, -24, -23, -20, -15, -14, -1, 0, 15, 16, 127}) {
+    for (const float digits : {1.0F, 1.25F, 1.5F, 1.75F, 1 + 0x1p-8F, 1 + 0x3p-8F, 2 - 0x1p-8F, 1 + 0x1p-10F,
+                               1 + 0x1p-11F, 1 + 0x3p-11F, 2 - 0x1p-11F}) {
+      const float value = std::ldexp(digits, exponent);
+      values.insert(values.end(), {value, std::nextafter(value, 0.0F), std::nextafter(value, kInfinity)});
+    }
+  }
+  for (const float value : std::vector(values)) values.push_back(-value);
+  return values;
+}
+
+// A product with the number 1 gives its other operand, rounded.
+TEST(CpuRounding, EqualsTheReferenceForInputsAndWeights) {
+  const Source source = {"round.rnn", R"(cell Round(N) {
+  input x: [1]
+  static unit: [1]
+  param one: [1, 1]
+  param W: [N, 1]
+  output inputs = one @ x
+  output weights = W @ unit
+})"};
+  const std::vector<float> values = hardToRound();
+  const int64_t count = std::ssize(values);
+  const Tensors params = {{"one", Tensor::ofFloats({1, 1}, {1})}, {"W", Tensor::ofFloats({count, 1}, values)}};
+  const Tensors arguments = {{"x", Tensor::ofFloats({count, 1, 1}, values)}, {"unit", Tensor::ofFloats({1, 1}, {1})}};
+  for (const Precision precision : {Precision::Tf32, Precision::Bf16, Precision::F16}) {
+    auto on = [&](Device device) {
+      return run(source, {.sizes = {{"N", count}}, .device = device, .precision = precision}, params, arguments);
+    };
+    const Tensors got = on(Device::Cpu);
+    for (const auto& [name, expected] : on(Device::Reference)) {
+      for (int64_t i = 0; i < count; ++i) {
+        ASSERT_PRED2(isSame, got.at(name).floats()[i], expected.floats()[i])
+            << fmt::format("{} of {:a} in precision {}", name, values[i], static_cast<int>(precision));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace rnnc::test
