@@ -22,7 +22,7 @@ constexpr llvm::StringLiteral kPipeline =
     "function(instcombine<no-verify-fixpoint>,early-cse,simplifycfg,loop-mssa(loop-rotate,licm),early-cse,"
     "instcombine<no-verify-fixpoint>,simplifycfg)";
 // Raise this when to_llvm.cpp changes what a function does, so that older objects in the cache are not used.
-constexpr int kCacheRevision = 1;
+constexpr int kCacheRevision = 2;
 
 void check(llvm::Error error) {
   if (error) fail("cannot generate code for this CPU: {}", llvm::toString(std::move(error)));

@@ -29,8 +29,10 @@ using namespace mlir;
 namespace rnnc::cpu {
 namespace {
 
-// A few microseconds. A longer wait means that the other thread has lost its core, perhaps to this one.
-constexpr int kSpinsBeforeYield = 256;
+// Some tens of microseconds. A longer wait means that the other thread has lost its core, perhaps to this one. That
+// tends to last, so at the next few barriers this thread yields at once.
+constexpr int kSpinsBeforeYield = 1024;
+constexpr int kImpatientBarriers = 64;
 
 struct ViewLowering : ConvertOpToLLVMPattern<kernel::ViewOp> {
   using ConvertOpToLLVMPattern::ConvertOpToLLVMPattern;
@@ -82,6 +84,12 @@ void defineBarrier(llvm::Function& function, const llvm::Triple& triple) {
   };
   llvm::Value* arrivals = b.CreateAdd(countOf(function.getArg(1)), b.getInt64(1));
   b.CreateAlignedStore(arrivals, flagOf(function.getArg(1)), llvm::Align(8))->setAtomic(llvm::AtomicOrdering::Release);
+  // The next cache line holds the count up to which this member is impatient.
+  llvm::Value* impatience =
+      b.CreateConstGEP1_64(b.getInt8Ty(), flagOf(function.getArg(1)), CpuEntryPoints::kSyncBytes / 2);
+  llvm::Value* until = b.CreateLoad(b.getInt64Ty(), impatience);
+  llvm::Value* impatient = b.CreateICmpSLE(arrivals, until);
+  llvm::Value* patience = b.CreateSelect(impatient, b.getInt64(0), b.getInt64(kSpinsBeforeYield));
   b.CreateBr(look);
 
   b.SetInsertPoint(look);
@@ -96,9 +104,10 @@ void defineBarrier(llvm::Function& function, const llvm::Triple& triple) {
   if (triple.isX86()) b.CreateIntrinsic(llvm::Intrinsic::x86_sse2_pause, {});
   if (triple.isAArch64()) b.CreateIntrinsic(llvm::Intrinsic::aarch64_isb, {b.getInt32(15)});
   llvm::Value* spun = b.CreateAdd(spins, b.getInt64(1));
-  b.CreateCondBr(b.CreateICmpSLT(spun, b.getInt64(kSpinsBeforeYield)), look, yield);
+  b.CreateCondBr(b.CreateICmpSLT(spun, patience), look, yield);
 
   b.SetInsertPoint(yield);
+  b.CreateStore(b.CreateSelect(impatient, until, b.CreateAdd(arrivals, b.getInt64(kImpatientBarriers))), impatience);
   b.CreateCall(function.getParent()->getOrInsertFunction(kYieldSymbol, b.getInt32Ty()));
   b.CreateBr(look);
 

@@ -75,7 +75,7 @@ Expression printFunction(Function function, Operands in, Prelude& prelude) {
   switch (function) {
     case Function::Neg: return {"-" + in[0].within(Binding::Atom), Binding::Unary};
     case Function::Add: return infix(in[0], "+", in[1], Binding::Sum);
-    case Function::Sub: return infix(in[0], "-", in[1], Binding::Sum);
+
     case Function::Mul: return infix(in[0], "*", in[1], Binding::Product);
     case Function::Less: return truth("<");
     case Function::LessEqual: return truth("<=");

@@ -38,6 +38,8 @@ const std::vector<Definition>& definitions() {
       {"least", "template <typename T>\nRNNC_INLINE T least(T a, T b) { return a < b ? a : b; }"},
       {"from_bits", "RNNC_INLINE float from_bits(unsigned bits) { return __uint_as_float(bits); }"},
       {"fma", "RNNC_INLINE float fma(float a, float b, float c) { return ::fmaf(a, b, c); }"},
+      {"sub", R"(// Never fused with a product, which would make a * a - b * b negative for equal a and b.
+RNNC_INLINE float sub(float a, float b) { return __fsub_rn(a, b); })"},
       {"ex2", unary("ex2", "ex2.approx.ftz.f32")},
       {"rcp", unary("rcp", "rcp.approx.ftz.f32")},
       {"sqrt", unary("sqrt", "sqrt.approx.f32")},

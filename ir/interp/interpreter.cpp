@@ -222,7 +222,8 @@ class Interpreter {
           std::copy_n(floatsOf(op) + placeOf(row) * out.size(), out.size(), out.begin());
         })
         .Case([&](rnn::ParamOp op) { std::copy_n(floatsOf(op), out.size(), out.begin()); })
-        .Case([&](rnn::ConstantOp op) { out[0] = op.getValue().convertToDouble(); })
+        // A number is an f32 like a state's fill or a param, so that it equals the same number given in those ways.
+        .Case([&](rnn::ConstantOp op) { out[0] = static_cast<float>(op.getValue().convertToDouble()); })
         .Case([&](rnn::ApplyOp op) { apply(op.getFunction(), in, out); })
         .Case([&](rnn::MatmulOp op) { multiply(op.getMatrix(), in[0], out); })
         .Case([&](rnn::LookupOp op) { lookUp(op, row.step, out); })

@@ -1,7 +1,9 @@
-// Reorders a sum so that its cheaper tiers are added first, and so less often or outside the recurrence.
+// Reorders a sum of products and biases so that its cheaper tiers are added first, and so less often or outside the
+// recurrence.
 //   Before:  ((W @ x + a) + R @ h) + b
 //   After:   ((a + b) + W @ x) + R @ h
-// A partial sum that has another user stays whole. So does a sum that would gain nothing, and it keeps its rounding.
+// The order within a product is already the compiler's. Any other sum keeps the order that was written, which may be
+// what makes it accurate: 1 - p + 1e-8 is not (1 + 1e-8) - p. A partial sum that has another user stays whole too.
 #include <array>
 
 #include "passes/rnn/dependences.h"
@@ -15,7 +17,6 @@ namespace {
 
 struct Term {
   Value value;
-  bool negated = false;
   Tier tier = Tier::Constant;
   size_t position = 0;
 };
@@ -23,43 +24,49 @@ struct Term {
 /// The number of additions in each tier.
 using Cost = std::array<size_t, static_cast<size_t>(Tier::Recurrent) + 1>;
 
+bool isAddition(Operation* op) { return isSum(op) && cast<ApplyOp>(op).getFunction() == Function::Add; }
+
 /// Whether `op` is only a step on the way to a larger sum. One that broadcasts is cheaper left at width 1.
 bool isPartialSum(Operation* op) {
-  if (!isSum(op) || !op->hasOneUse()) return false;
+  if (!isAddition(op) || !op->hasOneUse()) return false;
   Operation* user = *op->user_begin();
-  return isSum(user) && widthOf(user->getResult(0)) == widthOf(op->getResult(0));
+  return isAddition(user) && widthOf(user->getResult(0)) == widthOf(op->getResult(0));
+}
+
+Operation* sourceOf(const Term& term) {
+  Value value = term.value;
+  while (auto slice = value.getDefiningOp<SliceOp>()) value = slice.getInput();
+  return value.getDefiningOp();
+}
+
+bool isFreeToReorder(ArrayRef<Term> terms) {
+  const auto sources = llvm::map_range(terms, sourceOf);
+  return llvm::all_of(sources, llvm::IsaPred<MatmulOp, LookupOp, ParamOp>) &&
+         llvm::any_of(sources, llvm::IsaPred<MatmulOp>);
 }
 
 /// Lists a sum's terms from left to right, and counts its additions.
 SmallVector<Term> termsOf(ApplyOp sum, const Dependences& dependences, Cost& cost) {
   SmallVector<Term> terms;
-  SmallVector<Term> pending = {{sum.getResult()}};
+  SmallVector<Value> pending = {sum.getResult()};
   while (!pending.empty()) {
-    Term term = pending.pop_back_val();
-    term.tier = dependences.tierOf(term.value, sum);
-    auto op = term.value.getDefiningOp<ApplyOp>();
+    const Value value = pending.pop_back_val();
+    const Tier tier = dependences.tierOf(value, sum);
+    auto op = value.getDefiningOp<ApplyOp>();
     if (op != sum && !isPartialSum(op)) {
-      term.position = terms.size();
-      terms.push_back(term);
+      terms.push_back({value, tier, terms.size()});
       continue;
     }
-    ++cost[static_cast<size_t>(term.tier)];
-    pending.push_back({op.getInputs()[1], term.negated != (op.getFunction() == Function::Sub)});
-    pending.push_back({op.getInputs()[0], term.negated});
+    ++cost[static_cast<size_t>(tier)];
+    pending.append({op.getInputs()[1], op.getInputs()[0]});
   }
   return terms;
-}
-
-/// Needs no negation: two negated terms add up to a negated sum.
-Term add(OpBuilder& builder, Location location, Term left, Term right) {
-  if (left.negated && !right.negated) std::swap(left, right);
-  const Function function = left.negated == right.negated ? Function::Add : Function::Sub;
-  return {ApplyOp::create(builder, location, function, ValueRange{left.value, right.value}), left.negated};
 }
 
 void regroup(ApplyOp sum, const Dependences& dependences) {
   Cost before = {};
   SmallVector<Term> terms = termsOf(sum, dependences, before);
+  if (!isFreeToReorder(terms)) return;
   llvm::sort(terms,
              [](const Term& a, const Term& b) { return std::tie(a.tier, a.position) < std::tie(b.tier, b.position); });
   Cost after = {};
@@ -67,15 +74,12 @@ void regroup(ApplyOp sum, const Dependences& dependences) {
   if (after == before) return;
 
   OpBuilder builder(sum);
-  const Location location = locationOfPart(sum.getLoc());
-  Term total = terms.front();
-  for (const Term& term : llvm::drop_begin(terms)) total = add(builder, location, total, term);
-
-  // The total is not negated, since the leftmost term never is. `sum` takes over its last step, and so stays an op
-  // that `dependences` knows when a later sum has it as a term.
-  auto last = total.value.getDefiningOp<ApplyOp>();
-  sum.setFunction(last.getFunction());
-  sum->setOperands(last.getInputs());
+  Value total = terms.front().value;
+  for (const Term& term : ArrayRef(terms).drop_front().drop_back()) {
+    total = ApplyOp::create(builder, locationOfPart(sum.getLoc()), Function::Add, ValueRange{total, term.value});
+  }
+  // `sum` takes over the last step, and so stays an op that `dependences` knows when a later sum has it as a term.
+  sum->setOperands({total, terms.back().value});
 }
 
 }  // namespace
@@ -84,7 +88,7 @@ void regroupSums(ModelOp model) {
   const Dependences dependences(model);
   SmallVector<ApplyOp> sums;
   for (ApplyOp op : model.getOps<ApplyOp>()) {
-    if (isSum(op) && !isPartialSum(op)) sums.push_back(op);
+    if (isAddition(op) && !isPartialSum(op)) sums.push_back(op);
   }
   for (ApplyOp sum : sums) regroup(sum, dependences);
   eraseDeadOps(model);

@@ -14,7 +14,7 @@ using namespace kernel;
 constexpr int64_t kRegistersPerBlock = 65536;
 constexpr int64_t kRegistersPerThread = 255;
 // Addresses, counters, operand fragments and the temporaries of the activations.
-constexpr int64_t kWorkingRegisters = 56;
+constexpr int64_t kWorkingRegisters = 64;
 
 /// The registers that a thread has left for weights; negative if its other values do not fit.
 int64_t spareRegisters(JobOp job) {

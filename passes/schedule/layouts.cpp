@@ -16,7 +16,7 @@ LayoutAttr layoutOf(ProductOp product, TargetAttr target) {
     const int64_t depth = roundUp(product.depth(), 4 * product.tasks().getTile().getSlices());
     return LayoutAttr::get(context, f32, 1, 1, 4, depth, false);
   }
-  const int64_t columns = roundUp(columnsPerSegment(product, target.getLanes()), 2);
+  const int64_t columns = roundUp(columnsPerSegment(product, target.getLanes()), plainStrip(product, target));
   return LayoutAttr::get(context, f32, target.getLanes(), columns, 1, product.depth(), false);
 }
 
@@ -29,6 +29,12 @@ LayoutAttr layoutOf(BufferOp operand, TargetAttr target) {
     if (layout && (!deepest || layout.getDepth() > deepest.getDepth())) deepest = layout;
   }
   return deepest;
+}
+
+int64_t plainStrip(ProductOp product, TargetAttr target) {
+  TasksOp tasks = product.tasks();
+  const int64_t tileColumns = tasks.getTile().getUnits() / target.getLanes() * product.gateCount();
+  return tasks.tilesPerSegment() == 1 || tileColumns % 2 == 0 ? 2 : 1;
 }
 
 LayoutAttr libraryLayout(int64_t depth, TargetAttr target) {

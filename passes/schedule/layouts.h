@@ -11,6 +11,9 @@ kernel::LayoutAttr layoutOf(kernel::ProductOp product, kernel::TargetAttr target
 /// An operand's attribute; or else the deepest layout among its products.
 kernel::LayoutAttr layoutOf(kernel::BufferOp operand, kernel::TargetAttr target);
 
+/// The columns of a plain matrix that a CPU multiplies together.
+int64_t plainStrip(kernel::ProductOp product, kernel::TargetAttr target);
+
 /// The row-major matrix that cuBLAS takes for an operand of this depth, or for its weights.
 kernel::LayoutAttr libraryLayout(int64_t depth, kernel::TargetAttr target);
 

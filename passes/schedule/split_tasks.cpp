@@ -32,8 +32,13 @@ LogicalResult split(rnn::ModelOp model, kernel::TargetAttr target, bool fuse) {
         kernel::JobOp::create(builder, scan ? scan.getLoc() : job->stores.front().value.getLoc(), jobLabel(*job),
                               job->rate, scan ? scan.getDirectionAttr() : nullptr, !fuse, 1, nullptr, false, nullptr);
     op.getRegion().emplaceBlock();
-    UnitGraph graph = buildUnitGraph(*plan, *job, fuse);
-    emitStages(*plan, graph, op);
+    std::optional<UnitGraph> graph = buildUnitGraph(*plan, *job, fuse);
+    if (!graph) {
+      return emitError(op.getLoc()) << "the work for '" << op.getLabel()
+                                    << "' is too large to compile: it has more than " << kMaxGraphSize
+                                    << " operations, counting each part of a concat and each slice of a value";
+    }
+    emitStages(*plan, *graph, op);
     chooseTiles(op, target);
   }
   model.erase();

@@ -12,6 +12,8 @@ constexpr int64_t kCpuRows = 6;
 // Enough independent vectors to hide the latency of an activation. A layer only a little wider stays whole.
 constexpr int64_t kCpuVectors = 4;
 constexpr int64_t kCpuWholeVectors = 7;
+// Longer tasks take one vector at a time, since LLVM's time grows with the square of their code.
+constexpr size_t kCpuLongestWide = 200;
 // What a thread must have to do between two exchanges to gain from them: about half a microsecond.
 constexpr int64_t kWorkPerExchange = 16'000;
 
@@ -24,7 +26,8 @@ void tileForCpu(JobOp job, TargetAttr target) {
   int64_t mostTiles = 1;
   for (TasksOp tasks : allIn<TasksOp>(job)) {
     const int64_t vectors = ceilDiv(tasks.getSegment(), target.getLanes());
-    const int64_t units = (vectors <= kCpuWholeVectors ? vectors : kCpuVectors) * target.getLanes();
+    const bool isLong = tasks.getBody()->getOperations().size() > kCpuLongestWide;
+    const int64_t units = (isLong ? 1 : vectors <= kCpuWholeVectors ? vectors : kCpuVectors) * target.getLanes();
     tasks.setTileAttr(TileAttr::get(job.getContext(), units, kCpuRows, 1));
     mostTiles = std::max(mostTiles, tasks.tiles());
   }

@@ -22,6 +22,8 @@ struct Span {
 
 Span broadcast(Value value, int64_t width) { return {value, 0, width, widthOf(value) == 1 && width > 1}; }
 
+struct TooLarge {};
+
 class GraphBuilder {
  public:
   GraphBuilder(const JobPlan& plan, const Job& job, bool fuse, const DenseSet<Value>& exchanged)
@@ -45,6 +47,10 @@ class GraphBuilder {
   }
 
  private:
+  void checkSize() const {
+    if (graph_.nodes.size() + graph_.sinks.size() > kMaxGraphSize) throw TooLarge();
+  }
+
   Node* add(const Node& node) { return &graph_.nodes.emplace_back(node); }
   Buffer* add(const Buffer& buffer) { return &graph_.buffers.emplace_back(buffer); }
 
@@ -159,6 +165,7 @@ class GraphBuilder {
   }
 
   Node* nodeOf(const Span& span) {
+    checkSize();
     const auto key = std::tuple(span.value, span.offset, span.width, int{span.uniform});
     if (Node* known = nodes_.lookup(key)) return known;
     Node* node = makeNode(span);
@@ -246,7 +253,7 @@ class GraphBuilder {
 
 }  // namespace
 
-UnitGraph buildUnitGraph(const JobPlan& plan, const Job& job, bool fuse) {
+std::optional<UnitGraph> buildUnitGraph(const JobPlan& plan, const Job& job, bool fuse) try {
   DenseSet<Value> exchanged;
   while (true) {
     GraphBuilder builder(plan, job, fuse, exchanged);
@@ -255,6 +262,8 @@ UnitGraph buildUnitGraph(const JobPlan& plan, const Job& job, bool fuse) {
     if (repeated.empty()) return graph;
     exchanged.insert_range(repeated);
   }
+} catch (const TooLarge&) {
+  return std::nullopt;
 }
 
 }  // namespace rnnc::schedule

@@ -59,7 +59,10 @@ struct UnitGraph {
   std::vector<Sink> sinks;
 };
 
-/// Without `fuse`, every op writes its result to a buffer, and so ends a stage.
-UnitGraph buildUnitGraph(const JobPlan& plan, const Job& job, bool fuse);
+/// The most nodes and sinks of one job. Nested concats and overlapping slices can multiply them without end.
+constexpr size_t kMaxGraphSize = 20'000;
+
+/// Without `fuse`, every op writes its result to a buffer, and so ends a stage. Gives nothing past kMaxGraphSize.
+std::optional<UnitGraph> buildUnitGraph(const JobPlan& plan, const Job& job, bool fuse);
 
 }  // namespace rnnc::schedule

@@ -95,7 +95,7 @@ Types typesFor(Precision precision) {
 
 void gemm(const Gpu& gpu, Stream stream, const plan::Gemm& step, int64_t rows, int64_t input, int64_t weights,
           int64_t result) {
-  constexpr int64_t kMostRows = 1 << 22;  // cuBLAS counts in 32 bits.
+  constexpr int64_t kMostRows = 1 << 20;  // Well inside what 32-bit counts and a grid can hold.
   constexpr float kOne = 1, kZero = 0;
   const Types types = typesFor(step.precision);
   Handle& handle = handleFor(gpu, stream);

@@ -93,6 +93,27 @@ TEST_P(Numbers, ActivationsAreAccurate) {
   }
 }
 
+TEST_P(Numbers, ArithmeticKeepsItsWrittenOrder) {
+  const Source source = {"order.rnn", R"(cell Order {
+  input x: [3]
+  state floor: [1] = -1e30
+  floor' = floor
+  output guarded = log(1 - sigmoid(x[0:1]) + 1e-8)
+  output cancelled = sqrt(x[1:2] * x[1:2] - x[2:3] * x[2:3])
+  output same = floor == -1e30
+})"};
+  std::vector<float> x;
+  for (int i = 1; i <= 16; ++i) x.insert(x.end(), {30, 0.1F * i, 0.1F * i});
+  for (const Device device : {GetParam(), Device::Reference}) {
+    const Tensors got = run(source, {.device = device}, {}, {{"x", Tensor::ofFloats({16, 1, 3}, x)}});
+    for (int i = 0; i < 16; ++i) {
+      EXPECT_NEAR(got.at("guarded").floats()[i], std::log(1e-8), 1e-4);
+      EXPECT_EQ(got.at("cancelled").floats()[i], 0);
+      EXPECT_EQ(got.at("same").floats()[i], 1);
+    }
+  }
+}
+
 TEST_P(Numbers, ActivationsGiveTheirLimits) {
   const Tensors results = activationsOf({-kInfinity, kInfinity, NAN});
   for (const Activation& f : kActivations) {
@@ -165,6 +186,14 @@ std::vector<float> hardToRound() {
   }
   for (const float value : std::vector(values)) values.push_back(-value);
   return values;
+}
+
+TEST(CpuLongTask, IsRightOnNarrowTilesWithAndWithoutLayout) {
+  std::string text = "cell Long {\n  input x: [70]\n  param R: [70, 70]\n  state h: [70]\n  a0 = R @ h\n";
+  for (int i = 0; i < 110; ++i) text += fmt::format("  a{} = 0.99 * a{} + x / 100\n", i + 1, i);
+  const Source source = {"long.rnn", text + "  h' = tanh(a110)\n  output y = h'\n}"};
+  expectAgreement(source, {.device = Device::Cpu}, {5, 3, 4});
+  expectAgreement(source, {.device = Device::Cpu, .disable = {"tensor-layout"}}, {5, 3, 4});
 }
 
 // A product with the number 1 gives its other operand, rounded.

@@ -50,8 +50,10 @@ class Math {
       case Function::IsNan: return truth(Is::UNO, x, x);
       case Function::StopGrad:
       case Function::Surrogate: return x;
-      case Function::Add: return add(x, y);
-      case Function::Sub: return sub(x, y);
+      case Function::Add:
+        return add(x, y);
+        // Never fused with a product, which would make a * a - b * b negative for equal a and b.
+      case Function::Sub: return arith::SubFOp::create(emit_, x, y);
       case Function::Mul: return mul(x, y);
       case Function::Div: return div(x, y);
       case Function::Min: return select(is(Is::UNO, x, x), x, select(is(Is::OLT, x, y), x, y));

@@ -16,7 +16,9 @@ constexpr int64_t kChains = 8;
 constexpr int64_t kLoneRowSums = 12;
 constexpr int64_t kFmasPerIteration = 24;
 
-int64_t stripOf(ProductOp product) { return product.getLayout() ? product.getLayout()->getPanel() : 2; }
+int64_t stripOf(ProductOp product, TargetAttr target) {
+  return product.getLayout() ? product.getLayout()->getPanel() : schedule::plainStrip(product, target);
+}
 
 }  // namespace
 
@@ -26,7 +28,7 @@ CpuProduct::CpuProduct(Emitter& emit, ProductOp product, TargetAttr target, cons
       target_(target),
       layout_(schedule::layoutOf(product, target)),
       memory_(memory),
-      strip_(stripOf(product)) {
+      strip_(stripOf(product, target)) {
   TasksOp tasks = product.tasks();
   segmentBase_ = segment * (schedule::packedElements(product, layout_) / tasks.segments());
   firstColumn_ = tile * (tasks.getTile().getUnits() / target.getLanes() * product.gateCount());
@@ -35,7 +37,7 @@ CpuProduct::CpuProduct(Emitter& emit, ProductOp product, TargetAttr target, cons
 
 int64_t CpuProduct::gatePitch(ProductOp product, TargetAttr target) {
   const int64_t columns = product.tasks().getTile().getUnits() / target.getLanes() * product.gateCount();
-  return ceilDiv(roundUp(columns, stripOf(product)), product.gateCount()) * target.getLanes();
+  return ceilDiv(roundUp(columns, stripOf(product, target)), product.gateCount()) * target.getLanes();
 }
 
 int64_t CpuProduct::rowPitch(ProductOp product, TargetAttr target) {

@@ -41,42 +41,18 @@ rnn.model "lstm_has_one_product_and_one_add_before_its_gates" {
 
 // CHECK-LABEL: "slower_terms_come_first"
 // CHECK:       rnn.apply add({{.*}}) : !rnn.vec<4, const>, !rnn.vec<4, seq>
-// CHECK-NEXT:  rnn.apply add({{.*}}) : !rnn.vec<4, seq>, !rnn.vec<4, step>
+// CHECK:       rnn.apply add({{.*}}) : !rnn.vec<4, seq>, !rnn.vec<4, step>
 // CHECK-NEXT:  rnn.output
 rnn.model "slower_terms_come_first" {
   %x = rnn.input "x" : !rnn.vec<4, step>
   %s = rnn.input "s" : !rnn.vec<4, seq>
+  %W = rnn.param "W" [4, 4] : !rnn.matrix<1, 4, 4>
+  %a = rnn.param "a" [4] : !rnn.vec<4, const>
   %b = rnn.param "b" [4] : !rnn.vec<4, const>
-  %p = rnn.apply add(%x, %s) : !rnn.vec<4, step>, !rnn.vec<4, seq>
+  %wx = rnn.matmul %W, %x : <1, 4, 4>, <4, step>
+  %ws = rnn.matmul %W, %s : <1, 4, 4>, <4, seq>
+  %p = rnn.apply add(%wx, %ws) : !rnn.vec<4, step>, !rnn.vec<4, seq>
   %y = rnn.apply add(%p, %b) : !rnn.vec<4, step>, !rnn.vec<4, const>
-  rnn.output "y" %y : <4, step>
-}
-
-// CHECK-LABEL: "subtracted_terms_are_added_together"
-// CHECK:       %[[X:.+]] = rnn.input
-// CHECK:       %[[AB:.+]] = rnn.apply add
-// CHECK-NEXT:  rnn.apply sub(%[[X]], %[[AB]])
-rnn.model "subtracted_terms_are_added_together" {
-  %x = rnn.input "x" : !rnn.vec<4, step>
-  %a = rnn.param "a" [4] : !rnn.vec<4, const>
-  %b = rnn.param "b" [4] : !rnn.vec<4, const>
-  %p = rnn.apply sub(%x, %a) : !rnn.vec<4, step>, !rnn.vec<4, const>
-  %y = rnn.apply sub(%p, %b) : !rnn.vec<4, step>, !rnn.vec<4, const>
-  rnn.output "y" %y : <4, step>
-}
-
-// CHECK-LABEL: "term_subtracted_twice_is_added"
-// CHECK:       %[[X:.+]] = rnn.input
-// CHECK-NEXT:  %[[A:.+]] = rnn.param
-// CHECK-NEXT:  %[[B:.+]] = rnn.param
-// CHECK-NEXT:  %[[BA:.+]] = rnn.apply add(%[[B]], %[[A]])
-// CHECK-NEXT:  rnn.apply sub(%[[BA]], %[[X]])
-rnn.model "term_subtracted_twice_is_added" {
-  %x = rnn.input "x" : !rnn.vec<4, step>
-  %a = rnn.param "a" [4] : !rnn.vec<4, const>
-  %b = rnn.param "b" [4] : !rnn.vec<4, const>
-  %p = rnn.apply sub(%x, %a) : !rnn.vec<4, step>, !rnn.vec<4, const>
-  %y = rnn.apply sub(%b, %p) : !rnn.vec<4, const>, !rnn.vec<4, step>
   rnn.output "y" %y : <4, step>
 }
 
@@ -85,37 +61,58 @@ rnn.model "term_subtracted_twice_is_added" {
 // CHECK-NEXT:  rnn.apply add(%[[P]],
 rnn.model "shared_partial_sum_stays_whole" {
   %x = rnn.input "x" : !rnn.vec<4, step>
+  %s = rnn.input "s" : !rnn.vec<4, seq>
+  %W = rnn.param "W" [4, 4] : !rnn.matrix<1, 4, 4>
   %a = rnn.param "a" [4] : !rnn.vec<4, const>
   %b = rnn.param "b" [4] : !rnn.vec<4, const>
-  %p = rnn.apply add(%x, %a) : !rnn.vec<4, step>, !rnn.vec<4, const>
+  %wx = rnn.matmul %W, %x : <1, 4, 4>, <4, step>
+  %p = rnn.apply add(%wx, %a) : !rnn.vec<4, step>, !rnn.vec<4, const>
   %y = rnn.apply add(%p, %b) : !rnn.vec<4, step>, !rnn.vec<4, const>
   rnn.output "y" %y : <4, step>
   rnn.output "p" %p : <4, step>
 }
 
-// CHECK-LABEL: "narrow_partial_sum_stays_narrow"
-// CHECK:       rnn.apply add({{.*}}) : !rnn.vec<1, step>, !rnn.vec<1, step>
-rnn.model "narrow_partial_sum_stays_narrow" {
+// CHECK-LABEL: "difference_keeps_its_order"
+// CHECK:       %[[P:.+]] = rnn.apply sub({{.*}}) : !rnn.vec<4, step>, !rnn.vec<4, const>
+// CHECK-NEXT:  rnn.apply add(%[[P]],
+rnn.model "difference_keeps_its_order" {
   %x = rnn.input "x" : !rnn.vec<4, step>
-  %u = rnn.input "u" : !rnn.vec<1, step>
-  %v = rnn.input "v" : !rnn.vec<1, step>
+  %s = rnn.input "s" : !rnn.vec<4, seq>
+  %W = rnn.param "W" [4, 4] : !rnn.matrix<1, 4, 4>
   %a = rnn.param "a" [4] : !rnn.vec<4, const>
   %b = rnn.param "b" [4] : !rnn.vec<4, const>
-  %p = rnn.apply add(%u, %v) : !rnn.vec<1, step>, !rnn.vec<1, step>
-  %q = rnn.apply add(%x, %p) : !rnn.vec<4, step>, !rnn.vec<1, step>
-  %r = rnn.apply add(%q, %a) : !rnn.vec<4, step>, !rnn.vec<4, const>
-  %y = rnn.apply add(%r, %b) : !rnn.vec<4, step>, !rnn.vec<4, const>
+  %wx = rnn.matmul %W, %x : <1, 4, 4>, <4, step>
+  %p = rnn.apply sub(%wx, %a) : !rnn.vec<4, step>, !rnn.vec<4, const>
+  %y = rnn.apply add(%p, %b) : !rnn.vec<4, step>, !rnn.vec<4, const>
   rnn.output "y" %y : <4, step>
 }
 
-// CHECK-LABEL: "sum_that_gains_nothing_keeps_its_order"
-// CHECK:       %[[P:.+]] = rnn.apply sub
+// CHECK-LABEL: "sum_without_a_product_keeps_its_order"
+// CHECK:       %[[P:.+]] = rnn.apply add({{.*}}) : !rnn.vec<4, step>, !rnn.vec<4, const>
 // CHECK-NEXT:  rnn.apply add(%[[P]],
-rnn.model "sum_that_gains_nothing_keeps_its_order" {
+rnn.model "sum_without_a_product_keeps_its_order" {
   %x = rnn.input "x" : !rnn.vec<4, step>
-  %z = rnn.input "z" : !rnn.vec<4, step>
+  %s = rnn.input "s" : !rnn.vec<4, seq>
+  %W = rnn.param "W" [4, 4] : !rnn.matrix<1, 4, 4>
+  %a = rnn.param "a" [4] : !rnn.vec<4, const>
   %b = rnn.param "b" [4] : !rnn.vec<4, const>
-  %p = rnn.apply sub(%x, %z) : !rnn.vec<4, step>, !rnn.vec<4, step>
+  %p = rnn.apply add(%x, %a) : !rnn.vec<4, step>, !rnn.vec<4, const>
   %y = rnn.apply add(%p, %b) : !rnn.vec<4, step>, !rnn.vec<4, const>
+  rnn.output "y" %y : <4, step>
+}
+
+// CHECK-LABEL: "number_stays_where_it_was_written"
+// CHECK:       %[[P:.+]] = rnn.apply add({{.*}}) : !rnn.vec<4, step>, !rnn.vec<4, const>
+// CHECK-NEXT:  rnn.apply add(%[[P]],
+rnn.model "number_stays_where_it_was_written" {
+  %x = rnn.input "x" : !rnn.vec<4, step>
+  %s = rnn.input "s" : !rnn.vec<4, seq>
+  %W = rnn.param "W" [4, 4] : !rnn.matrix<1, 4, 4>
+  %a = rnn.param "a" [4] : !rnn.vec<4, const>
+  %b = rnn.param "b" [4] : !rnn.vec<4, const>
+  %wx = rnn.matmul %W, %x : <1, 4, 4>, <4, step>
+  %eps = rnn.constant 1.0e-8
+  %p = rnn.apply add(%wx, %a) : !rnn.vec<4, step>, !rnn.vec<4, const>
+  %y = rnn.apply add(%p, %eps) : !rnn.vec<4, step>, !rnn.vec<1, const>
   rnn.output "y" %y : <4, step>
 }
