@@ -58,9 +58,10 @@ class KernelPrinter {
     auto memory = dyn_cast<MemRefType>(argument.getType());
     if (!memory) return printType(argument.getType());
     const std::string element = printType(memory.getElementType());
-    // What this kernel never writes can come through the read-only cache.
+    // Never __restrict__. NVRTC turns `c ? a[i] : b[j]` into one load, and sends that through the non-coherent cache
+    // when only one of the two may go there. The kernels order their own loads before their stores.
     const bool written = llvm::any_of(argument.getUsers(), llvm::IsaPred<memref::StoreOp>);
-    return written ? element + "*" : fmt::format("const {}* __restrict__", element);
+    return written ? element + "*" : fmt::format("const {}*", element);
   }
 
   void line(const std::string& text) { out_ += std::string(2 * (scopes_.size() - 1), ' ') + text + "\n"; }

@@ -79,7 +79,7 @@ class Explainer {
         llvm::map_to_vector(allIn<ProductOp>(job), [&](ProductOp op) { return weightsOf(op); });
     if (const auto lookups = std::ssize(allIn<LookupOp>(job))) work.push_back(count(lookups, "table look-up"));
     if (const auto folds = std::ssize(allIn<AccumulateOp>(job))) work.push_back(count(folds, "reduction"));
-    const auto isArithmetic = [](ApplyOp op) { return !op.getInputs()[0].getDefiningOp<ActiveOp>(); };
+    const auto isArithmetic = [](ApplyOp op) { return !op.masksPadding(); };
     if (const auto ops = llvm::count_if(allIn<ApplyOp>(job), isArithmetic))
       work.push_back(count(ops, "element-wise op"));
     std::string when = "for all steps at once";

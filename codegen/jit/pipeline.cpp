@@ -22,6 +22,11 @@ namespace {
 
 constexpr int kDefaultArch = 80;
 
+// The public enum and the dialect's are converted by number.
+static_assert(static_cast<kernel::Precision>(Precision::Tf32) == kernel::Precision::Tf32 &&
+              static_cast<kernel::Precision>(Precision::Bf16) == kernel::Precision::Bf16 &&
+              static_cast<kernel::Precision>(Precision::F16) == kernel::Precision::F16);
+
 // The KiB of shared memory that one block can opt into, from the CUDA Programming Guide's table of capabilities.
 const std::map<int, int64_t> kSharedKiB = {{75, 64},  {80, 163},  {86, 99},   {87, 163},  {88, 99},  {89, 99},
                                            {90, 227}, {100, 227}, {103, 227}, {110, 227}, {120, 99}, {121, 99}};

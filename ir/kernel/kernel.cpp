@@ -36,6 +36,10 @@ TargetAttr targetOf(Operation* op) {
   return target;
 }
 
+bool ApplyOp::masksPadding() {
+  return getFunction() == rnn::Function::Where && getInputs().front().getDefiningOp<ActiveOp>();
+}
+
 BufferOp ProductOp::buffer() { return getInput().getDefiningOp<BufferOp>(); }
 
 TasksOp ProductOp::tasks() { return cast<TasksOp>((*this)->getParentOp()); }

@@ -174,5 +174,9 @@ def Kernel_ApplyOp : Kernel_Op<"apply", [Pure]> {
   let arguments = (ins Rnn_Function:$function, Variadic<F32>:$inputs);
   let results = (outs F32:$result);
   let assemblyFormat = "$function `(` $inputs `)` attr-dict";
+  let extraClassDeclaration = [{
+    /// Whether it is a `where` on `kernel.active`.
+    bool masksPadding();
+  }];
   let hasVerifier = 1;
 }

@@ -86,6 +86,10 @@ Value Emitter::number(double value, Type type) {
   return arith::ConstantOp::create(*this, attribute);
 }
 
+Value Emitter::view(Int address, Type element) {
+  return kernel::ViewOp::create(*this, flat(element), valueOf(address));
+}
+
 Value Emitter::local(StringRef name, Type element, int64_t size) {
   return named(memref::AllocaOp::create(*this, MemRefType::get({size}, element)), name);
 }

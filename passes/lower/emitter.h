@@ -59,6 +59,8 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   mlir::Value number(double value, mlir::Type type = {});
 
   mlir::MemRefType flat(mlir::Type element) { return mlir::MemRefType::get({mlir::ShapedType::kDynamic}, element); }
+  /// The CPU memory at an address.
+  mlir::Value view(Int address, mlir::Type element);
   /// A thread's own small array.
   mlir::Value local(llvm::StringRef name, mlir::Type element, int64_t size);
   mlir::Value load(mlir::Value memory, Int index);

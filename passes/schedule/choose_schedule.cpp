@@ -38,7 +38,10 @@ std::optional<std::string> place(JobOp job, TargetAttr target) {
   int64_t spare = spareRegisters(job);
   for (ProductOp product : allIn<ProductOp>(job)) {
     const int64_t perStep = 4 * product.gateCount() * tilesPerWarp(product.tasks());
-    const int64_t steps = std::clamp<int64_t>(spare / perStep, 0, stepsPerWarp(product, target));
+    const int64_t all = stepsPerWarp(product, target);
+    // Weights that come from shared memory need a step's worth of registers to pass through.
+    const int64_t steps =
+        spare >= all * perStep ? all : std::max<int64_t>(0, (spare - 4 * product.gateCount()) / perStep);
     product.setResidentSteps(steps);
     spare -= steps * perStep;
   }

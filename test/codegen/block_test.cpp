@@ -26,14 +26,7 @@ const Source kDeep = {"deep.rnn", R"(cell Deep(H = 64) {
   output y = h
 })"};
 
-class LstmKernel : public testing::TestWithParam<int> {};
-
-TEST_P(LstmKernel, UsesTensorCoresAndStaysInRegisters) {
-  const int arch = GetParam();
-  const std::string source = emit(
-      kLstm, Stage::Cuda, {.precision = Precision::Bf16, .arch = "sm_" + std::to_string(arch), .schedule = "block"});
-  EXPECT_THAT(compileCuda(source, arch, CudaOutput::Ptx), HasSubstr("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16"));
-
+void expectNoSpills(const std::string& source, int arch) {
   std::string log;
   compileCuda(source, arch, CudaOutput::Cubin, &log);
   auto matches = [](const std::string& text, const char* pattern) {
@@ -43,6 +36,22 @@ TEST_P(LstmKernel, UsesTensorCoresAndStaysInRegisters) {
   EXPECT_EQ(matches(log, " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"),
             matches(source, "__global__"))
       << log;
+}
+
+class LstmKernel : public testing::TestWithParam<int> {};
+
+TEST_P(LstmKernel, UsesTensorCoresAndStaysInRegisters) {
+  const int arch = GetParam();
+  const std::string source = emit(
+      kLstm, Stage::Cuda, {.precision = Precision::Bf16, .arch = "sm_" + std::to_string(arch), .schedule = "block"});
+  EXPECT_THAT(compileCuda(source, arch, CudaOutput::Ptx), HasSubstr("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16"));
+
+  expectNoSpills(source, arch);
+}
+
+TEST_P(LstmKernel, LeavesRegistersForTheWeightsInSharedMemory) {
+  expectNoSpills(emit(kLstm, Stage::Cuda, {.arch = "sm_" + std::to_string(GetParam()), .schedule = "block"}),
+                 GetParam());
 }
 
 INSTANTIATE_TEST_SUITE_P(Architectures, LstmKernel, testing::Values(80, 90), testing::PrintToStringParamName());

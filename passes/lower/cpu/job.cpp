@@ -2,6 +2,7 @@
 
 #include "passes/lower/cpu/activations.h"
 #include "passes/lower/cpu/products.h"
+#include "passes/lower/padding.h"
 #include "passes/lower/passes.h"
 
 using namespace mlir;
@@ -46,8 +47,7 @@ class JobWriter {
     VectorType type;
   };
 
-  Value view(Int address, Type element) { return ViewOp::create(emit_, emit_.flat(element), emit_.valueOf(address)); }
-  Value floats(Int address) { return view(address, emit_.getF32Type()); }
+  Value floats(Int address) { return emit_.view(address, emit_.getF32Type()); }
   Int ownMemory(Int member) const { return team_.ownMemory + member * team_.ownBytes; }
 
   void viewMemory() {
@@ -55,14 +55,14 @@ class JobWriter {
       for (Value operand : op->getOperands()) {
         auto array = operand.getDefiningOp<ArrayOp>();
         if (!array || views_.contains(array)) continue;
-        views_[array] = view(program_.phases.addressOf(array, frame_),
-                             array.getToken() ? Type(emit_.getIndexType()) : emit_.getF32Type());
+        views_[array] = emit_.view(program_.phases.addressOf(array, frame_),
+                                   array.getToken() ? Type(emit_.getIndexType()) : emit_.getF32Type());
       }
       if (!isa<BufferOp, ProductOp>(op)) return;
       const bool shared = isa<BufferOp>(op) && !cast<BufferOp>(op).getReduction();
       views_[op] = floats((shared ? team_.sharedMemory : ownMemory(team_.member)) + memory_.offsets.at(op));
     });
-    rowTable_ = view(ownMemory(team_.member) + memory_.rowTable, emit_.getIndexType());
+    rowTable_ = emit_.view(ownMemory(team_.member) + memory_.rowTable, emit_.getIndexType());
   }
 
   void forEachRow(Emitter::Body body) { emit_.loop("row", 0, rows_, 1, body); }
@@ -74,7 +74,7 @@ class JobWriter {
       emit_.store(emit_.valueOf(sequence), rowTable_, row * 3 + 1);
       const Value length = emit_.choose(
           emit_.less(0, frame_.lengths),
-          [&] { return emit_.load(view(frame_.lengths, emit_.getIndexType()), sequence); },
+          [&] { return emit_.load(emit_.view(frame_.lengths, emit_.getIndexType()), sequence); },
           emit_.valueOf(frame_.steps));
       emit_.store(length, rowTable_, row * 3 + 2);
     });
@@ -274,7 +274,7 @@ class JobWriter {
   Value compute(Operation* op, IRMapping& values, const Span& span) {
     if (auto apply = dyn_cast<ApplyOp>(op)) {
       auto operands = llvm::map_to_vector(apply.getInputs(), [&](Value input) { return values.lookup(input); });
-      if (apply.getFunction() == rnn::Function::Where && apply.getInputs()[0].getDefiningOp<ActiveOp>()) {
+      if (apply.masksPadding()) {
         return emit_.select(emit_.less(span.time, span.length), widen(operands[1], span.type),
                             widen(operands[2], span.type));
       }
@@ -302,12 +302,8 @@ class JobWriter {
   }
 
   void writeResult(WriteOp write, Value value, const Span& span) {
-    Value condition;
-    if (write.getOnly() == rnn::End::Last) condition = emit_.equal(span.time + 1, span.length);
-    if (write.getOnly() == rnn::End::First)
-      condition = emit_.both(emit_.equal(span.time, 0), emit_.less(0, span.length));
     const Value memory = write.getMemory();
-    emit_.when(condition, [&] {
+    emit_.when(isDue(emit_, write, span.time, span.length), [&] {
       store(rounded(value, memory.getDefiningOp<BufferOp>()), views_.at(memory.getDefiningOp()),
             indexIn(memory, span, true) + write.getOffset() + span.unit);
     });

@@ -103,8 +103,9 @@ class CpuLowering {
     func::CallOp::create(emit_, callee, operands);
   }
 
-  Value view(Int address, Type element) { return ViewOp::create(emit_, emit_.flat(element), emit_.valueOf(address)); }
-  Int tensorAddress(Int tensors, int64_t slot) { return emit_.loadInt(view(tensors, emit_.getIndexType()), slot); }
+  Int tensorAddress(Int tensors, int64_t slot) {
+    return emit_.loadInt(emit_.view(tensors, emit_.getIndexType()), slot);
+  }
 
   void callJob(JobOp job, Int tensors, const Frame& f, const CpuTeam& t) {
     const Int values[] = {tensors, f.steps, f.batch, f.lengths, f.packed, f.arrays, f.firstRow,     f.rows,
@@ -119,9 +120,9 @@ class CpuLowering {
 
   void writePack(ProductOp product, Int tensors, Int packed) {
     const LayoutAttr layout = schedule::layoutOf(product, target_);
-    const Value to = view(packed + weights_.at(product), emit_.getF32Type());
+    const Value to = emit_.view(packed + weights_.at(product), emit_.getF32Type());
     const auto params = llvm::map_to_vector(product.sources(), [&](const Piece& piece) {
-      return view(tensorAddress(tensors, piece.slot), emit_.getF32Type());
+      return emit_.view(tensorAddress(tensors, piece.slot), emit_.getF32Type());
     });
     emit_.loop("index", 0, schedule::packedElements(product, layout), 1, [&](Int index) {
       emit_.store(emitRound(emit_, target_.getPrecision(), packedElement(emit_, product, layout, index, params)), to,

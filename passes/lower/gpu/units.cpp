@@ -1,5 +1,7 @@
 #include "passes/lower/gpu/units.h"
 
+#include "passes/lower/padding.h"
+
 using namespace mlir;
 
 namespace rnnc::lower {
@@ -45,8 +47,7 @@ Value UnitWriter::compute(Value value, IRMapping& values, const Unit& unit) {
   }
   auto isActive = [&] { return emit_.named(emit_.less(unit.time, unit.length), "active"); };
   if (isa<ActiveOp>(op)) return emit_.select(isActive(), emit_.number(1), emit_.number(0));
-  if (auto apply = dyn_cast<ApplyOp>(op);
-      apply && apply.getFunction() == rnn::Function::Where && apply.getInputs()[0].getDefiningOp<ActiveOp>()) {
+  if (auto apply = dyn_cast<ApplyOp>(op); apply && apply.masksPadding()) {
     return emit_.select(isActive(), values.lookup(apply.getInputs()[1]), values.lookup(apply.getInputs()[2]));
   }
   return emit_.clone(*op, values)->getResult(0);
@@ -78,11 +79,8 @@ void UnitWriter::writeResult(WriteOp write, Value value, const Unit& unit) {
   auto array = write.getMemory().getDefiningOp<ArrayOp>();
   if (!array) return writeBuffer(write.getMemory().getDefiningOp<BufferOp>(), column, value, unit.ownsColumn);
   if (array.getSlot()) value = unlessBadLength(value, unit.length);
-  Value condition = emit_.both(unit.ownsColumn, unit.ownsSequence);
-  if (write.getOnly() == rnn::End::Last) condition = emit_.both(condition, emit_.equal(unit.time + 1, unit.length));
-  if (write.getOnly() == rnn::End::First) {
-    condition = emit_.both(condition, emit_.both(emit_.equal(unit.time, 0), emit_.less(0, unit.length)));
-  }
+  const Value owns = emit_.both(unit.ownsColumn, unit.ownsSequence);
+  const Value condition = emit_.both(owns, isDue(emit_, write, unit.time, unit.length));
   emit_.when(condition, [&] { emit_.store(value, kernel_.array(array), rowOf(array, unit) + column); });
 }
 
