@@ -1,12 +1,6 @@
-if(NOT RNNC_BUILD_TESTS)
-  return()
-endif()
+find_package(GTest REQUIRED)
 
-# The top level adds gpusim, which other tests link to and run under.
-file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
-list(TRANSFORM lists REPLACE "/CMakeLists.txt$" "" OUTPUT_VARIABLE folders)
-list(REMOVE_ITEM folders gpusim)
-foreach(folder IN LISTS folders)
+foreach(folder gpusim cli codegen frontend random unit)
   add_subdirectory(${folder})
 endforeach()
 

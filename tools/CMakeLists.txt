@@ -1,5 +1,2 @@
-foreach(tool rnnc rnnc-opt)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${tool}/CMakeLists.txt)
-    add_subdirectory(${tool})
-  endif()
-endforeach()
+add_subdirectory(rnnc)
+add_subdirectory(rnnc-opt)

@@ -9,6 +9,4 @@ add_executable(rnnc-random case.cpp coverage.cpp expressions.cpp generator.cpp m
 target_link_libraries(rnnc-random PRIVATE rnnc_random_compare rnnc::jit fmt::fmt)
 
 add_test(NAME random-cpu COMMAND rnnc-random --device cpu --count 36 --coverage --verbose)
-if(TARGET gpusim)
-  add_test(NAME random-gpusim COMMAND gpusim $<TARGET_FILE:rnnc-random> --device cuda --count 36 --coverage --verbose)
-endif()
+add_test(NAME random-gpusim COMMAND gpusim $<TARGET_FILE:rnnc-random> --device cuda --count 36 --coverage --verbose)

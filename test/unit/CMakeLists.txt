@@ -9,8 +9,6 @@ add_executable(rnnc-runtime-test binding_test.cpp cache_test.cpp cuda_test.cpp f
 target_link_libraries(rnnc-runtime-test PRIVATE rnnc_test_support rnnc_cuda_headers)
 rnnc_add_device_tests(runtime rnnc-runtime-test sm_75 sm_90)
 
-if(TARGET rnnc_jit)
-  add_executable(rnnc-api-test api_test.cpp)
-  target_link_libraries(rnnc-api-test PRIVATE rnnc_test_support rnnc::jit)
-  rnnc_add_device_tests(api rnnc-api-test sm_80)
-endif()
+add_executable(rnnc-api-test api_test.cpp)
+target_link_libraries(rnnc-api-test PRIVATE rnnc_test_support rnnc::jit)
+rnnc_add_device_tests(api rnnc-api-test sm_80)
