@@ -1,8 +1,11 @@
 #include "codegen/jit/pipeline.h"
 
+#include <fmt/ranges.h>
+
 #include "codegen/cpu/native.h"
 #include "codegen/cuda/plan_export.h"
 #include "codegen/cuda/printer.h"
+#include "codegen/jit/choices.h"
 #include "codegen/jit/reference.h"
 #include "codegen/jit/signature.h"
 #include "frontend/frontend.h"
@@ -20,8 +23,6 @@ using namespace mlir;
 namespace rnnc {
 namespace {
 
-constexpr int kDefaultArch = 80;
-
 // The public enum and the dialect's are converted by number.
 static_assert(static_cast<kernel::Precision>(Precision::Tf32) == kernel::Precision::Tf32 &&
               static_cast<kernel::Precision>(Precision::Bf16) == kernel::Precision::Bf16 &&
@@ -31,17 +32,20 @@ static_assert(static_cast<kernel::Precision>(Precision::Tf32) == kernel::Precisi
 const std::map<int, int64_t> kSharedKiB = {{75, 64},  {80, 163},  {86, 99},   {87, 163},  {88, 99},  {89, 99},
                                            {90, 227}, {100, 227}, {103, 227}, {110, 227}, {120, 99}, {121, 99}};
 
+std::string listOf(ArrayRef<std::string_view> names) {
+  return fmt::format("{} and {}", fmt::join(names.drop_back(), ", "), names.back());
+}
+
 void checkOptions(const CompileOptions& options, bool forGpu) {
   for (const std::string& pass : options.disable) {
-    if (pass != "batch-time" && pass != "split-tasks" && pass != "tensor-layout") {
-      fail<UsageError>("there is no pass {} to disable: there are batch-time, split-tasks and tensor-layout",
-                       quote(pass));
+    if (!llvm::is_contained(kPassNames, pass)) {
+      fail<UsageError>("there is no pass {} to disable: there are {}", quote(pass), listOf(kPassNames));
     }
   }
   if (options.gpuScratchBytes < 0) fail<UsageError>("the GPU's scratch budget cannot be negative");
   if (options.schedule.empty()) return;
-  if (options.schedule != "block" && options.schedule != "stepwise") {
-    fail<UsageError>("this version has no schedule {}: it has block and stepwise", quote(options.schedule));
+  if (!llvm::is_contained(kScheduleNames, options.schedule)) {
+    fail<UsageError>("this version has no schedule {}: it has {}", quote(options.schedule), listOf(kScheduleNames));
   }
   if (!forGpu) fail<UsageError>("the schedule {} is for a GPU", quote(options.schedule));
 }

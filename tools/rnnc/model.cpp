@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "codegen/jit/choices.h"
 #include "runtime/binding.h"
 #include "runtime/programs.h"
 
 namespace rnnc::cli {
 namespace {
-
-constexpr int kDefaultArch = 80;
 
 void checkAgainstPlan(const Options& options, const plan::Plan& plan) {
   const CompileOptions& given = options.compile;

@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "codegen/jit/choices.h"
 #include "rnnc/session.h"
 #include "runtime/text.h"
 
@@ -16,8 +17,6 @@ namespace fs = std::filesystem;
 
 constexpr Spellings<Command, 5> kCommandNames{{"compile", "run", "bench", "explain", "help"}};
 constexpr Spellings<Stage, 8> kStageNames{{"rnn", "scheduled", "kernel", "cuda", "ptx", "cubin", "llvm", "asm"}};
-constexpr std::array<std::string_view, 3> kPassNames{"batch-time", "split-tasks", "tensor-layout"};
-constexpr std::array<std::string_view, 2> kScheduleNames{"block", "stepwise"};
 
 /// Spellings that are reserved for later versions.
 constexpr std::array<std::string_view, 11> kReserved{

@@ -1,5 +1,6 @@
 #include "passes/lower/cpu/job.h"
 
+#include "passes/lower/buffers.h"
 #include "passes/lower/cpu/activations.h"
 #include "passes/lower/cpu/products.h"
 #include "passes/lower/padding.h"
@@ -126,11 +127,9 @@ class JobWriter {
 
   void writeStages() {
     for (StageOp stage : job_.getOps<StageOp>()) {
-      const auto folds = llvm::map_to_vector(allIn<AccumulateOp>(stage),
-                                             [](AccumulateOp op) { return op.getBuffer().getDefiningOp<BufferOp>(); });
+      const SmallVector<BufferOp> folds = foldsOf(stage);
       for (BufferOp fold : folds) {
-        const double identity = fold.getReduction() == rnn::Reduction::Sum ? 0 : -HUGE_VAL;
-        forEachRow([&](Int row) { emit_.store(emit_.number(identity), views_.at(fold), row); });
+        forEachRow([&](Int row) { emit_.store(identityOf(emit_, fold), views_.at(fold), row); });
       }
       for (TasksOp tasks : stage.getOps<TasksOp>()) writeTasks(tasks);
       team_.meet(emit_);
@@ -139,8 +138,8 @@ class JobWriter {
   }
 
   void foldInto(BufferOp fold, Value value, Int index) {
-    const auto function = fold.getReduction() == rnn::Reduction::Sum ? rnn::Function::Add : rnn::Function::Max;
-    emit_.store(emitFunction(emit_, function, {emit_.load(views_.at(fold), index), value}), views_.at(fold), index);
+    emit_.store(emitFunction(emit_, functionOf(fold), {emit_.load(views_.at(fold), index), value}), views_.at(fold),
+                index);
   }
 
   void joinPartials(BufferOp fold, Int row) {
@@ -211,8 +210,7 @@ class JobWriter {
   }
 
   Int copyBase(BufferOp buffer, bool writing) const {
-    if (buffer.copies() == 1) return 0;
-    return (writing ? 1 - parity_ : parity_) * (memory_.rows * CpuJobMemory::pitchOf(buffer));
+    return copyOf(buffer, parity_, writing) * (memory_.rows * CpuJobMemory::pitchOf(buffer));
   }
 
   /// The index of the start of a span's row.

@@ -185,7 +185,7 @@ class BlockWriter : UnitWriter {
     const SmallVector<BufferOp> folds = foldsOf(tasks);
     for (BufferOp fold : folds) {
       partials_[fold] = emit_.local(fold.getLabel().str() + "_own", emit_.getF32Type(), rowsPerThread_);
-      emit_.unrolled("r", 0, rowsPerThread_, [&](Int r) { emit_.store(identityOf(fold), partials_[fold], r); });
+      emit_.unrolled("r", 0, rowsPerThread_, [&](Int r) { emit_.store(identityOf(emit_, fold), partials_[fold], r); });
     }
     fetched_.clear();
     for (ReadOp read : tasks.getOps<ReadOp>()) {
@@ -264,7 +264,7 @@ class BlockWriter : UnitWriter {
   }
 
   Int copyBase(BufferOp buffer, bool writing) const {
-    return buffer.copies() == 1 ? 0 : (writing ? 1 - parity_ : parity_) * (rows_ * pitchOf(buffer));
+    return copyOf(buffer, parity_, writing) * (rows_ * pitchOf(buffer));
   }
 
   Value readArray(ReadOp read, const Unit& unit) override {

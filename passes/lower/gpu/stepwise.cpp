@@ -97,7 +97,7 @@ struct Round {
   Int addressOf(Operation* op, bool writing) const {
     const StepwiseMemory::Place& place = memory.places.at(op);
     auto buffer = dyn_cast<BufferOp>(op);
-    const Int copy = !buffer || buffer.copies() == 1 ? 0 : writing ? 1 - parity : parity;
+    const Int copy = buffer ? copyOf(buffer, parity, writing) : 0;
     return base + rows * (copy * place.rowBytes() + place.offset);
   }
 };
@@ -121,7 +121,7 @@ class RowKernel : UnitWriter {
     const SmallVector<BufferOp> folds = foldsOf(tasks);
     for (BufferOp fold : folds) {
       partials_[fold] = emit_.local(fold.getLabel().str() + "_own", emit_.getF32Type(), 1);
-      emit_.store(identityOf(fold), partials_[fold], 0);
+      emit_.store(identityOf(emit_, fold), partials_[fold], 0);
     }
     forEachUnit(tasks.getWidth(), [&] { writeUnit(tasks, unit_, memory_.skipped); });
     for (BufferOp fold : folds) {

@@ -30,7 +30,7 @@ void UnitWriter::writeUnit(TasksOp tasks, const Unit& unit, const DenseSet<Opera
       writeResult(write, value, unit);
     } else {
       auto fold = op.getOperand(1).getDefiningOp<BufferOp>();
-      accumulate(fold, emit_.select(unit.ownsColumn, value, identityOf(fold)));
+      accumulate(fold, emit_.select(unit.ownsColumn, value, identityOf(emit_, fold)));
     }
   }
 }
@@ -96,13 +96,8 @@ void UnitWriter::storeIn(BufferOp buffer, Value value, Value memory, Int index) 
   emit_.store(value, memory, index);
 }
 
-Value UnitWriter::identityOf(BufferOp fold) {
-  return emit_.number(fold.getReduction() == rnn::Reduction::Sum ? 0 : -HUGE_VAL);
-}
-
 Value UnitWriter::combine(BufferOp fold, Value a, Value b) {
-  const auto function = fold.getReduction() == rnn::Reduction::Sum ? rnn::Function::Add : rnn::Function::Max;
-  return ApplyOp::create(emit_, function, ValueRange{a, b});
+  return ApplyOp::create(emit_, functionOf(fold), ValueRange{a, b});
 }
 
 Value UnitWriter::foldLanes(BufferOp fold, Value value, int64_t distance) {
@@ -116,11 +111,6 @@ Value UnitWriter::foldPartials(BufferOp fold, Value memory, Int first, int64_t c
   Value total = emit_.load(memory, first);
   for (int64_t i = 1; i < count; ++i) total = combine(fold, total, emit_.load(memory, first + i));
   return emit_.named(total, fold.getLabel());
-}
-
-SmallVector<BufferOp> foldsOf(TasksOp tasks) {
-  return llvm::map_to_vector(tasks.getOps<AccumulateOp>(),
-                             [](AccumulateOp op) { return op.getBuffer().getDefiningOp<BufferOp>(); });
 }
 
 std::string exchangeOf(StageOp stage) {

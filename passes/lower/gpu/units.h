@@ -1,6 +1,7 @@
 // The code of one unit of one row on a GPU. The schedules share it, and say where their buffers and sums are.
 #pragma once
 
+#include "passes/lower/buffers.h"
 #include "passes/lower/gpu/kernel_writer.h"
 
 namespace rnnc::lower {
@@ -32,7 +33,6 @@ class UnitWriter {
   /// Stores a value in a buffer's memory, rounded first if the buffer is an operand.
   void storeIn(kernel::BufferOp buffer, mlir::Value value, mlir::Value memory, Int index);
 
-  mlir::Value identityOf(kernel::BufferOp fold);
   mlir::Value combine(kernel::BufferOp fold, mlir::Value a, mlir::Value b);
   /// Folds the lanes of a warp whose numbers are a multiple of `distance` apart.
   mlir::Value foldLanes(kernel::BufferOp fold, mlir::Value value, int64_t distance);
@@ -50,9 +50,6 @@ class UnitWriter {
   mlir::Value lookUp(kernel::LookupOp lookup, const Unit& unit);
   void writeResult(kernel::WriteOp write, mlir::Value value, const Unit& unit);
 };
-
-/// The buffers that some tasks accumulate into.
-llvm::SmallVector<kernel::BufferOp> foldsOf(kernel::TasksOp tasks);
 
 /// What the barrier after a stage protects.
 std::string exchangeOf(kernel::StageOp stage);
