@@ -1,0 +1,1 @@
+target_sources(rnnc_runtime PRIVATE trace.cpp)
