@@ -25,6 +25,8 @@ struct Call {
   /// false without running any, and the runtime's threads do it.
   bool (*borrowThreads)(int threads, int workers, void (*task)(const void* context, int worker),
                         const void* context) = nullptr;
+  /// May be null. Only a program with time slices writes it.
+  SliceReport* sliceReport = nullptr;
 };
 
 struct Needs {

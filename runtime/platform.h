@@ -48,6 +48,14 @@ struct IntegerFault {
   IntegerScan scan = {};
 };
 
+/// `count` rows of `bytes` each, which start a pitch apart.
+struct RowCopy {
+  void* to;
+  size_t toPitch;
+  const void* from;
+  size_t fromPitch, bytes, count;
+};
+
 /// On the host, every call has finished when it returns.
 class Platform {
  public:
@@ -64,6 +72,13 @@ class Platform {
   /// At least one side is in memory().
   virtual void copy(void* to, Memory toMemory, const void* from, Memory fromMemory, size_t bytes,
                     Stream stream) const = 0;
+  /// Both sides are in memory().
+  virtual void copyRows(const RowCopy& rows, Stream stream) const {
+    for (size_t row = 0; row < rows.count; ++row) {
+      copy(static_cast<std::byte*>(rows.to) + row * rows.toPitch, memory(),
+           static_cast<const std::byte*>(rows.from) + row * rows.fromPitch, memory(), rows.bytes, stream);
+    }
+  }
   virtual void fill(void* to, float value, size_t count, Stream stream) const = 0;
   /// `fault` comes from allocatePinned. The host's own integers need no scan, since it checks them before a call.
   virtual void scanIntegers(const IntegerScan& /*scan*/, IntegerFault* /*fault*/, Stream /*stream*/) const {}

@@ -13,11 +13,12 @@ bool isWantedGradient(const Binding::Slot& slot) { return slot.spec->role == Rol
 
 }  // namespace
 
-Runner::Runner(const Executable& executable, int threads)
+Runner::Runner(const Executable& executable, int threads, SliceReport& sliceReport)
     : executable_(executable),
       platform_(executable.platform()),
       memory_(platform_.memory()),
       threads_(threads),
+      sliceReport_(sliceReport),
       binding_(executable.signature(), platform_),
       lateChecks_(executable.signature(), platform_),
       tensors_(executable.signature().tensors.size()),
@@ -66,6 +67,7 @@ void Runner::launch(PackedParams& params, uint64_t revision, GrowingBuffer& scra
   }
 
   Call call{tensors_.data(), nullptr, binding_.steps(), binding_.batch(), threads_, stream};
+  call.sliceReport = &sliceReport_;
   const Needs needs = executable_.needs(call.steps, call.batch, threads_);
   const void* packed = packedWeights(params, revision, needs.packing, stream);
   void* scratchMemory = scratch.reserve(platform_, needs.scratchBytes, captured);

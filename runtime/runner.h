@@ -14,7 +14,8 @@ namespace rnnc {
 
 class Runner {
  public:
-  Runner(const Executable& executable, int threads);
+  /// Each launch may write `sliceReport`.
+  Runner(const Executable& executable, int threads, SliceReport& sliceReport);
 
   /// Checks names, shapes and types. The views must last until launch().
   const Binding& bind(std::span<const Argument> arguments, std::span<const Result> results);
@@ -43,6 +44,7 @@ class Runner {
   const Platform& platform_;
   Memory memory_;
   int threads_;
+  SliceReport& sliceReport_;
   Binding binding_;
   LateChecks lateChecks_;
   bool checkedAll_ = false, captured_ = false;

@@ -28,10 +28,10 @@ class Session::Impl {
   Impl(const Program& program, int threads)
       : program_(program),
         platform_(program.executable().platform()),
-        forward_(program.executable(), threads),
+        forward_(program.executable(), threads, sliceReport_),
         lastCall_(platform_.makeFence()) {
     if (!program.hasGradients()) return;
-    backward_.emplace(program.backward().executable(), threads);
+    backward_.emplace(program.backward().executable(), threads, sliceReport_);
     backwardCall_.emplace(program);
   }
 
@@ -113,6 +113,8 @@ class Session::Impl {
     return gradients;
   }
 
+  const SliceReport& sliceReport() const { return sliceReport_; }
+
  private:
   void requireGradients() const {
     if (!backward_) fail<UsageError>("{} was compiled without gradients; set 'grad'", quote(program_.signature().cell));
@@ -156,6 +158,7 @@ class Session::Impl {
 
   Program program_;
   const Platform& platform_;
+  SliceReport sliceReport_;
   Runner forward_;
   std::optional<Runner> backward_;
   std::optional<BackwardCall> backwardCall_;
@@ -215,6 +218,8 @@ Tensors Session::backward(const Tape& tape, const Tensors& arguments, const Tens
   backward(tape, views, toArguments(outputGrads), toResults(gradients));
   return gradients;
 }
+
+const SliceReport& Session::sliceReport() const { return impl_->sliceReport(); }
 
 void Session::update(std::span<const Argument> params, Stream stream) {
   impl_->update(weights_.store_, params, stream);

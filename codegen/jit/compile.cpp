@@ -3,34 +3,15 @@
 
 #include "codegen/cpu/native.h"
 #include "codegen/jit/explain.h"
+#include "codegen/jit/large_stack.h"
 #include "codegen/jit/spills.h"
 #include "frontend/limits.h"
-#include "llvm/Support/thread.h"
 #include "runtime/files.h"
 #include "runtime/programs.h"
 #include "runtime/text.h"
 
 namespace rnnc {
 namespace {
-
-// Passes follow chains of values by recursion, and a chain can be as long as the front end allows. Only the pages
-// that are touched cost memory. The work must not ask for the GPU, since CUDA's current device belongs to a thread.
-constexpr unsigned kStackBytes = 1U << 30;
-
-template <typename Work>
-auto onLargeStack(Work work) {
-  std::optional<decltype(work())> result;
-  std::exception_ptr error;
-  llvm::thread(std::optional(kStackBytes), [&] {
-    try {
-      result = work();
-    } catch (...) {
-      error = std::current_exception();
-    }
-  }).join();
-  if (error) std::rethrow_exception(error);
-  return std::move(*result);
-}
 
 Device resolveDevice(const CompileOptions& options) {
   if (options.device != Device::Auto) return options.device;

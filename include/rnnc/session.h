@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "rnnc/program.h"
@@ -77,6 +78,23 @@ struct SessionOptions {
   int threads = 0;
 };
 
+/// How a call used CompileOptions::timeSlices.
+struct SliceReport {
+  /// 1 if it ran serially.
+  int64_t slices = 1;
+  /// How far the longest run got, in slices' lengths, rounded up. For exact scans, the passes over the slices.
+  int64_t rounds = 0;
+  /// The steps that ran with no other slice beside them.
+  int64_t serialSteps = 0;
+  /// Whether every scan was exact, so that no state was guessed.
+  bool exact = false;
+  /// Why it ran serially, or finished so; else empty. The text lasts as long as the process.
+  std::string_view whySerial = {};
+};
+
+/// In one line.
+std::string toString(const SliceReport& report);
+
 /// Weights and the scratch memory to run them. One thread at a time may use a session. It keeps no state of the model
 /// between calls.
 class Session {
@@ -112,6 +130,9 @@ class Session {
                 Stream stream = {});
   /// Returns the gradient of every param, float input, static and given initial state that is not frozen.
   Tensors backward(const Tape& tape, const Tensors& arguments, const Tensors& outputGrads);
+
+  /// Of the last run, forward or backward call that had sequences.
+  const SliceReport& sliceReport() const;
 
   /// Replaces the given params for this session's later calls; tapes from before can no longer be used. Other holders
   /// of its weights keep the old values. With none, and all views in device memory, it only queues work on `stream`.

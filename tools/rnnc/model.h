@@ -23,6 +23,10 @@ class Model {
   const Tensors& outputGrads() const { return outputGrads_; }
   bool hasWeights() const { return imported_ || !options_.weights.empty(); }
 
+  /// Empty for a model.cu.
+  const Source& source() const { return source_; }
+  const CompileOptions& compileOptions() const { return compile_; }
+
   /// Only for an ONNX model.
   const std::optional<onnx::Imported>& imported() const { return imported_; }
   /// The results of a call on inputs(), which for an ONNX model become the graph's outputs.
