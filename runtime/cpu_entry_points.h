@@ -5,6 +5,26 @@
 
 namespace rnnc {
 
+/// One job on one chunk of one tile of the batch, as one member of a team sees it. Every field is a word.
+struct CpuTask {
+  /// An index into the jobs of the tasks::Graph.
+  int64_t job;
+  void* const* tensors;
+  const void* packed;
+  const int64_t* lengths;
+  int64_t steps, batch;
+  /// The tile, and the chunk: see lower::Frame.
+  void* arrays;
+  int64_t firstRow, rows, liveRows;
+  const int64_t* order;
+  int64_t chunk, begin, end, depth, slot;
+  /// The tile's own copies of the gradients, or null if it adds to the caller's.
+  void* gradients;
+  /// The team: see lower::CpuTeam.
+  int64_t member, members;
+  void *flags, *sharedMemory, *ownMemory;
+};
+
 /// `tensors` holds one address for each tensor of the signature, in its order. All are dense, and aligned to their
 /// element: f32, or i64 for tokens. A state's tensor holds the initial state on entry and the final one on return.
 struct CpuEntryPoints {
@@ -16,13 +36,16 @@ struct CpuEntryPoints {
   int64_t (*packedBytes)();
   /// Packs the weights and does the constant work. Reads only the params' tensors.
   void (*prepare)(void* const* tensors, void* packed);
-  /// How many workers a call uses when it may have `threads`: from 1 to `threads`.
+  /// How many workers `run` uses when it may have `threads`: from 1 to `threads`.
   int64_t (*workers)(int64_t steps, int64_t batch, int64_t threads);
   int64_t (*scratchBytes)(int64_t steps, int64_t batch, int64_t threads);
-  /// One worker's part of a call. Workers wait for each other, so all must run at once, each on its own thread, with
-  /// denormals flushed to zero. `lengths` may be null. `batch` is at least 1.
+  /// One worker's part of a call in which one team takes all the tasks in order. Workers wait for each other, so all
+  /// must run at once, each on its own thread, with denormals flushed to zero. `lengths` may be null. `batch` is at
+  /// least 1.
   void (*run)(void* const* tensors, const void* packed, void* scratch, const int64_t* lengths, int64_t steps,
               int64_t batch, int64_t threads, int64_t worker);
+  /// One member's part of a task, for the scheduler. Of a job that a team cannot share, member 0 does all.
+  void (*runTask)(const CpuTask* task) = nullptr;
 };
 
 }  // namespace rnnc

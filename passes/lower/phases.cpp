@@ -75,7 +75,7 @@ void Phases::place(ArrayOp array, Arena& packed) {
 }
 
 Int Phases::offsetOf(Extent extent, const Frame& frame) const {
-  const std::array<Int, 3> steps = {1, frame.chunk, frame.steps};
+  const std::array<Int, 3> steps = {1, frame.depth * frame.chunk, frame.steps};
   Int bytes = 0;
   for (size_t i = 0; i < static_cast<size_t>(extent); ++i) bytes = bytes + steps[i] * extents_[i].bytes();
   return bytes * frame.rows;
@@ -87,7 +87,8 @@ Int Phases::addressOf(ArrayOp array, const Frame& frame) const {
   if (extent == Extent::Packed) return frame.packed + offset;
   const Int steps = extent == Extent::Sequence ? 1 : extent == Extent::Chunk ? frame.chunk : frame.steps;
   const Int first = rowIndex(array, extent == Extent::Chunk ? frame.begin : 0, frame.firstRow, frame.rows);
-  return frame.arrays + offsetOf(extent, frame) + steps * frame.rows * offset - first * 4;
+  const Int slots = extent == Extent::Chunk ? frame.slot * chunkBytes() : 0;
+  return frame.arrays + offsetOf(extent, frame) + steps * frame.rows * (slots + offset) - first * 4;
 }
 
 int64_t pitchOf(ArrayOp array) { return array.getSlot() ? array.getWidth() : roundUp(array.getWidth(), 16); }

@@ -38,6 +38,12 @@ struct Frame {
   Int arrays, firstRow, rows;
   /// The most steps in a chunk, and the bounds of this one.
   Int chunk, begin, end;
+  /// The chunks that the scratch memory holds at once, and the place of this one among them.
+  Int depth = 1, slot = 0;
+  /// On a CPU: how many of `rows` have not ended before this chunk. They come first. Unless `order` is 0, it is the
+  /// address of the sequence for each row of the batch, which the model's tensors go by and the scratch memory does
+  /// not.
+  Int liveRows = 0, order = 0;
 };
 
 class Phases {
@@ -51,8 +57,12 @@ class Phases {
 
   /// The scratch memory of all the arrays.
   Int arrayBytes(const Frame& frame) const { return offsetOf(Extent::End, frame); }
-  /// The part of that which each step of each sequence in a chunk needs.
+  /// The parts of that which each sequence needs: once, for each step of a chunk, and for each step of the call.
+  int64_t sequenceBytes() const { return extents_[static_cast<size_t>(Extent::Sequence)].bytes(); }
   int64_t chunkBytes() const { return extents_[static_cast<size_t>(Extent::Chunk)].bytes(); }
+  int64_t wholeBytes() const { return extents_[static_cast<size_t>(Extent::Whole)].bytes(); }
+  /// Whether a later chunk uses the same memory again.
+  bool isInChunks(kernel::ArrayOp array) const { return !array.getSlot() && places_.at(array).first == Extent::Chunk; }
 
   /// Where step 0 of sequence 0 would be, even if that lies outside the part that is held.
   Int addressOf(kernel::ArrayOp array, const Frame& frame) const;

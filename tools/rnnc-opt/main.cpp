@@ -20,7 +20,7 @@ int main(int argc, char** argv) {
   registerPass(rnnc::createFormTasksPass);
   registerPass(rnnc::createTensorLayoutPass);
   registerPass([] { return rnnc::createChooseSchedulePass(); });
-  registerPass(rnnc::createLowerCpuPass);
+  registerPass([] { return rnnc::createLowerCpuPass(); });
   registerPass([] { return rnnc::createLowerGpuPass(); });
   return asMainReturnCode(MlirOptMain(argc, argv, "rnnc's pass driver\n", registry));
 }

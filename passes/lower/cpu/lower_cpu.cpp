@@ -130,7 +130,7 @@ class CpuLowering {
     outline((job.isScan() ? "scan_" : "map_") + job.getLabel().str(), values, [&](ArrayRef<Int> in) {
       auto tensor = [&](int64_t slot) { return tensorAddress(in[0], slot); };
       emitCpuJob(emit_, job, {target_, phases_, offsets_},
-                 {in[1], in[2], in[3], in[4], tensor, in[5], in[6], in[7], in[8], in[9], in[10]},
+                 {in[1], in[2], in[3], in[4], tensor, in[5], in[6], in[7], in[8], in[9], in[10], 1, 0, in[7]},
                  {in[11], in[12], in[13], in[14], in[15], t.ownBytes, in[16]});
     });
   }
@@ -264,6 +264,6 @@ LogicalResult lowerCpu(ModuleOp module, TargetAttr target) {
 }  // namespace
 }  // namespace rnnc::lower
 
-std::unique_ptr<Pass> rnnc::createLowerCpuPass() {
+std::unique_ptr<Pass> rnnc::createLowerCpuPass(tasks::Graph*) {
   return std::make_unique<ModulePass>("lower-cpu", "Turn tasks into loops on vectors and threads", lower::lowerCpu);
 }
