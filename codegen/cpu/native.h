@@ -1,19 +1,17 @@
 // Compiles lower-cpu's functions for this machine.
 #pragma once
 
+#include "codegen/cpu/vectors.h"
 #include "ir/mlir.h"
 #include "runtime/cpu_entry_points.h"
 
 namespace rnnc::cpu {
 
-struct Vectors {
-  int64_t lanes, registers;
-};
-
 /// This machine's widest vectors, unless RNNC_CPU_VECTORS names those of "avx512", "avx2" or "neon" to tile for.
 Vectors hostVectors();
 
 struct NativeCode {
+  /// Null for a function that the module lacks.
   CpuEntryPoints entryPoints;
   std::shared_ptr<void> owner;
 };

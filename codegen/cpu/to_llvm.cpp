@@ -46,10 +46,12 @@ struct ViewLowering : ConvertOpToLLVMPattern<kernel::ViewOp> {
   }
 };
 
-LogicalResult convertToLlvmDialect(ModuleOp module) {
+LogicalResult convertToLlvmDialect(ModuleOp module, const llvm::TargetMachine& machine) {
   MLIRContext* context = module.getContext();
   context->loadDialect<LLVM::LLVMDialect, cf::ControlFlowDialect>();
-  const LLVMTypeConverter types(context);
+  LowerToLLVMOptions options(context);
+  options.overrideIndexBitwidth(machine.getPointerSizeInBits(0));
+  const LLVMTypeConverter types(context, options);
   RewritePatternSet patterns(context);
   patterns.add<ViewLowering>(types);
   populateSCFToControlFlowConversionPatterns(patterns);
@@ -129,12 +131,14 @@ std::unique_ptr<llvm::Module> translateToLlvm(ModuleOp module, llvm::LLVMContext
                                               const llvm::TargetMachine& machine) {
   registerBuiltinDialectTranslation(*module.getContext());
   registerLLVMDialectTranslation(*module.getContext());
-  if (failed(convertToLlvmDialect(module))) return nullptr;
+  if (failed(convertToLlvmDialect(module, machine))) return nullptr;
   std::unique_ptr<llvm::Module> result = translateModuleToLLVMIR(module, context, "rnnc");
   if (!result) return nullptr;
   result->setDataLayout(machine.createDataLayout());
   result->setTargetTriple(machine.getTargetTriple());
-  defineBarrier(*result->getFunction(cpu_symbol::kBarrier), machine.getTargetTriple());
+  if (llvm::Function* barrier = result->getFunction(cpu_symbol::kBarrier)) {
+    defineBarrier(*barrier, machine.getTargetTriple());
+  }
   for (llvm::Function& function : *result) {
     if (function.isDeclaration()) continue;
     function.addFnAttr(llvm::Attribute::NoUnwind);
