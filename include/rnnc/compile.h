@@ -35,6 +35,13 @@ struct CompileOptions {
   std::vector<std::string> frozen = {};
   /// With `grad`: outputs and final states that do not reach the loss. The forward call does not depend on these.
   std::vector<std::string> unused = {};
+  /// Cuts each sequence into this many slices of time, which run side by side.
+  int64_t timeSlices = 1;
+  /// A file that `rnnc tune` wrote for this model.
+  std::filesystem::path tuning = {};
+  /// On a GPU, runs stacked recurrences at the same time, a piece of the steps apart. cuBLAS then gets fewer rows a
+  /// call, and may round the last bit differently.
+  bool gpuWavefront = false;
 };
 
 /// A model's text, and the name that errors give it.

@@ -9,8 +9,8 @@
 
 namespace rnnc {
 
-/// What the operands of matrix products are rounded to. Sums, gates and states are always f32.
-enum class Precision { F32, Tf32, Bf16, F16 };
+/// What the operands of matrix products are rounded to. Gates and states are always f32. Int8 has no gradients.
+enum class Precision { F32, Tf32, Bf16, F16, Int8 };
 
 /// Only a backward program has a Gradient: that of a param, to which a call adds.
 enum class Role { Param, Input, Static, State, Output, Gradient };

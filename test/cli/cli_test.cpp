@@ -172,11 +172,14 @@ TEST_F(CliTest, BadUsage) {
   fails(2, "bench model.rnn --device cpu --schedule block", "--schedule is for the GPU");
 }
 
-TEST_F(CliTest, RefusesWhatThisVersionLacks) {
-  for (const char* line : {"tune model.rnn --steps 1", "model.rnn --precision int8", "model.rnn --emit object",
-                           "model.rnn -o m.o", "bench model.rnn --time-slices=2", "bench model.rnn --trace t.json"}) {
-    fails(2, line, "is not supported by this version");
-  }
+TEST_F(CliTest, RefusesOptionsThatContradictEachOther) {
+  fails(2, "bench model.rnn --precision int8 --grad --device cpu", "int8 is for inference");
+  fails(2, "model.rnn --emit object", "-o must name a file");
+  fails(2, "model.rnn -o m.o --device cuda", "an object file is for a CPU");
+  fails(2, "model.rnn -o m.cu --cpu znver3", "add --emit object");
+  fails(2, "model.rnn -o m.cu --trace ./m.cu", "-o and --trace both name");
+  fails(2, "bench model.rnn --trace model.rnn", "--trace would overwrite");
+  fails(2, "devices model.rnn", "devices takes no model");
 }
 
 TEST_F(CliTest, BadModels) {

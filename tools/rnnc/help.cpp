@@ -11,6 +11,8 @@ Usage:
   rnnc bench MODEL [--steps T] [--batch B]    time a call, on random tensors unless -w, -i
   rnnc explain MODEL [--steps T] [--batch B]  show what each pass did, the schedule and the memory
   rnnc import FILE.onnx [-o FILE.rnn]         write a graph as a cell, and its weights beside it
+  rnnc tune MODEL --steps T --batch B         search for the fastest schedule, and write a tuning file
+  rnnc devices                                say what this machine has, and what it lacks
 
 MODEL is a .rnn file, a .cu file that rnnc wrote, or an .onnx file, which brings its own weights.
 
@@ -18,11 +20,14 @@ The model:
   --cell NAME          the entry cell (default: the last in the file)
   -D NAME=N            set a size (default: from the tensors' shapes, else from the cell)
   --device DEVICE      auto (default), cpu, cuda or reference
-  --precision TYPE     operands of matrix products: f32 (default), tf32, bf16 or f16
+  --precision TYPE     operands of matrix products: f32 (default), tf32, bf16, f16 or int8
   --arch sm_XX         the GPU to compile for (default: the local one, else sm_80)
   --schedule NAME      force a GPU schedule: lane, block, cluster, grid or stepwise
   --disable PASS,...   leave out batch-time, split-tasks or tensor-layout
   --grad               derive the gradients too; bench then times forward and backward
+  --time-slices N      cut each sequence into N slices of time that run side by side
+  --wavefront          on a GPU, run stacked recurrences at once, some steps apart
+  --tuning FILE        use what tune wrote for this model
 
 Files:
   -w, --weights FILE   the params
@@ -30,8 +35,19 @@ Files:
   --output-grads FILE  for run: the gradients of outputs and final states; adds grad.NAME to
                        the results for each param, float input, static and given state
   -o, --output FILE    the compiled model; for run, the outputs and final states
-  --emit STAGE         rnn, scheduled, kernel, cuda, ptx, cubin, llvm or asm
+  --emit STAGE         rnn, scheduled, kernel, cuda, ptx, cubin, llvm, asm or object
                        (default: by the extension of -o, else cuda)
+  --trace FILE.json    write a timeline for Chrome or Perfetto
+
+An object file, with a C header beside it; -w puts the weights inside:
+  --target TRIPLE      the system to compile for (default: this one)
+  --cpu NAME           its processor (default: the triple's baseline)
+  --name PREFIX        of the symbols (default: the stem of -o)
+
+Tuning:
+  --mode MODE          score candidates by the cost model (static) or by measured times (dynamic)
+  --budget SECONDS     how long to search
+  --seed N             of the search (default: 0)
 
 ONNX:
   --inputs NAME,...    for import: tensors of the graph that become inputs, cutting off what is before

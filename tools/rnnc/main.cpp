@@ -16,11 +16,13 @@ enum ExitStatus { kSuccess, kFailure, kBadUsage };
 
 void dispatch(const Options& options) {
   switch (options.command) {
-    case Command::Compile: return compileCommand(options);
+    case Command::Compile: return options.emitsObject ? objectCommand(options) : compileCommand(options);
     case Command::Run: return runCommand(options);
     case Command::Bench: return benchCommand(options);
     case Command::Explain: return explainCommand(options);
     case Command::Import: return importCommand(options);
+    case Command::Tune: return tuneCommand(options);
+    case Command::Devices: return devicesCommand();
     case Command::Help: return printOutput(helpText());
     case Command::Version: return printOutput("rnnc " RNNC_VERSION "\n");
   }
@@ -40,7 +42,7 @@ ExitStatus execute(const std::vector<std::string_view>& words) {
     return kBadUsage;
   }
   try {
-    dispatch(parseOptions(words));
+    withTrace(parseOptions(words), dispatch);
     return kSuccess;
   } catch (const UsageError& error) {
     printError(error.what());

@@ -16,22 +16,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Spellings<Command, 6> kCommandNames{{"compile", "run", "bench", "explain", "import", "help"}};
+constexpr Spellings<Command, 8> kCommandNames{
+    {"compile", "run", "bench", "explain", "import", "tune", "devices", "help"}};
+constexpr Spellings<TuneMode, 2> kModeNames{{"static", "dynamic"}};
 constexpr Spellings<Stage, 8> kStageNames{{"rnn", "scheduled", "kernel", "cuda", "ptx", "cubin", "llvm", "asm"}};
 
-/// Spellings that are reserved for later versions.
-constexpr std::array<std::string_view, 5> kReserved{"tune", "--time-slices", "--trace", "--precision int8",
-                                                    "--emit object"};
-
 constexpr int64_t kMaxCount = int64_t{1} << 40;
-
-[[noreturn]] void refuseUnsupported(std::string_view what) {
-  fail<UsageError>("{} is not supported by this version of rnnc", what);
-}
-
-void refuseIfReserved(std::string_view spelling) {
-  if (std::ranges::count(kReserved, spelling) > 0) refuseUnsupported(quote(spelling));
-}
 
 std::string didYouMean(std::string_view word, std::span<const std::string_view> candidates) {
   const auto near = nearestName(word, candidates);
@@ -55,7 +45,6 @@ struct Value {
   }
 
   std::string oneOf(std::span<const std::string_view> names) const {
-    refuseIfReserved(fmt::format("{} {}", flag, text));
     if (std::ranges::count(names, text) == 0) {
       fail<UsageError>("{} is no choice for {}; the choices are {}", quote(text), flag, quoteAll(names));
     }
@@ -96,6 +85,14 @@ void setInputs(Options& options, Value value) {
   options.inputs = value.text;
 }
 
+void setStage(Options& options, Value value) {
+  std::vector<std::string_view> names(kStageNames.names.begin(), kStageNames.names.end());
+  names.emplace_back("object");
+  const std::optional<Stage> stage = kStageNames.find(value.oneOf(names));
+  options.emitsObject = !stage;
+  if (stage) options.stage = *stage;
+}
+
 struct Flag {
   std::string_view name, shortName;
   /// Empty for all.
@@ -120,11 +117,24 @@ const std::vector<Flag>& flags() {
       {"--outputs", "", {}, [](Options& o, Value v) { appendItems(o.graphOutputs, v.text); }},
       {"--force", "", {Compile, Import}, [](Options& o, Value) { o.force = true; }, false},
       {"--output-grads", "", {Run}, [](Options& o, Value v) { o.outputGrads = v.text; }},
-      {"--output", "-o", {Compile, Run, Import}, [](Options& o, Value v) { o.output = v.text; }},
-      {"--emit", "", {Compile}, [](Options& o, Value v) { o.stage = v.choice(kStageNames); }},
+      {"--output", "-o", {Compile, Run, Import, Tune}, [](Options& o, Value v) { o.output = v.text; }},
+      {"--emit", "", {Compile}, setStage},
+      {"--target", "", {Compile}, [](Options& o, Value v) { o.triple = v.text; }},
+      {"--cpu", "", {Compile}, [](Options& o, Value v) { o.cpu = v.text; }},
+      {"--name", "", {Compile}, [](Options& o, Value v) { o.name = v.text; }},
+      {"--time-slices", "", {}, [](Options& o, Value v) { o.compile.timeSlices = v.number(1, 65'536); }},
+      {"--wavefront", "", {}, [](Options& o, Value) { o.compile.gpuWavefront = true; }, false},
+      {"--trace", "", {}, [](Options& o, Value v) { o.trace = v.text; }},
+      {"--tuning", "", {}, [](Options& o, Value v) { o.compile.tuning = v.text; }},
+      {"--mode", "", {Tune}, [](Options& o, Value v) { o.mode = v.choice(kModeNames); }},
+      {"--budget", "", {Tune}, [](Options& o, Value v) { o.budget = v.number(0.0, 86'400.0); }},
+      {"--seed", "", {Tune}, [](Options& o, Value v) { o.seed = v.number<uint32_t>(0, UINT32_MAX); }},
       {"--threads", "", {}, [](Options& o, Value v) { o.threads = v.number(1, SessionOptions::kMaxThreads); }},
-      {"--steps", "", {Bench, Explain}, [](Options& o, Value v) { o.steps = v.number<int64_t>(0, kMaxCount); }},
-      {"--batch", "", {Bench, Explain}, [](Options& o, Value v) { o.batch = v.number<int64_t>(0, kMaxCount); }},
+      {"--steps",
+       "",
+       {Compile, Bench, Explain, Tune},
+       [](Options& o, Value v) { o.steps = v.number<int64_t>(0, kMaxCount); }},
+      {"--batch", "", {Bench, Explain, Tune}, [](Options& o, Value v) { o.batch = v.number<int64_t>(0, kMaxCount); }},
       {"--repeats", "", {Bench}, [](Options& o, Value v) { o.repeats = v.number(1, 100'000'000); }},
       {"--min-time", "", {Bench}, [](Options& o, Value v) { o.minTime = v.number(0.0, 3600.0); }},
       {"--json", "", {Bench}, [](Options& o, Value) { o.json = true; }, false},
@@ -133,7 +143,6 @@ const std::vector<Flag>& flags() {
 }
 
 const Flag& findFlag(std::string_view name) {
-  refuseIfReserved(name);
   std::vector<std::string_view> names;
   for (const Flag& flag : flags()) {
     if (flag.name == name || flag.shortName == name) return flag;
@@ -156,7 +165,6 @@ Words splitWords(std::span<const std::string_view> words) {
       break;
     }
     if (!word->starts_with('-') || word->size() == 1) {
-      if (split.positional.empty()) refuseIfReserved(*word);
       split.positional.push_back(*word);
       continue;
     }
@@ -185,6 +193,10 @@ void takeCommandAndModel(std::span<const std::string_view> words, Options& optio
     }
   }
   if (options.command == Command::Help) return;
+  if (options.command == Command::Devices) {
+    if (!words.empty()) fail<UsageError>("devices takes no model, but was given {}", quoteAll(words));
+    return;
+  }
   if (words.empty()) fail<UsageError>("no model was given");
   if (words.size() > 1) fail<UsageError>("one model is needed, but {} were given", quoteAll(words));
   options.model = words[0];
@@ -206,7 +218,6 @@ void checkOnnx(Options& options) {
 
 Stage stageOf(const fs::path& output) {
   const fs::path extension = output.extension();
-  if (extension == ".o") refuseUnsupported("an object file");
   if (extension == ".ptx") return Stage::Ptx;
   if (extension == ".cubin") return Stage::Cubin;
   if (extension == ".ll") return Stage::Llvm;
@@ -224,10 +235,30 @@ void checkFiles(const Options& options) {
     fail<UsageError>("-i gives the steps and the batch, so --steps and --batch cannot");
   }
   for (const fs::path* read : {&options.model, &options.weights, &options.inputs, &options.outputGrads}) {
-    if (std::error_code missing; fs::equivalent(*read, options.output, missing)) {
-      fail<UsageError>("-o would overwrite '{}', which this command reads", read->string());
+    for (const auto& [flag, written] : {std::pair{"-o", &options.output}, {"--trace", &options.trace}}) {
+      if (std::error_code missing; fs::equivalent(*read, *written, missing)) {
+        fail<UsageError>("{} would overwrite '{}', which this command reads", flag, read->string());
+      }
     }
   }
+  if (!options.trace.empty() && options.trace.lexically_normal() == options.output.lexically_normal()) {
+    fail<UsageError>("-o and --trace both name '{}'", options.trace.string());
+  }
+}
+
+void checkObject(Options& options) {
+  if (!options.emitsObject) {
+    if (options.command == Command::Compile && options.steps) fail<UsageError>("--steps does not apply to 'compile'");
+    if (options.triple.empty() && options.cpu.empty() && options.name.empty()) return;
+    fail<UsageError>("--target, --cpu and --name describe an object file: add --emit object");
+  }
+  if (options.output.empty() || options.output == "-") {
+    fail<UsageError>("an object comes with a header, so -o must name a file");
+  }
+  if (options.compile.device != Device::Auto && options.compile.device != Device::Cpu) {
+    fail<UsageError>("an object file is for a CPU, not for --device {}", kDeviceNames[options.compile.device]);
+  }
+  options.compile.device = Device::Cpu;
 }
 
 void checkDevice(const Options& options) {
@@ -237,7 +268,8 @@ void checkDevice(const Options& options) {
     fail<UsageError>("{} is for the GPU, not for --device {}", compile.schedule.empty() ? "--arch" : "--schedule",
                      kDeviceNames[compile.device]);
   }
-  if (options.command != Command::Compile || options.stage == Stage::Rnn || compile.device == Device::Auto) return;
+  if (options.command != Command::Compile || options.emitsObject) return;
+  if (options.stage == Stage::Rnn || compile.device == Device::Auto) return;
   const bool forCpu = options.stage == Stage::Llvm || options.stage == Stage::Assembly;
   const bool forEither = options.stage == Stage::Scheduled || options.stage == Stage::Kernel;
   if (compile.device == Device::Reference || (!forEither && forCpu != onHost)) {
@@ -279,10 +311,14 @@ Options parseOptions(std::span<const std::string_view> words) {
     given.insert(flag->name);
   }
   options.precisionGiven = given.contains("--precision");
-  if (options.command == Command::Compile && !given.contains("--emit")) options.stage = stageOf(options.output);
+  if (options.command == Command::Compile && !given.contains("--emit")) {
+    options.stage = stageOf(options.output);
+    options.emitsObject = options.output.extension() == ".o" || options.output.extension() == ".obj";
+  }
   if (given.contains("--output-grads")) options.compile.grad = true;
   checkOnnx(options);
   checkFiles(options);
+  checkObject(options);
   checkDevice(options);
   return options;
 }

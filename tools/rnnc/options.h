@@ -11,7 +11,8 @@
 
 namespace rnnc::cli {
 
-enum class Command { Compile, Run, Bench, Explain, Import, Help, Version };
+enum class Command { Compile, Run, Bench, Explain, Import, Tune, Devices, Help, Version };
+enum class TuneMode { Static, Dynamic };
 
 struct Options {
   Command command = Command::Compile;
@@ -26,6 +27,13 @@ struct Options {
   bool json = false, force = false;
   /// Where to cut an ONNX graph.
   std::vector<std::string> graphInputs, graphOutputs;
+  /// With an object, `stage` does not apply. Its strings are empty if not given.
+  bool emitsObject = false;
+  std::string triple, cpu, name;
+  std::filesystem::path trace;
+  std::optional<TuneMode> mode;
+  std::optional<double> budget;
+  uint32_t seed = 0;
 };
 
 inline constexpr int64_t kDefaultSteps = 100;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <random>
 
 #include "runtime/binding.h"
@@ -9,8 +10,13 @@
 namespace rnnc::cli {
 namespace {
 
-using Normal = std::normal_distribution<float>;
-using Uniform = std::uniform_real_distribution<float>;
+// Built with Clang, the library's real distributions take two long logarithms for every draw.
+float uniform(std::mt19937& random) { return (static_cast<float>(random() >> 9) + 0.5F) * 0x1p-22F - 1; }
+
+float normal(std::mt19937& random) {
+  const float radius = std::sqrt(-2 * std::log(std::abs(uniform(random))));
+  return radius * std::cos(std::numbers::pi_v<float> * uniform(random));
+}
 
 template <class Element, class Distribution>
 void draw(std::span<Element> values, Distribution distribution, double scale, std::mt19937& random) {
@@ -22,12 +28,10 @@ Tensor randomParam(const TensorSpec& spec, std::mt19937& random) {
   const double columns = spec.shape.back(), rows = spec.shape.size() > 1 ? spec.shape.end()[-2] : 1;
   switch (spec.initializer) {
     case Initializer::Fill: std::ranges::fill(tensor.floats(), static_cast<float>(spec.fill)); break;
-    case Initializer::Xavier: draw(tensor.floats(), Uniform(-1, 1), std::sqrt(6 / (rows + columns)), random); break;
-    case Initializer::Orthogonal:
-      draw(tensor.floats(), Normal(), 1 / std::sqrt(std::max(rows, columns)), random);
-      break;
-    case Initializer::Uniform: draw(tensor.floats(), Uniform(-1, 1), spec.fill, random); break;
-    case Initializer::Normal: draw(tensor.floats(), Normal(), spec.fill, random); break;
+    case Initializer::Xavier: draw(tensor.floats(), uniform, std::sqrt(6 / (rows + columns)), random); break;
+    case Initializer::Orthogonal: draw(tensor.floats(), normal, 1 / std::sqrt(std::max(rows, columns)), random); break;
+    case Initializer::Uniform: draw(tensor.floats(), uniform, spec.fill, random); break;
+    case Initializer::Normal: draw(tensor.floats(), normal, spec.fill, random); break;
   }
   return tensor;
 }
@@ -53,7 +57,7 @@ Tensors randomInputs(const Signature& signature, int64_t steps, int64_t batch) {
       draw(tensor.integers(), std::uniform_int_distribution<int64_t>(0, std::max<int64_t>(spec.tokenLimit - 1, 0)), 1,
            random);
     } else {
-      draw(tensor.floats(), Normal(), 1, random);
+      draw(tensor.floats(), normal, 1, random);
     }
   }
   return inputs;
@@ -65,7 +69,7 @@ Tensors randomOutputGrads(const Program& program, int64_t steps, int64_t batch) 
   for (const TensorSpec& spec : program.backward().signature().tensors) {
     if (!isSeed(spec)) continue;
     Tensor& tensor = grads[spec.name.substr(kSeedPrefix.size())] = Tensor(shapeOf(spec, steps, batch));
-    draw(tensor.floats(), Normal(), 1, random);
+    draw(tensor.floats(), normal, 1, random);
   }
   return grads;
 }
