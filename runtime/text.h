@@ -38,7 +38,7 @@ struct Spellings {
 };
 
 inline constexpr Spellings<Device, 4> kDeviceNames{{"auto", "cpu", "cuda", "reference"}};
-inline constexpr Spellings<Precision, 4> kPrecisionNames{{"f32", "tf32", "bf16", "f16"}};
+inline constexpr Spellings<Precision, 5> kPrecisionNames{{"f32", "tf32", "bf16", "f16", "int8"}};
 inline constexpr Spellings<Role, 6> kRoleNames{{"param", "input", "static", "state", "output", "gradient"}};
 
 /// "[3, 4]".

@@ -95,6 +95,14 @@ def Kernel_RoundOp : Kernel_Op<"round", [Pure]> {
   let assemblyFormat = "$precision $value attr-dict `:` type($result)";
 }
 
+def Kernel_DotOp : Kernel_Op<"dot", [Pure, AllTypesMatch<["sums", "result"]>, AllTypesMatch<["weights", "input"]>]> {
+  let summary = "Adds to each of a CPU vector's sums the products of four pairs of signed bytes, none of them -128";
+  let arguments = (ins FixedVectorOfNonZeroRankOf<[I32]>:$sums, FixedVectorOfNonZeroRankOf<[I8]>:$weights,
+                       FixedVectorOfNonZeroRankOf<[I8]>:$input);
+  let results = (outs FixedVectorOfNonZeroRankOf<[I32]>:$result);
+  let assemblyFormat = "$sums `,` $weights `,` $input attr-dict `:` type($sums) `,` type($weights)";
+}
+
 def Kernel_LdmatrixOp : Kernel_Op<"ldmatrix"> {
   let summary = "Loads an `mma` B operand from shared memory; each of lanes 0 to 15 points at one 16-byte row";
   let arguments = (ins Arg<Kernel_Flat, "", [MemRead]>:$memory, Index:$index);
@@ -111,4 +119,14 @@ def Kernel_MmaOp : Kernel_Op<"mma"> {
     type($input)
   }];
   let hasVerifier = 1;
+}
+
+def Kernel_WidenOp : Kernel_Op<"widen", [Pure]> {
+  let summary = "Quantised weights times their scales, rounded to bf16";
+  let description = [{
+    Four bytes of one unit become floats. Eight become an `mma` A operand, whose words take two scales in turn.
+  }];
+  let arguments = (ins VectorOfLengthAndType<[4, 8], [I8]>:$bytes, Variadic<F32>:$scales);
+  let results = (outs VectorOfLengthAndType<[4], [F32, I32]>:$result);
+  let assemblyFormat = "$bytes `by` $scales attr-dict `:` type($bytes) `->` type($result)";
 }

@@ -49,3 +49,23 @@ def Kernel_GemmOp : Kernel_Op<"gemm"> {
                        ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<3>]>:$strides, UnitAttr:$outer);
   let assemblyFormat = "$precision `[` $rows `]` $input `,` $weights `->` $output attr-dict";
 }
+
+// Streams only let calls overlap: the same calls in order on one stream give the same results.
+
+def Kernel_UseStreamOp : Kernel_Op<"use_stream"> {
+  let summary = "Puts the calls that follow on this stream; 0 is the caller's";
+  let arguments = (ins Rnn_Int:$number);
+  let assemblyFormat = "$number attr-dict";
+}
+
+def Kernel_RecordOp : Kernel_Op<"record"> {
+  let summary = "Makes an event stand for the calls that the current stream has had so far";
+  let arguments = (ins Rnn_Int:$event);
+  let assemblyFormat = "$event attr-dict";
+}
+
+def Kernel_WaitOp : Kernel_Op<"wait"> {
+  let summary = "Makes the current stream wait for the calls that an event stands for, if any";
+  let arguments = (ins Rnn_Int:$event);
+  let assemblyFormat = "$event attr-dict";
+}

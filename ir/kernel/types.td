@@ -21,7 +21,7 @@ def Kernel_Dialect : Dialect {
 
 def Kernel_Precision : I32EnumAttr<"Precision", "what the operands of products are rounded to",
     [I32EnumAttrCase<"F32", 0, "f32">, I32EnumAttrCase<"Tf32", 1, "tf32">, I32EnumAttrCase<"Bf16", 2, "bf16">,
-     I32EnumAttrCase<"F16", 3, "f16">]> {
+     I32EnumAttrCase<"F16", 3, "f16">, I32EnumAttrCase<"Int8", 4, "int8">]> {
   let cppNamespace = "::rnnc::kernel";
 }
 

@@ -55,7 +55,9 @@ LogicalResult TileAttr::verify(Report error, int64_t units, int64_t rows, int64_
 
 LogicalResult LayoutAttr::verify(Report error, Type element, int64_t lanes, int64_t panel, int64_t interleave,
                                  int64_t depth, bool fragments) {
-  if (!element.isF32() && !element.isBF16() && !element.isF16()) return error() << "an element is f32, bf16 or f16";
+  if (!element.isF32() && !element.isBF16() && !element.isF16() && !element.isInteger(8)) {
+    return error() << "an element is f32, bf16, f16 or i8";
+  }
   if (lanes < 1 || panel < 1 || interleave < 1 || depth < 1 || depth % interleave != 0) {
     return error() << "the sizes must be positive, and the depth a multiple of the interleave";
   }

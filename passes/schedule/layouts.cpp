@@ -14,7 +14,15 @@ LayoutAttr layoutOf(ProductOp product, TargetAttr target) {
   const Type f32 = Float32Type::get(context);
   if (target.isGpu()) return LayoutAttr::get(context, f32, 1, 1, 4, paddedDepth(product, target), false);
   const int64_t columns = roundUp(columnsPerSegment(product, target.getLanes()), plainStrip(product, target));
-  return LayoutAttr::get(context, f32, target.getLanes(), columns, 1, product.depth(), false);
+  return cpuLayout(product, target, columns);
+}
+
+LayoutAttr cpuLayout(ProductOp product, TargetAttr target, int64_t panel) {
+  const Type element = storageType(target);
+  // A dot product instruction takes four bytes for each lane.
+  const int64_t interleave = element.isInteger() ? 4 : 1;
+  return LayoutAttr::get(product.getContext(), element, target.getLanes(), panel, interleave,
+                         roundUp(product.depth(), interleave), false);
 }
 
 LayoutAttr layoutOf(BufferOp operand, TargetAttr target) {
@@ -41,8 +49,12 @@ LayoutAttr libraryLayout(int64_t depth, TargetAttr target) {
 
 Type storageType(TargetAttr target) {
   Builder builder(target.getContext());
-  if (target.getPrecision() == Precision::F16 && target.isGpu()) return builder.getF16Type();
-  if (target.getPrecision() == Precision::Bf16 && target.getArch() >= 80) return builder.getBF16Type();
+  const Precision precision = target.getPrecision();
+  if (precision == Precision::F16) return builder.getF16Type();
+  if (precision == Precision::Int8 && !target.isGpu()) return builder.getI8Type();
+  // A GPU widens its int8 weights as it loads them.
+  const bool asBf16 = precision == Precision::Bf16 || precision == Precision::Int8;
+  if (asBf16 && (!target.isGpu() || target.getArch() >= 80)) return builder.getBF16Type();
   return builder.getF32Type();
 }
 
@@ -57,6 +69,15 @@ int64_t panelsPerSegment(ProductOp product, LayoutAttr layout) {
 int64_t packedElements(ProductOp product, LayoutAttr layout) {
   return product.tasks().segments() * panelsPerSegment(product, layout) * layout.getPanel() * layout.getLanes() *
          layout.getDepth();
+}
+
+int64_t scalesOffset(ProductOp product, LayoutAttr layout) {
+  return packedElements(product, layout) * layout.elementBytes();
+}
+
+int64_t packedBytes(ProductOp product, LayoutAttr layout) {
+  const int64_t scales = layout.getElement().isInteger() ? packedElements(product, layout) / layout.getDepth() : 0;
+  return scalesOffset(product, layout) + 4 * scales;
 }
 
 }  // namespace rnnc::schedule

@@ -17,11 +17,18 @@ int64_t plainStrip(kernel::ProductOp product, kernel::TargetAttr target);
 /// The row-major matrix that cuBLAS takes for an operand of this depth, or for its weights.
 kernel::LayoutAttr libraryLayout(int64_t depth, kernel::TargetAttr target);
 
-/// The 16-bit type of the target's precision where it has one that the GPU can multiply; else f32.
+/// A CPU's layout with this many columns in a panel.
+kernel::LayoutAttr cpuLayout(kernel::ProductOp product, kernel::TargetAttr target, int64_t panel);
+
+/// The type of the target's precision, where it has one that the machine can multiply or widen; else f32.
 mlir::Type storageType(kernel::TargetAttr target);
 
 int64_t columnsPerSegment(kernel::ProductOp product, int64_t lanes);
 int64_t panelsPerSegment(kernel::ProductOp product, kernel::LayoutAttr layout);
 int64_t packedElements(kernel::ProductOp product, kernel::LayoutAttr layout);
+
+/// Elements of i8 are followed, from byte `scalesOffset` on, by an f32 scale for each lane of each column.
+int64_t packedBytes(kernel::ProductOp product, kernel::LayoutAttr layout);
+int64_t scalesOffset(kernel::ProductOp product, kernel::LayoutAttr layout);
 
 }  // namespace rnnc::schedule

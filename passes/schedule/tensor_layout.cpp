@@ -1,7 +1,7 @@
 // Lays weights out in the order in which a task reads them, so that every load is whole and contiguous.
-//   CPU:                    panels of a few vectors of units, with K running down each panel
-//   GPU with tensor cores:  `mma` fragments of 16 units, in the precision's own type
-//   GPU without:            four consecutive K for each of a warp's threads
+//   CPU:                    panels of a few vectors of units, with K running down each panel, in the precision's own
+//   type GPU with tensor cores:  `mma` fragments of 16 units, in the precision's own type GPU without:            four
+//   consecutive K for each of a warp's threads
 // Ragged sizes are padded with zeros. On a GPU it takes only persistent scans: other products go to cuBLAS, row-major.
 #include "passes/module_pass.h"
 #include "passes/schedule/gpu/shares.h"
@@ -31,11 +31,9 @@ int64_t panelFor(ProductOp product, TargetAttr target) {
 }
 
 LayoutAttr tiledLayout(ProductOp product, TargetAttr target) {
+  if (!target.isGpu()) return cpuLayout(product, target, panelFor(product, target));
   MLIRContext* context = product.getContext();
   const Type f32 = Float32Type::get(context);
-  if (!target.isGpu()) {
-    return LayoutAttr::get(context, f32, target.getLanes(), panelFor(product, target), 1, product.depth(), false);
-  }
   const TileAttr tile = product.tasks().getTile();
   const bool mma = target.getTensorCores();
   return LayoutAttr::get(context, mma ? storageType(target) : f32, tile.getUnits(), 1, stepDepth(tile, target),
@@ -46,6 +44,7 @@ LogicalResult layOut(ModuleOp module, TargetAttr target) {
   for (JobOp job : allIn<JobOp>(module)) {
     if (target.isGpu() && !job.isPersistent()) continue;
     for (ProductOp product : allIn<ProductOp>(job)) product.setLayoutAttr(tiledLayout(product, target));
+    if (!target.isGpu()) continue;
     for (BufferOp buffer : job.getOps<BufferOp>()) {
       if (llvm::any_of(buffer->getUsers(), llvm::IsaPred<ProductOp>)) buffer.setLayoutAttr(layoutOf(buffer, target));
     }

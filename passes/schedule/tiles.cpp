@@ -9,21 +9,25 @@ using namespace kernel;
 
 // Six rows of two vectors, or of four where there are 32 registers, keep both FMA pipes busy without spills.
 constexpr int64_t kCpuRows = 6;
-// Enough independent vectors to hide the latency of an activation. A layer only a little wider stays whole.
+// A product of bytes needs registers for its parts, which leaves room for fewer sums among 16.
+constexpr int64_t kCpuByteRows = 4;
+// Enough independent vectors to hide the latency of an activation. A layer less than twice as wide stays whole.
 constexpr int64_t kCpuVectors = 4;
-constexpr int64_t kCpuWholeVectors = 7;
 // Longer tasks take one vector at a time, since LLVM's time grows with the square of their code.
 constexpr size_t kCpuLongestWide = 200;
 // What a thread must have to do between two exchanges to gain from them: about half a microsecond.
 constexpr int64_t kWorkPerExchange = 16'000;
 
 void tileForCpu(JobOp job, TargetAttr target) {
+  const auto tuned = job->getParentOfType<ModuleOp>()->getAttrOfType<IntegerAttr>("kernel.tile_vectors");
+  const int64_t usual = tuned ? tuned.getInt() : kCpuVectors;
+  const bool fewerRows = target.getPrecision() == Precision::Int8 && target.getRegisters() < 32;
   int64_t mostTiles = 1;
   for (TasksOp tasks : allIn<TasksOp>(job)) {
     const int64_t vectors = ceilDiv(tasks.getSegment(), target.getLanes());
     const bool isLong = tasks.getBody()->getOperations().size() > kCpuLongestWide;
-    const int64_t units = (isLong ? 1 : vectors <= kCpuWholeVectors ? vectors : kCpuVectors) * target.getLanes();
-    tasks.setTileAttr(TileAttr::get(job.getContext(), units, kCpuRows, 1));
+    const int64_t units = (isLong ? 1 : vectors < 2 * usual ? vectors : usual) * target.getLanes();
+    tasks.setTileAttr(TileAttr::get(job.getContext(), units, fewerRows ? kCpuByteRows : kCpuRows, 1));
     mostTiles = std::max(mostTiles, tasks.tiles());
   }
   for (AddOuterOp outer : job.getOps<AddOuterOp>()) mostTiles = std::max(mostTiles, outer.units() / kCpuRows);

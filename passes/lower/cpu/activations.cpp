@@ -70,7 +70,7 @@ class Math {
   }
 
   Value round(kernel::Precision precision, Value x) {
-    if (precision == kernel::Precision::F32) return x;
+    if (precision == kernel::Precision::F32 || precision == kernel::Precision::Int8) return x;
     if (precision == kernel::Precision::F16) {
       // A sum with 2^13 times the number's own power of two drops the bits that f16 lacks.
       const Value size = abs(x);

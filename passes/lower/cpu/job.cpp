@@ -3,6 +3,7 @@
 #include "passes/lower/buffers.h"
 #include "passes/lower/cpu/activations.h"
 #include "passes/lower/cpu/additions.h"
+#include "passes/lower/cpu/elements.h"
 #include "passes/lower/cpu/products.h"
 #include "passes/lower/padding.h"
 #include "passes/lower/passes.h"
@@ -33,10 +34,10 @@ class JobWriter {
     const rnn::Rate rate = job_.getRate();
     const bool overTime = rate == rnn::Rate::Step && !job_.isScan();
     const Int total = rate == rnn::Rate::Constant ? 1
-                      : overTime                  ? (frame_.end - frame_.begin) * frame_.rows
-                                                  : frame_.rows;
+                      : overTime                  ? (frame_.end - frame_.begin) * frame_.liveRows
+                                                  : frame_.liveRows;
     emit_.loop("first", 0, total, memory_.rows, [&](Int first) {
-      rows_ = min(total - first, memory_.rows);
+      rows_ = memory_.rows == 1 ? 1 : min(total - first, memory_.rows);
       if (rate != rnn::Rate::Constant) fillRowTable(first, overTime);
       job_.isScan() ? writeScan() : writeStages();
       writeAdditions();
@@ -46,7 +47,7 @@ class JobWriter {
  private:
   /// The units from `unit` on, of one row.
   struct Span {
-    Int row, time, sequence, length, unit;
+    Int row, time, sequence, length, place, unit;
     VectorType type;
   };
 
@@ -78,23 +79,31 @@ class JobWriter {
 
   void fillRowTable(Int first, bool overTime) {
     forEachRow([&](Int row) {
-      const Int sequence = frame_.firstRow + (overTime ? (first + row) % frame_.rows : first + row);
-      if (overTime) emit_.store(emit_.valueOf(frame_.begin + (first + row) / frame_.rows), rowTable_, row * 3);
-      emit_.store(emit_.valueOf(sequence), rowTable_, row * 3 + 1);
+      const Int place = frame_.firstRow + (overTime ? (first + row) % frame_.liveRows : first + row);
+      const Int sequence = frame_.order.is(0)
+                               ? place
+                               : emit_.wrap(emit_.choose(
+                                     emit_.less(0, frame_.order),
+                                     [&] { return emit_.load(emit_.view(frame_.order, emit_.getIndexType()), place); },
+                                     emit_.valueOf(place)));
+      emit_.store(emit_.valueOf(place), rowTable_, row * 4 + 3);
+      if (overTime) emit_.store(emit_.valueOf(frame_.begin + (first + row) / frame_.liveRows), rowTable_, row * 4);
+      emit_.store(emit_.valueOf(sequence), rowTable_, row * 4 + 1);
       const Value length = emit_.choose(
           emit_.less(0, frame_.lengths),
           [&] { return emit_.load(emit_.view(frame_.lengths, emit_.getIndexType()), sequence); },
           emit_.valueOf(frame_.steps));
-      emit_.store(length, rowTable_, row * 3 + 2);
+      emit_.store(length, rowTable_, row * 4 + 2);
     });
   }
 
   // What the job's rate does not use is never read, and so is removed again.
   Span spanOf(Int row, Int unit, int64_t count) {
     return {row,
-            job_.isScan() ? time_ : emit_.loadInt(rowTable_, row * 3),
-            emit_.loadInt(rowTable_, row * 3 + 1),
-            emit_.loadInt(rowTable_, row * 3 + 2),
+            job_.isScan() ? time_ : emit_.loadInt(rowTable_, row * 4),
+            emit_.loadInt(rowTable_, row * 4 + 1),
+            emit_.loadInt(rowTable_, row * 4 + 2),
+            emit_.loadInt(rowTable_, row * 4 + 3),
             unit,
             VectorType::get({count}, emit_.getF32Type())};
   }
@@ -196,6 +205,7 @@ class JobWriter {
 
   void writeTasks(TasksOp tasks) {
     if (!tasks.getOps<ProductOp>().empty()) {
+      quantizeOperands(tasks);
       return forEachTile(tasks, [&](Int segment, Int tile) { writeProductTile(tasks, segment, tile); });
     }
     // With no weights to reuse, a row at a time reads memory in order.
@@ -205,6 +215,61 @@ class JobWriter {
                     [&](int64_t count) { writeUnits(tasks, spanOf(row, unitOf(tasks, segment, tile), count)); });
       });
     });
+  }
+
+  Int quantizedAddress(BufferOp buffer) const { return ownMemory(team_.member) + memory_.quantized.at(buffer); }
+
+  void quantizeOperands(TasksOp tasks) {
+    llvm::SmallDenseSet<Operation*> done;
+    for (ProductOp product : tasks.getOps<ProductOp>()) {
+      BufferOp buffer = product.buffer();
+      if (!memory_.quantized.contains(buffer) || !done.insert(buffer).second) continue;
+      const QuantizedOperand operand(buffer);
+      forEachRow([&](Int row) {
+        operand.emitRow(emit_, program_.target, views_.at(buffer), indexIn(buffer, spanOf(row, 0, 1), false),
+                        quantizedAddress(buffer) + row * (4 * operand.rowWords()));
+      });
+    }
+  }
+
+  CpuProduct::Memory memoryOf(ProductOp product) {
+    const Int weights = frame_.packed + program_.offsets.at(product);
+    const BufferOp buffer = product.buffer();
+    if (!memory_.quantized.contains(buffer)) {
+      return {weights,         views_.at(buffer), copyBase(buffer, false), CpuJobMemory::pitchOf(buffer),
+              product.depth(), views_.at(product)};
+    }
+    const QuantizedOperand operand(buffer);
+    return {weights,
+            emit_.view(quantizedAddress(buffer), emit_.getI32Type()),
+            0,
+            operand.rowWords(),
+            operand.blockWords(),
+            views_.at(product)};
+  }
+
+  /// A tile touches a few lines of each row of an array, which is no pattern that the hardware foresees.
+  void fetchArrays(TasksOp tasks, const Span& span) {
+    constexpr int64_t kFloatsPerLine = 16;
+    const int64_t units = span.type.getNumElements();
+    auto fetch = [&](Value memory, int64_t offset, bool writing) {
+      auto array = memory.getDefiningOp<ArrayOp>();
+      if (!array || array.getRate() != rnn::Rate::Step ||
+          (getenv("NOF") && (!array.getSlot() || *getenv("NOF") == '2')))
+        return;
+      const Int first = indexIn(array, span, writing) + span.unit + offset;
+      const bool startsLine = (array.getWidth() | offset | units | tasks.getSegment()) % kFloatsPerLine == 0;
+      for (int64_t at = 0; at < units + (startsLine ? 0 : kFloatsPerLine / 2); at += kFloatsPerLine) {
+        memref::PrefetchOp::create(emit_, views_.at(array), emit_.valueOf(first + at), /*isWrite=*/false,
+                                   /*localityHint=*/3, /*isDataCache=*/true);
+      }
+    };
+    // A machine with no vectors has little cache to fill.
+    if (program_.target.getLanes() == 1) return;
+    for (ReadOp read : tasks.getOps<ReadOp>()) {
+      if (!read.getUniform()) fetch(read.getMemory(), read.getOffset(), false);
+    }
+    for (WriteOp write : tasks.getOps<WriteOp>()) fetch(write.getMemory(), write.getOffset(), true);
   }
 
   static Int unitOf(TasksOp tasks, Int segment, Int tile) {
@@ -237,18 +302,18 @@ class JobWriter {
   void writeProductTile(TasksOp tasks, Int segment, Int tile) {
     const int64_t lanes = program_.target.getLanes();
     const Int units = min(Int(tasks.getSegment()) - tile * tasks.getTile().getUnits(), tasks.getTile().getUnits());
+    auto fetch = [&](Int row) {
+      fetchArrays(tasks, spanOf(row, unitOf(tasks, segment, tile), tasks.getTile().getUnits()));
+    };
     std::vector<CpuProduct> products;
     for (ProductOp product : tasks.getOps<ProductOp>()) {
-      const CpuProduct::Memory memory{.weights = floats(frame_.packed + program_.offsets.at(product)),
-                                      .input = views_.at(product.buffer()),
-                                      .sums = views_.at(product),
-                                      .inputBase = copyBase(product.buffer(), false),
-                                      .inputPitch = CpuJobMemory::pitchOf(product.buffer())};
-      products.emplace_back(emit_, product, program_.target, memory, segment, tile);
-      products.back().emitRowGroups(rows_, (units + (lanes - 1)) / lanes);
+      products.emplace_back(emit_, product, program_.target, memoryOf(product), segment, tile);
+      products.back().emitRowGroups(rows_, (units + (lanes - 1)) / lanes,
+                                    products.size() == 1 ? Emitter::Body(fetch) : nullptr);
     }
     forEachSize(tasks, tile, [&](int64_t count) {
-      emit_.when(emit_.equal(rows_ % 2, 1), [&] {
+      emit_.when(emit_.equal(rows_ % tasks.getTile().getRows(), 1), [&] {
+        fetch(rows_ - 1);
         for (CpuProduct& product : products) product.emitRow(rows_ - 1, ceilDiv(count, lanes));
       });
       forEachRow([&](Int row) { writeUnits(tasks, spanOf(row, unitOf(tasks, segment, tile), count)); });
@@ -265,7 +330,8 @@ class JobWriter {
       return copyBase(buffer, writing) + span.row * CpuJobMemory::pitchOf(buffer);
     }
     auto array = memory.getDefiningOp<ArrayOp>();
-    return rowIndex(array, span.time, span.sequence, array.getSlot() ? frame_.batch : frame_.rows);
+    return array.getSlot() ? rowIndex(array, span.time, span.sequence, frame_.batch)
+                           : rowIndex(array, span.time, span.place, frame_.rows);
   }
 
   Value load(Value memory, Int index, const Span& span) {

@@ -1,5 +1,7 @@
 #include "passes/lower/cpu/job_memory.h"
 
+#include "passes/lower/cpu/elements.h"
+#include "passes/lower/cpu/lone_sequence.h"
 #include "passes/lower/cpu/products.h"
 
 namespace rnnc::lower {
@@ -32,11 +34,17 @@ CpuJobMemory::CpuJobMemory(JobOp job, TargetAttr target) {
   if (job.getRate() != rnn::Rate::Constant) {
     rows = std::clamp(kBufferBytes / rowBytes / kFewestRows * kFewestRows, kFewestRows, kMostRows);
   }
+  if (const auto chunk = loneSequenceChunk(job)) {
+    rows = job.getRate() == rnn::Rate::Step && !job.isScan() ? std::min(rows, *chunk) : 1;
+  }
   for (BufferOp buffer : job.getOps<BufferOp>()) {
     offsets[buffer] =
         buffer.getReduction() ? own.take(2 * rows * 4) : shared.take(buffer.copies() * rows * pitchOf(buffer) * 4);
+    if (buffer.getDepth() && target.getPrecision() == Precision::Int8) {
+      quantized[buffer] = own.take(rows * QuantizedOperand(buffer).rowWords() * 4);
+    }
   }
-  rowTable = own.take(3 * rows * 8);
+  rowTable = own.take(4 * rows * 8);
 
   // Tasks run one after another, so their sums can lie in the same place.
   int64_t most = 0;

@@ -17,9 +17,11 @@ struct CpuJobMemory {
   /// What a team shares: the buffers.
   Arena shared{128};
   /// What each member has for itself: a product's sums, a reduction's partial results and then its totals, and for
-  /// each row its time, sequence and length.
+  /// each row its time, sequence, length and place in the scratch memory.
   Arena own{128};
   llvm::DenseMap<mlir::Operation*, int64_t> offsets;
+  /// In int8, each member also quantises every product's operand for itself.
+  llvm::DenseMap<mlir::Operation*, int64_t> quantized;
   int64_t rowTable = 0;
 };
 

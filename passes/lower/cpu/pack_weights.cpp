@@ -2,7 +2,7 @@
 // pieces, takes the general path.
 #include "passes/lower/cpu/pack_weights.h"
 
-#include "passes/lower/cpu/activations.h"
+#include "passes/lower/cpu/elements.h"
 #include "passes/lower/packing.h"
 #include "passes/schedule/layouts.h"
 
@@ -24,22 +24,46 @@ Value loadUnits(Emitter& emit, ProductOp product, const Piece& piece, Value para
   return units;
 }
 
+/// The floats of a vector, one at a time.
+Value gatherLanes(Emitter& emit, VectorType type, function_ref<Value(Int lane)> element) {
+  auto loop = scf::ForOp::create(emit, emit.valueOf(0), emit.valueOf(type.getNumElements()), emit.valueOf(1),
+                                 ValueRange(emit.number(0, type)));
+  const OpBuilder::InsertionGuard guard(emit);
+  emit.setInsertionPointToStart(loop.getBody());
+  const Value lane = loop.getInductionVar();
+  const Value units =
+      vector::InsertOp::create(emit, element(emit.wrap(lane)), loop.getRegionIterArg(0), OpFoldResult(lane));
+  scf::YieldOp::create(emit, units);
+  return loop.getResult(0);
+}
+
 }  // namespace
 
-void emitCpuPack(Emitter& emit, ProductOp product, TargetAttr target, ArrayRef<Value> params, Value packed) {
+void emitCpuPack(Emitter& emit, ProductOp product, TargetAttr target, ArrayRef<Value> params, Int address) {
   const LayoutAttr layout = schedule::layoutOf(product, target);
   TasksOp tasks = product.tasks();
-  const int64_t lanes = layout.getLanes(), panel = layout.getPanel(), depth = layout.getDepth();
+  const int64_t lanes = layout.getLanes(), panel = layout.getPanel(), interleave = layout.getInterleave();
   const int64_t columns = schedule::panelsPerSegment(product, layout) * panel;
   const auto type = VectorType::get({lanes}, emit.getF32Type());
+  const Value packed = emit.view(address, layout.getElement());
 
   emit.loop("column", 0, tasks.segments() * columns, 1, [&](Int column) {
     const Int unit = column % columns / product.gateCount() * lanes;
     const Int row =
         column % columns % product.gateCount() * tasks.getWidth() + column / columns * tasks.getSegment() + unit;
-    auto forEachK = [&](function_ref<void(Int k, Int index)> body) {
-      emit.loop("k", 0, depth, 1,
-                [&](Int k) { body(k, ((column / panel * depth + k) * panel + column % panel) * lanes); });
+    auto indexOf = [&](Int group) {
+      return ((column / panel * (layout.getDepth() / interleave) + group) * panel + column % panel) *
+             (lanes * interleave);
+    };
+    auto writeColumn = [&](function_ref<Value(Int k)> unitsAt) {
+      if (layout.getElement().isInteger()) {
+        const Value scales = emit.view(address + schedule::scalesOffset(product, layout), emit.getF32Type());
+        vector::StoreOp::create(emit, quantizeColumn(emit, layout, product.depth(), unitsAt, packed, indexOf), scales,
+                                emit.valueOf(column * lanes));
+        return;
+      }
+      emit.loop("k", 0, product.depth(), 1,
+                [&](Int k) { storeWeights(emit, target.getPrecision(), unitsAt(k), packed, indexOf(k)); });
     };
     Int done = 0;
     int64_t start = 0;
@@ -47,19 +71,16 @@ void emitCpuPack(Emitter& emit, ProductOp product, TargetAttr target, ArrayRef<V
       const Value inPiece = emit.both(emit.less(start - 1, row), emit.less(row + (lanes - 1), start + piece.rows));
       const Value whole = emit.both(inPiece, emit.less(unit + (lanes - 1), tasks.getSegment()));
       emit.when(whole, [&] {
-        forEachK([&](Int k, Int index) {
-          const Value units = loadUnits(emit, product, piece, param, row - start, k, type);
-          vector::StoreOp::create(emit, emitRound(emit, target.getPrecision(), units), packed, emit.valueOf(index));
-        });
+        writeColumn([&](Int k) { return loadUnits(emit, product, piece, param, row - start, k, type); });
       });
       done = emit.select(whole, 1, done);
       start += piece.rows;
     }
     emit.when(emit.equal(done, 0), [&] {
-      forEachK([&](Int, Int first) {
-        emit.loop("index", first, first + lanes, 1, [&](Int index) {
-          const Value element = packedElement(emit, product, layout, index, params);
-          emit.store(emitRound(emit, target.getPrecision(), element), packed, index);
+      writeColumn([&](Int k) {
+        return gatherLanes(emit, type, [&](Int lane) {
+          const Int index = indexOf(k / interleave) + lane * interleave + k % interleave;
+          return packedElement(emit, product, layout, index, params);
         });
       });
     });

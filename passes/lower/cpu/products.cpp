@@ -1,5 +1,6 @@
 #include "passes/lower/cpu/products.h"
 
+#include "passes/lower/cpu/elements.h"
 #include "passes/lower/packing.h"
 #include "passes/schedule/layouts.h"
 
@@ -17,9 +18,11 @@ constexpr int64_t kLoneRowSums = 12;
 constexpr int64_t kFmasPerIteration = 24;
 // Weights past this size do not stay in L2 from one use to the next.
 constexpr int64_t kCachedWeightBytes = 256 << 10;
-constexpr int64_t kFloatsPerLine = 16;
+constexpr int64_t kLineBytes = 64;
 // The groups of rows that share the fetching of the next panel.
 constexpr int64_t kFetchingGroups = 4;
+// No more steps than this can overflow a sum of bytes' products.
+constexpr int64_t kMostByteSteps = INT32_MAX / (4 * 127 * 127);
 
 int64_t stripOf(ProductOp product, TargetAttr target) {
   return product.getLayout() ? product.getLayout()->getPanel() : schedule::plainStrip(product, target);
@@ -33,12 +36,17 @@ CpuProduct::CpuProduct(Emitter& emit, ProductOp product, TargetAttr target, cons
       target_(target),
       layout_(schedule::layoutOf(product, target)),
       memory_(memory),
-      strip_(stripOf(product, target)) {
-  TasksOp tasks = product.tasks();
-  fetchesAhead_ = product.getLayout() && 4 * schedule::packedElements(product, layout_) > kCachedWeightBytes;
-  segmentBase_ = segment * (schedule::packedElements(product, layout_) / tasks.segments());
-  firstColumn_ = tile * (tasks.getTile().getUnits() / target.getLanes() * product.gateCount());
-  memory_.inputBase = memory.inputBase + blockOf(product, segment) * product.depth();
+      weights_(emit.view(memory.weights, layout_.getElement())),
+      strip_(stripOf(product, target)),
+      steps_(layout_.getDepth() / layout_.getInterleave()),
+      width_(layout_.getLanes() * layout_.getInterleave()),
+      fetchesAhead_(product.getLayout() && schedule::packedBytes(product, layout_) > kCachedWeightBytes) {
+  if (layout_.getElement().isInteger()) {
+    scales_ = emit.view(memory.weights + schedule::scalesOffset(product, layout_), emit.getF32Type());
+  }
+  segmentColumn_ = segment * (schedule::panelsPerSegment(product, layout_) * layout_.getPanel());
+  firstColumn_ = tile * (product.tasks().getTile().getUnits() / target.getLanes() * product.gateCount());
+  memory_.inputBase = memory.inputBase + blockOf(product, segment) * memory.blockPitch;
 }
 
 int64_t CpuProduct::gatePitch(ProductOp product, TargetAttr target) {
@@ -50,15 +58,25 @@ int64_t CpuProduct::rowPitch(ProductOp product, TargetAttr target) {
   return gatePitch(product, target) * product.gateCount();
 }
 
-void CpuProduct::emitRowGroups(Int rows, Int vectors) {
+void CpuProduct::emitRowGroups(Int rows, Int vectors, Emitter::Body fetch) {
   if (rows.is(1)) return;
   const int64_t most = product_.tasks().getTile().getRows();
+  const int64_t tileColumns = product_.tasks().getTile().getUnits() / target_.getLanes() * product_.gateCount();
+  const int64_t fetchesPerBlock = ceilDiv(most, ceilDiv(tileColumns, strip_));
   emit_.when(emit_.less(1, rows), [&] {
-    const Int whole = rows / most * most;
+    const Int groups = rows / most, whole = groups * most;
+    auto fetchFor = [&](Int block) {
+      if (fetch) emit_.loop("fetched", block * fetchesPerBlock, min((block + 1) * fetchesPerBlock, rows), 1, fetch);
+    };
     emit_.loop("strip", 0, (vectors * product_.gateCount() + (strip_ - 1)) / strip_, 1, [&](Int strip) {
-      emit_.loop("row", 0, whole, most, [&](Int row) { emitBlock(row, most, strip, 1, fetchesAhead_); });
-      for (int64_t rest = 2; rest < most; rest += 2) {
-        emit_.when(emit_.equal((rows - whole) / 2, rest / 2), [&] { emitBlock(whole, rest, strip, 1); });
+      const Int before = strip * (groups + 1);
+      fetchFor(before);
+      emit_.loop("group", 0, groups, 1, [&](Int group) {
+        fetchFor(before + group + 1);
+        emitBlock(group * most, most, strip, 1, fetchesAhead_);
+      });
+      for (int64_t rest = 2; rest < most; ++rest) {
+        emit_.when(emit_.equal(rows - whole, rest), [&] { emitBlock(whole, rest, strip, 1, fetchesAhead_); });
       }
     });
   });
@@ -66,7 +84,7 @@ void CpuProduct::emitRowGroups(Int rows, Int vectors) {
 
 void CpuProduct::emitRow(Int row, int64_t vectors) {
   const int64_t strips = ceilDiv(vectors * product_.gateCount(), strip_);
-  const int64_t passes = ceilDiv(strips, std::max<int64_t>(1, kLoneRowSums / strip_));
+  const int64_t passes = ceilDiv(strips, std::max<int64_t>(1, (scales_ ? kChains : kLoneRowSums) / strip_));
   const int64_t together = ceilDiv(strips, passes), whole = strips / together * together;
   // A short run is written out, so that the places of its sums are constants.
   if (passes <= 2) {
@@ -78,71 +96,103 @@ void CpuProduct::emitRow(Int row, int64_t vectors) {
 }
 
 void CpuProduct::emitBlock(Int firstRow, int64_t rows, Int firstStrip, int64_t strips, bool fetchesAhead) {
-  const int64_t lanes = target_.getLanes(), depth = product_.depth(), panel = layout_.getPanel();
-  const int64_t columns = strips * strip_, count = rows * columns;
-  // With too few sums to fill the pipes, alternate steps of K go to separate ones.
-  const int64_t ways = std::clamp<int64_t>(kChains / count, 1, depth);
-  const int64_t stepsPerLine = fetchesAhead ? ceilDiv(kFloatsPerLine * kFetchingGroups, panel * lanes) : 1;
-  const int64_t unroll = ways * std::max(ceilDiv(stepsPerLine, ways), kFmasPerIteration / (count * ways));
-  const auto type = VectorType::get({lanes}, emit_.getF32Type());
+  const Block block{firstRow, firstStrip * strip_, rows, strips * strip_, waysFor(rows, strips * strip_)};
+  const int64_t most = scales_ ? kMostByteSteps : steps_;
+  for (int64_t begin = 0; begin < steps_; begin += most) {
+    storeSums(block, sumSteps(block, begin, std::min(begin + most, steps_), fetchesAhead), begin > 0);
+  }
+}
 
-  const Int column = firstColumn_ + firstStrip * strip_;
-  const bool tiled = panel == strip_;
-  const Int weights = segmentBase_ + column * (tiled ? depth * lanes : lanes);
-  const Int input = memory_.inputBase + firstRow * memory_.inputPitch;
+// With too few sums to fill the pipes, alternate steps of K go to separate ones.
+int64_t CpuProduct::waysFor(int64_t rows, int64_t columns) const {
+  const int64_t spare = target_.getRegisters() - (rows > 1 ? columns : 0) - (scales_ ? 6 : 2), count = rows * columns;
+  return std::clamp<int64_t>(std::min(ceilDiv(kChains, count), spare / count), 1, steps_);
+}
 
-  auto addSteps = [&](MutableArrayRef<Value> sums, Int k, int64_t steps) {
-    const Int weightsAt = weights + k * (panel * lanes), inputAt = input + k;
-    for (int64_t step = 0; step < steps; ++step) {
-      SmallVector<Value> loaded(columns);
-      for (int64_t row = 0; row < rows; ++row) {
-        const Value scalar = emit_.load(memory_.input, inputAt + (row * memory_.inputPitch + step));
-        const Value x = vector::BroadcastOp::create(emit_, type, scalar);
-        for (int64_t c = 0; c < columns; ++c) {
-          const int64_t offset = (c / panel * depth + step) * panel + c % panel;
-          if (!loaded[c]) {
-            loaded[c] = vector::LoadOp::create(emit_, type, memory_.weights, emit_.valueOf(weightsAt + offset * lanes),
-                                               false, llvm::Align(4 * lanes));
-          }
-          Value& sum = sums[step % ways * count + row * columns + c];
-          sum = vector::FMAOp::create(emit_, loaded[c], x, sum);
-        }
-      }
-    }
-  };
+Int CpuProduct::weightsOf(const Block& block) const {
+  const bool tiled = layout_.getPanel() == strip_;
+  return (segmentColumn_ * steps_ + (firstColumn_ + block.firstColumn) * (tiled ? steps_ : 1)) * width_;
+}
 
-  // The first group of rows would wait for each panel to come from L3, while the others leave that path idle.
-  auto fetchAhead = [&](Int k) {
-    const int64_t perStep = panel * lanes / kFetchingGroups;
-    const Int part = weights + depth * panel * lanes + firstRow / rows % kFetchingGroups * (depth * perStep);
-    for (int64_t at = 0; at < unroll * perStep; at += kFloatsPerLine) {
-      memref::PrefetchOp::create(emit_, memory_.weights, emit_.valueOf(part + k * perStep + at), /*isWrite=*/false,
-                                 /*localityHint=*/2, /*isDataCache=*/true);
-    }
-  };
-
-  SmallVector<Value> sums(ways * count, emit_.number(0, type));
-  const int64_t looped = depth >= 2 * unroll ? depth / unroll * unroll : 0;
-  if (looped > 0) {
-    auto loop = scf::ForOp::create(emit_, emit_.valueOf(0), emit_.valueOf(looped), emit_.valueOf(unroll), sums);
+SmallVector<Value> CpuProduct::sumSteps(const Block& block, int64_t begin, int64_t end, bool fetchesAhead) {
+  const int64_t stepBytes = layout_.getPanel() * width_ * layout_.elementBytes();
+  const int64_t stepsPerLine = fetchesAhead ? ceilDiv(kLineBytes * kFetchingGroups, stepBytes) : 1;
+  const int64_t sumCount = block.ways * block.count();
+  const int64_t unroll = block.ways * std::max(ceilDiv(stepsPerLine, block.ways), kFmasPerIteration / sumCount);
+  const auto type = VectorType::get({layout_.getLanes()}, scales_ ? Type(emit_.getI32Type()) : emit_.getF32Type());
+  SmallVector<Value> sums(sumCount, arith::ConstantOp::create(emit_, emit_.getZeroAttr(type)));
+  const int64_t looped = begin + (end - begin >= 2 * unroll ? (end - begin) / unroll * unroll : 0);
+  if (looped > begin) {
+    auto loop = scf::ForOp::create(emit_, emit_.valueOf(begin), emit_.valueOf(looped), emit_.valueOf(unroll), sums);
     const OpBuilder::InsertionGuard guard(emit_);
     emit_.setInsertionPointToStart(loop.getBody());
     sums.assign(loop.getRegionIterArgs().begin(), loop.getRegionIterArgs().end());
-    if (fetchesAhead) fetchAhead(emit_.wrap(loop.getInductionVar()));
-    addSteps(sums, emit_.wrap(loop.getInductionVar()), unroll);
+    if (fetchesAhead) fetchNextPanel(block, emit_.wrap(loop.getInductionVar()), unroll);
+    addSteps(block, sums, emit_.wrap(loop.getInductionVar()), unroll);
     scf::YieldOp::create(emit_, sums);
     sums = loop.getResults();
   }
-  addSteps(sums, looped, depth - looped);
+  addSteps(block, sums, looped, end - looped);
+  return sums;
+}
 
-  const int64_t gates = product_.gateCount(), pitch = rowPitch(product_, target_);
-  for (int64_t c = 0; c < columns; ++c) {
-    const Int inTile = firstStrip * strip_ + c;
-    const Int at = firstRow * pitch + inTile % gates * gatePitch(product_, target_) + inTile / gates * lanes;
-    for (int64_t row = 0; row < rows; ++row) {
-      Value sum = sums[row * columns + c];
-      for (int64_t way = 1; way < ways; ++way)
-        sum = arith::AddFOp::create(emit_, sum, sums[way * count + row * columns + c]);
+void CpuProduct::addSteps(const Block& block, MutableArrayRef<Value> sums, Int first, int64_t steps) {
+  const int64_t panel = layout_.getPanel();
+  const Int weights = weightsOf(block) + first * (panel * width_);
+  const Int input = memory_.inputBase + block.firstRow * memory_.inputPitch + first + (scales_ ? 1 : 0);
+  for (int64_t step = 0; step < steps; ++step) {
+    SmallVector<Value> loaded(block.columns);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const Value word = emit_.load(memory_.input, input + (row * memory_.inputPitch + step));
+      Value x = vector::BroadcastOp::create(emit_, sums.front().getType(), word);
+      if (scales_) x = vector::BitCastOp::create(emit_, VectorType::get({width_}, layout_.getElement()), x);
+      for (int64_t c = 0; c < block.columns; ++c) {
+        const int64_t offset = (c / panel * steps_ + step) * panel + c % panel;
+        if (!loaded[c]) loaded[c] = loadWeights(emit_, layout_, weights_, weights + offset * width_);
+        Value& sum = sums[step % block.ways * block.count() + row * block.columns + c];
+        sum =
+            scales_ ? Value(DotOp::create(emit_, sum, loaded[c], x)) : vector::FMAOp::create(emit_, loaded[c], x, sum);
+      }
+    }
+  }
+}
+
+// The first group of rows would wait for each panel to come from L3, while the others leave that path idle.
+void CpuProduct::fetchNextPanel(const Block& block, Int first, int64_t steps) {
+  const int64_t perStep = layout_.getPanel() * width_, share = ceilDiv(perStep, kFetchingGroups);
+  const Int group = block.firstRow / product_.tasks().getTile().getRows() % kFetchingGroups;
+  const Int part = weightsOf(block) + steps_ * perStep + group * (steps_ * share);
+  for (int64_t at = 0; at < steps * share; at += kLineBytes / layout_.elementBytes()) {
+    memref::PrefetchOp::create(emit_, weights_, emit_.valueOf(part + first * share + at), /*isWrite=*/false,
+                               /*localityHint=*/2, /*isDataCache=*/true);
+  }
+}
+
+void CpuProduct::storeSums(const Block& block, ArrayRef<Value> sums, bool adds) {
+  const int64_t lanes = layout_.getLanes(), gates = product_.gateCount(), pitch = rowPitch(product_, target_);
+  const auto type = VectorType::get({lanes}, emit_.getF32Type());
+  auto load = [&](Value memory, Int index) {
+    return vector::LoadOp::create(emit_, type, memory, emit_.valueOf(index));
+  };
+  auto scaled = [&](Value sum, Int row, Int column) -> Value {
+    const Value word = emit_.load(memory_.input, memory_.inputBase + row * memory_.inputPitch);
+    const Value ofRow =
+        vector::BroadcastOp::create(emit_, type, arith::BitcastOp::create(emit_, emit_.getF32Type(), word));
+    const Value ofUnits = load(scales_, (segmentColumn_ + firstColumn_ + column) * lanes);
+    return arith::MulFOp::create(
+        emit_, arith::MulFOp::create(emit_, arith::SIToFPOp::create(emit_, type, sum), ofUnits), ofRow);
+  };
+  for (int64_t c = 0; c < block.columns; ++c) {
+    const Int column = block.firstColumn + c;
+    const Int at = block.firstRow * pitch + column % gates * gatePitch(product_, target_) + column / gates * lanes;
+    for (int64_t row = 0; row < block.rows; ++row) {
+      Value sum = sums[row * block.columns + c];
+      for (int64_t way = 1; way < block.ways; ++way) {
+        const Value part = sums[way * block.count() + row * block.columns + c];
+        sum = scales_ ? Value(arith::AddIOp::create(emit_, sum, part)) : arith::AddFOp::create(emit_, sum, part);
+      }
+      if (scales_) sum = scaled(sum, block.firstRow + row, column);
+      if (adds) sum = arith::AddFOp::create(emit_, sum, load(memory_.sums, at + row * pitch));
       vector::StoreOp::create(emit_, sum, memory_.sums, emit_.valueOf(at + row * pitch));
     }
   }

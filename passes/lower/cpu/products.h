@@ -10,9 +10,13 @@ namespace rnnc::lower {
 class CpuProduct {
  public:
   struct Memory {
-    mlir::Value weights, input, sums;
+    /// The address of the packed weights.
+    Int weights;
+    /// Floats, or the words of a QuantizedOperand. The rest count in these.
+    mlir::Value input;
     Int inputBase;
-    int64_t inputPitch = 0;
+    int64_t inputPitch = 0, blockPitch = 0;
+    mlir::Value sums;
   };
 
   CpuProduct(Emitter& emit, kernel::ProductOp product, kernel::TargetAttr target, const Memory& memory, Int segment,
@@ -22,23 +26,40 @@ class CpuProduct {
   static int64_t gatePitch(kernel::ProductOp product, kernel::TargetAttr target);
   static int64_t rowPitch(kernel::ProductOp product, kernel::TargetAttr target);
 
-  /// All of `rows` but an odd last one, for a tile of `vectors` vectors of units.
-  void emitRowGroups(Int rows, Int vectors);
-  /// One row. It has no other to share loads with, so it takes several strips at a time.
+  /// For a tile of `vectors` vectors of units, all of `rows` but one that is left over from the groups. `fetch` is
+  /// called for each row at some point, so that its loads overlap the arithmetic.
+  void emitRowGroups(Int rows, Int vectors, Emitter::Body fetch);
+  /// The row that is left over. It has no other to share loads with, so it takes several strips at a time.
   void emitRow(Int row, int64_t vectors);
 
  private:
+  /// The sums that are in registers together: `rows` rows by `columns` columns, `ways` times over.
+  struct Block {
+    Int firstRow, firstColumn;
+    int64_t rows, columns, ways;
+    int64_t count() const { return rows * columns; }
+  };
+
   void emitBlock(Int firstRow, int64_t rows, Int firstStrip, int64_t strips, bool fetchesAhead = false);
+  int64_t waysFor(int64_t rows, int64_t columns) const;
+  /// A step is one K, or four in int8.
+  llvm::SmallVector<mlir::Value> sumSteps(const Block& block, int64_t begin, int64_t end, bool fetchesAhead);
+  void addSteps(const Block& block, llvm::MutableArrayRef<mlir::Value> sums, Int first, int64_t steps);
+  void fetchNextPanel(const Block& block, Int first, int64_t steps);
+  void storeSums(const Block& block, llvm::ArrayRef<mlir::Value> sums, bool adds);
+  Int weightsOf(const Block& block) const;
 
   Emitter& emit_;
   kernel::ProductOp product_;
   kernel::TargetAttr target_;
   kernel::LayoutAttr layout_;
   Memory memory_;
-  /// The columns that are multiplied together.
-  int64_t strip_;
+  mlir::Value weights_, scales_;
+  /// The columns that are multiplied together; the steps of K; and the elements of one column in one step.
+  int64_t strip_, steps_, width_;
   bool fetchesAhead_;
-  Int segmentBase_, firstColumn_;
+  /// Of the segment among all, and of the tile in the segment.
+  Int segmentColumn_, firstColumn_;
 };
 
 }  // namespace rnnc::lower

@@ -32,7 +32,7 @@ module @empty_tile attributes {kernel.attribute = #kernel.tile<units = 4, rows =
 // -----
 
 module @f64_layout attributes {
-  // expected-error @+1 {{an element is f32, bf16 or f16}}
+  // expected-error @+1 {{an element is f32, bf16, f16 or i8}}
   kernel.attribute = #kernel.layout<element = f64, lanes = 8, panel = 1, interleave = 1, depth = 8>
 } {}
 
