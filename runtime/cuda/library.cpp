@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <link.h>
 
 #include <cstdlib>
 #include <vector>
@@ -35,7 +36,16 @@ std::vector<fs::path> toolkitFolders(int major) {
   return folders;
 }
 
+std::string fileOf(void* handle) {
+  const link_map* map = nullptr;
+  if (dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) return {};
+  std::error_code ignored;
+  return fs::canonical(map->l_name, ignored);
+}
+
 }  // namespace
+
+std::string Library::file() const { return fileOf(handle_); }
 
 void* Library::address(const char* symbol) const {
   void* found = dlsym(handle_, symbol);
@@ -61,8 +71,17 @@ void* openToolkitLibrary(std::string_view stem, std::string_view title) {
     }
   }
   if (!broken.empty()) fail("{} cannot be loaded: {}", title, broken);
-  fail("{} ({}.so.{}) was not found{}; add its folder to LD_LIBRARY_PATH, or set CUDA_HOME", title, stem,
-       fmt::join(majors, " or ."), majors.size() == 1 ? ", and CUDA 13's needs driver 580 or later" : "");
+  fail(
+      "{} ({}.so.{}) was not found{}; add its folder to LD_LIBRARY_PATH, set CUDA_HOME, or with pip install the extra "
+      "rnnc[cuda{}]",
+      title, stem, fmt::join(majors, " or ."), majors.size() == 1 ? ", and CUDA 13's needs driver 580 or later" : "",
+      majors.front());
 }
+
+std::string describeDriver() {
+  return fmt::format("for CUDA {}.{}, in {}", driver().version / 1000, driver().version % 1000 / 10, driver().file());
+}
+
+std::string describeCublas() { return fileOf(openToolkitLibrary("libcublas", "cuBLAS")); }
 
 }  // namespace rnnc::cuda

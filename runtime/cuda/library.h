@@ -15,6 +15,10 @@ namespace rnnc::cuda {
 
 /// It is never closed: its threads and exit handlers outlive our use of it.
 class Library {
+ public:
+  /// Where the loader found it, with links resolved.
+  std::string file() const;
+
  protected:
   Library(void* handle, std::string name) : handle_(handle), name_(std::move(name)) {}
 
@@ -32,7 +36,12 @@ class Library {
 };
 
 /// Opens `stem`.so.13 or .12, but none newer than the driver, if there is one. Takes a copy that is in the process
-/// already, such as PyTorch's; else one on the loader's path; else one in a toolkit's folder.
+/// already, such as PyTorch's; else one on the loader's path, which in a wheel includes NVIDIA's wheels beside it; else
+/// one in a toolkit's folder.
 void* openToolkitLibrary(std::string_view stem, std::string_view title);
+
+/// A version where the library gives one, and its file. These throw if there is none.
+std::string describeDriver();
+std::string describeCublas();
 
 }  // namespace rnnc::cuda

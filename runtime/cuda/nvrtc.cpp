@@ -12,6 +12,7 @@
 
 #include "runtime/cuda/library.h"
 #include "runtime/programs.h"
+#include "runtime/tasks/trace.h"
 #include "runtime/text.h"
 
 namespace rnnc::cuda {
@@ -27,10 +28,6 @@ class Nvrtc : Library {
     check(nvrtcGetSupportedArchs(archs.data()));
     std::ranges::sort(archs);
 
-    Dl_info self{};
-    if (!dladdr(reinterpret_cast<void*>(nvrtcVersion), &self)) return;
-    std::error_code ignored;
-    path = std::filesystem::canonical(self.dli_fname, ignored);
     // NVRTC opens its builtins by name alone, which fails if its folder is not on the loader's path.
     const std::string builtins = fmt::format("libnvrtc-builtins.so.{}.{}", majorVersion, minorVersion);
     dlopen((path.parent_path() / builtins).c_str(), RTLD_NOW);
@@ -42,7 +39,7 @@ class Nvrtc : Library {
 
   int majorVersion = 0, minorVersion = 0;
   std::vector<int> archs;
-  std::filesystem::path path;
+  std::filesystem::path path = file();
 
   RNNC_FUNCTION(nvrtcVersion);
   RNNC_FUNCTION(nvrtcGetErrorString);
@@ -74,6 +71,7 @@ class Compilation {
   ~Compilation() { nvrtc().nvrtcDestroyProgram(&program_); }
 
   void compile(const std::vector<std::string>& options) {
+    const trace::Span span("NVRTC");
     std::vector<const char*> pointers(options.size());
     std::ranges::transform(options, pointers.begin(), [](const std::string& option) { return option.c_str(); });
     const nvrtcResult result = nvrtc().nvrtcCompileProgram(program_, std::ssize(pointers), pointers.data());
@@ -166,6 +164,12 @@ int newestArchUpTo(int arch) {
 }
 
 }  // namespace
+
+std::string describeNvrtc() {
+  const Nvrtc& found = nvrtc();
+  return fmt::format("{}.{}, for sm_{} to sm_{}, in {}", found.majorVersion, found.minorVersion, found.archs.front(),
+                     found.archs.back(), found.path.string());
+}
 
 void requireCompiler(int arch) { newestArchUpTo(arch); }
 

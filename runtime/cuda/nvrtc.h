@@ -6,6 +6,9 @@
 
 namespace rnnc::cuda {
 
+/// Its version, the GPUs that it knows, and its file. Throws if there is none.
+std::string describeNvrtc();
+
 /// Throws unless there is an NVRTC that can compile for this GPU or an older one.
 void requireCompiler(int arch);
 
