@@ -12,9 +12,9 @@ foreach(target IN LISTS MLIR_EXPORTED_TARGETS)
     set_target_properties(${target} PROPERTIES INTERFACE_LINK_LIBRARIES "${libraries}")
   endif()
 endforeach()
-# --emit asm can generate for either architecture on any machine.
+# --emit asm and --emit object generate for any of these on any machine.
 set(llvm_components orcjit native passes)
-foreach(architecture X86 AArch64)
+foreach(architecture X86 AArch64 ARM)
   if(architecture IN_LIST LLVM_TARGETS_TO_BUILD)
     list(APPEND llvm_components ${architecture}CodeGen ${architecture}Desc ${architecture}Info)
   endif()

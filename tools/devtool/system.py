@@ -34,6 +34,8 @@ BUILDING = Need(
 MLIR = Need(
     packages=("libmlir-22-dev", "mlir-22-tools", "llvm-22-dev", "llvm-22-tools", "clang-22", "lld-22"), programs=()
 )
+# The tests link objects for other processors, and run them.
+EMULATING = Need(packages=("qemu-user", "lld-22"), programs=())
 LINTING = Need(packages=("clang-format-22", "clang-tidy-22"), programs=("clang-format-22", "clang-tidy-22"))
 
 

@@ -10,7 +10,7 @@ from itertools import product
 from pathlib import Path
 from xml.etree import ElementTree
 
-from devtool import wheels
+from devtool import system, wheels
 from devtool.build import build
 from devtool.shell import BUILD, CORES, GPUSIM, RNNC, SHARED, Argument, capture, has_gpu, quote, say, succeeds
 
@@ -152,6 +152,7 @@ def run_cases() -> Tally:
 
 def test(parts: Sequence[str]) -> bool:
     tally = Tally()
+    system.provide(system.BUILDING, system.MLIR, system.EMULATING)
     build()
     if "ctest" in parts:
         options = (f"-j{CORES}", "--output-on-failure", "--no-tests=error", "--progress", "--timeout", "900")

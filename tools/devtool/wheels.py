@@ -23,6 +23,8 @@ CUDA = (
 )
 CUTLASS = ("nvidia-cutlass==4.2.0.0",)
 NVDISASM = ("nvidia-cuda-nvdisasm==13.2.86",)
+# Spark, and what TorchDistributor needs that build/venv lacks.
+SPARK = ("pyspark==4.3.0", "py4j==0.10.9.9", "pandas==2.3.3", "pyarrow", "python-dateutil", "pytz", "six")
 PYTHON_TOOLS = ("ruff==0.17.8", "mypy==2.5.0")
 PEERS = ("torch", "onnxruntime", "onnx", "numpy", "safetensors")
 CONDA_PEERS = ("python=3.12", "pytorch-cpu", "onnxruntime=*=*cpu*", "onnx", "numpy", "safetensors")
@@ -117,3 +119,13 @@ def has_venv() -> bool:
 def peers_python() -> Path:
     """A Python that has the benchmark's peers, and that imports rnnc once the extension is built."""
     return ensure(VENV, PEERS + BESIDE_PEERS, install_venv) / "bin/python"
+
+
+def spark() -> Path:
+    """A folder for PYTHONPATH, which adds Spark to build/venv."""
+
+    def unpack(folder: Path, packages: Sequence[str]) -> None:
+        pip_install(VENV, "--no-deps", "--target", folder, *packages)
+
+    peers_python()
+    return ensure(DEPS / "spark", SPARK, unpack)
