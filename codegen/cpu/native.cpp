@@ -111,6 +111,7 @@ NativeCode compileNative(mlir::ModuleOp module) {
   find(code.entryPoints.workers, cpu_symbol::kWorkers);
   find(code.entryPoints.scratchBytes, cpu_symbol::kScratchBytes);
   find(code.entryPoints.run, cpu_symbol::kRun);
+  find(code.entryPoints.runTask, cpu_symbol::kRunTask);
   return code;
 }
 

@@ -5,6 +5,7 @@
 #include "codegen/jit/explain.h"
 #include "codegen/jit/large_stack.h"
 #include "codegen/jit/spills.h"
+#include "codegen/jit/time_slices.h"
 #include "frontend/limits.h"
 #include "runtime/files.h"
 #include "runtime/programs.h"
@@ -15,6 +16,7 @@ namespace {
 
 Device resolveDevice(const CompileOptions& options) {
   if (options.device != Device::Auto) return options.device;
+  if (!options.tuning.empty() && options.schedule.empty()) return Device::Cpu;
   return !options.schedule.empty() || probeGpu().usable ? Device::Cuda : Device::Cpu;
 }
 
@@ -24,13 +26,28 @@ std::string printIr(mlir::ModuleOp module) {
   return text;
 }
 
-Program compileForHost(const Source& source, const CompileOptions& options, Part part) {
+Program compileForHost(const Source& source, const CompileOptions& options, Part part, Rewrite rewrite) {
   Pipeline pipeline(source, options, std::nullopt, part);
+  pipeline.rewrite(rewrite);
   if (options.device == Device::Reference) return std::move(pipeline).intoReference();
   pipeline.schedule();
   pipeline.lower();
-  cpu::NativeCode code = cpu::compileNative(pipeline.module());
-  return makeCpuProgram(pipeline.signature(), options.precision, code.entryPoints, std::move(code.owner));
+  return pipeline.native();
+}
+
+/// Only a GPU takes Part::Both.
+Program compilePart(const Source& source, const CompileOptions& options, Device device, Part part,
+                    Rewrite rewrite = nullptr) {
+  if (device != Device::Cuda) return onLargeStack([&] { return compileForHost(source, options, part, rewrite); });
+  const GpuLimits limits = limitsOf(options);
+  return makeCudaProgram(onLargeStack([&] { return settleSpills(source, options, limits, part, rewrite).cuda; }),
+                         options.schedule);
+}
+
+Program compileSerial(const Source& source, const CompileOptions& options, Device device) {
+  if (device == Device::Cuda) return compilePart(source, options, device, Part::Both);
+  const Program forward = compilePart(source, options, device, Part::Forward);
+  return options.grad ? Program(forward, compilePart(source, options, device, Part::Backward)) : forward;
 }
 
 std::string emitPart(const Source& source, Stage stage, const CompileOptions& options,
@@ -61,18 +78,21 @@ Source readSource(const std::filesystem::path& path) {
 
 Program compile(const Source& source, const CompileOptions& options) {
   const Device device = resolveDevice(options);
-  if (device == Device::Cuda) return makeCudaProgram(emit(source, Stage::Cuda, options), options.schedule);
-  return onLargeStack([&] {
-    const Program forward = compileForHost(source, options, Part::Forward);
-    return options.grad ? Program(forward, compileForHost(source, options, Part::Backward)) : forward;
-  });
+  const Program serial = compileSerial(source, options, device);
+  if (options.timeSlices == 1 || device == Device::Reference) return serial;
+  return addTimeSlices(serial, source, options,
+                       [&](Part part, Rewrite rewrite) { return compilePart(source, options, device, part, rewrite); });
 }
 
 Program compileFile(const std::filesystem::path& path, const CompileOptions& options) {
+  if (path.extension() == ".onnx") {
+    fail<UsageError>("'{}' is an ONNX model, not a cell: 'rnnc import' writes its cell and weights", path.string());
+  }
   return compile(readSource(path), options);
 }
 
 std::string emit(const Source& source, Stage stage, const CompileOptions& options) {
+  refuseTimeSlices(options, "a model.cu or other emitted code");
   const bool cpuStage = stage == Stage::Llvm || stage == Stage::Assembly;
   const bool gpuStage = stage == Stage::Cuda || stage == Stage::Ptx || stage == Stage::Cubin;
   if (gpuStage || (!cpuStage && options.device != Device::Cpu)) {
@@ -97,6 +117,9 @@ std::string explain(const Source& source, int64_t steps, int64_t batch, const Co
     const std::optional<GpuTarget> gpu =
         limits ? std::optional(settleSpills(source, options, *limits).target) : std::nullopt;
     std::string text;
+    if (options.timeSlices > 1) {
+      text = explainTimeSlices(source, options, forGpu ? Device::Cuda : Device::Cpu, steps, batch);
+    }
     for (const Part part : partsOf(options)) {
       Pipeline pipeline(source, options, gpu, part);
       text += (text.empty() ? "" : "\n") + explainPipeline(pipeline, steps, batch);

@@ -1,10 +1,12 @@
 #include "codegen/jit/explain.h"
 
-#include "codegen/cpu/native.h"
+#include "passes/lower/gpu/overlap.h"
+#include "passes/lower/gpu/weights.h"
 #include "passes/schedule/gpu/footprint.h"
 #include "passes/schedule/gpu/shares.h"
 #include "passes/schedule/layouts.h"
 #include "runtime/programs.h"
+#include "runtime/tasks/program.h"
 #include "runtime/text.h"
 
 using namespace mlir;
@@ -36,14 +38,16 @@ class Explainer {
   std::string explain() {
     pipeline_.schedule(std::max<int64_t>(batch_, 1));
     const SmallVector<ProgramOp> variants = allIn<ProgramOp>(pipeline_.module());
-    jobs_ = allIn<JobOp>(
-        *llvm::find_if(variants, [&](ProgramOp variant) { return batch_ <= variant.getMaxBatch().value_or(batch_); }));
+    const ProgramOp chosen =
+        *llvm::find_if(variants, [&](ProgramOp variant) { return batch_ <= variant.getMaxBatch().value_or(batch_); });
+    jobs_ = allIn<JobOp>(chosen);
     title();
     section("batch-time", &Explainer::placement);
     section("split-tasks", &Explainer::tasks);
     section("tensor-layout", &Explainer::layouts);
     text_ += "\nschedule\n";
     for (JobOp job : jobs_) schedule(job);
+    if (target_.isGpu()) streams(chosen);
     pipeline_.lower();
     text_ += fmt::format("\na call with T = {} and B = {}\n", steps_, batch_);
     target_.isGpu() ? gpuCall() : cpuCall();
@@ -125,19 +129,45 @@ class Explainer {
 
   void layouts(JobOp job) {
     for (ProductOp product : allIn<ProductOp>(job)) {
-      const bool library = target_.isGpu() && !job.isPersistent();
       const LayoutAttr layout =
-          library ? schedule::libraryLayout(product.depth(), target_) : schedule::layoutOf(product, target_);
-      std::string form = "a plain matrix";
-      if (library) {
-        form = "row-major, for cuBLAS";
-      } else if (layout.getFragments()) {
-        form = fmt::format("fragments for mma.m16n8k{} on the tensor cores", layout.getInterleave());
-      } else if (product.getLayout()) {
-        form = fmt::format("panels of {} x {} floats, for FMA", layout.getPanel(), layout.getLanes());
+          target_.isGpu() ? lower::PackedWeights(product, target_).layout : schedule::layoutOf(product, target_);
+      const int64_t elements = schedule::packedElements(product, layout);
+      std::string size = bytes(elements * layout.elementBytes());
+      if (target_.getPrecision() == kernel::Precision::Int8) {
+        size = fmt::format("{} and {} of scales", bytes(elements), bytes(elements / layout.getDepth() * 4));
+        if (target_.isGpu()) size += ", widened to bf16 when read";
       }
-      say("{}: {}, {}", weightsOf(product), form,
-          bytes(schedule::packedElements(product, layout) * layout.elementBytes()));
+      say("{}: {}, {}", weightsOf(product), formOf(product, layout), size);
+    }
+  }
+
+  std::string formOf(ProductOp product, LayoutAttr layout) const {
+    if (target_.isGpu() && !product->getParentOfType<JobOp>().isPersistent()) return "row-major, for cuBLAS";
+    if (layout.getFragments())
+      return fmt::format("fragments for mma.m16n8k{} on the tensor cores", layout.getInterleave());
+    if (!product.getLayout()) return "a plain matrix";
+    const Type type = layout.getElement();
+    const char* elements = type.isInteger() ? "int8, for dot products"
+                           : type.isBF16()  ? "bf16, for FMA"
+                           : type.isF16()   ? "f16, for FMA"
+                                            : "floats, for FMA";
+    return fmt::format("panels of {} x {} {}", layout.getPanel(), layout.getLanes(), elements);
+  }
+
+  void streams(ProgramOp program) {
+    lower::Arena unused(1);
+    const lower::Phases phases(program, unused);
+    const lower::Overlap overlap = lower::planOverlap(phases, target_, pipeline_.options().gpuWavefront);
+    if (overlap.streams == 1) return;
+    say("{} overlap for T from {} and B up to {}{}", count(overlap.streams, "stream"), overlap.leastSteps,
+        overlap.mostBatch, overlap.suits(steps_, batch_).is(1) ? "" : ", so not in this call");
+    for (const lower::StreamTask& task : overlap.tasks) {
+      if (!JobOp(task.jobs.front()).isScan()) continue;
+      const auto pieces = overlap.pieces.find(task.phase);
+      say("  stream {}: {}{}", task.stream, llvm::join(llvm::map_range(task.jobs, nameOf), " and "),
+          pieces == overlap.pieces.end()
+              ? ""
+              : fmt::format(", in pieces of {}", count(pieces->second.lengthFor(steps_).number(), "step")));
     }
   }
 
@@ -193,11 +223,13 @@ class Explainer {
   }
 
   void cpuCall() {
-    const cpu::NativeCode code = cpu::compileNative(pipeline_.module());
+    const Program program = pipeline_.native();
     const int threads = defaultThreads();
-    say("runs on {} of {}, with {} of packed weights and {} of scratch memory",
-        code.entryPoints.workers(steps_, batch_, threads), count(threads, "thread"),
-        bytes(code.entryPoints.packedBytes()), bytes(code.entryPoints.scratchBytes(steps_, batch_, threads)));
+    const int64_t batch = std::max<int64_t>(batch_, 1);
+    const Needs needs = program.executable().needs(steps_, batch, threads);
+    say("runs on {} of {}, with {} of packed weights and {} of scratch memory", needs.workers, count(threads, "thread"),
+        bytes(program.executable().packedBytes(0)), bytes(needs.scratchBytes));
+    say("as {}", tasks::describeCall(program, {steps_, batch, threads}));
   }
 
   Pipeline& pipeline_;

@@ -2,13 +2,13 @@
 
 #include <fmt/ranges.h>
 
-#include "codegen/cpu/native.h"
 #include "codegen/cuda/plan_export.h"
 #include "codegen/cuda/printer.h"
 #include "codegen/jit/choices.h"
 #include "codegen/jit/reference.h"
 #include "codegen/jit/signature.h"
 #include "frontend/frontend.h"
+#include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 #include "passes/autodiff/passes.h"
@@ -17,6 +17,8 @@
 #include "passes/rnn/passes.h"
 #include "passes/schedule/passes.h"
 #include "runtime/programs.h"
+#include "runtime/tasks/program.h"
+#include "runtime/tasks/trace.h"
 #include "runtime/text.h"
 
 using namespace mlir;
@@ -27,7 +29,8 @@ namespace {
 // The public enum and the dialect's are converted by number.
 static_assert(static_cast<kernel::Precision>(Precision::Tf32) == kernel::Precision::Tf32 &&
               static_cast<kernel::Precision>(Precision::Bf16) == kernel::Precision::Bf16 &&
-              static_cast<kernel::Precision>(Precision::F16) == kernel::Precision::F16);
+              static_cast<kernel::Precision>(Precision::F16) == kernel::Precision::F16 &&
+              static_cast<kernel::Precision>(Precision::Int8) == kernel::Precision::Int8);
 
 std::string listOf(ArrayRef<std::string_view> names) {
   return fmt::format("{} and {}", fmt::join(names.drop_back(), ", "), names.back());
@@ -39,9 +42,16 @@ void checkOptions(const CompileOptions& options, bool forGpu) {
       fail<UsageError>("there is no pass {} to disable: there are {}", quote(pass), listOf(kPassNames));
     }
   }
+  if (options.timeSlices < 1) fail<UsageError>("there must be at least 1 time slice, not {}", options.timeSlices);
   if (options.gpuScratchBytes < 0) fail<UsageError>("the GPU's scratch budget cannot be negative");
   if (!options.grad && !(options.frozen.empty() && options.unused.empty())) {
     fail<UsageError>("tensors can be frozen or unused only when gradients are derived");
+  }
+  if (options.grad && options.precision == Precision::Int8) {
+    fail<UsageError>("int8 is for inference, and has no gradients: train in f32, tf32, bf16 or f16");
+  }
+  if (!options.tuning.empty() && (forGpu || options.device == Device::Reference || options.timeSlices > 1)) {
+    fail<UsageError>("a tuning is for the CPU, without time slices");
   }
   if (options.schedule.empty()) return;
   if (!llvm::is_contained(kScheduleNames, options.schedule)) {
@@ -66,6 +76,15 @@ void checkGradientNames(const CompileOptions& options, const Signature& signatur
   }
 }
 
+class PassTracer : public PassInstrumentation {
+ public:
+  void runBeforePass(Pass* pass, Operation*) override { span_.emplace(pass->getArgument()); }
+  void runAfterPass(Pass*, Operation*) override { span_.reset(); }
+
+ private:
+  std::optional<trace::Span> span_;
+};
+
 }  // namespace
 
 SmallVector<Part, 2> partsOf(const CompileOptions& options) {
@@ -79,8 +98,10 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
   if (!options.arch.empty()) limitsOf(options);
   context_->loadDialect<kernel::KernelDialect>();
   context_->printOpOnDiagnostic(false);
-  frontend::Result result =
-      frontend::translate(*context_, source.name, source.text, {options.cell, options.sizes, options.shapes});
+  frontend::Result result = [&] {
+    const trace::Span span("front end");
+    return frontend::translate(*context_, source.name, source.text, {options.cell, options.sizes, options.shapes});
+  }();
   if (!result.module) throw Error(result.errors);
   module_ = std::move(result.module);
   if (options.grad) deriveGradients();
@@ -91,16 +112,28 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
     signature.unused = options.unused;
   }
 
-  const auto precision = static_cast<kernel::Precision>(options.precision);
   if (gpu) {
+    const auto precision = static_cast<kernel::Precision>(options.precision);
     const auto [arch, sharedBytes, multiprocessors] = gpu->limits;
     const bool tensorCores = arch >= 80 && options.precision != Precision::F32 && isEnabled("tensor-layout");
     target_ = kernel::TargetAttr::get(context_.get(), precision, 0, 0, arch, sharedBytes, tensorCores, multiprocessors);
     reserves_ = gpu->reserves;
   } else {
-    const cpu::Vectors vectors = cpu::hostVectors();
-    target_ = kernel::TargetAttr::get(context_.get(), precision, vectors.lanes, vectors.registers, 0, 0, false, 1);
+    targetCpu(cpu::hostVectors());
   }
+  if (options.tuning.empty()) return;
+  tuning_ = tasks::TuningFile::read(options.tuning);
+  tuning_->check(signature(), options.precision, options.grad);
+  setTileVectors(tuning_->tileVectors);
+}
+
+void Pipeline::setTileVectors(int64_t vectors) {
+  if (vectors > 0) module()->setAttr("kernel.tile_vectors", Builder(context_.get()).getI64IntegerAttr(vectors));
+}
+
+void Pipeline::targetCpu(cpu::Vectors vectors) {
+  const auto precision = static_cast<kernel::Precision>(options_.precision);
+  target_ = kernel::TargetAttr::get(context_.get(), precision, vectors.lanes, vectors.registers, 0, 0, false, 1);
 }
 
 void Pipeline::deriveGradients() {
@@ -112,6 +145,13 @@ void Pipeline::deriveGradients() {
   for (rnn::ModelOp model : kernel::allIn<rnn::ModelOp>(*module_)) {
     if (part_ == (model.getBackward() ? Part::Forward : Part::Backward)) model.erase();
   }
+}
+
+void Pipeline::rewrite(Rewrite change) {
+  if (!change) return;
+  const rnn::ModelOp model = *module_->getOps<rnn::ModelOp>().begin();
+  change(model);
+  signatures_.front() = signatureOf(model);
 }
 
 void Pipeline::orFail(function_ref<LogicalResult()> work) {
@@ -128,6 +168,7 @@ void Pipeline::orFail(function_ref<LogicalResult()> work) {
 
 void Pipeline::run(std::vector<std::unique_ptr<Pass>> passes) {
   PassManager manager(context_.get());
+  if (trace::isOn()) manager.addInstrumentation(std::make_unique<PassTracer>());
   for (std::unique_ptr<Pass>& pass : passes) manager.addPass(std::move(pass));
   orFail([&] { return manager.run(*module_); });
 }
@@ -147,7 +188,8 @@ void Pipeline::schedule(int64_t remarkBatch) {
 
 void Pipeline::lower() {
   std::vector<std::unique_ptr<Pass>> passes;
-  passes.push_back(target_.isGpu() ? createLowerGpuPass(options_.gpuScratchBytes) : createLowerCpuPass());
+  passes.push_back(target_.isGpu() ? createLowerGpuPass(options_.gpuScratchBytes, options_.gpuWavefront)
+                                   : createLowerCpuPass(&graph_));
   run(std::move(passes));
 }
 
@@ -172,6 +214,15 @@ std::string Pipeline::cuda() {
       "// {}, in {}, scheduled for sm_{}. Written by rnnc.\n"
       "// The plan at the end says which kernels to launch, for any number of steps and sequences.\n\n{}\n{}",
       title, kPrecisionNames[options_.precision], target_.getArch(), *kernels, plan::embed(plan()));
+}
+
+Program Pipeline::native() {
+  std::optional<tasks::Tuning> tuning;
+  if (tuning_) tuning = tuning_->of(graph_, part_ == Part::Backward);
+  const trace::Span span("LLVM");
+  cpu::NativeCode code = cpu::compileNative(module());
+  return tasks::makeProgram(signature(), options_.precision, {code.entryPoints, std::move(graph_)}, std::move(tuning),
+                            std::move(code.owner));
 }
 
 Program Pipeline::intoReference() && {

@@ -1,1 +1,1 @@
-target_sources(rnnc_runtime PRIVATE trace.cpp)
+target_sources(rnnc_runtime PRIVATE batch_tiles.cpp board.cpp costs.cpp division.cpp scheduler.cpp trace.cpp tuning.cpp)

@@ -1,15 +1,16 @@
 // Turns a program into CPU functions.
 //
-// Every worker runs the whole plan. The batch is divided among teams, which never wait for each other, and so keep
-// their chunks in their own caches. Where there are too few sequences for that, the members of a team divide each
-// row's tiles, so that each keeps its own part of the weights, and meet after every stage. Each team but the first
-// adds to its own copies of the gradients, and all join those at the end, in a fixed order.
-#include "passes/lower/cpu/additions.h"
+// Each job becomes a function of a tile of the batch and a chunk of time. One entry point calls them in order, for one
+// team, whose members divide each row's units so that each keeps its own part of the weights, and meet after every
+// stage. Another calls any one of them, for the scheduler in runtime/tasks, which gives several teams their tasks.
+#include "passes/lower/cpu/job.h"
+#include "passes/lower/cpu/lone_sequence.h"
 #include "passes/lower/cpu/pack_weights.h"
+#include "passes/lower/cpu/task_graph.h"
 #include "passes/lower/passes.h"
 #include "passes/module_pass.h"
 #include "passes/schedule/layouts.h"
-#include "passes/schedule/tiles.h"
+#include "runtime/cpu_entry_points.h"
 
 using namespace mlir;
 
@@ -18,18 +19,7 @@ namespace {
 
 using namespace kernel;
 
-// These two are promises of runtime/cpu_entry_points.h.
-constexpr int64_t kAlignment = 128;
-constexpr int64_t kSyncBytes = 128;
-// Within each worker's sync bytes, where the barrier of all workers keeps its flag apart from that of the team.
-constexpr int64_t kEveryoneFlag = 8;
-
-// The multiply-adds that pay for waking one more thread.
-constexpr int64_t kWorkPerWorker = 1'500'000;
-// With fewer sequences than this each, threads do better to divide the weights.
-constexpr int64_t kRowsPerTeam = 6;
-// The multiply-adds that pay for clearing and joining one more copy of an element of a gradient.
-constexpr int64_t kWorkPerGradient = 64;
+constexpr int64_t kAlignment = CpuEntryPoints::kAlignment;
 // A chunk's arrays should stay in L2, but a chunk must also pay for bringing each job's weights back.
 constexpr int64_t kChunkBytes = 256 << 10;
 constexpr int64_t kChunkRowUnit = 96;
@@ -42,14 +32,15 @@ class CpuLowering {
         program_(program),
         target_(target),
         emit_(program.getContext()),
-        phases_(program, packed_) {
+        phases_(program, packed_),
+        loneChunk_(loneSequenceChunk(program)) {
     for (ProductOp product : allIn<ProductOp>(program)) {
-      offsets_[product] = packed_.take(4 * schedule::packedElements(product, schedule::layoutOf(product, target)));
+      offsets_[product] = packed_.take(schedule::packedBytes(product, schedule::layoutOf(product, target)));
+      weightBytes_[product->getParentOfType<JobOp>()] += packed_.bytes() - offsets_[product];
     }
     for (ArrayOp array : program.getOps<ArrayOp>()) {
       if (!array.getGradient() || array->use_empty()) continue;
-      gradients_.push_back(array);
-      offsets_[array] = gradientCopies_.take(4 * elementsOf(array));
+      offsets_[array] = gradientCopies_.take(4 * *array.getEntries() * array.getWidth());
     }
     for (JobOp job : program.getOps<JobOp>()) {
       if (job.getRate() == rnn::Rate::Constant) continue;
@@ -57,8 +48,6 @@ class CpuLowering {
       sharedBytes_ = std::max(sharedBytes_, memory.shared.bytes());
       ownBytes_ = std::max(ownBytes_, memory.own.bytes());
       largestTeam_ = std::max(largestTeam_, job.getTeam());
-      (job.getRate() == rnn::Rate::Step ? stepWork_ : sequenceWork_) += schedule::workPerRow(job);
-      if (job.isScan() && job.getTeam() == 1) soloWork_ += schedule::workPerRow(job);
     }
   }
 
@@ -68,27 +57,33 @@ class CpuLowering {
     barrier.setPrivate();
     writePrepare();
     writeQuery(cpu_symbol::kPackedBytes, 0, [&](ArrayRef<Int>) { return packed_.bytes(); });
-    writeQuery(cpu_symbol::kWorkers, 3, [&](ArrayRef<Int> in) { return divide(in[0], in[1], in[2]).workers(); });
+    writeQuery(cpu_symbol::kWorkers, 3, [&](ArrayRef<Int> in) { return membersFor(in[2]); });
     writeQuery(cpu_symbol::kScratchBytes, 3, [&](ArrayRef<Int> in) {
-      const Division division = divide(in[0], in[1], in[2]);
-      return copiesOf(division, division.teams);
+      return arraysFor(membersFor(in[2])) + phases_.arrayBytes(wholeBatch(in[0], in[1]));
     });
+    // This comes first, since it leaves the most of the jobs' arguments open.
+    if (!loneChunk_) writeRunTask();
     writeRun();
-    program_.erase();
+  }
+
+  tasks::Graph graph() const {
+    return {.jobs = describeJobs(phases_, offsets_, weightBytes_),
+            .lanes = target_.getLanes(),
+            .chunkRows = chunkRows(),
+            .sharedBytes = sharedBytes_,
+            .ownBytes = ownBytes_,
+            .sequenceBytes = phases_.sequenceBytes(),
+            .chunkBytes = phases_.chunkBytes(),
+            .wholeBytes = phases_.wholeBytes(),
+            .gradientBytes = gradientCopies_.bytes()};
   }
 
  private:
-  struct Division {
-    Int teams, members, chunk, teamBytes;
-    Int workers() const { return teams * members; }
+  struct Outlined {
+    func::FuncOp function;
+    /// Of the values that it was written for, those that were not known.
+    SmallVector<size_t> parameters;
   };
-
-  static int64_t elementsOf(ArrayOp gradient) { return *gradient.getEntries() * gradient.getWidth(); }
-
-  /// Where a team's copies of the gradients are in the scratch memory. They come last, and team 0 has none.
-  Int copiesOf(const Division& division, Int team) const {
-    return division.workers() * kSyncBytes + division.teams * division.teamBytes + (team - 1) * gradientCopies_.bytes();
-  }
 
   SmallVector<Int> begin(StringRef name, unsigned arguments, unsigned results = 0) {
     func::FuncOp function = emit_.beginFunction(module_, name, arguments, results);
@@ -100,53 +95,60 @@ class CpuLowering {
     func::ReturnOp::create(emit_, emit_.valueOf(answer(in)));
   }
 
-  /// Moves `body` into a function of its own, which keeps LLVM's work linear and names it for a profiler.
-  void outline(StringRef name, ArrayRef<Int> values, function_ref<void(ArrayRef<Int>)> body) {
-    SmallVector<Value> operands;
-    for (const Int value : values) {
-      if (!value.isKnown()) operands.push_back(emit_.valueOf(value));
-    }
-    func::FuncOp callee;
-    {
+  /// Moves `body` into a function of its own, which keeps LLVM's work linear and names it for a profiler. Later calls
+  /// for the same op use that function again, so what was known in the first must be the same in them.
+  void outline(Operation* op, StringRef name, ArrayRef<Int> values, function_ref<void(ArrayRef<Int>)> body) {
+    if (!outlined_.contains(op)) {
       const OpBuilder::InsertionGuard guard(emit_);
-      callee = emit_.beginFunction(module_, name, operands.size());
-      callee.setPrivate();
-      unsigned next = 0;
-      body(llvm::map_to_vector(
-          values, [&](Int value) { return value.isKnown() ? value : emit_.wrap(callee.getArgument(next++)); }));
+      Outlined callee;
+      for (const auto [i, value] : llvm::enumerate(values)) {
+        if (!value.isKnown()) callee.parameters.push_back(i);
+      }
+      callee.function = emit_.beginFunction(module_, name, callee.parameters.size());
+      callee.function.setPrivate();
+      SmallVector<Int> inside(values);
+      for (const auto [i, argument] : llvm::zip(callee.parameters, callee.function.getArguments())) {
+        inside[i] = emit_.wrap(argument);
+      }
+      body(inside);
       func::ReturnOp::create(emit_);
+      outlined_[op] = callee;
     }
-    func::CallOp::create(emit_, callee, operands);
+    const Outlined& callee = outlined_.at(op);
+    func::CallOp::create(emit_, callee.function,
+                         llvm::map_to_vector(callee.parameters, [&](size_t i) { return emit_.valueOf(values[i]); }));
   }
 
   Int tensorAddress(Int tensors, int64_t slot) {
     return emit_.loadInt(emit_.view(tensors, emit_.getIndexType()), slot);
   }
 
-  void callJob(JobOp job, Int tensors, const Frame& f, const CpuTeam& t) {
-    const Int values[] = {tensors,    f.steps, f.batch,        f.lengths,   f.packed,   f.arrays,
-                          f.firstRow, f.rows,  f.chunk,        f.begin,     f.end,      t.member,
-                          t.size,     t.flags, t.sharedMemory, t.ownMemory, t.gradients};
-    outline((job.isScan() ? "scan_" : "map_") + job.getLabel().str(), values, [&](ArrayRef<Int> in) {
-      auto tensor = [&](int64_t slot) { return tensorAddress(in[0], slot); };
-      emitCpuJob(emit_, job, {target_, phases_, offsets_},
-                 {in[1], in[2], in[3], in[4], tensor, in[5], in[6], in[7], in[8], in[9], in[10], 1, 0, in[7]},
-                 {in[11], in[12], in[13], in[14], in[15], t.ownBytes, in[16]});
+  void callJob(JobOp job, Int tensors, Frame frame, CpuTeam team) {
+    if (job.getTeam() == 1) team = {0, 1, 0, team.sharedMemory, team.ownMemory, 0, team.gradients};
+    if (gradientCopies_.bytes() == 0) team.gradients = 0;
+    const std::array places = {
+        &tensors,     &frame.steps, &frame.batch, &frame.lengths, &frame.packed,      &frame.arrays,   &frame.firstRow,
+        &frame.rows,  &frame.chunk, &frame.begin, &frame.end,     &frame.depth,       &frame.slot,     &frame.liveRows,
+        &frame.order, &team.member, &team.size,   &team.flags,    &team.sharedMemory, &team.ownMemory, &team.gradients};
+    const SmallVector<Int> values = llvm::map_to_vector(places, [](Int* place) { return *place; });
+    outline(job, (job.isScan() ? "scan_" : "map_") + job.getLabel().str(), values, [&](ArrayRef<Int> inside) {
+      for (const auto [place, value] : llvm::zip(places, inside)) *place = value;
+      frame.tensor = [&](int64_t slot) { return tensorAddress(tensors, slot); };
+      emitCpuJob(emit_, job, {target_, phases_, offsets_}, frame, team);
     });
   }
 
   void writePack(ProductOp product, Int tensors, Int packed) {
-    const Value to = emit_.view(packed + offsets_.at(product), emit_.getF32Type());
     const auto params = llvm::map_to_vector(product.sources(), [&](const Piece& piece) {
       return emit_.view(tensorAddress(tensors, piece.slot), emit_.getF32Type());
     });
-    emitCpuPack(emit_, product, target_, params, to);
+    emitCpuPack(emit_, product, target_, params, packed + offsets_.at(product));
   }
 
   void writePrepare() {
     const SmallVector<Int> in = begin(cpu_symbol::kPrepare, 2);
     for (ProductOp product : allIn<ProductOp>(program_)) {
-      outline("pack", in, [&](ArrayRef<Int> in) { writePack(product, in[0], in[1]); });
+      outline(product, "pack", in, [&](ArrayRef<Int> in) { writePack(product, in[0], in[1]); });
     }
     for (JobOp job : phases_.constantJobs()) {
       const CpuJobMemory memory(job, target_);
@@ -158,86 +160,77 @@ class CpuLowering {
     func::ReturnOp::create(emit_);
   }
 
-  Division divide(Int steps, Int batch, Int threads) {
-    // Bounding each factor keeps the product from overflowing, and is already enough for any number of threads.
-    constexpr int64_t kBound = 1 << 20;
-    const Int rowWork = min(steps, kBound) * std::min(stepWork_, kBound << 10) + sequenceWork_;
-    const Int work = min(rowWork, kBound << 20) * min(batch, kBound);
-    const Int useful = max(min(threads, work / kWorkPerWorker), 1);
-    const Int mostTeams =
-        gradients_.empty() ? useful : min(useful, work / (kWorkPerGradient * gradientCopies_.bytes() / 4));
-    Division division;
-    // Teams as small as the batch allows, then as many teams as there are threads for.
-    const int64_t rowsPerTeam = 8 * soloWork_ > stepWork_ ? 1 : kRowsPerTeam;
-    division.members = min(useful / max(min(batch / rowsPerTeam, mostTeams), 1), largestTeam_);
-    division.teams = max(min(useful / division.members, min(batch, mostTeams)), 1);
-
+  int64_t chunkRows() const {
     const int64_t fitting = kChunkBytes / std::max<int64_t>(phases_.chunkBytes(), 1) / kChunkRowUnit * kChunkRowUnit;
+    return std::clamp(fitting, kChunkRowUnit, kMostChunkRows);
+  }
+
+  Int membersFor(Int threads) const { return loneChunk_ || largestTeam_ == 1 ? 1 : min(threads, largestTeam_); }
+
+  /// Where the arrays start in the scratch memory: after the team's flags, its shared memory and its members' own.
+  Int arraysFor(Int members) const { return members * (CpuEntryPoints::kSyncBytes + ownBytes_) + sharedBytes_; }
+
+  Frame wholeBatch(Int steps, Int batch) const {
     Frame frame;
     frame.steps = steps;
-    frame.rows = max((batch + division.teams - 1) / division.teams, 1);
-    frame.chunk = division.chunk = (frame.rows + (std::clamp(fitting, kChunkRowUnit, kMostChunkRows) - 1)) / frame.rows;
-    const Int arrays = (phases_.arrayBytes(frame) + (kAlignment - 1)) / kAlignment * kAlignment;
-    division.teamBytes = division.members * ownBytes_ + sharedBytes_ + arrays;
-    return division;
+    frame.batch = frame.rows = frame.liveRows = loneChunk_ ? 1 : max(batch, 1);
+    frame.chunk = loneChunk_ ? *loneChunk_ : (frame.rows + (chunkRows() - 1)) / frame.rows;
+    return frame;
   }
 
   void writeRun() {
     const SmallVector<Int> in = begin(cpu_symbol::kRun, 8);
-    const Int tensors = in[0], scratch = in[2], worker = in[7];
-    Frame frame;
+    const Int tensors = in[0], scratch = in[2], members = membersFor(in[6]);
+    const Int memory = scratch + members * CpuEntryPoints::kSyncBytes;
+    const CpuTeam team{members.is(1) ? 0 : in[7], members, scratch, memory, memory + sharedBytes_, ownBytes_};
+    Frame frame = wholeBatch(in[4], in[5]);
     frame.packed = in[1];
-    frame.lengths = in[3];
-    frame.steps = in[4];
-    frame.batch = in[5];
-    const Division division = divide(frame.steps, frame.batch, in[6]);
-    const Int members = largestTeam_ > 1 ? division.members : 1, number = worker / members;
-    const Int memory = scratch + division.workers() * kSyncBytes + number * division.teamBytes;
-    CpuTeam team{worker % members,      members,  scratch + number * members * kSyncBytes, memory,
-                 memory + sharedBytes_, ownBytes_};
-    frame.arrays = team.ownMemory + members * ownBytes_;
-    frame.firstRow = number * frame.batch / division.teams;
-    frame.rows = (number + 1) * frame.batch / division.teams - frame.firstRow;
-    frame.chunk = division.chunk;
-    if (!gradients_.empty()) {
-      team.gradients = emit_.select(emit_.equal(number, 0), 0, scratch + copiesOf(division, number));
-      emit_.when(emit_.less(0, number), [&] {
-        const Run copies{emit_.view(team.gradients, emit_.getF32Type()), 0};
-        emitCpuSum(emit_, target_, copies, {}, gradientCopies_.bytes() / 4, team.member, team.size);
-        team.meet(emit_);
-      });
-    }
-
+    frame.lengths = loneChunk_ ? 0 : in[3];
+    frame.arrays = scratch + arraysFor(members);
     for (const Phase& phase : phases_.phases()) {
       forEachChunk(emit_, phase, frame, [&](const Frame& chunk) {
         for (JobOp job : phase.jobs) {
-          if (job.getTeam() > 1) {
-            callJob(job, tensors, chunk, team);
-            continue;
-          }
-          emit_.when(emit_.equal(team.member, 0), [&] {
-            callJob(job, tensors, chunk, {0, 1, 0, team.sharedMemory, team.ownMemory, 0, team.gradients});
-          });
-          team.meet(emit_);
+          const bool isShared = job.getTeam() > 1;
+          emit_.when(isShared ? nullptr : emit_.equal(team.member, 0), [&] { callJob(job, tensors, chunk, team); });
+          if (!isShared) team.meet(emit_);
         }
       });
     }
-    if (!gradients_.empty())
-      emit_.when(emit_.less(1, division.teams), [&] { joinGradients(division, tensors, scratch, worker); });
     func::ReturnOp::create(emit_);
   }
 
-  void joinGradients(const Division& division, Int tensors, Int scratch, Int worker) {
-    const CpuTeam everyone{worker, division.workers(), scratch + kEveryoneFlag, 0, 0};
-    everyone.meet(emit_);
-    emit_.loop("team", 1, division.teams, 1, [&](Int team) {
-      const Value copies = emit_.view(scratch + copiesOf(division, team), emit_.getF32Type());
-      for (ArrayOp gradient : gradients_) {
-        const Value tensor = emit_.view(tensorAddress(tensors, *gradient.getSlot()), emit_.getF32Type());
-        emitCpuSum(emit_, target_, {tensor, 0}, {copies, offsets_.at(gradient) / 4}, elementsOf(gradient), worker,
-                   everyone.size);
-      }
-    });
+  void writeRunTask() {
+    const Value task = emit_.view(begin(cpu_symbol::kRunTask, 1).front(), emit_.getIndexType());
+    auto field = [&](size_t offset) { return emit_.loadInt(task, static_cast<int64_t>(offset / sizeof(int64_t))); };
+    const Frame frame{.steps = field(offsetof(CpuTask, steps)),
+                      .batch = field(offsetof(CpuTask, batch)),
+                      .lengths = field(offsetof(CpuTask, lengths)),
+                      .packed = field(offsetof(CpuTask, packed)),
+                      .tensor = {},
+                      .arrays = field(offsetof(CpuTask, arrays)),
+                      .firstRow = field(offsetof(CpuTask, firstRow)),
+                      .rows = field(offsetof(CpuTask, rows)),
+                      .chunk = field(offsetof(CpuTask, chunk)),
+                      .begin = field(offsetof(CpuTask, begin)),
+                      .end = field(offsetof(CpuTask, end)),
+                      .depth = field(offsetof(CpuTask, depth)),
+                      .slot = field(offsetof(CpuTask, slot)),
+                      .liveRows = field(offsetof(CpuTask, liveRows)),
+                      .order = field(offsetof(CpuTask, order))};
+    const CpuTeam team{.member = field(offsetof(CpuTask, member)),
+                       .size = field(offsetof(CpuTask, members)),
+                       .flags = field(offsetof(CpuTask, flags)),
+                       .sharedMemory = field(offsetof(CpuTask, sharedMemory)),
+                       .ownMemory = field(offsetof(CpuTask, ownMemory)),
+                       .ownBytes = ownBytes_,
+                       .gradients = field(offsetof(CpuTask, gradients))};
+    const Int tensors = field(offsetof(CpuTask, tensors)), chosen = field(offsetof(CpuTask, job));
+    int64_t number = 0;
+    for (const Phase& phase : phases_.phases()) {
+      for (JobOp job : phase.jobs)
+        emit_.when(emit_.equal(chosen, number++), [&] { callJob(job, tensors, frame, team); });
+    }
+    func::ReturnOp::create(emit_);
   }
 
   ModuleOp module_;
@@ -245,18 +238,20 @@ class CpuLowering {
   TargetAttr target_;
   Emitter emit_;
   Arena packed_{kAlignment}, gradientCopies_{kAlignment};
-  SmallVector<ArrayOp> gradients_;
   Phases phases_;
-  DenseMap<Operation*, int64_t> offsets_;
-  int64_t sharedBytes_ = 0, ownBytes_ = 0, largestTeam_ = 1, stepWork_ = 0, sequenceWork_ = 0;
-  /// The part of a step's work that is in scans too small for a team to share.
-  int64_t soloWork_ = 0;
+  const std::optional<int64_t> loneChunk_;
+  DenseMap<Operation*, int64_t> offsets_, weightBytes_;
+  DenseMap<Operation*, Outlined> outlined_;
+  int64_t sharedBytes_ = 0, ownBytes_ = 0, largestTeam_ = 1;
 };
 
-LogicalResult lowerCpu(ModuleOp module, TargetAttr target) {
+LogicalResult lowerCpu(ModuleOp module, TargetAttr target, tasks::Graph* graph) {
   const SmallVector<ProgramOp> programs = allIn<ProgramOp>(module);
   if (target.isGpu() || programs.size() != 1) return module.emitError("lower-cpu needs one program and a CPU target");
-  CpuLowering(programs.front(), target).lower();
+  CpuLowering lowering(programs.front(), target);
+  lowering.lower();
+  if (graph) *graph = lowering.graph();
+  programs.front()->erase();
   tidy(module);
   return success();
 }
@@ -264,6 +259,8 @@ LogicalResult lowerCpu(ModuleOp module, TargetAttr target) {
 }  // namespace
 }  // namespace rnnc::lower
 
-std::unique_ptr<Pass> rnnc::createLowerCpuPass(tasks::Graph*) {
-  return std::make_unique<ModulePass>("lower-cpu", "Turn tasks into loops on vectors and threads", lower::lowerCpu);
+std::unique_ptr<Pass> rnnc::createLowerCpuPass(tasks::Graph* graph) {
+  return std::make_unique<ModulePass>(
+      "lower-cpu", "Turn tasks into loops on vectors and threads",
+      [=](ModuleOp module, kernel::TargetAttr target) { return lower::lowerCpu(module, target, graph); });
 }

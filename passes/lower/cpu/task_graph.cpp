@@ -1,0 +1,100 @@
+#include "passes/lower/cpu/task_graph.h"
+
+#include "passes/schedule/tiles.h"
+
+using namespace mlir;
+
+namespace rnnc::lower {
+namespace {
+
+using namespace kernel;
+using rnn::Rate;
+using tasks::Wait;
+
+class GraphBuilder {
+ public:
+  GraphBuilder(const Phases& phases, const DenseMap<Operation*, int64_t>& offsets)
+      : phases_(phases), offsets_(offsets) {}
+
+  void add(JobOp op, int phase, int64_t weightBytes) {
+    jobs_.push_back({.label = op.getLabel().str(),
+                     .phase = phase,
+                     .perStep = op.getRate() == Rate::Step,
+                     .isScan = op.isScan(),
+                     .reverse = phases_.phases()[phase].direction == rnn::Direction::Reverse,
+                     .inOrder = op.isScan(),
+                     .team = op.getTeam(),
+                     .work = schedule::workPerRow(op),
+                     .weightBytes = weightBytes,
+                     .stages = std::max<int64_t>(std::ssize(allIn<StageOp>(op)), 1)});
+    const SetVector<Operation*> written = arraysWrittenBy(op);
+    SetVector<Operation*> used = arraysReadBy(op);
+    used.insert_range(written);
+    for (Operation* array : used) {
+      use(cast<ArrayOp>(array), written.contains(array) || cast<ArrayOp>(array).getGradient());
+    }
+  }
+
+  std::vector<tasks::Job> take() { return std::move(jobs_); }
+
+ private:
+  struct Users {
+    SmallVector<int> readers, writers;
+  };
+
+  /// The last job reads or writes this array.
+  void use(ArrayOp array, bool writes) {
+    const int job = static_cast<int>(jobs_.size()) - 1;
+    Users& users = users_[array];
+    for (const int writer : users.writers) order(writer, job, array, !writes);
+    if (!writes) return users.readers.push_back(job);
+
+    for (const int reader : users.readers) order(reader, job, array, false);
+    if (array.getRate() != Rate::Step) jobs_[job].inOrder = true;
+    if (users.writers.empty() && array.getGradient()) {
+      jobs_[job].gradients.push_back({*array.getSlot(), *array.getEntries() * array.getWidth(), offsets_.at(array)});
+    } else if (users.writers.empty() && array.getSlot() && array.getRate() == Rate::Step) {
+      jobs_[job].outputs.push_back({*array.getSlot(), array.getWidth()});
+    }
+    users.writers.push_back(job);
+  }
+
+  /// Makes two jobs use an array in the order that one worker would.
+  void order(int earlier, int later, ArrayOp array, bool passesValues) {
+    const int64_t bytes = passesValues ? 4 * array.getWidth() : 0;
+    if (jobs_[earlier].phase != jobs_[later].phase) return wait(later, earlier, Wait::AllChunks, bytes);
+    wait(later, earlier, Wait::SameChunk, bytes);
+    if (array.getRate() != Rate::Step) {
+      wait(earlier, later, Wait::ChunkBefore, 0);
+      // Waiting for the chunk before then means waiting for all before.
+      jobs_[earlier].inOrder = jobs_[later].inOrder = true;
+    } else if (phases_.isInChunks(array)) {
+      wait(earlier, later, Wait::FreeSlot, 0);
+    }
+  }
+
+  void wait(int job, int other, Wait kind, int64_t bytes) {
+    std::vector<tasks::Dependence>& after = jobs_[job].after;
+    const auto known = llvm::find_if(after, [&](const auto& one) { return one.job == other && one.wait == kind; });
+    if (known == after.end()) return after.push_back({other, kind, bytes});
+    known->bytes += bytes;
+  }
+
+  const Phases& phases_;
+  const DenseMap<Operation*, int64_t>& offsets_;
+  std::vector<tasks::Job> jobs_;
+  DenseMap<Operation*, Users> users_;
+};
+
+}  // namespace
+
+std::vector<tasks::Job> describeJobs(const Phases& phases, const DenseMap<Operation*, int64_t>& offsets,
+                                     const DenseMap<Operation*, int64_t>& weightBytes) {
+  GraphBuilder builder(phases, offsets);
+  for (const auto [number, phase] : llvm::enumerate(phases.phases())) {
+    for (JobOp job : phase.jobs) builder.add(job, static_cast<int>(number), weightBytes.lookup(job));
+  }
+  return builder.take();
+}
+
+}  // namespace rnnc::lower
