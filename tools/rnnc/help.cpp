@@ -48,6 +48,7 @@ Tuning:
   --mode MODE          score candidates by the cost model (static) or by measured times (dynamic)
   --budget SECONDS     how long to search
   --seed N             of the search (default: 0)
+  --compare            compare ways to place tasks, simulated for --threads workers
 
 ONNX:
   --inputs NAME,...    for import: tensors of the graph that become inputs, cutting off what is before

@@ -24,7 +24,7 @@ struct Options {
   int threads = 0;
   std::optional<int64_t> steps, batch, repeats;
   std::optional<double> minTime;
-  bool json = false, force = false;
+  bool json = false, force = false, compare = false;
   /// Where to cut an ONNX graph.
   std::vector<std::string> graphInputs, graphOutputs;
   /// With an object, `stage` does not apply. Its strings are empty if not given.
