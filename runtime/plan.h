@@ -56,7 +56,8 @@ struct Matrix {
 };
 
 /// `count` products result[r][u] = sum over k < depth of input[r][k] * weights[u][k], skipped when `rows` is 0.
-/// The result and the sums are f32. The operands are stored as f32 for F32 and Tf32, else in 16 bits.
+/// The result and the sums are f32. The operands are stored as f32 for F32 and Tf32, else in 16 bits. There
+/// is none in Int8.
 struct Gemm {
   Precision precision = Precision::F32;
   Operand rows;
@@ -66,10 +67,29 @@ struct Gemm {
   bool outer = false;
 };
 
-struct Loop;
-using Step = std::variant<Compute, Launch, Gemm, Loop, Clear>;
+inline constexpr int kMostStreams = 8, kMostEvents = 256;
 
-/// Steps run in order on one stream, so each may depend on any before it.
+/// Puts the steps that follow on this stream. Stream 0 is the caller's. The others start after what it had before the
+/// call, and at the end it waits for them all.
+struct UseStream {
+  int number = 0;
+};
+
+/// Makes an event stand for the steps that the current stream has had so far.
+struct Record {
+  int event = 0;
+};
+
+/// Makes the current stream wait for the steps that an event stands for. At the start of a call there are none.
+struct Wait {
+  int event = 0;
+};
+
+struct Loop;
+using Step = std::variant<Compute, Launch, Gemm, Loop, Clear, UseStream, Record, Wait>;
+
+/// Steps run in order on their stream. Only `run` may name streams, and only to let steps overlap: the runtime is free
+/// to put them all on the caller's.
 using Routine = std::vector<Step>;
 
 /// for (counter = begin; counter < end; counter += step)
@@ -97,7 +117,8 @@ struct Variant {
   int sharedBytes = 0;  // the most that one of its blocks needs
   /// Past this batch a later variant is faster. It does not bind the last variant that the caller and the GPU allow.
   int64_t maxBatch = std::numeric_limits<int64_t>::max();
-  /// Computes the variable `scratch_bytes` from `steps` and `batch`.
+  /// Computes the variable `scratch_bytes` from `steps` and `batch`; and, if `run` names streams, `overlaps`, which is
+  /// 0 where the call should keep to one.
   Routine measure;
   Routine run;
   int minMultiprocessors = 0;

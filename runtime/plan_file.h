@@ -10,8 +10,8 @@
 
 namespace rnnc::plan {
 
-/// A plan that uses nothing of version 2 is still written as version 1, which every release reads.
-inline constexpr int kFirstVersion = 1, kLatestVersion = 2;
+/// A plan is written as the earliest version that has all it uses, so that as many releases as possible read it.
+inline constexpr int kFirstVersion = 1, kLatestVersion = 3;
 inline constexpr std::string_view kOpening = "/* rnnc plan, version ";
 inline constexpr std::string_view kClosing = "*/";
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "runtime/programs.h"
 #include "runtime/text.h"
@@ -74,6 +75,8 @@ class ResolvedRoutine::Resolver {
     return found->second;
   }
 
+  size_t readOr(const std::string& name, int64_t absent) { return scope_.contains(name) ? read(name) : read(absent); }
+
  private:
   Instruction resolve(const Compute& step, const Step* source) {
     const size_t left = read(step.left), right = read(step.right);
@@ -98,12 +101,32 @@ class ResolvedRoutine::Resolver {
     return {source, {read(step.rows), read(step.input.address), read(step.weights.address), read(step.result.address)}};
   }
 
+  Instruction resolve(const UseStream& step, const Step* source) {
+    return ofStreams(source, step.number, routine_.streamCount_);
+  }
+
+  Instruction resolve(const Record& step, const Step* source) {
+    return ofStreams(source, step.event, routine_.eventCount_);
+  }
+
+  Instruction resolve(const Wait& step, const Step* source) {
+    return ofStreams(source, step.event, routine_.eventCount_);
+  }
+
+  Instruction ofStreams(const Step* source, int number, int& count) const {
+    if (kind_ != Kind::Run || inReplay_) fail(R"(streams and events are only for "run", outside loops with "replay")");
+    count = std::max(count, number + 1);
+    return {source, {}};
+  }
+
   Instruction resolve(const Loop& step, const Step* source) {
     const size_t begin = read(step.begin), end = read(step.end), stride = read(step.step);
     auto outerScope = scope_;
     Instruction instruction{source, {define(step.counter), begin, end, stride}};
     if (step.replay > 0) instruction.index = routine_.replayCount_++;
+    const bool wasInReplay = std::exchange(inReplay_, inReplay_ || step.replay > 0);
     instruction.body = resolve(step.body);
+    inReplay_ = wasInReplay;
     scope_ = std::move(outerScope);
     return instruction;
   }
@@ -122,6 +145,7 @@ class ResolvedRoutine::Resolver {
   Kind kind_;
   std::vector<std::string>& kernels_;
   std::map<std::string, size_t> scope_;
+  bool inReplay_ = false;
 };
 
 /// Each thread keeps one, so that a warm call allocates nothing.
@@ -160,6 +184,12 @@ class ResolvedRoutine::Evaluator {
         if (!hasWork(operand(1), "bytes to be cleared")) continue;
         if (operand(0) % 4 != 0 || operand(1) % 4 != 0) fail("the launch plan clears part of a 4-byte word");
         sink->clear(operand(0), operand(1));
+      } else if (const auto* stream = std::get_if<UseStream>(instruction.step)) {
+        sink->useStream(stream->number);
+      } else if (const auto* record = std::get_if<Record>(instruction.step)) {
+        sink->record(record->event);
+      } else if (const auto* wait = std::get_if<Wait>(instruction.step)) {
+        sink->wait(wait->event);
       } else {
         const PendingLoop loop(*this, instruction);
         if (loop.runsExactly(std::get<Loop>(*instruction.step).replay)) {
@@ -210,14 +240,16 @@ ResolvedRoutine::ResolvedRoutine(const Routine& routine, Kind kind, const Signat
     : tensorCount_(signature.tensors.size()) {
   Resolver resolver(*this, kind, signature, kernels);
   instructions_ = resolver.resolve(routine);
-  if (kind == Kind::Measure) scratchBytes_ = resolver.read("scratch_bytes");
+  if (kind != Kind::Measure) return;
+  scratchBytes_ = resolver.read("scratch_bytes");
+  overlaps_ = resolver.readOr("overlaps", 0);
 }
 
-int64_t ResolvedRoutine::scratchBytes(int64_t steps, int64_t batch) const {
+ResolvedRoutine::Measures ResolvedRoutine::measure(int64_t steps, int64_t batch) const {
   Evaluator& evaluator = Evaluator::start(*this, steps, batch);
   evaluator.evaluate(instructions_, nullptr);
   const int64_t bytes = evaluator.value(scratchBytes_);
-  return hasWork(bytes, "bytes of scratch memory") ? bytes : 0;
+  return {hasWork(bytes, "bytes of scratch memory") ? bytes : 0, evaluator.value(overlaps_) != 0};
 }
 
 void ResolvedRoutine::execute(const Call& call, const void* packed, void* scratch, int multiprocessors,
@@ -252,5 +284,6 @@ ResolvedPlan resolve(const Plan& plan) {
 int64_t rnnc::scratchBytes(const plan::Variant& variant, int64_t steps, int64_t batch) {
   std::vector<std::string> kernels;
   return plan::ResolvedRoutine(variant.measure, plan::ResolvedRoutine::Kind::Measure, {}, kernels)
-      .scratchBytes(steps, batch);
+      .measure(steps, batch)
+      .scratchBytes;
 }

@@ -33,6 +33,11 @@ class Sink {
   virtual void gemm(const Gemm& step, int64_t rows, int64_t input, int64_t weights, int64_t result) = 0;
   virtual void clear(int64_t address, int64_t bytes) = 0;
   virtual void replay(const Replay& loop) { loop.evaluate(*this); }
+
+  /// A sink that ignores these keeps every step in order, which is always right.
+  virtual void useStream(int /*number*/) {}
+  virtual void record(int /*event*/) {}
+  virtual void wait(int /*event*/) {}
 };
 
 /// A routine whose names and numbers have become indices into one array of values. It refers to the plan's steps.
@@ -44,8 +49,13 @@ class ResolvedRoutine {
   /// Adds the kernels that it launches to `kernels`, if they are new.
   ResolvedRoutine(const Routine& routine, Kind kind, const Signature& signature, std::vector<std::string>& kernels);
 
+  struct Measures {
+    int64_t scratchBytes;
+    bool overlaps;
+  };
+
   /// Evaluates a Measure routine.
-  int64_t scratchBytes(int64_t steps, int64_t batch) const;
+  Measures measure(int64_t steps, int64_t batch) const;
   void execute(const Call& call, const void* packed, void* scratch, int multiprocessors, Sink& sink) const;
 
   struct KernelUse {
@@ -56,6 +66,9 @@ class ResolvedRoutine {
   std::span<const KernelUse> kernelUses() const { return kernelUses_; }
   bool hasProducts() const { return hasProducts_; }
   size_t replayCount() const { return replayCount_; }
+  /// One more than the highest number that it names, the caller's stream included.
+  int streamCount() const { return streamCount_; }
+  int eventCount() const { return eventCount_; }
 
  private:
   class Resolver;
@@ -76,8 +89,10 @@ class ResolvedRoutine {
   std::vector<KernelUse> kernelUses_;
   bool hasProducts_ = false;
   size_t replayCount_ = 0;
+  int streamCount_ = 1, eventCount_ = 0;
   size_t tensorCount_;
-  size_t scratchBytes_ = 0;
+  /// Where a Measure routine's results are.
+  size_t scratchBytes_ = 0, overlaps_ = 0;
 };
 
 struct ResolvedVariant {

@@ -2,105 +2,40 @@
 #include <charconv>
 #include <climits>
 #include <cstdlib>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "runtime/binding.h"
 #include "runtime/files.h"
+#include "runtime/json_fields.h"
 #include "runtime/plan_file.h"
 #include "runtime/plan_interpreter.h"
 
 namespace rnnc::plan {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr uint64_t kMaxFileBytes = 256 << 20;
-constexpr int kMaxJsonDepth = 64;
 constexpr int kMaxBlockThreads = 1024;
 constexpr int kMaxClusterBlocks = 16;
-constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
-
-int64_t toInteger(const Json& json, const char* key, int64_t least, int64_t most) {
-  const bool fits = json.is_number_integer() && (!json.is_number_unsigned() || json.get<int64_t>() >= 0);
-  if (!fits || json.get<int64_t>() < least || json.get<int64_t>() > most) {
-    fail("\"{}\" must be an integer from {} to {}", key, least, most);
-  }
-  return json.get<int64_t>();
-}
 
 Operand toOperand(const Json& json, const char* key) {
   if (json.is_string()) return json.get<std::string>();
   return toInteger(json, key, -kNoLimit - 1, kNoLimit);
 }
 
-/// The members of an object, by type.
-class Fields {
- public:
-  explicit Fields(const Json& json) : json_(json) {}
-
-  bool has(const char* key) const { return json_.contains(key); }
-
-  const Json& at(const char* key) const {
-    if (!has(key)) fail("\"{}\" is missing", key);
-    return json_.at(key);
-  }
-
-  int64_t integer(const char* key, int64_t least = 0, int64_t most = kNoLimit) const {
-    return toInteger(at(key), key, least, most);
-  }
-
-  int64_t integerOr(int64_t absent, const char* key, int64_t least = 0, int64_t most = kNoLimit) const {
-    return has(key) ? integer(key, least, most) : absent;
-  }
-
-  bool flag(const char* key) const {
-    if (has(key) && !at(key).is_boolean()) fail("\"{}\" must be true or false", key);
-    return has(key) && at(key).get<bool>();
-  }
-
-  Operand operand(const char* key) const { return toOperand(at(key), key); }
-
-  std::string string(const char* key) const {
-    if (!at(key).is_string()) fail("\"{}\" must be a string", key);
-    return at(key).get<std::string>();
-  }
-
-  template <class Enum, size_t Count>
-  Enum choice(const char* key, const Spellings<Enum, Count>& spellings) const {
-    const auto value = spellings.find(string(key));
-    if (!value) fail("\"{}\" is {}, but the choices are {}", key, quote(string(key)), quoteAll(spellings.names));
-    return *value;
-  }
-
-  template <class Read>
-  auto list(const char* key, const Read& read) const {
-    if (!at(key).is_array()) fail("\"{}\" must be a list", key);
-    std::vector<std::invoke_result_t<Read, const Json&>> items;
-    for (const Json& item : at(key)) {
-      try {
-        items.push_back(read(item));
-      } catch (const Error& error) {
-        fail("{}[{}]: {}", key, items.size(), error.what());
-      }
-    }
-    return items;
-  }
-
- private:
-  const Json& json_;
-};
+Operand operandOf(const Fields& fields, const char* key) { return toOperand(fields.at(key), key); }
 
 Matrix readMatrix(const Json& json, int64_t width) {
   const Fields fields(json);
-  return {fields.operand("address"), fields.integer("pitch", width, INT_MAX), fields.integer("stride")};
+  return {operandOf(fields, "address"), fields.integer("pitch", width, INT_MAX), fields.integer("stride")};
 }
 
 Gemm readGemm(const Fields& fields) {
   const bool outer = fields.has("outer");
   const int64_t units = fields.integer("units", 1, INT_MAX), depth = fields.integer("depth", 1, INT_MAX);
-  return {fields.choice(outer ? "outer" : "gemm", kPrecisionNames),
-          fields.operand("rows"),
+  const Precision precision = fields.choice(outer ? "outer" : "gemm", kPrecisionNames);
+  if (precision == Precision::Int8) fail("a product cannot be in 'int8': its weights must be widened first");
+  return {precision,
+          operandOf(fields, "rows"),
           units,
           depth,
           fields.integer("count", 1, INT_MAX),
@@ -113,25 +48,28 @@ Gemm readGemm(const Fields& fields) {
 Step readStep(const Json& json) {
   const Fields fields(json);
   if (fields.has("set")) {
-    return Compute{fields.string("set"), fields.choice("op", kOperatorNames), fields.operand("left"),
-                   fields.operand("right")};
+    return Compute{fields.string("set"), fields.choice("op", kOperatorNames), operandOf(fields, "left"),
+                   operandOf(fields, "right")};
   }
   if (fields.has("launch")) {
     return Launch{fields.string("launch"),
-                  fields.operand("blocks"),
+                  operandOf(fields, "blocks"),
                   static_cast<int>(fields.integer("threads", 1, kMaxBlockThreads)),
                   static_cast<int>(fields.integer("shared_bytes", 0, INT_MAX)),
                   fields.list("arguments", [](const Json& item) { return toOperand(item, "arguments"); }),
                   static_cast<int>(fields.integerOr(1, "cluster", 1, kMaxClusterBlocks)),
                   fields.flag("cooperative")};
   }
-  if (fields.has("clear")) return Clear{fields.operand("clear"), fields.operand("bytes")};
+  if (fields.has("clear")) return Clear{operandOf(fields, "clear"), operandOf(fields, "bytes")};
   if (fields.has("gemm") || fields.has("outer")) return readGemm(fields);
   if (fields.has("for")) {
-    return Loop{fields.string("for"),   fields.operand("begin"),       fields.operand("end"),
-                fields.operand("step"), fields.list("body", readStep), fields.integerOr(0, "replay")};
+    return Loop{fields.string("for"),      operandOf(fields, "begin"),    operandOf(fields, "end"),
+                operandOf(fields, "step"), fields.list("body", readStep), fields.integerOr(0, "replay")};
   }
-  fail(R"(a step must have "set", "launch", "clear", "gemm", "outer" or "for")");
+  if (fields.has("stream")) return UseStream{static_cast<int>(fields.integer("stream", 0, kMostStreams - 1))};
+  if (fields.has("record")) return Record{static_cast<int>(fields.integer("record", 0, kMostEvents - 1))};
+  if (fields.has("wait")) return Wait{static_cast<int>(fields.integer("wait", 0, kMostEvents - 1))};
+  fail(R"(a step must have "set", "launch", "clear", "gemm", "outer", "for", "stream", "record" or "wait")");
 }
 
 double readFill(const Json& json) {
@@ -212,16 +150,7 @@ Plan readOnePlan(const Fields& fields) {
 }
 
 Plan readPlan(std::string_view text) {
-  const auto limitDepth = [](int depth, Json::parse_event_t, Json&) {
-    if (depth > kMaxJsonDepth) fail("it nests more than {} deep", kMaxJsonDepth);
-    return true;
-  };
-  Json json;
-  try {
-    json = Json::parse(text, limitDepth);
-  } catch (const Json::exception& error) {
-    fail("it is not valid JSON ({})", error.what());
-  }
+  const Json json = parseJson(text);
   const Fields fields(json);
   Plan plan = readOnePlan(fields);
   if (!fields.has("backward")) return plan;

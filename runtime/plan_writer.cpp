@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -50,6 +49,10 @@ struct StepWriter {
   }
 
   Json operator()(const Clear& step) const { return {{"clear", toJson(step.address)}, {"bytes", toJson(step.bytes)}}; }
+
+  Json operator()(const UseStream& step) const { return {{"stream", step.number}}; }
+  Json operator()(const Record& step) const { return {{"record", step.event}}; }
+  Json operator()(const Wait& step) const { return {{"wait", step.event}}; }
 
   Json operator()(const Gemm& step) const {
     return {{step.outer ? "outer" : "gemm", kPrecisionNames[step.precision]},
@@ -112,18 +115,22 @@ Json toJson(const Plan& plan) {
   return json;
 }
 
-/// Whether anything in a plan's JSON is unknown to version 1.
-bool needsVersion2(const Json& json) {
-  if (json.is_primitive()) return json == "multiprocessors";
-  constexpr std::array kMembers{"backward",           "outer", "cluster", "cooperative", "clear", "replay",
-                                "min_multiprocessors"};
-  if (std::ranges::any_of(kMembers, [&](const char* member) { return json.contains(member); })) return true;
-  if (json.contains("role")) return json["role"] == kRoleNames[Role::Gradient];
+/// The earliest version that knows everything in a plan's JSON.
+int versionOf(const Json& json) {
+  if (json.is_primitive()) return json == "multiprocessors" ? 2 : 1;
+  if (json.contains("role")) return json["role"] == kRoleNames[Role::Gradient] ? 2 : 1;
+  const auto hasAny = [&](std::initializer_list<const char*> members) {
+    return std::ranges::any_of(members, [&](const char* member) { return json.contains(member); });
+  };
+  if (hasAny({"stream", "record", "wait"})) return 3;
+  if (json.contains("precision") && json["precision"] == kPrecisionNames[Precision::Int8]) return 3;
+  int version =
+      hasAny({"backward", "outer", "cluster", "cooperative", "clear", "replay", "min_multiprocessors"}) ? 2 : 1;
   for (auto item = json.begin(); item != json.end(); ++item) {
     const bool holdsUsersNames = json.is_object() && (item.key() == "sizes" || item.key() == "cell");
-    if (!holdsUsersNames && needsVersion2(item.value())) return true;
+    if (!holdsUsersNames) version = std::max(version, versionOf(item.value()));
   }
-  return false;
+  return version;
 }
 
 /// With no asterisk in the text, no name can end the comment.
@@ -159,7 +166,7 @@ std::string embed(const Plan& plan) {
   std::string text;
   const Json json = toJson(plan);
   print(json, 0, text);
-  return fmt::format("{}{}\n{}\n{}\n", kOpening, needsVersion2(json) ? kLatestVersion : kFirstVersion, text, kClosing);
+  return fmt::format("{}{}\n{}\n{}\n", kOpening, versionOf(json), text, kClosing);
 }
 
 }  // namespace rnnc::plan

@@ -119,6 +119,10 @@ std::optional<Expression> printExpression(Operation* op, Operands in, Prelude& p
             return chosen;
           })
           .Case([&](math::FmaOp) { return call(prelude.use("fma"), in); })
+          .Case([&](arith::DivFOp) { return infix(in[0], "/", in[1], Binding::Product); })
+          .Case([&](math::RoundEvenOp) { return call("::rintf", in); })
+          .Case([&](arith::FPToSIOp convert) { return cast(printType(convert.getType()), in[0]); })
+          .Case([&](kernel::WidenOp) { return call(prelude.use(in.size() == 2 ? "widen_4" : "widen_8"), in); })
           .Case([&](memref::LoadOp) { return element(in); })
           .Case([&](vector::LoadOp load) {
             return Expression{fmt::format("*(const {}*)&{}", printType(load.getType()), element(in).text),
@@ -149,10 +153,12 @@ std::optional<Expression> printExpression(Operation* op, Operands in, Prelude& p
 
 std::string printType(Type type, bool wide) {
   if (auto vector = dyn_cast<VectorType>(type)) {
+    if (vector.getElementType().isInteger(8)) return vector.getNumElements() == 4 ? "unsigned" : "uint2";
     return fmt::format("{}{}", vector.getElementType().isF32() ? "float" : "uint", vector.getNumElements());
   }
   if (type.isIndex()) return wide ? "long long" : "int";
   if (type.isInteger(1)) return "bool";
+  if (type.isInteger(8)) return "signed char";
   return type.isF32() ? "float" : "unsigned short";
 }
 

@@ -1,6 +1,7 @@
 #include "codegen/cuda/plan_export.h"
 
 #include "ir/kernel/kernel.h"
+#include "passes/lower/gpu/overlap.h"
 
 using namespace mlir;
 
@@ -8,6 +9,8 @@ namespace rnnc::cuda {
 namespace {
 
 using plan::Operator;
+
+static_assert(lower::kMostStreams <= plan::kMostStreams && lower::kMostTasks <= plan::kMostEvents);
 
 std::optional<Operator> operatorOf(Operation* op) {
   return TypeSwitch<Operation*, std::optional<Operator>>(op)
@@ -88,13 +91,20 @@ class RoutineExporter {
         routine.emplace_back(plan::Clear{operand(0), operand(1)});
       } else if (auto gemm = dyn_cast<kernel::GemmOp>(op)) {
         routine.emplace_back(exportGemm(gemm));
+      } else if (auto stream = dyn_cast<kernel::UseStreamOp>(op)) {
+        routine.emplace_back(plan::UseStream{static_cast<int>(stream.getNumber())});
+      } else if (auto record = dyn_cast<kernel::RecordOp>(op)) {
+        routine.emplace_back(plan::Record{static_cast<int>(record.getEvent())});
+      } else if (auto wait = dyn_cast<kernel::WaitOp>(op)) {
+        routine.emplace_back(plan::Wait{static_cast<int>(wait.getEvent())});
       } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
         plan::Loop exported{variableFor(loop.getInductionVar()), operand(0), operand(1), operand(2), {}};
         if (auto turns = loop->getAttrOfType<IntegerAttr>(kernel::kReplayAttribute)) exported.replay = turns.getInt();
         if (failed(exportBlock(*loop.getBody(), exported.body))) return failure();
         routine.emplace_back(std::move(exported));
-      } else if (isa<func::ReturnOp>(op) && op.getNumOperands() == 1) {
+      } else if (isa<func::ReturnOp>(op) && op.getNumOperands() > 0) {
         routine.emplace_back(plan::Compute{"scratch_bytes", Operator::Add, operand(0), 0});
+        if (op.getNumOperands() > 1) routine.emplace_back(plan::Compute{"overlaps", Operator::Add, operand(1), 0});
       } else if (!isa<func::ReturnOp, scf::YieldOp>(op)) {
         return op.emitError("cannot be part of a plan");
       }

@@ -125,6 +125,19 @@ RNNC_INLINE float sigmoid(float x) {
       {"round_tf32", R"(RNNC_INLINE float round_tf32(float x) {
   return __uint_as_float(x != x ? 0x7fc00000u : (__float_as_uint(x) + 0x1000u) & 0xffffe000u);
 })"},
+      {"widen", R"(// The bf16 that the lowest byte stands for.
+RNNC_INLINE unsigned widen(unsigned bytes, float scale) { return rnnc::to_bf16((signed char)bytes * scale); })"},
+      {"widen_4", R"(RNNC_INLINE float4 widen_4(unsigned bytes, float scale) {
+  const auto at = [=](int shift) { return __uint_as_float(rnnc::widen(bytes >> shift, scale) << 16); };
+  return {at(0), at(8), at(16), at(24)};
+})"},
+      {"widen_2", R"(RNNC_INLINE unsigned widen_2(unsigned bytes, float scale) {
+  return rnnc::widen(bytes, scale) | rnnc::widen(bytes >> 8, scale) << 16;
+})"},
+      {"widen_8", R"(RNNC_INLINE uint4 widen_8(uint2 bytes, float even, float odd) {
+  return {rnnc::widen_2(bytes.x, even), rnnc::widen_2(bytes.x >> 16, odd), rnnc::widen_2(bytes.y, even),
+          rnnc::widen_2(bytes.y >> 16, odd)};
+})"},
       {"shuffle_xor",
        "RNNC_INLINE float shuffle_xor(float x, int mask) { return __shfl_xor_sync(0xffffffffu, x, mask); }"},
       {"ldmatrix", R"(RNNC_INLINE uint2 ldmatrix(const void* row) {

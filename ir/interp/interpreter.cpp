@@ -49,7 +49,9 @@ class Interpreter {
     });
     model.walk([&](rnn::MatmulOp op) {
       auto [entry, isNew] = matrices_.try_emplace(op.getMatrix());
-      if (isNew) entry->second = rounded(elementsOf(op.getMatrix()));
+      if (isNew)
+        entry->second =
+            rounded(elementsOf(op.getMatrix()), mlir::cast<rnn::MatrixType>(op.getMatrix().getType()).getColumns());
     });
     for (auto next : model.getOps<rnn::NextOp>()) nextValues_[next.getState()] = next.getValue();
   }
@@ -153,8 +155,8 @@ class Interpreter {
     return elements;
   }
 
-  std::vector<double> rounded(std::vector<double> numbers) const {
-    for (double& number : numbers) number = roundOperand(number, precision_);
+  std::vector<double> rounded(std::vector<double> numbers, size_t width) const {
+    for (size_t i = 0; i < numbers.size(); i += width) roundRow(std::span(numbers).subspan(i, width), precision_);
     return numbers;
   }
 
@@ -275,7 +277,7 @@ class Interpreter {
     const auto type = mlir::cast<rnn::MatrixType>(matrix.getType());
     const int64_t rows = type.getRows(), columns = type.getColumns();
     const std::vector<double>& weights = matrices_.at(matrix);
-    const std::vector<double> operand = rounded({vector.begin(), vector.end()});
+    const std::vector<double> operand = rounded({vector.begin(), vector.end()}, columns);
     for (int64_t unit = 0; unit < std::ssize(out); ++unit) {
       const double* row = &weights[unit * columns];
       out[unit] = std::transform_reduce(row, row + columns, &operand[unit / rows * columns], 0.0);
@@ -315,8 +317,9 @@ class Interpreter {
       return;
     }
     auto outer = mlir::cast<rnn::AddOuterOp>(op);
-    const std::vector<double> left = rounded(value), right = rounded(evaluated({outer.getRight(), step}));
-    const int64_t columns = std::ssize(right) / type.getBlocks();
+    const std::vector<double> left = rounded(value, type.getRows());
+    const int64_t columns = rnn::widthOf(outer.getRight()) / type.getBlocks();
+    const std::vector<double> right = rounded(evaluated({outer.getRight(), step}), columns);
     for (int64_t row = 0; row < std::ssize(left); ++row) {
       add(row * type.getColumns() + outer.getOffset(), Numbers(right).subspan(row / type.getRows() * columns, columns),
           left[row]);

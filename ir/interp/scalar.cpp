@@ -35,6 +35,18 @@ double roundTo(double value, Format format) {
   return std::abs(rounded) < std::ldexp(1.0, format.maxExponent) ? rounded : std::copysign(kInfinity, value);
 }
 
+void quantise(std::span<double> row) {
+  constexpr float kLargestByte = 127;
+  double largest = 0;
+  for (const double number : row) largest = maximum(largest, std::abs(number));
+  if (!(largest <= std::numeric_limits<float>::max())) return llvm::fill(row, std::numeric_limits<double>::quiet_NaN());
+  const float scale = static_cast<float>(largest) / kLargestByte;
+  for (double& number : row) {
+    const float steps = scale > 0 ? std::nearbyint(static_cast<float>(number) / scale) : 0;
+    number = static_cast<double>(std::clamp(steps, -kLargestByte, kLargestByte)) * scale;
+  }
+}
+
 }  // namespace
 
 double evaluate(rnn::Function function, double a, double b, double c) {
@@ -77,12 +89,18 @@ double evaluate(rnn::Function function, double a, double b, double c) {
 
 double roundOperand(double value, Precision precision) {
   switch (precision) {
-    case Precision::F32: return value;
+    case Precision::F32:
+    case Precision::Int8: return value;
     case Precision::Tf32: return roundTo(value, {11, -136, 128, true});
     case Precision::Bf16: return roundTo(value, {8, -133, 128, false});
     case Precision::F16: return roundTo(value, {11, -24, 16, false});
   }
   llvm_unreachable("unknown precision");
+}
+
+void roundRow(std::span<double> row, Precision precision) {
+  if (precision == Precision::Int8) return quantise(row);
+  for (double& number : row) number = roundOperand(number, precision);
 }
 
 }  // namespace rnnc::interp

@@ -1,5 +1,7 @@
-// The meaning of the element-wise functions and of the precisions, on single numbers.
+// The meaning of the element-wise functions and of the precisions, on plain numbers.
 #pragma once
+
+#include <span>
 
 #include "ir/rnn/rnn.h"
 #include "rnnc/signature.h"
@@ -9,7 +11,11 @@ namespace rnnc::interp {
 /// Operands past the function's arity are ignored.
 double evaluate(rnn::Function function, double a, double b, double c);
 
-/// What an operand of a matrix product becomes. F32 leaves it as it is, in f64.
+/// What an operand of a matrix product becomes. F32 leaves it as it is, in f64. So does Int8, which needs whole rows.
 double roundOperand(double value, Precision precision);
+
+/// What a row of weights becomes, or the vector that it multiplies. In Int8 that is whole multiples of an f32 scale, of
+/// which the largest number is 127; or NaN throughout, if a number is not finite.
+void roundRow(std::span<double> row, Precision precision);
 
 }  // namespace rnnc::interp

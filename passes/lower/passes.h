@@ -13,8 +13,9 @@ struct Graph;
 std::unique_ptr<mlir::Pass> createLowerCpuPass(tasks::Graph* graph = nullptr);
 
 /// `lower-gpu`: writes kernels and the plan that launches them, with a variant for each copy of a program. A call runs
-/// in chunks of time where the memory for its steps would pass `budget` bytes.
-std::unique_ptr<mlir::Pass> createLowerGpuPass(int64_t budget = int64_t{1} << 30);
+/// in chunks of time where the memory for its steps would pass `budget` bytes. Independent scans may go on
+/// streams of their own, and with `wavefront` so may stacked ones.
+std::unique_ptr<mlir::Pass> createLowerGpuPass(int64_t budget = int64_t{1} << 30, bool wavefront = false);
 
 /// The names of lower-cpu's entry points.
 namespace cpu_symbol {

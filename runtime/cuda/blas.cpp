@@ -53,6 +53,7 @@ Types typesFor(Precision precision) {
     case Precision::Tf32: return {CUDA_R_32F, 4, CUBLAS_COMPUTE_32F_FAST_TF32};
     case Precision::Bf16: return {CUDA_R_16BF, 2, CUBLAS_COMPUTE_32F};
     case Precision::F16: return {CUDA_R_16F, 2, CUBLAS_COMPUTE_32F};
+    case Precision::Int8:  // The plan's reader refuses it.
     case Precision::F32: break;
   }
   // Pedantic, so that no setting in the environment can swap in TF32 or an emulation.

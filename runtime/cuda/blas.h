@@ -11,12 +11,12 @@ struct cublasContext;
 
 namespace rnnc::cuda {
 
-/// One handle serves all of a GPU's streams. Each call brings a workspace of its own, so the results are the same on
+/// One handle serves all of a GPU's callers, as each call brings a workspace of its own. So the results are the same on
 /// every run, a new stream needs no allocation, and a graph can be replayed on any stream. The GPU's context must be
 /// current.
 class Blas {
  public:
-  /// Loads cuBLAS. See oneFor.
+  /// Loads cuBLAS. See oneFor: each of a plan's streams has its own.
   explicit Blas(const Gpu& gpu);
 
   /// The sizes that the manual recommends.

@@ -2,11 +2,9 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "runtime/cuda/blas.h"
-#include "runtime/cuda/gpu.h"
-#include "runtime/cuda/graphs.h"
 #include "runtime/cuda/kernels.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/cuda/stream_sink.h"
 #include "runtime/plan_file.h"
 #include "runtime/plan_interpreter.h"
 #include "runtime/programs.h"
@@ -14,57 +12,13 @@
 namespace rnnc::cuda {
 namespace {
 
-/// The GPU's context must be current.
-class StreamSink final : public plan::Sink {
- public:
-  /// What one call of a routine works with.
-  struct Means {
-    const Gpu& gpu;
-    std::span<const CUfunction> functions;
-    /// Null if the routine has no product.
-    Blas* blas;
-    void* workspace;
-  };
-
-  /// `graphs` go by Replay::index. With none, every step is launched directly.
-  StreamSink(const Means& means, Stream stream, std::span<GraphCache> graphs = {})
-      : means_(means), stream_(stream), graphs_(graphs) {}
-
-  void launch(const plan::Launch& step, size_t kernel, int64_t blocks, std::span<void*> argumentAddresses) override {
-    cuda::launch(means_.functions[kernel], step, blocks, argumentAddresses, stream_);
-  }
-
-  void gemm(const plan::Gemm& step, int64_t rows, int64_t input, int64_t weights, int64_t result) override {
-    means_.blas->gemm(stream_, means_.workspace, step, rows, input, weights, result);
-  }
-
-  void clear(int64_t address, int64_t bytes) override {
-    means_.gpu.fill(reinterpret_cast<void*>(address), 0, bytes / sizeof(float), stream_);
-  }
-
-  void replay(const plan::Replay& loop) override {
-    const auto queue = [&](Stream stream) {
-      StreamSink direct(means_, stream);
-      loop.evaluate(direct);
-    };
-    // A graph cannot be launched into a capture.
-    const bool replayed = !graphs_.empty() && !means_.gpu.isCapturing(stream_) &&
-                          graphs_[loop.index()].replay(means_.gpu, loop, means_.workspace, stream_, queue);
-    if (!replayed) loop.evaluate(*this);
-  }
-
- private:
-  Means means_;
-  Stream stream_;
-  std::span<GraphCache> graphs_;
-};
-
-bool graphsAreAllowed() {
-  const char* setting = std::getenv("RNNC_CUDA_GRAPHS");
-  return !setting || std::string_view(setting) != "0";
+bool isTurnedOff(const char* variable) {
+  const char* setting = std::getenv(variable);
+  return setting && std::string_view(setting) == "0";
 }
 
-/// A routine that has products keeps their workspace in front of the memory that it fills: the scratch or the packing.
+/// A routine that has products keeps a workspace for each stream in front of the memory that it fills: the scratch or
+/// the packing.
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Gpu& gpu, plan::Plan plan, std::shared_ptr<const Module> module, const std::string& schedule)
@@ -86,7 +40,7 @@ class CudaExecutable final : public Executable {
       }
       const plan::ResolvedVariant& resolved = resolved_.variants[i];
       usable_.push_back({&plan_.variants[i], &resolved, multiprocessors,
-                         std::vector<GraphCache>(graphsAreAllowed() ? resolved.run.replayCount() : 0)});
+                         std::vector<GraphCache>(isTurnedOff("RNNC_CUDA_GRAPHS") ? 0 : resolved.run.replayCount())});
     }
     if (usable_.empty()) throw Error(refusal);
   }
@@ -94,30 +48,34 @@ class CudaExecutable final : public Executable {
   size_t packingCount() const override { return plan_.packings.size(); }
 
   int64_t packedBytes(size_t packing) const override {
-    return withWorkspace(resolved_.prepares[packing], plan_.packings[packing].bytes);
+    return withWorkspaces(resolved_.prepares[packing], 1, plan_.packings[packing].bytes);
   }
 
   void pack(size_t packing, void* const* tensors, void* packed, Stream stream) const override {
-    const Gpu::Scope scope(gpu_);
     const plan::ResolvedRoutine& prepare = resolved_.prepares[packing];
-    StreamSink sink(meansFor(prepare, packed), stream);
-    prepare.execute({.tensors = tensors, .stream = stream}, pastWorkspace(prepare, packed), nullptr, 0, sink);
+    follow(prepare, stream, 1, packed, {}, [&](plan::Sink& sink) {
+      prepare.execute({.tensors = tensors, .stream = stream}, pastWorkspaces(prepare, 1, packed), nullptr, 0, sink);
+    });
   }
 
   Needs needs(int64_t steps, int64_t batch, int) const override {
     const Usable& chosen = choose(batch);
+    const plan::ResolvedRoutine& routine = chosen.resolved->run;
+    const auto [bytes, overlaps] = chosen.resolved->measure.measure(steps, batch);
     return {.packing = chosen.resolved->packing,
-            .scratchBytes = withWorkspace(chosen.resolved->run, chosen.resolved->measure.scratchBytes(steps, batch)),
+            .scratchBytes = withWorkspaces(routine, overlaps && usesStreams_ ? routine.streamCount() : 1, bytes),
             .schedule = chosen.variant->schedule};
   }
 
   void run(const Call& call, const void* packed, void* scratch) const override {
-    const Gpu::Scope scope(gpu_);
     const Usable& chosen = choose(call.batch);
     const plan::ResolvedRoutine& routine = chosen.resolved->run;
-    StreamSink sink(meansFor(routine, scratch), call.stream, chosen.graphs);
-    routine.execute(call, pastWorkspace(resolved_.prepares[chosen.resolved->packing], packed),
-                    pastWorkspace(routine, scratch), chosen.multiprocessors, sink);
+    int streams = usesStreams_ ? routine.streamCount() : 1;
+    if (streams > 1 && !chosen.resolved->measure.measure(call.steps, call.batch).overlaps) streams = 1;
+    follow(routine, call.stream, streams, scratch, chosen.graphs, [&](plan::Sink& sink) {
+      routine.execute(call, pastWorkspaces(resolved_.prepares[chosen.resolved->packing], 1, packed),
+                      pastWorkspaces(routine, streams, scratch), chosen.multiprocessors, sink);
+    });
   }
 
  private:
@@ -134,20 +92,34 @@ class CudaExecutable final : public Executable {
     return found == usable_.end() ? usable_.back() : *found;
   }
 
-  int64_t withWorkspace(const plan::ResolvedRoutine& routine, int64_t bytes) const {
-    if (routine.hasProducts() && __builtin_add_overflow(bytes, Blas::workspaceBytes(gpu_.facts()), &bytes)) {
+  int64_t withWorkspaces(const plan::ResolvedRoutine& routine, int streams, int64_t bytes) const {
+    if (routine.hasProducts() && __builtin_add_overflow(bytes, streams * Blas::workspaceBytes(gpu_.facts()), &bytes)) {
       fail("the call is too large: the size of its memory overflows 64 bits");
     }
     return bytes;
   }
 
-  void* pastWorkspace(const plan::ResolvedRoutine& routine, const void* memory) const {
-    return static_cast<std::byte*>(const_cast<void*>(memory)) + withWorkspace(routine, 0);
+  void* pastWorkspaces(const plan::ResolvedRoutine& routine, int streams, const void* memory) const {
+    return static_cast<std::byte*>(const_cast<void*>(memory)) + withWorkspaces(routine, streams, 0);
   }
 
-  StreamSink::Means meansFor(const plan::ResolvedRoutine& routine, void* memory) const {
-    if (!routine.hasProducts()) return {gpu_, functions_, nullptr, nullptr};
-    return {gpu_, functions_, &oneFor<Blas>(gpu_), memory};
+  /// Gives `execute` a sink that has all that the routine needs on so many streams.
+  template <class Execute>
+  void follow(const plan::ResolvedRoutine& routine, Stream caller, int streamCount, void* memory,
+              std::span<GraphCache> graphs, const Execute& execute) const {
+    const Gpu::Scope scope(gpu_);
+    StreamSink::Means means{.gpu = gpu_, .functions = functions_, .graphs = graphs};
+    for (int number = 0; routine.hasProducts() && number < streamCount; ++number) {
+      means.multipliers[number] = {&oneFor<Blas>(gpu_, number), pastWorkspaces(routine, number, memory)};
+    }
+    std::optional<LaunchTimer> timer;
+    if (trace::isOn() && !gpu_.isCapturing(caller)) means.timer = &timer.emplace(gpu_, caller);
+    CallStreams streams(gpu_, caller);
+    streams.fork(streamCount, routine.eventCount());
+    StreamSink sink(means, streams);
+    execute(sink);
+    streams.join();
+    if (timer) timer->finish();
   }
 
   /// Returns why this GPU cannot run the variant, if it cannot. `multiprocessors` is as for prepareLaunch.
@@ -177,6 +149,7 @@ class CudaExecutable final : public Executable {
   /// By ResolvedPlan::kernels. Null if only a variant that is out of reach uses it.
   std::vector<CUfunction> functions_;
   std::vector<Usable> usable_;
+  bool usesStreams_ = !isTurnedOff("RNNC_CUDA_STREAMS");
 };
 
 void requireSchedule(const plan::Plan& plan, const std::string& schedule) {

@@ -65,6 +65,7 @@ class Gpu final : public Platform {
   Buffer allocatePinned(size_t bytes) const override;
   const char* refusal(const void* address, Memory memory) const override;
   void copy(void* to, Memory toMemory, const void* from, Memory fromMemory, size_t bytes, Stream stream) const override;
+  void copyRows(const RowCopy& rows, Stream stream) const override;
   void fill(void* to, float value, size_t count, Stream stream) const override;
   void scanIntegers(const IntegerScan& scan, IntegerFault* fault, Stream stream) const override;
   void synchronize(Stream stream) const override;
@@ -82,13 +83,13 @@ class Gpu final : public Platform {
   mutable CUstream recordingStream_ = nullptr;
 };
 
-/// The one `Resource(gpu)`, made at the first request. Like the GPU, it lasts as long as the process.
+/// The one `Resource(gpu)` of that number, made at the first request. Like the GPU, it lasts as long as the process.
 template <class Resource>
-Resource& oneFor(const Gpu& gpu) {
+Resource& oneFor(const Gpu& gpu, int number = 0) {
   static std::mutex mutex;
-  static auto& resources = *new std::map<const Gpu*, Resource>;
+  static auto& resources = *new std::map<std::pair<const Gpu*, int>, Resource>;
   const std::lock_guard lock(mutex);
-  return resources.try_emplace(&gpu, gpu).first->second;
+  return resources.try_emplace({&gpu, number}, gpu).first->second;
 }
 
 inline CUstream toCuda(Stream stream) { return static_cast<CUstream>(stream.handle); }

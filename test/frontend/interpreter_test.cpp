@@ -254,6 +254,15 @@ TEST(Interpreter, RoundsOnlyTheOperandsOfProducts) {
   EXPECT_EQ(got["y"], (Floats{260 * 264, 259 + 263}));
 }
 
+TEST(Interpreter, QuantisesEachRowAndEachBlockOfAnOperandAlone) {
+  // The rows of W become (127, 2), (-508, 8), NaN and 0. The sequences become (127, 4 | 0, 254) and (NaN | 127, 0).
+  auto got = run("cell C() { input x: [4]; param W: [2, 2, 2]; output y = W @ x }",
+                 {.batch = 2,
+                  .floats = {{"x", {127, 3.5F, 1, 254, kInf, 0, 127, 0}}, {"W", {127, 2.5F, -508, 6, 1, kInf, 0, 0}}},
+                  .precision = Precision::Int8});
+  EXPECT_TRUE(near(got["y"], {127 * 127 + 8, -508 * 127 + 32, kNan, 0, kNan, kNan, kNan, 0}));
+}
+
 TEST(Interpreter, RoundsAsEachFormatDoes) {
   using enum Precision;
   using interp::roundOperand;

@@ -17,11 +17,18 @@ namespace {
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr int kMaxRedraws = 100;
+constexpr int64_t kOverlappingSteps = 1024;
 
 /// Several times the rounding of one f32 operation.
 constexpr double kPerturbation = 0x1p-20;
 /// The part of the tolerance that the perturbation may use up.
 constexpr double kPerturbationShare = 0.25;
+
+// A back end may split a product and so have other scales than the reference, and a GPU leaves its operands in bf16.
+// So in int8 its rounding errors are a fresh draw. A perturbation of half a step draws the reference's afresh too, and
+// a model is kept only if the tolerance is 2.5 times as much as any such draw moves it, or leaving rounding out does.
+constexpr double kInt8Perturbation = 0.5 / 127;
+constexpr double kInt8Share = 0.4;
 
 // Seeds take the kinds of shape in turn, so that a short run has them all.
 void drawShape(Case& test, Random& random) {
@@ -47,6 +54,11 @@ void drawShape(Case& test, Random& random) {
     case 6:  // Time runs in several chunks.
       test.batch = random.oneOf({1, 1, 3, 8});
       test.steps = onGpu ? random.between(12, 24) : random.between(1600, 3300) / test.batch;
+      if (onGpu && test.seed % 24 == 18) {  // Streams overlap.
+        test.hidden = random.between(2, 5);
+        test.batch = random.between(1, 2);
+        test.steps = kOverlappingSteps + random.between(0, 100);
+      }
       break;
     case 7:
       if (!onGpu) test.hidden = random.oneOf({61, 64, 96, 127, 128});
@@ -57,13 +69,16 @@ void drawShape(Case& test, Random& random) {
 
 void drawOptions(Case& test, Random& random) {
   CompileOptions& options = test.options;
-  if (random.chance(0.55)) options.precision = random.oneOf({Precision::Tf32, Precision::Bf16, Precision::F16});
+  constexpr std::array kRounded = {Precision::Tf32, Precision::Bf16, Precision::F16, Precision::Int8};
+  if (random.chance(0.55)) options.precision = random.oneOf(std::span(kRounded).first(options.grad ? 3 : 4));
   for (const char* pass : {"batch-time", "split-tasks", "tensor-layout"}) {
     if (random.chance(0.18)) options.disable.emplace_back(pass);
   }
   if (options.device == Device::Cuda) {
     constexpr std::array kOthers = {"", "grid", "cluster", "", "block", "grid", "lane"};
     options.schedule = random.chance(0.3) ? "stepwise" : kOthers[test.seed % kOthers.size()];
+    options.gpuWavefront = test.steps >= kOverlappingSteps;
+    if (options.gpuWavefront) options.schedule = "block";
   } else {
     test.threads = test.hidden >= 256 ? random.oneOf({2, 3, 5}) : random.oneOf({1, 2, 3, 5});
   }
@@ -114,11 +129,16 @@ std::vector<int64_t> drawLengths(Case& test, Random& random) {
   return lengths;
 }
 
-Tensor drawParam(const TensorSpec& spec, Random& random) {
+Tensor drawParam(const TensorSpec& spec, Precision precision, Random& random) {
   Tensor tensor(spec.shape);
   const bool isTable = spec.initializer == Initializer::Normal;
   const double bound = spec.shape.size() == 1 || isTable ? 1 : std::sqrt(2.0 / static_cast<double>(spec.shape.back()));
   for (float& number : tensor.floats()) number = static_cast<float>(bound * random.signedUnit());
+  // Rows of one size would hide a scale that is taken from the wrong row.
+  for (int64_t i = 0; precision == Precision::Int8 && i < tensor.shape().elements(); i += spec.shape.back()) {
+    const float factor = random.oneOf({1.0F, 0.6F, 0.3F});
+    for (float& number : tensor.floats().subspan(i, spec.shape.back())) number *= factor;
+  }
   return tensor;
 }
 
@@ -175,7 +195,7 @@ std::vector<int64_t> drawTensors(Case& test, const Signature& signature, Random&
   for (const TensorSpec& spec : signature.tensors) {
     if (spec.role == Role::Output) continue;
     if (spec.role == Role::Param) {
-      test.weights[spec.name] = drawParam(spec, random);
+      test.weights[spec.name] = drawParam(spec, test.options.precision, random);
       continue;
     }
     const bool isGiven = spec.role != Role::State || random.chance(0.5);
@@ -220,16 +240,18 @@ Tensors evaluateReference(const Case& test, const Program& reference, const Tens
 bool isWellConditioned(const Case& test) {
   const double tolerance = toleranceOf(test.options.precision);
   const Program rough = compileReference(test, withRoughReductions(test.source), test.options.precision);
-  for (const double amount : {kPerturbation, -kPerturbation}) {
+  const bool isInt8 = test.options.precision == Precision::Int8;
+  const double size = isInt8 ? kInt8Perturbation : kPerturbation, share = isInt8 ? kInt8Share : kPerturbationShare;
+  for (const double amount : {size, -size}) {
     Random random(test.seed, 0);
     const Tensors weights = perturbed(test.weights, amount, random);
     const Tensors results = evaluateReference(test, rough, weights, perturbed(test.arguments, amount, random));
-    if (!(largestError(results, test.expected) <= kPerturbationShare * tolerance)) return false;
+    if (!(largestError(results, test.expected) <= share * tolerance)) return false;
   }
   if (test.options.precision == Precision::F32) return true;
   const Tensors exact =
       evaluateReference(test, compileReference(test, test.source, Precision::F32), test.weights, test.arguments);
-  return largestError(exact, test.expected) <= tolerance;
+  return largestError(exact, test.expected) <= (isInt8 ? share : 1) * tolerance;
 }
 
 }  // namespace
@@ -239,6 +261,7 @@ std::string Case::flags() const {
       fmt::format("--device {} --precision {}", kDeviceNames[options.device], kPrecisionNames[options.precision]);
   if (options.device == Device::Cpu) text += fmt::format(" --threads {}", threads);
   if (!options.schedule.empty()) text += " --schedule " + options.schedule;
+  if (options.gpuWavefront) text += " --wavefront";
   if (!options.disable.empty()) text += fmt::format(" --disable {}", fmt::join(options.disable, ","));
   return text;
 }

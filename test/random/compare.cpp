@@ -55,6 +55,7 @@ int64_t firstNonZeroInPadding(const Tensor& tensor, std::span<const int64_t> len
 }  // namespace
 
 double toleranceOf(Precision precision) {
+  if (precision == Precision::Int8) return 5e-2;
   return precision == Precision::F32 ? 2e-5 : precision == Precision::Bf16 ? 2e-2 : 3e-3;
 }
 

@@ -32,6 +32,7 @@ constexpr std::string_view kCpuCallNames[] = {
     "H >= 256, B >= 64, on threads", "H >= 256, B = 1, on threads", "over 1500 rows",
 };
 constexpr std::string_view kGpuCallNames[] = {"auto schedule", "block schedule", "grid schedule", "stepwise schedule"};
+constexpr std::string_view kInferenceCallNames[] = {"int8"};
 constexpr std::string_view kBackwardCallNames[] = {
     "nothing frozen", "frozen param", "frozen input", "frozen static", "frozen state",
     "every output gradient", "unused output", "unused state", "output gradient left out",
@@ -42,7 +43,7 @@ constexpr std::string_view kBackwardCallNames[] = {
 
 const Features kConstructs = kConstructNames, kGradientConstructs = kGradientConstructNames;
 const Features kCalls = kCallNames, kCpuCalls = kCpuCallNames, kGpuCalls = kGpuCallNames;
-const Features kBackwardCalls = kBackwardCallNames;
+const Features kInferenceCalls = kInferenceCallNames, kBackwardCalls = kBackwardCallNames;
 
 void Coverage::noteSource(std::string_view source) {
   static const std::regex kToken(R"(\w+|[<>=!]=|\S)");

@@ -184,8 +184,8 @@ int runAll(const Flags& flags) {
       "{} passed, {} failed; the closest pass used {:.0f}% of its tolerance; {} ill-conditioned models redrawn\n",
       passed, failed, 100 * closest, redraws);
   const Features ofDevice = flags.device == Device::Cuda ? kGpuCalls : kCpuCalls;
-  const std::vector<std::string_view> missing =
-      coverage.missing({kConstructs, kGradientConstructs, kCalls, ofDevice, flags.grad ? kBackwardCalls : Features()});
+  const std::vector<std::string_view> missing = coverage.missing(
+      {kConstructs, kGradientConstructs, kCalls, ofDevice, flags.grad ? kBackwardCalls : kInferenceCalls});
   const bool lacksCoverage = flags.coverage && failed == 0 && !missing.empty();
   if (lacksCoverage) fmt::print("never used: {}\n", fmt::join(missing, "; "));
   return failed > 0 || lacksCoverage ? 1 : 0;

@@ -75,7 +75,7 @@ TEST_F(CudaTest, LoadsAFile) {
   expectRight(loadProgram(folder.write("model.cu", toy::modelCu())), toy::inputs(2, 2));
 }
 
-TEST_F(CudaTest, RunsAFileOfTheFirstRelease) {
+TEST_F(CudaTest, RunsFilesOfEarlierReleases) {
   // With R = I / 2, W all 1 / 4, and a table whose row k is all k / 8, each unit follows the same scalar recurrence.
   Tensors weights{
       {"W", Tensor::ofFloats({4, 3}, std::vector(12, 0.25F))}, {"R", Tensor({4, 4})}, {"table", Tensor({5, 4})}};
@@ -90,6 +90,14 @@ TEST_F(CudaTest, RunsAFileOfTheFirstRelease) {
     EXPECT_THAT(
         floatsOf(Session(program, weights).run(inputs)["y"]),
         testing::Pointwise(testing::FloatNear(1e-6F), {first, first, first, first, second, second, second, second}));
+
+    Session session(loadProgram(RNNC_TEST_INPUTS "/version_2.cu", schedule), weights);
+    Tape tape;
+    EXPECT_NEAR(session.forward(inputs, tape)["y"].floats()[7], second, 1e-6F);
+    Tensors grads = session.backward(tape, inputs, {{"y", Tensor::ofFloats({2, 1, 4}, {0, 0, 0, 0, 1, 0, 0, 0})}});
+    const float late = 1 - second * second, early = late / 2 * (1 - first * first);
+    EXPECT_NEAR(grads["W"].floats()[0], early - late, 1e-6F);
+    EXPECT_NEAR(grads["table"].floats()[16], early, 1e-6F);
   }
 }
 

@@ -114,6 +114,26 @@ TEST(PlanFile, EachNewKindOfStepOrGuardMakesItVersion2) {
   EXPECT_THAT(embed(named), testing::StartsWith("/* rnnc plan, version 1\n"));
 }
 
+TEST(PlanFile, StreamsAndInt8MakeItVersion3) {
+  const std::vector<Step> steps{UseStream{7}, Record{255}, Loop{"i", 0, 2, 1, {Wait{3}}}};
+  std::vector<Plan> plans(steps.size() + 1, toy::launchPlan());
+  for (size_t i = 0; i < steps.size(); ++i) plans[i].variants[0].run.push_back(steps[i]);
+  plans.back().precision = Precision::Int8;
+  plans.push_back(toy::launchPlan());
+  plans.back().backward = std::make_shared<Plan>(plans.front());
+  for (const Plan& plan : plans) {
+    const std::string text = embed(plan);
+    EXPECT_THAT(text, testing::StartsWith("/* rnnc plan, version 3\n"));
+    EXPECT_EQ(embed(extract(text)), text);
+  }
+  EXPECT_THAT(errorAfterEdit("\"stream\": 7", "\"stream\": 8", plans[0]), HasSubstr("an integer from 0 to 7"));
+  EXPECT_THAT(errorAfterEdit("\"record\": 255", "\"record\": 256", plans[1]), HasSubstr("an integer from 0 to 255"));
+  EXPECT_THAT(errorAfterEdit("\"gemm\": \"f32\"", "\"gemm\": \"int8\""), HasSubstr("cannot be in 'int8'"));
+  EXPECT_ERROR(callsOf({Loop{"i", 0, 2, 1, {Loop{"j", 0, 2, 1, {UseStream{1}}}}, 2}}, 1, 1), "outside loops with");
+  plans[0].packings[0].prepare.emplace_back(Wait{0});
+  EXPECT_ERROR(extract(embed(plans[0])), "only for \"run\"");
+}
+
 TEST(PlanFile, RefusesABadLaunch) {
   const Plan plan = chain::launchPlan();
   EXPECT_THAT(errorAfterEdit("\"cluster\": 4", "\"cluster\": 17", plan), HasSubstr("an integer from 1 to 16"));
@@ -127,6 +147,12 @@ TEST(PlanFile, ReadsAFileOfTheFirstRelease) {
   const ModelFile file = readModelFile(RNNC_TEST_INPUTS "/version_1.cu");
   EXPECT_THAT(file.text, HasSubstr("/* rnnc plan, version 1\n"));
   EXPECT_EQ(file.plan.signature.cell, "Stored");
+}
+
+TEST(PlanFile, WritesAFileOfVersion2AsItWas) {
+  const ModelFile file = readModelFile(RNNC_TEST_INPUTS "/version_2.cu");
+  EXPECT_THAT(file.text, HasSubstr("/* rnnc plan, version 2\n"));
+  EXPECT_TRUE(file.text.ends_with(embed(file.plan)));
 }
 
 TEST(PlanFile, NoNameCanEndTheComment) {
@@ -144,8 +170,8 @@ TEST(PlanFile, NoNameCanEndTheComment) {
 
 TEST(PlanFile, RefusesWhatItCannotFollow) {
   EXPECT_ERROR(extract("__global__ void k() {}"), "there is no launch plan");
-  EXPECT_THAT(errorAfterEdit("version 1", "version 3"),
-              HasSubstr("has version 3, but this rnnc reads versions 1 to 2"));
+  EXPECT_THAT(errorAfterEdit("version 1", "version 4"),
+              HasSubstr("has version 4, but this rnnc reads versions 1 to 3"));
   EXPECT_EQ(errorAfterEdit("*/", ""), "the launch plan is cut short");
   EXPECT_THAT(errorAfterEdit("\"variants\":", "variants:"), HasSubstr("not valid JSON"));
   EXPECT_THAT(errorAfterEdit("\"threads\": 4", "\"threads\": 2048"),

@@ -1,5 +1,7 @@
 #include "passes/lower/gpu/additions.h"
 
+#include "passes/lower/gpu/units.h"
+
 using namespace mlir;
 
 namespace rnnc::lower {
@@ -11,8 +13,6 @@ constexpr int64_t kThreads = 512;
 // One sector of each row. Narrow blocks are many, so they fill the GPU without a second pass.
 constexpr int64_t kColumns = 8;
 constexpr int64_t kMostTableBlocks = 256;
-
-Value add(Emitter& emit, Value a, Value b) { return ApplyOp::create(emit, rnn::Function::Add, ValueRange{a, b}); }
 
 void addInto(Emitter& emit, Value memory, Int index, Value term) {
   emit.store(add(emit, emit.load(memory, index), term), memory, index);
@@ -43,9 +43,7 @@ void sumColumns(KernelWriter& kernel, AddRowsOp op, Operands in) {
     emit.loop("row", in.begin + thread / kColumns, in.end, kThreads / kColumns,
               [&](Int row) { addInto(emit, own, 0, emit.load(in.terms, row * pitchOf(in.array) + column)); });
   });
-  Value sum = emit.load(own, 0);
-  for (int64_t mask = kWarpSize / 2; mask >= kColumns; mask /= 2)
-    sum = add(emit, sum, ShuffleOp::create(emit, sum, mask));
+  const Value sum = foldLanes(emit, rnn::Function::Add, emit.load(own, 0), kColumns);
   emit.when(emit.less(thread % kWarpSize, kColumns),
             [&] { emit.store(sum, partials, thread / kWarpSize * kColumns + thread % kColumns); });
   BarrierOp::create(emit, "Every warp's sums are in place before the first warp joins them.");

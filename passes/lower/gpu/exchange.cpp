@@ -14,8 +14,6 @@ namespace {
 // The counter has a cache line to itself.
 constexpr int64_t kLineBytes = 128;
 
-int64_t elementBytes(const BufferShape& shape) { return shape.element.getIntOrFloatBitWidth() / 8; }
-
 }  // namespace
 
 // A block may write a mirror for the next round while a slower one still copies this round's, hence two.
@@ -96,7 +94,7 @@ std::pair<Value, Int> Exchange::mirrorOf(BufferOp buffer) {
   const BufferShape& shape = shapeOf(buffer);
   const Value memory = kernel_.pointer(buffer, buffer.getLabel().str() + "_mirror", shape.element,
                                        [&] { return grid_.address + gridMemory_.offsets.at(buffer); });
-  return {memory, grid_.number * (grid_.stride / elementBytes(shape)) + emit_.loadInt(mirror_, 0) % 2 * shape.size};
+  return {memory, grid_.number * (grid_.stride / shape.elementBytes()) + emit_.loadInt(mirror_, 0) % 2 * shape.size};
 }
 
 std::pair<Value, Value> Exchange::counter() {
@@ -151,7 +149,7 @@ void Exchange::wait(ArrayRef<BufferOp> buffers) {
   BarrierOp::create(emit_, "Every block has signalled before any thread copies.");
   for (BufferOp buffer : buffers) {
     const BufferShape& shape = shapeOf(buffer);
-    const int64_t piece = schedule::kPieceBytes / elementBytes(shape);
+    const int64_t piece = schedule::kPieceBytes / shape.elementBytes();
     const std::pair<Value, Int> mirror = mirrorOf(buffer);
     emit_.loop("i", kernel_.thread() * piece, shape.size, threads_ * piece, [&](Int i) {
       CopyOp::create(emit_, mirror.first, emit_.valueOf(mirror.second + i), memories_.at(buffer),

@@ -42,7 +42,7 @@ void Fold::add(const Element& element, Value value) {
 void Fold::publish(int64_t owners) {
   emit_.when(owners < tiles_.warps() ? emit_.less(tiles_.warp(), owners) : nullptr, [&] {
     emit_.unrolled("r", 0, tiles_.rowsPerThread(), [&](Int r) {
-      const Value part = foldLanes(emit_, buffer_, emit_.load(values_, r), rowLanes_);
+      const Value part = foldLanes(emit_, functionOf(buffer_), emit_.load(values_, r), rowLanes_);
       emit_.when(emit_.less(tiles_.lane(), rowLanes_),
                  [&] { exchange_.write(buffer_, partIndex(r, tiles_.rank() * owners + tiles_.warp()), part); });
     });
@@ -60,7 +60,7 @@ void Fold::gather() {
         emit_.store(combine(emit_, buffer_, emit_.load(values_, r), term), values_, r);
       });
     });
-    if (lanes > 1) emit_.store(foldLanes(emit_, buffer_, emit_.load(values_, r), rowLanes_), values_, r);
+    if (lanes > 1) emit_.store(foldLanes(emit_, functionOf(buffer_), emit_.load(values_, r), rowLanes_), values_, r);
   });
 }
 

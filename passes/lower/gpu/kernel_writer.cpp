@@ -66,7 +66,7 @@ Value KernelWriter::array(ArrayOp array) {
   const bool isState = llvm::any_of(array->getUsers(), llvm::IsaPred<BufferOp>);
   return callArgument(array, array.getLabel().str() + (isState ? "_state" : ""),
                       emit_.flat(array.getToken() ? Type(emit_.getIndexType()) : emit_.getF32Type()),
-                      [&] { return program_.phases.addressOf(array, frame_); });
+                      [&] { return program_.addressOf(array, frame_); });
 }
 
 Int KernelWriter::lengthOf(Int sequence) {

@@ -13,6 +13,13 @@ struct GpuProgram {
   /// The offset of each product's packed weights.
   const llvm::DenseMap<mlir::Operation*, int64_t>& weights;
   bool backward;
+  /// Set while frames are pieces of a chunk, since the arrays still hold the whole chunk.
+  std::optional<Int> chunkBegin = {};
+
+  Int addressOf(kernel::ArrayOp array, Frame frame) const {
+    frame.begin = chunkBegin.value_or(frame.begin);
+    return phases.addressOf(array, frame);
+  }
 
   std::string nameOf(llvm::StringRef kind, llvm::StringRef label) const {
     return fmt::format("{}_{}{}", kind.str(), backward ? "backward_" : "", identifierOf(label));

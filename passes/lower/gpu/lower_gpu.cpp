@@ -1,10 +1,10 @@
 // Turns a program into GPU kernels and the plan that launches them.
 #include "mlir/IR/OperationSupport.h"
+#include "passes/lower/gpu/overlap.h"
 #include "passes/lower/gpu/schedules.h"
-#include "passes/lower/packing.h"
+#include "passes/lower/gpu/weights.h"
 #include "passes/lower/passes.h"
 #include "passes/module_pass.h"
-#include "passes/schedule/layouts.h"
 
 using namespace mlir;
 
@@ -14,40 +14,42 @@ namespace {
 using namespace kernel;
 
 constexpr int64_t kAlignment = 256;
-constexpr int64_t kPackThreads = 256;
 
-/// The scans of a phase's launch that starts with `job`; none if that is stepwise or runs beside another.
-SmallVector<JobOp> launchOf(JobOp job) {
-  if (!job.isPersistent() || job.getBeside()) return {};
-  auto next = dyn_cast_or_null<JobOp>(job->getNextNode());
-  return next && next.getBeside() ? SmallVector{job, next} : SmallVector{job};
-}
+/// The most memory of any of some stepwise jobs: for each step of each sequence, for each sequence, and besides.
+struct StepwiseBytes {
+  int64_t perStep = 0, perSequence = 0, fixed = 0;
+
+  void include(JobOp job, TargetAttr target) {
+    int64_t& bytes = job.getRate() == rnn::Rate::Step && !job.isScan() ? perStep : perSequence;
+    bytes = std::max(bytes, stepwiseRowBytes(job, target));
+    fixed = std::max(fixed, stepwiseFixedBytes(job, target));
+  }
+};
 
 class VariantWriter {
  public:
-  VariantWriter(ProgramOp program, TargetAttr target, int64_t budget)
+  VariantWriter(ProgramOp program, TargetAttr target, int64_t budget, bool wavefront)
       : op_(program),
         budget_(budget),
         schedule_(program.getVariant().value_or("stepwise")),
         plan_(program.getContext()),
         phases_(program, packed_),
+        overlap_(planOverlap(phases_, target, wavefront)),
         program_{program->getParentOfType<ModuleOp>(), target, phases_, weights_, program.getBackward()} {
     for (ProductOp product : allIn<ProductOp>(program)) {
-      const LayoutAttr layout = layoutOf(product);
-      weights_[product] = packed_.take(layout.elementBytes() * schedule::packedElements(product, layout));
-      if (layout.getFragments() || layout.getElement().isBF16()) minArch_ = 80;
+      const PackedWeights weights(product, target);
+      weights_[product] = packed_.take(weights.bytes());
+      if (weights.layout.getFragments() || weights.layout.getElement().isBF16()) minArch_ = 80;
     }
-    for (JobOp job : program.getOps<JobOp>()) {
-      if (const SmallVector<JobOp> scans = launchOf(job); !scans.empty()) {
-        const PersistentNeeds needs = persistentNeeds(scans, target, 1);
-        minArch_ = std::max(minArch_, needs.arch);
-        sharedBytes_ = std::max(sharedBytes_, needs.sharedBytes);
-        multiprocessors_ = std::max(multiprocessors_, needs.multiprocessors);
-      } else if (!job.isPersistent() && job.getRate() != rnn::Rate::Constant) {
-        int64_t& bytes = job.getRate() == rnn::Rate::Step && !job.isScan() ? stepBytes_ : sequenceBytes_;
-        bytes = std::max(bytes, stepwiseRowBytes(job, target));
-        fixedBytes_ = std::max(fixedBytes_, stepwiseFixedBytes(job));
+    for (const StreamTask& task : overlap_.tasks) {
+      if (JobOp job = task.jobs.front(); !job.isPersistent()) {
+        stepwiseBytes_[task.stream].include(job, target);
+        continue;
       }
+      const PersistentNeeds needs = persistentNeeds(task.jobs, target, 1);
+      minArch_ = std::max(minArch_, needs.arch);
+      sharedBytes_ = std::max(sharedBytes_, needs.sharedBytes);
+      multiprocessors_ = std::max(multiprocessors_, needs.multiprocessors);
     }
   }
 
@@ -59,11 +61,6 @@ class VariantWriter {
   }
 
  private:
-  LayoutAttr layoutOf(ProductOp product) const {
-    return product->getParentOfType<JobOp>().isPersistent() ? schedule::layoutOf(product, program_.target)
-                                                            : schedule::libraryLayout(product.depth(), program_.target);
-  }
-
   func::FuncOp beginRoutine(StringRef name, unsigned results = 0) {
     const std::string symbol =
         fmt::format("{}{}_{}", program_.backward ? "backward_" : "", schedule_.str(), name.str());
@@ -79,79 +76,101 @@ class VariantWriter {
     return routine;
   }
 
-  void writePack(ProductOp product) {
-    const LayoutAttr layout = layoutOf(product);
-    const int64_t elements = schedule::packedElements(product, layout);
-    KernelWriter kernel(plan_, program_, frame_, program_.nameOf("pack", product->getParentOfType<JobOp>().getLabel()),
-                        kPackThreads,
-                        fmt::format("Packs the weights of a product {}.", layout.getFragments()   ? "as mma fragments"
-                                                                          : layout.getLanes() > 1 ? "by warps"
-                                                                                                  : "by rows"));
-    Emitter& emit = kernel.emit();
-    const Value to =
-        kernel.pointer(product, "packed", layout.getElement(), [&] { return frame_.packed + weights_.at(product); });
-    const auto params = llvm::map_to_vector(product.sources(), [&](const Piece& piece) {
-      return kernel.pointer(nullptr, fmt::format("tensor{}", piece.slot), emit.getF32Type(),
-                            [&] { return frame_.tensor(piece.slot); });
-    });
-    const Int index = emit.named(kernel.block() * kPackThreads + kernel.thread(), "index");
-    emit.when(emit.less(index, elements), [&] {
-      Value value = packedElement(emit, product, layout, index, params);
-      const Precision precision = program_.target.getPrecision();
-      if (precision != Precision::F32) value = RoundOp::create(emit, layout.getElement(), precision, value);
-      emit.store(value, to, index);
-    });
-    kernel.launch(ceilDiv(elements, kPackThreads));
-  }
-
   func::FuncOp writePrepare() {
     func::FuncOp routine = beginRoutine("prepare");
-    for (ProductOp product : allIn<ProductOp>(op_)) writePack(product);
+    for (ProductOp product : allIn<ProductOp>(op_)) emitPack(plan_, product, program_, frame_);
     frame_.steps = frame_.batch = frame_.rows = 1;
     for (JobOp job : phases_.constantJobs()) {
-      emitStepwiseJob(plan_, job, program_, frame_,
-                      frame_.packed + packed_.take(stepwiseRowBytes(job, program_.target)));
+      const int64_t bytes = stepwiseFixedBytes(job, program_.target) + stepwiseRowBytes(job, program_.target);
+      emitStepwiseJob(plan_, job, program_, frame_, frame_.packed + packed_.take(bytes));
     }
     func::ReturnOp::create(plan_);
     return routine;
   }
 
-  /// Sets the frame's chunk, and returns the bytes of the jobs' own memory. That comes before the arrays, so that its
-  /// addresses, which graphs hold, do not depend on T.
-  Int placeJobs() {
-    const int64_t rows = budget_ / std::max<int64_t>(phases_.chunkBytes() + stepBytes_, 1);
-    frame_.chunk = plan_.named(max(min(frame_.steps, rows / max(frame_.batch, 1)), 1), "chunk");
-    Int bytes = frame_.batch * max(frame_.chunk * stepBytes_, sequenceBytes_) + fixedBytes_;
-    for (JobOp job : op_.getOps<JobOp>()) {
-      if (job.getSchedule() != Schedule::Grid || job.getBeside()) continue;
-      bytes = max(bytes, persistentNeeds(launchOf(job), program_.target, frame_.batch).scratchBytes);
+  Int bytesOfJobs(int64_t stream) const {
+    const StepwiseBytes& stepwise = stepwiseBytes_[stream];
+    Int bytes = frame_.batch * max(frame_.chunk * stepwise.perStep, stepwise.perSequence) + stepwise.fixed;
+    for (const StreamTask& task : overlap_.tasks) {
+      if (task.stream != stream || JobOp(task.jobs.front()).getSchedule() != Schedule::Grid) continue;
+      bytes = max(bytes, persistentNeeds(task.jobs, program_.target, frame_.batch).scratchBytes);
     }
     return (bytes + (kAlignment - 1)) / kAlignment * kAlignment;
   }
 
+  /// Sets the frame's chunk, and returns the bytes of the jobs' own memory. That comes before the arrays, so that its
+  /// addresses, which graphs hold, do not depend on T. Jobs share it unless their streams overlap.
+  Int placeJobs() {
+    const int64_t perStep = std::ranges::max(stepwiseBytes_, {}, &StepwiseBytes::perStep).perStep;
+    const int64_t rows = budget_ / std::max<int64_t>(phases_.chunkBytes() + perStep, 1);
+    frame_.chunk = plan_.named(max(min(frame_.steps, rows / max(frame_.batch, 1)), 1), "chunk");
+    overlaps_ = overlap_.suits(frame_.steps, frame_.batch);
+    Int bytes = bytesOfJobs(0);
+    for (int64_t stream = 1; stream < overlap_.streams; ++stream) {
+      jobOffsets_[stream] = bytes * overlaps_;
+      bytes = max(bytes, jobOffsets_[stream] + bytesOfJobs(stream));
+    }
+    return bytes;
+  }
+
   func::FuncOp writeMeasure() {
-    func::FuncOp routine = beginRoutine("measure", 1);
+    func::FuncOp routine = beginRoutine("measure", overlap_.streams > 1 ? 2 : 1);
     const Int jobs = placeJobs();
-    func::ReturnOp::create(plan_, plan_.valueOf(jobs + phases_.arrayBytes(frame_)));
+    SmallVector<Value> results = {plan_.valueOf(jobs + phases_.arrayBytes(frame_))};
+    if (overlap_.streams > 1) results.push_back(plan_.valueOf(overlaps_));
+    func::ReturnOp::create(plan_, results);
     return routine;
   }
 
   func::FuncOp writeRun() {
     func::FuncOp routine = beginRoutine("run");
-    const Int memory = frame_.arrays;
-    frame_.arrays = memory + placeJobs();
-    for (const Phase& phase : phases_.phases()) {
-      forEachChunk(plan_, phase, frame_, [&](const Frame& chunk) {
-        for (JobOp job : phase.jobs) {
-          if (!job.isPersistent()) emitStepwiseJob(plan_, job, program_, chunk, memory);
-          if (const SmallVector<JobOp> scans = launchOf(job); !scans.empty()) {
-            emitPersistentScans(plan_, scans, program_, chunk, memory);
-          }
-        }
-      });
+    jobMemory_ = frame_.arrays;
+    frame_.arrays = jobMemory_ + placeJobs();
+    for (size_t phase = 0; phase < phases_.phases().size(); ++phase) {
+      forEachChunk(plan_, phases_.phases()[phase], frame_, [&](const Frame& chunk) { writeChunk(phase, chunk); });
     }
     func::ReturnOp::create(plan_);
     return routine;
+  }
+
+  void writeChunk(size_t phase, const Frame& chunk) {
+    for (const StreamTask& task : overlap_.tasks) {
+      if (task.phase == phase && !task.readers.empty()) waitOn(task.stream, task.readers);
+    }
+    if (!overlap_.pieces.contains(phase)) return writeTasks(phase, program_, chunk);
+
+    GpuProgram inPieces = program_;
+    inPieces.chunkBegin = chunk.begin;
+    // The chunk's steps, counted from 0, are cut as a call's are into chunks.
+    Frame steps;
+    steps.steps = chunk.end - chunk.begin;
+    steps.chunk =
+        plan_.named(max(overlap_.pieces.at(phase).lengthFor(steps.steps), steps.steps * (1 - overlaps_)), "piece");
+    forEachChunk(plan_, phases_.phases()[phase], steps, [&](const Frame& within) {
+      Frame piece = chunk;
+      piece.begin = plan_.named(chunk.begin + within.begin, "begin");
+      piece.end = plan_.named(chunk.begin + within.end, "end");
+      writeTasks(phase, inPieces, piece);
+    });
+  }
+
+  void writeTasks(size_t phase, const GpuProgram& program, const Frame& frame) {
+    for (const auto& [number, task] : llvm::enumerate(overlap_.tasks)) {
+      if (task.phase != phase) continue;
+      if (overlap_.streams > 1) waitOn(task.stream, task.after);
+      const Int memory = jobMemory_ + jobOffsets_[task.stream];
+      if (JobOp job = task.jobs.front(); job.isPersistent()) {
+        emitPersistentScans(plan_, task.jobs, program, frame, memory);
+      } else {
+        emitStepwiseJob(plan_, job, program, frame, memory);
+      }
+      if (task.isAwaited) RecordOp::create(plan_, static_cast<int64_t>(number));
+    }
+  }
+
+  void waitOn(int64_t stream, ArrayRef<size_t> tasks) {
+    UseStreamOp::create(plan_, stream);
+    for (const size_t task : tasks) WaitOp::create(plan_, static_cast<int64_t>(task));
   }
 
   ProgramOp op_;
@@ -160,12 +179,15 @@ class VariantWriter {
   Emitter plan_;
   Arena packed_{kAlignment};
   Phases phases_;
+  const Overlap overlap_;
   DenseMap<Operation*, int64_t> weights_;
   GpuProgram program_;
   Frame frame_;
   int64_t minArch_ = 75, sharedBytes_ = 0, multiprocessors_ = 0;
-  /// The most memory of any stepwise job: for each step of each sequence, for each sequence, and besides.
-  int64_t stepBytes_ = 0, sequenceBytes_ = 0, fixedBytes_ = 0;
+  std::array<StepwiseBytes, kMostStreams> stepwiseBytes_;
+  /// In the routine being written: whether the streams overlap, the jobs' own memory, and each stream's part of it.
+  Int overlaps_, jobMemory_;
+  std::array<Int, kMostStreams> jobOffsets_;
 };
 
 bool areSame(func::FuncOp a, func::FuncOp b) {
@@ -198,11 +220,11 @@ void mergeEqualKernels(ModuleOp module) {
   }
 }
 
-LogicalResult lowerGpu(ModuleOp module, TargetAttr target, int64_t budget) {
+LogicalResult lowerGpu(ModuleOp module, TargetAttr target, int64_t budget, bool wavefront) {
   const SmallVector<ProgramOp> programs = allIn<ProgramOp>(module);
   if (!target.isGpu() || programs.empty()) return module.emitError("lower-gpu needs a program and a GPU target");
   for (ProgramOp program : programs) {
-    VariantWriter(program, target, budget).write();
+    VariantWriter(program, target, budget, wavefront).write();
     program.erase();
   }
   tidy(module);
@@ -213,8 +235,8 @@ LogicalResult lowerGpu(ModuleOp module, TargetAttr target, int64_t budget) {
 }  // namespace
 }  // namespace rnnc::lower
 
-std::unique_ptr<Pass> rnnc::createLowerGpuPass(int64_t budget) {
+std::unique_ptr<Pass> rnnc::createLowerGpuPass(int64_t budget, bool wavefront) {
   return std::make_unique<ModulePass>(
       "lower-gpu", "Turn tasks into kernels and their launch plan",
-      [=](ModuleOp module, kernel::TargetAttr target) { return lower::lowerGpu(module, target, budget); });
+      [=](ModuleOp module, kernel::TargetAttr target) { return lower::lowerGpu(module, target, budget, wavefront); });
 }

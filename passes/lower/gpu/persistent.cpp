@@ -2,6 +2,7 @@
 // tile of the batch at a time. Where two scans share the launch, the groups take them in turn.
 #include "passes/lower/gpu/scan_writer.h"
 #include "passes/lower/gpu/schedules.h"
+#include "passes/schedule/gpu/tilings.h"
 
 using namespace mlir;
 
@@ -51,10 +52,7 @@ struct PersistentLaunch {
 
 PersistentNeeds persistentNeeds(ArrayRef<JobOp> scans, TargetAttr target, Int batch) {
   const PersistentLaunch launch(scans, target);
-  const Schedule schedule = JobOp(launch.job).getSchedule();
-  return {.arch = schedule == Schedule::Cluster ? 90
-                  : schedule == Schedule::Grid  ? 80
-                                                : 75,
+  return {.arch = schedule::oldestArchFor(JobOp(launch.job).getSchedule()),
           .sharedBytes = launch.sharedBytes,
           .multiprocessors = launch.isGrid() ? launch.blocksPerTile : 0,
           .scratchBytes = launch.isGrid() ? launch.bytesFor(launch.mostTiles(batch)) : 0};

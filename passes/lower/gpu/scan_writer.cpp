@@ -309,7 +309,7 @@ class ScanWriter : UnitWriter {
     Value sum;
     for (int64_t slice = 0; slice < product.tasks().getTile().getSlices(); ++slice) {
       const Value part = emit_.load(sums_.at(product.tasks()), sumIndex(product, tile_, slice, gate, element_.inTile));
-      sum = sum ? ApplyOp::create(emit_, rnn::Function::Add, ValueRange{sum, part}) : part;
+      sum = sum ? add(emit_, sum, part) : part;
     }
     return sum;
   }

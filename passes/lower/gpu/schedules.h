@@ -20,7 +20,7 @@ PersistentNeeds persistentNeeds(llvm::ArrayRef<kernel::JobOp> scans, kernel::Tar
 /// `memory` has stepwiseFixedBytes, and then stepwiseRowBytes for each row.
 void emitStepwiseJob(Emitter& plan, kernel::JobOp job, const GpuProgram& program, const Frame& frame, Int memory);
 
-int64_t stepwiseFixedBytes(kernel::JobOp job);
+int64_t stepwiseFixedBytes(kernel::JobOp job, kernel::TargetAttr target);
 int64_t stepwiseRowBytes(kernel::JobOp job, kernel::TargetAttr target);
 
 }  // namespace rnnc::lower

@@ -4,7 +4,9 @@
 #include "passes/lower/gpu/additions.h"
 #include "passes/lower/gpu/schedules.h"
 #include "passes/lower/gpu/units.h"
+#include "passes/lower/gpu/weights.h"
 #include "passes/lower/packing.h"
+#include "passes/schedule/gpu/shares.h"
 #include "passes/schedule/layouts.h"
 
 using namespace mlir;
@@ -65,7 +67,7 @@ struct StepwiseMemory {
   // An operand that is a plain copy of an array is read from that array, if cuBLAS does what rounding is due.
   bool borrowInput(JobOp job, BufferOp operand, TargetAttr target) {
     const auto writes = llvm::filter_to_vector(operand->getUsers(), llvm::IsaPred<WriteOp>);
-    const bool rounds = target.getPrecision() == Precision::Bf16 || target.getPrecision() == Precision::F16;
+    const bool rounds = target.getPrecision() != Precision::F32 && target.getPrecision() != Precision::Tf32;
     if (rounds || operand.getState() || writes.size() != 1) return false;
     auto read = cast<WriteOp>(writes.front()).getValue().getDefiningOp<ReadOp>();
     auto array = read && !read.getUniform() ? read.getMemory().getDefiningOp<ArrayOp>() : nullptr;
@@ -91,6 +93,21 @@ struct StepwiseMemory {
   DenseMap<Operation*, Place> places;
   DenseMap<Operation*, std::pair<ArrayOp, int64_t>> borrowed;
   DenseSet<Operation*> skipped;
+};
+
+/// A job's memory that does not grow with its rows: a scan's ArgumentTable, and then quantised weights, widened.
+struct FixedMemory {
+  FixedMemory(JobOp job, TargetAttr target) {
+    // The table holds arrays, the lengths, T and the chunk's time.
+    if (job.isScan()) arena.take(8 * (std::ssize(arraysReadBy(job)) + std::ssize(arraysWrittenBy(job)) + 3));
+    for (ProductOp product : allIn<ProductOp>(job)) {
+      const PackedWeights weights(product, target);
+      if (weights.quantised) widened[product] = arena.take(weights.widenedBytes());
+    }
+  }
+
+  Arena arena{256};
+  llvm::MapVector<Operation*, int64_t> widened;
 };
 
 /// The rows of one round of launches, in terms of the plan's values.
@@ -132,7 +149,7 @@ class RowKernel : UnitWriter {
     }
     forEachUnit(tasks.getWidth(), [&] { writeUnit(tasks, unit_, memory_.skipped); });
     for (BufferOp fold : folds) {
-      const Value partial = foldLanes(emit_, fold, emit_.load(partials_[fold], 0), 1);
+      const Value partial = foldLanes(emit_, functionOf(fold), emit_.load(partials_[fold], 0), 1);
       emit_.when(emit_.equal(kernel_.thread() % kWarpSize, 0),
                  [&] { emit_.store(partial, memoryOf(fold, true), rowIn(fold) + kernel_.thread() / kWarpSize); });
     }
@@ -219,9 +236,13 @@ class StepwiseWriter {
         frame_(frame),
         base_(base),
         memory_(job, program.target),
-        round_{job, memory_, base + stepwiseFixedBytes(job)} {}
+        fixed_(job, program.target),
+        round_{job, memory_, base + fixed_.arena.bytes()} {}
 
   void write() {
+    for (const auto& [product, offset] : fixed_.widened) {
+      emitWiden(plan_, cast<ProductOp>(product), program_, frame_, base_ + offset);
+    }
     const Int steps = frame_.end - frame_.begin;
     if (job_.getRate() != rnn::Rate::Constant) round_.rows = frame_.batch;
     if (!job_.isScan()) {
@@ -310,7 +331,12 @@ class StepwiseWriter {
     if (borrowed == memory_.borrowed.end()) return {round_.addressOf(op, false), memory_.places.at(op).pitch};
     const auto [array, offset] = borrowed->second;
     const Int first = rowIndex(array, round_.time, 0, frame_.batch) + offset;
-    return {program_.phases.addressOf(array, frame_) + first * 4, pitchOf(array)};
+    return {program_.addressOf(array, frame_) + first * 4, pitchOf(array)};
+  }
+
+  Int weightsOf(ProductOp product) const {
+    return fixed_.widened.contains(product) ? base_ + fixed_.widened.lookup(product)
+                                            : frame_.packed + program_.weights.at(product);
   }
 
   int64_t blockPitchOf(BufferOp operand) const {
@@ -320,7 +346,7 @@ class StepwiseWriter {
 
   // Where the GPU lacks the precision's type, the operands are rounded but stored and multiplied as f32.
   Precision precision() const {
-    const Precision wanted = program_.target.getPrecision();
+    const Precision wanted = schedule::productPrecision(program_.target);
     return schedule::storageType(program_.target).isF32() && wanted != Precision::Tf32 ? Precision::F32 : wanted;
   }
 
@@ -329,7 +355,7 @@ class StepwiseWriter {
     auto left = outer.getLeft().getDefiningOp<BufferOp>(), right = outer.getRight().getDefiningOp<BufferOp>();
     const auto [leftRows, leftPitch] = matrixOf(left);
     const auto [rightRows, rightPitch] = matrixOf(right);
-    const Int sums = program_.phases.addressOf(gradient, frame_) + outer.getOffset() * 4;
+    const Int sums = program_.addressOf(gradient, frame_) + outer.getOffset() * 4;
     GemmOp::create(plan_, precision(), plan_.valueOf(round_.rows), plan_.valueOf(leftRows), plan_.valueOf(rightRows),
                    plan_.valueOf(sums), outer.units(), outer.columns(), outer.blocks(),
                    ArrayRef<int64_t>{leftPitch, rightPitch, gradient.getWidth()},
@@ -345,8 +371,8 @@ class StepwiseWriter {
     const int64_t blockPitch = blockPitchOf(product.buffer());
 
     auto multiply = [&](Int segment, int64_t units, int64_t count) {
-      const Int weights =
-          frame_.packed + program_.weights.at(product) + segment * (units * layout.getDepth() * layout.elementBytes());
+      const Int first = weightsOf(product);
+      const Int weights = first + segment * (units * layout.getDepth() * layout.elementBytes());
       GemmOp::create(plan_, precision(), plan_.valueOf(round_.rows),
                      plan_.valueOf(input + blockOf(product, segment) * (blockPitch * layout.elementBytes())),
                      plan_.valueOf(weights), plan_.valueOf(sums + segment * (units * 4)), units, product.depth(), count,
@@ -365,6 +391,7 @@ class StepwiseWriter {
   const Frame& frame_;
   Int base_;
   const StepwiseMemory memory_;
+  const FixedMemory fixed_;
   Round round_;
   std::optional<ArgumentTable> table_;
 };
@@ -375,10 +402,7 @@ void emitStepwiseJob(Emitter& plan, JobOp job, const GpuProgram& program, const 
   StepwiseWriter(plan, job, program, frame, memory).write();
 }
 
-// An ArgumentTable holds arrays, the lengths, T and the chunk's time.
-int64_t stepwiseFixedBytes(JobOp job) {
-  return job.isScan() ? roundUp(8 * (std::ssize(arraysReadBy(job)) + std::ssize(arraysWrittenBy(job)) + 3), 256) : 0;
-}
+int64_t stepwiseFixedBytes(JobOp job, TargetAttr target) { return FixedMemory(job, target).arena.bytes(); }
 
 int64_t stepwiseRowBytes(JobOp job, TargetAttr target) { return StepwiseMemory(job, target).arena.bytes(); }
 

@@ -1,6 +1,7 @@
 #include "passes/lower/gpu/units.h"
 
 #include "passes/lower/padding.h"
+#include "passes/schedule/gpu/shares.h"
 
 using namespace mlir;
 
@@ -99,20 +100,28 @@ Value UnitWriter::unlessBadLength(Value result, Int length) {
   return emit_.select(emit_.less(length, 0), emit_.number(std::numeric_limits<double>::quiet_NaN()), result);
 }
 
-Value combine(Emitter& emit, BufferOp fold, Value a, Value b) {
-  return ApplyOp::create(emit, functionOf(fold), ValueRange{a, b});
+Value apply(Emitter& emit, rnn::Function function, ValueRange operands) {
+  return ApplyOp::create(emit, function, operands);
 }
 
-Value foldLanes(Emitter& emit, BufferOp fold, Value value, int64_t distance) {
+Value finiteOrNan(Emitter& emit, Value value) {
+  return add(emit, value, apply(emit, rnn::Function::Sub, {value, value}));
+}
+
+Value combine(Emitter& emit, BufferOp fold, Value a, Value b) { return apply(emit, functionOf(fold), {a, b}); }
+
+Value foldLanes(Emitter& emit, rnn::Function function, Value value, int64_t distance) {
   for (int64_t mask = kWarpSize / 2; mask >= distance; mask /= 2) {
-    value = combine(emit, fold, value, ShuffleOp::create(emit, value, mask));
+    value = apply(emit, function, {value, ShuffleOp::create(emit, value, mask)});
   }
   return value;
 }
 
 Value roundFor(Emitter& emit, BufferOp buffer, Value value, Type element, TargetAttr target) {
   if (!buffer.getDepth() || target.getPrecision() == Precision::F32) return value;
-  return RoundOp::create(emit, element, target.getPrecision(), value);
+  // As where operands are quantised too, and a row with an infinity has no scale.
+  if (target.getPrecision() == Precision::Int8) value = finiteOrNan(emit, value);
+  return RoundOp::create(emit, element, schedule::productPrecision(target), value);
 }
 
 std::string exchangeOf(ArrayRef<BufferOp> buffers) {

@@ -48,9 +48,14 @@ class UnitWriter {
   mlir::Value lookUp(kernel::LookupOp lookup, const Unit& unit);
 };
 
+mlir::Value apply(Emitter& emit, rnn::Function function, mlir::ValueRange operands);
+inline mlir::Value add(Emitter& emit, mlir::Value a, mlir::Value b) { return apply(emit, rnn::Function::Add, {a, b}); }
+/// Makes an infinity NaN.
+mlir::Value finiteOrNan(Emitter& emit, mlir::Value value);
+
 mlir::Value combine(Emitter& emit, kernel::BufferOp fold, mlir::Value a, mlir::Value b);
 /// Folds the lanes of a warp whose numbers are a multiple of `distance` apart.
-mlir::Value foldLanes(Emitter& emit, kernel::BufferOp fold, mlir::Value value, int64_t distance);
+mlir::Value foldLanes(Emitter& emit, rnn::Function function, mlir::Value value, int64_t distance);
 
 /// A value as a buffer's memory of that `element` type holds it: rounded, if the buffer is an operand.
 mlir::Value roundFor(Emitter& emit, kernel::BufferOp buffer, mlir::Value value, mlir::Type element,

@@ -1,5 +1,6 @@
 #include "passes/lower/gpu/warp_products.h"
 
+#include "passes/lower/gpu/units.h"
 #include "passes/lower/packing.h"
 #include "passes/schedule/layouts.h"
 
@@ -8,12 +9,6 @@ using namespace mlir;
 namespace rnnc::lower {
 
 using namespace kernel;
-
-namespace {
-
-Value add(Emitter& emit, Value a, Value b) { return ApplyOp::create(emit, rnn::Function::Add, ValueRange{a, b}); }
-
-}  // namespace
 
 WarpProduct::WarpProduct(KernelWriter& kernel, ProductOp product, Int address, int64_t sharedOffset, Int lane)
     : emit_(kernel.emit()),
@@ -26,9 +21,9 @@ WarpProduct::WarpProduct(KernelWriter& kernel, ProductOp product, Int address, i
       resident_(*product.getResidentSteps()),
       stepDepth_(schedule::stepDepth(product.tasks().getTile(), target_)),
       lanesPerUnit_(tasks_.units == kWarpSize ? 1 : 4),
-      chainSums_(product.gateCount() * share_.sumsPerGate) {
-  const Type piece = VectorType::get({4}, layout_.getFragments() ? Type(emit_.getI32Type()) : emit_.getF32Type());
-  global_ = kernel.pointer(product, "packed_weights", piece, [&] { return address; });
+      chainSums_(product.gateCount() * share_.sumsPerGate),
+      global_(kernel, product, address) {
+  const Type piece = global_.pieceType();
   if (resident_ > 0) registers_ = emit_.local("weights", piece, tasks_.turns * resident_ * share_.piecesPerStep);
   if (resident_ < share_.steps) {
     shared_ = emit_.named(SharedOp::create(emit_, emit_.flat(piece), sharedOffset), "more_weights");
@@ -71,7 +66,7 @@ void WarpProduct::load(const WarpTile& tile) {
   auto copy = [&](const Step& step) {
     emit_.unrolled("piece", 0, share_.piecesPerStep, [&](Int piece) {
       const auto [memory, index] = heldAt(tile, step, piece);
-      emit_.store(emit_.load(global_, globalIndex(tile, step.number, piece)), memory, index);
+      emit_.store(global_.read(globalIndex(tile, step.number, piece)), memory, index);
     });
   };
   emit_.unrolled("k", 0, resident_, [&](Int k) { copy({k, 0, true}); });
@@ -107,7 +102,7 @@ void WarpProduct::addMmas(const WarpTile& tile, const Operand& operand, Int star
                                     "input");
     emit_.unrolled("gate", 0, product_.gateCount(), [&](Int gate) {
       const Value first = emit_.valueOf(step.chain * chainSums_ + gate * share_.sumsPerGate);
-      MmaOp::create(emit_, target_.getPrecision(), sums, first, weightsAt(tile, step, gate), input);
+      MmaOp::create(emit_, schedule::productPrecision(target_), sums, first, weightsAt(tile, step, gate), input);
     });
   });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "passes/lower/gpu/warp_tiles.h"
+#include "passes/lower/gpu/weights.h"
 #include "passes/schedule/gpu/footprint.h"
 
 namespace rnnc::lower {
@@ -51,7 +52,8 @@ class WarpProduct {
   int64_t resident_, stepDepth_;
   /// The lanes that share a unit's K step, and the sums of one chain.
   int64_t lanesPerUnit_, chainSums_;
-  mlir::Value global_, registers_, shared_;
+  WeightReader global_;
+  mlir::Value registers_, shared_;
 };
 
 }  // namespace rnnc::lower

@@ -110,7 +110,7 @@ double costOfExchange(const ScanOutline& scan, const StageOutline& stage, Target
 }
 
 int64_t residentBlocks(const ScanOutline& scan, TargetAttr target) {
-  constexpr int64_t kRegistersPerSm = 65536, kMostBlocks = 16;
+  constexpr int64_t kMostBlocks = 16;
   int64_t registers = RegisterUse(scan, target).registers;
   for (const TasksOutline* tasks : scan.tasks()) {
     for (ProductOp product : tasks->products) {
@@ -181,6 +181,10 @@ StepCost StepCost::stepwise(const ScanOutline& scan, TargetAttr target) {
     cost.latency_ += multiplies || &stage == scan.stages().begin() ? kGraphKernel : kGlobalLoad;
   }
   return cost;
+}
+
+double StepCost::shareOfGpu(int64_t batch) const {
+  return blocks_ == 0 ? 1 : real(ceilDiv(batch, rows_) * blocks_) / real(multiprocessors_);
 }
 
 double StepCost::microseconds(int64_t batch) const {

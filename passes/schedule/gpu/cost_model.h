@@ -13,6 +13,8 @@ class StepCost {
   static StepCost stepwise(const ScanOutline& scan, kernel::TargetAttr target);
 
   double microseconds(int64_t batch) const;
+  /// The part of the GPU that it needs for each block to have an SM to itself. It passes 1 where there are too few.
+  double shareOfGpu(int64_t batch) const;
 
  private:
   /// In cycles: a step of one tile of the batch alone, and the part of an SM's time that it takes from others.

@@ -70,15 +70,15 @@ RegisterUse::RegisterUse(const ScanOutline& scan, TargetAttr target) {
 BufferShape::BufferShape(const ScanOutline& scan, BufferOp buffer, TargetAttr target)
     : element(buffer.getDepth() && target.getTensorCores() ? storageType(target)
                                                            : Float32Type::get(buffer.getContext())) {
-  const int64_t rows = rowsOf(scan.job()), elementBytes = element.getIntOrFloatBitWidth() / 8;
+  const int64_t rows = rowsOf(scan.job());
   if (buffer.getReduction()) {
     pitch = scan.job().getBlocks() * TaskShare(scan.of(buffer).writer).owners;
   } else {
     for (ProductOp product : scan.of(buffer).products) depth = std::max(depth, paddedDepth(product, target));
     pitch = depth ? buffer.getWidth() / *buffer.getDepth() * depth : roundUp(buffer.getWidth(), 8);
-    if (rows > 1) pitch += kPieceBytes / elementBytes;
+    if (rows > 1) pitch += kPieceBytes / elementBytes();
   }
-  size = roundUp(rows * pitch, kSectorBytes / elementBytes);
+  size = roundUp(rows * pitch, kSectorBytes / elementBytes());
 }
 
 SharedMemory::SharedMemory(const ScanOutline& scan, TargetAttr target) {

@@ -24,7 +24,8 @@ struct BufferShape {
   /// In elements: the padded K of an operand, the distance between rows or else a fold's parts, and the whole.
   int64_t depth = 0, pitch = 0, size = 0;
 
-  int64_t bytes() const { return size * element.getIntOrFloatBitWidth() / 8; }
+  int64_t elementBytes() const { return element.getIntOrFloatBitWidth() / 8; }
+  int64_t bytes() const { return size * elementBytes(); }
 };
 
 struct SharedMemory {

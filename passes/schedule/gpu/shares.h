@@ -15,6 +15,7 @@ namespace rnnc::schedule {
 
 /// What a thread loads of one gate's weights at a time.
 constexpr int64_t kPieceBytes = 16;
+constexpr int64_t kRegistersPerSm = 65536;
 
 struct TaskShare {
   explicit TaskShare(kernel::TasksOp tasks);
@@ -40,6 +41,9 @@ struct ProductShare {
   /// A thread's sums in one set, for one gate.
   int64_t sumsPerGate;
 };
+
+/// What a GPU multiplies in. It widens int8 to bf16.
+kernel::Precision productPrecision(kernel::TargetAttr target);
 
 /// The elements of K in one step of a warp that has such a tile.
 int64_t stepDepth(kernel::TileAttr tile, kernel::TargetAttr target);

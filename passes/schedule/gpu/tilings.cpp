@@ -11,7 +11,6 @@ using namespace kernel;
 
 namespace {
 
-constexpr int64_t kRegistersPerBlock = 65536;
 constexpr int64_t kRegistersPerThread = 255;
 constexpr int64_t kPortableCluster = 8;
 // Eight warps can each have 255 registers, which holds the most weights.
@@ -126,9 +125,13 @@ int64_t setLookahead(const ScanOutline& scan, TargetAttr target) {
 
 }  // namespace
 
+int64_t oldestArchFor(Schedule schedule) {
+  return schedule == Schedule::Cluster ? 90 : schedule == Schedule::Grid ? 80 : 75;
+}
+
 std::optional<std::string> obstacleTo(Schedule schedule, Launch scans, TargetAttr target) {
   if (schedule == Schedule::Lane || schedule == Schedule::Block) return std::nullopt;
-  const int64_t arch = schedule == Schedule::Cluster ? 90 : 80;
+  const int64_t arch = oldestArchFor(schedule);
   if (target.getArch() < arch) return fmt::format("it needs sm_{} or later, not sm_{}", arch, target.getArch());
   if (!llvm::all_of(scans, [](const ScanOutline* scan) { return scan->exchanges(); })) {
     return "its units exchange nothing";
@@ -176,7 +179,7 @@ Shortage applyTiling(const Tiling& tiling, Launch scans, TargetAttr target, int6
 
 // Registers are handed out to warps in fours, and to threads in eights.
 int64_t registerLimit(int64_t warps) {
-  return std::min(kRegistersPerBlock / (roundUp(warps, 4) * kWarpSize) / 8 * 8, kRegistersPerThread);
+  return std::min(kRegistersPerSm / (roundUp(warps, 4) * kWarpSize) / 8 * 8, kRegistersPerThread);
 }
 
 }  // namespace rnnc::schedule

@@ -19,6 +19,9 @@ struct Tiling {
   bool splitsDepth = false;
 };
 
+/// 80 for sm_80.
+int64_t oldestArchFor(kernel::Schedule schedule);
+
 /// Why scans cannot have a persistent schedule on this GPU, however they are tiled.
 std::optional<std::string> obstacleTo(kernel::Schedule schedule, Launch scans, kernel::TargetAttr target);
 
