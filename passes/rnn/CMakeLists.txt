@@ -1,4 +1,4 @@
 rnnc_add_compiler_library(rnnc_rnn_passes
-  SOURCES batch_time.cpp dependences.cpp form_scans.cpp merge_products.cpp passes.cpp regroup_sums.cpp scans.cpp
-          split_products.cpp
+  SOURCES affine_states.cpp batch_time.cpp dependences.cpp form_scans.cpp merge_products.cpp passes.cpp regroup_sums.cpp
+          scans.cpp split_products.cpp time_slices.cpp
   LINK rnnc_rnn)

@@ -81,7 +81,7 @@ void defineProgram(nb::module_& module) {
       "compile",
       [](std::string name, const nb::bytes& text, std::string cell, std::map<std::string, int64_t> sizes,
          std::map<std::string, std::vector<int64_t>> shapes, std::string_view device, std::string_view precision,
-         std::string schedule, Names disable, bool grad, Names frozen, Names unused) {
+         std::string schedule, Names disable, bool grad, Names frozen, Names unused, int64_t timeSlices) {
         const Source source{std::move(name), {text.c_str(), text.size()}};
         const CompileOptions options{.cell = std::move(cell),
                                      .sizes = std::move(sizes),
@@ -92,14 +92,15 @@ void defineProgram(nb::module_& module) {
                                      .disable = std::move(disable),
                                      .grad = grad,
                                      .frozen = std::move(frozen),
-                                     .unused = std::move(unused)};
+                                     .unused = std::move(unused),
+                                     .timeSlices = timeSlices};
         const nb::gil_scoped_release released;
         const std::shared_lock noFork(compiling);
         return compile(source, options);
       },
       "name"_a, "text"_a, nb::kw_only(), "cell"_a, "sizes"_a, "shapes"_a = nb::dict(), "device"_a,
       "precision"_a = "f32", "schedule"_a = "", "disable"_a = nb::tuple(), "grad"_a = false, "frozen"_a = nb::tuple(),
-      "unused"_a = nb::tuple());
+      "unused"_a = nb::tuple(), "time_slices"_a = 1);
 }
 
 void defineFiles(nb::module_& module) {
@@ -164,8 +165,16 @@ NB_MODULE(_core, module) {
   defineFiles(module);
   defineOnnx(module);
   defineRawProgram(module);
+  nb::class_<SliceReport>(module, "SliceReport")
+      .def_ro("slices", &SliceReport::slices)
+      .def_ro("rounds", &SliceReport::rounds)
+      .def_ro("serial_steps", &SliceReport::serialSteps)
+      .def_ro("exact", &SliceReport::exact)
+      .def_ro("why_serial", &SliceReport::whySerial)
+      .def("__repr__", [](const SliceReport& report) { return toString(report); });
   nb::class_<Runner>(module, "Runner")
       .def(nb::init<const Program&, const nb::dict&, int, nb::object>())
+      .def_prop_ro("slice_report", &Runner::sliceReport)
       .def("__call__", &Runner::call);
 }
 

@@ -132,10 +132,13 @@ void Runner::run(std::span<const Argument> arguments, std::span<const Result> re
   const std::unique_ptr<Session, decltype(giveBack)> session(idle_.back().release(), giveBack);
   idle_.pop_back();
 
-  const nb::gil_scoped_release released;
-  session->run(arguments, results);
-  // Nothing orders the owners of the arrays after our stream.
-  if (onDevice) weights_.program().executable().platform().synchronize({});
+  {
+    const nb::gil_scoped_release released;
+    session->run(arguments, results);
+    // Nothing orders the owners of the arrays after our stream.
+    if (onDevice) weights_.program().executable().platform().synchronize({});
+  }
+  sliceReport_ = session->sliceReport();
 }
 
 }  // namespace rnnc::python

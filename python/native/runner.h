@@ -20,6 +20,9 @@ class Runner {
   /// Returns the outputs and the final states.
   nb::tuple call(const nb::args& positional, const nb::kwargs& named);
 
+  /// Of the call that finished last.
+  SliceReport sliceReport() const { return sliceReport_; }
+
  private:
   struct Arguments;
 
@@ -33,6 +36,7 @@ class Runner {
   std::vector<nb::str> stateNames_;
   nb::object outputsType_;
   ArrayMaker maker_;
+  SliceReport sliceReport_;
   /// Sessions that no call is using. The GIL guards them, so a fork finds no lock held.
   std::vector<std::unique_ptr<Session>> idle_;
 };

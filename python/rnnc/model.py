@@ -72,6 +72,7 @@ def compile(
     cell: str | None = None,
     schedule: str | None = None,
     disable: Sequence[str] = (),
+    time_slices: int = 1,
 ) -> Model:
     """Compiles a model and packs its weights.
 
@@ -85,6 +86,7 @@ def compile(
         cell: The entry cell. By default, the last in the source.
         schedule: Forces a GPU schedule.
         disable: Passes to leave out: "batch-time", "split-tasks", "tensor-layout".
+        time_slices: Cuts each sequence into this many slices, which run side by side. See `Model.slice_report`.
     """
     if isinstance(weights, str | os.PathLike):
         arrays = _core.load_weights(weights)
@@ -105,6 +107,7 @@ def compile(
         precision=str(precision),
         schedule=schedule or "",
         disable=disable.split(",") if isinstance(disable, str) else list(disable),
+        time_slices=whole_number("time_slices", time_slices),
     )
     if graph:
         return OnnxModel(graph, program, arrays, precision, threads)

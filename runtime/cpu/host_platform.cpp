@@ -41,6 +41,18 @@ class HostPlatform final : public Platform {
     if (bytes > 0) std::memcpy(to, from, bytes);
   }
 
+  void copyRows(const RowCopy& rows, Stream) const override {
+    const auto copyAll = [rows](auto bytes) {
+      for (size_t row = 0; row < rows.count; ++row) {
+        std::memcpy(static_cast<std::byte*>(rows.to) + row * rows.toPitch,
+                    static_cast<const std::byte*>(rows.from) + row * rows.fromPitch, bytes);
+      }
+    };
+    // A signal has one float in a row, and a call for each would cost more than the copy.
+    if (rows.bytes == sizeof(float)) return copyAll(std::integral_constant<size_t, sizeof(float)>());
+    copyAll(rows.bytes);
+  }
+
   void fill(void* to, float value, size_t count, Stream) const override {
     std::fill_n(static_cast<float*>(to), count, value);
   }

@@ -117,6 +117,8 @@ struct Report {
   std::optional<Needs> backwardNeeds;
   size_t tapeBytes;
   std::vector<double> times;
+  /// Of the last call, if slices were asked for.
+  const SliceReport* slices;
 
   int workers() const { return std::max(needs.workers, backwardNeeds.value_or(needs).workers); }
 
@@ -146,6 +148,13 @@ struct Report {
     if (program.device() == Device::Cuda) json.update({{"gpu", probeGpu().name}, {"schedule", needs.schedule}});
     if (backwardNeeds) json["tape_bytes"] = tapeBytes;
     if (backwardNeeds && program.device() == Device::Cuda) json["backward_schedule"] = backwardNeeds->schedule;
+    if (slices) {
+      json["time_slices"] = {{"slices", slices->slices},
+                             {"rounds", slices->rounds},
+                             {"serial_steps", slices->serialSteps},
+                             {"exact", slices->exact},
+                             {"why_serial", slices->whySerial}};
+    }
     return json.dump() + "\n";
   }
 
@@ -158,6 +167,7 @@ struct Report {
       text +=
           fmt::format("a call is forward and backward, with a tape of {} bytes; the weights stay packed\n", tapeBytes);
     }
+    if (slices) text += toString(*slices) + "\n";
     const double median = quantile(times, 0.5);
     text += "median " + formatTime(median);
     if (steps > 0) text += fmt::format(", {} a step", formatTime(median / steps));
@@ -192,7 +202,8 @@ void benchCommand(const Options& options) {
                       needsOf(program),
                       options.compile.grad ? std::optional(needsOf(program.backward())) : std::nullopt,
                       workload.tapeBytes(),
-                      workload.time(session, options.repeats.value_or(kDefaultRepeats), minTime)};
+                      workload.time(session, options.repeats.value_or(kDefaultRepeats), minTime),
+                      options.compile.timeSlices > 1 ? &session.sliceReport() : nullptr};
   printOutput(options.json ? report.json() : report.text());
 }
 

@@ -21,6 +21,7 @@ void checkAgainstPlan(const Options& options, const plan::Plan& plan) {
     refuse(fmt::format("--device {}", kDeviceNames[given.device]), "runs only on a GPU");
   }
   if (!given.disable.empty()) refuse("--disable", "is compiled already");
+  if (given.timeSlices > 1) refuse("--time-slices", "is compiled already; slices need the source");
   if (given.grad && !plan.backward) {
     refuse(options.outputGrads.empty() ? "--grad" : "--output-grads", "was compiled without --grad");
   }
@@ -131,13 +132,14 @@ Signature Model::signature() const {
 CompileOptions Model::optionsForCall() const {
   CompileOptions options = compile_;
   if (!options.grad) return options;
+  const bool drawsGrads =
+      options_.command == Command::Bench || (options_.command == Command::Tune && outputGrads_.empty());
   const Signature model = signature();
   for (const auto& [name, tensor] : outputGrads_)
     outputNamed(model, name);  // Refuses a bad name before a long compile.
   for (const TensorSpec& spec : model.tensors) {
     if (spec.role == Role::State && !inputs().contains(spec.name)) options.frozen.push_back(spec.name);
-    const bool reachesLoss =
-        options_.command == Command::Bench ? spec.role == Role::Output : outputGrads_.contains(spec.name);
+    const bool reachesLoss = drawsGrads ? spec.role == Role::Output : outputGrads_.contains(spec.name);
     if (isResult(spec) && !reachesLoss) options.unused.push_back(spec.name);
   }
   return options;

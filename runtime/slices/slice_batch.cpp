@@ -1,0 +1,202 @@
+#include "runtime/slices/slice_batch.h"
+
+#include <algorithm>
+
+#include "runtime/binding.h"
+#include "runtime/cpu/thread_team.h"
+
+namespace rnnc::slices {
+namespace {
+
+// A copy that pays for one more thread.
+constexpr size_t kBytesPerWorker = 32 << 10;
+
+}  // namespace
+
+SliceBatch::SliceBatch(const Executable& model, const Plan& plan, const Cut& cut, const Call& call, void* scratch)
+    : model_(model),
+      platform_(model.platform()),
+      plan_(plan),
+      cut_(cut),
+      call_(call),
+      scratch_(reinterpret_cast<uintptr_t>(scratch)),
+      packing_(model.needs(call.steps, call.batch, call.threads).packing) {
+  addTensors(model.signature());
+  for (const Program& stage : plan.stages) {
+    addTensors(stage.signature());
+    makeRoomFor(stage.executable(), cut.windowSteps, cut.slices * call.batch);
+  }
+  if (plan.method == Method::Guess) {
+    for (int64_t count = 1; count <= cut.slices; ++count) makeRoomFor(model, cut.windowSteps, count * call.batch);
+    makeRoomFor(model, stepsOf(cut.windows - 1), call.batch);
+  }
+  rowLengths_ = take(cut.slices * call.batch * sizeof(int64_t));
+  sparePacked_ = take(sparePackedBytes_);
+  programScratch_ = take(programScratchBytes_);
+}
+
+std::byte* SliceBatch::take(size_t bytes) {
+  return reinterpret_cast<std::byte*>(scratch_ + std::exchange(bytes_, bytes_ + alignBuffer(bytes)));
+}
+
+void SliceBatch::addTensors(const Signature& signature) {
+  for (const TensorSpec& spec : signature.tensors) {
+    Tensor& tensor = tensors_[spec.name];
+    if (tensor.spec) continue;
+    tensor.spec = &spec;
+    if (hasFixedShape(spec)) continue;
+    tensor.rowBytes = spec.isToken ? sizeof(int64_t) : spec.shape.front() * sizeof(float);
+    tensor.staged = take((spec.perStep ? cut_.windowSteps : 1) * cut_.slices * call_.batch * tensor.rowBytes);
+    if (const auto end = plan_.ends.find(spec.name); end != plan_.ends.end()) tensor.end = end->second;
+  }
+}
+
+bool SliceBatch::isWholeCallsPacking(const Executable& program, size_t packing) const {
+  return &program == &model_ && packing == packing_;
+}
+
+void SliceBatch::makeRoomFor(const Executable& program, int64_t steps, int64_t rows) {
+  const Needs needs = program.needs(steps, rows, call_.threads);
+  programScratchBytes_ = std::max(programScratchBytes_, needs.scratchBytes);
+  if (isWholeCallsPacking(program, needs.packing)) return;
+  sparePackedBytes_ = std::max(sparePackedBytes_, program.packedBytes(needs.packing));
+}
+
+int64_t SliceBatch::stepsOf(int64_t window) const {
+  return std::min(cut_.windowSteps, call_.steps - window * cut_.windowSteps);
+}
+
+int64_t SliceBatch::windowWith(End end, int64_t sequence) const {
+  return end == End::First ? 0 : std::max<int64_t>(lengths_[sequence] - 1, 0) / cut_.windowSteps;
+}
+
+void SliceBatch::start(const void* packed) {
+  packed_ = packed;
+  lengths_ = call_.lengths ? read<int64_t>(call_.lengths, call_.batch) : std::vector(call_.batch, call_.steps);
+  // Lengths on a GPU are checked only after the call.
+  for (int64_t& length : lengths_) length = std::clamp<int64_t>(length, 0, call_.steps);
+
+  const std::vector<TensorSpec>& specs = model_.signature().tensors;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    Tensor& one = tensor(specs[i].name);
+    one.caller = static_cast<std::byte*>(call_.tensors[i]);
+    if (specs[i].role == Role::Static) spread(one);
+    if (specs[i].role == Role::Input) {  // Nothing else writes the padding after a short last window.
+      const size_t stepBytes = cut_.slices * call_.batch * one.rowBytes, last = stepsOf(cut_.windows - 1);
+      platform_.fill(one.staged + last * stepBytes, 0, (cut_.windowSteps - last) * stepBytes / sizeof(float),
+                     call_.stream);
+    }
+    const bool isKept = specs[i].role == Role::Output ? !specs[i].perStep : specs[i].role == Role::State && one.end;
+    if (isKept) one.result.resize(call_.batch * one.width());
+  }
+}
+
+/// A seed goes only to the slice that gave its output. Only exact plans have seeds, so a slice is a window there.
+void SliceBatch::spread(const Tensor& input) const {
+  const size_t bytes = call_.batch * input.rowBytes;
+  if (!input.end) {
+    for (int64_t slice = 0; slice < cut_.slices; ++slice) {
+      platform_.copy(input.staged + slice * bytes, platform_.memory(), input.caller, platform_.memory(), bytes,
+                     call_.stream);
+    }
+    return;
+  }
+  const Floats given = callersRows(input);
+  Floats rows(cut_.slices * given.size());
+  for (int64_t b = 0; b < call_.batch; ++b) {
+    const int64_t row = windowWith(*input.end, b) * call_.batch + b;
+    std::copy_n(&given[b * input.width()], input.width(), &rows[row * input.width()]);
+  }
+  stage(input, rows);
+}
+
+void SliceBatch::gather(std::span<const int64_t> windows) {
+  windows_.assign(windows.begin(), windows.end());
+  std::vector<int64_t> lengths;
+  for (const int64_t window : windows) {
+    for (const int64_t length : lengths_) {
+      lengths.push_back(std::clamp<int64_t>(length - window * cut_.windowSteps, 0, cut_.windowSteps));
+    }
+  }
+  isRagged_ = std::ranges::min(lengths) < cut_.windowSteps;
+  if (isRagged_) write(rowLengths_, std::span(lengths));
+  copySteps(Role::Input);
+}
+
+/// Each thread takes the windows whose rows it is likely to compute, and so has in its cache.
+void SliceBatch::copySteps(Role role) const {
+  if (runsInPlace()) return;
+  std::vector<RowCopy> copies;
+  size_t total = 0;
+  for (const int64_t& window : windows_) {
+    for (const auto& [name, one] : tensors_) {
+      if (one.spec->role != role || !one.spec->perStep || !one.caller) continue;
+      const size_t bytes = call_.batch * one.rowBytes, pitch = windows_.size() * bytes, steps = stepsOf(window);
+      std::byte* theirs = one.caller + window * cut_.windowSteps * bytes;
+      std::byte* ours = one.staged + (&window - windows_.data()) * bytes;
+      copies.push_back(role == Role::Input ? RowCopy{ours, pitch, theirs, bytes, bytes, steps}
+                                           : RowCopy{theirs, bytes, ours, pitch, bytes, steps});
+      total += bytes * steps;
+    }
+  }
+  const size_t most = platform_.memory() == Memory::Host ? std::min<size_t>(call_.threads, windows_.size()) : 1;
+  const size_t workers = std::clamp<size_t>(total / kBytesPerWorker, 1, most);
+  const auto work = [&](int worker) {
+    for (size_t i = worker * copies.size() / workers; i < (worker + 1) * copies.size() / workers; ++i) {
+      platform_.copyRows(copies[i], call_.stream);
+    }
+  };
+  if (workers == 1) return work(0);  // A GPU's copy may throw, which no team allows.
+  runOnTeam(static_cast<int>(workers), work);
+}
+
+void SliceBatch::run(const Executable& program) {
+  std::vector<void*> addresses;
+  for (const TensorSpec& spec : program.signature().tensors) {
+    const Tensor& one = tensor(spec.name);
+    if (spec.perStep && runsInPlace()) {
+      addresses.push_back(one.caller + windows_.front() * cut_.windowSteps * call_.batch * one.rowBytes);
+    } else {
+      addresses.push_back(hasFixedShape(spec) ? one.caller : one.staged);
+    }
+  }
+  Call call = call_;
+  call.tensors = addresses.data();
+  call.lengths = isRagged_ ? reinterpret_cast<const int64_t*>(rowLengths_) : nullptr;
+  call.steps = runsInPlace() ? stepsOf(windows_.front()) : cut_.windowSteps;
+  call.batch = rows();
+
+  const size_t packing = program.needs(call.steps, call.batch, call.threads).packing;
+  if (isWholeCallsPacking(program, packing)) return program.run(call, packed_, programScratch_);
+  if (const std::pair wanted(&program, packing); std::exchange(spareHolds_, wanted) != wanted) {
+    program.pack(packing, call.tensors, sparePacked_, call.stream);
+  }
+  program.run(call, sparePacked_, programScratch_);
+}
+
+void SliceBatch::scatter() {
+  copySteps(Role::Output);
+  for (auto& [name, one] : tensors_) {
+    if (!one.result.empty()) collect(one);
+  }
+}
+
+void SliceBatch::collect(Tensor& tensor) const {
+  Floats staged;
+  const int64_t width = tensor.width();
+  for (int64_t row = 0; row < rows(); ++row) {
+    const int64_t b = row % call_.batch;
+    if (tensor.end && windowWith(*tensor.end, b) != windows_[row / call_.batch]) continue;
+    if (staged.empty()) staged = stagedRows(tensor);
+    for (int64_t i = 0; i < width; ++i) {
+      float& result = tensor.result[b * width + i];
+      result = tensor.end ? staged[row * width + i] : result + staged[row * width + i];
+    }
+  }
+}
+
+void SliceBatch::finish() {
+  for (const auto& [name, one] : tensors_) write(one.caller, std::span(one.result));
+}
+
+}  // namespace rnnc::slices

@@ -1,0 +1,91 @@
+#include <algorithm>
+
+#include "runtime/slices/slice_batch.h"
+
+namespace rnnc::slices {
+namespace {
+
+// Runs can end only between windows. But a CPU's window should stay in its cache, and a GPU's must pay for a wait.
+constexpr int64_t kLeastWindowsPerSlice = 8, kMostCpuWindowSteps = 256, kMostGpuWindowSteps = 2048;
+
+int64_t divideUp(int64_t total, int64_t part) { return (total + part - 1) / part; }
+
+class SlicedExecutable final : public Executable {
+ public:
+  SlicedExecutable(const Program& model, Plan plan, int64_t slices)
+      : Executable(model.signature(), model.precision(), model.device(), model.executable().platform()),
+        owner_(model),
+        model_(model.executable()),
+        plan_(std::move(plan)),
+        slices_(slices) {}
+
+  size_t packingCount() const override { return model_.packingCount(); }
+  int64_t packedBytes(size_t packing) const override { return model_.packedBytes(packing); }
+
+  void pack(size_t packing, void* const* tensors, void* packed, Stream stream) const override {
+    model_.pack(packing, tensors, packed, stream);
+  }
+
+  Needs needs(int64_t steps, int64_t batch, int threads) const override {
+    Needs needs = model_.needs(steps, batch, threads);
+    const Cut cut = cutOf(plan_.method, device(), slices_, steps);
+    if (cut.slices == 1) return needs;
+    const SliceBatch layout(model_, plan_, cut, {nullptr, nullptr, steps, batch, threads, {}}, nullptr);
+    const Executable& last = plan_.stages.empty() ? model_ : plan_.stages.back().executable();
+    const Needs sliced = last.needs(cut.windowSteps, cut.slices * batch, threads);
+    needs.scratchBytes = std::max(needs.scratchBytes, layout.scratchBytes());
+    needs.workers = sliced.workers;
+    needs.schedule = sliced.schedule;
+    return needs;
+  }
+
+  void run(const Call& call, const void* packed, void* scratch) const override {
+    const SliceReport report = runAndReport(call, packed, scratch);
+    if (call.sliceReport) *call.sliceReport = report;
+  }
+
+ private:
+  SliceReport runAndReport(const Call& call, const void* packed, void* scratch) const {
+    const auto serially = [&](std::string_view why) {
+      model_.run(call, packed, scratch);
+      return SliceReport{.rounds = 1, .serialSteps = call.steps, .whySerial = why};
+    };
+    if (plan_.method == Method::Serial) return serially(plan_.whySerial);
+    const Cut cut = cutOf(plan_.method, device(), slices_, call.steps);
+    if (cut.slices == 1) return serially("there are fewer than two steps");
+    if (platform().isCapturing(call.stream)) return serially("a captured call cannot wait for its slices");
+
+    SliceBatch batch(model_, plan_, cut, call, scratch);
+    batch.start(packed);
+    if (plan_.method == Method::Guess) return runFromGuesses(batch, model_);
+    if (const std::optional<SliceReport> report = runExactly(batch, plan_)) return *report;
+    return serially("a state is not finite where a slice starts");
+  }
+
+  Program owner_;
+  const Executable& model_;
+  Plan plan_;
+  int64_t slices_;
+};
+
+}  // namespace
+
+Cut cutOf(Method method, Device device, int64_t slices, int64_t steps) {
+  if (method == Method::Serial || steps < 2) return {};
+  slices = std::min(slices, steps);
+  Cut cut{.windowSteps = divideUp(steps, slices)};
+  if (method == Method::Guess) {
+    cut.windowSteps = std::clamp<int64_t>(cut.windowSteps / kLeastWindowsPerSlice, 1,
+                                          device == Device::Cuda ? kMostGpuWindowSteps : kMostCpuWindowSteps);
+  }
+  cut.windows = divideUp(steps, cut.windowSteps);
+  cut.windowsPerSlice = divideUp(cut.windows, slices);
+  cut.slices = divideUp(cut.windows, cut.windowsPerSlice);
+  return cut;
+}
+
+Program makeSlicedProgram(const Program& model, Plan plan, int64_t slices) {
+  return Program(std::make_shared<SlicedExecutable>(model, std::move(plan), slices));
+}
+
+}  // namespace rnnc::slices
