@@ -5,8 +5,10 @@
 #include "codegen/cuda/plan_export.h"
 #include "codegen/cuda/printer.h"
 #include "codegen/jit/choices.h"
+#include "codegen/jit/large_stack.h"
 #include "codegen/jit/reference.h"
 #include "codegen/jit/signature.h"
+#include "codegen/jit/tile_widths.h"
 #include "frontend/frontend.h"
 #include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
@@ -227,6 +229,16 @@ Program Pipeline::native() {
 
 Program Pipeline::intoReference() && {
   return makeReferenceProgram(context_, std::move(module_), signature(), options_.precision);
+}
+
+Program compileWithTileVectors(const Source& source, const CompileOptions& options, int64_t vectors) {
+  return onLargeStack([&] {
+    Pipeline pipeline(source, options, std::nullopt, Part::Forward);
+    pipeline.setTileVectors(vectors);
+    pipeline.schedule();
+    pipeline.lower();
+    return pipeline.native();
+  });
 }
 
 }  // namespace rnnc

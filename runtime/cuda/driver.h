@@ -51,6 +51,7 @@ class Driver : public Library {
   RNNC_FUNCTION(cuMemcpyHtoDAsync);
   RNNC_FUNCTION(cuMemcpyDtoHAsync);
   RNNC_FUNCTION(cuMemcpyDtoDAsync);
+  RNNC_FUNCTION(cuMemcpy3DAsync);
   RNNC_FUNCTION(cuMemsetD32Async);
   RNNC_FUNCTION(cuPointerGetAttributes);
   RNNC_FUNCTION(cuStreamCreate);

@@ -195,6 +195,24 @@ void Gpu::copy(void* to, Memory toMemory, const void* from, Memory fromMemory, s
   }
 }
 
+/// Unlike the 2D copy, the 3D one is not documented to fail for pitches that cuMemAllocPitch did not give.
+void Gpu::copyRows(const RowCopy& rows, Stream stream) const {
+  if (rows.count == 0 || rows.bytes == 0) return;
+  constexpr size_t kMostPitch = INT32_MAX;  // CU_DEVICE_ATTRIBUTE_MAX_PITCH, which is an int.
+  if (std::max(rows.toPitch, rows.fromPitch) > kMostPitch) return Platform::copyRows(rows, stream);
+  CUDA_MEMCPY3D copy = {};
+  copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+  copy.srcDevice = toDevice(rows.from);
+  copy.srcPitch = rows.fromPitch;
+  copy.dstDevice = toDevice(rows.to);
+  copy.dstPitch = rows.toPitch;
+  copy.WidthInBytes = rows.bytes;
+  copy.Height = copy.srcHeight = copy.dstHeight = rows.count;
+  copy.Depth = 1;
+  const Scope scope(*this);
+  driver_.check(driver_.cuMemcpy3DAsync(&copy, toCuda(stream)), "copy rows on the GPU");
+}
+
 void Gpu::fill(void* to, float value, size_t count, Stream stream) const {
   if (count == 0) return;
   const Scope scope(*this);

@@ -51,6 +51,7 @@ void runCommand(const Options& options) {
   Session session(program, model.weights(), {.threads = options.threads});
   saveTensors(options.output == "-" ? "/dev/stdout" : options.output,
               options.compile.grad ? runWithGradients(session, model) : model.forCaller(session.run(model.inputs())));
+  if (options.compile.timeSlices > 1) fmt::print(stderr, "note: {}\n", toString(session.sliceReport()));
 }
 
 void importCommand(const Options& options) {

@@ -256,6 +256,23 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
   return apiCall(__func__, Needs::Context, [&](Device& device) { copyOnDevice(device, to, from, bytes, stream); });
 }
 
+CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D* copy, CUstream stream) {
+  return apiCall(__func__, Needs::Context, [&](Device& device) {
+    if (!copy || std::min(copy->srcPitch, copy->dstPitch) < copy->WidthInBytes) {
+      fail(CUDA_ERROR_INVALID_VALUE, "a pitch is less than the width");
+    }
+    if (copy->srcMemoryType != CU_MEMORYTYPE_DEVICE || copy->dstMemoryType != CU_MEMORYTYPE_DEVICE ||
+        copy->Depth != 1 ||
+        (copy->srcXInBytes | copy->srcY | copy->srcZ | copy->dstXInBytes | copy->dstY | copy->dstZ)) {
+      fail(CUDA_ERROR_NOT_SUPPORTED, "only one layer without offsets, from device to device, is simulated");
+    }
+    for (size_t row = 0; row < copy->Height; ++row) {
+      copyOnDevice(device, copy->dstDevice + row * copy->dstPitch, copy->srcDevice + row * copy->srcPitch,
+                   copy->WidthInBytes, stream);
+    }
+  });
+}
+
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
   return apiCall(__func__, Needs::Context,
                  [&](Device& device) { copyAnywhere(device, to, from, bytes, nullptr, false); });
