@@ -45,6 +45,11 @@ bool hasFeature(const llvm::TargetMachine& machine, llvm::StringRef name) {
   });
 }
 
+bool hasFloatUnit(const llvm::TargetMachine& machine) {
+  auto has = [&](llvm::StringRef feature) { return hasFeature(machine, feature); };
+  return (has("sse2") || has("fp-armv8") || has("vfp2sp")) && !has("soft-float");
+}
+
 void runPasses(llvm::Module& module, llvm::TargetMachine& machine, llvm::StringRef pipeline) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;

@@ -33,6 +33,9 @@ void registerTargets();
 /// By LLVM's name for it. A feature of another architecture is absent.
 bool hasFeature(const llvm::TargetMachine& machine, llvm::StringRef name);
 
+/// Otherwise the compiler's helpers do the arithmetic.
+bool hasFloatUnit(const llvm::TargetMachine& machine);
+
 void runPasses(llvm::Module& module, llvm::TargetMachine& machine, llvm::StringRef pipeline);
 
 std::string emitFile(llvm::Module& module, llvm::TargetMachine& machine, llvm::CodeGenFileType type);

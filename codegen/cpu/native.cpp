@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include "codegen/cpu/expansions.h"
 #include "codegen/cpu/machine_code.h"
 #include "codegen/cpu/to_llvm.h"
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
@@ -14,8 +15,8 @@
 namespace rnnc::cpu {
 namespace {
 
-// Raise this when to_llvm.cpp changes what a function does, so that older objects in the cache are not used.
-constexpr int kCacheRevision = 2;
+// Raise this when this folder changes what a function does, so that older objects in the cache are not used.
+constexpr int kCacheRevision = 3;
 
 struct CpuKind {
   const char *triple, *cpu;
@@ -52,6 +53,7 @@ class Compilation {
       : machine_(valueOf(target.createTargetMachine())), module_(translateToLlvm(source, context_, *machine_)) {
     if (!module_) fail("internal error: the model could not be translated to LLVM IR");
     runPasses(*module_, *machine_, kTidyingPasses);
+    expandLibraryCalls(*module_, *machine_);
   }
 
   std::string text() const {
@@ -75,8 +77,9 @@ std::string cacheKey(mlir::ModuleOp module) {
   llvm::orc::JITTargetMachineBuilder host = describeHost();
   std::vector<std::string> features = host.getFeatures().getFeatures();
   llvm::sort(features);
-  return fmt::format("cpu {} {} {} {} {} {}", kCacheRevision, LLVM_VERSION_STRING, kTidyingPasses.str(), host.getCPU(),
-                     llvm::join(features, ","), llvm::toHex(llvm::BLAKE3::hash(llvm::arrayRefFromStringRef(text))));
+  return fmt::format("cpu {} {} {} {} {} {} {}", RNNC_VERSION, kCacheRevision, LLVM_VERSION_STRING,
+                     kTidyingPasses.str(), host.getCPU(), llvm::join(features, ","),
+                     llvm::toHex(llvm::BLAKE3::hash(llvm::arrayRefFromStringRef(text))));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "codegen/cpu/to_llvm.h"
 
+#include "codegen/cpu/dots.h"
 #include "ir/kernel/kernel.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/IntrinsicsAArch64.h"
@@ -54,6 +55,7 @@ LogicalResult convertToLlvmDialect(ModuleOp module, const llvm::TargetMachine& m
   const LLVMTypeConverter types(context, options);
   RewritePatternSet patterns(context);
   patterns.add<ViewLowering>(types);
+  populateDotPatterns(types, patterns, machine);
   populateSCFToControlFlowConversionPatterns(patterns);
   populateVectorToLLVMConversionPatterns(types, patterns);
   populateMathToLLVMConversionPatterns(types, patterns);

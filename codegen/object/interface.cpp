@@ -1,0 +1,122 @@
+#include "codegen/object/interface.h"
+
+#include "passes/lower/emitter.h"
+#include "rnnc/tensor.h"
+
+using namespace mlir;
+
+namespace rnnc::object {
+namespace {
+
+// The keywords of C and C++, what common headers define in lower case, and the header's own words.
+constexpr llvm::StringLiteral kReservedWords =
+    "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class "
+    "co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue contract_assert "
+    "decltype default delete do double dynamic_cast else enum explicit export extern false float for friend goto if "
+    "inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public "
+    "register reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast struct "
+    "switch template this thread_local throw true try typedef typeid typename typeof typeof_unqual union unsigned "
+    "using virtual void volatile wchar_t while xor xor_eq "
+    "I cdecl complex emit errno far i386 imaginary interface linux near noreturn pascal signals slots small stderr "
+    "stdin stdout sun unix "
+    "int32_t params scratch size_t state steps uint32_t weights";
+
+bool mayBeTaken(StringRef word, StringRef prefix) {
+  const bool looksLikeMacro = word.size() > 1 && llvm::none_of(word, llvm::isLower);
+  return looksLikeMacro || word.starts_with_insensitive((prefix + "_").str()) ||
+         llvm::is_contained(llvm::split(kReservedWords, ' '), word);
+}
+
+void nameAll(std::vector<Port>& ports, StringRef prefix) {
+  std::set<std::string> taken;
+  for (Port& port : ports) {
+    const std::string stem = lower::identifierOf(port.spec.name);
+    port.identifier = stem;
+    for (int number = 2; !taken.insert(StringRef(port.identifier).upper()).second; ++number) {
+      port.identifier = fmt::format("{}_{}", stem, number);
+    }
+    if (mayBeTaken(port.identifier, prefix)) port.identifier += '_';
+  }
+}
+
+/// The value at the end of a block is the value at the end of the sequence so far, as long as no step reads it.
+bool reachesStep(Value value) {
+  SetVector<Operation*> users(llvm::from_range, value.getUsers());
+  for (size_t i = 0; i < users.size(); ++i) {
+    Operation* user = users[i];
+    if (isa<rnn::NextOp>(user)) return true;
+    for (const Value result : user->getResults()) {
+      if (rnn::rateOf(result) == rnn::Rate::Step) return true;
+      users.insert_range(result.getUsers());
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+bool Interface::checksTokens() const {
+  return llvm::any_of(arguments, [](const Port& port) { return port.spec.tokenLimit > 0; });
+}
+
+std::string whyWhole(rnn::ModelOp model) {
+  for (rnn::StateOp state : model.getOps<rnn::StateOp>()) {
+    if (state.getDirection() == rnn::Direction::Reverse) return "a layer runs in reverse";
+  }
+  for (rnn::PickOp pick : model.getOps<rnn::PickOp>()) {
+    if (pick->use_empty() || rnn::rateOf(pick.getInput()) != rnn::Rate::Step) continue;
+    if (pick.getEnd() == rnn::End::First) return "it reads the first step";
+    if (reachesStep(pick)) return "its steps read the last step";
+  }
+  return {};
+}
+
+void addPorts(Interface& interface, const Signature& signature, int64_t pointerBytes) {
+  interface.slots = signature.tensors.size();
+  for (const auto& [slot, spec] : llvm::enumerate(signature.tensors)) {
+    std::vector<Port>& list = spec.role == Role::Param   ? interface.params
+                              : spec.role == Role::State ? interface.states
+                                                         : interface.arguments;
+    list.push_back({spec, slot, Shape(spec.shape).elements(), {}});
+  }
+  llvm::sort(interface.arguments, [](const Port& a, const Port& b) {
+    return std::pair(a.spec.role == Role::Output, a.slot) < std::pair(b.spec.role == Role::Output, b.slot);
+  });
+  for (std::vector<Port>* list : {&interface.arguments, &interface.states, &interface.params}) {
+    nameAll(*list, interface.name);
+  }
+
+  for (Port& state : interface.states) {
+    state.offset = std::exchange(interface.stateBytes, interface.stateBytes + 4 * state.elements);
+  }
+  for (Port& input : interface.arguments) {
+    const bool mayBeOverwritten = llvm::any_of(interface.arguments, [&](const Port& output) {
+      return output.spec.role == Role::Output && output.spec.perStep && output.elements == input.elements;
+    });
+    if (input.spec.role != Role::Input || !(input.spec.isToken || mayBeOverwritten)) continue;
+    input.offset = interface.stagedBytes;
+    interface.stagedBytes += kernel::roundUp(input.spec.isToken ? pointerBytes : 4 * input.elements, pointerBytes);
+  }
+}
+
+std::set<size_t> slotsReadByCalls(kernel::ProgramOp program) {
+  std::set<size_t> slots;
+  for (kernel::ArrayOp array : program.getOps<kernel::ArrayOp>()) {
+    const bool isRead = llvm::any_of(array->getUsers(), [](Operation* user) {
+      return user->getParentOfType<kernel::JobOp>().getRate() != rnn::Rate::Constant;
+    });
+    if (isRead && array.getSlot()) slots.insert(*array.getSlot());
+  }
+  return slots;
+}
+
+void placeWeights(Interface& interface, const std::set<size_t>& slots, int64_t packedBytes) {
+  interface.weightBytes = kernel::roundUp(packedBytes, interface.alignment);
+  for (Port& param : interface.params) {
+    if (!slots.contains(param.slot)) continue;
+    param.offset = interface.weightBytes;
+    interface.weightBytes += kernel::roundUp(4 * param.elements, interface.alignment);
+  }
+}
+
+}  // namespace rnnc::object

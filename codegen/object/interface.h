@@ -1,0 +1,66 @@
+// What an object's code and its header must agree on.
+#pragma once
+
+#include "ir/kernel/kernel.h"
+#include "rnnc/signature.h"
+
+namespace rnnc::object {
+
+/// A tensor of the model, as the C caller sees it.
+struct Port {
+  TensorSpec spec;
+  /// Its place in the signature.
+  size_t slot = 0;
+  /// Those of one step, if it has steps.
+  int64_t elements = 1;
+  /// Safe in C, and unlike that of any other port in its list, even in upper case.
+  std::string identifier;
+  /// In bytes: of a state in its struct, of a param that a step reads as it is in the weights, or of an argument in a
+  /// step's part of the staging area.
+  std::optional<int64_t> offset = {};
+};
+
+/// Bytes that grow with the steps that are in hand.
+struct Extent {
+  int64_t fixed = 0, perStep = 0;
+  int64_t bytes(int64_t steps) const { return fixed + perStep * steps; }
+};
+
+struct Interface {
+  /// The symbols' prefix.
+  std::string name;
+  /// The arguments are the inputs and statics, then the outputs.
+  std::vector<Port> arguments, states, params;
+  size_t slots = 0;
+
+  /// Why the model needs a whole sequence at once. Empty if it can stream.
+  std::string whyWhole;
+  int64_t chunkSteps = 1;
+  bool holdsWeights = false;
+
+  /// The code aligns the scratch memory and the weights itself, so that any struct of them will do.
+  int64_t alignment = 0;
+  int64_t stateBytes = 0, weightBytes = 0;
+  /// Tokens are widened in a staging area, and an input that may share an output's array is copied there.
+  int64_t stagedBytes = 0;
+  /// The staging area, lower-cpu's scratch memory, and the slack to align both.
+  Extent scratch;
+
+  bool streams() const { return whyWhole.empty(); }
+  bool checksTokens() const;
+  std::string symbol(std::string_view suffix) const { return fmt::format("{}_{}", name, suffix); }
+};
+
+/// Why steps in pieces would not equal one long call, or nothing.
+std::string whyWhole(rnn::ModelOp model);
+
+/// Fills in the ports, the state and the staging area.
+void addPorts(Interface& interface, const Signature& signature, int64_t pointerBytes);
+
+/// The slots of the tensors that a program reads after its weights are packed.
+std::set<size_t> slotsReadByCalls(kernel::ProgramOp program);
+
+/// Places the params that have one of `slots` after the packed weights.
+void placeWeights(Interface& interface, const std::set<size_t>& slots, int64_t packedBytes);
+
+}  // namespace rnnc::object
