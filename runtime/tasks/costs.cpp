@@ -31,6 +31,13 @@ double taskTime(const Graph& graph, const Job& job, const Division& division, co
   return kTaskTime + (job.isScan ? steps : 1) * (std::max(computing, reading) + waiting);
 }
 
+std::vector<double> taskTimes(const Graph& graph, const Division& division, const CallShape& shape) {
+  std::vector<double> times;
+  times.reserve(graph.jobs.size());
+  for (const Job& job : graph.jobs) times.push_back(taskTime(graph, job, division, shape));
+  return times;
+}
+
 double reloadTime(const Job& job, const Division& division) {
   const int64_t weights = job.weightBytes / sharers(job, division);
   return weights <= kCachedBytes ? weights / kFarRate : 0;

@@ -10,6 +10,7 @@ inline constexpr int64_t kCachedBytes = 400 << 10;
 
 /// One task of a job, on a team whose caches hold what they can of its weights.
 double taskTime(const Graph& graph, const Job& job, const Division& division, const CallShape& shape);
+std::vector<double> taskTimes(const Graph& graph, const Division& division, const CallShape& shape);
 
 /// What a task takes longer if its team has since filled those caches with other weights.
 double reloadTime(const Job& job, const Division& division);

@@ -1,5 +1,6 @@
 #include "runtime/tasks/division.h"
 
+#include <limits>
 #include <numeric>
 
 #include "runtime/tasks/costs.h"
@@ -50,29 +51,45 @@ Division byBatch(const Graph& graph, const CallShape& shape, int threads) {
   return division;
 }
 
-/// Calls `consider` with ways for several teams to work on the same tile.
-template <class Consider>
-void forEachWavefront(const Graph& graph, const CallShape& shape, int threads, const Division& plain,
-                      Consider consider) {
-  for (int members = 1; members <= plain.members; members *= 2) {
-    const int teams = threads / members;
-    if (teams <= plain.tiles) continue;
-    for (int64_t tiles = plain.tiles; tiles <= std::min<int64_t>(teams, mostTiles(graph, shape)); tiles *= 2) {
+/// Keeps the division with the least estimated time.
+class Contest {
+ public:
+  Contest(const Graph& graph, const CallShape& shape, const Division& holder, double toBeat)
+      : graph_(graph), shape_(shape), best_(holder), toBeat_(toBeat) {}
+
+  const Division& best() const { return best_; }
+
+  /// Enters the ways in which these teams can share `fewestTiles` or more.
+  void enterWavefronts(int teams, int members, int64_t fewestTiles) {
+    for (int64_t tiles = fewestTiles; tiles <= std::min<int64_t>(teams, mostTiles(graph_, shape_)); tiles *= 2) {
       Division division{teams, members, tiles};
-      const int64_t rows = division.rows(shape.batch);
-      const int64_t unit = kProductRows / std::gcd(kProductRows, rows);
-      for (division.chunk = naturalChunk(graph, rows); division.chunk * rows >= kShortestChunkRows;
+      const int64_t rows = division.rows(shape_.batch), unit = kProductRows / std::gcd(kProductRows, rows);
+      for (division.chunk = naturalChunk(graph_, rows); division.chunk * rows >= kShortestChunkRows;
            division.chunk = division.chunk / 2 / unit * unit) {
-        division.depth = kDepth + std::min<int64_t>(teams / tiles - 1, graph.size());
-        consider(division);
-        if (mayHoldAllChunks(graph) && division.chunks(shape.steps) > division.depth) {
-          division.depth = division.chunks(shape.steps);
-          consider(division);
-        }
+        division.depth = std::min(kDepth + std::min<int64_t>(teams / tiles - 1, graph_.size()), kDeepestRing);
+        enter(division);
+        if (!mayHoldAllChunks(graph_) || division.chunks(shape_.steps) <= division.depth) continue;
+        division.depth = division.chunks(shape_.steps);
+        enter(division);
       }
     }
   }
-}
+
+ private:
+  void enter(const Division& division) {
+    // A later one has more tasks or more memory, which it must earn.
+    constexpr double kEarned = 0.98;
+    const double time = estimate(graph_, division, shape_);
+    if (time >= toBeat_) return;
+    best_ = division;
+    toBeat_ = kEarned * time;
+  }
+
+  const Graph& graph_;
+  const CallShape& shape_;
+  Division best_;
+  double toBeat_;
+};
 
 }  // namespace
 
@@ -89,17 +106,17 @@ Division divide(const Graph& graph, const CallShape& shape) {
   const Division plain = byBatch(graph, shape, threads);
   if (plain.teams == threads) return plain;
 
-  Division best = plain;
-  double toBeat = kWorthwhile * estimate(graph, plain, shape);
-  forEachWavefront(graph, shape, threads, plain, [&](const Division& division) {
-    // A later one has more tasks or more memory, which it must earn.
-    constexpr double kEarned = 0.98;
-    const double time = estimate(graph, division, shape);
-    if (time >= toBeat) return;
-    best = division;
-    toBeat = kEarned * time;
-  });
-  return best;
+  Contest contest(graph, shape, plain, kWorthwhile * estimate(graph, plain, shape));
+  for (int members = 1; members <= plain.members && threads / members > plain.tiles; members *= 2) {
+    contest.enterWavefronts(threads / members, members, plain.tiles);
+  }
+  return contest.best();
+}
+
+Division divideAmongSingles(const Graph& graph, const CallShape& shape) {
+  Contest contest(graph, shape, {}, std::numeric_limits<double>::infinity());
+  contest.enterWavefronts(shape.threads, 1, 1);
+  return contest.best();
 }
 
 }  // namespace rnnc::tasks

@@ -12,6 +12,9 @@ struct CallShape {
 
 constexpr int64_t ceilDiv(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 
+/// The greatest depth, but for a ring that holds all of a call's chunks.
+inline constexpr int64_t kDeepestRing = 32;
+
 struct Division {
   /// A team runs one task at a time. Its members divide the task's units.
   int teams = 1, members = 1;
@@ -40,5 +43,8 @@ bool mayHoldAllChunks(const Graph& graph);
 
 /// The division of a call that has no tuning. It depends on nothing that is measured, so neither do the results.
 Division divide(const Graph& graph, const CallShape& shape);
+
+/// The best by the cost model of those in which every thread is a team.
+Division divideAmongSingles(const Graph& graph, const CallShape& shape);
 
 }  // namespace rnnc::tasks

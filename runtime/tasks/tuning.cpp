@@ -14,6 +14,8 @@ constexpr int kVersion = 1;
 constexpr uint64_t kMaxFileBytes = 16 << 20;
 constexpr int64_t kMaxCount = int64_t{1} << 40;
 constexpr int64_t kMaxTileVectors = 16;
+// Even a short call may have a chunk this long.
+constexpr int64_t kLongestNaturalChunk = 768;
 
 Placement readPlacement(const Fields& fields, const Tuning& tuning) {
   const CallShape& shape = tuning.shape;

@@ -16,9 +16,6 @@ struct Placement {
   friend bool operator==(const Placement&, const Placement&) = default;
 };
 
-/// A short call's tuning may still have chunks this long, and this many of them.
-inline constexpr int64_t kLongestNaturalChunk = 768, kDeepestRing = 32;
-
 std::vector<std::string> labelsOf(const Graph& graph);
 
 /// For one program: a model with gradients has two.
