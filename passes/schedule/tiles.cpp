@@ -26,7 +26,14 @@ void tileForCpu(JobOp job, TargetAttr target) {
   for (TasksOp tasks : allIn<TasksOp>(job)) {
     const int64_t vectors = ceilDiv(tasks.getSegment(), target.getLanes());
     const bool isLong = tasks.getBody()->getOperations().size() > kCpuLongestWide;
-    const int64_t units = (isLong ? 1 : vectors < 2 * usual ? vectors : usual) * target.getLanes();
+    // With one sum for each unit, a tile takes twice the units to keep as many sums going, if enough tiles remain.
+    const auto products = allIn<ProductOp>(tasks);
+    const bool doubles = products.size() == 1 && ProductOp(products.front()).gateCount() == 1 && vectors >= 8 * usual;
+    const int64_t units = (isLong                ? 1
+                           : vectors < 2 * usual ? vectors
+                           : doubles             ? 2 * usual
+                                                 : usual) *
+                          target.getLanes();
     tasks.setTileAttr(TileAttr::get(job.getContext(), units, fewerRows ? kCpuByteRows : kCpuRows, 1));
     mostTiles = std::max(mostTiles, tasks.tiles());
   }

@@ -120,14 +120,10 @@ class Math {
   Value shiftLeft(Value x, int by) { return arith::ShLIOp::create(emit_, x, bits(by)); }
   Value shiftRight(Value x, int by) { return arith::ShRSIOp::create(emit_, x, bits(by)); }
 
-  // Pairs of terms are independent, which halves the chain that a recurrence has to wait for.
+  // Gates and vectors are independent chains enough, and Horner's form needs the fewest instructions and registers.
   Value polynomial(Value x, ArrayRef<double> terms) {
-    const Value square = mul(x, x);
-    Value sum;
-    for (auto i = static_cast<int>((terms.size() - 1) / 2 * 2); i >= 0; i -= 2) {
-      const Value pair = std::cmp_less(i + 1, terms.size()) ? fma(x, of(terms[i + 1]), of(terms[i])) : of(terms[i]);
-      sum = sum ? fma(sum, square, pair) : pair;
-    }
+    Value sum = of(terms.back());
+    for (const double term : llvm::reverse(terms.drop_back())) sum = fma(sum, x, of(term));
     return sum;
   }
 

@@ -254,9 +254,7 @@ class JobWriter {
     const int64_t units = span.type.getNumElements();
     auto fetch = [&](Value memory, int64_t offset, bool writing) {
       auto array = memory.getDefiningOp<ArrayOp>();
-      if (!array || array.getRate() != rnn::Rate::Step ||
-          (getenv("NOF") && (!array.getSlot() || *getenv("NOF") == '2')))
-        return;
+      if (!array || array.getRate() != rnn::Rate::Step) return;
       const Int first = indexIn(array, span, writing) + span.unit + offset;
       const bool startsLine = (array.getWidth() | offset | units | tasks.getSegment()) % kFloatsPerLine == 0;
       for (int64_t at = 0; at < units + (startsLine ? 0 : kFloatsPerLine / 2); at += kFloatsPerLine) {

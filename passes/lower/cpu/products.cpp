@@ -16,6 +16,7 @@ namespace {
 constexpr int64_t kChains = 8;
 constexpr int64_t kLoneRowSums = 12;
 constexpr int64_t kFmasPerIteration = 24;
+constexpr int64_t kGroupFmasPerIteration = 96;
 // Weights past this size do not stay in L2 from one use to the next.
 constexpr int64_t kCachedWeightBytes = 256 << 10;
 constexpr int64_t kLineBytes = 64;
@@ -118,7 +119,11 @@ SmallVector<Value> CpuProduct::sumSteps(const Block& block, int64_t begin, int64
   const int64_t stepBytes = layout_.getPanel() * width_ * layout_.elementBytes();
   const int64_t stepsPerLine = fetchesAhead ? ceilDiv(kLineBytes * kFetchingGroups, stepBytes) : 1;
   const int64_t sumCount = block.ways * block.count();
-  const int64_t unroll = block.ways * std::max(ceilDiv(stepsPerLine, block.ways), kFmasPerIteration / sumCount);
+  const bool isWholeGroup = block.rows == product_.tasks().getTile().getRows();
+  const int64_t fmas = isWholeGroup ? kGroupFmasPerIteration : kFmasPerIteration;
+  // Given several steps of integers, LLVM reorders their additions and then runs out of registers.
+  const int64_t turns = scales_ ? 1 : std::max(ceilDiv(stepsPerLine, block.ways), fmas / sumCount);
+  const int64_t unroll = block.ways * turns;
   const auto type = VectorType::get({layout_.getLanes()}, scales_ ? Type(emit_.getI32Type()) : emit_.getF32Type());
   SmallVector<Value> sums(sumCount, arith::ConstantOp::create(emit_, emit_.getZeroAttr(type)));
   const int64_t looped = begin + (end - begin >= 2 * unroll ? (end - begin) / unroll * unroll : 0);
