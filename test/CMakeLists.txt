@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 
-foreach(folder gpusim cli codegen frontend random unit)
+file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(list IN LISTS lists)
+  cmake_path(GET list PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
 
