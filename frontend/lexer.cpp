@@ -75,6 +75,7 @@ bool isDigit(char32_t c) { return within(c, '0', '9'); }
 
 // The ASCII character that a word processor or an East Asian keyboard replaced with `c`.
 char32_t plainFormOf(char32_t c) {
+  if (within(c, ' ', '~')) return c;
   if (std::u32string_view(U"’‘′ʹʼ´").find(c) != std::u32string_view::npos) return '\'';
   if (c == U'−' || within(c, 0x2010, 0x2013)) return '-';
   constexpr char32_t kEndOfFileMark = 0x1A;
@@ -195,18 +196,18 @@ class Lexer {
 
   void lexPunctuation() {
     const size_t begin = offset_;
+    const char32_t character = peek();
     for (const Habit& habit : kHabits) {
-      if (!consume(habit.text)) continue;
+      if (habit.text[0] != character || !consume(habit.text)) continue;
       throw SourceError(spanFrom(begin), fmt::format("'{}' is not part of the language", spanFrom(begin).text()),
                         std::string(habit.hint));
     }
     for (const Spelling& spelling : kSpellings) {
-      if (!consume(spelling.text)) continue;
+      if (spelling.text[0] != character || !consume(spelling.text)) continue;
       tokens_.push_back({spelling.kind, spanFrom(begin)});
       matchBrackets(tokens_.back());
       return;
     }
-    const char32_t character = peek();
     advance();
     throw strayCharacter(character, spanFrom(begin));
   }

@@ -64,6 +64,7 @@ bool endsLine(char32_t c) { return c == '\n' || c == '\r' || c == 0x85 || c == 0
 }  // namespace
 
 char32_t nextCodePoint(std::string_view text, size_t& offset) {
+  if (static_cast<unsigned char>(text[offset]) < 0x80) return text[offset++];
   const auto* begin = reinterpret_cast<const llvm::UTF8*>(text.data());
   const llvm::UTF8* cursor = begin + offset;
   llvm::UTF32 character = 0;

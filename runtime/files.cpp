@@ -80,29 +80,38 @@ std::string readFile(const fs::path& path, uint64_t maxBytes) {
   return file.read(0, file.size());
 }
 
-void writeFile(const fs::path& path, std::span<const std::string_view> pieces, FileUse use) {
+PendingFile::PendingFile(fs::path path, std::span<const std::string_view> pieces, FileUse use)
+    : path_(std::move(path)) {
   struct stat old{};
-  const bool replacesOutput = use == FileUse::Output && stat(path.c_str(), &old) == 0;
+  const bool replacesOutput = use == FileUse::Output && stat(path_.c_str(), &old) == 0;
   if (replacesOutput && !S_ISREG(old.st_mode)) {
-    const auto file = openFile(path, O_WRONLY);
-    if (!file || !writePieces(file.get(), pieces)) failWithErrno("write", path);
+    const auto file = openFile(path_, O_WRONLY);
+    if (!file || !writePieces(file.get(), pieces)) failWithErrno("write", path_);
     return;
   }
-  if (replacesOutput && access(path.c_str(), W_OK) != 0) failWithErrno("write", path);
+  if (replacesOutput && access(path_.c_str(), W_OK) != 0) failWithErrno("write", path_);
 
-  const fs::path target = use == FileUse::Output ? followLinks(path) : path;
-  const fs::path partial =
-      target.parent_path() / fmt::format("{}{}-{:08x}", kPartialFilePrefix, getpid(), std::random_device()());
-  auto file = openFile(partial, O_WRONLY | O_CREAT | O_EXCL, use == FileUse::Cache ? 0600 : 0666);
-  if (!file) failWithErrno("write", path);
+  target_ = use == FileUse::Output ? followLinks(path_) : path_;
+  partial_ = target_.parent_path() / fmt::format("{}{}-{:08x}", kPartialFilePrefix, getpid(), std::random_device()());
+  auto file = openFile(partial_, O_WRONLY | O_CREAT | O_EXCL, use == FileUse::Cache ? 0600 : 0666);
+  if (!file) failWithErrno("write", path_);
   if (replacesOutput) fchmod(fileno(file.get()), old.st_mode & 0777);
   const bool done = writePieces(file.get(), pieces) && (use == FileUse::Cache || fsync(fileno(file.get())) == 0) &&
-                    std::fclose(file.release()) == 0 && std::rename(partial.c_str(), target.c_str()) == 0;
+                    std::fclose(file.release()) == 0;
   if (done) return;
+  discard();
+  failWithErrno("write", path_);
+}
+
+void PendingFile::commit() {
+  if (!partial_.empty() && std::rename(partial_.c_str(), target_.c_str()) != 0) failWithErrno("write", path_);
+  partial_.clear();
+}
+
+void PendingFile::discard() {
   const int cause = errno;
-  unlink(partial.c_str());
+  if (!partial_.empty()) unlink(partial_.c_str());
   errno = cause;
-  failWithErrno("write", path);
 }
 
 }  // namespace rnnc

@@ -42,15 +42,34 @@ enum class FileUse {
   Cache,
 };
 
-/// Writes the pieces in order. An old file is replaced whole or not at all; a device or a pipe is written in place.
-void writeFile(const std::filesystem::path& path, std::span<const std::string_view> pieces,
-               FileUse use = FileUse::Output);
+/// A file that is written but not yet in its place. Of several that belong together, make all before committing any.
+class PendingFile {
+ public:
+  /// Writes the pieces in order. A device or a pipe is written in place, at once.
+  PendingFile(std::filesystem::path path, std::span<const std::string_view> pieces, FileUse use = FileUse::Output);
+  PendingFile(std::filesystem::path path, std::string_view text) : PendingFile(std::move(path), std::span(&text, 1)) {}
+  PendingFile(const PendingFile&) = delete;
+  PendingFile& operator=(const PendingFile&) = delete;
+  ~PendingFile() { discard(); }
 
-inline void writeFile(const std::filesystem::path& path, std::string_view text) {
-  writeFile(path, std::span(&text, 1));
+  /// An old file is replaced whole or not at all.
+  void commit();
+
+ private:
+  void discard();
+
+  /// `partial_` is empty if nothing is pending.
+  std::filesystem::path path_, target_, partial_;
+};
+
+inline void writeFile(const std::filesystem::path& path, std::span<const std::string_view> pieces,
+                      FileUse use = FileUse::Output) {
+  PendingFile(path, pieces, use).commit();
 }
 
-/// What the name of a file begins with until writeFile has finished it.
+inline void writeFile(const std::filesystem::path& path, std::string_view text) { PendingFile(path, text).commit(); }
+
+/// What the name of a file begins with until it is committed.
 inline constexpr std::string_view kPartialFilePrefix = ".rnnc-partial-";
 
 }  // namespace rnnc

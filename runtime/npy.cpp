@@ -13,6 +13,7 @@ namespace rnnc {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr uint32_t kMaxHeaderBytes = 1 << 16;
 
 std::string_view skip(std::string_view text, std::string_view characters) {
   return text.substr(std::min(text.find_first_not_of(characters), text.size()));
@@ -48,47 +49,83 @@ const StoredType& parseType(std::string_view text) {
   fail("its type is {}; rnnc reads float16 to float64, int8 to int64, uint8 to uint32 and bool", quote(descr));
 }
 
-std::string inRowMajorOrder(std::string_view columnMajor, const Shape& shape, size_t elementBytes) {
-  std::string reordered(columnMajor.size(), '\0');
+using Next = std::function<std::string(size_t)>;
+
+/// Takes its bytes from `size`.
+std::string readHeader(uint64_t& size, const Next& next) {
+  constexpr size_t kLengthAt = kMagic.size() + 2;
+  const std::string start = size < kLengthAt + 4 ? "" : next(kLengthAt);
+  if (!start.starts_with(kMagic)) fail("it is not a NumPy array");
+  const size_t lengthBytes = start[kMagic.size()] == 1 ? 2 : 4;
+  uint32_t headerBytes = 0;
+  std::memcpy(&headerBytes, next(lengthBytes).data(), lengthBytes);
+  size -= kLengthAt + lengthBytes;
+  if (headerBytes > size) fail("its header is cut short");
+  if (headerBytes > kMaxHeaderBytes) fail("its header has {} bytes; the limit is {}", headerBytes, kMaxHeaderBytes);
+  size -= headerBytes;
+  return next(headerBytes);
+}
+
+struct Layout {
+  const StoredType& type;
+  Shape shape;
+  bool isBigEndian, isColumnMajor;
+};
+
+template <class Element>
+std::vector<Element> inRowMajorOrder(const std::vector<Element>& columnMajor, const Shape& shape) {
+  std::vector<Element> reordered(columnMajor.size());
   for (int64_t from = 0; from < shape.elements(); ++from) {
     int64_t to = 0, rest = from;
     for (int64_t dimension : shape) {
       to = to * dimension + rest % dimension;
       rest /= dimension;
     }
-    columnMajor.copy(&reordered[to * elementBytes], elementBytes, from * elementBytes);
+    reordered[to] = columnMajor[from];
   }
   return reordered;
 }
 
+template <class Element>
+std::vector<Element> readElements(const Layout& layout, const Next& next) {
+  constexpr int64_t kChunk = 1 << 16;
+  const int64_t total = layout.shape.elements();
+  const size_t width = layout.type.bytes;
+  Tensor chunk({std::min(kChunk, total)}, layout.type.dtype);
+  const auto* converted = static_cast<const Element*>(ConstView(chunk).data);
+  std::vector<Element> elements;
+  elements.reserve(total);
+  while (const int64_t count = std::min(kChunk, total - std::ssize(elements))) {
+    std::string bytes = next(count * width);
+    for (size_t at = 0; layout.isBigEndian && at < bytes.size(); at += width) {
+      std::reverse(&bytes[at], &bytes[at] + width);
+    }
+    layout.type.convert(bytes, chunk, 0);
+    elements.insert(elements.end(), converted, converted + count);
+  }
+  if (layout.isColumnMajor) return inRowMajorOrder(elements, layout.shape);
+  return elements;
+}
+
 }  // namespace
 
-Tensor parseNpy(std::string bytes) {
-  constexpr size_t kLengthAt = kMagic.size() + 2;
-  if (!bytes.starts_with(kMagic) || bytes.size() < kLengthAt + 4) fail("it is not a NumPy array");
-  const size_t lengthBytes = bytes[kMagic.size()] == 1 ? 2 : 4, headerAt = kLengthAt + lengthBytes;
-  uint32_t headerBytes = 0;
-  std::memcpy(&headerBytes, &bytes[kLengthAt], lengthBytes);
-  if (headerBytes > bytes.size() - headerAt) fail("its header is cut short");
-  const std::string_view header = std::string_view(bytes).substr(headerAt, headerBytes);
-
+Tensor readNpy(uint64_t size, const Next& next) {
+  const std::string header = readHeader(size, next);
   const std::string_view descr = valueOf(header, "descr"), order = valueOf(header, "fortran_order");
   const StoredType& type = parseType(descr);
   const Shape shape = parseShape(valueOf(header, "shape"));
-  const size_t dataAt = headerAt + headerBytes;
-  if (bytes.size() - dataAt != shape.elements() * type.bytes) {
-    fail("{} of shape {} takes {} bytes, but it has {}", type.name, toString(shape), shape.elements() * type.bytes,
-         bytes.size() - dataAt);
+  if (const uint64_t bytes = shape.elements() * type.bytes; size != bytes) {
+    fail("{} of shape {} takes {} bytes, but it has {}", type.name, toString(shape), bytes, size);
   }
   if (!order.starts_with("True") && !order.starts_with("False")) fail("its 'fortran_order' is neither True nor False");
 
-  if (descr[1] == '>') {
-    for (size_t at = dataAt; at < bytes.size(); at += type.bytes) std::reverse(&bytes[at], &bytes[at] + type.bytes);
+  const Layout layout{type, shape, descr[1] == '>', order.starts_with("True")};
+  try {
+    return type.dtype == DType::F32 ? Tensor::ofFloats(shape, readElements<float>(layout, next))
+                                    : Tensor::ofIntegers(shape, readElements<int64_t>(layout, next));
+  } catch (const std::bad_alloc&) {
+    fail("out of memory for a tensor of shape {}", toString(shape));
   }
-  const std::string_view data = std::string_view(bytes).substr(dataAt);
-  Tensor tensor(shape, type.dtype);
-  type.convert(order.starts_with("True") ? inRowMajorOrder(data, shape, type.bytes) : data, tensor, 0);
-  return tensor;
 }
 
 std::string npyHeader(const ConstView& view) {

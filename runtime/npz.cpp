@@ -20,19 +20,22 @@ constexpr std::string_view kEmptyArchive = "PK\x05\x06";
 constexpr size_t kChunkBytes = 1 << 16;
 constexpr size_t kMaxNameBytes = 0xffff;
 
-/// Memory grows with what is really there, whatever size the archive claims.
-std::string readMember(unzFile archive, const unz_file_info64& info) {
+Tensor readMember(unzFile archive, const unz_file_info64& info, uint64_t fileBytes) {
+  constexpr uint64_t kHighestRatio = 1032;  // Of deflate.
   if (info.flag & 1) fail("it is encrypted");
   if (info.compression_method != 0 && info.compression_method != Z_DEFLATED) {
     fail("it is compressed with a method other than deflate");
   }
-  if (unzOpenCurrentFile(archive) != UNZ_OK) fail("it is damaged");
-  std::string bytes, chunk(kChunkBytes, '\0');
-  int count = 0;
-  while ((count = unzReadCurrentFile(archive, chunk.data(), chunk.size())) > 0) bytes.append(chunk, 0, count);
-  if (count < 0 || bytes.size() != info.uncompressed_size) fail("it is damaged or cut short");
+  if (info.uncompressed_size / kHighestRatio > fileBytes || unzOpenCurrentFile(archive) != UNZ_OK) {
+    fail("it is damaged");
+  }
+  Tensor tensor = readNpy(info.uncompressed_size, [&](size_t count) {
+    std::string bytes(count, '\0');
+    if (std::cmp_not_equal(unzReadCurrentFile(archive, bytes.data(), count), count)) fail("it is damaged or cut short");
+    return bytes;
+  });
   if (unzCloseCurrentFile(archive) != UNZ_OK) fail("it is damaged: its checksum is wrong");
-  return bytes;
+  return tensor;
 }
 
 /// What minizip writes to, so that the file on disk can be replaced whole.
@@ -95,11 +98,12 @@ bool isNpz(std::string_view start) {
 }
 
 Tensors loadNpz(const std::filesystem::path& path) {
+  InputFile file(path);
   const std::unique_ptr<void, decltype(&unzClose)> archive(unzOpen64(path.c_str()), unzClose);
   unz_global_info64 contents{};
   // minizip reads a count that the end of the file cuts off as 0.
   if (!archive || unzGetGlobalInfo64(archive.get(), &contents) != UNZ_OK ||
-      (contents.number_entry == 0 && InputFile(path).read(0, kEmptyArchive.size()) != kEmptyArchive)) {
+      (contents.number_entry == 0 && file.read(0, kEmptyArchive.size()) != kEmptyArchive)) {
     fail("the file is cut short or damaged: this .npz has no table of contents");
   }
   Tensors tensors;
@@ -115,7 +119,7 @@ Tensors loadNpz(const std::filesystem::path& path) {
     name.resize(name.size() - kSuffix.size());
     if (tensors.contains(name)) fail("this .npz holds {} twice", quote(name));
     try {
-      tensors[name] = parseNpy(readMember(archive.get(), info));
+      tensors[name] = readMember(archive.get(), info, file.size());
     } catch (const Error& error) {
       fail("tensor {}: {}", quote(name), error.what());
     }

@@ -18,6 +18,8 @@ using Json = nlohmann::json;
 
 constexpr uint64_t kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 16 << 20;
+/// A parsed value takes up to a hundred times the bytes of its text. A tensor has about eight.
+constexpr int64_t kMaxHeaderValues = 500'000;
 constexpr std::string_view kMetadata = "__metadata__";
 
 struct Entry {
@@ -78,7 +80,22 @@ Entry parseEntry(const std::string& name, const Json& json) {
   return {name, type, shape, begin, end};
 }
 
+int64_t countValues(std::string_view json) {
+  int64_t count = 0;
+  bool inString = false;
+  for (size_t at = 0; at < json.size(); ++at) {
+    const char c = json[at];
+    if (c == '\\') ++at;
+    if (c == '"') inString = !inString;
+    count += !inString && (c == ',' || c == '[' || c == '{');
+  }
+  return count;
+}
+
 std::vector<Entry> parseHeader(const std::string& text) {
+  if (const int64_t values = countValues(text); values > kMaxHeaderValues) {
+    fail("the header holds {} values; the limit is {}", values, kMaxHeaderValues);
+  }
   Json header;
   try {
     header = Json::parse(text);

@@ -370,6 +370,33 @@ void refuseOtherFormats(std::string_view start) {
   }
 }
 
+/// Skips through the first fields, so that a large file that is cut short, or of another kind, is not read in vain.
+void checkOutline(InputFile& file) {
+  constexpr int kMostFields = 64;
+  constexpr uint64_t kLongestStart = 64;
+  const auto startAt = [&](uint64_t offset) {
+    return file.read(offset, std::min(kLongestStart, file.size() - offset));
+  };
+  refuseOtherFormats(startAt(0));
+  uint64_t offset = 0;
+  for (int field = 0; field < kMostFields && offset < file.size(); ++field) {
+    const std::string start = startAt(offset);
+    protozero::pbf_reader reader(start);
+    reader.next();
+    uint64_t length = 0;
+    if (reader.wire_type() == Wire::length_delimited) {
+      const char* at = reader.data().data();
+      length = protozero::decode_varint(&at, at + reader.length());
+      offset += at - start.data();
+    } else {
+      reader.skip();
+      offset += start.size() - reader.length();
+    }
+    if (length > file.size() - offset) throw protozero::end_of_buffer_exception();
+    offset += length;
+  }
+}
+
 }  // namespace
 
 ElementType elementTypeOf(int64_t code) {
@@ -380,10 +407,11 @@ ElementType elementTypeOf(int64_t code) {
 }
 
 Graph readGraph(const fs::path& path) {
-  const std::string bytes = readFile(path, kMaxFileBytes);
+  InputFile file(path);
   try {
-    refuseOtherFormats(bytes);
-    return Reader(path.parent_path()).readModel(bytes);
+    if (file.size() > kMaxFileBytes) fail("the file has {} bytes; the limit is {}", file.size(), kMaxFileBytes);
+    checkOutline(file);
+    return Reader(path.parent_path()).readModel(file.read(0, file.size()));
   } catch (const protozero::end_of_buffer_exception&) {
     fail("{}: the file is cut short, or is not an ONNX model", path.string());
   } catch (const protozero::exception&) {

@@ -12,18 +12,11 @@
 #include <vector>
 
 #include "runtime/cpu/float_mode.h"
+#include "runtime/cpu/relax.h"
 #include "runtime/text.h"
 
 namespace rnnc {
 namespace {
-
-void relax() {
-#if defined(__x86_64__)
-  _mm_pause();
-#else
-  asm volatile("isb");
-#endif
-}
 
 /// A count that one thread waits on. Waking a sleeper takes as long as a small call, so the waiter spins first.
 class alignas(128) Counter {

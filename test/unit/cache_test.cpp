@@ -1,3 +1,6 @@
+#include <sys/resource.h>
+
+#include <csignal>
 #include <thread>
 
 #include "runtime/programs.h"
@@ -59,6 +62,18 @@ TEST_F(CacheTest, AFolderThatCannotBeWrittenOnlyMisses) {
   const ScopedVariable underAFile("RNNC_CACHE_DIR", folder.write("file", "") / "cache");
   cacheStore("key", "value");
   EXPECT_EQ(cacheLoad("key"), std::nullopt);
+}
+
+TEST_F(CacheTest, AFullDiskOnlyMissesAndKeepsWhatWasThere) {
+  cacheStore("old", "value");
+  EXPECT_TRUE(succeedsInChild([] {
+    std::signal(SIGXFSZ, SIG_IGN);
+    const rlimit limit{1000, 1000};
+    setrlimit(RLIMIT_FSIZE, &limit);
+    cacheStore("new", std::string(2000, 'v'));
+    return !cacheLoad("new") && cacheLoad("old") == "value";
+  }));
+  EXPECT_EQ(folder.names().size(), 1);
 }
 
 TEST_F(CacheTest, DropsWhatWasUsedLongestAgoAndNothingElse) {

@@ -108,6 +108,12 @@ TEST_F(FilesTest, RefusesHeadersThatLie) {
   EXPECT_THAT(refusal(R"("a":)" + std::string(100'000, '[') + std::string(100'000, ']'), 0), HasSubstr("no \"dtype\""));
 }
 
+TEST_F(FilesTest, CountsTheValuesOfAHeaderButNotTheCommasInItsText) {
+  const std::string commas(500'000, ',');
+  EXPECT_EQ(refusal(R"("__metadata__":{"a\\":"\")" + commas + "\"}", 0), "(no error)");
+  EXPECT_THAT(refusal(R"("a\\":[)" + commas + "]", 0), HasSubstr("holds 500002 values; the limit is 500000"));
+}
+
 TEST_F(FilesTest, RefusesEveryTruncationAndSurvivesDamage) {
   saveTensors(folder / "good", tensors);
   const std::string good = folder.read("good");
@@ -132,6 +138,33 @@ TEST_F(FilesTest, AFailedWriteLeavesTheOldFileWhole) {
   EXPECT_THAT(folder.names(), ElementsAre("out"));
   EXPECT_ERROR(writeFile(folder / "absent/out", "new"), "absent/out': No such file or directory");
   EXPECT_ERROR(writeFile(folder.path(), "new"), "Is a directory");
+}
+
+TEST_F(FilesTest, AKillDuringAWriteLeavesTheOldFileWhole) {
+  const fs::path path = folder.write("out", "old");
+  EXPECT_FALSE(succeedsInChild([&] {
+    std::signal(SIGXFSZ, [](int) { std::raise(SIGKILL); });
+    const rlimit limit{1000, 1000};
+    setrlimit(RLIMIT_FSIZE, &limit);
+    errorOf([&] { saveTensors(path, {{"a", Tensor({10'000})}}); });
+    return true;
+  }));
+  EXPECT_EQ(folder.read("out"), "old");
+}
+
+TEST_F(FilesTest, APendingFileReplacesNothingUntilItIsCommitted) {
+  const fs::path path = folder.write("out", "old");
+  EXPECT_ERROR(
+      {
+        const PendingFile first(path, "new");
+        const PendingFile second(folder / "absent/out", "new");
+      },
+      "No such file");
+  EXPECT_THAT(folder.names(), ElementsAre("out"));
+  PendingFile file(path, "new");
+  EXPECT_EQ(folder.read("out"), "old");
+  file.commit();
+  EXPECT_EQ(folder.read("out"), "new");
 }
 
 TEST_F(FilesTest, ReplacingKeepsLinksAndPermissions) {
