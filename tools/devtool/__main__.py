@@ -8,6 +8,7 @@ from pathlib import Path
 from devtool import testing, wheels
 from devtool.build import EXTENSION, build
 from devtool.demo import demo
+from devtool.installs import KINDS, check_installs
 from devtool.kit import gpu_kit
 from devtool.lint import lint
 from devtool.shell import BUILD, SHARED, Failure
@@ -18,7 +19,9 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     commands.add_parser("demo", help="compile the example LSTM, explain it and time it")
     command = commands.add_parser("test", help="run every test")
-    command.add_argument("--only", choices=testing.PARTS, action="append", help="run this part; can be repeated")
+    command.add_argument(
+        "--only", choices=testing.PARTS + testing.OPT_IN, action="append", help="run this part; can be repeated"
+    )
     command = commands.add_parser("build", help="build the programs in build/bin, and build/venv")
     command.add_argument("targets", nargs="*", metavar="TARGET", help="build only these CMake targets")
     command = commands.add_parser("lint", help="run the formatters, the linters and the type checker")
@@ -26,6 +29,10 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     command.add_argument("--fix", action="store_true", help="make the changes that the tools can make")
     commands.add_parser("bench", help="time rnnc beside its peers, and count what its GPU kernels do", add_help=False)
     commands.add_parser("gpu-kit", help="pack build/gpu-kit, a folder to copy to a machine with a GPU")
+    command = commands.add_parser("installs", help="install rnnc in three ways, and use each from an empty folder")
+    command.add_argument("folder", type=Path, metavar="FOLDER", help="where the installs go, outside the checkout")
+    command.add_argument("--only", choices=KINDS, action="append", help="make this install; can be repeated")
+    command.add_argument("--reuse-build", action="store_true", help="let the git install use the wheel's C++ build")
     args, rest = parser.parse_known_args()
     if rest and args.command != "bench":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
@@ -61,6 +68,8 @@ def main() -> int:
             bench(rest)
         case "gpu-kit":
             gpu_kit()
+        case "installs":
+            return 0 if check_installs(args.folder.resolve(), args.only or KINDS, args.reuse_build) else 1
     return 0
 
 

@@ -36,6 +36,9 @@ MLIR = Need(
 )
 # The tests link objects for other processors, and run them.
 EMULATING = Need(packages=("qemu-user", "lld-22"), programs=())
+JAVA = Need(packages=("default-jre-headless",), programs=("java",))
+# The test on Spark has a network of its own.
+ISOLATING = Need(packages=("iproute2", "util-linux"), programs=("ip", "unshare"))
 LINTING = Need(packages=("clang-format-22", "clang-tidy-22"), programs=("clang-format-22", "clang-tidy-22"))
 
 

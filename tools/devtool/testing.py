@@ -1,20 +1,23 @@
 """`tools/dev test`: CTest, the Python tests and the conformance cases, counted together."""
 
 import re
+import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from pathlib import Path
 from xml.etree import ElementTree
 
 from devtool import system, wheels
-from devtool.build import build
+from devtool.build import EXTENSION, build
 from devtool.shell import BUILD, CORES, GPUSIM, RNNC, SHARED, Argument, capture, has_gpu, quote, say, succeeds
 
 PARTS = ("ctest", "python", "cases")
+OPT_IN = ("spark",)
 PASSES = ("batch-time", "split-tasks", "tensor-layout")
 PRECISIONS = ("f32", "tf32", "bf16", "f16")
 BLOCK_CASES = ("lstm", "gru", "peephole_lstm", "layer_norm_lstm")
@@ -69,13 +72,29 @@ def read_junit(report: Path, runner: str, runner_passed: bool) -> Tally:
     return tally
 
 
-def run_suite(runner: Argument, *arguments: Argument) -> Tally:
+def run_suite(runner: Argument, *arguments: Argument, launch: Callable[..., bool] = succeeds) -> Tally:
     """Runs a test runner whose last argument takes the path of a JUnit report."""
     name = Path(runner).name
     say(f"Running {name}")
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "junit.xml")
-        return read_junit(report, name, succeeds(runner, *arguments, report))
+        return read_junit(report, name, launch(runner, *arguments, report))
+
+
+def run_pytest(*paths: Argument, launch: Callable[..., bool] = succeeds) -> Tally:
+    return run_suite(wheels.VENV / "bin/pytest", *paths, "--quiet", "--junit-xml", launch=launch)
+
+
+def succeeds_then_prints(*command: Argument) -> bool:
+    """For a command that runs beside others, so that their lines do not mix."""
+    done = capture(*command)
+    print(f"==> {Path(command[0]).name} has ended\n{done.stdout}", end="", flush=True)
+    return done.returncode == 0
+
+
+def run_spark() -> Tally:
+    system.provide(system.ISOLATING, *([] if shutil.which("java") else [system.JAVA]))
+    return run_pytest("test/spark", launch=partial(succeeds, env={"PYTHONPATH": str(wheels.spark())}))
 
 
 def host_checks() -> list[Check]:
@@ -152,15 +171,24 @@ def run_cases() -> Tally:
 
 def test(parts: Sequence[str]) -> bool:
     tally = Tally()
-    system.provide(system.BUILDING, system.MLIR, system.EMULATING)
-    build()
-    if "ctest" in parts:
-        options = (f"-j{CORES}", "--output-on-failure", "--no-tests=error", "--progress", "--timeout", "900")
-        tally.add(run_suite("ctest", "--test-dir", BUILD, *options, "--output-junit"))
-    if "python" in parts:
-        tally.add(run_suite(wheels.VENV / "bin/pytest", "--quiet", "--junit-xml"))
-    if "cases" in parts:
-        tally.add(run_cases())
+    if set(parts) <= set(OPT_IN):
+        build(EXTENSION)
+    else:
+        system.provide(system.BUILDING, system.MLIR, system.EMULATING)
+        build()
+    # pytest keeps only one core busy, so it runs beside the other parts.
+    with ThreadPoolExecutor(1) as pool:
+        launch = succeeds_then_prints if {"ctest", "cases"} & {*parts} else succeeds
+        python = pool.submit(run_pytest, launch=launch) if "python" in parts else None
+        if "ctest" in parts:
+            options = (f"-j{CORES}", "--output-on-failure", "--no-tests=error", "--progress", "--timeout", "900")
+            tally.add(run_suite("ctest", "--test-dir", BUILD, *options, "--output-junit"))
+        if "cases" in parts:
+            tally.add(run_cases())
+        if python:
+            tally.add(python.result())
+    if "spark" in parts:
+        tally.add(run_spark())
     print()
     for label, names in (("Skipped", tally.skipped), ("FAILED", tally.failed)):
         for name in names:
