@@ -1,7 +1,7 @@
 add_library(rnnc_random_compare STATIC compare.cpp)
 target_link_libraries(rnnc_random_compare PUBLIC rnnc::runtime)
 
-add_library(rnnc_random STATIC case.cpp coverage.cpp differences.cpp expressions.cpp generator.cpp)
+add_library(rnnc_random STATIC case.cpp coverage.cpp differences.cpp expressions.cpp generator.cpp placement.cpp)
 target_link_libraries(rnnc_random PUBLIC rnnc_random_compare rnnc::jit fmt::fmt)
 
 add_executable(rnnc-random-tests compare_test.cpp differences_test.cpp)

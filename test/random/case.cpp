@@ -17,7 +17,7 @@ namespace {
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr int kMaxRedraws = 100;
-constexpr int64_t kOverlappingSteps = 1024;
+constexpr int64_t kOverlappingSteps = 2048;
 
 /// Several times the rounding of one f32 operation.
 constexpr double kPerturbation = 0x1p-20;

@@ -6,9 +6,11 @@
 #include <limits>
 
 #include "runtime/binding.h"
+#include "runtime/tasks/program.h"
 #include "test/random/case.h"
 #include "test/random/compare.h"
 #include "test/random/differences.h"
+#include "test/random/placement.h"
 
 namespace rnnc::random {
 namespace {
@@ -113,6 +115,26 @@ void dropRefusedSchedule(Case& test) try {
   if (std::string_view(error.what()).find("cannot be used") != std::string_view::npos) test.options.schedule.clear();
 }
 
+/// Runs a CPU's program again in a random division, by several teams and then by one.
+std::vector<std::string> faultsOfScheduler(const Program& program, const Case& test) {
+  tasks::Division division = drawDivision(test.steps, test.batch, test.seed);
+  const std::string where = "as " + tasks::describe(division, test.steps) + ": ";
+  const auto runPlaced = [&](uint64_t seed) {
+    const int threads = division.workers();
+    Session session(placed(program, {test.steps, test.batch, threads}, division, seed), test.weights,
+                    {.threads = threads});
+    Tape tape;
+    return runOnce(session, tape, test);
+  };
+  const Tensors got = runPlaced(test.seed);
+  std::vector<std::string> faults = faultsOf(got, test.expected, test.arguments, toleranceOf(test.options.precision));
+  division.teams = 1;
+  if (faults.empty() && largestError(runPlaced(~test.seed), got) != 0)
+    faults.emplace_back("one team gives other results");
+  for (std::string& fault : faults) fault.insert(0, where);
+  return faults;
+}
+
 Outcome runCase(const Case& test) {
   bool usedGpu = false;
   try {
@@ -128,6 +150,7 @@ Outcome runCase(const Case& test) {
     if (outcome.faults.empty() && repeats && largestError(runOnce(session, tape, test), got) != 0) {
       outcome.faults.emplace_back("a second call gives other results");
     }
+    if (outcome.faults.empty() && tasks::codeOf(program)) outcome.faults = faultsOfScheduler(program, test);
     return outcome;
   } catch (const std::exception& error) {
     return {{error.what()}, 0, usedGpu};
