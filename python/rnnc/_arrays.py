@@ -22,7 +22,9 @@ def dense_copy(array: Any, name: str) -> Any:
             raise Error(f"'{name}' holds {array.dtype}, but must hold floats or integers")
         if array.is_meta:
             raise Error(f"'{name}' is a meta tensor, which has no values")
-        return array.detach().to_dense().to(torch.float32 if array.is_floating_point() else torch.int64).contiguous()
+        dtype = torch.float32 if array.is_floating_point() else torch.int64
+        # Only a copy is sure to hold its values in memory: a view can be negated lazily, and zeros can have none.
+        return array.detach().to_dense().to(dtype, copy=True, memory_format=torch.contiguous_format)
 
     if hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] != DLPACK_HOST:
         raise Error(f"'{name}' is not in the host's memory, so it must be a contiguous CUDA array of float32 or int64")

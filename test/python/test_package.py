@@ -196,6 +196,8 @@ FORMS = {
     "strided dlpack": lambda x: OnlyDLPack(np.asfortranarray(x)),
     "torch bf16": lambda x: torch.from_numpy(x).bfloat16(),
     "torch expanded": lambda x: torch.from_numpy(x)[:, :1].expand(x.shape),
+    "torch negated lazily": lambda x: torch._neg_view(torch.from_numpy(-x)),
+    "torch sparse": lambda x: torch.from_numpy(x).to_sparse(),
     "torch with grad": lambda x: torch.from_numpy(x).requires_grad_(),
 }
 
@@ -205,6 +207,22 @@ def test_forms_of_array(model, form):
     y, state = model(FORMS[form](EXACT))
     assert type(y) is type(state["h"]) is (torch.Tensor if "torch" in form else np.ndarray)
     close(np.asarray(y), elman(WEIGHTS, EXACT)[0])
+
+
+def test_reverse_first_and_last_see_only_the_current_piece():
+    source = """
+    cell Total { input x: [1]; state total: [1]; total' = total + x; output y = total' }
+    cell C { input x: [1]; layer back = reverse Total; output y = back(x); output ends = concat(first(x), last(x)) }
+    """
+    model, x = rnnc.compile(source, device="reference"), np.float32([1, 2, 4, 8]).reshape(4, 1, 1)
+    (y, ends), _ = model(x[2:], state=model(x[:2])[1])
+    assert y.ravel().tolist() == [3 + 8 + 4, 3 + 8] and ends.ravel().tolist() == [4, 8]
+
+
+def test_weights_and_states_whose_memory_does_not_hold_their_values():
+    weights = {name: torch._neg_view(torch.from_numpy(-values)) for name, values in WEIGHTS.items()}
+    y, _ = rnnc.compile(ELMAN, weights, device="reference")(X, state={"h": torch._efficientzerotensor((2, 5))})
+    close(y, elman(WEIGHTS, X)[0])
 
 
 def test_a_dense_array_is_not_copied():

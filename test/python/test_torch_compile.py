@@ -52,6 +52,22 @@ def test_two_cells_do_not_share_a_graph():
             assert_close(apply(module), module(x)[0], 0)
 
 
+def test_torch_func_runs_the_cell_outside_the_graph_or_says_that_it_must():
+    module, x = rnnc.torch.Module(ELMAN), torch.randn(4, 2, 3, requires_grad=True)
+    (expected,) = torch.autograd.grad(module(x)[0].sum(), x)
+
+    def gradient_of(function):
+        return torch.func.grad(lambda x: function(x)[0].sum())
+
+    assert_close(torch.compile(gradient_of(module), backend="aot_eager")(x), expected, 0)
+    assert_close(gradient_of(torch.compile(module, backend="aot_eager"))(x), expected, 0)
+    torch.compiler.reset()
+    exported = torch.export.export(module, (x,)).module()
+    for whole in (torch.compile(gradient_of(module), backend="aot_eager", fullgraph=True), gradient_of(exported)):
+        with pytest.raises(RuntimeError, match=r"under torch\.func, an rnnc cell cannot be part of a compiled"):
+            whole(x)
+
+
 def test_an_exported_program_runs_in_another_process(tmp_path):
     module, x = rnnc.torch.Module(ELMAN), torch.randn(7, 2, 3)
     exported = torch.export.export(module, (x[:4],), dynamic_shapes=(({0: torch.export.Dim("T")},),))

@@ -103,15 +103,9 @@ def forward(
 
 
 def empty_gradients(
-    cell: str,
-    precision: str,
-    arguments: Tensors,
-    lengths: Tensor | None,
-    wanted: Sequence[int],
-    saved: Tensor,
-    seeds: Tensors,
+    cell: str, precision: str, arguments: Tensors, lengths: Tensor | None, wanted: Sequence[int], *_: object
 ) -> list[Tensor]:
-    """The gradient by each wanted argument. `seeds` has that by each result, or None."""
+    """The gradient by each wanted argument, from the arguments of `backward`."""
     programs = programs_of(cell)
     x = _first_input(programs, arguments, lengths)
     leading = {"param": (), "input": x.shape[:2], "static": x.shape[1:2], "state": x.shape[1:2]}
@@ -128,7 +122,8 @@ def backward(
     saved: Tensor,
     seeds: Tensors,
 ) -> list[Tensor]:
-    gradients = empty_gradients(cell, precision, arguments, lengths, wanted, saved, seeds)
+    """`seeds` has the gradient by each result, or None."""
+    gradients = empty_gradients(cell, precision, arguments, lengths, wanted)
     programs = programs_of(cell)
     call = _Call(arguments[programs.first_input])  # type: ignore[arg-type]
     used = [i for i, seed in enumerate(seeds) if seed is not None]

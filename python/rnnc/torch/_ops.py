@@ -6,7 +6,7 @@ since the wrappers of torch.library.custom_op cost more than a short call does.
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -109,13 +109,13 @@ def _may_be_differentiated(tensor: Tensor) -> bool:
     return tensor.requires_grad or (tensor.is_floating_point() and torch._C._functorch.is_gradtrackingtensor(tensor))
 
 
-def run(cell: str, precision: str, arguments: Sequence[Tensor | None], lengths: Tensor | None) -> list[Tensor]:
-    """The outputs and then the final states, from the params, inputs and initial states, as f32 or i64."""
+def _run(
+    cell: str, precision: str, arguments: Sequence[Tensor | None], lengths: Tensor | None, is_transformed: bool = False
+) -> list[Tensor]:
     if forward_ad._current_level >= 0 and any(
         tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None for tensor in arguments
     ):
         raise NotImplementedError("rnnc does not compute forward-mode derivatives")
-    is_transformed = torch._C._are_functorch_transforms_active()
     if is_transformed or torch.is_grad_enabled():
         is_wanted = _may_be_differentiated if is_transformed else _requires_grad
         if wanted := tuple([i for i, tensor in enumerate(arguments) if tensor is not None and is_wanted(tensor)]):
@@ -125,4 +125,26 @@ def run(cell: str, precision: str, arguments: Sequence[Tensor | None], lengths: 
     return results
 
 
-_library.impl("run", run, "CompositeImplicitAutograd")
+_NOT_IN_A_GRAPH = "under torch.func, an rnnc cell cannot be part of a compiled or exported graph"
+
+
+def _run_in_graph(cell: str, precision: str, arguments: Sequence[Tensor | None], lengths: Tensor | None) -> Any:
+    if torch._C._are_functorch_transforms_active():
+        raise NotImplementedError(_NOT_IN_A_GRAPH)
+    return _run(cell, precision, arguments, lengths)
+
+
+_library.impl("run", _run_in_graph, "CompositeImplicitAutograd")
+
+
+def run(cell: str, precision: str, arguments: Sequence[Tensor | None], lengths: Tensor | None) -> list[Tensor]:
+    """The outputs and then the final states, from the params, inputs and initial states, as f32 or i64."""
+    function: Callable[..., list[Tensor]]
+    if torch._C._are_functorch_transforms_active():
+        if torch.compiler.is_compiling():
+            torch._dynamo.graph_break(msg=_NOT_IN_A_GRAPH)
+        # Even where it has given up on the caller, torch.compile would trace what that calls.
+        function = torch.compiler.disable(_run)
+        return function(cell, precision, arguments, lengths, True)
+    function = torch.ops.rnnc.run if torch.compiler.is_compiling() else _run
+    return function(cell, precision, arguments, lengths)

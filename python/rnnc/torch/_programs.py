@@ -54,6 +54,8 @@ class Programs:
     ) -> _core.RawProgram:
         if device.type not in ("cpu", "cuda", "meta"):
             raise _core.Error(f"rnnc runs on the CPU and on CUDA, but the tensors are on {device}")
+        if wanted and precision == "int8":
+            raise _core.UsageError("int8 is for inference, and has no gradients: call the cell under torch.no_grad()")
         frozen = [spec.name for i, spec in enumerate(self.arguments) if i not in wanted and not spec.is_token]
         unused = [spec.name for i, spec in enumerate(self.results) if i not in used]
         with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():

@@ -12,7 +12,7 @@ from rnnc.signature import outputs_type
 from rnnc.torch import _ops
 from rnnc.torch._programs import key_of, programs_of
 
-PRECISIONS = ("f32", "tf32", "bf16", "f16")
+PRECISIONS = ("f32", "tf32", "bf16", "f16", "int8")
 _PRECISION_OF = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
 
 Lengths = Tensor | Sequence[int] | None
@@ -39,7 +39,8 @@ class Cell:
     Args:
         source: The path of a `.rnn` file, or source text.
         sizes: Those left out take their defaults.
-        precision: "f32", "tf32", "bf16" or "f16". By default autocast's type, and without autocast the params'.
+        precision: "f32", "tf32", "bf16", "f16", or for inference "int8". By default autocast's type, and without
+            autocast the params'.
         cell: The entry cell. By default, the last in the source.
     """
 
@@ -93,8 +94,7 @@ class Cell:
             operand_type = result_type = torch.get_autocast_dtype(device)
         else:
             operand_type, result_type = _common_type(param_types), _common_type(param_types + input_types)
-        run = torch.ops.rnnc.run if torch.compiler.is_compiling() else _ops.run
-        results = run(self._key, self.precision or _PRECISION_OF[operand_type], arguments, lengths)
+        results = _ops.run(self._key, self.precision or _PRECISION_OF[operand_type], arguments, lengths)
         if result_type is not torch.float32:
             results = [result.to(result_type) for result in results]
         return (

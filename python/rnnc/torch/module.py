@@ -63,7 +63,8 @@ class Module(nn.Module):
 
     Args:
         source: The path of a `.rnn` file, or source text.
-        precision: "f32", "tf32", "bf16" or "f16". By default autocast's type, and without autocast the params'.
+        precision: "f32", "tf32", "bf16", "f16", or for inference "int8". By default autocast's type, and without
+            autocast the params'.
         cell: The entry cell. By default, the last in the source.
         sizes: For sizes whose names are taken by these arguments. The others can be keywords, as in `H=128`.
         device: Of the params.
