@@ -27,11 +27,8 @@ class EntryWriter {
         run_(module.getFunction(cpu_symbol::kRun)) {}
 
   void write(llvm::StringRef weights) {
-    // No C name has a dot, so these cannot meet the entry points.
     for (Function& function : module_) {
-      if (function.isDeclaration()) continue;
-      function.setName(interface_.name + "." + function.getName());
-      function.setLinkage(Function::InternalLinkage);
+      if (!function.isDeclaration()) makeInternal(function, function.getName());
     }
     interface_.holdsWeights ? hold(weights) : writePack();
     writeReset();
@@ -52,6 +49,12 @@ class EntryWriter {
   Value* aligned(Value* pointer) { return at(pointer, gapAfter(pointer)); }
   BasicBlock* newBlock() { return BasicBlock::Create(b_.getContext(), "", b_.GetInsertBlock()->getParent()); }
   Type* statusType() { return interface_.checksTokens() ? b_.getInt32Ty() : b_.getVoidTy(); }
+
+  /// No C name has a dot, so it cannot meet an entry point.
+  void makeInternal(Function& function, llvm::StringRef name) const {
+    function.setName(interface_.name + "." + name.str());
+    function.setLinkage(Function::InternalLinkage);
+  }
 
   Function* begin(std::string_view name, Type* result, llvm::ArrayRef<Type*> arguments) {
     Function* function = Function::Create(llvm::FunctionType::get(result, arguments, false), Function::ExternalLinkage,
@@ -117,6 +120,15 @@ class EntryWriter {
     b_.CreateRetVoid();
   }
 
+  Value* weightsIn(Value* packed) { return at(packed, b_.CreateZExt(b_.CreateLoad(b_.getInt32Ty(), packed), index_)); }
+
+  /// If LLVM knew the address, it would spell it out again for each load, in place of an offset from a register.
+  Value* heldWeights() {
+    Value* place = local(b_.getPtrTy());
+    b_.CreateStore(held_, place);
+    return b_.CreateLoad(b_.getPtrTy(), place, /*isVolatile=*/true);
+  }
+
   void writeReset() {
     Function* function = begin("reset", b_.getVoidTy(), {b_.getPtrTy()});
     for (const Port& state : interface_.states) {
@@ -156,13 +168,10 @@ class EntryWriter {
       types.push_back(port.spec.isToken && !port.spec.perStep ? static_cast<Type*>(b_.getInt32Ty()) : b_.getPtrTy());
     }
     Function* function = begin("steps", statusType(), types);
-    function->setLinkage(Function::InternalLinkage);
+    makeInternal(*function, "steps");
     llvm::Argument* next = function->arg_begin();
-    Call call{held_, nullptr, local(index_, interface_.slots), {}};
-    if (!interface_.holdsWeights) {
-      Value* weights = next++;
-      call.weights = at(weights, b_.CreateZExt(b_.CreateLoad(b_.getInt32Ty(), weights), index_));
-    }
+    Call call{
+        interface_.holdsWeights ? heldWeights() : weightsIn(next++), nullptr, local(index_, interface_.slots), {}};
     Value* state = next++;
     call.scratch = aligned(interface_.streams() ? at(state, number(interface_.stateBytes)) : next++);
     Value* steps = next++;
