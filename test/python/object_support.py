@@ -1,0 +1,174 @@
+"""Links an object into a program with no C library, and runs that here or under qemu."""
+
+import platform
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from command_line import command
+
+START = Path(__file__).with_name("object_start.c")
+FAULTS = {
+    11: "a token was refused",
+    12: "the floating-point mode was not restored",
+    13: "a call took more stack than the header says",
+    14: "a call wrote past its memory",
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    qemu: str
+    cpu: str = ""
+    c_flags: str = ""
+
+    @property
+    def options(self):
+        return ["--target", self.triple, *(["--cpu", self.cpu] if self.cpu else [])]
+
+
+SOFT_FLOAT = "-mcpu=cortex-m7 -mfloat-abi=softfp -DSOFT_FLOAT"
+TARGETS = {
+    "x86-64": Target("x86_64-linux-gnu", "qemu-x86_64 -cpu qemu64"),
+    "avx2": Target("x86_64-linux-gnu", "qemu-x86_64 -cpu max", "x86-64-v3"),
+    "i686": Target("i686-linux-gnu", "qemu-i386", c_flags="-msse2 -mstackrealign"),
+    "aarch64": Target("aarch64-linux-gnu", "qemu-aarch64 -cpu cortex-a53"),
+    "neoverse": Target("aarch64-linux-gnu", "qemu-aarch64 -cpu max", "neoverse-n1"),
+    "armv7": Target("armv7a-linux-gnueabihf", "qemu-arm -cpu max"),
+    "cortex-a7": Target("arm-linux-gnueabihf", "qemu-arm -cpu cortex-a7", "cortex-a7", "-mcpu=cortex-a7"),
+    "cortex-m7": Target("thumbv7em-none-eabihf", "qemu-arm -cpu max", "cortex-m7", "-mcpu=cortex-m7"),
+    "cortex-m0": Target("arm-none-eabi", "qemu-arm -cpu max", "cortex-m0", SOFT_FLOAT),
+    "native": Target(f"{platform.machine()}-linux-gnu", "", "native"),
+}
+
+
+def tool(*words, **options):
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False, timeout=120, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def symbols(path, *options):
+    return set(tool("llvm-nm-22", "--just-symbol-name", *options, path).split())
+
+
+def by_identifier(tensors, identifier):
+    return {name.replace(".", "_"): value for name, value in tensors.items()}.get(identifier.rstrip("_"))
+
+
+class Program:
+    """It knows the model only from its header, m.h. It takes two single steps, an empty block, and then the rest."""
+
+    def __init__(self, folder, model, target, *options, steps=100):
+        command(model, "-o", folder / "m.o", *target.options, *options)
+        self.header = (folder / "m.h").read_text()
+        self.line = [*target.qemu.split(), folder / "test"]
+        self.states = {name: int(size) for name, size in re.findall(r"^  float (\w+)\[(\d+)\]", self.header, re.M)}
+        self.params = re.findall(r"^  const float \*(\w+); /\* \[(.*)\] \*/", self.header, re.M)
+        arguments = re.findall(r"^     (in |out) (\w+)(\[steps\])?(?:\[(\d+)\])?", self.header, re.M)
+        # A token has the width 0.
+        self.arguments = [(way == "out", name, bool(time), int(width or 0)) for way, name, time, width in arguments]
+        (folder / "test.c").write_text(self._source(steps, rounds=SOFT_FLOAT != target.c_flags))
+        flags = f"--target={target.triple} {target.c_flags} -O1 -ffreestanding -nostdlib -static -fuse-ld=lld"
+        tool("clang-22", *flags.split(), "-fno-stack-protector", "test.c", "m.o", "-o", "test", cwd=folder)
+
+    def _source(self, most_steps, rounds):
+        def call(function, first, *extra):
+            values = [
+                f"a_{name}[{first if timed else 0}]" + "[0]" * (not width and (function == "step" or not timed))
+                for _, name, timed, width in self.arguments
+            ]
+            text = f"m_{function}({', '.join([*['&copy.weights'] * bool(self.params), '&at.state', *extra, *values])})"
+            return f"require({text} == 0, 11);" if "\nint m_" in self.header else f"{text};"
+
+        def move(way, outputs):
+            return [
+                f"transfer({way}, a_{name}, {'steps' if timed else 1} * sizeof *a_{name});"
+                for out, name, timed, _ in self.arguments
+                if out == outputs
+            ]
+
+        streams = "m_step(" in self.header
+        lines = [f'#include "{START}"', '#include "m.h"', "static void test(void) {"]
+        lines += [
+            f"static {'float' if width else 'int32_t'} a_{name}[{most_steps}][{width or 1}];"
+            for _, name, _, width in self.arguments
+        ]
+        lines += [
+            # Nothing is aligned past four bytes, and all memory begins as NaN.
+            "static _Alignas(64) struct { int odd; m_state state; char guard[256]; } at; fill(&at, sizeof at);",
+            "uint32_t steps, given; transfer(kRead, &steps, 4); transfer(kRead, &given, 4);",
+            *move("kRead", False),
+            "m_reset(&at.state);",
+            *(f"if (given) transfer(kRead, at.state.{name}, 4 * {size});" for name, size in self.states.items()),
+            *["setFloatMode(kTowardZero);"] * rounds,
+            "const uintptr_t mode = floatMode();",
+        ]
+        if self.params:
+            lines += [f"static float p_{n}[{shape}]; transfer(kRead, p_{n}, sizeof p_{n});" for n, shape in self.params]
+            lines += [
+                f"static const m_params params = {{{', '.join(f'(float*)p_{name}' for name, _ in self.params)}}};",
+                "static _Alignas(64) struct { m_weights weights; char guard[256]; } made; fill(&made, sizeof made);",
+                "m_pack(&made.weights, &params); require(untouched(made.guard, 256) == 256, 14);",
+                *(f"fill(p_{name}, sizeof p_{name});" for name, _ in self.params),
+                "static _Alignas(64) struct { int odd; m_weights weights; } copy;",
+                "for (size_t i = 0; i < sizeof copy.weights / 4; ++i) copy.weights.packed[i] = made.weights.packed[i];",
+                "fill(&made, sizeof made);",
+            ]
+        if streams:
+            calls = [f"size_t t = 0; for (; t < 2 && t < steps; ++t) {call('step', 't')}"]
+            calls += [call("run", "t", "0"), call("run", "t", "steps - t")]
+        else:
+            lines += [f"static char scratch[M_SCRATCH_BYTES({most_steps}) + 257]; fill(scratch, sizeof scratch);"]
+            calls = [call("sequence", 0, "scratch + 1", "steps")]
+        lines += ["fillStack();", *calls]
+        lines += [
+            "require(kStackBytes - untouched(freeStack, kStackBytes) <= M_STACK_BYTES, 13);",
+            "require(floatMode() == mode, 12); require(untouched(at.guard, 256) == 256, 14);",
+            *["require(untouched(scratch + 1 + M_SCRATCH_BYTES(steps), 256) == 256, 14);"] * (not streams),
+            *move("kWrite", True),
+            *(f"transfer(kWrite, at.state.{name}, 4 * {size});" for name, size in self.states.items()),
+        ]
+        return "\n".join([*lines, "}"])
+
+    def run(self, inputs, weights, sequence, steps):
+        """One sequence of a batch of inputs. The results have the header's names."""
+        given = [by_identifier(inputs, name) for name in self.states]
+        assert len({state is None for state in given}) < 2, "give all the states or none"
+        given = [state[sequence].astype("f4") for state in given if state is not None]
+        data = [np.array([steps, bool(given)], "u4")]
+        for out, name, timed, width in self.arguments:
+            if not out:
+                values = by_identifier(inputs, name)
+                data.append((values[:steps, sequence] if timed else values[sequence]).astype("f4" if width else "i4"))
+        data += given + [by_identifier(weights, name).astype("f4") for name, _ in self.params]
+        stdin = b"".join(values.tobytes() for values in data)
+        done = subprocess.run(self.line, input=stdin, capture_output=True, check=False, timeout=120)
+        assert done.returncode == 0, FAULTS.get(done.returncode, (done.returncode, done.stderr))
+
+        shapes = {name: (steps, width) if timed else (width,) for out, name, timed, width in self.arguments if out}
+        shapes |= {name: (size,) for name, size in self.states.items()}
+        parts = np.split(np.frombuffer(done.stdout, "f4"), np.cumsum([np.prod(shape) for shape in shapes.values()]))
+        return {name: part.reshape(shape) for (name, shape), part in zip(shapes.items(), parts[:-1], strict=True)}
+
+    def check(self, inputs, weights, expected, tolerance):
+        """Each sequence of a batch, by the norm of each result's error. Returns the last one's results."""
+        name = next(name for out, name, timed, _ in self.arguments if timed and not out)
+        steps, batch = by_identifier(inputs, name).shape[:2]
+        got, wanted = {}, {}
+        for sequence, length in enumerate(inputs.get("lengths", [steps] * batch)):
+            results = self.run(inputs, weights, sequence, length)
+            for name, values in results.items():
+                if length > 0 or name in self.states or "m_sequence(" in self.header:
+                    all_rows = by_identifier(expected, name)
+                    rows = all_rows[:length, sequence] if values.ndim == 2 else all_rows[sequence]
+                    got.setdefault(name, []).extend(values.flat)
+                    wanted.setdefault(name, []).extend(rows.flat)
+        for name, values in got.items():
+            error = np.linalg.norm(np.subtract(values, wanted[name])) / max(np.linalg.norm(wanted[name]), 1e-3)
+            assert error <= tolerance, f"{name} is off by {error:.1e}"
+        return results

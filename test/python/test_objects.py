@@ -1,0 +1,296 @@
+"""Object files. RNNC_TEST_ALL_OBJECTS=1 runs every precision and every conformance case on every target."""
+
+import ctypes
+import dataclasses
+import itertools
+import os
+import re
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from command_line import command
+from devtool.shell import SHARED
+from object_support import TARGETS, Program, symbols, tool
+from onnx_support import around_gru, normal, run_onnxruntime
+from small_cells import ELMAN
+
+ALL = os.environ.get("RNNC_TEST_ALL_OBJECTS") == "1"
+TOLERANCES = {"f32": 2e-5, "tf32": 3e-3, "f16": 3e-3, "bf16": 2e-2, "int8": 5e-2}
+CASES = SHARED / "cases"
+
+# Every kind of tensor, constant work, and each function that LLVM would leave to libm.
+EVERYTHING = """
+cell Everything(H = 11) {
+  input x: [5]
+  static s: [H]
+  input token: int
+  static speaker: int
+  input probe: [1]
+  param table: [7, 5]
+  param voices: [3, H]
+  param W: [2*H, 5]
+  param R: [2*H, H]
+  param rate: [H]
+  state h: [H]
+  state m: [H] = 1
+  a, b = split(W @ (x + table[token]) + R @ h, 2)
+  h' = mix(sigmoid(a + s), h, tanh(layer_norm(b) + voices[speaker]))
+  m' = softplus(rate) * 0.5 * m + sin(h') + sqrt(abs(h') + 0.1)
+  output y = softmax(m')
+  output latest = last(h') * s
+  output flushed = probe * 1e-20 * 1e-20
+  output rounded = probe - 1e-10
+}
+"""
+WHOLE = """
+cell Whole {
+  input x: [5]
+  input token: int
+  layer embedding = Embedding(7, 5)
+  layer ahead = Rnn(5, 5)
+  layer back = reverse Rnn(5, 5)
+  output y = back(ahead(x + embedding(token))) + first(x)
+}
+"""
+STEPS = 61
+
+
+def prepare(folder, cell, weights, inputs=None):
+    """Writes m.rnn and w.npz, and returns the reference's results."""
+    (folder / "m.rnn").write_text(cell)
+    np.savez(folder / "w.npz", **weights)
+    if inputs is None:
+        return None
+    np.savez(folder / "i.npz", **inputs)
+    command("run", "m.rnn", "--device", "reference", "-w", "w.npz", "-i", "i.npz", "-o", "o.npz", cwd=folder)
+    return dict(np.load(folder / "o.npz"))
+
+
+def random_weights(**shapes):
+    return {name: normal(*shape, seed=seed, scale=0.4) for seed, (name, shape) in enumerate(shapes.items())}
+
+
+def tokens(limit, *shape):
+    return np.random.default_rng(1).integers(0, limit, shape)
+
+
+def everything(folder):
+    weights = random_weights(table=(7, 5), voices=(3, 11), W=(22, 5), R=(22, 11), rate=(11,))
+    inputs = {"x": normal(STEPS, 2, 5), "s": normal(2, 11), "token": tokens(7, STEPS, 2), "speaker": np.array([2, 0])}
+    inputs |= {"probe": np.ones((STEPS, 2, 1), "f4"), "lengths": np.array([1, STEPS])}
+    return weights, inputs, prepare(folder, EVERYTHING, weights, inputs)
+
+
+def elman(folder):
+    prepare(folder, ELMAN, random_weights(W=(5, 5), R=(5, 5), b=(5,)))
+    return folder / "m.rnn", "-w", folder / "w.npz"
+
+
+SOME = [
+    ("x86-64", "f16", False),
+    ("x86-64", "int8", True),
+    ("i686", "f32", True),
+    ("aarch64", "int8", False),
+    ("armv7", "f16", True),
+    ("cortex-a7", "bf16", False),
+    ("cortex-m7", "f32", False),
+    ("cortex-m7", "int8", True),
+    ("cortex-m0", "f32", True),
+    ("native", "f32", True),
+]
+
+
+@pytest.mark.parametrize(
+    ("target", "precision", "holds_weights"),
+    list(itertools.product(TARGETS, TOLERANCES, (True, False))) if ALL else SOME,
+)
+def test_agrees_with_the_reference(target, precision, holds_weights, tmp_path):
+    weights, inputs, expected = everything(tmp_path)
+    options = ["--precision", precision, *["-w", tmp_path / "w.npz"] * holds_weights]
+    program = Program(tmp_path, tmp_path / "m.rnn", TARGETS[target], *options)
+    assert bool(program.params) != holds_weights
+    results = program.check(inputs, weights, expected, TOLERANCES[precision])
+    assert (results["rounded"] == 1).all()
+    assert target == "cortex-m0" or not results["flushed"].any()
+
+
+@pytest.mark.parametrize("target", TARGETS if ALL else ["native", "cortex-m7"])
+def test_takes_a_whole_sequence_where_it_cannot_stream(target, tmp_path):
+    rnn = {"weight_ih": (5, 5), "weight_hh": (5, 5), "bias_ih": (5,), "bias_hh": (5,)}
+    shapes = {f"{layer}.{name}": shape for layer in ("ahead", "back") for name, shape in rnn.items()}
+    weights = random_weights(**shapes, **{"embedding.weight": (7, 5)})
+    inputs = {"x": normal(STEPS, 3, 5), "token": tokens(7, STEPS, 3), "lengths": np.array([0, 1, STEPS])}
+    expected = prepare(tmp_path, WHOLE, weights, inputs)
+    program = Program(tmp_path, tmp_path / "m.rnn", TARGETS[target], "-w", tmp_path / "w.npz")
+    assert symbols(tmp_path / "m.o", "--extern-only") == {"m_reset", "m_sequence"}
+    assert "a layer runs in reverse" in program.header
+    program.check(inputs, weights, expected, TOLERANCES["f32"])
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("output y = first(x)", "it reads the first step"),
+        ("output y = x - tanh(last(x))", "its steps read the last step"),
+        ("state h: [2]\n h' = last(x)\n output y = x", "its steps read the last step"),
+    ],
+)
+def test_offers_no_step_that_would_be_wrong(body, reason, tmp_path):
+    prepare(tmp_path, f"cell M {{\n input x: [2]\n {body}\n}}", {})
+    command("m.rnn", "-o", "m.o", cwd=tmp_path)
+    header = (tmp_path / "m.h").read_text()
+    assert reason in header and "m_step" not in header and "m_run" not in header
+
+
+@pytest.mark.skipif(not CASES.is_dir(), reason="there are no conformance cases")
+@pytest.mark.parametrize("case", sorted(path.name for path in CASES.glob("*")) if ALL else ["silero_vad"])
+@pytest.mark.parametrize("target", TARGETS if ALL else ["x86-64", "aarch64", "cortex-m7"])
+def test_conformance(case, target, tmp_path):
+    paths = [CASES / case / f"{name}.safetensors" for name in ("weights", "inputs", "expected")]
+    weights, inputs, expected = map(load_file, paths)
+    steps = max(len(values) for values in inputs.values())
+    options = ["-w", paths[0], "-i", paths[1]]
+    machine = TARGETS[target]
+    if not machine.cpu and machine.triple == TARGETS["native"].triple:
+        machine = dataclasses.replace(machine, qemu="")
+    program = Program(tmp_path, CASES / case / "model.rnn", machine, *options, steps=steps)
+    program.check(inputs, weights, expected, TOLERANCES["f32"])
+    assert not symbols(tmp_path / "m.o", "--undefined-only") - {"memcpy", "memset"} or target in ("cortex-m0", "i686")
+    if "linux" in TARGETS[target].triple:
+        tool("ld.lld-22", "-shared", "-z", "text", "-z", "defs", "m.o", "-o", "m.so", cwd=tmp_path)
+
+
+def test_streams_an_onnx_model(tmp_path):
+    graph = around_gru(tmp_path / "m.onnx", [], outputs=("y", "h"))
+    x = normal(STEPS, 1, 3)
+    program = Program(tmp_path, graph, TARGETS["native"])
+    assert "m_step(" in program.header and not program.params
+    results, expected = program.run({"x": x}, {}, 0, STEPS), run_onnxruntime(graph, {"x": x})
+    np.testing.assert_allclose(results["y"], expected["y"][:, 0], atol=1e-5)
+    np.testing.assert_allclose(results["gru_h"], expected["h"][0, 0], atol=1e-5)
+
+
+def pointer(array):
+    return ctypes.c_void_p(array.ctypes.data)
+
+
+def test_two_models_share_a_library_and_work_in_place(tmp_path):
+    # The residual reads the input after the first output is written.
+    cell = "cell M {\n input x: [3]\n state h: [3]\n output a = x * %d\n h' = h * 0.5 + a\n output b = h' + x\n}"
+    for name, factor in (("rnnc", 2), ("other", 3)):
+        (tmp_path / "m.rnn").write_text(cell % factor)
+        command("m.rnn", "--emit", "object", "-o", f"{name}.o", "--steps", 4, cwd=tmp_path)
+    tool("cc", "-shared", "rnnc.o", "other.o", "-o", "both.so", cwd=tmp_path)
+    library = ctypes.CDLL(tmp_path / "both.so")
+    for name, factor in (("rnnc", 2), ("other", 3)):
+        x = normal(10, 3)
+        state, a, b = np.empty(10_000, "f4"), x.copy(), np.empty_like(x)
+        library[f"{name}_reset"](pointer(state))
+        library[f"{name}_run"](pointer(state), ctypes.c_size_t(10), pointer(a), pointer(a), pointer(b))
+        np.testing.assert_array_equal(a, x * factor)
+        h = list(itertools.accumulate(a, lambda h, a: h * 0.5 + a))
+        np.testing.assert_allclose(b, h + x, atol=1e-5)
+
+
+def test_a_bad_token_changes_nothing(tmp_path):
+    cell = "cell M {\n input t: int\n static k: int\n param E: [4, 2]\n param F: [3, 2]\n state h: [2]\n"
+    prepare(tmp_path, cell + "h' = h + E[t] + F[k]\n output y = h'\n}", {"E": np.ones((4, 2)), "F": np.ones((3, 2))})
+    command("m.rnn", "-w", "w.npz", "-o", "m.o", cwd=tmp_path)
+    assert "#define M_T_LIMIT 4\n#define M_K_LIMIT 3\n" in (tmp_path / "m.h").read_text()
+    tool("cc", "-shared", "m.o", "-o", "m.so", cwd=tmp_path)
+    library, state, y = ctypes.CDLL(tmp_path / "m.so"), np.zeros(10_000, "f4"), np.zeros((50, 2), "f4")
+    for last, static, status in ((4, 0, -1), (-1, 0, -1), (0, 3, -1), (0, -1, -1), (3, 2, 0)):
+        t = np.array([0] * 49 + [last], "i4")
+        assert library.m_run(pointer(state), ctypes.c_size_t(50), pointer(t), static, pointer(y)) == status
+        assert (state[0], y[0, 0], y[-1, 0]) == ((0, 0, 0) if status else (100, 2, 100))
+    assert library.m_step(pointer(state), 4, 0, pointer(y)) == -1
+
+
+@pytest.mark.parametrize(
+    ("triple", "file_format", "link"),
+    [
+        ("x86_64-apple-macos11", "Mach-O", "ld64.lld-22 -arch x86_64 -platform_version macos 11 11 -dylib -o out"),
+        ("arm64-apple-macos11", "Mach-O", "ld64.lld-22 -arch arm64 -platform_version macos 11 11 -dylib -o out"),
+        ("x86_64-windows-msvc", "COFF-x86-64", "lld-link-22 /dll /noentry /export:m_run crt.o"),
+        ("i686-windows-msvc", "COFF-i386", "lld-link-22 /dll /noentry /export:m_run crt.o"),
+        ("aarch64-windows-msvc", "COFF-ARM64", "lld-link-22 /dll /noentry /export:m_run crt.o"),
+        ("armv7a-linux-androideabi", "elf32-littlearm", "ld.lld-22 -shared -z text -z defs -o out"),
+    ],
+)
+def test_links_for_other_systems(triple, file_format, link, tmp_path):
+    command(*elman(tmp_path), "-o", tmp_path / "m.o", "--target", triple)
+    assert f"Format: {file_format}" in tool("llvm-readobj-22", tmp_path / "m.o")
+    if "crt.o" in link:
+        tool("clang-22", f"--target={triple}", "-xc", "-c", "-", "-o", tmp_path / "crt.o", input="int _fltused;")
+    tool(*link.split(), "m.o", cwd=tmp_path)
+
+
+def test_any_names_give_a_header_for_c_and_cpp(tmp_path):
+    names = ["class", "float", "I", "NULL", "size_t", "steps", "weights", "m_state", "a", "A", "α", "β", "errno", "_X"]
+    lines = [f"input {name}: [1]" for name in names] + ["param new: [1]", "state scratch: [1]", "state int32_t: [1]"]
+    lines += ["scratch' = scratch + new", "int32_t' = scratch", f"output linux = {' + '.join(names)}"]
+    prepare(tmp_path, "cell 名 {\n" + "\n".join(lines) + "\n}", {})
+    command("m.rnn", "-o", "m.o", cwd=tmp_path)
+    assert (tmp_path / "m.h").read_text().isascii()
+    source = '#include <complex.h>\n#include <errno.h>\n#include "m.h"\n#include "m.h"\n'
+    source += "int main(void) { static m_state state; m_reset(&state); return 0; }\n"
+    for language in ("-xc -std=gnu89", "-xc -std=gnu23", "-xc++ -std=gnu++20"):
+        flags = [*language.split(), "-Wall", "-Wextra", "-pedantic", "-Werror"]
+        tool("clang-22", *flags, "-", "-xnone", "m.o", input=source, cwd=tmp_path)
+
+
+def test_the_same_model_gives_the_same_bytes_for_the_baseline(tmp_path):
+    def compiled(*options):
+        command(*elman(tmp_path), "-o", tmp_path / "m.o", "--target", "x86_64-linux-gnu", *options)
+        return (tmp_path / "m.o").read_bytes()
+
+    assert compiled() == compiled("--cpu", "x86-64") != compiled("--cpu", "x86-64,+avx2")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--target riscv64-linux-gnu", "is no target of rnnc"),
+        ("--target aarch64_be-linux-gnu", "is no target of rnnc"),
+        ("--target x86_64-*/-linux", "is no target of rnnc"),
+        ("--target x86_64-widnows-msvc", "names no known system"),
+        ("--target x86_64-linux-gnu --cpu haswel", "did you mean 'haswell'"),
+        ("--target x86_64-linux-gnu --cpu pentium4", "needs 64-bit registers"),
+        ("--target i686-linux-gnu --cpu i686", "needs SSE2"),
+        ("--target thumbv7em-none-eabihf --cpu native", "is this machine's"),
+        ("--target thumbv7em-none-eabihf --cpu cortex-a7", "cannot run code for"),
+        ("--target arm-none-eabihf --cpu cortex-m3", "needs a floating-point unit"),
+        ("--target arm-none-eabi --cpu cortex-m7,fp64", r"needs a \+ or a -"),
+        ("--target arm-none-eabi --cpu cortex-m7,-fp65", "has no feature 'fp65'"),
+        ("--name a;b", "cannot begin a C name"),
+        ("-o 3d.o", "give --name"),
+        ("-o m.h", "the header gets that name"),
+        ("--steps 0", "at least 1 step"),
+        ("--steps 5000", "from 1 to 4096 steps"),
+        ("--grad", "has no gradients"),
+        ("--time-slices 2", "no time slices"),
+    ],
+)
+def test_refuses_bad_usage(options, message, tmp_path):
+    output = [] if options.startswith("-o") else ["-o", "m.o"]
+    done = command(*elman(tmp_path), "--emit", "object", *output, *options.split(), status=2, cwd=tmp_path)
+    assert re.search(message, done.stderr)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.rnn", "w.npz"]
+
+
+def test_replaces_both_files_or_neither(tmp_path):
+    words = [*elman(tmp_path), "-o", tmp_path / "m.o"]
+    (tmp_path / "m.o").write_text("old")
+    (tmp_path / "m.h").write_text("mine")
+    assert "rnnc did not write it" in command(*words, status=1).stderr
+    (tmp_path / "m.h").unlink()
+    (tmp_path / "m.h").symlink_to("no/such/folder")
+    assert "cannot write" in command(*words, status=1).stderr
+    assert (tmp_path / "m.o").read_text() == "old" and len(list(tmp_path.iterdir())) == 4
+    (tmp_path / "m.h").unlink()
+    (tmp_path / "m.h").write_text("mine")
+    command(*words, "--force")
+    command(*words)
+    assert "m_step" in symbols(tmp_path / "m.o") and "m_step" in (tmp_path / "m.h").read_text()
