@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from devtool import system, wheels
 from devtool.build import configure, provide_venv
-from devtool.shell import BUILD, ROOT, Argument, Failure, output, say, succeeds
+from devtool.shell import BUILD, ROOT, Argument, Failure, output, say, succeeds, succeeds_aside
 from devtool.tidy import tidy
 
 
@@ -47,13 +48,16 @@ def lint(paths: Sequence[Path], fix: bool) -> bool:
         ruff = wheels.python_tools() / "ruff"
         step("ruff format", ruff, "format", "--quiet", *([] if fix else ["--diff"]), *python)
         step("ruff check", ruff, "check", "--quiet", *(["--fix"] if fix else []), *python)
-    if typed:
-        step("mypy", wheels.python_tools() / "mypy", *mypy_options(), *typed)
-    if cpp:
-        provide_venv()  # The extension is in the build only once there is a Python for it.
-        configure()
-        if not tidy(cpp, fix):
-            failed.append("clang-tidy")
+    # mypy keeps only one core busy, so it runs beside clang-tidy.
+    with ThreadPoolExecutor(1) as pool:
+        mypy = pool.submit(succeeds_aside, wheels.python_tools() / "mypy", *mypy_options(), *typed) if typed else None
+        if cpp:
+            provide_venv()  # The extension is in the build only once there is a Python for it.
+            configure()
+            if not tidy(cpp, fix):
+                failed.append("clang-tidy")
+        if mypy and not mypy.result():
+            failed.append("mypy")
     if formatted:
         step("clang-format", "clang-format-22", *(["-i"] if fix else ["--dry-run", "--Werror"]), *formatted)
     print(f"Lint failed: {', '.join(failed)}" if failed else "Lint is clean")

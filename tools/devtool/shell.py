@@ -47,6 +47,13 @@ def capture(*command: Argument) -> subprocess.CompletedProcess[str]:
     )
 
 
+def succeeds_aside(*command: Argument) -> bool:
+    """For a command that runs beside others: its output is shown when it ends, so that their lines do not mix."""
+    done = capture(*command)
+    print(f"==> {Path(command[0]).name} has ended\n{done.stdout}", end="", flush=True)
+    return done.returncode == 0
+
+
 def output(*command: Argument) -> str:
     """What a command prints, which is shown only if it fails."""
     done = capture(*command)

@@ -35,7 +35,7 @@ MLIR = Need(
     packages=("libmlir-22-dev", "mlir-22-tools", "llvm-22-dev", "llvm-22-tools", "clang-22", "lld-22"), programs=()
 )
 # The tests link objects for other processors, and run them.
-EMULATING = Need(packages=("qemu-user", "lld-22"), programs=())
+EMULATING = Need(packages=("qemu-user", "clang-22", "lld-22"), programs=())
 JAVA = Need(packages=("default-jre-headless",), programs=("java",))
 # The test on Spark has a network of its own.
 ISOLATING = Need(packages=("iproute2", "util-linux"), programs=("ip", "unshare"))

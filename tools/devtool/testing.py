@@ -14,12 +14,25 @@ from xml.etree import ElementTree
 
 from devtool import system, wheels
 from devtool.build import EXTENSION, build
-from devtool.shell import BUILD, CORES, GPUSIM, RNNC, SHARED, Argument, capture, has_gpu, quote, say, succeeds
+from devtool.shell import (
+    BUILD,
+    CORES,
+    GPUSIM,
+    RNNC,
+    SHARED,
+    Argument,
+    capture,
+    has_gpu,
+    quote,
+    say,
+    succeeds,
+    succeeds_aside,
+)
 
 PARTS = ("ctest", "python", "cases")
 OPT_IN = ("spark",)
 PASSES = ("batch-time", "split-tasks", "tensor-layout")
-PRECISIONS = ("f32", "tf32", "bf16", "f16")
+PRECISIONS = ("f32", "tf32", "bf16", "f16", "int8")
 BLOCK_CASES = ("lstm", "gru", "peephole_lstm", "layer_norm_lstm")
 LANE_CASES = ("sru",)
 # A case's line. rnnc's own messages can follow it, on lines of their own.
@@ -85,13 +98,6 @@ def run_pytest(*paths: Argument, launch: Callable[..., bool] = succeeds) -> Tall
     return run_suite(wheels.VENV / "bin/pytest", *paths, "--quiet", "--junit-xml", launch=launch)
 
 
-def succeeds_then_prints(*command: Argument) -> bool:
-    """For a command that runs beside others, so that their lines do not mix."""
-    done = capture(*command)
-    print(f"==> {Path(command[0]).name} has ended\n{done.stdout}", end="", flush=True)
-    return done.returncode == 0
-
-
 def run_spark() -> Tally:
     system.provide(system.ISOLATING, *([] if shutil.which("java") else [system.JAVA]))
     return run_pytest("test/spark", launch=partial(succeeds, env={"PYTHONPATH": str(wheels.spark())}))
@@ -99,6 +105,7 @@ def run_spark() -> Tally:
 
 def host_checks() -> list[Check]:
     cpu = (RNNC, "run", "--device", "cpu")
+    narrow = [(*cpu, "--precision", precision) for precision in ("bf16", "f16", "int8")]
     return [
         Check((RNNC, "run", "--device", "reference")),
         Check(cpu),
@@ -106,6 +113,8 @@ def host_checks() -> list[Check]:
         *(Check((*cpu, "--threads", threads)) for threads in ("1", "2", "5")),
         Check((RNNC, "run", "--device", "reference"), gradients=True),
         Check(cpu, gradients=True),
+        *(Check(command) for command in narrow),
+        *(Check(command, ["lstm"], must_be_inexact=True) for command in narrow),
     ]
 
 
@@ -178,7 +187,7 @@ def test(parts: Sequence[str]) -> bool:
         build()
     # pytest keeps only one core busy, so it runs beside the other parts.
     with ThreadPoolExecutor(1) as pool:
-        launch = succeeds_then_prints if {"ctest", "cases"} & {*parts} else succeeds
+        launch = succeeds_aside if {"ctest", "cases"} & {*parts} else succeeds
         python = pool.submit(run_pytest, launch=launch) if "python" in parts else None
         if "ctest" in parts:
             options = (f"-j{CORES}", "--output-on-failure", "--no-tests=error", "--progress", "--timeout", "900")

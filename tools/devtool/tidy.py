@@ -59,7 +59,10 @@ def build_headers() -> None:
     """Builds the generated and precompiled headers, and nothing else."""
     output("ninja", "-C", BUILD, "build.ninja")
     targets = [line.rpartition(": ")[0] for line in output("ninja", "-C", BUILD, "-t", "targets", "all").splitlines()]
-    wanted = [name for name in targets if name.startswith("cmake_object_order_depends_") or name.endswith(".pch")]
+    # A C target may include a model's header, which takes all of rnnc to make.
+    with_cpp = {match[1] for name in targets if (match := re.search(r"CMakeFiles/([^/]+)\.dir/.*\.cpp\.o$", name))}
+    wanted = [f"cmake_object_order_depends_target_{name}" for name in sorted(with_cpp)]
+    wanted += [name for name in targets if name.endswith(".pch")]
     output("ninja", "-C", BUILD, f"-j{CORES}", *wanted)
 
 
