@@ -18,7 +18,10 @@ using namespace kernel;
 // The widest panel whose sums fit in registers, unless a narrower one wastes less on padding.
 int64_t panelFor(ProductOp product, TargetAttr target) {
   TasksOp tasks = product.tasks();
-  const int64_t widest = std::max<int64_t>(1, (target.getRegisters() - 2) / (tasks.getTile().getRows() + 1));
+  // Beside its sums a column has its weights, and in int8 their negation too. The rest are for the other operand.
+  const int64_t extra = target.getPrecision() == Precision::Int8 ? 2 : 1;
+  const int64_t widest =
+      std::max<int64_t>(1, (target.getRegisters() - 2 * extra) / (tasks.getTile().getRows() + extra));
   const int64_t columns = columnsPerSegment(product, target.getLanes());
   const int64_t tileColumns = tasks.getTile().getUnits() / target.getLanes() * product.gateCount();
   auto cost = [&](int64_t panel) { return ceilDiv(columns, panel) * (4 * panel + 3); };

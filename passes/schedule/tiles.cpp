@@ -9,7 +9,7 @@ using namespace kernel;
 
 // Six rows of two vectors, or of four where there are 32 registers, keep both FMA pipes busy without spills.
 constexpr int64_t kCpuRows = 6;
-// A product of bytes needs registers for its parts, which leaves room for fewer sums among 16.
+// A product of bytes needs registers for its parts, which leaves room for fewer sums.
 constexpr int64_t kCpuByteRows = 4;
 // Enough independent vectors to hide the latency of an activation. A layer less than twice as wide stays whole.
 constexpr int64_t kCpuVectors = 4;
@@ -18,24 +18,26 @@ constexpr size_t kCpuLongestWide = 200;
 // What a thread must have to do between two exchanges to gain from them: about half a microsecond.
 constexpr int64_t kWorkPerExchange = 16'000;
 
+int64_t vectorsPerTile(TasksOp tasks, TargetAttr target) {
+  if (tasks.getBody()->getOperations().size() > kCpuLongestWide) return 1;
+  const auto tuned = tasks->getParentOfType<ModuleOp>()->getAttrOfType<IntegerAttr>("kernel.tile_vectors");
+  const int64_t usual = tuned ? tuned.getInt() : kCpuVectors, vectors = ceilDiv(tasks.getSegment(), target.getLanes());
+  if (vectors < 2 * usual) return vectors;
+  // With one sum for each unit it takes twice the units to keep as many going, but threads must have tiles to share.
+  SmallVector<ProductOp> products = allIn<ProductOp>(tasks);
+  if (products.size() != 1 || products.front().gateCount() != 1 || vectors < 8 * usual) return usual;
+  const bool isShort = 2 * usual * target.getLanes() * products.front().depth() <= kWorkPerExchange;
+  return isShort || !tasks->getParentOfType<JobOp>().isScan() ? 2 * usual : usual;
+}
+
 void tileForCpu(JobOp job, TargetAttr target) {
-  const auto tuned = job->getParentOfType<ModuleOp>()->getAttrOfType<IntegerAttr>("kernel.tile_vectors");
-  const int64_t usual = tuned ? tuned.getInt() : kCpuVectors;
-  const bool fewerRows = target.getPrecision() == Precision::Int8 && target.getRegisters() < 32;
+  const int64_t rows = target.getPrecision() == Precision::Int8 ? kCpuByteRows : kCpuRows;
+  const bool multiplies = !allIn<ProductOp>(job).empty();
   int64_t mostTiles = 1;
   for (TasksOp tasks : allIn<TasksOp>(job)) {
-    const int64_t vectors = ceilDiv(tasks.getSegment(), target.getLanes());
-    const bool isLong = tasks.getBody()->getOperations().size() > kCpuLongestWide;
-    // With one sum for each unit, a tile takes twice the units to keep as many sums going, if enough tiles remain.
-    const auto products = allIn<ProductOp>(tasks);
-    const bool doubles = products.size() == 1 && ProductOp(products.front()).gateCount() == 1 && vectors >= 8 * usual;
-    const int64_t units = (isLong                ? 1
-                           : vectors < 2 * usual ? vectors
-                           : doubles             ? 2 * usual
-                                                 : usual) *
-                          target.getLanes();
-    tasks.setTileAttr(TileAttr::get(job.getContext(), units, fewerRows ? kCpuByteRows : kCpuRows, 1));
-    mostTiles = std::max(mostTiles, tasks.tiles());
+    tasks.setTileAttr(TileAttr::get(job.getContext(), vectorsPerTile(tasks, target) * target.getLanes(), rows, 1));
+    // Where there are products, the other tasks are too little work to keep a member busy.
+    if (!multiplies || !tasks.getOps<ProductOp>().empty()) mostTiles = std::max(mostTiles, tasks.tiles());
   }
   for (AddOuterOp outer : job.getOps<AddOuterOp>()) mostTiles = std::max(mostTiles, outer.units() / kCpuRows);
   if (job.getUnfused() || job.getRate() == rnn::Rate::Constant) return;

@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kMostRows = 96;
 constexpr int64_t kFewestRows = 6;
 constexpr int64_t kBufferBytes = 1 << 20;
+// Shorter rows are copied sooner than each group of them is looked up.
+constexpr int64_t kLeastDepthInPlace = 32;
 
 }  // namespace
 
@@ -28,6 +30,18 @@ int64_t CpuJobMemory::pitchOf(BufferOp buffer) {
   return pitch % 256 == 0 ? pitch + 16 : pitch;
 }
 
+ReadOp CpuJobMemory::sourceInPlace(BufferOp operand, TargetAttr target) {
+  auto job = operand->getParentOfType<JobOp>();
+  const bool rounds = target.getPrecision() != Precision::F32 && target.getPrecision() != Precision::Int8;
+  if (job.isScan() || job.getUnfused() || rounds || operand.getDepth().value_or(0) < kLeastDepthInPlace) return {};
+  const auto others = llvm::filter_to_vector(operand->getUsers(), std::not_fn(llvm::IsaPred<ProductOp>));
+  auto write = others.size() == 1 ? dyn_cast<WriteOp>(others.front()) : nullptr;
+  if (!write || write.getOnly() || write->getParentOfType<TasksOp>().getWidth() != operand.getWidth()) return {};
+  auto read = write.getValue().getDefiningOp<ReadOp>();
+  auto array = read && !read.getUniform() ? read.getMemory().getDefiningOp<ArrayOp>() : nullptr;
+  return array && !arraysWrittenBy(job).contains(array) ? read : nullptr;
+}
+
 CpuJobMemory::CpuJobMemory(JobOp job, TargetAttr target) {
   int64_t rowBytes = 1;
   for (BufferOp buffer : job.getOps<BufferOp>()) rowBytes += buffer.copies() * pitchOf(buffer) * 4;
@@ -38,8 +52,8 @@ CpuJobMemory::CpuJobMemory(JobOp job, TargetAttr target) {
     rows = job.getRate() == rnn::Rate::Step && !job.isScan() ? std::min(rows, *chunk) : 1;
   }
   for (BufferOp buffer : job.getOps<BufferOp>()) {
-    offsets[buffer] =
-        buffer.getReduction() ? own.take(2 * rows * 4) : shared.take(buffer.copies() * rows * pitchOf(buffer) * 4);
+    const int64_t copies = sourceInPlace(buffer, target) ? 0 : buffer.copies();
+    offsets[buffer] = buffer.getReduction() ? own.take(2 * rows * 4) : shared.take(copies * rows * pitchOf(buffer) * 4);
     if (buffer.getDepth() && target.getPrecision() == Precision::Int8) {
       quantized[buffer] = own.take(rows * QuantizedOperand(buffer).rowWords() * 4);
     }

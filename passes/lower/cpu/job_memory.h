@@ -11,6 +11,10 @@ struct CpuJobMemory {
   /// The floats from one row of a buffer to the next.
   static int64_t pitchOf(kernel::BufferOp buffer);
 
+  /// The read that an operand merely copies, if its products can take the array's rows where they lie. Then nothing
+  /// writes the buffer, and it has no memory.
+  static kernel::ReadOp sourceInPlace(kernel::BufferOp operand, kernel::TargetAttr target);
+
   /// The rows that the job has in hand at a time.
   int64_t rows = 1;
 

@@ -47,7 +47,7 @@ CpuProduct::CpuProduct(Emitter& emit, ProductOp product, TargetAttr target, cons
   }
   segmentColumn_ = segment * (schedule::panelsPerSegment(product, layout_) * layout_.getPanel());
   firstColumn_ = tile * (product.tasks().getTile().getUnits() / target.getLanes() * product.gateCount());
-  memory_.inputBase = memory.inputBase + blockOf(product, segment) * memory.blockPitch;
+  inputOffset_ = blockOf(product, segment) * memory.blockPitch;
 }
 
 int64_t CpuProduct::gatePitch(ProductOp product, TargetAttr target) {
@@ -97,7 +97,8 @@ void CpuProduct::emitRow(Int row, int64_t vectors) {
 }
 
 void CpuProduct::emitBlock(Int firstRow, int64_t rows, Int firstStrip, int64_t strips, bool fetchesAhead) {
-  const Block block{firstRow, firstStrip * strip_, rows, strips * strip_, waysFor(rows, strips * strip_)};
+  Block block{firstRow, firstStrip * strip_, rows, strips * strip_, waysFor(rows, strips * strip_)};
+  for (int64_t row = 0; row < rows; ++row) block.inputs.push_back(memory_.startOfRow(firstRow + row) + inputOffset_);
   const int64_t most = scales_ ? kMostByteSteps : steps_;
   for (int64_t begin = 0; begin < steps_; begin += most) {
     storeSums(block, sumSteps(block, begin, std::min(begin + most, steps_), fetchesAhead), begin > 0);
@@ -116,13 +117,12 @@ Int CpuProduct::weightsOf(const Block& block) const {
 }
 
 SmallVector<Value> CpuProduct::sumSteps(const Block& block, int64_t begin, int64_t end, bool fetchesAhead) {
-  const int64_t stepBytes = layout_.getPanel() * width_ * layout_.elementBytes();
-  const int64_t stepsPerLine = fetchesAhead ? ceilDiv(kLineBytes * kFetchingGroups, stepBytes) : 1;
   const int64_t sumCount = block.ways * block.count();
-  const bool isWholeGroup = block.rows == product_.tasks().getTile().getRows();
-  const int64_t fmas = isWholeGroup ? kGroupFmasPerIteration : kFmasPerIteration;
+  // A step of a whole group is short with 16 registers. With 32, LLVM would hoist the next step's loads and spill.
+  const bool isShortGroup = block.rows == product_.tasks().getTile().getRows() && target_.getRegisters() == 16;
+  const int64_t fmas = isShortGroup ? kGroupFmasPerIteration : kFmasPerIteration;
   // Given several steps of integers, LLVM reorders their additions and then runs out of registers.
-  const int64_t turns = scales_ ? 1 : std::max(ceilDiv(stepsPerLine, block.ways), fmas / sumCount);
+  const int64_t turns = scales_ ? 1 : std::max<int64_t>(1, fmas / sumCount);
   const int64_t unroll = block.ways * turns;
   const auto type = VectorType::get({layout_.getLanes()}, scales_ ? Type(emit_.getI32Type()) : emit_.getF32Type());
   SmallVector<Value> sums(sumCount, arith::ConstantOp::create(emit_, emit_.getZeroAttr(type)));
@@ -144,11 +144,10 @@ SmallVector<Value> CpuProduct::sumSteps(const Block& block, int64_t begin, int64
 void CpuProduct::addSteps(const Block& block, MutableArrayRef<Value> sums, Int first, int64_t steps) {
   const int64_t panel = layout_.getPanel();
   const Int weights = weightsOf(block) + first * (panel * width_);
-  const Int input = memory_.inputBase + block.firstRow * memory_.inputPitch + first + (scales_ ? 1 : 0);
   for (int64_t step = 0; step < steps; ++step) {
     SmallVector<Value> loaded(block.columns);
     for (int64_t row = 0; row < block.rows; ++row) {
-      const Value word = emit_.load(memory_.input, input + (row * memory_.inputPitch + step));
+      const Value word = emit_.load(memory_.input, block.inputs[row] + first + (step + (scales_ ? 1 : 0)));
       Value x = vector::BroadcastOp::create(emit_, sums.front().getType(), word);
       if (scales_) x = vector::BitCastOp::create(emit_, VectorType::get({width_}, layout_.getElement()), x);
       for (int64_t c = 0; c < block.columns; ++c) {
@@ -179,8 +178,8 @@ void CpuProduct::storeSums(const Block& block, ArrayRef<Value> sums, bool adds) 
   auto load = [&](Value memory, Int index) {
     return vector::LoadOp::create(emit_, type, memory, emit_.valueOf(index));
   };
-  auto scaled = [&](Value sum, Int row, Int column) -> Value {
-    const Value word = emit_.load(memory_.input, memory_.inputBase + row * memory_.inputPitch);
+  auto scaled = [&](Value sum, int64_t row, Int column) -> Value {
+    const Value word = emit_.load(memory_.input, block.inputs[row]);
     const Value ofRow =
         vector::BroadcastOp::create(emit_, type, arith::BitcastOp::create(emit_, emit_.getF32Type(), word));
     const Value ofUnits = load(scales_, (segmentColumn_ + firstColumn_ + column) * lanes);
@@ -196,7 +195,7 @@ void CpuProduct::storeSums(const Block& block, ArrayRef<Value> sums, bool adds) 
         const Value part = sums[way * block.count() + row * block.columns + c];
         sum = scales_ ? Value(arith::AddIOp::create(emit_, sum, part)) : arith::AddFOp::create(emit_, sum, part);
       }
-      if (scales_) sum = scaled(sum, block.firstRow + row, column);
+      if (scales_) sum = scaled(sum, row, column);
       if (adds) sum = arith::AddFOp::create(emit_, sum, load(memory_.sums, at + row * pitch));
       vector::StoreOp::create(emit_, sum, memory_.sums, emit_.valueOf(at + row * pitch));
     }

@@ -12,10 +12,10 @@ class CpuProduct {
   struct Memory {
     /// The address of the packed weights.
     Int weights;
-    /// Floats, or the words of a QuantizedOperand. The rest count in these.
+    /// Floats, or the words of a QuantizedOperand. The next two count in these.
     mlir::Value input;
-    Int inputBase;
-    int64_t inputPitch = 0, blockPitch = 0;
+    std::function<Int(Int row)> startOfRow;
+    int64_t blockPitch = 0;
     mlir::Value sums;
   };
 
@@ -37,6 +37,8 @@ class CpuProduct {
   struct Block {
     Int firstRow, firstColumn;
     int64_t rows, columns, ways;
+    /// Where each row's operand begins.
+    llvm::SmallVector<Int> inputs = {};
     int64_t count() const { return rows * columns; }
   };
 
@@ -60,6 +62,8 @@ class CpuProduct {
   bool fetchesAhead_;
   /// Of the segment among all, and of the tile in the segment.
   Int segmentColumn_, firstColumn_;
+  /// Of the segment's block in a row of the operand.
+  Int inputOffset_;
 };
 
 }  // namespace rnnc::lower

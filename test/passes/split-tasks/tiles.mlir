@@ -30,6 +30,16 @@ rnn.model "large_step_has_a_team" {
   rnn.final "h" %hT : <512, seq>
 }
 
+// CHECK-LABEL: "wide_product_of_one_gate_has_wide_tiles"
+// CHECK:       kernel.job "y" step attributes {team = 8 : i64} {
+// CHECK:       kernel.tasks 512 segment 512 <units = 64, rows = 6, slices = 1> {
+rnn.model "wide_product_of_one_gate_has_wide_tiles" {
+  %W = rnn.param "W" [512, 1024] : !rnn.matrix<1, 512, 1024>
+  %x = rnn.input "x" : !rnn.vec<1024, step>
+  %y = rnn.matmul %W, %x : <1, 512, 1024>, <1024, step>
+  rnn.output "y" %y : <512, step>
+}
+
 // CHECK-LABEL: "small_step_has_no_team"
 // CHECK:       kernel.job "h" step forward {
 rnn.model "small_step_has_no_team" {

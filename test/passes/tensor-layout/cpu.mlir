@@ -124,16 +124,38 @@ kernel.program "neon_has_four_vectors_a_panel" tensors 2 {
 
 module attributes {kernel.target = #kernel.target<precision = bf16, lanes = 8, registers = 16>} {
 
-// CHECK-LABEL: "bf16_is_stored_as_f32"
+// CHECK-LABEL: "bf16_is_stored_in_16_bits"
 // CHECK:       kernel.product
-// CHECK-SAME:  <element = f32, lanes = 8, panel = 2, interleave = 1, depth = 64>
-kernel.program "bf16_is_stored_as_f32" tensors 2 {
+// CHECK-SAME:  <element = bf16, lanes = 8, panel = 2, interleave = 1, depth = 64>
+kernel.program "bf16_is_stored_in_16_bits" tensors 2 {
   %s = kernel.array "h" seq width 64 slot 1
   kernel.job "h" step forward {
     %in = kernel.buffer "in" width 64 state %s {depth = 64}
     kernel.stage {
       kernel.tasks 64 segment 64 <units = 32, rows = 6, slices = 1> {
         %p = kernel.product %in pieces [0, 0, 0, 64, 64] : f32
+        kernel.write %p, %in at 0 : !kernel.buffer
+      }
+    }
+  }
+}
+
+}
+
+// -----
+
+module attributes {kernel.target = #kernel.target<precision = int8, lanes = 8, registers = 16>} {
+
+// CHECK-LABEL: "int8_has_four_of_k_in_a_lane"
+// CHECK:       kernel.product
+// CHECK-SAME:  <element = i8, lanes = 8, panel = 2, interleave = 4, depth = 64>
+kernel.program "int8_has_four_of_k_in_a_lane" tensors 2 {
+  %s = kernel.array "h" seq width 62 slot 1
+  kernel.job "h" step forward {
+    %in = kernel.buffer "in" width 62 state %s {depth = 62}
+    kernel.stage {
+      kernel.tasks 62 segment 62 <units = 32, rows = 4, slices = 1> {
+        %p = kernel.product %in pieces [0, 0, 0, 62, 62] : f32
         kernel.write %p, %in at 0 : !kernel.buffer
       }
     }

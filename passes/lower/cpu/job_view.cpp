@@ -1,0 +1,126 @@
+#include "passes/lower/cpu/job_view.h"
+
+#include "passes/lower/buffers.h"
+#include "passes/lower/cpu/activations.h"
+
+using namespace mlir;
+
+namespace rnnc::lower {
+
+using namespace kernel;
+
+namespace {
+
+/// Of the row table.
+enum Column : int64_t { kTime, kSequence, kLength, kPlace, kColumns };
+
+}  // namespace
+
+JobView::JobView(Emitter& emit, JobOp job, const CpuProgram& program, const Frame& frame, const CpuTeam& team)
+    : emit_(emit),
+      job_(job),
+      target_(program.target),
+      program_(program),
+      frame_(frame),
+      team_(team),
+      memory_(job, program.target) {
+  job_.walk<WalkOrder::PreOrder>([&](Operation* op) {
+    for (Value operand : op->getOperands()) {
+      auto array = operand.getDefiningOp<ArrayOp>();
+      if (!array || views_.contains(array)) continue;
+      views_[array] = emit_.view(addressOf(array), array.getToken() ? Type(emit_.getIndexType()) : emit_.getF32Type());
+    }
+    if (!isa<BufferOp, ProductOp>(op)) return;
+    const bool shared = isa<BufferOp>(op) && !cast<BufferOp>(op).getReduction();
+    views_[op] = emit_.view((shared ? team_.sharedMemory : ownMemory(team_.member)) + memory_.offsets.at(op),
+                            emit_.getF32Type());
+  });
+  rowTable_ = emit_.view(ownMemory(team_.member) + memory_.rowTable, emit_.getIndexType());
+}
+
+Int JobView::addressOf(ArrayOp array) {
+  const Int address = program_.phases.addressOf(array, frame_);
+  if (!array.getGradient()) return address;
+  return emit_.select(emit_.equal(team_.gradients, 0), address, team_.gradients + program_.offsets.at(array));
+}
+
+void JobView::forEachHandful(function_ref<void()> body) {
+  const rnn::Rate rate = job_.getRate();
+  const bool overTime = rate == rnn::Rate::Step && !job_.isScan();
+  const Int total = rate == rnn::Rate::Constant ? 1
+                    : overTime                  ? (frame_.end - frame_.begin) * frame_.liveRows
+                                                : frame_.liveRows;
+  emit_.loop("first", 0, total, memory_.rows, [&](Int first) {
+    rows_ = memory_.rows == 1 ? 1 : min(total - first, memory_.rows);
+    if (rate != rnn::Rate::Constant) fillRowTable(first, overTime);
+    body();
+  });
+}
+
+void JobView::fillRowTable(Int first, bool overTime) {
+  auto entryOr = [&](Int list, Int index, Int absent) {
+    if (list.is(0)) return absent;
+    auto entry = [&] { return emit_.load(emit_.view(list, emit_.getIndexType()), index); };
+    return emit_.wrap(emit_.choose(emit_.less(0, list), entry, emit_.valueOf(absent)));
+  };
+  forEachRow([&](Int row) {
+    auto set = [&](Column column, Int value) { emit_.store(emit_.valueOf(value), rowTable_, row * kColumns + column); };
+    const Int place = frame_.firstRow + (overTime ? (first + row) % frame_.liveRows : first + row);
+    const Int sequence = entryOr(frame_.order, place, place);
+    if (overTime) set(kTime, frame_.begin + (first + row) / frame_.liveRows);
+    set(kSequence, sequence);
+    set(kLength, entryOr(frame_.lengths, sequence, frame_.steps));
+    set(kPlace, place);
+  });
+}
+
+void JobView::setStep(Int time, Int parity) {
+  time_ = time;
+  parity_ = parity;
+}
+
+// What the job's rate does not use is never read, and so is removed again.
+Span JobView::spanOf(Int row, Int unit, int64_t count) {
+  auto get = [&](Column column) { return emit_.loadInt(rowTable_, row * kColumns + column); };
+  return {row,  job_.isScan() ? time_ : get(kTime),          get(kSequence), get(kLength), get(kPlace),
+          unit, VectorType::get({count}, emit_.getF32Type())};
+}
+
+Int JobView::indexIn(Value memory, const Span& span, bool writing) const {
+  if (auto buffer = memory.getDefiningOp<BufferOp>()) {
+    return (copyOf(buffer, parity_, writing) * memory_.rows + span.row) * CpuJobMemory::pitchOf(buffer);
+  }
+  auto array = memory.getDefiningOp<ArrayOp>();
+  return array.getSlot() ? rowIndex(array, span.time, span.sequence, frame_.batch)
+                         : rowIndex(array, span.time, span.place, frame_.rows);
+}
+
+Int JobView::entryOf(Value table, Value tokens, const Span& span) {
+  auto array = table.getDefiningOp<ArrayOp>();
+  const Int token = emit_.loadInt(viewOf(tokens), indexIn(tokens, span, false));
+  return min(max(token, 0), *array.getEntries() - 1) * array.getWidth();
+}
+
+Value JobView::load(Value memory, Int index, const Span& span) {
+  return vector::LoadOp::create(emit_, span.type, memory, emit_.valueOf(index));
+}
+
+void JobView::store(Value value, Value memory, Int index) {
+  vector::StoreOp::create(emit_, value, memory, emit_.valueOf(index));
+}
+
+Value JobView::rounded(Value value, BufferOp buffer) {
+  return buffer && buffer.getDepth() ? emitRound(emit_, target_.getPrecision(), value) : value;
+}
+
+void JobView::foldInto(BufferOp fold, Value value, Int index) {
+  emit_.store(emitFunction(emit_, functionOf(fold), {emit_.load(viewOf(fold), index), value}), viewOf(fold), index);
+}
+
+bool JobView::isNeedlessCopy(Operation* op) const {
+  auto write = dyn_cast<WriteOp>(op);
+  auto buffer = write ? write.getMemory().getDefiningOp<BufferOp>() : nullptr;
+  return buffer && CpuJobMemory::sourceInPlace(buffer, target_);
+}
+
+}  // namespace rnnc::lower

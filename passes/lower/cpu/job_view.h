@@ -1,0 +1,70 @@
+// Where a CPU job's code finds the rows that it has in hand.
+#pragma once
+
+#include "passes/lower/cpu/job.h"
+
+namespace rnnc::lower {
+
+/// The units from `unit` on, of one row.
+struct Span {
+  Int row, time, sequence, length, place, unit;
+  mlir::VectorType type;
+};
+
+class JobView {
+ public:
+  JobView(Emitter& emit, kernel::JobOp job, const CpuProgram& program, const Frame& frame, const CpuTeam& team);
+
+  Emitter& emitter() const { return emit_; }
+  kernel::JobOp job() const { return job_; }
+  kernel::TargetAttr target() const { return target_; }
+  const CpuTeam& team() const { return team_; }
+  const CpuJobMemory& memory() const { return memory_; }
+
+  /// Runs `body` for each handful of the frame's rows.
+  void forEachHandful(llvm::function_ref<void()> body);
+  Int rows() const { return rows_; }
+  void forEachRow(Emitter::Body body) { emit_.loop("row", 0, rows_, 1, body); }
+
+  /// Moves a scan to a step. The parity says which copy of a state is read.
+  void setStep(Int time, Int parity);
+  Int parity() const { return parity_; }
+
+  Span spanOf(Int row, Int unit, int64_t count);
+  /// An array or a buffer.
+  mlir::Value viewOf(mlir::Value memory) const { return views_.at(memory.getDefiningOp()); }
+  mlir::Value sumsOf(kernel::ProductOp product) const { return views_.at(product); }
+  Int weightsOf(kernel::ProductOp product) const { return frame_.packed + program_.offsets.at(product); }
+  Int ownMemory(Int member) const { return team_.ownMemory + member * team_.ownBytes; }
+
+  /// The index of the start of a span's row.
+  Int indexIn(mlir::Value memory, const Span& span, bool writing) const;
+  /// Where a token's entry begins. The host has checked the tokens inside the sequences. Those in the padding need
+  /// only stay in bounds.
+  Int entryOf(mlir::Value table, mlir::Value tokens, const Span& span);
+
+  mlir::Value load(mlir::Value memory, Int index, const Span& span);
+  void store(mlir::Value value, mlir::Value memory, Int index);
+  /// As `buffer` holds it, which may be null.
+  mlir::Value rounded(mlir::Value value, kernel::BufferOp buffer);
+  void foldInto(kernel::BufferOp fold, mlir::Value value, Int index);
+  /// Whether it writes an operand that is read in place.
+  bool isNeedlessCopy(mlir::Operation* op) const;
+
+ private:
+  Int addressOf(kernel::ArrayOp array);
+  void fillRowTable(Int first, bool overTime);
+
+  Emitter& emit_;
+  kernel::JobOp job_;
+  kernel::TargetAttr target_;
+  const CpuProgram& program_;
+  const Frame& frame_;
+  const CpuTeam& team_;
+  const CpuJobMemory memory_;
+  llvm::DenseMap<mlir::Operation*, mlir::Value> views_;
+  mlir::Value rowTable_;
+  Int rows_, time_, parity_;
+};
+
+}  // namespace rnnc::lower

@@ -1,0 +1,161 @@
+#include "passes/lower/cpu/task_tiles.h"
+
+#include "passes/lower/cpu/elements.h"
+#include "passes/lower/cpu/products.h"
+#include "passes/lower/cpu/unit_code.h"
+
+using namespace mlir;
+
+namespace rnnc::lower {
+
+using namespace kernel;
+
+namespace {
+
+class TileWriter {
+ public:
+  explicit TileWriter(JobView& view)
+      : view_(view), emit_(view.emitter()), target_(view.target()), job_(view.job()), team_(view.team()) {}
+
+  void writeTasks(TasksOp tasks) {
+    if (!tasks.getOps<ProductOp>().empty()) {
+      quantizeOperands(tasks);
+      return forEachTile(tasks, [&](Int segment, Int tile) { writeProductTile(tasks, segment, tile); });
+    }
+    // With no weights to reuse, a row at a time reads memory in order.
+    view_.forEachRow([&](Int row) {
+      forEachTile(tasks, [&](Int segment, Int tile) {
+        forEachSize(tasks, tile, [&](int64_t count) {
+          emitCpuUnits(view_, tasks, view_.spanOf(row, unitOf(tasks, segment, tile), count));
+        });
+      });
+    });
+  }
+
+ private:
+  struct Operand {
+    Value floats;
+    std::function<Int(Int row)> startOfRow;
+  };
+
+  Operand operandOf(BufferOp buffer) {
+    ReadOp source = CpuJobMemory::sourceInPlace(buffer, target_);
+    const Value memory = source ? source.getMemory() : Value(buffer);
+    const int64_t offset = source ? source.getOffset() : 0;
+    return {view_.viewOf(memory),
+            [=, this](Int row) { return view_.indexIn(memory, view_.spanOf(row, 0, 1), false) + offset; }};
+  }
+
+  Int quantizedAddress(BufferOp buffer) const {
+    return view_.ownMemory(team_.member) + view_.memory().quantized.at(buffer);
+  }
+
+  void quantizeOperands(TasksOp tasks) {
+    llvm::SmallDenseSet<Operation*> done;
+    for (ProductOp product : tasks.getOps<ProductOp>()) {
+      BufferOp buffer = product.buffer();
+      if (!view_.memory().quantized.contains(buffer) || !done.insert(buffer).second) continue;
+      const QuantizedOperand operand(buffer);
+      const Operand source = operandOf(buffer);
+      view_.forEachRow([&](Int row) {
+        operand.emitRow(emit_, target_, source.floats, source.startOfRow(row),
+                        quantizedAddress(buffer) + row * (4 * operand.rowWords()));
+      });
+    }
+  }
+
+  CpuProduct::Memory memoryOf(ProductOp product) {
+    const Int weights = view_.weightsOf(product);
+    const BufferOp buffer = product.buffer();
+    if (!view_.memory().quantized.contains(buffer)) {
+      const Operand operand = operandOf(buffer);
+      return {weights, operand.floats, operand.startOfRow, product.depth(), view_.sumsOf(product)};
+    }
+    const QuantizedOperand operand(buffer);
+    return {weights, emit_.view(quantizedAddress(buffer), emit_.getI32Type()),
+            [operand](Int row) { return row * operand.rowWords(); }, operand.blockWords(), view_.sumsOf(product)};
+  }
+
+  /// A tile touches a few lines of each row of an array, which is no pattern that the hardware foresees.
+  void fetchArrays(TasksOp tasks, const Span& span) {
+    constexpr int64_t kFloatsPerLine = 16;
+    const int64_t units = span.type.getNumElements();
+    auto fetch = [&](Value memory, int64_t offset, bool writing) {
+      auto array = memory.getDefiningOp<ArrayOp>();
+      if (!array || array.getRate() != rnn::Rate::Step) return;
+      const Int first = view_.indexIn(array, span, writing) + span.unit + offset;
+      const bool startsLine = (array.getWidth() | offset | units | tasks.getSegment()) % kFloatsPerLine == 0;
+      for (int64_t at = 0; at < units + (startsLine ? 0 : kFloatsPerLine / 2); at += kFloatsPerLine) {
+        memref::PrefetchOp::create(emit_, view_.viewOf(array), emit_.valueOf(first + at), /*isWrite=*/false,
+                                   /*localityHint=*/3, /*isDataCache=*/true);
+      }
+    };
+    // A machine with no vectors has little cache to fill.
+    if (target_.getLanes() == 1) return;
+    for (ReadOp read : tasks.getOps<ReadOp>()) {
+      if (!read.getUniform()) fetch(read.getMemory(), read.getOffset(), false);
+    }
+    for (WriteOp write : tasks.getOps<WriteOp>()) fetch(write.getMemory(), write.getOffset(), true);
+  }
+
+  static Int unitOf(TasksOp tasks, Int segment, Int tile) {
+    return segment * tasks.getSegment() + tile * tasks.getTile().getUnits();
+  }
+
+  void forEachTile(TasksOp tasks, function_ref<void(Int segment, Int tile)> body) {
+    const Int begin = team_.member * tasks.tiles() / team_.size, end = (team_.member + 1) * tasks.tiles() / team_.size;
+    // Odd steps run backwards, and so start with the weights that are still in the cache. A reduction keeps its order.
+    const bool alternate = job_.isScan() && tasks.tiles() > 1 && !tasks.getOps<ProductOp>().empty() &&
+                           tasks.getOps<AccumulateOp>().empty();
+    emit_.loop("tile", begin, end, 1, [&](Int tile) {
+      if (alternate) tile = emit_.select(emit_.equal(view_.parity(), 0), tile, begin + end - 1 - tile);
+      if (tasks.segments() == 1) return body(0, tasks.tiles() == 1 ? 0 : tile);
+      body(tile / tasks.tilesPerSegment(), tile % tasks.tilesPerSegment());
+    });
+  }
+
+  static int64_t lastTileUnits(TasksOp tasks) {
+    return tasks.getSegment() - (tasks.tilesPerSegment() - 1) * tasks.getTile().getUnits();
+  }
+
+  /// The last tile of a segment may be short, and then has its own code.
+  void forEachSize(TasksOp tasks, Int tile, function_ref<void(int64_t count)> body) {
+    const int64_t units = tasks.getTile().getUnits(), last = lastTileUnits(tasks);
+    if (tasks.tilesPerSegment() == 1 || last == units) return body(last);
+    emit_.when(emit_.less(tile, tasks.tilesPerSegment() - 1), [&] { body(units); }, [&] { body(last); });
+  }
+
+  void writeProductTile(TasksOp tasks, Int segment, Int tile) {
+    const int64_t lanes = target_.getLanes();
+    const Int units = min(Int(tasks.getSegment()) - tile * tasks.getTile().getUnits(), tasks.getTile().getUnits());
+    auto fetch = [&](Int row) {
+      fetchArrays(tasks, view_.spanOf(row, unitOf(tasks, segment, tile), tasks.getTile().getUnits()));
+    };
+    std::vector<CpuProduct> products;
+    for (ProductOp product : tasks.getOps<ProductOp>()) {
+      products.emplace_back(emit_, product, target_, memoryOf(product), segment, tile);
+      products.back().emitRowGroups(view_.rows(), (units + (lanes - 1)) / lanes,
+                                    products.size() == 1 ? Emitter::Body(fetch) : nullptr);
+    }
+    forEachSize(tasks, tile, [&](int64_t count) {
+      emit_.when(emit_.equal(view_.rows() % tasks.getTile().getRows(), 1), [&] {
+        fetch(view_.rows() - 1);
+        for (CpuProduct& product : products) product.emitRow(view_.rows() - 1, ceilDiv(count, lanes));
+      });
+      view_.forEachRow(
+          [&](Int row) { emitCpuUnits(view_, tasks, view_.spanOf(row, unitOf(tasks, segment, tile), count)); });
+    });
+  }
+
+  JobView& view_;
+  Emitter& emit_;
+  TargetAttr target_;
+  JobOp job_;
+  const CpuTeam& team_;
+};
+
+}  // namespace
+
+void emitCpuTasks(JobView& view, TasksOp tasks) { TileWriter(view).writeTasks(tasks); }
+
+}  // namespace rnnc::lower

@@ -1,0 +1,101 @@
+#include "passes/lower/cpu/unit_code.h"
+
+#include "passes/lower/cpu/activations.h"
+#include "passes/lower/cpu/products.h"
+#include "passes/lower/padding.h"
+
+using namespace mlir;
+
+namespace rnnc::lower {
+
+using namespace kernel;
+
+namespace {
+
+class UnitWriter {
+ public:
+  explicit UnitWriter(JobView& view) : view_(view), emit_(view.emitter()), target_(view.target()) {}
+
+  // A value that is the same for all units stays a scalar until a vector meets it.
+  void writeUnits(TasksOp tasks, const Span& span) {
+    IRMapping values;
+    for (Operation& op : *tasks.getBody()) {
+      if (auto product = dyn_cast<ProductOp>(op)) {
+        const Int row = span.row * CpuProduct::rowPitch(product, target_);
+        const int64_t pitch = CpuProduct::gatePitch(product, target_);
+        for (OpResult gate : product.getGates()) {
+          values.map(gate, view_.load(view_.sumsOf(product), row + gate.getResultNumber() * pitch, span));
+        }
+      } else if (auto write = dyn_cast<WriteOp>(op)) {
+        if (!view_.isNeedlessCopy(write)) writeResult(write, widen(values.lookup(write.getValue()), span.type), span);
+      } else if (auto accumulate = dyn_cast<AccumulateOp>(op)) {
+        auto fold = accumulate.getBuffer().getDefiningOp<BufferOp>();
+        const bool sum = fold.getReduction() == rnn::Reduction::Sum;
+        const Value folded =
+            vector::ReductionOp::create(emit_, sum ? vector::CombiningKind::ADD : vector::CombiningKind::MAXIMUMF,
+                                        widen(values.lookup(accumulate.getValue()), span.type),
+                                        sum ? arith::FastMathFlags::reassoc : arith::FastMathFlags::none);
+        view_.foldInto(fold, folded, span.row);
+      } else {
+        values.map(op.getResult(0), compute(&op, values, span));
+      }
+    }
+  }
+
+ private:
+  Value read(Value memory, Int index, bool uniform, const Span& span) {
+    const Value view = view_.viewOf(memory);
+    return uniform ? emit_.load(view, index) : view_.load(view, index + span.unit, span);
+  }
+
+  Value widen(Value value, Type type) {
+    return value.getType() == type ? value : vector::BroadcastOp::create(emit_, cast<VectorType>(type), value);
+  }
+
+  Value compute(Operation* op, IRMapping& values, const Span& span) {
+    if (auto apply = dyn_cast<ApplyOp>(op)) {
+      auto operands = llvm::map_to_vector(apply.getInputs(), [&](Value input) { return values.lookup(input); });
+      if (apply.masksPadding()) {
+        return emit_.select(emit_.less(span.time, span.length), widen(operands[1], span.type),
+                            widen(operands[2], span.type));
+      }
+      if (llvm::any_of(operands, [&](Value operand) { return operand.getType() == span.type; })) {
+        for (Value& operand : operands) operand = widen(operand, span.type);
+      }
+      return emitFunction(emit_, apply.getFunction(), operands);
+    }
+    if (auto from = dyn_cast<ReadOp>(op)) {
+      return read(from.getMemory(), view_.indexIn(from.getMemory(), span, false) + from.getOffset(), from.getUniform(),
+                  span);
+    }
+    if (auto lookup = dyn_cast<LookupOp>(op)) {
+      const Int entry = view_.entryOf(lookup.getTable(), lookup.getToken(), span);
+      return read(lookup.getTable(), entry + lookup.getOffset(), lookup.getUniform(), span);
+    }
+    if (auto total = dyn_cast<TotalOp>(op)) {
+      return emit_.load(view_.viewOf(total.getBuffer()), span.row + view_.memory().rows);
+    }
+    if (auto active = dyn_cast<ActiveOp>(op)) {
+      return emit_.select(isAt(emit_, active.getOnly(), span.time, span.length), emit_.number(1), emit_.number(0));
+    }
+    return emit_.clone(*op)->getResult(0);
+  }
+
+  void writeResult(WriteOp write, Value value, const Span& span) {
+    const Value memory = write.getMemory();
+    emit_.when(isDue(emit_, write, span.time, span.length), [&] {
+      view_.store(view_.rounded(value, memory.getDefiningOp<BufferOp>()), view_.viewOf(memory),
+                  view_.indexIn(memory, span, true) + write.getOffset() + span.unit);
+    });
+  }
+
+  JobView& view_;
+  Emitter& emit_;
+  TargetAttr target_;
+};
+
+}  // namespace
+
+void emitCpuUnits(JobView& view, TasksOp tasks, const Span& span) { UnitWriter(view).writeUnits(tasks, span); }
+
+}  // namespace rnnc::lower
