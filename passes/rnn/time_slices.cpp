@@ -97,7 +97,8 @@ class StageCutter {
       if (stageOf_.contains(op) && op->getNumResults() == 1) link(op->getResult(0), number, stage);
     }
     for (Operation& op : llvm::make_early_inc_range(llvm::reverse(body_))) {
-      if (stageOf_.contains(&op) ? stageOf_.at(&op) != stage : op.use_empty()) op.erase();
+      // The inputs stay, since a program needs at least one.
+      if (stageOf_.contains(&op) ? stageOf_.at(&op) != stage : op.use_empty() && !isa<InputOp>(op)) op.erase();
     }
   }
 

@@ -9,6 +9,9 @@
 namespace rnnc::slices {
 namespace {
 
+// In slices' lengths.
+constexpr int kMostReruns = 4;
+
 /// An element's scale is its own size, but at least that of the largest one or 1, whichever is less. So neither a state
 /// of tiny values nor one huge element hides a miss. What is not finite meets nothing.
 bool meet(std::span<const float> left, std::span<const float> right, float tolerance) {
@@ -21,7 +24,7 @@ bool meet(std::span<const float> left, std::span<const float> right, float toler
 
 class Guesser {
  public:
-  Guesser(SliceBatch& batch, const Executable& model)
+  Guesser(SliceBatch& batch, const Executable& model, int threads)
       : batch_(batch), model_(model), cut_(batch.cut()), starts_(cut_.windows) {
     for (const TensorSpec& spec : model.signature().tensors) {
       if (spec.role != Role::State) continue;
@@ -30,28 +33,27 @@ class Guesser {
     }
     for (int64_t slice = 0; slice < cut_.slices; ++slice) runs_.push_back({slice * cut_.windowsPerSlice, 0, initial_});
 
-    // A GPU runs all the slices in about the time of one. A CPU pays for each, so it first needs to see one meet.
-    const bool onGpu = model.device() == Device::Cuda;
-    mostPatience_ = cut_.windowsPerSlice * (onGpu ? 4 : 1);
-    patience_ = onGpu ? mostPatience_ : std::max<int64_t>(cut_.windowsPerSlice / 8, 1);
+    // A GPU runs all the slices in about the time of one. A CPU pays for each, so it holds them back until a trial
+    // run, which starts one window ahead of the true one, has been met.
+    onTrial_ = model.device() != Device::Cuda;
+    mostPatience_ = cut_.windowsPerSlice * (onTrial_ ? std::clamp(threads - 1, 1, kMostReruns) : kMostReruns);
+    patience_ = onTrial_ ? std::max<int64_t>(cut_.windowsPerSlice / 8, 1) : mostPatience_;
+    if (onTrial_ && cut_.windowsPerSlice > 1) runs_.insert(runs_.begin() + 1, {1, 1, initial_});
   }
 
   SliceReport run() {
     SliceReport report{.slices = cut_.slices};
     while (!runs_.empty()) {
-      // The first run is on the true path, so its work is never lost.
-      std::vector<Run*> going;
-      for (Run& run : runs_) {
-        if (going.empty() || rerunOf(run) < patience_) going.push_back(&run);
-      }
-      if (going.size() == 1) report.serialSteps += batch_.stepsOf(windowAt(going.front()->place));
+      const std::vector<Run*> going = chooseRuns();
+      if (going.size() == 1 || onTrial_) report.serialSteps += batch_.stepsOf(windowAt(going.front()->place));
       if (going.size() == 1 && runs_.size() > 1) report.whySerial = "the slices did not meet soon enough";
       advance(going);
       for (const Run* run : going) report.rounds = std::max(report.rounds, (run->done - 1) / cut_.windowsPerSlice + 1);
       endRuns();
     }
     batch_.finish();
-    return report;
+    if (!onTrial_) return report;
+    return {1, 1, report.serialSteps, false, "a trial run from a guessed state was not met soon enough"};
   }
 
  private:
@@ -72,6 +74,16 @@ class Guesser {
   bool crosses(int64_t sequence, int64_t place) const {
     const int64_t boundary = (runsForward() ? place : cut_.windows - place) * cut_.windowSteps;
     return boundary > 0 && boundary < batch_.lengthOf(sequence);
+  }
+
+  /// The first run is on the true path, so its work is never lost.
+  std::vector<Run*> chooseRuns() {
+    std::vector<Run*> going = {&runs_.front()};
+    const bool trialGoesOn = runs_.front().done <= std::min(mostPatience_, cut_.windows / 4);
+    for (size_t i = 1; i < runs_.size(); ++i) {
+      if (onTrial_ ? i == 1 && trialGoesOn : rerunOf(runs_[i]) < patience_) going.push_back(&runs_[i]);
+    }
+    return going;
   }
 
   void advance(std::span<Run* const> going) {
@@ -124,7 +136,7 @@ class Guesser {
     std::erase_if(runs_, [&](const Run& run) {
       if (run.place == cut_.windows) return true;
       if (!hasMet(run)) return false;
-      patience_ = std::clamp(2 * rerunOf(run), patience_, mostPatience_);
+      patience_ = std::clamp(2 * (std::exchange(onTrial_, false) ? run.done : rerunOf(run)), patience_, mostPatience_);
       return true;
     });
   }
@@ -140,6 +152,7 @@ class Guesser {
   std::vector<Run> runs_;
   /// How many windows past its own slice any run but the first may go, before it waits to be the first.
   int64_t patience_, mostPatience_;
+  bool onTrial_;
 };
 
 }  // namespace
@@ -149,6 +162,8 @@ float toleranceOf(Precision precision) {
   return precision == Precision::Tf32 || precision == Precision::F16 ? 2e-4F : 2e-3F;
 }
 
-SliceReport runFromGuesses(SliceBatch& batch, const Executable& model) { return Guesser(batch, model).run(); }
+SliceReport runFromGuesses(SliceBatch& batch, const Executable& model, int threads) {
+  return Guesser(batch, model, threads).run();
+}
 
 }  // namespace rnnc::slices

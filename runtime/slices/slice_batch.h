@@ -37,7 +37,7 @@ class SliceBatch {
 
   /// Reads the lengths, and gives each slice the statics. `packed` holds the weights for the whole call.
   void start(const void* packed);
-  /// Makes these windows the batch. The first batch has one for each slice.
+  /// Makes these windows the batch. A GPU's first batch has one for each slice, which leaves no input unwritten.
   void gather(std::span<const int64_t> windows);
   /// Runs the model, or a stage of it, on the batch.
   void run(const Executable& program);
@@ -101,7 +101,7 @@ class SliceBatch {
 };
 
 /// Both end with SliceBatch::finish().
-SliceReport runFromGuesses(SliceBatch& batch, const Executable& model);
+SliceReport runFromGuesses(SliceBatch& batch, const Executable& model, int threads);
 /// Gives up, with nothing written, if a state is not finite where a slice starts.
 std::optional<SliceReport> runExactly(SliceBatch& batch, const Plan& plan);
 

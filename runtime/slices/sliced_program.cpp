@@ -57,7 +57,7 @@ class SlicedExecutable final : public Executable {
 
     SliceBatch batch(model_, plan_, cut, call, scratch);
     batch.start(packed);
-    if (plan_.method == Method::Guess) return runFromGuesses(batch, model_);
+    if (plan_.method == Method::Guess) return runFromGuesses(batch, model_, call.threads);
     if (const std::optional<SliceReport> report = runExactly(batch, plan_)) return *report;
     return serially("a state is not finite where a slice starts");
   }
