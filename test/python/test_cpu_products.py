@@ -9,9 +9,9 @@ CELL = """
 cell Parts {
   input x: [110]
   static s: [40]
-  param W: [300, 70]
-  param V: [300, 40]
-  state total: [300]
+  param W: [100, 70]
+  param V: [100, 40]
+  state total: [100]
   total' = total + W @ x[37:107] + V @ s
   output y = total'
 }
@@ -21,7 +21,7 @@ cell Parts {
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_slice_of_an_input_and_a_static_multiply_in_ragged_batches(threads):
     random = np.random.default_rng(0)
-    weights = {"W": random.standard_normal((300, 70), np.float32), "V": random.standard_normal((300, 40), np.float32)}
+    weights = {"W": random.standard_normal((100, 70), np.float32), "V": random.standard_normal((100, 40), np.float32)}
     model = rnnc.compile(CELL, weights, device="cpu", threads=threads)
     for batch in (1, 2, 3, 4, 5, 7, 23):
         x, s = random.standard_normal((150, batch, 110), np.float32), random.standard_normal((batch, 40), np.float32)

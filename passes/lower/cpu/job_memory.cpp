@@ -16,6 +16,8 @@ constexpr int64_t kFewestRows = 6;
 constexpr int64_t kBufferBytes = 1 << 20;
 // Shorter rows are copied sooner than each group of them is looked up.
 constexpr int64_t kLeastDepthInPlace = 32;
+// More sums than this read the rows often enough to gain from a compact copy. In int8 the bytes are that copy.
+constexpr int64_t kMostSumsInPlace = 128;
 
 }  // namespace
 
@@ -34,7 +36,16 @@ ReadOp CpuJobMemory::sourceInPlace(BufferOp operand, TargetAttr target) {
   auto job = operand->getParentOfType<JobOp>();
   const bool rounds = target.getPrecision() != Precision::F32 && target.getPrecision() != Precision::Int8;
   if (job.isScan() || job.getUnfused() || rounds || operand.getDepth().value_or(0) < kLeastDepthInPlace) return {};
-  const auto others = llvm::filter_to_vector(operand->getUsers(), std::not_fn(llvm::IsaPred<ProductOp>));
+  SmallVector<Operation*> others;
+  int64_t sums = 0;
+  for (Operation* user : operand->getUsers()) {
+    if (auto product = dyn_cast<ProductOp>(user)) {
+      sums += product.gateCount() * product.tasks().getWidth();
+    } else {
+      others.push_back(user);
+    }
+  }
+  if (sums > kMostSumsInPlace && target.getPrecision() != Precision::Int8) return {};
   auto write = others.size() == 1 ? dyn_cast<WriteOp>(others.front()) : nullptr;
   if (!write || write.getOnly() || write->getParentOfType<TasksOp>().getWidth() != operand.getWidth()) return {};
   auto read = write.getValue().getDefiningOp<ReadOp>();
