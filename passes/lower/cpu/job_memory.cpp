@@ -36,7 +36,7 @@ ReadOp CpuJobMemory::sourceInPlace(BufferOp operand, TargetAttr target) {
   auto job = operand->getParentOfType<JobOp>();
   const bool rounds = target.getPrecision() != Precision::F32 && target.getPrecision() != Precision::Int8;
   if (job.isScan() || job.getUnfused() || rounds || operand.getDepth().value_or(0) < kLeastDepthInPlace) return {};
-  SmallVector<mlir::Operation*> others;
+  llvm::SmallVector<mlir::Operation*> others;
   int64_t sums = 0;
   for (mlir::Operation* user : operand->getUsers()) {
     if (auto product = dyn_cast<ProductOp>(user)) {
