@@ -10,6 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -164,6 +165,7 @@ def main() -> None:
     options = Options(__doc__, FILES, plot="imdb.png", epochs=3)
     options.add_argument("--lstm", choices=("rnnc", "torch"), default="rnnc", help="whose LSTM to train")
     options.add_argument("--steps", type=positive, help="stop after this many steps")
+    options.add_argument("--int8", action="store_true", help="score the test part with the LSTM in int8 too")
     options.add_argument("--losses", type=Path, help="a file for the loss of each step")
     args = options.apply()
     if "RANK" in os.environ:
@@ -180,6 +182,10 @@ def main() -> None:
     losses, accuracies = train(model, training, validation, args)
     scores, chosen = score(model, test, args.device), accuracies.index(max(accuracies)) + 1
     print(f"Test part, at epoch {chosen}: " + ", ".join(f"{name} {value:.2%}" for name, value in scores.items()))
+    if args.int8:
+        quantized = Sentiment(vocabulary, partial(rnnc.torch.LSTM, precision="int8")).to(args.device)
+        quantized.load_state_dict(model.state_dict())
+        print(f"In int8: accuracy {score(quantized, test, args.device)['accuracy']:.2%}")
 
     if distributed.is_initialized():
         distributed.destroy_process_group()

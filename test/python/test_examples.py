@@ -60,9 +60,10 @@ def test_imdb_learns_with_the_same_losses_on_either_lstm_and_under_torchrun(tmp_
     write_reviews(tmp_path, 84)
     with gzip.open(tmp_path / imdb.FILES[0], "at") as file:
         file.write("1\tGreat, great!\n")
-    printed = run(imdb, "--epochs", 4, "--losses", tmp_path / "rnnc")
+    printed = run(imdb, "--epochs", 4, "--int8", "--losses", tmp_path / "rnnc")
     assert "69 + 8 + 8 reviews" in printed
     assert "accuracy 100.00%, precision 100.00%, recall 100.00%, F1 100.00%" in printed
+    assert "In int8: accuracy 100.00%" in printed
     losses = losses_in(tmp_path / "rnnc")
     assert len(losses) == 8
 

@@ -8,7 +8,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from bench import gpu
+from bench import gpu, growth
 from bench.contest import SideFailed
 from bench.gpu_simulation import Tools
 from bench.rows import ROWS
@@ -20,6 +20,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; by default all")
     parser.add_argument("--ablation", action="store_true", help="time imdb with each pass disabled, and with all")
+    parser.add_argument("--precisions", action="store_true", help="time speech and wide in bf16, f16 and int8")
+    parser.add_argument("--whole-step", action="store_true", help="time a training step of the IMDb example's model")
+    parser.add_argument("--growth", action="store_true", help="time compiling, and calls at ten times T and B")
     parser.add_argument(
         "--sweep",
         nargs="?",
@@ -50,7 +53,8 @@ def parse_arguments() -> argparse.Namespace:
     for option, count in (("--rounds", args.rounds), ("--sweep", args.sweep)):
         if count is not None and count < 1:
             parser.error(f"{option} must be at least 1")
-    chose_parts = bool(args.rows or args.ablation or args.sweep or args.gpu_counts is not None)
+    parts = args.rows, args.ablation, args.precisions, args.whole_step, args.growth, args.sweep
+    chose_parts = any(parts) or args.gpu_counts is not None
     if args.from_json and (chose_parts or not args.chart):
         parser.error("--from-json goes with --chart alone")
     if args.chart and chose_parts and not args.rows:
@@ -73,6 +77,16 @@ def main() -> int:
             all_ran = benchmark.against_peers([ROWS[name] for name in args.rows])
         if args.ablation:
             benchmark.ablation()
+    if args.precisions:
+        from bench import precisions
+
+        precisions.run(args.rounds or TABLE_ROUNDS)
+    if args.whole_step:
+        from bench import whole_step
+
+        whole_step.run(args.rounds or TABLE_ROUNDS)
+    if args.growth:
+        growth.run(args.programs / "rnnc", args.rounds or TABLE_ROUNDS)
     if args.chart:
         from bench import chart
 

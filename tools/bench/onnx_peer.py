@@ -1,10 +1,14 @@
 """ONNX Runtime's side. The graph is written directly, so that it holds none of an exporter's copies."""
 
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime.quantization import quantize_dynamic
 
 from bench import arrays, tensors
 from bench.contest import time_round
@@ -63,13 +67,30 @@ def make_model(workload: Workload, feed: dict[str, np.ndarray]) -> onnx.ModelPro
     return model_of(nodes, inputs, outputs, constants)
 
 
+def quantized_model(workload: Workload, feed: dict[str, np.ndarray]) -> onnx.ModelProto:
+    """By ONNX Runtime's own tool, with a scale for each row as in rnnc. It has such a kernel only for the LSTM."""
+    with tempfile.TemporaryDirectory() as scratch:
+        plain, quantized = Path(scratch, "plain.onnx"), Path(scratch, "quantized.onnx")
+        onnx.save(make_model(workload, feed), plain)
+        quantize_dynamic(plain, quantized, per_channel=True)
+        model = onnx.load(quantized)
+    if all(node.op_type != "DynamicQuantizeLSTM" for node in model.graph.node):
+        raise ValueError(f"ONNX Runtime left the {workload.row.cell} in f32")
+    return model
+
+
 class OnnxSide:
-    def __init__(self, workload: Workload, threads: int) -> None:
+    def __init__(
+        self,
+        workload: Workload,
+        threads: int,
+        make: Callable[[Workload, dict[str, np.ndarray]], onnx.ModelProto] = make_model,
+    ) -> None:
         inputs = arrays.load(workload.inputs)
         self._feed = {workload.input_name: inputs.pop(workload.input_name)}
         self._feed |= {f"initial.{name}": state[None] for name, state in inputs.items()}
         self._names = [workload.output_name, *workload.state_names]
-        self._session = session_of(make_model(workload, self._feed), threads)
+        self._session = session_of(make(workload, self._feed), threads)
 
     def _forward(self) -> list[np.ndarray]:
         results: list[np.ndarray] = self._session.run(self._names, self._feed)

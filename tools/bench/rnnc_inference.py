@@ -12,8 +12,10 @@ from bench.rows import Workload
 
 
 class InferenceSide:
-    def __init__(self, workload: Workload, threads: int, disable: Sequence[str] = ()) -> None:
-        model = rnnc.compile(workload.model, workload.weights, device="cpu", threads=threads, disable=disable)
+    def __init__(self, workload: Workload, threads: int, disable: Sequence[str] = (), precision: str = "f32") -> None:
+        model = rnnc.compile(
+            workload.model, workload.weights, device="cpu", precision=precision, threads=threads, disable=disable
+        )
         inputs = arrays.load(workload.inputs)
         x = inputs.pop(workload.input_name)
         self._forward = partial(model, x, state=inputs or None)

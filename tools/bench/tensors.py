@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-TOLERANCES = {"f32": 2e-5, "tf32": 3e-3, "bf16": 2e-2, "f16": 3e-3}
+TOLERANCES = {"f32": 2e-5, "tf32": 3e-3, "bf16": 2e-2, "f16": 3e-3, "int8": 5e-2}
 TYPE_CODES = {"F32": "f", "F64": "d"}
 
 
