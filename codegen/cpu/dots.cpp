@@ -16,16 +16,16 @@ class DotWriter {
   DotWriter(OpBuilder& builder, kernel::DotOp op, const llvm::TargetMachine& machine)
       : builder_(op.getLoc(), builder), machine_(machine), lanes_(op.getSums().getType().getNumElements()) {}
 
-  Value write(Value sums, Value weights, Value input) {
+  Value write(Value sums, Value left, Value right) {
     const llvm::Triple& triple = machine_.getTargetTriple();
     if (triple.isAArch64() && lanes_ == 4 && has("+dotprod")) {
-      return call("aarch64.neon.sdot", sums.getType(), {sums, weights, input});
+      return call("aarch64.neon.sdot", sums.getType(), {sums, left, right});
     }
-    if (triple.isAArch64() && lanes_ == 4 && has("+neon")) return add(sums, neonPairs(weights, input));
+    if (triple.isAArch64() && lanes_ == 4 && has("+neon")) return add(sums, neonPairs(left, right));
     if (triple.isX86() && has(lanes_ == 16 ? "+avx512bw" : lanes_ == 8 ? "+avx2" : "+ssse3") && lanes_ >= 4) {
-      return onX86(sums, weights, input);
+      return onX86(sums, left, right);
     }
-    const Value products = multiply(weights, input, builder_.getI32Type());
+    const Value products = multiply(left, right, builder_.getI32Type());
     return add(sums, addPairs(addPairs(products)));
   }
 
@@ -57,28 +57,27 @@ class DotWriter {
   }
 
   // Two products fit in 16 bits, since no byte is -128.
-  Value neonPairs(Value weights, Value input) {
-    return call("aarch64.neon.saddlp", vectorOf(32), addPairs(multiply(weights, input, builder_.getI16Type())));
+  Value neonPairs(Value left, Value right) {
+    return call("aarch64.neon.saddlp", vectorOf(32), addPairs(multiply(left, right, builder_.getI16Type())));
   }
 
-  // These instructions multiply unsigned bytes by signed ones, so the input's signs move to the weights.
-  Value onX86(Value sums, Value weights, Value input) {
+  // These instructions multiply unsigned bytes by signed ones, so the right factor's signs move to the left one.
+  Value onX86(Value sums, Value left, Value right) {
     const Type bytes = vectorOf(8);
-    const Value magnitudes = LLVM::AbsOp::create(builder_, bytes, input, false);
+    const Value magnitudes = LLVM::AbsOp::create(builder_, bytes, right, false);
     if (lanes_ == 16) {
-      const Value negative = LLVM::ICmpOp::create(builder_, LLVM::ICmpPredicate::slt, input, splat(8, 0));
-      weights =
-          LLVM::SelectOp::create(builder_, negative, LLVM::SubOp::create(builder_, splat(8, 0), weights), weights);
+      const Value negative = LLVM::ICmpOp::create(builder_, LLVM::ICmpPredicate::slt, right, splat(8, 0));
+      left = LLVM::SelectOp::create(builder_, negative, LLVM::SubOp::create(builder_, splat(8, 0), left), left);
     } else {
-      weights = call(lanes_ == 8 ? "x86.avx2.psign.b" : "x86.ssse3.psign.b.128", bytes, {weights, input});
+      left = call(lanes_ == 8 ? "x86.avx2.psign.b" : "x86.ssse3.psign.b.128", bytes, {left, right});
     }
     if (lanes_ == 16 ? has("+avx512vnni") : has("+avxvnni") || has("+avx512vnni,+avx512vl")) {
-      return call("x86.avx512.vpdpbusd." + Twine(32 * lanes_), sums.getType(), {sums, magnitudes, weights});
+      return call("x86.avx512.vpdpbusd." + Twine(32 * lanes_), sums.getType(), {sums, magnitudes, left});
     }
     const Value pairs = call(lanes_ == 16  ? "x86.avx512.pmaddubs.w.512"
                              : lanes_ == 8 ? "x86.avx2.pmadd.ub.sw"
                                            : "x86.ssse3.pmadd.ub.sw.128",
-                             vectorOf(16), {magnitudes, weights});
+                             vectorOf(16), {magnitudes, left});
     return add(sums, call(lanes_ == 16  ? "x86.avx512.pmaddw.d.512"
                           : lanes_ == 8 ? "x86.avx2.pmadd.wd"
                                         : "x86.sse2.pmadd.wd",

@@ -154,8 +154,14 @@ void CpuProduct::addSteps(const Block& block, MutableArrayRef<Value> sums, Int f
         const int64_t offset = (c / panel * steps_ + step) * panel + c % panel;
         if (!loaded[c]) loaded[c] = loadWeights(emit_, layout_, weights_, weights + offset * width_);
         Value& sum = sums[step % block.ways * block.count() + row * block.columns + c];
-        sum =
-            scales_ ? Value(DotOp::create(emit_, sum, loaded[c], x)) : vector::FMAOp::create(emit_, loaded[c], x, sum);
+        if (!scales_) {
+          sum = vector::FMAOp::create(emit_, loaded[c], x, sum);
+        } else if (block.rows > block.columns) {
+          // x86 takes the magnitudes of the second factor, so that is the one that more sums share.
+          sum = DotOp::create(emit_, sum, x, loaded[c]);
+        } else {
+          sum = DotOp::create(emit_, sum, loaded[c], x);
+        }
       }
     }
   }
