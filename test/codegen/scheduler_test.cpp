@@ -1,0 +1,132 @@
+// Compiled models under the task scheduler.
+#include "runtime/binding.h"
+#include "runtime/tasks/program.h"
+#include "runtime/tasks/trace.h"
+#include "test/codegen/support.h"
+#include "test/random/case.h"
+#include "test/random/compare.h"
+#include "test/random/placement.h"
+
+namespace rnnc::test {
+namespace {
+
+using tasks::Division;
+
+const Source kStack = {"stack.rnn", R"(cell Stack(H = 12) {
+  input x: [H]
+  layer low = Rnn(H, H)
+  layer high = Rnn(H, H)
+  output y = high(low(x))
+})"};
+
+// Several jobs, of both directions, add to the gradient of W.
+const Source kTangle = {"tangle.rnn", R"(cell Tangle(H = 6) {
+  input x: [H]
+  param W: [H, H]
+  layer ahead = Rnn(H, H)
+  layer back = reverse Rnn(H, H)
+  layer top = Rnn(H, H)
+  both = W @ ahead(W @ x) + back(x)
+  output y = W @ top(both)
+  output end = last(both)
+})"};
+
+const Source kBothWays = {"both.rnn", R"(cell BothWays(H = 64) {
+  input x: [8]
+  layer ahead = Gru(8, H)
+  layer back = reverse Gru(8, H)
+  output y = concat(ahead(x), back(x))
+})"};
+
+const Program& stack() {
+  static const Program program = compile(kStack, {.sizes = {{"H", 160}}, .device = Device::Cpu});
+  return program;
+}
+
+int64_t detail(const trace::Event& event, const std::string& name) {
+  return std::ranges::find(event.details, name, &std::pair<std::string, int64_t>::first)->second;
+}
+
+TEST(Scheduler, GivesTheSameBitsWhoeverRunsWhat) {
+  const std::vector<int64_t> lengths = {23, 0, 1, 9, 22, 4, 15};
+  const Program reference = compile(kTangle, {.device = Device::Reference, .grad = true});
+  const Program program = compile(kTangle, {.device = Device::Cpu, .grad = true});
+  const Tensors params = randomParams(reference.signature());
+  const Tensors arguments = randomArguments(reference.signature(), lengths);
+  Session exact(reference, params);
+  const Tensors seeds = exact.run(arguments), expected = random::evaluate(exact, arguments, seeds);
+  for (const auto& [tiles, chunk] : {std::pair(1, 2), std::pair(3, 5)}) {
+    std::optional<Tensors> first;
+    for (int seed = 0; seed < 12; ++seed) {
+      const Division division{1 + seed % 3, 1, tiles, chunk, 1 + seed % 4};
+      SCOPED_TRACE(tasks::describe(division, 23));
+      Session session(random::placed(program, {23, 7, 3}, division, seed), params, {.threads = 3});
+      const Tensors got = random::evaluate(session, arguments, seeds);
+      if (!first) first = got;
+      EXPECT_THAT(random::faultsOf(got, expected, arguments, random::toleranceOf(Precision::F32)), testing::IsEmpty());
+      EXPECT_TRUE(haveSameBits(*first, got));
+    }
+  }
+}
+
+TEST(Scheduler, AWavefrontHasTheBitsOfOneThread) {
+  const Weights weights(stack(), randomParams(stack().signature()));
+  const Tensors arguments = randomArguments(stack().signature(), {601});
+  const Tensors serial = Session(weights, {.threads = 1}).run(arguments);
+  ASSERT_GT(tasks::divide(tasks::codeOf(stack())->graph, {601, 1, 4}).teams, 1);
+  EXPECT_TRUE(haveSameBits(serial, Session(weights, {.threads = 4}).run(arguments)));
+
+  ASSERT_GT(tasks::codeOf(stack())->graph.largestTeam(), 1);
+  Session ofTeams(random::placed(stack(), {601, 1, 4}, {2, 2, 1, 48, 3}, 0), randomParams(stack().signature()),
+                  {.threads = 4});
+  EXPECT_TRUE(haveSameBits(serial, ofTeams.run(arguments)));
+}
+
+TEST(Scheduler, ScratchMemoryDoesNotGrowWithTime) {
+  for (const int64_t batch : {1, 64}) {
+    const auto bytes = [&](int64_t steps) { return stack().executable().needs(steps, batch, 4).scratchBytes; };
+    EXPECT_EQ(bytes(100'000), bytes(10'000'000));
+  }
+}
+
+TEST(Scheduler, LeavesOutTheRowsThatHaveEnded) {
+  Session session(stack(), randomParams(stack().signature()), {.threads = 1});
+  const Tensors arguments = randomArguments(stack().signature(), {48, 480, 0, 96});
+  trace::start();
+  session.run(arguments);
+  int64_t rows = 0;
+  for (const trace::Event& event : trace::stop().events) {
+    if (event.name == "scan high.h") rows += detail(event, "steps") * detail(event, "sequences");
+  }
+  EXPECT_EQ(rows, 48 + 480 + 96);
+}
+
+TEST(Scheduler, AWarmCallAllocatesNothing) {
+  Session session(stack(), randomParams(stack().signature()), {.threads = 2});
+  const Tensors arguments = randomArguments(stack().signature(), {200, 20, 90});
+  Tensors results = session.run(arguments);
+  const std::vector<Argument> views = toArguments(arguments);
+  const std::vector<Result> into = {{"y", results.at("y")}};
+  session.run(views, into);
+  const size_t before = allocationCount();
+  session.run(views, into);
+  EXPECT_EQ(allocationCount(), before);
+}
+
+TEST(Scheduler, BothDirectionsCanRunAtOnce) {
+  const Program program = compile(kBothWays, {.device = Device::Cpu});
+  const tasks::Graph& graph = tasks::codeOf(program)->graph;
+  const Division division = tasks::divide(graph, {5000, 1, 4});
+  tasks::Board board;
+  board.reset(graph, division, 5000, std::vector<double>(graph.size(), 1), {});
+  // With the maps all done, and no scan's first task finished, both scans must have started.
+  int scans = 0;
+  while (const std::optional<tasks::Task> task = board.choose(0)) {
+    board.claim(*task);
+    graph.jobs[task->job].isScan ? static_cast<void>(++scans) : board.finish(*task);
+  }
+  EXPECT_EQ(scans, 2);
+}
+
+}  // namespace
+}  // namespace rnnc::test
