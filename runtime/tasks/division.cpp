@@ -36,7 +36,7 @@ Division byBatch(const Graph& graph, const CallShape& shape, int threads) {
   int64_t stepWork = 0, soloWork = 0, rowsPerTeam = kRowsPerTeam;
   for (const Job& job : graph.jobs) {
     if (job.perStep) stepWork += job.work;
-    if (job.isScan && job.team == 1) soloWork += job.work;
+    if (job.perStep && job.team == 1) soloWork += job.work;
     if (job.isScan && job.weightBytes > kStreamedBytes) rowsPerTeam = kRowsPerStreamingTeam;
   }
   if (8 * soloWork > stepWork) rowsPerTeam = 1;
@@ -113,9 +113,9 @@ Division divide(const Graph& graph, const CallShape& shape) {
   return contest.best();
 }
 
-Division divideAmongSingles(const Graph& graph, const CallShape& shape) {
+Division divideAmongTeams(const Graph& graph, const CallShape& shape, int members) {
   Contest contest(graph, shape, {}, std::numeric_limits<double>::infinity());
-  contest.enterWavefronts(shape.threads, 1, 1);
+  contest.enterWavefronts(shape.threads / members, members, 1);
   return contest.best();
 }
 

@@ -44,7 +44,7 @@ bool mayHoldAllChunks(const Graph& graph);
 /// The division of a call that has no tuning. It depends on nothing that is measured, so neither do the results.
 Division divide(const Graph& graph, const CallShape& shape);
 
-/// The best by the cost model of those in which every thread is a team.
-Division divideAmongSingles(const Graph& graph, const CallShape& shape);
+/// The best by the cost model of those that make all the threads into teams of this size.
+Division divideAmongTeams(const Graph& graph, const CallShape& shape, int members);
 
 }  // namespace rnnc::tasks

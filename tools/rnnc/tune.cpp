@@ -125,7 +125,7 @@ std::string describe(const Outcome& outcome, const Forecast& forecast, bool meas
 void comparePlacements(const Program& program, const Workload& workload, uint64_t seed) {
   const CallShape& shape = workload.shape;
   const Graph& graph = codeOf(program)->graph;
-  const Division division = divideAmongSingles(graph, shape);
+  const Division division = divideAmongTeams(graph, shape, 1);
   Candidate alone{0, {division}};
   alone.placement.division.teams = 1;
   Trial trial({program}, shape, workload.lengths);

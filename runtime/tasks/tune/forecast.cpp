@@ -5,12 +5,12 @@
 namespace rnnc::tasks {
 
 const std::vector<double>& Forecast::factorsFor(const Candidate& candidate) const {
-  const auto [variant, members, tiles, chunk] = candidate.cut();
+  const Cut cut = candidate.cut();
   const auto octaves = [](double a, double b) { return std::abs(std::log2(a / b)); };
   const auto nearest = std::ranges::min_element(factors_, {}, [&](const auto& measured) {
-    const auto [itsVariant, itsMembers, itsTiles, itsChunk] = measured.first;
-    return std::tuple(octaves(members, itsMembers), variant != itsVariant, octaves(tiles, itsTiles),
-                      octaves(chunk, itsChunk));
+    const Cut& other = measured.first;
+    return std::tuple(octaves(cut.members, other.members), cut.variant != other.variant,
+                      octaves(cut.tiles, other.tiles), octaves(cut.chunk, other.chunk));
   });
   return nearest == factors_.end() ? unmeasured_ : nearest->second;
 }
@@ -30,7 +30,9 @@ void Forecast::learn(const Candidate& candidate, std::span<const double> taskTim
       continue;
     }
     // Half of a change is believed, since it may be noise.
-    for (auto& [cut, factors] : factors_) factors[job] *= std::sqrt(error);
+    for (auto& [cut, factors] : factors_) {
+      if (cut.members == own->first.members) factors[job] *= std::sqrt(error);
+    }
   }
 }
 

@@ -5,15 +5,23 @@
 
 namespace rnnc::tasks {
 
+/// Candidates with the same cut have the same tasks.
+struct Cut {
+  size_t variant;
+  int members;
+  int64_t tiles, chunk;
+
+  auto operator<=>(const Cut&) const = default;
+};
+
 struct Candidate {
   /// Which of the program's compilations it runs. They differ in the width of their tiles of units.
   size_t variant = 0;
   Placement placement = {};
 
-  /// Candidates with the same cut have the same tasks.
-  auto cut() const {
+  Cut cut() const {
     const Division& division = placement.division;
-    return std::tuple(variant, division.members, division.tiles, division.chunk);
+    return {variant, division.members, division.tiles, division.chunk};
   }
 
   friend bool operator==(const Candidate&, const Candidate&) = default;
@@ -31,7 +39,7 @@ class Forecast {
 
   Timing predict(const Candidate& candidate) const;
 
-  /// If such tasks were measured before, a job whose time has changed is taken to have changed for every candidate.
+  /// If such tasks were measured before, a change in a job's time is taken to hold for all teams of that size.
   void learn(const Candidate& candidate, std::span<const double> taskTimes);
   bool hasMeasured(const Candidate& candidate) const { return factors_.contains(candidate.cut()); }
 
@@ -42,7 +50,7 @@ class Forecast {
   CallShape shape_;
   std::vector<double> unmeasured_;
   /// For each job, its measured time over the model's.
-  std::map<decltype(Candidate().cut()), std::vector<double>> factors_;
+  std::map<Cut, std::vector<double>> factors_;
 };
 
 }  // namespace rnnc::tasks

@@ -41,6 +41,22 @@ Candidate defaultCandidate(const Forecast& forecast, size_t variant) {
   return {variant, {division, criticalPathHomes(graph, division, forecast.shape())}};
 }
 
+std::vector<Candidate> landmarks(const Forecast& forecast) {
+  const Graph& graph = forecast.graph(0);
+  const CallShape& shape = forecast.shape();
+  std::vector<Candidate> found;
+  const auto add = [&](const Division& division) {
+    found.push_back({0, {division, criticalPathHomes(graph, division, shape)}});
+  };
+  for (int members = 1; members <= std::min<int64_t>(shape.threads, graph.largestTeam()); members *= 2) {
+    add(divideAmongTeams(graph, shape, members));
+  }
+  add(divide(graph, {shape.steps, shape.batch, 1}));
+  for (size_t variant = 1; variant < forecast.variants(); ++variant)
+    found.push_back(defaultCandidate(forecast, variant));
+  return found;
+}
+
 Search::Search(const Forecast& forecast, const Candidate& first, Genes genes, uint64_t seed)
     : forecast_(forecast), genes_(genes), random_(seed) {
   admit(first);

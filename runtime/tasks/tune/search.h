@@ -10,6 +10,9 @@ namespace rnnc::tasks {
 /// What a call does without a tuning.
 Candidate defaultCandidate(const Forecast& forecast, size_t variant = 0);
 
+/// Candidates that lie far apart: one thread, each size of team, and each variant.
+std::vector<Candidate> landmarks(const Forecast& forecast);
+
 Homes criticalPathHomes(const Graph& graph, const Division& division, const CallShape& shape);
 Homes roundRobinHomes(const Graph& graph, const Division& division);
 Homes randomHomes(const Graph& graph, const Division& division, std::mt19937_64& random);
@@ -26,7 +29,9 @@ class Search {
   /// It starts from `first`, and so never ends worse than that.
   Search(const Forecast& forecast, const Candidate& first, Genes genes, uint64_t seed);
 
-  /// Scores one child of two good parents, and keeps it if it is fit.
+  /// Scores a candidate, and keeps it if it is fit.
+  void admit(Candidate candidate);
+  /// Does that with a child of two good parents.
   void breed();
   /// For when the forecast has learnt.
   void rescore();
@@ -45,7 +50,6 @@ class Search {
   void mutateHomes(Candidate& child);
   void repair(Candidate& child) const;
   double timeOf(const Candidate& candidate) const;
-  void admit(Candidate candidate);
 
   const Forecast& forecast_;
   Genes genes_;

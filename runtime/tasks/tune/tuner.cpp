@@ -33,16 +33,25 @@ class DynamicTuner {
     forecast_.learn(default_, measure_(default_, true).tasks);
     pairCost_ = 2 * (budget_() - before);
     Search search(forecast_, default_, Search::Genes::All, seed);
-    for (size_t variant = 1; variant < forecast_.variants() && hasTime(kSearchEnd); ++variant) {
-      sample(defaultCandidate(forecast_, variant));
-    }
-    for (int64_t round = 0; hasTime(kSearchEnd); ++round) {
+    const std::vector<Candidate> far = landmarks(forecast_);
+    const auto visit = [&](const Candidate& landmark) {
+      sample(landmark);
+      search.rescore();
+      search.admit(landmark);
+    };
+    for (size_t i = 0; i < far.size() && hasTime(kSearchEnd); ++i) visit(far[i]);
+    // In turn: the favourite, the best of which nothing is known, and a landmark in case the forecast is out of date.
+    for (size_t round = 0; hasTime(kSearchEnd); ++round) {
       search.rescore();
       for (int i = 0; i < kChildrenPerMeasurement && hasTime(kSearchEnd); ++i) search.breed();
       const std::vector<Search::Scored>& population = search.population();
       const auto unknown =
           std::ranges::find_if(population, [&](const auto& one) { return !forecast_.hasMeasured(one.candidate); });
-      sample((round % 2 == 1 && unknown != population.end() ? *unknown : population.front()).candidate);
+      if (round % 3 == 2) {
+        visit(far[round / 3 % far.size()]);
+      } else {
+        sample((round % 3 == 1 && unknown != population.end() ? *unknown : population.front()).candidate);
+      }
     }
     Outcome outcome = judge(heat(search.population().front().candidate));
     outcome.scored = search.scored();
@@ -117,6 +126,9 @@ class DynamicTuner {
 Outcome tuneStatically(const Forecast& forecast, uint64_t seed, const Budget& budget) {
   const Candidate first = defaultCandidate(forecast);
   Search search(forecast, first, Search::Genes::All, seed);
+  for (const Candidate& landmark : landmarks(forecast)) {
+    if (budget() < 1) search.admit(landmark);
+  }
   while (search.stagnation() < kStagnant && budget() < 1) search.breed();
   const Candidate& best = search.population().front().candidate;
   const double ratio = forecast.predict(best).call / forecast.predict(first).call;
