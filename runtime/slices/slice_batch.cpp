@@ -4,12 +4,13 @@
 
 #include "runtime/binding.h"
 #include "runtime/cpu/thread_team.h"
+#include "runtime/tasks/trace.h"
 
 namespace rnnc::slices {
 namespace {
 
-// A copy that pays for one more thread.
-constexpr size_t kBytesPerWorker = 32 << 10;
+// With fewer, the threads' shares would be too uneven.
+constexpr size_t kLeastWindowsPerGroup = 4;
 
 }  // namespace
 
@@ -27,12 +28,15 @@ SliceBatch::SliceBatch(const Executable& model, const Plan& plan, const Cut& cut
     makeRoomFor(stage.executable(), cut.windowSteps, cut.slices * call.batch);
   }
   if (plan.method == Method::Guess) {
-    for (int64_t count = 1; count <= cut.slices; ++count) makeRoomFor(model, cut.windowSteps, count * call.batch);
+    for (int64_t count = 1; count <= cut.slices; ++count) {
+      makeRoomFor(model, cut.windowSteps, count * call.batch);
+      makeRoomForGroups(count);
+    }
     makeRoomFor(model, stepsOf(cut.windows - 1), call.batch);
   }
   rowLengths_ = take(cut.slices * call.batch * sizeof(int64_t));
   sparePacked_ = take(sparePackedBytes_);
-  programScratch_ = take(programScratchBytes_);
+  programScratch_ = take(std::max<size_t>(programScratchBytes_, mostGroups_ * groupScratchBytes_));
 }
 
 std::byte* SliceBatch::take(size_t bytes) {
@@ -60,6 +64,16 @@ void SliceBatch::makeRoomFor(const Executable& program, int64_t steps, int64_t r
   programScratchBytes_ = std::max(programScratchBytes_, needs.scratchBytes);
   if (isWholeCallsPacking(program, needs.packing)) return;
   sparePackedBytes_ = std::max(sparePackedBytes_, program.packedBytes(needs.packing));
+}
+
+void SliceBatch::makeRoomForGroups(size_t windows) {
+  const size_t groups = groupsFor(windows);
+  if (groups == 1) return;
+  for (const size_t each : {windows / groups, windows / groups + 1}) {
+    const size_t bytes = model_.needs(cut_.windowSteps, each * call_.batch, 1).scratchBytes;
+    groupScratchBytes_ = std::max(groupScratchBytes_, alignBuffer(bytes));
+  }
+  mostGroups_ = std::max(mostGroups_, groups);
 }
 
 int64_t SliceBatch::stepsOf(int64_t window) const {
@@ -112,6 +126,7 @@ void SliceBatch::spread(const Tensor& input) const {
 
 void SliceBatch::gather(std::span<const int64_t> windows) {
   windows_.assign(windows.begin(), windows.end());
+  groups_ = trace::isOn() ? 1 : groupsFor(windows.size());  // Each group would record itself as worker 0.
   std::vector<int64_t> lengths;
   for (const int64_t window : windows) {
     for (const int64_t length : lengths_) {
@@ -123,55 +138,70 @@ void SliceBatch::gather(std::span<const int64_t> windows) {
   copySteps(Role::Input);
 }
 
-/// Each thread takes the windows whose rows it is likely to compute, and so has in its cache.
+/// Threads that share a step's memory slow each other, so with enough windows each has a batch of its own. Exact stages
+/// do not, since they add to gradients.
+size_t SliceBatch::groupsFor(size_t windows) const {
+  if (plan_.method != Method::Guess) return 1;
+  const size_t workers = model_.needs(cut_.windowSteps, windows * call_.batch, call_.threads).workers;
+  return windows >= kLeastWindowsPerGroup * workers ? workers : 1;
+}
+
+template <class Work>
+void SliceBatch::forEachGroup(const Work& work) const {
+  const auto workOn = [&](size_t group) {
+    const size_t first = group * windows_.size() / groups_;
+    work(Group{group, first, (group + 1) * windows_.size() / groups_ - first});
+  };
+  if (groups_ == 1) return workOn(0);  // A GPU's work may throw, which no team allows.
+  runOnTeam(static_cast<int>(groups_), workOn);
+}
+
+std::byte* SliceBatch::addressOf(const Tensor& tensor, const Group& group) const {
+  if (hasFixedShape(*tensor.spec)) return tensor.caller;
+  const size_t windowBytes = (tensor.spec->perStep ? cut_.windowSteps : 1) * call_.batch * tensor.rowBytes;
+  if (tensor.spec->perStep && runsInPlace()) return tensor.caller + windows_.front() * windowBytes;
+  return tensor.staged + group.first * windowBytes;
+}
+
 void SliceBatch::copySteps(Role role) const {
   if (runsInPlace()) return;
-  std::vector<RowCopy> copies;
-  size_t total = 0;
-  for (const int64_t& window : windows_) {
+  forEachGroup([&](const Group& group) {
     for (const auto& [name, one] : tensors_) {
       if (one.spec->role != role || !one.spec->perStep || !one.caller) continue;
-      const size_t bytes = call_.batch * one.rowBytes, pitch = windows_.size() * bytes, steps = stepsOf(window);
-      std::byte* theirs = one.caller + window * cut_.windowSteps * bytes;
-      std::byte* ours = one.staged + (&window - windows_.data()) * bytes;
-      copies.push_back(role == Role::Input ? RowCopy{ours, pitch, theirs, bytes, bytes, steps}
-                                           : RowCopy{theirs, bytes, ours, pitch, bytes, steps});
-      total += bytes * steps;
+      const size_t bytes = call_.batch * one.rowBytes, pitch = group.windows * bytes;
+      for (size_t i = 0; i < group.windows; ++i) {
+        const size_t window = windows_[group.first + i], steps = stepsOf(window);
+        std::byte *theirs = one.caller + window * cut_.windowSteps * bytes, *ours = addressOf(one, group) + i * bytes;
+        platform_.copyRows(role == Role::Input ? RowCopy{ours, pitch, theirs, bytes, bytes, steps}
+                                               : RowCopy{theirs, bytes, ours, pitch, bytes, steps},
+                           call_.stream);
+      }
     }
-  }
-  const size_t most = platform_.memory() == Memory::Host ? std::min<size_t>(call_.threads, windows_.size()) : 1;
-  const size_t workers = std::clamp<size_t>(total / kBytesPerWorker, 1, most);
-  const auto work = [&](int worker) {
-    for (size_t i = worker * copies.size() / workers; i < (worker + 1) * copies.size() / workers; ++i) {
-      platform_.copyRows(copies[i], call_.stream);
-    }
-  };
-  if (workers == 1) return work(0);  // A GPU's copy may throw, which no team allows.
-  runOnTeam(static_cast<int>(workers), work);
+  });
 }
 
 void SliceBatch::run(const Executable& program) {
-  std::vector<void*> addresses;
-  for (const TensorSpec& spec : program.signature().tensors) {
-    const Tensor& one = tensor(spec.name);
-    if (spec.perStep && runsInPlace()) {
-      addresses.push_back(one.caller + windows_.front() * cut_.windowSteps * call_.batch * one.rowBytes);
-    } else {
-      addresses.push_back(hasFixedShape(spec) ? one.caller : one.staged);
-    }
-  }
-  Call call = call_;
-  call.tensors = addresses.data();
-  call.lengths = isRagged_ ? reinterpret_cast<const int64_t*>(rowLengths_) : nullptr;
-  call.steps = runsInPlace() ? stepsOf(windows_.front()) : cut_.windowSteps;
-  call.batch = rows();
+  forEachGroup([&](const Group& group) {
+    std::vector<void*> addresses;
+    for (const TensorSpec& spec : program.signature().tensors) addresses.push_back(addressOf(tensor(spec.name), group));
+    Call call = call_;
+    call.tensors = addresses.data();
+    call.lengths = isRagged_ ? reinterpret_cast<const int64_t*>(rowLengths_) + group.first * call_.batch : nullptr;
+    call.steps = runsInPlace() ? stepsOf(windows_.front()) : cut_.windowSteps;
+    call.batch = group.windows * call_.batch;
+    if (groups_ > 1) call.threads = 1;
+    program.run(call, packedFor(program, call), programScratch_ + group.index * groupScratchBytes_);
+  });
+}
 
+/// A CPU's model has one packing, so several groups never pack.
+const void* SliceBatch::packedFor(const Executable& program, const Call& call) {
   const size_t packing = program.needs(call.steps, call.batch, call.threads).packing;
-  if (isWholeCallsPacking(program, packing)) return program.run(call, packed_, programScratch_);
+  if (isWholeCallsPacking(program, packing)) return packed_;
   if (const std::pair wanted(&program, packing); std::exchange(spareHolds_, wanted) != wanted) {
     program.pack(packing, call.tensors, sparePacked_, call.stream);
   }
-  program.run(call, sparePacked_, programScratch_);
+  return sparePacked_;
 }
 
 void SliceBatch::scatter() {

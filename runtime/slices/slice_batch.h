@@ -52,8 +52,14 @@ class SliceBatch {
   void stage(const Tensor& tensor, const Floats& rows) const { write(tensor.staged, std::span(rows)); }
 
  private:
+  /// Some of the batch's windows, whose steps are staged by themselves and run by one call.
+  struct Group {
+    size_t index, first, windows;
+  };
+
   void addTensors(const Signature& signature);
   void makeRoomFor(const Executable& program, int64_t steps, int64_t rows);
+  void makeRoomForGroups(size_t windows);
   std::byte* take(size_t bytes);
 
   int64_t rows() const { return std::ssize(windows_) * call_.batch; }
@@ -61,6 +67,11 @@ class SliceBatch {
   bool runsInPlace() const { return windows_.size() == 1; }
   int64_t windowWith(End end, int64_t sequence) const;
   bool isWholeCallsPacking(const Executable& program, size_t packing) const;
+  const void* packedFor(const Executable& program, const Call& call);
+  size_t groupsFor(size_t windows) const;
+  template <class Work>
+  void forEachGroup(const Work& work) const;
+  std::byte* addressOf(const Tensor& tensor, const Group& group) const;
   void copySteps(Role role) const;
   void spread(const Tensor& input) const;
   void collect(Tensor& tensor) const;
@@ -86,10 +97,11 @@ class SliceBatch {
   Call call_;
   std::map<std::string, Tensor> tensors_;
   std::vector<int64_t> lengths_, windows_;
+  size_t groups_ = 1;
   bool isRagged_ = false;
 
   uintptr_t scratch_;
-  size_t bytes_ = 0;
+  size_t bytes_ = 0, mostGroups_ = 1, groupScratchBytes_ = 0;
   int64_t programScratchBytes_ = 0, sparePackedBytes_ = 0;
   std::byte *rowLengths_, *programScratch_;
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "runtime/binding.h"
+#include "runtime/executable.h"
 #include "test/unit/device_tensors.h"
 #include "test/unit/model_support.h"
 
@@ -187,6 +188,16 @@ TEST(TimeSlicesOnCpu, CheckEveryBoundaryOfACellThatForgetsOnlyAtTimes) {
   EXPECT_EQ(report.slices, 8);
   EXPECT_GT(report.rounds, 2);
   EXPECT_THAT(report.whySerial, HasSubstr("did not meet"));
+}
+
+TEST(TimeSlicesOnCpu, GiveEachThreadABatchOfItsOwn) {
+  const Program program =
+      compile({"test.rnn", kForgets}, {.sizes = {{"H", 48}}, .device = Device::Cpu, .timeSlices = 9});
+  const Tensors params = randomParams(program, 0.1F), arguments = drawArguments(program, 2001, {2001, 777});
+  ASSERT_EQ(program.executable().needs(2001, 2, 2).workers, 2);
+  Session alone(program, params, {.threads = 1}), shared(program, params, {.threads = 2});
+  EXPECT_TRUE(dump(shared.run(arguments)) == dump(alone.run(arguments)));
+  EXPECT_EQ(shared.sliceReport().slices, 9);
 }
 
 TEST(TimeSlicesOnCpu, CarryANanToTheEndOfItsSequence) {
