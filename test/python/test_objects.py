@@ -124,7 +124,7 @@ def test_takes_a_whole_sequence_where_it_cannot_stream(target, tmp_path):
     inputs = {"x": normal(STEPS, 3, 5), "token": tokens(7, STEPS, 3), "lengths": np.array([0, 1, STEPS])}
     expected = prepare(tmp_path, WHOLE, weights, inputs)
     program = Program(tmp_path, tmp_path / "m.rnn", TARGETS[target], "-w", tmp_path / "w.npz")
-    assert symbols(tmp_path / "m.o", "--extern-only") == {"m_reset", "m_sequence"}
+    assert symbols(tmp_path / "m.o", "--extern-only", "--defined-only") == {"m_reset", "m_sequence"}
     assert "a layer runs in reverse" in program.header
     program.check(inputs, weights, expected, TOLERANCES["f32"])
 
