@@ -47,6 +47,7 @@ bool hasFeature(const llvm::TargetMachine& machine, llvm::StringRef name) {
 
 bool hasFloatUnit(const llvm::TargetMachine& machine) {
   auto has = [&](llvm::StringRef feature) { return hasFeature(machine, feature); };
+  if (has("thumb-mode") && !has("thumb2")) return false;
   return (has("sse2") || has("fp-armv8") || has("vfp2sp")) && !has("soft-float");
 }
 

@@ -111,7 +111,7 @@ void checkAbilities(const llvm::TargetMachine& machine, const std::string& cpu) 
     // The activations rely on each sum being rounded to f32, which an x87 does not do.
     require(has("sse2") && !has("soft-float"), "SSE2");
   }
-  if (triple.isHardFloatABI()) require(cpu::hasFloatUnit(machine), "a floating-point unit");
+  if (triple.isHardFloatABI() || triple.isAArch64()) require(cpu::hasFloatUnit(machine), "a floating-point unit");
   if (triple.isARM() && !triple.isArmMClass()) require(!has("noarm"), "the Arm instruction set");
 }
 

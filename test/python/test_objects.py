@@ -262,6 +262,8 @@ def test_the_same_model_gives_the_same_bytes_for_the_baseline(tmp_path):
         ("--target thumbv7em-none-eabihf --cpu native", "is this machine's"),
         ("--target thumbv7em-none-eabihf --cpu cortex-a7", "cannot run code for"),
         ("--target arm-none-eabihf --cpu cortex-m3", "needs a floating-point unit"),
+        ("--target thumbv6m-none-eabihf", "needs a floating-point unit"),
+        ("--target aarch64-none-elf --cpu generic,-fp-armv8", "needs a floating-point unit"),
         ("--target arm-none-eabi --cpu cortex-m7,fp64", r"needs a \+ or a -"),
         ("--target arm-none-eabi --cpu cortex-m7,-fp65", "has no feature 'fp65'"),
         ("--name a;b", "cannot begin a C name"),
