@@ -81,7 +81,7 @@ class StageCutter {
         if (initial && level == stage) addAffineMap(component, initial, stage);
       }
     }
-    // Additions to gradients come last, when the call can no longer turn serial.
+    // Additions to gradients come last, when every state has its starts.
     for (Operation* op : old) {
       if (isa<OutputOp, FinalOp>(op) || addsToGradient(op)) claim(op, last);
     }

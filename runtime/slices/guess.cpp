@@ -12,13 +12,14 @@ namespace {
 // In slices' lengths.
 constexpr int kMostReruns = 4;
 
-/// An element's scale is its own size, but at least that of the largest one or 1, whichever is less. So neither a state
-/// of tiny values nor one huge element hides a miss. What is not finite meets nothing.
+/// The tolerance is a share of the largest element or 1, whichever is less, so neither a state of tiny values nor one
+/// huge element hides a miss. A larger element may still differ as f32 can. What is not finite meets nothing.
 bool meet(std::span<const float> left, std::span<const float> right, float tolerance) {
   float floor = 0;
   for (const float value : left) floor = std::max(floor, std::min(std::abs(value), 1.0F));
   return std::ranges::equal(left, right, [&](float a, float b) {
-    return std::isfinite(a) && std::abs(a - b) <= tolerance * std::max(std::abs(a), floor);
+    return std::isfinite(a) &&
+           std::abs(a - b) <= std::max(tolerance * floor, toleranceOf(Precision::F32) * std::abs(a));
   });
 }
 
@@ -64,6 +65,8 @@ class Guesser {
     /// Its next window, counted in the direction that the states run; and how many it has done.
     int64_t place, done;
     States states;
+    /// Since it was last compared.
+    mutable bool hasMoved = false;
   };
 
   bool runsForward() const { return states_.front()->end == End::Last; }
@@ -76,12 +79,13 @@ class Guesser {
     return boundary > 0 && boundary < batch_.lengthOf(sequence);
   }
 
+  bool trialGoesOn() const { return runs_.front().done <= std::min(mostPatience_, cut_.windows / 4); }
+
   /// The first run is on the true path, so its work is never lost.
   std::vector<Run*> chooseRuns() {
     std::vector<Run*> going = {&runs_.front()};
-    const bool trialGoesOn = runs_.front().done <= std::min(mostPatience_, cut_.windows / 4);
     for (size_t i = 1; i < runs_.size(); ++i) {
-      if (onTrial_ ? i == 1 && trialGoesOn : rerunOf(runs_[i]) < patience_) going.push_back(&runs_[i]);
+      if (onTrial_ ? i == 1 && trialGoesOn() : rerunOf(runs_[i]) < patience_) going.push_back(&runs_[i]);
     }
     return going;
   }
@@ -107,6 +111,7 @@ class Guesser {
     for (Run* run : going) {
       starts_[run->place++] = run->states;
       ++run->done;
+      run->hasMoved = true;
     }
     for (size_t i = 0; i < states_.size(); ++i) {
       const Floats rows = batch_.stagedRows(*states_[i]);
@@ -135,10 +140,11 @@ class Guesser {
     runs_.erase(std::ranges::unique(runs_, {}, &Run::place).begin(), runs_.end());
     std::erase_if(runs_, [&](const Run& run) {
       if (run.place == cut_.windows) return true;
-      if (!hasMet(run)) return false;
+      if (!std::exchange(run.hasMoved, false) || !hasMet(run)) return false;
       patience_ = std::clamp(2 * (std::exchange(onTrial_, false) ? run.done : rerunOf(run)), patience_, mostPatience_);
       return true;
     });
+    if (onTrial_ && !runs_.empty() && !trialGoesOn()) runs_.resize(1);
   }
 
   SliceBatch& batch_;

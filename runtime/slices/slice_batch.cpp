@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "runtime/binding.h"
-#include "runtime/cpu/thread_team.h"
 #include "runtime/tasks/trace.h"
+#include "runtime/tasks/workers.h"
 
 namespace rnnc::slices {
 namespace {
@@ -48,6 +48,7 @@ void SliceBatch::addTensors(const Signature& signature) {
     Tensor& tensor = tensors_[spec.name];
     if (tensor.spec) continue;
     tensor.spec = &spec;
+    if (spec.role == Role::Gradient) tensor.staged = take(Shape(spec.shape).elements() * sizeof(float));
     if (hasFixedShape(spec)) continue;
     tensor.rowBytes = spec.isToken ? sizeof(int64_t) : spec.shape.front() * sizeof(float);
     tensor.staged = take((spec.perStep ? cut_.windowSteps : 1) * cut_.slices * call_.batch * tensor.rowBytes);
@@ -84,11 +85,11 @@ int64_t SliceBatch::windowWith(End end, int64_t sequence) const {
   return end == End::First ? 0 : std::max<int64_t>(lengths_[sequence] - 1, 0) / cut_.windowSteps;
 }
 
-void SliceBatch::start(const void* packed) {
+bool SliceBatch::start(const void* packed) {
   packed_ = packed;
   lengths_ = call_.lengths ? read<int64_t>(call_.lengths, call_.batch) : std::vector(call_.batch, call_.steps);
   // Lengths on a GPU are checked only after the call.
-  for (int64_t& length : lengths_) length = std::clamp<int64_t>(length, 0, call_.steps);
+  if (std::ranges::any_of(lengths_, [&](int64_t length) { return length < 0 || length > call_.steps; })) return false;
 
   const std::vector<TensorSpec>& specs = model_.signature().tensors;
   for (size_t i = 0; i < specs.size(); ++i) {
@@ -102,6 +103,15 @@ void SliceBatch::start(const void* packed) {
     }
     const bool isKept = specs[i].role == Role::Output ? !specs[i].perStep : specs[i].role == Role::State && one.end;
     if (isKept) one.result.resize(call_.batch * one.width());
+  }
+  return true;
+}
+
+void SliceBatch::copyGradients(bool aside) const {
+  for (const auto& [name, one] : tensors_) {
+    if (one.spec->role != Role::Gradient || !one.caller) continue;
+    platform_.copy(aside ? one.staged : one.caller, platform_.memory(), aside ? one.caller : one.staged,
+                   platform_.memory(), Shape(one.spec->shape).elements() * sizeof(float), call_.stream);
   }
 }
 
@@ -126,7 +136,7 @@ void SliceBatch::spread(const Tensor& input) const {
 
 void SliceBatch::gather(std::span<const int64_t> windows) {
   windows_.assign(windows.begin(), windows.end());
-  groups_ = trace::isOn() ? 1 : groupsFor(windows.size());  // Each group would record itself as worker 0.
+  groups_ = groupsFor(windows.size());
   std::vector<int64_t> lengths;
   for (const int64_t window : windows) {
     for (const int64_t length : lengths_) {
@@ -149,11 +159,12 @@ size_t SliceBatch::groupsFor(size_t windows) const {
 template <class Work>
 void SliceBatch::forEachGroup(const Work& work) const {
   const auto workOn = [&](size_t group) {
+    const trace::Worker tracks(static_cast<int>(group));
     const size_t first = group * windows_.size() / groups_;
     work(Group{group, first, (group + 1) * windows_.size() / groups_ - first});
   };
   if (groups_ == 1) return workOn(0);  // A GPU's work may throw, which no team allows.
-  runOnTeam(static_cast<int>(groups_), workOn);
+  tasks::runWorkers(call_, static_cast<int>(groups_), workOn);
 }
 
 std::byte* SliceBatch::addressOf(const Tensor& tensor, const Group& group) const {

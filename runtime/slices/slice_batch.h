@@ -15,7 +15,7 @@ class SliceBatch {
  public:
   struct Tensor {
     const TensorSpec* spec = nullptr;
-    /// `caller` is null for what only the stages know, and `staged` for a param or its gradient.
+    /// `caller` is null for what only the stages know, and `staged` for a param. A gradient's holds its first value.
     std::byte *caller = nullptr, *staged = nullptr;
     size_t rowBytes = 0;
     std::optional<End> end;
@@ -36,7 +36,8 @@ class SliceBatch {
   Tensor& tensor(const std::string& name) { return tensors_.at(name); }
 
   /// Reads the lengths, and gives each slice the statics. `packed` holds the weights for the whole call.
-  void start(const void* packed);
+  /// False if a length is out of range.
+  bool start(const void* packed);
   /// Makes these windows the batch. A GPU's first batch has one for each slice, which leaves no input unwritten.
   void gather(std::span<const int64_t> windows);
   /// Runs the model, or a stage of it, on the batch.
@@ -45,6 +46,9 @@ class SliceBatch {
   void scatter();
   /// Hands those to the caller. Until then its states hold their initial values.
   void finish();
+  /// A run adds straight to the caller's gradients, so these let a call begin again.
+  void keepGradients() const { copyGradients(true); }
+  void restoreGradients() const { copyGradients(false); }
 
   /// Of a per-sequence tensor: the caller's rows, and those of the batch.
   Floats callersRows(const Tensor& tensor) const { return read(tensor.caller, call_.batch * tensor.width()); }
@@ -73,6 +77,7 @@ class SliceBatch {
   void forEachGroup(const Work& work) const;
   std::byte* addressOf(const Tensor& tensor, const Group& group) const;
   void copySteps(Role role) const;
+  void copyGradients(bool aside) const;
   void spread(const Tensor& input) const;
   void collect(Tensor& tensor) const;
 
@@ -114,7 +119,7 @@ class SliceBatch {
 
 /// Both end with SliceBatch::finish().
 SliceReport runFromGuesses(SliceBatch& batch, const Executable& model, int threads);
-/// Gives up, with nothing written, if a state is not finite where a slice starts.
-std::optional<SliceReport> runExactly(SliceBatch& batch, const Plan& plan);
+/// Or gives up, with the caller's tensors as they were, and says why the call must run serially.
+SliceReport runExactly(SliceBatch& batch, const Plan& plan);
 
 }  // namespace rnnc::slices

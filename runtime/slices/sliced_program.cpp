@@ -56,10 +56,10 @@ class SlicedExecutable final : public Executable {
     if (platform().isCapturing(call.stream)) return serially("a captured call cannot wait for its slices");
 
     SliceBatch batch(model_, plan_, cut, call, scratch);
-    batch.start(packed);
+    if (!batch.start(packed)) return serially("a length is out of range");
     if (plan_.method == Method::Guess) return runFromGuesses(batch, model_, call.threads);
-    if (const std::optional<SliceReport> report = runExactly(batch, plan_)) return *report;
-    return serially("a state is not finite where a slice starts");
+    const SliceReport report = runExactly(batch, plan_);
+    return report.exact ? report : serially(report.whySerial);
   }
 
   Program owner_;

@@ -5,12 +5,11 @@
 #include <numeric>
 #include <thread>
 
-#include "runtime/cpu/float_mode.h"
 #include "runtime/cpu/relax.h"
-#include "runtime/cpu/thread_team.h"
 #include "runtime/tasks/batch_tiles.h"
 #include "runtime/tasks/costs.h"
 #include "runtime/tasks/trace.h"
+#include "runtime/tasks/workers.h"
 
 namespace rnnc::tasks {
 namespace {
@@ -21,17 +20,6 @@ constexpr int kSpinsPerYield = 256;
 // Padding is left out where it is this part of a call, and where a sequence has the work to pay for its sorting.
 constexpr double kPaddingWorthSkipping = 1.0 / 16;
 constexpr double kWorkPerSortedSequence = 50'000;
-
-/// Runs work(worker) for all the workers at once, on the caller's threads if it lends them.
-template <class Work>
-void runWorkers(const Call& call, int workers, const Work& work) {
-  const auto workOnBorrowed = [](const void* context, int worker) {
-    const FlushDenormals mode;
-    (*static_cast<const Work*>(context))(worker);
-  };
-  if (workers > 1 && call.borrowThreads && call.borrowThreads(call.threads, workers, workOnBorrowed, &work)) return;
-  runOnTeam(workers, work);
-}
 
 template <class Condition>
 void waitUntil(Condition condition) {

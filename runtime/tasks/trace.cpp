@@ -24,6 +24,7 @@ constexpr std::array<GroupNames, 3> kNames = {{{"Host", "thread"}, {"CPU", "work
 std::atomic<bool> recording = false;
 std::mutex mutex;
 Timeline recorded;
+thread_local int firstTrack = 0;
 
 /// Names come from models, whose text is UTF-8.
 std::string jsonString(std::string_view text) {
@@ -48,6 +49,7 @@ bool isOn() { return recording.load(std::memory_order_relaxed); }
 
 void record(Event event) {
   if (!isOn()) return;
+  event.track += firstTrack;
   const std::lock_guard lock(mutex);
   if (recorded.events.size() < kMostEvents) return recorded.events.push_back(std::move(event));
   ++recorded.dropped;
@@ -62,6 +64,10 @@ Span::Span(std::string_view name) {
 Span::~Span() {
   if (!name_.empty()) record({Group::Host, 0, std::move(name_), begin_, now()});
 }
+
+Worker::Worker(int number) : before_(std::exchange(firstTrack, number)) {}
+
+Worker::~Worker() { firstTrack = before_; }
 
 void start() {
   const std::lock_guard lock(mutex);

@@ -42,6 +42,17 @@ class Span {
   int64_t begin_ = 0;
 };
 
+/// While it lives, this thread's events go to that worker's tracks, though it runs calls of its own as their worker 0.
+class Worker {
+ public:
+  explicit Worker(int number);
+  Worker(const Worker&) = delete;
+  ~Worker();
+
+ private:
+  int before_;
+};
+
 struct Timeline {
   std::vector<Event> events;
   /// The events past the most that a recording keeps.

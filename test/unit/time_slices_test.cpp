@@ -3,6 +3,7 @@
 
 #include "runtime/binding.h"
 #include "runtime/executable.h"
+#include "runtime/tasks/trace.h"
 #include "test/unit/device_tensors.h"
 #include "test/unit/model_support.h"
 
@@ -180,6 +181,20 @@ TEST(TimeSlicesOnCuda, UseDeviceMemoryAndTurnSerialInACapture) {
   expectClose(out.download(stream), expected);
 }
 
+TEST(TimeSlicesOnCuda, SpoilTheSequenceOfABadLengthOnTheDevice) {
+  REQUIRE_GPU();
+  Pair pair(cellWith("h' = 0.5 * h + x\n output y = h'"), Device::Cuda, 2);
+  Tensors arguments = drawArguments(pair.program, 4, {4, 4});
+  DeviceTensors out(pair.reference.run(arguments));
+  arguments.at("lengths").integers()[1] = 5;
+  const DeviceTensors in(arguments);
+  const OwnStream stream;
+  pair.sliced.run(in.arguments, out.results, stream);
+  const std::vector<float> finals = floatsOf(out.download(stream).at("h"));
+  EXPECT_FALSE(std::isnan(finals.front()));
+  EXPECT_TRUE(std::isnan(finals.back()));
+}
+
 TEST(TimeSlicesOnCpu, CheckEveryBoundaryOfACellThatForgetsOnlyAtTimes) {
   Pair pair(cellWith("h' = where(x > 2, 0, h + 0.1 * tanh(x + W @ h))\n output y = h'"), Device::Cpu, 8);
   Tensors arguments = drawArguments(pair.program, 128, {128});
@@ -196,8 +211,48 @@ TEST(TimeSlicesOnCpu, GiveEachThreadABatchOfItsOwn) {
   const Tensors params = randomParams(program, 0.1F), arguments = drawArguments(program, 2001, {2001, 777});
   ASSERT_EQ(program.executable().needs(2001, 2, 2).workers, 2);
   Session alone(program, params, {.threads = 1}), shared(program, params, {.threads = 2});
-  EXPECT_TRUE(dump(shared.run(arguments)) == dump(alone.run(arguments)));
+  const Tensors results = shared.run(arguments);
+  expectClose(results, alone.run(arguments));
   EXPECT_EQ(shared.sliceReport().slices, 9);
+
+  trace::start();
+  EXPECT_TRUE(dump(shared.run(arguments)) == dump(results));
+  EXPECT_THAT(trace::stop().events, testing::Contains(testing::AllOf(testing::Field(&trace::Event::name, "call"),
+                                                                     testing::Field(&trace::Event::track, 1))));
+}
+
+TEST(TimeSlicesOnCpu, TurnSerialWhereRoundingSpoilsAnAffineMap) {
+  for (const auto& [update, steps] : {std::pair("h + 1e-6 * (x - h)", 60'000), {"h + 0.001 * (h - x)", 30'000}}) {
+    Pair pair(cellWith(std::string("h' = ") + update + "\n output y = h'"), Device::Cpu, 3);
+    Tensors arguments = drawArguments(pair.program, steps, {steps});
+    for (const char* name : {"x", "h"}) std::ranges::fill(arguments.at(name).floats(), 1.0F);
+    EXPECT_THAT(pair.check(arguments).whySerial, HasSubstr("rounding"));
+  }
+  Pair sums(cellWith("h' = h + x\n output y = h'"), Device::Cpu, 8);
+  EXPECT_TRUE(sums.check(8000, {8000}).exact);
+}
+
+TEST(TimeSlicesOnCpu, AddToGradientsOnceWhenASlopeUnderflows) {
+  Pair pair(cellWith("param b: [4]\n h' = x * h\n output y = 0 * h' + b"), Device::Cpu, 2, true);
+  Tensors arguments = drawArguments(pair.program, 160, {160});
+  const std::span<float> x = arguments.at("x").floats();
+  for (size_t i = 0; i < x.size(); ++i) x[i] = i < 4 * 80 ? 1 : i < 4 * 120 ? 10 : 0.1F;
+  std::ranges::fill(arguments.at("h").floats(), 1e-10F);
+  Tensors seeds = pair.reference.run(arguments);
+  std::ranges::fill(seeds.at("y").floats(), 1.0F);
+  std::ranges::fill(seeds.at("h").floats(), 1e10F);
+  expectClose(gradientsOf(pair.sliced, arguments, seeds), gradientsOf(pair.reference, arguments, seeds));
+  EXPECT_THAT(pair.sliced.sliceReport().whySerial, HasSubstr("rounding"));
+}
+
+TEST(TimeSlicesOnCpu, TellLargeStatesApartInALowPrecision) {
+  const Program program =
+      compile({"test.rnn", kNeverForgets}, {.device = Device::Cpu, .precision = Precision::Bf16, .timeSlices = 8});
+  Tensors arguments = drawArguments(program, 800, {800});
+  std::ranges::fill(arguments.at("h").floats(), 120'000.0F);
+  Session session(program, randomParams(program, 0.4F));
+  session.run(arguments);
+  EXPECT_EQ(session.sliceReport().serialSteps, 800);
 }
 
 TEST(TimeSlicesOnCpu, CarryANanToTheEndOfItsSequence) {

@@ -16,9 +16,10 @@ from rnnc.signature import signature_of
 _BUILD = f"{_core.version} {Path(str(_core.__file__)).stat().st_mtime_ns}"
 
 
-def key_of(source: Source, cell: str, sizes: Mapping[str, int]) -> str:
+def key_of(source: Source, cell: str, sizes: Mapping[str, int], time_slices: int) -> str:
     """How the ops name a cell. It holds the whole source, so a traced graph also runs in another process."""
-    return json.dumps([source.name, source.text.decode("latin-1"), cell, dict(sorted(sizes.items())), _BUILD])
+    text = source.text.decode("latin-1")
+    return json.dumps([source.name, text, cell, dict(sorted(sizes.items())), _BUILD, time_slices])
 
 
 class Programs:
@@ -28,9 +29,10 @@ class Programs:
     """
 
     def __init__(self, key: str) -> None:
-        name, text, cell, sizes, _ = json.loads(key)
-        self._compile = functools.partial(_core.compile, name, text.encode("latin-1"), cell=cell, sizes=sizes)
-        self.signature = signature_of(self._compile(device="reference"))
+        name, text, cell, sizes, _, *slices = json.loads(key)  # A graph that an older release exported has no slices.
+        compile = functools.partial(_core.compile, name, text.encode("latin-1"), cell=cell, sizes=sizes)
+        self._compile = functools.partial(compile, time_slices=slices[0] if slices else 1)
+        self.signature = signature_of(compile(device="reference"))
         self.arguments = self.signature.params + self.signature.inputs + self.signature.states
         self.results = self.signature.outputs + self.signature.states
         self.dtypes = [torch.int64 if spec.is_token else torch.float32 for spec in self.arguments]

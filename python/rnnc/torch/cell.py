@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rnnc._core import Error, UsageError
-from rnnc._source import PathOrText, Source, checked_sizes, read_source
+from rnnc._source import PathOrText, Source, checked_sizes, read_source, whole_number
 from rnnc.signature import outputs_type
 from rnnc.torch import _ops
 from rnnc.torch._programs import key_of, programs_of
@@ -42,6 +42,7 @@ class Cell:
         precision: "f32", "tf32", "bf16", "f16", or for inference "int8". By default autocast's type, and without
             autocast the params'.
         cell: The entry cell. By default, the last in the source.
+        time_slices: As for `rnnc.compile`.
     """
 
     def __init__(
@@ -50,18 +51,21 @@ class Cell:
         sizes: Mapping[str, int] | None = None,
         precision: str | None = None,
         cell: str | None = None,
+        time_slices: int = 1,
     ) -> None:
         if precision is not None and precision not in PRECISIONS:
             raise UsageError(f"there is no precision {precision!r}: there are {', '.join(map(repr, PRECISIONS))}")
-        self.__setstate__((*read_source(source), cell or "", checked_sizes(sizes), precision))
+        slices = whole_number("time_slices", time_slices)
+        self.__setstate__((*read_source(source), cell or "", checked_sizes(sizes), precision, slices))
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return (*self._definition, self.precision)
+        return (*self._definition, self.precision, self._time_slices)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        name, text, cell, sizes, precision = state
+        name, text, cell, sizes, precision, *slices = state  # An older release's pickle has no slices.
+        self._time_slices = slices[0] if slices else 1
         self._definition = name, text, cell, sizes
-        self._key = key_of(Source(name, text), cell, sizes)
+        self._key = key_of(Source(name, text), cell, sizes, self._time_slices)
         self.precision: str | None = precision
         self.signature = signature = programs_of(self._key).signature
         self._params, self._inputs, self._states, self._outputs = (

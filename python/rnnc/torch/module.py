@@ -66,6 +66,7 @@ class Module(nn.Module):
         precision: "f32", "tf32", "bf16", "f16", or for inference "int8". By default autocast's type, and without
             autocast the params'.
         cell: The entry cell. By default, the last in the source.
+        time_slices: As for `rnnc.compile`.
         sizes: For sizes whose names are taken by these arguments. The others can be keywords, as in `H=128`.
         device: Of the params.
         dtype: Of the params.
@@ -78,13 +79,14 @@ class Module(nn.Module):
         *,
         precision: str | None = None,
         cell: str | None = None,
+        time_slices: int = 1,
         sizes: Mapping[str, int] | None = None,
         device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
         **more_sizes: int,
     ) -> None:
         super().__init__()
-        self._cell = Cell(source, {**(sizes or {}), **more_sizes}, precision, cell)
+        self._cell = Cell(source, {**(sizes or {}), **more_sizes}, precision, cell, time_slices)
         self._input_names = tuple(spec.name for spec in self._cell.signature.inputs)
         # The attributes that lead to each param.
         self._paths: dict[str, tuple[str, ...]] = {}
