@@ -103,6 +103,10 @@ PendingFile::PendingFile(fs::path path, std::span<const std::string_view> pieces
   failWithErrno("write", path_);
 }
 
+void checkWritable(const fs::path& path) {
+  if (std::error_code missing; !fs::is_other(path, missing)) const PendingFile neverCommitted(path, "");
+}
+
 void PendingFile::commit() {
   if (!partial_.empty() && std::rename(partial_.c_str(), target_.c_str()) != 0) failWithErrno("write", path_);
   partial_.clear();

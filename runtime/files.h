@@ -69,6 +69,9 @@ inline void writeFile(const std::filesystem::path& path, std::span<const std::st
 
 inline void writeFile(const std::filesystem::path& path, std::string_view text) { PendingFile(path, text).commit(); }
 
+/// Refuses, before any long work, an output whose folder cannot take it.
+void checkWritable(const std::filesystem::path& path);
+
 /// What the name of a file begins with until it is committed.
 inline constexpr std::string_view kPartialFilePrefix = ".rnnc-partial-";
 

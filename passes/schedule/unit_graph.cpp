@@ -193,6 +193,7 @@ class GraphBuilder {
     const auto key = std::tuple(span.value, span.offset, span.width, int{span.uniform});
     if (Node* known = nodes_.lookup(key)) return known;
     Node* node = makeNode(span);
+    checkSize();  // The nodes of a chain are all added on the way back.
     return nodes_[key] = node;
   }
 

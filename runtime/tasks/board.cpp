@@ -1,7 +1,6 @@
 #include "runtime/tasks/board.h"
 
 #include <atomic>
-#include <limits>
 #include <numeric>
 
 namespace rnnc::tasks {
@@ -108,13 +107,19 @@ void Board::chooseIn(int64_t tile, int team, Choice& choice) const {
 }
 
 std::optional<Task> Board::choose(int team) const {
-  Choice choice{std::nullopt, std::numeric_limits<double>::lowest()};
+  Choice choice;
   const auto [first, end] = ownTiles_[team];
   for (int64_t tile = first; tile < end; ++tile) chooseIn(tile, team, choice);
   if (choice.task) return choice.task;
   for (int64_t tile = 0; tile < tiles_; ++tile) {
     if (tile < first || tile >= end) chooseIn(tile, team, choice);
   }
+  return choice.task;
+}
+
+std::optional<Task> Board::choose(int team, int64_t tile) const {
+  Choice choice;
+  chooseIn(tile, team, choice);
   return choice.task;
 }
 

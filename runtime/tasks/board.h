@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <limits>
 #include <optional>
 #include <span>
 
@@ -32,6 +33,8 @@ class Board {
   /// The team's own ready task with the longest path to the end of the call; or another team's, if that is far more
   /// urgent or there is no other.
   std::optional<Task> choose(int team) const;
+  /// The same, for a caller who knows that no other tile has a ready task.
+  std::optional<Task> choose(int team, int64_t tile) const;
   int homeOf(const Task& task) const { return homes_[indexOf(task.job, task.tile)]; }
   /// False if another team was first.
   bool claim(const Task& task);
@@ -59,8 +62,8 @@ class Board {
   };
 
   struct Choice {
-    std::optional<Task> task;
-    double urgency;
+    std::optional<Task> task = {};
+    double urgency = std::numeric_limits<double>::lowest();
   };
 
   size_t indexOf(int job, int64_t tile) const { return tile * jobs_.size() + job; }

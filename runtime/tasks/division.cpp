@@ -18,7 +18,7 @@ constexpr int64_t kRowsPerStreamingTeam = 24, kStreamedBytes = 1 << 20;
 constexpr double kWorkPerGradient = 64;
 // Lets one chunk be written while another is read, with a third to absorb their jitter.
 constexpr int64_t kDepth = 3;
-// The model is rough, so a wavefront must promise to take at most this much of the time.
+// The model is rough, so threads that would otherwise sleep must promise to leave at most this much of the time.
 constexpr double kWorthwhile = 0.92;
 // A wavefront fills sooner in shorter chunks. They keep whole the groups of rows in which a product runs.
 constexpr int64_t kShortestChunkRows = 12, kProductRows = 6;
@@ -79,7 +79,8 @@ class Contest {
   void enter(const Division& division) {
     // A later one has more tasks or more memory, which it must earn.
     constexpr double kEarned = 0.98;
-    const double time = estimate(graph_, division, shape_);
+    // Dividing the batch alone is what byBatch has weighed already, and it knows better how weights stream.
+    const double time = estimate(graph_, division, shape_) / (division.tiles == division.teams ? kWorthwhile : 1);
     if (time >= toBeat_) return;
     best_ = division;
     toBeat_ = kEarned * time;
@@ -106,7 +107,7 @@ Division divide(const Graph& graph, const CallShape& shape) {
   const Division plain = byBatch(graph, shape, threads);
   if (plain.teams == threads) return plain;
 
-  Contest contest(graph, shape, plain, kWorthwhile * estimate(graph, plain, shape));
+  Contest contest(graph, shape, plain, (plain.workers() < threads ? kWorthwhile : 1) * estimate(graph, plain, shape));
   for (int members = 1; members <= plain.members && threads / members > plain.tiles; members *= 2) {
     contest.enterWavefronts(threads / members, members, plain.tiles);
   }

@@ -11,9 +11,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from command_line import command
 
 from bench import timeline
+from command_line import command
 from devtool.shell import RNNC
 
 INPUTS = Path(__file__).parents[1] / "tasks" / "Inputs"
@@ -64,6 +64,12 @@ def test_what_tune_writes_can_be_used(tmp_path, options):
     assert "default: 1 team of 1 thread" in done.stderr
     assert [program["steps"] for program in json.loads(path.read_text())["programs"]] == [40] * (1 + len(grad))
     command("bench", MODEL, *CALL, *grad, "--tuning", path, "--repeats", 1)
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_the_work(tmp_path):
+    for option in ("-o", "--trace"):
+        done = command("tune", MODEL, "--budget", 1000, option, tmp_path / "no/a.json", status=1)
+        assert "cannot write" in done.stderr
 
 
 def test_a_terminal_gets_a_progress_bar():

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -39,7 +40,7 @@ def overlap(tasks: Sequence[Task]) -> float:
     times = sorted({time for task in scans for time in (task.begin, task.end)})
     together = sum(
         end - begin
-        for begin, end in zip(times, times[1:], strict=False)
+        for begin, end in pairwise(times)
         if len({task.job for task in scans if task.begin <= begin < task.end}) > 1
     )
     return together / max(task.end for task in tasks)

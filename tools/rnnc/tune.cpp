@@ -37,9 +37,11 @@ class Progress {
     if (onTerminal_ && drawn_ >= 0) std::fputs("\r\033[K", stderr);
   }
 
+  double shareOf(double seconds) const { return seconds < seconds_ ? seconds / seconds_ : 1; }
+
   double spent() {
     const double elapsed = std::chrono::duration<double>(Clock::now() - start_).count();
-    const double part = elapsed < seconds_ ? elapsed / seconds_ : 1;
+    const double part = shareOf(elapsed);
     const int filled = static_cast<int>(part * kWidth), stride = onTerminal_ ? 1 : kWidth / 4;
     if (filled / stride > drawn_) {
       drawn_ = filled / stride;
@@ -143,8 +145,8 @@ void comparePlacements(const Program& program, const Workload& workload, uint64_
 }
 
 /// Adds the widths of tiles that there is time to compile.
-void addTileWidths(std::vector<Program>& variants, const Model& model, Progress& progress) {
-  for (double cost = 0; variants.size() < kTileVectors.size();) {
+void addTileWidths(std::vector<Program>& variants, const Model& model, double compileSeconds, Progress& progress) {
+  for (double cost = progress.shareOf(compileSeconds); variants.size() < kTileVectors.size();) {
     const double before = progress.spent();
     if (before + cost >= kCompilingEnd) return;
     variants.push_back(compileWithTileVectors(model.source(), model.compileOptions(), kTileVectors[variants.size()]));
@@ -154,7 +156,7 @@ void addTileWidths(std::vector<Program>& variants, const Model& model, Progress&
 
 /// Fills in `file`, and returns a report.
 std::string tune(const Options& options, const Model& model, const Program& program, const Workload& workload,
-                 TuningFile& file) {
+                 double compileSeconds, TuningFile& file) {
   const bool measures = options.mode.value_or(TuneMode::Dynamic) == TuneMode::Dynamic, grad = options.compile.grad;
   Progress progress(options.budget.value_or(kDefaultBudget));
   std::string report;
@@ -162,7 +164,7 @@ std::string tune(const Options& options, const Model& model, const Program& prog
     std::vector<Program> variants = {part == 0 ? program : program.backward()};
     // The cost model cannot tell widths apart, and one width would have to suit both programs of a model with
     // gradients.
-    if (measures && !grad) addTileWidths(variants, model, progress);
+    if (measures && !grad) addTileWidths(variants, model, compileSeconds, progress);
     Forecast forecast = forecastFor(variants, workload.shape);
     std::optional<Trial> trial;
     if (measures) trial.emplace(variants, workload.shape, workload.lengths);
@@ -186,16 +188,20 @@ std::string tune(const Options& options, const Model& model, const Program& prog
 
 void tuneCommand(const Options& given) {
   const Options options = forCpu(given);
+  const bool prints = options.output.empty() || options.output == "-";
+  if (!prints) checkWritable(options.output);
   const Model model(options);
+  const auto start = std::chrono::steady_clock::now();
   const Program program = model.load();
+  const std::chrono::duration<double> compiling = std::chrono::steady_clock::now() - start;
   const Workload workload = workloadOf(options, model, program.signature());
   if (options.compare) return comparePlacements(program, workload, options.seed);
 
   TuningFile file = TuningFile::blank(program.signature(), program.precision(), options.compile.grad);
-  const std::string report = tune(options, model, program, workload, file);
+  const std::string report = tune(options, model, program, workload, compiling.count(), file);
   const auto [steps, batch, threads] = workload.shape;
   fmt::print(stderr, "{}, for T = {}, B = {} and --threads {}\n{}", file.cell, steps, batch, threads, report);
-  options.output.empty() || options.output == "-" ? printOutput(file.text()) : writeFile(options.output, file.text());
+  prints ? printOutput(file.text()) : writeFile(options.output, file.text());
 }
 
 }  // namespace rnnc::cli

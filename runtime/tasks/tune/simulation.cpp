@@ -29,13 +29,18 @@ class Simulation {
   }
 
   Timing play() {
+    for (int64_t tile = 0; tile < division_.tiles; ++tile) startAtHome(tile);
+    startAnywhere(std::nullopt);
     while (true) {
-      startTasks(/*atHome=*/true);
-      startTasks(/*atHome=*/false);
-      Team& next = *std::ranges::min_element(teams_, {}, &Team::busyUntil);
-      if (next.busyUntil == kNever) break;
-      now_ = std::exchange(next.busyUntil, kNever);
-      board_.finish(next.task);
+      const auto next = std::ranges::min_element(teams_, {}, &Team::busyUntil);
+      if (next->busyUntil == kNever) break;
+      // If a team is idle then nothing is ready, but for what this task's end brings about in its own tile.
+      const bool othersWait = std::ranges::find(teams_, kNever, &Team::busyUntil) != teams_.end();
+      const int64_t tile = next->task.tile;
+      now_ = std::exchange(next->busyUntil, kNever);
+      board_.finish(next->task);
+      if (othersWait) startAtHome(tile);
+      startAnywhere(othersWait ? std::optional(tile) : std::nullopt);
     }
     for (int job = 0; job < graph_.size(); ++job) {
       totals_[job] /= division_.tiles * division_.chunks(graph_.jobs[job], shape_.steps);
@@ -62,18 +67,27 @@ class Simulation {
     return results_[(chunk * division_.tiles + tile) * graph_.size() + job];
   }
 
-  void startTasks(bool atHome) {
+  void startAtHome(int64_t tile) {
+    for (int job = 0; job < graph_.size(); ++job) {
+      const int team = board_.homeOf({job, tile, 0});
+      if (teams_[team].busyUntil != kNever) continue;
+      const std::optional<Task> task = board_.choose(team, tile);
+      if (!task) return;
+      if (board_.homeOf(*task) == team) start(*task, team);
+    }
+  }
+
+  void startAnywhere(std::optional<int64_t> onlyTile) {
     for (int team = 0; team < division_.teams; ++team) {
       if (teams_[team].busyUntil != kNever) continue;
-      const std::optional<Task> task = board_.choose(team);
+      const std::optional<Task> task = onlyTile ? board_.choose(team, *onlyTile) : board_.choose(team);
       if (!task) return;
-      if (atHome && board_.homeOf(*task) != team) continue;
-      board_.claim(*task);
       start(*task, team);
     }
   }
 
   void start(const Task& task, int number) {
+    board_.claim(task);
     Team& team = teams_[number];
     const Job& job = graph_.jobs[task.job];
     const int64_t whole = job.perStep ? std::clamp<int64_t>(shape_.steps, 1, division_.chunk) : 1;
