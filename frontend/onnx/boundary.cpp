@@ -150,6 +150,25 @@ Tensor tensorFor(const Feed& feed, const Given& given, int64_t steps, int64_t ba
   return tensor;
 }
 
+/// A cell with a mask has no lengths, and so would refuse a bad token in the padding. One that ONNX counts from the end
+/// keeps its meaning there, since the graph may read its row.
+void mendPadding(const std::vector<Feed>& feeds, Tensors& tensors) {
+  for (const Feed& feed : feeds) {
+    if (feed.kind != Feed::Kind::Token || !feed.perStep) continue;
+    const std::span<int64_t> tokens = tensors.at(feed.name).integers();
+    for (size_t i = 0; i < tokens.size(); ++i) {
+      if (tokens[i] >= 0 && tokens[i] < feed.tokenLimit) continue;
+      std::optional<bool> isPadding;
+      for (const Feed& mask : feeds) {
+        if (mask.kind == Feed::Kind::Mask)
+          isPadding = isPadding.value_or(true) && tensors.at(mask.name).floats()[i] == 0;
+      }
+      if (isPadding.value_or(false))
+        tokens[i] = tokens[i] < 0 && tokens[i] >= -feed.tokenLimit ? tokens[i] + feed.tokenLimit : 0;
+    }
+  }
+}
+
 Tensor tensorFor(const Sink& sink, const Boundary::Arguments& arguments, const Tensors& results) {
   const int64_t steps = arguments.steps, batch = arguments.batch;
   const Layout layout(sink.axes, steps, batch);
@@ -230,6 +249,7 @@ Boundary::Arguments Boundary::toCell(const Tensors& inputs) const {
     if (feed.kind == Feed::Kind::State && !tensors[feed.source]) continue;
     arguments.tensors[feed.name] = tensorFor(feed, given(feed.source), arguments.steps, arguments.batch);
   }
+  mendPadding(feeds, arguments.tensors);
   for (const StepChoice& choice : stepChoices) {
     const Given source = given(choice.source);
     for (int64_t row = 0; row < arguments.batch; ++row) {

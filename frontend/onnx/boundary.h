@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 
 #include "frontend/onnx/graph.h"
 
@@ -48,6 +49,8 @@ struct Feed {
   /// Among the source's elements of one step of one sequence.
   std::vector<int64_t> elements;
   bool perStep = false;
+  /// Of a token: the rows of the smallest table that it indexes.
+  int64_t tokenLimit = std::numeric_limits<int64_t>::max();
 };
 
 /// An element of a source from which the graph computes the number of a step.

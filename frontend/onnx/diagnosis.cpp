@@ -94,7 +94,7 @@ void refuseOtherGraphs(const Graph& graph) {
 }
 
 std::string describeCuts(const Graph& graph, const std::function<bool(const Names&, const Names&)>& imports) {
-  constexpr size_t kMostNodes = 12, kLargestGraph = 20'000;
+  constexpr size_t kMostNodes = 12, kLargestGraph = 5'000;
   if (graph.nodes.size() > kLargestGraph) return "";
   std::vector<const Node*> nodes;
   for (const Node& node : graph.nodes) {

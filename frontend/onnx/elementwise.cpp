@@ -301,7 +301,8 @@ Values activate(const Call& call, const Activation& activation) {
     if (!fallback && !call.node.has(name)) fail("it lacks its attribute '{}'", name);
     operands.push_back(Value::scalar(call.node.number(name, fallback.value_or(0))));
   }
-  return {computed(call.translation, activation.formula, operands)};
+  const bool keepsIntegers = activation.op == "Sign" || activation.op == "Relu";
+  return {computed(call.translation, activation.formula, operands, keepsIntegers ? call[0].type : Type::Float)};
 }
 
 Values gelu(const Call& call) {
@@ -330,6 +331,7 @@ Value apply(Translation& translation, std::string_view op, Values operands) {
   if (const Value* same = unchanged(op, operands)) return *same;
   if (type != Type::Float && (op == "Div" || op == "Reciprocal"))
     fail("it divides integers that are known only at run time");
+  if (type != Type::Float && op == "Sqrt") fail("it takes a root of integers that are known only at run time");
   Value result = computed(translation, entry.formula, operands, type);
   if (const auto function = compose(translation, entry.fold, operands)) {
     translation.functions.emplace(result.lanes()->front().vector, *function);

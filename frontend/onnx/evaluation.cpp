@@ -61,6 +61,8 @@ Evaluation::Evaluation(const Graph& graph, Translation& translation)
   for (const auto& [name, value] : graph.constants) budget_ += kCopiesOfConstants * value.count();
 }
 
+int64_t Evaluation::work() const { return work_ / (budget_ / kFreeWork); }
+
 void Evaluation::define(const std::string& name, Value value) {
   value.name = name;
   values_[name] = std::move(value);

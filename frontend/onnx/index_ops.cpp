@@ -72,6 +72,9 @@ Value lookUp(const Call& call) {
       fail("it computes its tokens, {}; give them as an input", quote(indices.name));
     }
     const VectorId token = translation.inputFrom(function->argument, Feed::Kind::Token);
+    for (auto& [owner, feed] : translation.feeds) {
+      if (owner == token) feed.tokenLimit = std::min(feed.tokenLimit, rows);
+    }
     const VectorId row = translation.compute(width, {"#0($1)"}, {layer, token});
     for (int32_t i = 0; i < width; ++i) lanes.push_back({row, i});
   }

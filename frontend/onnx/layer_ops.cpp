@@ -71,6 +71,17 @@ std::optional<size_t> takeTime(const Value& value, AxisSet& axes) {
 
 enum class Reduction { Sum, Mean, Max, Min };
 
+/// Across a short axis, such as that of the directions, whole vectors are combined, not each unit's own row.
+Value foldedIfShort(Translation& translation, const Value& value, size_t at, Reduction kind) {
+  const int64_t size = value.axes[at].size;
+  if (!value.axes[at].isFixed() || size < 2 || size > kMaxRows || size * size >= value.count()) return value;
+  Value total = taken(value, at, std::vector<int64_t>{0});
+  for (int64_t i = 1; i < size; ++i) {
+    total = apply(translation, kind == Reduction::Max ? "Max" : "Add", {total, taken(value, at, std::vector{i})});
+  }
+  return kind == Reduction::Mean ? apply(translation, "Div", {total, Value::scalar(static_cast<float>(size))}) : total;
+}
+
 /// Keeps the axes, with size 1.
 Value reduced(Translation& translation, Value value, AxisSet axes, Reduction kind) {
   if (kind == Reduction::Min) {
@@ -78,6 +89,7 @@ Value reduced(Translation& translation, Value value, AxisSet axes, Reduction kin
   }
   if (kind == Reduction::Mean && value.type != Type::Float) fail("it takes a mean of integers");
   const std::optional<size_t> time = takeTime(value, axes);
+  if (axes.size() == 1) value = foldedIfShort(translation, value, *axes.begin(), kind);
   std::erase_if(axes, [&](size_t at) { return value.axes[at] == Axis(); });
   if (!axes.empty()) {
     const Formula formula{kind == Reduction::Sum ? "sum($0)" : kind == Reduction::Mean ? "mean($0)" : "amax($0)"};

@@ -116,7 +116,9 @@ class Finisher {
     if (frame.steps || !frame.hasTime) fixed.push_back(fmt::format("T = {}", frame.steps.value_or(1)));
     if (frame.batch || !frame.hasBatch) fixed.push_back(fmt::format("B = {}", frame.batch.value_or(1)));
     if (!fixed.empty())
-      notes_.push_back(fmt::format("The graph fixes {}. The cell takes any.", fmt::join(fixed, " and ")));
+      notes_.push_back(fmt::format(
+          "The graph fixes {}. The cell takes any, but a number that the export took from them stays as it is.",
+          fmt::join(fixed, " and ")));
   }
 
   void noteTensor(std::string_view role, const GraphTensor& tensor, const std::string& name, const Axes& axes,

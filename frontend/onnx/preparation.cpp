@@ -226,6 +226,10 @@ Prepared prepare(Graph graph, const ImportOptions& options) {
   dropZeroStates(prepared.graph);
   dropUnneeded(prepared);
   refuseOtherGraphs(prepared.graph);
+  constexpr size_t kMaxNodes = 20'000;
+  if (const size_t nodes = prepared.graph.nodes.size(); nodes > kMaxNodes) {
+    fail("the graph's outputs need {} nodes; the limit is {}", nodes, kMaxNodes);
+  }
   takeWeightInputs(prepared, options);
   completeShapes(prepared.graph, options);
   fuseBiases(prepared.graph);

@@ -1,5 +1,6 @@
 // RNN, GRU and LSTM. Each direction of a node becomes a layer. docs/onnx.md says where ONNX Runtime is followed.
 #include <algorithm>
+#include <cmath>
 
 #include "frontend/onnx/ops.h"
 #include "frontend/onnx/recurrent_cell.h"
@@ -107,7 +108,7 @@ class RecurrentNode {
     if (call_.has(kSequenceLens)) {
       const Value given = call_[kSequenceLens];
       const Value lengths = translation_.conform(given, {batch_});
-      if (lengths.type != Type::Integer) fail("its sequence_lens must hold integers");
+      if (lengths.type != Type::Integer || lengths.floats()) fail("its sequence_lens must hold integers");
       if (lengths.lanes()) {
         lengths_ = lengths.lanes()->front();
       } else if (const Integer length = lengths.integers()->front(); length != Integer::sizeOf(time_)) {

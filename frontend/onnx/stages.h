@@ -46,8 +46,8 @@ class Evaluation {
 
   /// How many of the graph's nodes are done.
   size_t progress() const { return progress_; }
-  /// The elements that it has made.
-  int64_t work() const { return work_; }
+  /// The elements that it has made, scaled down for a graph with large weights, which any attempt may have to copy.
+  int64_t work() const;
 
  private:
   void evaluate(const Node& node);

@@ -1,14 +1,12 @@
 """Builds ONNX graphs, and runs them with rnnc and with ONNX Runtime."""
 
-import subprocess
-
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
 import rnnc
-from devtool.shell import RNNC
+from command_line import command
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -73,12 +71,6 @@ def assert_same(actual, expected, tolerance=2e-5):
         assert actual[name].shape == values.shape, name
         assert np.isfinite(values).all(), name
         np.testing.assert_allclose(actual[name], values, atol=tolerance, rtol=tolerance, err_msg=str(name))
-
-
-def command(*words, status=0, cwd=None):
-    done = subprocess.run([RNNC, *map(str, words)], capture_output=True, text=True, check=False, cwd=cwd, timeout=120)
-    assert done.returncode == status, done.stderr
-    return done
 
 
 def run_command(model, inputs, folder, *options):

@@ -10,7 +10,8 @@ from onnx import helper
 from safetensors.numpy import load_file, save_file
 
 import rnnc
-from onnx_support import around_gru, assert_same, command, node, normal, run_onnxruntime, run_rnnc, save_graph
+from command_line import command
+from onnx_support import around_gru, assert_same, node, normal, run_onnxruntime, run_rnnc, save_graph
 
 X = normal(5, 2, 3)
 RELU = [node("Relu", "y", "out")]
@@ -190,7 +191,9 @@ def test_files_are_overwritten_only_with_force(tmp_path):
     save_file({"mine": X}, tmp_path / "a.safetensors")
     assert "--force" in command(path, "-o", tmp_path / "a.cu", status=1).stderr
     command("import", path, "--force")
-    assert "gru.weight_ih" in load_file(tmp_path / "a.safetensors")
+    weights = load_file(tmp_path / "a.safetensors")
+    save_file(weights | {"gru.weight_ih": weights["gru.weight_ih"] + 1}, tmp_path / "a.safetensors")
+    assert "--force" in command(path, "-o", tmp_path / "a.cu", status=1).stderr
 
 
 @pytest.mark.parametrize(

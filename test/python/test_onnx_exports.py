@@ -13,7 +13,8 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import rnnc
-from onnx_support import assert_same, command, run_command, run_onnxruntime, run_rnnc
+from command_line import command
+from onnx_support import assert_same, run_command, run_onnxruntime, run_rnnc
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -301,6 +302,40 @@ def test_every_command_takes_an_onnx_file(tmp_path):
         in command("bench", path, "-i", tmp_path / "in.npz", "--repeats", 1, "--json", "--device", "reference").stdout
     )
     assert command("explain", path, "--device", "cpu").stdout
+    assert '"steps":4,' in command("tune", path, "-i", tmp_path / "in.npz", "--mode", "static", "--budget", 0.1).stdout
+
+
+def test_large_weights_that_the_graph_reorders(tmp_path):
+    lstm = nn.LSTM(1024, 1024, batch_first=True)
+    torch.onnx.export(lstm, (torch.zeros(2, 3, 1024),), tmp_path / "net.onnx", dynamo=False, do_constant_folding=False)
+    command("import", tmp_path / "net.onnx")
+    assert "Lstm(1024, 1024)" in (tmp_path / "net.rnn").read_text()
+
+
+def test_wide_directions_are_combined_as_vectors(tmp_path):
+    def forward(m, x):
+        y, h = m.gru(x)
+        return y.view(y.size(0), y.size(1), 2, 300).sum(2), h.mean(0), h.amin(0)
+
+    net = Net(forward, {"x": ["T", "B", 5]}, gru=nn.GRU(5, 300, bidirectional=True))
+    path, inputs = net.export(tmp_path / "net.onnx", net.draw(4, 2)), net.draw(3, 3)
+    assert_same(run_rnnc(path, arrays(inputs)), net.expected(inputs))
+    command("import", path)
+    assert len((tmp_path / "net.rnn").read_text()) < 2000
+
+
+def test_a_bad_token_in_the_padding_of_a_packed_tagger(tmp_path):
+    def forward(m, tokens, lengths):
+        y, _ = m.gru(pack_padded_sequence(m.embedding(tokens), lengths, batch_first=True, enforce_sorted=False))
+        return m.head(pad_packed_sequence(y, batch_first=True)[0])
+
+    layers = {"embedding": nn.Embedding(11, 5), "gru": nn.GRU(5, 6, batch_first=True), "head": nn.Linear(6, 3)}
+    net = Net(forward, {"tokens": "BT", "lengths": "B"}, **layers)
+    path = net.export(tmp_path / "net.onnx", net.draw(4, 2))
+    inputs = {"tokens": torch.tensor([[1, -1, 99], [1, 2, 3]]), "lengths": torch.tensor([1, 3])}
+    assert_same(run_rnnc(path, arrays(inputs)), net.expected(inputs | {"tokens": inputs["tokens"].clamp(0, 10)}))
+    with pytest.raises(rnnc.Error, match="-1"):
+        run_rnnc(path, arrays(inputs | {"lengths": torch.tensor([2, 3])}))
 
 
 def test_compiling_to_cuda_writes_the_weights_beside_it(tmp_path):

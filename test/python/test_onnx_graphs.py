@@ -103,6 +103,23 @@ def test_tokens_as_keras_passes_them(tmp_path):
         rnnc.compile(save_graph(path, nodes, {"x": ["T", "B"]}, ["y"], constants))
 
 
+def test_integers_stay_integers_or_are_refused(tmp_path):
+    inputs = {"x": X[:1], "k": np.int64([[[3, 2], [-2, 0]]])}
+
+    def graph(*nodes):
+        constants = {"two": 2, "half": np.float32(0.5), "last": [-1]}
+        return around_gru(tmp_path / "a.onnx", nodes, constants, {"k": (np.int64, ["T", "B", 2])}, ["y", "out"])
+
+    assert run_rnnc(graph(node("Sign", "k", "out")), inputs)["out"].dtype == np.int64
+    for nodes in (
+        [node("Sign", "k", "sign"), node("Div", "sign two", "out")],
+        [node("Pow", "k half", "out")],
+        [node("ReduceL2", "k last", "out")],
+    ):
+        with pytest.raises(rnnc.Error, match="integers that are known only at run time"):
+            run_rnnc(graph(*nodes), inputs)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
 def test_other_floats_in_external_files(dtype, tmp_path):
     weights = {"W": normal(1, 4, 3).astype(np.float16), "R": normal(1, 4, 4).astype(np.float16)}

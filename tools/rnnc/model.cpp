@@ -114,7 +114,7 @@ void Model::importOnnx() {
       onnx::importModel(options_.model, {options_.graphInputs, options_.graphOutputs, &weights_, &inputs_, runs});
   source_ = {fmt::format("<the cell of {}>", options_.model.string()), imported_->source};
   if (runs) imported_->requireWeights("give them in the file of -w or -i");
-  const bool calls = runs || options_.command == Command::Bench || options_.command == Command::Explain;
+  const bool calls = options_.command != Command::Compile && options_.command != Command::Import;
   if (calls && !options_.inputs.empty()) arguments_ = imported_->boundary.toCell(inputs_);
   weights_.clear();
   inputs_.clear();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstring>
 
 #include "runtime/files.h"
 #include "runtime/text.h"
@@ -12,10 +13,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Whether the file looks like the work of an earlier compile, and not like weights of the user's own.
-bool holdsSameNames(const fs::path& path, const Tensors& weights) {
+/// Whether the file has just these weights, so that replacing it loses nothing. Others may have been trained further.
+bool holdsSame(const fs::path& path, const Tensors& weights) {
   try {
-    return std::ranges::equal(loadTensors(path), weights, {}, &Tensors::value_type::first, &Tensors::value_type::first);
+    return std::ranges::equal(loadTensors(path), weights, [](const auto& left, const auto& right) {
+      const ConstView a = left.second, b = right.second;
+      return left.first == right.first && a.shape == b.shape && a.dtype == b.dtype &&
+             (a.bytes() == 0 || std::memcmp(a.data, b.data, a.bytes()) == 0);
+    });
   } catch (const Error&) {
     return false;
   }
@@ -32,7 +37,7 @@ void checkTargets(const Options& options, const fs::path& weightsPath, const Ten
   const bool imports = options.command == Command::Import;
   for (const fs::path* path : {&options.output, &weightsPath}) {
     if (options.force || !fs::exists(*path, missing)) continue;
-    if (imports || (path == &weightsPath && !holdsSameNames(*path, weights))) {
+    if (imports || (path == &weightsPath && !holdsSame(*path, weights))) {
       fail("'{}' exists; give --force to overwrite it", path->string());
     }
   }
