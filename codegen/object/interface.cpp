@@ -27,13 +27,18 @@ bool mayBeTaken(StringRef word, StringRef prefix) {
          llvm::is_contained(llvm::split(kReservedWords, ' '), word);
 }
 
-void nameAll(std::vector<Port>& ports, StringRef prefix) {
+/// Names that suit C go first, so that no port gets another's. Those that also name macros must differ in upper case.
+void nameAll(std::vector<Port>& ports, StringRef prefix, bool namesMacros) {
   std::set<std::string> taken;
+  const auto take = [&](StringRef name) { return taken.insert(namesMacros ? name.upper() : name.str()).second; };
+  for (Port& port : ports) {
+    if (lower::identifierOf(port.spec.name) == port.spec.name && take(port.spec.name)) port.identifier = port.spec.name;
+  }
   for (Port& port : ports) {
     const std::string stem = lower::identifierOf(port.spec.name);
-    port.identifier = stem;
-    for (int number = 2; !taken.insert(StringRef(port.identifier).upper()).second; ++number) {
-      port.identifier = fmt::format("{}_{}", stem, number);
+    for (int number = 1; port.identifier.empty(); ++number) {
+      const std::string name = number == 1 ? stem : fmt::format("{}_{}", stem, number);
+      if (take(name)) port.identifier = name;
     }
     if (mayBeTaken(port.identifier, prefix)) port.identifier += '_';
   }
@@ -83,7 +88,7 @@ void addPorts(Interface& interface, const Signature& signature, int64_t pointerB
     return std::pair(a.spec.role == Role::Output, a.slot) < std::pair(b.spec.role == Role::Output, b.slot);
   });
   for (std::vector<Port>* list : {&interface.arguments, &interface.states, &interface.params}) {
-    nameAll(*list, interface.name);
+    nameAll(*list, interface.name, list == &interface.arguments);
   }
 
   for (Port& state : interface.states) {

@@ -26,7 +26,8 @@ Triple parseTriple(const std::string& text) {
   const bool isKnown = triple.isX86() || isArm32(triple) ||
                        (triple.getArch() == Triple::aarch64 && !triple.isArm64e() && !triple.isWindowsArm64EC());
   if (!isPlain || !isKnown || !triple.isLittleEndian() ||
-      !(triple.isOSBinFormatELF() || triple.isOSBinFormatMachO() || triple.isOSBinFormatCOFF())) {
+      !(triple.isOSBinFormatELF() || triple.isOSBinFormatMachO() ||
+        (triple.isOSBinFormatCOFF() && (triple.isOSWindows() || triple.isUEFI())))) {
     fail<UsageError>(
         "{} is no target of rnnc: a triple begins with x86_64, i686, aarch64, arm or thumb, as in aarch64-linux-gnu",
         quote(text));
@@ -81,6 +82,7 @@ Cpu parseCpu(const std::string& text, const Triple& triple, const llvm::Target& 
     if (!feature.starts_with('+') && !feature.starts_with('-')) {
       fail<UsageError>("the feature {} needs a + or a - before it", quote(feature));
     }
+    if (feature.ends_with("-mode")) fail<UsageError>("the feature {} is the triple's to choose", quote(feature));
     requireKnown("feature", feature.drop_front(), known->getAllProcessorFeatures(), triple);
     cpu.features.push_back(feature.str());
   }
@@ -91,6 +93,12 @@ Cpu parseCpu(const std::string& text, const Triple& triple, const llvm::Target& 
 void takeArmArchitecture(Triple& triple, const Cpu& cpu) {
   namespace ARM = llvm::ARM;
   const ARM::ArchKind kind = ARM::parseCPUArch(cpu.name);
+  // LLVM would write ARMv4 code, which links into a Cortex-M's firmware without a word, and cannot run there.
+  if (cpu.name == "generic" && triple.getOS() == Triple::UnknownOS && triple.getSubArch() == Triple::NoSubArch) {
+    fail<UsageError>(
+        "{} names no architecture: give --cpu, such as cortex-m4, or a triple such as thumbv7em-none-eabihf",
+        triple.str());
+  }
   if (cpu.name == "generic" || kind == ARM::ArchKind::INVALID) return;
   const ARM::ProfileKind profile = ARM::parseArchProfile(ARM::getArchName(kind));
   const bool isMicrocontroller = profile == ARM::ProfileKind::M;
@@ -112,6 +120,8 @@ void checkAbilities(const llvm::TargetMachine& machine, const std::string& cpu) 
     require(has("sse2") && !has("soft-float"), "SSE2");
   }
   if (triple.isHardFloatABI() || triple.isAArch64()) require(cpu::hasFloatUnit(machine), "a floating-point unit");
+  if (isArm32(triple) && (has("neon") || has("mve")))
+    require(has("thumb2") && !(triple.isArmMClass() && has("neon")), "an architecture that has those vectors");
   if (triple.isARM() && !triple.isArmMClass()) require(!has("noarm"), "the Arm instruction set");
 }
 

@@ -72,7 +72,7 @@ class Program:
         arguments = re.findall(r"^     (in |out) (\w+)(\[steps\])?(?:\[(\d+)\])?", self.header, re.M)
         # A token has the width 0.
         self.arguments = [(way == "out", name, bool(time), int(width or 0)) for way, name, time, width in arguments]
-        (folder / "test.c").write_text(self._source(steps, rounds=SOFT_FLOAT != target.c_flags))
+        (folder / "test.c").write_text(self._source(steps, rounds=target.c_flags != SOFT_FLOAT))
         flags = f"--target={target.triple} {target.c_flags} -O1 -ffreestanding -nostdlib -static -fuse-ld=lld"
         tool("clang-22", *flags.split(), "-fno-stack-protector", "test.c", "m.o", "-o", "test", cwd=folder)
 

@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import rnnc
+from command_line import command
+from devtool.shell import SHARED
 
 PRODUCT = """
 cell Product(I, H) {
@@ -56,6 +59,15 @@ def test_int8_sums_do_not_overflow_on_the_longest_rows():
     signs = np.sign(normal(140_000))
     y = multiply(np.stack([signs, -signs]), np.stack([signs, -signs, signs])[None])
     np.testing.assert_allclose(y[0], 140_000 * np.array([[1, -1], [-1, 1], [1, -1]]), rtol=1e-6)
+
+
+@pytest.mark.skipif(not (SHARED / "cases").exists(), reason="there are no conformance cases")
+def test_int8_keeps_a_trained_models_decisions(tmp_path):
+    case = SHARED / "cases/silero_vad"
+    files = ["-w", case / "weights.safetensors", "-i", case / "inputs.safetensors", "-o", tmp_path / "out.safetensors"]
+    command("run", case / "model.rnn", *files, "--device", "cpu", "--precision", "int8")
+    got, expected = (load_file(path)["speech"] > 0.5 for path in (files[-1], case / "expected.safetensors"))
+    assert expected.any() and not expected.all() and (got == expected).mean() >= 0.99
 
 
 def test_int8_keeps_zeros_and_what_is_not_finite_in_their_own_rows():

@@ -91,6 +91,9 @@ def elman(folder):
 SOME = [
     ("x86-64", "f16", False),
     ("x86-64", "int8", True),
+    ("avx2", "int8", True),
+    ("neoverse", "int8", True),
+    ("native", "int8", False),
     ("i686", "f32", True),
     ("aarch64", "int8", False),
     ("armv7", "f16", True),
@@ -228,7 +231,7 @@ def test_links_for_other_systems(triple, file_format, link, tmp_path):
 
 
 def test_any_names_give_a_header_for_c_and_cpp(tmp_path):
-    names = ["class", "float", "I", "NULL", "size_t", "steps", "weights", "m_state", "a", "A", "α", "β", "errno", "_X"]
+    names = ["class", "float", "I", "NULL", "size_t", "steps", "weights", "m_state", "a", "A", "λ", "ξ", "errno", "_X"]
     lines = [f"input {name}: [1]" for name in names] + ["param new: [1]", "state scratch: [1]", "state int32_t: [1]"]
     lines += ["scratch' = scratch + new", "int32_t' = scratch", f"output linux = {' + '.join(names)}"]
     prepare(tmp_path, "cell 名 {\n" + "\n".join(lines) + "\n}", {})
@@ -239,6 +242,15 @@ def test_any_names_give_a_header_for_c_and_cpp(tmp_path):
     for language in ("-xc -std=gnu89", "-xc -std=gnu23", "-xc++ -std=gnu++20"):
         flags = [*language.split(), "-Wall", "-Wextra", "-pedantic", "-Werror"]
         tool("clang-22", *flags, "-", "-xnone", "m.o", input=source, cwd=tmp_path)
+
+
+def test_a_field_never_has_another_tensors_name(tmp_path):
+    params = "; ".join(f"param {name}: [{size}]" for size, name in enumerate(["W", "w", "w_2", "λ", "v"], 1))
+    terms = " + ".join(f"sum({name})" for name in ["W", "w", "w_2", "λ", "v"])
+    prepare(tmp_path, f"cell C() {{ input x: [1]; {params}; output y = x + {terms} }}", {})
+    command("m.rnn", "-o", "m.o", cwd=tmp_path)
+    fields = re.findall(r"const float \*(\w+); +/\* \[(\d)\]", (tmp_path / "m.h").read_text())
+    assert fields == [("W", "1"), ("w", "2"), ("w_2", "3"), ("v_2", "4"), ("v", "5")]
 
 
 def test_the_same_model_gives_the_same_bytes_for_the_baseline(tmp_path):
@@ -266,6 +278,10 @@ def test_the_same_model_gives_the_same_bytes_for_the_baseline(tmp_path):
         ("--target aarch64-none-elf --cpu generic,-fp-armv8", "needs a floating-point unit"),
         ("--target arm-none-eabi --cpu cortex-m7,fp64", r"needs a \+ or a -"),
         ("--target arm-none-eabi --cpu cortex-m7,-fp65", "has no feature 'fp65'"),
+        ("--target arm-none-eabi", "names no architecture"),
+        ("--target aarch64-linux-coff", "is no target of rnnc"),
+        ("--target arm-none-eabi --cpu cortex-m0,+neon", "has those vectors"),
+        ("--target i686-linux-gnu --cpu x86-64,+64bit-mode", "the triple's to choose"),
         ("--name a;b", "cannot begin a C name"),
         ("-o 3d.o", "give --name"),
         ("-o m.h", "the header gets that name"),
