@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
@@ -24,6 +24,8 @@ HISTORY = 50
 LINE_WINDOWS = 5, 10, 20, 30, 50, 100
 LAGS = 1, 5, 20, 50
 HIDDEN, BATCH, LEARNING_RATE = 32, 4, 5e-3
+# As text, it travels to a cluster's workers with the code.
+CELL = Path(__file__).with_suffix(".rnn").read_text()
 
 # A curve is one battery's capacity in mAh at each cycle, [T]. A method gives the forecast of the next FURTHEST cycles
 # that it makes after each cycle, [T, FURTHEST].
@@ -74,7 +76,7 @@ def straight_line(curve: Tensor, window: int) -> Tensor:
 class Forecaster(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.cell = rnnc.torch.Module(Path(__file__).with_suffix(".rnn"), I=len(LAGS) + 2, H=HIDDEN, N=FURTHEST)
+        self.cell = rnnc.torch.Module(CELL, I=len(LAGS) + 2, H=HIDDEN, N=FURTHEST)
 
     def forward(self, curves: Sequence[Tensor]) -> Tensor:
         """[T, B, FURTHEST], for curves of any lengths."""
@@ -104,27 +106,41 @@ def error(method: Method, curves: Sequence[Tensor], horizon: int) -> float:
     return math.sqrt(torch.cat(misses).square().mean().item())
 
 
-def train(model: Forecaster, parts: dict[str, list[Tensor]], epochs: int) -> dict[int, float]:
-    """Returns the validation error at the epochs where it was taken, and leaves the model at the best of them."""
+def share_of_loss(model: nn.Module, batch: Sequence[Tensor]) -> Tensor:
+    """The loss of this process's batteries, scaled so that the mean over the processes is the whole batch's."""
+    rank, processes = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+    share = batch[rank::processes]
+    # A process without a battery must still join the exchange of gradients.
+    curves = share or batch[:1]
+    forecast = model(curves)
+    truth = pad_sequence([future(curve) for curve in curves], padding_value=math.nan)
+    # Where there is no truth the forecast stands in for it, and adds no loss.
+    loss = functional.smooth_l1_loss(forecast, torch.where(truth.isnan(), forecast.detach(), truth))
+    return loss * (processes * len(share) * len(truth) / (len(batch) * max(map(len, batch))))
+
+
+def train(
+    model: Forecaster, parts: dict[str, list[Tensor]], epochs: int, log: Callable[[str], None]
+) -> dict[int, float]:
+    """Returns the validation error at the epochs where it was taken, and leaves the model at the best of them.
+
+    In a process group, each process must have the same seed, so that all draw the same batches.
+    """
     curves = parts["train"]
+    trained = nn.parallel.DistributedDataParallel(model) if distributed.is_initialized() else model
     optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
     errors: dict[int, float] = {}
     for epoch in range(1, epochs + 1):
         for indices in torch.randperm(len(curves)).split(BATCH):
-            batch = [curves[index] for index in indices]
-            forecast = model(batch)
-            truth = pad_sequence([future(curve) for curve in batch], padding_value=math.nan)
-            # Where there is no truth the forecast stands in for it, and adds no loss.
-            loss = functional.smooth_l1_loss(forecast, torch.where(truth.isnan(), forecast.detach(), truth))
             optimizer.zero_grad()
-            loss.backward()
+            share_of_loss(trained, [curves[index] for index in indices]).backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
         schedule.step()
         if epoch % 10 == 0 or epoch in (1, epochs):
             latest = error(model.method, parts["validation"], FURTHEST)
-            progress(f"epoch {epoch}: validation error {latest:.2f} mAh at N = {FURTHEST}")
+            log(f"epoch {epoch}: validation error {latest:.2f} mAh at N = {FURTHEST}")
             if not errors or latest < min(errors.values()):
                 best = copy.deepcopy(model.state_dict())
             errors[epoch] = latest
@@ -168,7 +184,7 @@ def main() -> None:
     parts = load(args.data, args.device)
     progress(", ".join(f"{name}: {len(curves)} batteries" for name, curves in parts.items()))
     model = Forecaster().to(args.device)
-    errors = train(model, parts, args.epochs)
+    errors = train(model, parts, args.epochs, progress)
     report(model, parts)
     draw(args.plot, model, parts, errors)
 
