@@ -99,8 +99,8 @@ class Solver {
       throw SourceError(entry_.sizes[missing - sizes_.data()].name.span,
                         fmt::format("the size '{}' has no value", missing->name),
                         fmt::format("pass -D {0}=32, write a default as in '{0} = 32', or give a tensor whose shape "
-                                    "fixes it",
-                                    missing->name));
+                                    "fixes it{1}",
+                                    missing->name, describeMissingParams()));
     }
     return sizes_;
   }
@@ -135,7 +135,17 @@ class Solver {
     size->origin = "-D";
   }
 
-  std::vector<Equation> collectEquations() const {
+  /// Weights under other names fix no size, and are then the real fault.
+  std::string describeMissingParams() const {
+    constexpr size_t kMostNames = 4;
+    if (options_.shapes.empty() || missingParams_.empty()) return "";
+    const std::vector<std::string> names(missingParams_.begin(),
+                                         missingParams_.begin() + std::min(kMostNames, missingParams_.size()));
+    return fmt::format("; none of the given tensors is named for {}", listOf(names));
+  }
+
+  std::vector<Equation> collectEquations() {
+    missingParams_.clear();
     SymbolicSizes sizes;
     for (auto [number, size] : llvm::enumerate(sizes_)) {
       sizes[size.name] = size.value == kUnknown ? Polynomial::unknown(static_cast<int>(number))
@@ -147,13 +157,14 @@ class Solver {
   }
 
   void collect(const Cell& cell, const std::string& prefix, const SymbolicSizes& sizes,
-               std::vector<Equation>& equations) const {
+               std::vector<Equation>& equations) {
     for (const Statement& statement : cell.statements) {
       if (const auto* layer = std::get_if<LayerDecl>(&statement)) collect(*layer, prefix, sizes, equations);
       const auto* tensor = std::get_if<TensorDecl>(&statement);
       if (!tensor || (tensor->isArgument() && &cell != &entry_)) continue;
       const std::string name = prefix + std::string(tensor->name.text);
       const std::vector<int64_t>* shape = givenShapeOf(*tensor, name, options_);
+      if (!shape && tensor->kind == TensorDecl::Kind::Param) missingParams_.push_back(name);
       if (!shape) continue;
       for (auto [dimension, given] :
            llvm::zip(tensor->dimensions, llvm::drop_begin(*shape, leadingAxesOf(*tensor).size()))) {
@@ -166,7 +177,7 @@ class Solver {
   }
 
   void collect(const LayerDecl& layer, const std::string& prefix, const SymbolicSizes& outer,
-               std::vector<Equation>& equations) const {
+               std::vector<Equation>& equations) {
     SymbolicSizes sizes;
     for (auto [index, size] : llvm::enumerate(layer.cell->sizes)) {
       Symbolic value =
@@ -244,6 +255,7 @@ class Solver {
   const Cell& entry_;
   const Options& options_;
   std::vector<EntrySize> sizes_;
+  std::vector<std::string> missingParams_;
 };
 
 }  // namespace

@@ -98,12 +98,13 @@ bool isNpz(std::string_view start) {
 }
 
 Tensors loadNpz(const std::filesystem::path& path) {
+  constexpr uint64_t kEmptyArchiveBytes = 22;
   InputFile file(path);
+  if (file.size() == kEmptyArchiveBytes && file.read(0, kEmptyArchive.size()) == kEmptyArchive) return {};
   const std::unique_ptr<void, decltype(&unzClose)> archive(unzOpen64(path.c_str()), unzClose);
   unz_global_info64 contents{};
   // minizip reads a count that the end of the file cuts off as 0.
-  if (!archive || unzGetGlobalInfo64(archive.get(), &contents) != UNZ_OK ||
-      (contents.number_entry == 0 && file.read(0, kEmptyArchive.size()) != kEmptyArchive)) {
+  if (!archive || unzGetGlobalInfo64(archive.get(), &contents) != UNZ_OK || contents.number_entry == 0) {
     fail("the file is cut short or damaged: this .npz has no table of contents");
   }
   Tensors tensors;

@@ -46,8 +46,9 @@ void refuseOtherFormats(std::string_view start, const std::filesystem::path& pat
       return Json(file.string()).dump(-1, ' ', false, Json::error_handler_t::replace);
     };
     fail(
-        "this is a PyTorch pickle, not safetensors. Convert it in Python:\n"
-        "  import torch, safetensors.torch; safetensors.torch.save_file(torch.load({}, weights_only=True), {})",
+        "this is a PyTorch pickle, not safetensors. Convert it in Python; of a checkpoint, save only its state_dict:\n"
+        "  import torch, safetensors.torch; weights = torch.load({}, \"cpu\", weights_only=True); "
+        "safetensors.torch.save_file({{k: v.contiguous().clone() for k, v in weights.items()}}, {})",
         literal(path), literal(std::filesystem::path(path).replace_extension(".safetensors")));
   }
   if (start.size() <= kLengthBytes) fail("the file is cut short: it has only {} bytes", start.size());

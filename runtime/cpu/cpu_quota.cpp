@@ -49,11 +49,14 @@ std::optional<double> cpuQuota(const fs::path& root) {
   return tightest;
 }
 
+int threadsFor(int cpus, std::optional<double> quota) {
+  // Rounded down: workers wait for each other, so one that is throttled stops them all.
+  return std::max(1, static_cast<int>(std::min<double>(cpus, quota.value_or(cpus))));
+}
+
 int defaultThreads() {
   static const std::optional<double> quota = cpuQuota();
-  const double cpus = allowedCpus();
-  // Rounded down: workers wait for each other, so one that is throttled stops them all.
-  return std::max(1, static_cast<int>(std::min(cpus, quota.value_or(cpus))));
+  return threadsFor(allowedCpus(), quota);
 }
 
 }  // namespace rnnc

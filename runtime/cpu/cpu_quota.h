@@ -9,4 +9,6 @@ namespace rnnc {
 /// The tightest quota, in CPUs, of the process's cgroup and those above it. `root` holds proc/ and sys/.
 std::optional<double> cpuQuota(const std::filesystem::path& root = "/");
 
+int threadsFor(int cpus, std::optional<double> quota);
+
 }  // namespace rnnc

@@ -211,7 +211,7 @@ TEST_F(CliTest, BadFiles) {
   folder.write("cut", folder.read("w").substr(0, folder.read("w").size() - 1));
   folder.write("w.pt", "PK\x03\x04 and the rest of an archive");
   fails(1, "run model.rnn -w cut -i i -o out", "cut: the file is cut short");
-  fails(1, "run model.rnn -w w.pt -i i -o out", R"(torch.load("w.pt", weights_only=True), "w.safetensors")");
+  fails(1, "run model.rnn -w w.pt -i i -o out", R"(torch.load("w.pt", "cpu", weights_only=True))");
   fails(1, "run model.rnn -w w -i absent -o out", "cannot read 'absent'");
   fails(1, "run model.rnn -w i -i w -o out", "the weights lack param 'weight'");
   fails(1, "run model.rnn -w w -i i -o absent/out", "cannot write 'absent/out'");

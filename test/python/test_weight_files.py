@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import rnnc
-from onnx_support import command, normal, run_command
+from command_line import command
+from onnx_support import normal, run_command
 from rnnc import _core
 
 ARRAYS = {
@@ -21,6 +22,7 @@ ARRAYS = {
     "scalar": np.float32(2.5),
     "empty": np.zeros((0, 3), np.float32),
     "long": normal(40_000),
+    "long_big_endian_fortran": np.asfortranarray(normal(300, 301)).astype(">f8"),
     "flags": np.array([True, False]),
     **{name: np.array([[1, -2, 100]]).astype(name) for name in ("i1", "i2", "i4", ">i8", "u1", "u2", "u4")},
 }
@@ -118,7 +120,25 @@ def test_a_state_dict_that_does_not_fit_says_what_its_names_mean(tmp_path):
     weights = torch.nn.GRU(3, 4, 2, bidirectional=True).state_dict()
     with pytest.raises(rnnc.Error, match=r"PyTorch's 'weight_ih_l0_reverse', which is for a param named 'l0_reverse\."):
         rnnc.compile(stack("l0 back l1 l1_reverse"), weights)
+    with pytest.raises(rnnc.Error, match=r"none of the given tensors is named for gru\.weight_ih"):
+        rnnc.compile("cell Net(I, H) { input x: [I]; layer gru = Gru(I, H); output y = gru(x) }", weights)
 
-    torch.save(weights, tmp_path / "a.pt")
-    (tmp_path / "a.rnn").write_text(stack("a b c d"))
-    assert "torch.load(" in command("bench", tmp_path / "a.rnn", "-w", tmp_path / "a.pt", status=1).stderr
+
+def test_the_line_that_converts_a_pickle_works(tmp_path):
+    tied = torch.randn(3, 3)
+    torch.save({"W": tied, "R": tied.T}, tmp_path / "a.pt")
+    (tmp_path / "a.rnn").write_text(
+        "cell C() { input x: [3]; param W: [3, 3]; param R: [3, 3]; output y = W @ (R @ x) }"
+    )
+    exec(command("bench", tmp_path / "a.rnn", "-w", tmp_path / "a.pt", status=1).stderr.splitlines()[-1].strip(), {})
+    x = normal(2, 1, 3)
+    results = run_command(
+        tmp_path / "a.rnn", {"x": x}, tmp_path, "-w", tmp_path / "a.safetensors", "--device", "reference"
+    )
+    np.testing.assert_allclose(results["y"], x @ (tied @ tied.T).numpy(), atol=1e-5)
+
+
+def test_an_npz_may_be_empty(tmp_path):
+    np.savez(tmp_path / "a.npz")
+    (tmp_path / "a.rnn").write_text("cell C() { input x: [3]; output y = x }")
+    command("bench", tmp_path / "a.rnn", "-w", tmp_path / "a.npz", "--device", "reference", "--repeats", 1)

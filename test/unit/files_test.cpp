@@ -83,7 +83,7 @@ TEST_F(FilesTest, ConvertsALongTensorInPieces) {
 TEST_F(FilesTest, NamesOtherFormats) {
   EXPECT_EQ(refusal(""), (folder / "bad.pt").string() + ": the file is empty");
   EXPECT_THAT(refusal("version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\n"), HasSubstr("git lfs pull"));
-  EXPECT_THAT(refusal("PK\x03\x04\0\0\x08\x08\0\0archive/data.pkl"s), HasSubstr("save_file(torch.load("));
+  EXPECT_THAT(refusal("PK\x03\x04\0\0\x08\x08\0\0archive/data.pkl"s), HasSubstr("torch.load("));
   EXPECT_THAT(refusal("\x80\x02\x8a\x0al\xfc\x9c F\xf9 j"), HasSubstr("PyTorch pickle"));
   EXPECT_THAT(refusal("\x93NUMPY\x01\0v\0{'descr'"s), HasSubstr("NumPy file"));
   EXPECT_THAT(refusal("<!DOCTYPE html><html>"), HasSubstr("not a safetensors file"));

@@ -69,6 +69,13 @@ TEST(DefaultThreads, FollowsAffinity) {
   }));
 }
 
+TEST(CpuQuota, BoundsTheThreads) {
+  EXPECT_EQ(threadsFor(8, 2.5), 2);
+  EXPECT_EQ(threadsFor(8, 0.5), 1);
+  EXPECT_EQ(threadsFor(2, 8), 2);
+  EXPECT_EQ(threadsFor(8, std::nullopt), 8);
+}
+
 TEST(CpuQuota, TakesTheTightestGroupOfVersion2) {
   const TemporaryFolder root;
   EXPECT_EQ(cpuQuota(root.path()), std::nullopt);
