@@ -1,7 +1,6 @@
 #include "rnnc/session.h"
 
 #include <algorithm>
-#include <atomic>
 #include <optional>
 
 #include "runtime/backward_call.h"
@@ -84,12 +83,12 @@ class Session::Impl {
     beginCall(stream);
     if (captured_) fail("an update of the weights cannot be captured");
     const std::vector<const ConstView*> views = bindParams(program_.signature(), platform_, params, ParamSet::Any);
-    if (weights.use_count() > 1) {
+    // Dropping the copy orders what follows after the last other holder's work, as reading the count would not.
+    if (std::shared_ptr(weights).use_count() > 2) {
       if (std::exchange(weightsAreInGraph_, false)) replacedWeights_.push_back(weights);
       return queue(stream, true,
                    [&] { weights = std::make_shared<WeightStore>(program_, views, weights.get(), stream); });
     }
-    std::atomic_thread_fence(std::memory_order_acquire);  // The last other holder may have been on another thread.
     const bool waits = std::ranges::any_of(params, [](const Argument& one) { return one.view.memory == Memory::Host; });
     queue(stream, waits, [&] { weights->overwrite(views, stream); });
   }

@@ -45,9 +45,9 @@ struct Layout {
   int64_t teamBytes, teams, tiles, tileBytes, copies, end;
 };
 
-/// Where a team's first member leaves each task for the others. They have read it by the task's first barrier.
+/// Where a team's first member leaves each task for the others.
 struct alignas(128) Mailbox {
-  int64_t posted;
+  int64_t posted, unread;
   std::optional<Task> task;
 };
 
@@ -106,8 +106,11 @@ class Scheduler {
 
   void post(int team, const std::optional<Task>& task) const {
     if (division_.members == 1) return;
-    mailboxes_[team].task = task;
-    std::atomic_ref(mailboxes_[team].posted).fetch_add(1, std::memory_order_release);
+    Mailbox& mailbox = mailboxes_[team];
+    waitUntil([&] { return std::atomic_ref(mailbox.unread).load(std::memory_order_acquire) == 0; });
+    mailbox.task = task;
+    std::atomic_ref(mailbox.unread).store(division_.members - 1, std::memory_order_relaxed);
+    std::atomic_ref(mailbox.posted).fetch_add(1, std::memory_order_release);
   }
 
   void lead(int worker) const {
@@ -133,6 +136,7 @@ class Scheduler {
     for (int64_t read = 0;; ++read) {
       waitUntil([&] { return std::atomic_ref(mailbox.posted).load(std::memory_order_acquire) > read; });
       const std::optional<Task> task = mailbox.task;
+      std::atomic_ref(mailbox.unread).fetch_sub(1, std::memory_order_release);
       if (!task) return;
       const CpuTask arguments = describe(*task, worker);
       const int64_t began = observer_ ? trace::now() : 0;
