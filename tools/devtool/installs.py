@@ -40,7 +40,9 @@ def install_git(environment: Path, reuse_build: bool) -> None:
             f"--config-settings=cmake.source-dir={ROOT}",
             f"--config-settings=build-dir={ROOT}/build-{{wheel_tag}}",
         ]
-    pip(environment, "install", *settings, f"rnnc[cuda] @ git+{ROOT.as_uri()}")
+    # Debian 12's pip takes a named URL only if it has a host.
+    url = ROOT.as_uri().replace("file://", "file://localhost", 1)
+    pip(environment, "install", *settings, f"rnnc[cuda] @ git+{url}")
 
 
 def check_installs(folder: Path, kinds: Sequence[str], reuse_build: bool) -> bool:
