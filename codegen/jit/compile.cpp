@@ -78,7 +78,7 @@ Source readSource(const std::filesystem::path& path) {
 
 Program compile(const Source& source, const CompileOptions& options) {
   const Device device = resolveDevice(options);
-  const Program serial = compileSerial(source, options, device);
+  Program serial = compileSerial(source, options, device);
   if (options.timeSlices == 1 || device == Device::Reference) return serial;
   return addTimeSlices(serial, source, options,
                        [&](Part part, Rewrite rewrite) { return compilePart(source, options, device, part, rewrite); });

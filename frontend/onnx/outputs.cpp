@@ -136,6 +136,9 @@ class Finisher {
       feed.name.insert(0, cell_.name(owner));
       boundary_.feeds.push_back(std::move(feed));
     }
+    if (std::ranges::none_of(boundary_.feeds, &Feed::perStep)) {
+      fail<Misfit>("no output depends on the values of an input that has steps");
+    }
     if (canTakeLengths() && !translation_.forms.masked) {
       const Lane lane = *translation_.lengths.begin();
       boundary_.feeds.push_back(

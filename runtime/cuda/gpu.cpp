@@ -200,7 +200,7 @@ void Gpu::copyRows(const RowCopy& rows, Stream stream) const {
   if (rows.count == 0 || rows.bytes == 0) return;
   constexpr size_t kMostPitch = INT32_MAX;  // CU_DEVICE_ATTRIBUTE_MAX_PITCH, which is an int.
   if (std::max(rows.toPitch, rows.fromPitch) > kMostPitch) return Platform::copyRows(rows, stream);
-  CUDA_MEMCPY3D copy = {};
+  CUDA_MEMCPY3D copy = {};  // NOLINT(bugprone-invalid-enum-default-initialization): both are set next.
   copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_DEVICE;
   copy.srcDevice = toDevice(rows.from);
   copy.srcPitch = rows.fromPitch;

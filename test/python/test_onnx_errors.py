@@ -35,6 +35,7 @@ BODY = helper.make_graph([], "body", [], [])
         ([node("Scan", "y", "out", body=BODY)], "exported as a loop"),
         ([node("Relu", "later", "out"), node("Relu", "out", "later")], "reads 'later', which nothing before it gives"),
         ([node("Relu", "x", "out")], "no output of the graph depends on an RNN, GRU or LSTM"),
+        ([node("Shape", "y", "b"), node("Gather", "b two", "out")], "no output depends on"),
         ([node("ConstantOfShape", "huge", "z"), node("Add", "y z", "out")], "the limit is 1048576 elements"),
         ([node("LSTM", "y W R", "out")], r"its W, 'W', has shape \[1, 12, 3\], but needs \[1, 16, 4\]"),
         ([node("GRU", "y y R", "out")], "its W, 'y', must hold floats that are known before the model runs"),
