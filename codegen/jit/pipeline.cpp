@@ -179,7 +179,7 @@ void Pipeline::schedule(int64_t remarkBatch) {
   module()->setAttr(kernel::kTargetAttribute, target_);
   std::vector<std::unique_ptr<Pass>> passes;
   passes.push_back(createCSEPass());
-  if (isEnabled("batch-time")) passes.push_back(createBatchTimePass(target_.isGpu()));
+  if (isEnabled("batch-time")) passes.push_back(createBatchTimePass(target_.isGpu(), !target_.isGpu()));
   passes.push_back(createFormScansPass());
   if (isEnabled("split-tasks")) passes.push_back(createSplitTasksPass());
   passes.push_back(createFormTasksPass());

@@ -44,13 +44,15 @@ void narrowOutputs(ModelOp model, ScanPlan& plan) {
   }
 }
 
-/// The batched ops whose value is a product, a slice of one, or a sum of such values and slower terms.
-DenseSet<Operation*> findBiasedProducts(ModelOp model, const ScanPlan& plan) {
+/// The batched ops whose value is a product up to this deep, a slice of one, or a sum of such values and slower terms.
+DenseSet<Operation*> findBiasedProducts(ModelOp model, const ScanPlan& plan, int64_t mostDepth) {
   DenseSet<Operation*> found;
   auto isTerm = [&](Value value) { return rateOf(value) != Rate::Step || found.contains(value.getDefiningOp()); };
   for (Operation& op : *model.getBody()) {
     const bool adds = (isSum(&op) || isa<SliceOp>(op)) && llvm::all_of(op.getOperands(), isTerm);
-    if ((adds || isa<MatmulOp>(op)) && !plan.contains(&op) && rateOf(op.getResult(0)) == Rate::Step) found.insert(&op);
+    auto product = dyn_cast<MatmulOp>(op);
+    const bool multiplies = product && widthOf(product.getVector()) <= mostDepth;
+    if ((adds || multiplies) && !plan.contains(&op) && rateOf(op.getResult(0)) == Rate::Step) found.insert(&op);
   }
   return found;
 }
@@ -67,14 +69,14 @@ std::optional<size_t> scanOfUsers(Operation* op, const ScanPlan& plan) {
 }
 
 /// Moves the additions that follow a batched product into the one scan that reads them. Outside, they would be a pass
-/// of their own over all T x B rows.
-void sinkBiases(ModelOp model, ScanPlan& plan) {
-  const DenseSet<Operation*> biased = findBiasedProducts(model, plan);
+/// of their own over all T x B rows. The products follow too, if `takes` has them.
+void sinkSums(ModelOp model, ScanPlan& plan, int64_t mostDepth, function_ref<bool(Operation*, size_t scan)> takes) {
+  const DenseSet<Operation*> biased = findBiasedProducts(model, plan, mostDepth);
   SmallVector<Operation*> slices;
   for (Operation& op : llvm::reverse(*model.getBody())) {
-    if (!biased.contains(&op) || isa<MatmulOp>(op)) continue;
+    if (!biased.contains(&op)) continue;
     const std::optional<size_t> scan = scanOfUsers(&op, plan);
-    if (!scan) continue;
+    if (!scan || !takes(&op, *scan)) continue;
     plan[&op] = *scan;
     if (isa<SliceOp>(op)) slices.push_back(&op);
   }
@@ -82,6 +84,21 @@ void sinkBiases(ModelOp model, ScanPlan& plan) {
   for (Operation* slice : llvm::reverse(slices)) {
     if (!plan.contains(slice->getOperand(0).getDefiningOp())) plan.erase(slice);
   }
+}
+
+void sinkBiases(ModelOp model, ScanPlan& plan) {
+  sinkSums(model, plan, INT64_MAX, [](Operation* op, size_t) { return !isa<MatmulOp>(op); });
+}
+
+/// A CPU does a few multiply-adds sooner than it stores their sum and loads it again. But the operand takes a stage,
+/// and so would cost a barrier in a scan that is large enough for threads to share.
+void sinkShallowProducts(ModelOp model, ScanPlan& plan) {
+  constexpr int64_t kMostDepth = 4, kMostWork = 24'000;
+  DenseMap<size_t, int64_t> work;
+  for (MatmulOp product : model.getOps<MatmulOp>()) {
+    if (plan.contains(product)) work[plan.at(product)] += widthOf(product) * widthOf(product.getVector());
+  }
+  sinkSums(model, plan, kMostDepth, [&](Operation*, size_t scan) { return work.lookup(scan) <= kMostWork; });
 }
 
 /// Moves the element-wise work that only one scan reads into it. In a backward model that is the computing again of
@@ -118,7 +135,10 @@ class BatchTimePass : public PassWrapper<BatchTimePass, OperationPass<ModuleOp>>
  public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(BatchTimePass)
 
-  explicit BatchTimePass(bool keepBiasInScan) { keepBiasInScan_ = keepBiasInScan; }
+  BatchTimePass(bool keepBiasInScan, bool keepShallowInScan) {
+    keepBiasInScan_ = keepBiasInScan;
+    keepShallowInScan_ = keepShallowInScan;
+  }
   BatchTimePass(const BatchTimePass& other) : PassWrapper(other) {}  // Pass::clone copies the options.
 
   StringRef getArgument() const override { return "batch-time"; }
@@ -135,6 +155,7 @@ class BatchTimePass : public PassWrapper<BatchTimePass, OperationPass<ModuleOp>>
       ScanPlan plan = planRecurrences(model);
       narrowOutputs(model, plan);
       if (keepBiasInScan_) sinkBiases(model, plan);
+      if (keepShallowInScan_) sinkShallowProducts(model, plan);
       if (model.getBackward()) sinkElementWise(model, plan);
       joinOutputs(model, plan);
       buildScans(model, plan);
@@ -144,11 +165,14 @@ class BatchTimePass : public PassWrapper<BatchTimePass, OperationPass<ModuleOp>>
  private:
   Option<bool> keepBiasInScan_{*this, "keep-bias-in-scan",
                                llvm::cl::desc("Add the bias of a batched product in the scan that reads it")};
+  Option<bool> keepShallowInScan_{
+      *this, "keep-shallow-in-scan",
+      llvm::cl::desc("Multiply a vector of a few elements in the small scan that reads the product")};
 };
 
 }  // namespace
 }  // namespace rnnc::rnn
 
-std::unique_ptr<Pass> rnnc::createBatchTimePass(bool keepBiasInScan) {
-  return std::make_unique<rnn::BatchTimePass>(keepBiasInScan);
+std::unique_ptr<Pass> rnnc::createBatchTimePass(bool keepBiasInScan, bool keepShallowInScan) {
+  return std::make_unique<rnn::BatchTimePass>(keepBiasInScan, keepShallowInScan);
 }
