@@ -11,8 +11,9 @@ from pyspark.sql import DataFrame, SparkSession, functions
 from torch import Tensor, distributed
 
 import battery
+import harness
 from battery import FURTHEST, Forecaster, draw, load, report, train
-from harness import Options, positive, progress
+from harness import Options, join_process_group, positive, progress
 
 # The batteries of one call of the cell, whose output grows with this times the longest life.
 BATTERIES_A_CALL = 32
@@ -21,7 +22,7 @@ Weights = dict[str, Tensor]
 
 
 def train_on_worker(parts: dict[str, list[Tensor]], epochs: int, seed: int) -> tuple[Weights, dict[int, float]]:
-    distributed.init_process_group("gloo")
+    join_process_group("gloo")
     rank = distributed.get_rank()
     print(f"process {rank + 1} of {distributed.get_world_size()} has joined", flush=True)
     torch.manual_seed(seed)
@@ -73,6 +74,7 @@ def main() -> None:
     # What the workers call by name then travels to them, so they need no copy of the example. Were they to say
     # `battery.train`, the whole module would travel, and they would need its imports.
     cloudpickle.register_pickle_by_value(battery)
+    cloudpickle.register_pickle_by_value(harness)
     with SparkSession.builder.appName("rnnc battery").getOrCreate() as spark:
         readings = spark.read.csv(args.readings or str((args.data / "capacity.csv").resolve()), header=True)
         distributor = TorchDistributor(num_processes=args.workers, local_mode=False, use_gpu=False)

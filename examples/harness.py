@@ -1,6 +1,7 @@
 """What the training examples share: their common options, progress lines and the plot."""
 
 import argparse
+import importlib
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,13 @@ from typing import Any
 
 import torch
 from matplotlib.figure import Figure
+
+
+def join_process_group(backend: str) -> None:
+    # DistributedDataParallel imports this module, whose default arguments would keep an existing group alive. Its
+    # threads would then outlast destroy_process_group, and could abort the process as it exits.
+    importlib.import_module("torch.distributed.nn")
+    torch.distributed.init_process_group(backend)
 
 
 def positive(text: str) -> int:

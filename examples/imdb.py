@@ -18,7 +18,7 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 import rnnc.torch
-from harness import Options, plot, positive, progress
+from harness import Options, join_process_group, plot, positive, progress
 
 FILES = "train.tsv.gz", "test.tsv.gz"
 TOKENS, VOCABULARY, WIDTH, HIDDEN, BATCH, LEARNING_RATE = 200, 20_000, 300, 128, 64, 1e-3
@@ -171,7 +171,7 @@ def main() -> None:
     if "RANK" in os.environ:
         if args.device == "cuda":
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-        distributed.init_process_group("nccl" if args.device == "cuda" else "gloo")
+        join_process_group("nccl" if args.device == "cuda" else "gloo")
     if RANK:
         sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
 
