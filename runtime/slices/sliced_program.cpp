@@ -75,8 +75,10 @@ Cut cutOf(Method method, Device device, int64_t slices, int64_t steps) {
   slices = std::min(slices, steps);
   Cut cut{.windowSteps = divideUp(steps, slices)};
   if (method == Method::Guess) {
-    cut.windowSteps = std::clamp<int64_t>(cut.windowSteps / kLeastWindowsPerSlice, 1,
-                                          device == Device::Cuda ? kMostGpuWindowSteps : kMostCpuWindowSteps);
+    // Long slices are whole windows, or the last would be short by the sum of the others' excess.
+    const int64_t most = device == Device::Cuda ? kMostGpuWindowSteps : kMostCpuWindowSteps, slice = cut.windowSteps;
+    cut.windowSteps = slice > kLeastWindowsPerSlice * most ? divideUp(slice, divideUp(slice, most))
+                                                           : std::max<int64_t>(slice / kLeastWindowsPerSlice, 1);
   }
   cut.windows = divideUp(steps, cut.windowSteps);
   cut.windowsPerSlice = divideUp(cut.windows, slices);
