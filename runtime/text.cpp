@@ -47,6 +47,10 @@ bool extends(std::string_view whole, std::string_view part) {
 
 std::string toString(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape.begin(), shape.end(), ", ")); }
 
+std::string countOf(int64_t number, std::string_view noun) {
+  return fmt::format("{} {}{}", number, noun, number == 1 ? "" : "s");
+}
+
 std::string quote(std::string_view name) {
   std::string text(name.substr(0, kLongestName));
   std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');

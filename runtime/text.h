@@ -44,6 +44,9 @@ inline constexpr Spellings<Role, 6> kRoleNames{{"param", "input", "static", "sta
 /// "[3, 4]".
 std::string toString(const Shape& shape);
 
+/// "1 step", "2 steps".
+std::string countOf(int64_t number, std::string_view noun);
+
 /// A name from a file, in quotes, cut to a readable length and free of control characters.
 std::string quote(std::string_view name);
 

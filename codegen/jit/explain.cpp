@@ -16,12 +16,8 @@ namespace {
 
 using namespace kernel;
 
-std::string count(int64_t number, std::string_view noun) {
-  return fmt::format("{} {}{}", number, noun, number == 1 ? "" : "s");
-}
-
 std::string bytes(int64_t number) {
-  if (number < 1024) return count(number, "byte");
+  if (number < 1024) return countOf(number, "byte");
   const auto size = static_cast<double>(number);
   return number < 1 << 20 ? fmt::format("{:.1f} KiB", size / 0x1p10) : fmt::format("{:.1f} MiB", size / 0x1p20);
 }
@@ -85,8 +81,8 @@ class Explainer {
   void placement(JobOp job) {
     SmallVector<std::string> work =
         llvm::map_to_vector(allIn<ProductOp>(job), [&](ProductOp op) { return weightsOf(op); });
-    if (const auto lookups = std::ssize(allIn<LookupOp>(job))) work.push_back(count(lookups, "table look-up"));
-    if (const auto folds = std::ssize(allIn<AccumulateOp>(job))) work.push_back(count(folds, "reduction"));
+    if (const auto lookups = std::ssize(allIn<LookupOp>(job))) work.push_back(countOf(lookups, "table look-up"));
+    if (const auto folds = std::ssize(allIn<AccumulateOp>(job))) work.push_back(countOf(folds, "reduction"));
     llvm::SetVector<StringRef> gradients;
     for (Operation& op : *job.getBody()) {
       if (!isa<AddOuterOp, AddRowsOp>(op)) continue;
@@ -95,7 +91,7 @@ class Explainer {
     if (!gradients.empty()) work.push_back("the gradient of " + llvm::join(gradients, " and of "));
     const auto isArithmetic = [](ApplyOp op) { return !op.masksPadding(); };
     if (const auto ops = llvm::count_if(allIn<ApplyOp>(job), isArithmetic))
-      work.push_back(count(ops, "element-wise op"));
+      work.push_back(countOf(ops, "element-wise op"));
     std::string when = "for all steps at once";
     if (job.getRate() == rnn::Rate::Constant) when = "once, when the weights are bound";
     if (job.getRate() == rnn::Rate::Sequence) when = "once for each sequence";
@@ -112,17 +108,17 @@ class Explainer {
     if (job.isPersistent()) {
       exchanges = llvm::count_if(scan.stages(), [&](const auto& stage) { return scan.endsWithExchange(stage); });
     }
-    say("{}: {} and {} a step", nameOf(job), count(std::ssize(stages), "stage"), count(exchanges, "exchange"));
+    say("{}: {} and {} a step", nameOf(job), countOf(std::ssize(stages), "stage"), countOf(exchanges, "exchange"));
     if (job.getUnfused()) return;
     for (const auto& [number, stage] : llvm::enumerate(scan.stages())) {
       for (const schedule::TasksOutline& outline : stage.tasks) {
         TasksOp tasks = outline.op;
         const TileAttr tile = tasks.getTile();
         const int64_t gates = outline.gates, slices = gates > 0 ? tile.getSlices() : 1;
-        say("  stage {}: {} as {} of {} x {}{}{}", number + 1, count(tasks.getWidth(), "unit"),
-            count(tasks.tiles() * slices, "task"), count(tile.getUnits(), "unit"), count(tile.getRows(), "sequence"),
-            slices > 1 ? fmt::format(" x 1/{} of K", slices) : "",
-            gates > 0 ? fmt::format(", with {} a unit", count(gates, "product")) : "");
+        say("  stage {}: {} as {} of {} x {}{}{}", number + 1, countOf(tasks.getWidth(), "unit"),
+            countOf(tasks.tiles() * slices, "task"), countOf(tile.getUnits(), "unit"),
+            countOf(tile.getRows(), "sequence"), slices > 1 ? fmt::format(" x 1/{} of K", slices) : "",
+            gates > 0 ? fmt::format(", with {} a unit", countOf(gates, "product")) : "");
       }
     }
   }
@@ -159,7 +155,7 @@ class Explainer {
     const lower::Phases phases(program, unused);
     const lower::Overlap overlap = lower::planOverlap(phases, target_, pipeline_.options().gpuWavefront);
     if (overlap.streams == 1) return;
-    say("{} overlap for T from {} and B up to {}{}", count(overlap.streams, "stream"), overlap.leastSteps,
+    say("{} overlap for T from {} and B up to {}{}", countOf(overlap.streams, "stream"), overlap.leastSteps,
         overlap.mostBatch, overlap.suits(steps_, batch_).is(1) ? "" : ", so not in this call");
     for (const lower::StreamTask& task : overlap.tasks) {
       if (!JobOp(task.jobs.front()).isScan()) continue;
@@ -167,7 +163,7 @@ class Explainer {
       say("  stream {}: {}{}", task.stream, llvm::join(llvm::map_range(task.jobs, nameOf), " and "),
           pieces == overlap.pieces.end()
               ? ""
-              : fmt::format(", in pieces of {}", count(pieces->second.lengthFor(steps_).number(), "step")));
+              : fmt::format(", in pieces of {}", countOf(pieces->second.lengthFor(steps_).number(), "step")));
     }
   }
 
@@ -196,8 +192,8 @@ class Explainer {
     }
     const bool several = job.getBlocks() > 1;
     say("  {} of {} {} {}, {}with {} of weights in registers and {} of shared memory",
-        several ? count(job.getBlocks(), "block") : "a block", count(job.getWarps(), "warp"),
-        several ? "take" : "takes", count(schedule::rowsOf(job), "sequence"), several ? "each " : "", bytes(resident),
+        several ? countOf(job.getBlocks(), "block") : "a block", countOf(job.getWarps(), "warp"),
+        several ? "take" : "takes", countOf(schedule::rowsOf(job), "sequence"), several ? "each " : "", bytes(resident),
         bytes(schedule::SharedMemory(schedule::ScanOutline(job), target_).bytes));
   }
 
@@ -206,7 +202,7 @@ class Explainer {
     for (const TensorSpec& spec : pipeline_.signature().tensors) {
       if (spec.name.starts_with(kSavedPrefix)) (spec.perStep ? perStep : perSequence) += spec.shape.front();
     }
-    say("saves {} for each step of each sequence{}", count(perStep, "float"),
+    say("saves {} for each step of each sequence{}", countOf(perStep, "float"),
         perSequence > 0 ? fmt::format(", and {} for each sequence", perSequence) : "");
   }
 
@@ -227,8 +223,8 @@ class Explainer {
     const int threads = defaultThreads();
     const int64_t batch = std::max<int64_t>(batch_, 1);
     const Needs needs = program.executable().needs(steps_, batch, threads);
-    say("runs on {} of {}, with {} of packed weights and {} of scratch memory", needs.workers, count(threads, "thread"),
-        bytes(program.executable().packedBytes(0)), bytes(needs.scratchBytes));
+    say("runs on {} of {}, with {} of packed weights and {} of scratch memory", needs.workers,
+        countOf(threads, "thread"), bytes(program.executable().packedBytes(0)), bytes(needs.scratchBytes));
     say("as {}", tasks::describeCall(program, {steps_, batch, threads}));
   }
 

@@ -153,18 +153,18 @@ Tensor tensorFor(const Feed& feed, const Given& given, int64_t steps, int64_t ba
 /// A cell with a mask has no lengths, and so would refuse a bad token in the padding. One that ONNX counts from the end
 /// keeps its meaning there, since the graph may read its row.
 void mendPadding(const std::vector<Feed>& feeds, Tensors& tensors) {
+  std::vector<const float*> masks;
+  for (const Feed& feed : feeds) {
+    if (feed.kind == Feed::Kind::Mask) masks.push_back(tensors.at(feed.name).floats().data());
+  }
+  if (masks.empty()) return;
   for (const Feed& feed : feeds) {
     if (feed.kind != Feed::Kind::Token || !feed.perStep) continue;
     const std::span<int64_t> tokens = tensors.at(feed.name).integers();
     for (size_t i = 0; i < tokens.size(); ++i) {
-      if (tokens[i] >= 0 && tokens[i] < feed.tokenLimit) continue;
-      std::optional<bool> isPadding;
-      for (const Feed& mask : feeds) {
-        if (mask.kind == Feed::Kind::Mask)
-          isPadding = isPadding.value_or(true) && tensors.at(mask.name).floats()[i] == 0;
-      }
-      if (isPadding.value_or(false))
-        tokens[i] = tokens[i] < 0 && tokens[i] >= -feed.tokenLimit ? tokens[i] + feed.tokenLimit : 0;
+      if (std::ranges::any_of(masks, [i](const float* mask) { return mask[i] != 0; })) continue;
+      const int64_t row = tokens[i] < 0 ? tokens[i] + feed.tokenLimit : tokens[i];
+      tokens[i] = row >= 0 && row < feed.tokenLimit ? row : 0;
     }
   }
 }

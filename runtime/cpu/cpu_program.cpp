@@ -71,10 +71,6 @@ class ScheduledExecutable final : public CpuExecutable {
   std::optional<tasks::Tuning> tuning_;
 };
 
-std::string count(int64_t number, std::string_view noun) {
-  return fmt::format("{} {}{}", number, noun, number == 1 ? "" : "s");
-}
-
 class HostExecutable final : public Executable {
  public:
   HostExecutable(Signature signature, Precision precision, HostFunction function)
@@ -118,9 +114,9 @@ std::string tasks::describeCall(const Program& program, const CallShape& shape) 
 
 std::string tasks::describe(const Division& division, int64_t steps) {
   const int64_t chunks = division.chunks(steps), depth = std::min(division.depth, chunks);
-  return fmt::format("{} of {} on {} of the batch, in {} of {}{}", count(division.teams, "team"),
-                     count(division.members, "thread"), count(division.tiles, "tile"), count(chunks, "chunk"),
-                     count(std::min(division.chunk, steps), "step"),
+  return fmt::format("{} of {} on {} of the batch, in {} of {}{}", countOf(division.teams, "team"),
+                     countOf(division.members, "thread"), countOf(division.tiles, "tile"), countOf(chunks, "chunk"),
+                     countOf(std::min(division.chunk, steps), "step"),
                      depth > 1 ? fmt::format(", {} at a time", depth) : "");
 }
 

@@ -9,6 +9,10 @@
 namespace rnnc::slices {
 namespace {
 
+bool isFinite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
 size_t sliceAt(const SliceBatch& batch, const SliceBatch::Tensor& state, int64_t turn) {
   return state.end == End::Last ? turn : batch.cut().slices - 1 - turn;
 }
@@ -34,10 +38,10 @@ Floats startsOf(SliceBatch& batch, const std::string& name) {
 /// An element may have been far larger inside the slice than at its ends, so a typical one of the state bounds its
 /// scale from below.
 bool joins(std::span<const float> start, std::span<const float> end, std::span<const float> next, float tolerance) {
+  if (!isFinite(end)) return false;
   Floats sizes(end.size());
   std::ranges::transform(start, end, sizes.begin(),
                          [](float a, float b) { return std::max(std::abs(a), std::abs(b)); });
-  if (!std::ranges::all_of(end, [](float value) { return std::isfinite(value); })) return false;
   Floats ordered = sizes;
   const auto median = ordered.begin() + (std::ssize(ordered) - 1) / 2;
   std::ranges::nth_element(ordered, median);
@@ -73,9 +77,7 @@ std::string_view runStage(SliceBatch& batch, const Program& stage) {
     if (spec.role != Role::State) continue;
     const Floats& rows = starts[spec.name] = startsOf(batch, spec.name);
     // The steps themselves may yet give a finite state, as 0 * 2 * 2 * ... does.
-    if (!std::ranges::all_of(rows, [](float value) { return std::isfinite(value); })) {
-      return "a state is not finite where a slice starts";
-    }
+    if (!isFinite(rows)) return "a state is not finite where a slice starts";
     batch.stage(batch.tensor(spec.name), rows);
   }
   batch.run(stage.executable());

@@ -66,7 +66,7 @@ class Guesser {
     int64_t place, done;
     States states;
     /// Since it was last compared.
-    mutable bool hasMoved = false;
+    bool hasMoved = false;
   };
 
   bool runsForward() const { return states_.front()->end == End::Last; }
@@ -140,10 +140,11 @@ class Guesser {
     runs_.erase(std::ranges::unique(runs_, {}, &Run::place).begin(), runs_.end());
     std::erase_if(runs_, [&](const Run& run) {
       if (run.place == cut_.windows) return true;
-      if (!std::exchange(run.hasMoved, false) || !hasMet(run)) return false;
+      if (!run.hasMoved || !hasMet(run)) return false;
       patience_ = std::clamp(2 * (std::exchange(onTrial_, false) ? run.done : rerunOf(run)), patience_, mostPatience_);
       return true;
     });
+    for (Run& run : runs_) run.hasMoved = false;
     if (onTrial_ && !runs_.empty() && !trialGoesOn()) runs_.resize(1);
   }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "runtime/slices/slice_batch.h"
+#include "runtime/tasks/division.h"
 
 namespace rnnc::slices {
 namespace {
@@ -8,7 +9,7 @@ namespace {
 // Runs can end only between windows. But a CPU's window should stay in its cache, and a GPU's must pay for a wait.
 constexpr int64_t kLeastWindowsPerSlice = 8, kMostCpuWindowSteps = 256, kMostGpuWindowSteps = 2048;
 
-int64_t divideUp(int64_t total, int64_t part) { return (total + part - 1) / part; }
+using tasks::ceilDiv;
 
 class SlicedExecutable final : public Executable {
  public:
@@ -73,16 +74,16 @@ class SlicedExecutable final : public Executable {
 Cut cutOf(Method method, Device device, int64_t slices, int64_t steps) {
   if (method == Method::Serial || steps < 2) return {};
   slices = std::min(slices, steps);
-  Cut cut{.windowSteps = divideUp(steps, slices)};
+  Cut cut{.windowSteps = ceilDiv(steps, slices)};
   if (method == Method::Guess) {
     // Long slices are whole windows, or the last would be short by the sum of the others' excess.
     const int64_t most = device == Device::Cuda ? kMostGpuWindowSteps : kMostCpuWindowSteps, slice = cut.windowSteps;
-    cut.windowSteps = slice > kLeastWindowsPerSlice * most ? divideUp(slice, divideUp(slice, most))
+    cut.windowSteps = slice > kLeastWindowsPerSlice * most ? ceilDiv(slice, ceilDiv(slice, most))
                                                            : std::max<int64_t>(slice / kLeastWindowsPerSlice, 1);
   }
-  cut.windows = divideUp(steps, cut.windowSteps);
-  cut.windowsPerSlice = divideUp(cut.windows, slices);
-  cut.slices = divideUp(cut.windows, cut.windowsPerSlice);
+  cut.windows = ceilDiv(steps, cut.windowSteps);
+  cut.windowsPerSlice = ceilDiv(cut.windows, slices);
+  cut.slices = ceilDiv(cut.windows, cut.windowsPerSlice);
   return cut;
 }
 

@@ -88,11 +88,6 @@ class Math {
   }
 
  private:
-  Type like(Type element) const {
-    auto vector = dyn_cast<VectorType>(type_);
-    return vector ? vector.clone(element) : element;
-  }
-
   Value of(double number) { return emit_.number(number, type_); }
   Value neg(Value x) { return arith::NegFOp::create(emit_, x); }
   Value abs(Value x) { return math::AbsFOp::create(emit_, x); }
@@ -108,13 +103,8 @@ class Math {
   Value atLeast(Value x, double low) { return select(is(Is::OGT, of(low), x), of(low), x); }
   Value atMost(Value x, double high) { return select(is(Is::OLT, of(high), x), of(high), x); }
 
-  Value bits(int32_t number) {
-    TypedAttr attribute = emit_.getI32IntegerAttr(number);
-    if (isa<VectorType>(type_))
-      attribute = SplatElementsAttr::get(cast<VectorType>(like(emit_.getI32Type())), attribute);
-    return arith::ConstantOp::create(emit_, attribute);
-  }
-  Value bitsOf(Value x) { return arith::BitcastOp::create(emit_, like(emit_.getI32Type()), x); }
+  Value bits(int32_t number) { return integers(emit_, type_, number); }
+  Value bitsOf(Value x) { return arith::BitcastOp::create(emit_, like(type_, emit_.getI32Type()), x); }
   Value floatOf(Value x) { return arith::BitcastOp::create(emit_, type_, x); }
   Value addBits(Value a, Value b) { return arith::AddIOp::create(emit_, a, b); }
   Value shiftLeft(Value x, int by) { return arith::ShLIOp::create(emit_, x, bits(by)); }
@@ -196,14 +186,15 @@ class Math {
   Value sine(Value x, double turns) {
     constexpr double kPiParts[] = {0x1.921fb4p+1, 0x1.4442dp-23, 0x1.8469898cc517p-47};
     constexpr double kWideRounder = 0x1.8p52;
-    Math wide(emit_, like(emit_.getF64Type()));
+    Math wide(emit_, like(type_, emit_.getF64Type()));
     Value rest = arith::ExtFOp::create(emit_, wide.type_, x);
     const Value shifted =
         wide.add(wide.fma(rest, wide.of(std::numbers::inv_pi), wide.of(turns)), wide.of(kWideRounder));
     const Value count = wide.sub(wide.sub(shifted, wide.of(kWideRounder)), wide.of(turns));
     for (const double part : kPiParts) rest = wide.fma(count, wide.of(-part), rest);
-    const Value low = arith::TruncIOp::create(emit_, like(emit_.getI32Type()),
-                                              arith::BitcastOp::create(emit_, like(emit_.getI64Type()), shifted));
+    const Value low =
+        arith::TruncIOp::create(emit_, like(type_, emit_.getI32Type()),
+                                arith::BitcastOp::create(emit_, like(type_, emit_.getI64Type()), shifted));
     Value angle =
         floatOf(arith::XOrIOp::create(emit_, bitsOf(arith::TruncFOp::create(emit_, type_, rest)), shiftLeft(low, 31)));
     angle = atMost(atLeast(angle, -1.572), 1.572);
@@ -215,6 +206,18 @@ class Math {
 };
 
 }  // namespace
+
+Type like(Type type, Type element) {
+  auto vector = dyn_cast<VectorType>(type);
+  return vector ? vector.clone(element) : element;
+}
+
+Value integers(Emitter& emit, Type shape, int32_t number) {
+  TypedAttr attribute = emit.getI32IntegerAttr(number);
+  if (auto vector = dyn_cast<VectorType>(shape))
+    attribute = SplatElementsAttr::get(vector.clone(emit.getI32Type()), attribute);
+  return arith::ConstantOp::create(emit, attribute);
+}
 
 Value emitFunction(Emitter& emit, Function function, ValueRange operands) {
   return Math(emit, operands.front().getType()).apply(function, operands);

@@ -7,6 +7,12 @@
 
 namespace rnnc::lower {
 
+/// `element`, or a vector of it if `type` is one.
+mlir::Type like(mlir::Type type, mlir::Type element);
+
+/// An i32, or a vector of them if `shape` is one.
+mlir::Value integers(Emitter& emit, mlir::Type shape, int32_t number);
+
 /// All `operands` have one type.
 mlir::Value emitFunction(Emitter& emit, rnn::Function function, mlir::ValueRange operands);
 

@@ -13,18 +13,6 @@ constexpr double kLargestByte = 127;
 // The least magnitude for which a scale and its inverse are both normal.
 constexpr double kTiny = 0x1p-119;
 
-Type like(Type type, Type element) {
-  auto vector = dyn_cast<VectorType>(type);
-  return vector ? vector.clone(element) : element;
-}
-
-Value integers(Emitter& emit, Type shape, int32_t number) {
-  TypedAttr attribute = emit.getI32IntegerAttr(number);
-  if (auto vector = dyn_cast<VectorType>(shape))
-    attribute = SplatElementsAttr::get(vector.clone(emit.getI32Type()), attribute);
-  return arith::ConstantOp::create(emit, attribute);
-}
-
 Value bitcast(Emitter& emit, Value value, Type element) {
   return arith::BitcastOp::create(emit, like(value.getType(), element), value);
 }
