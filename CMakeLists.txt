@@ -24,6 +24,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 include(cmake/Cuda.cmake)
 include(cmake/Mlir.cmake)
+include(cmake/Precompile.cmake)
 include(cmake/AddModel.cmake)
 
 enable_testing()

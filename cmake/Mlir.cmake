@@ -33,7 +33,8 @@ target_compile_options(rnnc_mlir INTERFACE -O1 -fvisibility=hidden -fvisibility-
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/pch.cpp CONTENT "")
 add_library(rnnc_pch OBJECT ${PROJECT_BINARY_DIR}/pch.cpp)
 target_link_libraries(rnnc_pch PRIVATE rnnc_mlir)
-target_precompile_headers(rnnc_pch PRIVATE ${PROJECT_SOURCE_DIR}/ir/mlir.h)
+target_precompile_headers(rnnc_pch PRIVATE ${PROJECT_SOURCE_DIR}/ir/mlir.h <filesystem> <span> <variant>
+                          <llvm/IR/IRBuilder.h> <llvm/IR/Module.h> <llvm/Target/TargetMachine.h>)
 
 # rnnc_add_compiler_library(NAME SOURCES file... LINK library...)
 function(rnnc_add_compiler_library name)

@@ -13,6 +13,7 @@ target_link_libraries(rnnc_runtime
   PUBLIC fmt::fmt
   PRIVATE $<BUILD_INTERFACE:rnnc_cuda_headers> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> Threads::Threads
           ${CMAKE_DL_LIBS})
+rnnc_precompile(rnnc_runtime)
 # The static one where there is a choice, so that a machine that runs rnnc need not have it.
 find_library(RNNC_MINIZIP NAMES libminizip.a minizip REQUIRED)
 find_package(ZLIB REQUIRED)

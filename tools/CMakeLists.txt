@@ -1,2 +1,3 @@
 add_subdirectory(rnnc)
 add_subdirectory(rnnc-opt)
+add_subdirectory(tidy-scope)

@@ -23,7 +23,4 @@ add_library(rnnc_onnx STATIC
 target_include_directories(rnnc_onnx SYSTEM PRIVATE ${RNNC_PROTOZERO_INCLUDE_DIR} ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(rnnc_onnx PUBLIC rnnc_runtime)
 target_compile_options(rnnc_onnx PRIVATE -O1 -fvisibility=hidden)
-target_precompile_headers(rnnc_onnx PRIVATE <algorithm> <filesystem> <functional> <map> <set> <variant> <fmt/format.h>)
-if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
-  target_compile_options(rnnc_onnx PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
-endif()
+rnnc_precompile(rnnc_onnx)

@@ -3,6 +3,7 @@ include(../unit/device_tests.cmake)
 add_executable(rnnc-codegen-test bad_integers_test.cpp chunks_test.cpp gpu_int8_test.cpp numbers_test.cpp
                overlap_test.cpp persistent_test.cpp scheduler_test.cpp source_test.cpp support.cpp)
 target_link_libraries(rnnc-codegen-test PRIVATE rnnc_test_support rnnc_cuda_headers rnnc_random)
+rnnc_precompile(rnnc-codegen-test <random> <gmock/gmock.h>)
 target_compile_definitions(rnnc-codegen-test PRIVATE RNNC_INPUTS="${CMAKE_CURRENT_SOURCE_DIR}/Inputs")
 rnnc_add_device_tests(codegen rnnc-codegen-test sm_90)
 

@@ -46,6 +46,7 @@ gpusim_add_library(gpusim_cuda cuda 1
   driver/streams.cpp
   cublas/gemm.cpp)
 target_link_libraries(gpusim_cuda PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+rnnc_precompile(gpusim_cuda)
 gpusim_add_unsimulated(gpusim_cuda cuda.h cu "801 /* CUDA_ERROR_NOT_SUPPORTED */")
 
 foreach(major 12 13)

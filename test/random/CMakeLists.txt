@@ -3,9 +3,11 @@ target_link_libraries(rnnc_random_compare PUBLIC rnnc::runtime)
 
 add_library(rnnc_random STATIC case.cpp coverage.cpp differences.cpp expressions.cpp generator.cpp placement.cpp)
 target_link_libraries(rnnc_random PUBLIC rnnc_random_compare rnnc::jit fmt::fmt)
+rnnc_precompile(rnnc_random)
 
 add_executable(rnnc-random-tests compare_test.cpp differences_test.cpp)
 target_link_libraries(rnnc-random-tests PRIVATE rnnc_random GTest::gtest_main)
+target_compile_options(rnnc-random-tests PRIVATE -O0)
 add_test(NAME random-compare COMMAND rnnc-random-tests --gtest_filter=Compare.*)
 add_test(NAME random-differences COMMAND rnnc-random-tests --gtest_filter=-Compare.*)
 

@@ -16,11 +16,13 @@ list(REMOVE_ITEM runtime_tests ${api_tests})
 
 add_executable(rnnc-runtime-test ${runtime_tests} chain_model.cpp toy_model.cpp)
 target_link_libraries(rnnc-runtime-test PRIVATE rnnc_test_support rnnc_cuda_headers)
+rnnc_precompile(rnnc-runtime-test <random> <gmock/gmock.h>)
 target_compile_definitions(rnnc-runtime-test PRIVATE RNNC_TEST_INPUTS="${CMAKE_CURRENT_SOURCE_DIR}/Inputs")
 rnnc_add_device_tests(runtime rnnc-runtime-test sm_75 sm_90)
 
 add_executable(rnnc-api-test ${api_tests} model_support.cpp)
 target_link_libraries(rnnc-api-test PRIVATE rnnc_test_support rnnc_cuda_headers rnnc::jit)
+rnnc_precompile(rnnc-api-test <random> <gmock/gmock.h>)
 rnnc_add_device_tests(api rnnc-api-test sm_80)
 add_test(NAME api-clusters-gpusim-sm_90
          COMMAND ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gpusim --arch sm_90 $<TARGET_FILE:rnnc-api-test>

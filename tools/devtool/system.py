@@ -39,7 +39,9 @@ EMULATING = Need(packages=("qemu-user", "clang-22", "lld-22"), programs=())
 JAVA = Need(packages=("default-jre-headless",), programs=("java",))
 # The test on Spark has a network of its own.
 ISOLATING = Need(packages=("iproute2", "util-linux"), programs=("ip", "unshare"))
-LINTING = Need(packages=("clang-format-22", "clang-tidy-22"), programs=("clang-format-22", "clang-tidy-22"))
+LINTING = Need(
+    packages=("clang-format-22", "clang-tidy-22", "libclang-22-dev"), programs=("clang-format-22", "clang-tidy-22")
+)
 
 
 def os_release() -> dict[str, str]:

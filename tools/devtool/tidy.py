@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +13,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from devtool.shell import BUILD, CORES, ROOT, capture, output, quote, say
+from devtool.shell import BUILD, CORES, ROOT, Argument, Failure, capture, output, quote, say
 
 CLANG_TIDY = "clang-tidy-22"
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+SCOPE_SOURCE = ROOT / "tools/tidy-scope/scope.cpp"
+# Each fault is found by a walk of the whole tree, which is what the plug-in narrows.
+PLANTED_FAULTS = {
+    "readability-identifier-naming": "class bad_name {};",
+    "bugprone-assignment-in-if-condition": "int f(int a) { if ((a = 2) > 1) return 1; return a; }",
+    "bugprone-undelegated-constructor": "struct A { A(int); A() { A(1); } };",
+}
 
 
 @dataclass
@@ -66,6 +74,23 @@ def build_headers() -> None:
     output("ninja", "-C", BUILD, f"-j{CORES}", *wanted)
 
 
+def scope_options() -> list[Argument]:
+    """Builds the plug-in that skips the system headers, and shows that it hides no fault of a project's own."""
+    if os.environ.get("MLIR_DIR"):
+        return []  # That LLVM need not be the one that clang-tidy was built with.
+    output("ninja", "-C", BUILD, "rnnc_tidy_scope")
+    options: list[Argument] = ["--load", BUILD / "lib/librnnc_tidy_scope.so"]
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "faults.h").write_text("\n".join(PLANTED_FAULTS.values()))
+        source = Path(scratch, "faults.cpp")
+        source.write_text('#include "faults.h"')
+        settings = (f"--config-file={ROOT / '.clang-tidy'}", "--header-filter=faults")
+        printed = capture(CLANG_TIDY, *options, *settings, source, "--").stdout
+    if missed := [check for check in PLANTED_FAULTS if f"[{check}" not in printed]:
+        raise Failure(f"with {quote(SCOPE_SOURCE)}, clang-tidy misses {', '.join(missed)}\n{printed.rstrip()}")
+    return options
+
+
 def select_units(units: Sequence[Unit], files: Sequence[Path]) -> list[Unit]:
     """The units among `files`, and one more for each header that those do not reach."""
     chosen = [unit for unit in units if unit.source in files]
@@ -88,13 +113,14 @@ def tidy(files: Sequence[Path], fix: bool) -> bool:
 
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rnnc-dev/clang-tidy"
     cache.mkdir(parents=True, exist_ok=True)
-    version = re.sub(r"Host CPU.*", "", output(CLANG_TIDY, "--version"))
+    version = re.sub(r"Host CPU.*", "", output(CLANG_TIDY, "--version")) + SCOPE_SOURCE.read_text()
     stale = [(unit, mark) for unit in units if not (mark := cache / unit.key(version)).exists()]
     say(f"clang-tidy: {len(stale)} to check, {len(units) - len(stale)} clean and unchanged")
+    options = [*(scope_options() if stale else []), *(["--fix"] if fix else [])]
 
     def check(unit: Unit, mark: Path) -> bool:
         start = time.monotonic()
-        done = capture(CLANG_TIDY, "-p", BUILD, "--quiet", *(["--fix"] if fix else []), unit.source)
+        done = capture(CLANG_TIDY, "-p", BUILD, "--quiet", *options, unit.source)
         clean = done.returncode == 0
         # A file that was edited meanwhile, by --fix too, may not be the one that was found clean.
         if clean and Unit(unit.source, unit.command).key(version) == mark.name:

@@ -22,6 +22,7 @@ target_compile_definitions(gpusim_tests PRIVATE
   GPUSIM_CUTLASS_INCLUDE_DIR="${RNNC_CUTLASS_INCLUDE_DIR}")
 target_link_libraries(gpusim_tests PRIVATE gpusim_cublas13 gpusim_cuda ${GPUSIM_NVRTC} nlohmann_json::nlohmann_json
                                            GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
+rnnc_precompile(gpusim_tests <random> <gmock/gmock.h> <nlohmann/json.hpp>)
 
 # NVRTC has another code generator from sm_100 on, and sm_75 lacks the most instructions.
 add_test(NAME gpusim-sm_90 COMMAND gpusim --arch sm_90 $<TARGET_FILE:gpusim_tests>)
