@@ -16,7 +16,6 @@ namespace {
 constexpr int64_t kChains = 8;
 constexpr int64_t kLoneRowSums = 12;
 constexpr int64_t kFmasPerIteration = 24;
-constexpr int64_t kGroupFmasPerIteration = 96;
 // Weights past this size do not stay in L2 from one use to the next.
 constexpr int64_t kCachedWeightBytes = 256 << 10;
 constexpr int64_t kLineBytes = 64;
@@ -24,6 +23,13 @@ constexpr int64_t kLineBytes = 64;
 constexpr int64_t kFetchingGroups = 4;
 // No more steps than this can overflow a sum of bytes' products.
 constexpr int64_t kMostByteSteps = INT32_MAX / (4 * 127 * 127);
+
+// A step of a whole group is short with 16 registers. With AVX-512, two steps halve the loop's own instructions, which
+// take the FMAs' issue slots on a narrow core. With NEON, LLVM would hoist the second step's loads and spill.
+int64_t groupFmasPerIteration(TargetAttr target) {
+  if (target.getRegisters() == 16) return 4 * kFmasPerIteration;
+  return target.getLanes() == 16 ? 2 * kFmasPerIteration : kFmasPerIteration;
+}
 
 int64_t stripOf(ProductOp product, TargetAttr target) {
   return product.getLayout() ? product.getLayout()->getPanel() : schedule::plainStrip(product, target);
@@ -118,9 +124,8 @@ Int CpuProduct::weightsOf(const Block& block) const {
 
 SmallVector<Value> CpuProduct::sumSteps(const Block& block, int64_t begin, int64_t end, bool fetchesAhead) {
   const int64_t sumCount = block.ways * block.count();
-  // A step of a whole group is short with 16 registers. With 32, LLVM would hoist the next step's loads and spill.
-  const bool isShortGroup = block.rows == product_.tasks().getTile().getRows() && target_.getRegisters() == 16;
-  const int64_t fmas = isShortGroup ? kGroupFmasPerIteration : kFmasPerIteration;
+  const bool isWholeGroup = block.rows == product_.tasks().getTile().getRows();
+  const int64_t fmas = isWholeGroup ? groupFmasPerIteration(target_) : kFmasPerIteration;
   // Given several steps of integers, LLVM reorders their additions and then runs out of registers.
   const int64_t turns = scales_ ? 1 : std::max<int64_t>(1, fmas / sumCount);
   const int64_t unroll = block.ways * turns;
