@@ -63,6 +63,8 @@ struct Graph {
   Names inputs, outputs;
   std::map<std::string, Declared> declared;
   int64_t opset = 0;
+  /// The files of external data that were read, with all links resolved.
+  std::vector<std::filesystem::path> dataFiles;
 };
 
 /// Finds where a graph's tensors come from. The graph's nodes must stay where they are.
@@ -90,7 +92,7 @@ struct ElementType {
 /// Throws for a type that rnnc does not read.
 ElementType elementTypeOf(int64_t code);
 
-/// Also reads the files of external data, which must lie in the model's folder or below it.
+/// Also reads the files of external data, which must lie in the model's folder or below it, wherever links lead.
 Graph readGraph(const std::filesystem::path& path);
 
 /// A name from the file, in quotes, with each byte but printable ASCII as \xNN. It is safe in a comment and a shell.

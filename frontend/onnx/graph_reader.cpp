@@ -168,9 +168,21 @@ void addCaptures(Node& node) {
   node.inputs.insert(node.inputs.end(), captures.begin(), captures.end());
 }
 
+/// With all links resolved.
+fs::path realPath(const fs::path& path) {
+  std::error_code error;
+  fs::path real = fs::canonical(path.empty() ? "." : path, error);
+  if (error) fail("cannot read '{}': {}", path.string(), error.message());
+  return real;
+}
+
+bool liesIn(const fs::path& file, const fs::path& folder) {
+  return std::ranges::mismatch(folder, file).in1 == folder.end();
+}
+
 class Reader {
  public:
-  explicit Reader(fs::path folder) : folder_(std::move(folder)) {}
+  explicit Reader(fs::path model) : model_(std::move(model)) {}
 
   Graph readModel(std::string_view model) {
     const auto body = findBytes(model, ModelProto::graph);
@@ -183,6 +195,7 @@ class Reader {
       }
     });
     if (graph.opset == 0) fail("the model names no opset; the file may be cut short");
+    for (const auto& [file, bytes] : externalBytes_) graph.dataFiles.push_back(file);
     return graph;
   }
 
@@ -340,7 +353,13 @@ class Reader {
         entries["location"].find('\0') != std::string::npos) {
       fail("its external data must lie in the model's folder, not at {}", quote(entries["location"]));
     }
-    InputFile file(folder_ / location);
+    // In Hugging Face's cache the model is a link too, and the real files of both share a folder.
+    const fs::path real = realPath(model_.parent_path() / location);
+    if (!liesIn(real, realPath(model_.parent_path())) && !liesIn(real, realPath(model_).parent_path())) {
+      fail("its external data must lie in the model's folder, but a link leads from {} to '{}'",
+           quote(location.string()), real.string());
+    }
+    InputFile file(real);
     const uint64_t offset = number("offset", 0), length = number("length", bytes);
     if (length != bytes) fail("it takes {} bytes, but its external data has {}", bytes, length);
     if (offset > file.size() || bytes > file.size() - offset) {
@@ -348,14 +367,14 @@ class Reader {
     }
     // Tensors may share bytes, but a small model must not multiply a large file without bound.
     constexpr uint64_t kMostReadings = 4;
-    externalBytes_[location] += bytes;
-    if (externalBytes_[location] > kMostReadings * file.size()) {
+    externalBytes_[real] += bytes;
+    if (externalBytes_[real] > kMostReadings * file.size()) {
       fail("too many tensors share the data in {}", quote(location.string()));
     }
     return file.read(offset, bytes);
   }
 
-  fs::path folder_;
+  fs::path model_;
   int64_t parts_ = 0;
   std::map<fs::path, uint64_t> externalBytes_;
 };
@@ -411,7 +430,7 @@ Graph readGraph(const fs::path& path) {
   try {
     if (file.size() > kMaxFileBytes) fail("the file has {} bytes; the limit is {}", file.size(), kMaxFileBytes);
     checkOutline(file);
-    return Reader(path.parent_path()).readModel(file.read(0, file.size()));
+    return Reader(path).readModel(file.read(0, file.size()));
   } catch (const protozero::end_of_buffer_exception&) {
     fail("{}: the file is cut short, or is not an ONNX model", path.string());
   } catch (const protozero::exception&) {

@@ -203,6 +203,7 @@ Imported importModel(const std::filesystem::path& path, const ImportOptions& opt
     std::string header = fmt::format("# Imported from {}.\n", literalName(path.filename().string()));
     for (const std::string& note : imported.notes) header += "# " + note + "\n";
     imported.source.insert(0, header + "\n");
+    imported.dataFiles = graph.dataFiles;
     return imported;
   } catch (const Error& error) {
     fail("{}: {}{}", path.string(), error.what(), cutsOf(graph, options));

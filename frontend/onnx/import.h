@@ -33,6 +33,8 @@ struct Imported {
   Names inputs = {};
   /// Weights that the graph has as inputs and that were not given. `weights` holds arbitrary numbers for them.
   Names missingWeights = {};
+  /// The files of external data that were read, with all links resolved.
+  std::vector<std::filesystem::path> dataFiles = {};
 
   /// Throws if there are missing weights. `how` says how to give them.
   void requireWeights(std::string_view how) const;

@@ -1,6 +1,7 @@
 """Graphs and files that cannot be imported, and calls that do not fit a graph."""
 
 import contextlib
+import os
 import random
 
 import numpy as np
@@ -163,6 +164,45 @@ def test_bad_external_data(key, value, message, tmp_path):
     path.write_bytes(model.SerializeToString())
     with pytest.raises(rnnc.Error, match=message):
         rnnc.compile(path)
+
+
+def with_external_data(folder, location):
+    (folder / location).parent.mkdir(parents=True)
+    path = around_gru(folder / "a.onnx", RELU)
+    expected = run_onnxruntime(path, {"x": X})
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location=location, size_threshold=0)
+    return path, expected
+
+
+def move_behind_link(path, target):
+    target.parent.mkdir(exist_ok=True)
+    path.rename(target)
+    path.symlink_to(os.path.relpath(target, path.parent))
+
+
+@pytest.mark.parametrize(
+    ("link", "target"), [("sub/data", "notes"), ("sub/data", "model-2/data"), ("sub", "elsewhere")]
+)
+def test_a_link_cannot_lead_out_of_the_folder(link, target, tmp_path):
+    path, _ = with_external_data(tmp_path / "model", "sub/data")
+    move_behind_link(tmp_path / "model" / link, tmp_path / target)
+    assert "but a link leads from 'sub/data'" in command("import", "a.onnx", status=1, cwd=path.parent).stderr
+    assert not path.with_suffix(".safetensors").exists()
+
+
+@pytest.mark.parametrize(("folder", "location"), [("", "a.onnx_data"), ("onnx", "a.onnx_data"), ("onnx", "sub/data")])
+def test_the_links_of_hugging_faces_cache(folder, location, tmp_path):
+    path, expected = with_external_data(tmp_path / "snapshots/1f2e" / folder, location)
+    move_behind_link(path.parent / location, tmp_path / "blobs/9c8d")
+    move_behind_link(path, tmp_path / "blobs/7b6a")
+    assert_same(run_rnnc(path, {"x": X}), expected)
+
+
+def test_links_within_the_folder_and_to_it(tmp_path):
+    path, expected = with_external_data(tmp_path / "model", "data")
+    move_behind_link(path.parent / "data", path.parent / "store/data")
+    move_behind_link(path.parent, tmp_path / "moved")
+    assert_same(run_rnnc(path, {"x": X}), expected)
 
 
 def test_weights_that_are_inputs_of_the_graph(tmp_path):
