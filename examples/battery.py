@@ -1,12 +1,12 @@
 """Forecasts a battery's capacity over its next cycles from those so far, beside two baselines."""
 
 import copy
-import csv
 import math
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -16,7 +16,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 import rnnc.torch
 from harness import Options, plot, progress
+from reading import read_text, rows
 
+SPLITS = "train", "test1", "test2"
 HORIZONS = 10, 50, 100
 FURTHEST = max(HORIZONS)
 # A forecast counts once this many cycles have been seen.
@@ -25,25 +27,68 @@ LINE_WINDOWS = 5, 10, 20, 30, 50, 100
 LAGS = 1, 5, 20, 50
 HIDDEN, BATCH, LEARNING_RATE = 32, 4, 5e-3
 # As text, it travels to a cluster's workers with the code.
-CELL = Path(__file__).with_suffix(".rnn").read_text()
+CELL = Path(__file__).with_suffix(".rnn").read_text("utf-8-sig")
 
 # A curve is one battery's capacity in mAh at each cycle, [T]. A method gives the forecast of the next FURTHEST cycles
 # that it makes after each cycle, [T, FURTHEST].
 Method = Callable[[Tensor], Tensor]
+# A cycle, and the capacity at it in Ah.
+Reading = tuple[int, float]
+
+
+def readings_in(name: str, text: str) -> dict[str, list[Reading]]:
+    """Each battery's readings, in the order of the file."""
+    batteries: dict[str, list[Reading]] = defaultdict(list)
+    for row in rows(name, text, "cell", "capacity_ah"):
+        readings, capacity = batteries[row.text("cell")], row.number("capacity_ah")
+        # A table of just those two columns lists the cycles in order.
+        cycle = float(len(readings) + 1) if len(row.fields) == 2 else row.number("cycle")
+        if not cycle.is_integer():
+            sys.exit(f"{row.place}: the cycle {cycle} is not a whole number")
+        if capacity < 0:
+            sys.exit(f"{row.place}: the capacity {capacity} is negative")
+        readings.append((int(cycle), capacity))
+    return dict(batteries)
+
+
+def in_order(cell: str, readings: list[Reading]) -> list[Reading]:
+    readings = sorted(readings)
+    for (cycle, _), (following, _) in pairwise(readings):
+        if following == cycle:
+            sys.exit(f"{cell!r} has two readings of cycle {cycle}")
+        if following != cycle + 1:
+            sys.exit(f"{cell!r} has no reading of cycle {cycle + 1}")
+    return readings
+
+
+def curve_of(readings: list[Reading], device: str) -> Tensor:
+    return torch.tensor([1000 * capacity for _, capacity in readings], device=device)
+
+
+def splits_in(path: Path) -> dict[str, str]:
+    splits = {}
+    for row in rows(str(path), read_text(path), "cell", "split"):
+        cell, split = row.text("cell"), row.text("split")
+        if split.lower() not in SPLITS:
+            sys.exit(f"{row.place}: the split is {split!r}, and must be one of {', '.join(SPLITS)}")
+        if cell in splits:
+            sys.exit(f"{row.place}: {cell!r} is listed twice")
+        splits[cell] = split.lower()
+    return splits
 
 
 def load(folder: Path, device: str) -> dict[str, list[Tensor]]:
-    """The curves of each part. Every fifth battery of `train` is set aside for validation."""
-    capacities = defaultdict(list)
-    with (folder / "capacity.csv").open(newline="") as file:
-        for row in csv.DictReader(file):
-            capacities[row["cell"]].append(1000 * float(row["capacity_ah"]))
+    """The curves of each part, by the batteries' names. Every fifth of `train` is set aside for validation."""
+    path = folder / "capacity.csv"
+    batteries = readings_in(str(path), read_text(path))
     parts = defaultdict(list)
-    with (folder / "cells.csv").open(newline="") as file:
-        for row in csv.DictReader(file):
-            if len(capacities[row["cell"]]) < HISTORY + FURTHEST:
-                sys.exit(f"{row['cell']} has fewer than {HISTORY + FURTHEST} cycles")
-            parts[row["split"]].append(torch.tensor(capacities[row["cell"]], device=device))
+    for cell, split in sorted(splits_in(folder / "cells.csv").items()):
+        readings = in_order(cell, batteries.pop(cell, []))
+        if len(readings) < HISTORY + FURTHEST:
+            sys.exit(f"{path} has {len(readings)} cycles of {cell!r}, and at least {HISTORY + FURTHEST} are needed")
+        parts[split].append(curve_of(readings, device))
+    if batteries:
+        progress(f"cells.csv gives no split to {len(batteries)} of the batteries, such as {min(batteries)!r}")
     parts["validation"] = parts["train"][2::5]
     del parts["train"][2::5]
     if empty := [name for name in ("train", "validation", "test1", "test2") if not parts[name]]:
@@ -186,7 +231,8 @@ def main() -> None:
     model = Forecaster().to(args.device)
     errors = train(model, parts, args.epochs, progress)
     report(model, parts)
-    draw(args.plot, model, parts, errors)
+    if args.plot:
+        draw(args.plot, model, parts, errors)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,25 @@
 """Trains battery.py's forecaster through Spark's TorchDistributor, and then forecasts every battery as a Spark job."""
 
-from collections.abc import Iterator
+import operator
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
+from typing import Any
 
-import pandas as pd
 import torch
-from pyspark import cloudpickle
-from pyspark.ml.torch.distributor import TorchDistributor
-from pyspark.sql import DataFrame, SparkSession, functions
+from pyspark import RDD, cloudpickle
+from pyspark.errors import AnalysisException
+from pyspark.sql import SparkSession
 from torch import Tensor, distributed
 
-import battery
-import harness
-from battery import FURTHEST, Forecaster, draw, load, report, train
-from harness import Options, join_process_group, positive, progress
+from battery import FURTHEST, Forecaster, Reading, curve_of, draw, in_order, load, readings_in, report, train
+from harness import Options, positive, progress
+from processes import host_store, join_process_group
+from reading import decode
+from spark_cluster import distribute, start_spark
 
 # The batteries of one call of the cell, whose output grows with this times the longest life.
 BATTERIES_A_CALL = 32
@@ -22,8 +28,10 @@ Weights = dict[str, Tensor]
 
 
 def train_on_worker(parts: dict[str, list[Tensor]], epochs: int, seed: int) -> tuple[Weights, dict[int, float]]:
+    rank = int(os.environ["RANK"])
+    # The group shares a store that its first process already has at that port.
+    _store = None if rank else host_store(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
     join_process_group("gloo")
-    rank = distributed.get_rank()
     print(f"process {rank + 1} of {distributed.get_world_size()} has joined", flush=True)
     torch.manual_seed(seed)
     model = Forecaster()
@@ -32,33 +40,43 @@ def train_on_worker(parts: dict[str, list[Tensor]], epochs: int, seed: int) -> t
     return model.state_dict(), errors
 
 
-def forecast_on_worker(weights: Weights, frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+def map_or_exit(pairs: RDD, function: Callable[[Any, Any], Any]) -> RDD:
+    """Maps the pairs now. If `function` exits on a worker, the driver exits with its message."""
+
+    def attempt(pair: tuple[Any, Any]) -> tuple[Any, str]:
+        try:
+            return function(*pair), ""
+        except SystemExit as refusal:
+            return None, str(refusal)
+
+    results = pairs.map(attempt).cache()
+    if refusal := results.values().fold("", max):
+        sys.exit(refusal)
+    return results.keys()
+
+
+def read_batteries(spark: SparkSession, pattern: str) -> RDD:
+    """Each battery's name and its readings in order, from any number of files."""
+    # Spark's CSV reader would take the columns of every file from the header of one.
+    files = spark.read.format("binaryFile").load(pattern).select("path", "content").rdd
+    tables = map_or_exit(files, lambda name, content: readings_in(name, decode(name, bytes(content))))
+    batteries = tables.flatMap(dict.items).reduceByKey(operator.add, spark.sparkContext.defaultParallelism)
+    if batteries.isEmpty():
+        sys.exit(f"{pattern} has no readings")
+    return map_or_exit(batteries, lambda cell, readings: (cell, in_order(cell, readings)))
+
+
+def forecast_on_worker(
+    weights: Weights, batteries: Iterator[tuple[str, list[Reading]]]
+) -> Iterator[tuple[str, int, float]]:
     model = Forecaster().requires_grad_(False)
     model.load_state_dict(weights)
-    for frame in frames:
-        for first in range(0, len(frame), BATTERIES_A_CALL):
-            rows = frame.iloc[first : first + BATTERIES_A_CALL]
-            for row in rows.itertuples():
-                if list(row.cycles) != list(range(row.cycles[0], row.cycles[0] + len(row.cycles))):
-                    raise ValueError(f"the cycles of {row.cell} have a gap or a repeat")
-                if pd.isna(row.capacities).any():
-                    raise ValueError(f"a reading of {row.cell} has no capacity")
-            curves = [torch.tensor(1000 * capacities, dtype=torch.float32) for capacities in rows.capacities]
-            forecasts = model(curves)
-            for index, row in enumerate(rows.itertuples()):
-                cycles = range(row.cycles[-1] + 1, row.cycles[-1] + 1 + FURTHEST)
-                capacities = forecasts[len(row.capacities) - 1, index].double().numpy() / 1000
-                yield pd.DataFrame({"cell": row.cell, "cycle": cycles, "capacity_ah": capacities})
-
-
-def forecast(readings: DataFrame, weights: Weights, partitions: int) -> DataFrame:
-    """The next cycles of each battery. Both tables have the columns cell, cycle and capacity_ah, in any row order."""
-    cycle = functions.col("cycle").cast("long").alias("cycle")
-    capacity = functions.col("capacity_ah").cast("double").alias("capacity")
-    in_order = functions.sort_array(functions.collect_list(functions.struct(cycle, capacity)))
-    batteries = readings.repartition(partitions, "cell").groupBy("cell")
-    curves = batteries.agg(in_order["capacity"].alias("capacities"), in_order["cycle"].alias("cycles"))
-    return curves.mapInPandas(partial(forecast_on_worker, weights), "cell string, cycle long, capacity_ah double")
+    while batch := list(islice(batteries, BATTERIES_A_CALL)):
+        forecasts = model([curve_of(readings, "cpu") for _, readings in batch])
+        for index, (cell, readings) in enumerate(batch):
+            last_cycle, _ = readings[-1]
+            for ahead, capacity in enumerate(forecasts[len(readings) - 1, index].tolist(), 1):
+                yield cell, last_cycle + ahead, capacity / 1000
 
 
 def main() -> None:
@@ -70,22 +88,28 @@ def main() -> None:
     if args.device != "cpu":
         options.error("on Spark this example runs on CPUs")
     parts = load(args.data, "cpu")
+    # To Spark every path is a pattern.
+    pattern = args.readings or re.sub(r"[][{}*?\\]", r"\\\g<0>", str((args.data / "capacity.csv").resolve()))
 
     # What the workers call by name then travels to them, so they need no copy of the example. Were they to say
     # `battery.train`, the whole module would travel, and they would need its imports.
-    cloudpickle.register_pickle_by_value(battery)
-    cloudpickle.register_pickle_by_value(harness)
-    with SparkSession.builder.appName("rnnc battery").getOrCreate() as spark:
-        readings = spark.read.csv(args.readings or str((args.data / "capacity.csv").resolve()), header=True)
-        distributor = TorchDistributor(num_processes=args.workers, local_mode=False, use_gpu=False)
-        weights, errors = distributor.run(train_on_worker, parts, args.epochs, args.seed)
+    for module in ("battery", "processes", "reading", "spark_cluster"):
+        cloudpickle.register_pickle_by_value(sys.modules[module])
+    with start_spark("rnnc battery") as spark:
+        batteries = read_batteries(spark, pattern)
+        weights, errors = distribute(args.workers, train_on_worker, parts, args.epochs, args.seed)
         model = Forecaster()
         model.load_state_dict(weights)
         report(model, parts)
-        draw(args.plot, model, parts, errors)
-        forecast(readings, weights, spark.sparkContext.defaultParallelism).write.csv(args.forecasts, header=True)
-        progress(f"The forecasts are in {args.forecasts}")
+        if args.plot:
+            draw(args.plot, model, parts, errors)
+        forecasts = batteries.mapPartitions(partial(forecast_on_worker, weights))
+        forecasts.toDF("cell string, cycle long, capacity_ah double").write.csv(args.forecasts, header=True)
+        progress(f"The forecasts of the next {FURTHEST} cycles are in {args.forecasts}")
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except AnalysisException as error:
+        sys.exit(error.getMessage())

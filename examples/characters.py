@@ -11,6 +11,7 @@ from torch.nn import functional
 
 import rnnc.torch
 from harness import Options, plot, positive, progress
+from reading import read_text
 
 STREAMS, WINDOW, LEARNING_RATE, TEMPERATURE = 32, 64, 4e-3, 0.7
 
@@ -65,12 +66,19 @@ def sample(model: nn.Module, first: Tensor, count: int) -> Iterator[int]:
         yield int(character)
 
 
+def draw(path: Path, losses: list[float], validation_losses: dict[int, float]) -> None:
+    with plot(path, 1) as (axes,):
+        axes.plot(range(1, len(losses) + 1), losses, linewidth=0.4, label="training window")
+        axes.plot(list(validation_losses), list(validation_losses.values()), "o", label="validation")
+        axes.set(xlabel="step", ylabel="bits a character")
+
+
 def main() -> None:
     options = Options(__doc__, ("input.txt",), plot="characters.png", epochs=3)
     options.add_argument("--sample", type=positive, default=400, help="characters to write at the end")
     args = options.apply()
 
-    text = (args.data / "input.txt").read_text(encoding="utf-8")
+    text = read_text(args.data / "input.txt")
     if len(text) < 20 * STREAMS:
         sys.exit(f"the text has {len(text)} characters, and at least {20 * STREAMS} are needed")
     alphabet = sorted(set(text))
@@ -84,10 +92,8 @@ def main() -> None:
     losses, validation_losses = train(model, training, validation, args.epochs)
     print("\n" + "".join(alphabet[number] for number in sample(model, encoded[-1], args.sample)) + "\n")
     print(f"Validation: {validation_losses[len(losses)]:.3f} bits a character")
-    with plot(args.plot, 1) as (axes,):
-        axes.plot(range(1, len(losses) + 1), losses, linewidth=0.4, label="training window")
-        axes.plot(list(validation_losses), list(validation_losses.values()), "o", label="validation")
-        axes.set(xlabel="step", ylabel="bits a character")
+    if args.plot:
+        draw(args.plot, losses, validation_losses)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import argparse
 import copy
-import gzip
 import hashlib
 import os
 import re
@@ -18,7 +17,9 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 import rnnc.torch
-from harness import Options, join_process_group, plot, positive, progress
+from harness import Options, plot, positive, progress
+from processes import join_process_group
+from reading import read_text
 
 FILES = "train.tsv.gz", "test.tsv.gz"
 TOKENS, VOCABULARY, WIDTH, HIDDEN, BATCH, LEARNING_RATE = 200, 20_000, 300, 128, 64, 1e-3
@@ -41,14 +42,28 @@ class Reviews:
             yield Reviews(*(part[share].to(device) for part in (self.tokens, self.lengths, self.labels))), len(batch)
 
 
+def reviews_in(path: Path) -> Iterator[tuple[int, str]]:
+    # The files have no quoting, so a CSV reader would go astray at a review that begins with a quotation.
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        match [unquoted(field.strip()).strip() for field in line.strip().split("\t")]:
+            case [""]:
+                pass
+            case ["0" | "1" as label, text]:
+                yield int(label), text
+            case _:
+                sys.exit(f"{path}, line {number}: expected 0 or 1, a tab, and a review with no tab, not {line[:50]!r}")
+
+
+def unquoted(field: str) -> str:
+    """Undoes what a spreadsheet does to a field that has a quotation mark."""
+    return field[1:-1].replace('""', '"') if re.fullmatch(r'"[^"]*(?:""[^"]*)*"', field) else field
+
+
 def read_parts(folder: Path) -> list[list[tuple[int, str]]]:
     """The labels and texts of the training, validation and test parts: 80%, 10% and 10% of both files."""
-    reviews = []
-    for name in FILES:
-        with gzip.open(folder / name, "rt", encoding="utf-8", newline="\n") as file:
-            reviews += [(int(label), text.strip()) for label, text in (line.split("\t", 1) for line in file)]
+    reviews = [review for name in FILES for review in reviews_in(folder / name)]
     # Some texts occur twice. Shuffling by a hash keeps the copies together, and out of each other's parts.
-    reviews.sort(key=lambda review: hashlib.sha256(review[1].encode()).digest())
+    reviews.sort(key=lambda review: (hashlib.sha256(review[1].encode()).digest(), review[0]))
     tenth = len(reviews) // 10
     if not tenth:
         sys.exit(f"{folder} has {len(reviews)} reviews, and at least 10 are needed")
@@ -166,7 +181,7 @@ def main() -> None:
     options.add_argument("--lstm", choices=("rnnc", "torch"), default="rnnc", help="whose LSTM to train")
     options.add_argument("--steps", type=positive, help="stop after this many steps")
     options.add_argument("--int8", action="store_true", help="score the test part with the LSTM in int8 too")
-    options.add_argument("--losses", type=Path, help="a file for the loss of each step")
+    options.add_output("--losses", "a file for the loss of each step")
     args = options.apply()
     if "RANK" in os.environ:
         if args.device == "cuda":
@@ -190,7 +205,8 @@ def main() -> None:
     if distributed.is_initialized():
         distributed.destroy_process_group()
     if RANK == 0:
-        draw(args.plot, losses, accuracies, scores["accuracy"], chosen)
+        if args.plot:
+            draw(args.plot, losses, accuracies, scores["accuracy"], chosen)
         if args.losses:
             args.losses.write_text("".join(f"{loss:.7f}\n" for loss in losses))
 

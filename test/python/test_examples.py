@@ -1,11 +1,10 @@
 """The training examples, on small made-up data that they can learn in a few steps."""
 
 import gzip
-import os
 import random
 import re
-import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,16 +12,7 @@ import torch
 import battery
 import characters
 import imdb
-
-# torchrun's store would listen on every interface, unless its process already has one at that port.
-TORCHRUN_ON_LOOPBACK = """
-import socket, sys
-from torch.distributed import TCPStore, run
-listener = socket.create_server(("127.0.0.1", 0))
-host, port = listener.getsockname()
-store = TCPStore(host, port, is_master=True, multi_tenant=True, master_listen_fd=listener.detach())
-run.main([f"--master-addr={host}", f"--local-addr={host}", f"--master-port={port}", *sys.argv[1:]])
-"""
+from listeners import run_on_loopback
 
 
 @pytest.fixture
@@ -71,11 +61,42 @@ def test_imdb_learns_with_the_same_losses_on_either_lstm_and_under_torchrun(tmp_
     assert losses_in(tmp_path / "torch") == pytest.approx(losses[:3], abs=1e-5)
 
     options = tmp_path, "--epochs=4", "--threads=1", "--losses", tmp_path / "shared", "--plot", tmp_path / "shared.png"
-    command = sys.executable, "-c", TORCHRUN_ON_LOOPBACK, "--nproc-per-node=2", imdb.__file__, *options
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
-    shared = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True, timeout=600).stdout
+    torchrun = Path(imdb.__file__).with_name("local_torchrun.py")
+    status, shared = run_on_loopback([sys.executable, torchrun, "--nproc-per-node=2", imdb.__file__, *options], 600)
+    assert status == 0, shared
     assert re.findall("Test part.*", shared) == re.findall("Test part.*", printed)
     assert losses_in(tmp_path / "shared") == pytest.approx(losses, abs=1e-5)
+
+
+def test_imdb_trains_without_matplotlib(tmp_path, monkeypatch, capsys):
+    write_reviews(tmp_path, 20)
+    monkeypatch.chdir(tmp_path)
+    for name in ("matplotlib", "matplotlib.figure"):
+        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.setattr(sys, "argv", ["example", ".", "--steps=1", "--lstm=torch"])
+    imdb.main()
+    assert re.search("no plot.*Test part", capsys.readouterr().out, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("flag", "name", "message"),
+    [
+        ("--losses", "train.tsv.gz", "--losses would overwrite"),
+        ("--losses", "hard.png", "--losses would overwrite"),
+        ("--plot", "hard.png", "--plot would overwrite"),
+        ("--losses", "soft", "--losses would overwrite"),
+        ("--losses", "absent/losses", "there is no folder"),
+        ("--losses", ".", "--losses cannot write"),
+        ("--plot", "plot.docx", "cannot write a .docx file"),
+    ],
+)
+def test_an_output_is_refused_before_the_training(flag, name, message, tmp_path, run, capsys):
+    write_reviews(tmp_path, 20)
+    (tmp_path / "hard.png").hardlink_to(tmp_path / "test.tsv.gz")
+    (tmp_path / "soft").symlink_to("plot.png")
+    with pytest.raises(SystemExit):
+        run(imdb, flag, tmp_path / name)
+    assert message in capsys.readouterr().err
 
 
 def test_imdb_keeps_the_copies_of_a_review_in_one_part(tmp_path):

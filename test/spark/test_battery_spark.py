@@ -6,24 +6,28 @@ import math
 import os
 import random
 import re
-import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pyspark
 import pytest
 import torch
 
 import battery
 import battery_spark
+from listeners import run_on_loopback
 
 EPOCHS = 10
-# TorchDistributor and torchrun listen on every interface, whatever they are told. So the cluster gets a network of its
-# own, which has only loopback; and its own process numbers, so that none of it outlives the test.
+# The cluster gets a network of its own, so that nobody can reach it even if it listens beyond loopback; and its own
+# process numbers, so that none of it outlives the test.
 ISOLATED = "unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"
-LOOPBACK_UP = "sh", "-c", 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"', "sh"
+# Left to itself, Spark would choose the second address.
+NETWORK_UP = (
+    "sh",
+    "-c",
+    'PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && ip addr add 192.0.2.9 dev lo && exec "$@"',
+    "sh",
+)
 
 
 def write_batteries(folder):
@@ -37,15 +41,17 @@ def write_batteries(folder):
     rows = [f"{cell},{t + 2},{value}\n" for cell, curve in curves.items() for t, value in enumerate(curve)]
     (folder / "capacity.csv").write_text("".join(["cell,cycle,capacity_ah\n", *rows]))
     rng.shuffle(rows)
-    (folder / "shuffled.csv").write_text("".join(["cell,cycle,capacity_ah\n", *rows]))
+    # Each file has its own order of columns.
+    (folder / "readings").mkdir()
+    (folder / "readings/plain.csv").write_text("".join(["cell,cycle,capacity_ah\n", *rows[::2]]))
+    excel = ["Capacity_Ah;Cell;Cycle", *("{2};{0};{1}".format(*row.strip().split(",")) for row in rows[1::2])]
+    (folder / "readings/excel.csv").write_text("\r\n".join(excel), "utf-8-sig")
     return curves
 
 
-def submit(folder, *arguments):
+def submit(folder, master, *arguments, **variables):
     home = Path(pyspark.__file__).parent
     settings = {
-        "spark.driver.host": "127.0.0.1",
-        "spark.ui.enabled": "false",
         "spark.executor.memory": "512m",
         "spark.eventLog.enabled": "true",
         "spark.eventLog.compress": "false",
@@ -62,27 +68,16 @@ def submit(folder, *arguments):
         (folder / "spark" / part).symlink_to(home / part)
     environment = os.environ | {
         "SPARK_HOME": str(folder / "spark"),
-        "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_SCALA_VERSION": "2.13",
         "PYSPARK_PYTHON": sys.executable,
-        "GLOO_SOCKET_IFNAME": "lo",
         # These JVMs end before their optimising compiler would pay.
         "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1",
+        **variables,
     }
     options = [word for name, value in settings.items() for word in ("--conf", f"{name}={value}")]
     example = battery_spark.__file__
-    command = home / "bin/spark-submit", "--master", "local-cluster[2,1,1024]", *options, example, *arguments
-    done = subprocess.run(
-        [*ISOLATED, *LOOPBACK_UP, *map(str, command)],
-        cwd=folder,
-        env=environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=1800,
-    )
-    assert done.returncode == 0, done.stdout
-    return done.stdout
+    command = home / "bin/spark-submit", "--master", master, *options, example, *arguments
+    return run_on_loopback([*ISOLATED, *NETWORK_UP, *map(str, command)], 1800, cwd=folder, env=environment)
 
 
 def executors_of_each_stage(folder):
@@ -96,7 +91,10 @@ def executors_of_each_stage(folder):
 
 def test_two_workers_train_and_forecast_as_one_process_does(tmp_path):
     curves = write_batteries(tmp_path)
-    printed = submit(tmp_path, tmp_path, "--epochs", EPOCHS, "--readings", tmp_path / "shuffled.csv")
+    arguments = tmp_path, "--epochs", EPOCHS, "--readings", tmp_path / "readings"
+    # This kind of Spark starts a master and workers, which take their address from the environment alone.
+    status, printed = submit(tmp_path, "local-cluster[2,1,1024]", *arguments, SPARK_LOCAL_IP="127.0.0.1")
+    assert status == 0, printed
     assert sorted(re.findall(r"process (\d) of 2 has joined", printed)) == ["1", "2"]
     assert len(executors_of_each_stage(tmp_path)[-1]) == 2
 
@@ -119,15 +117,26 @@ def test_two_workers_train_and_forecast_as_one_process_does(tmp_path):
     assert got == pytest.approx(expected, abs=0.01)
 
 
+def test_a_local_spark_listens_on_loopback_with_no_setting(tmp_path):
+    (data := tmp_path / "data [2] é").mkdir()
+    write_batteries(data)
+    status, printed = submit(tmp_path, "local[2]", data, "--epochs", 1)
+    assert status == 0, printed
+    assert sum(len(path.read_text().splitlines()) - 1 for path in (tmp_path / "forecasts").glob("*.csv")) == 8000
+
+
 @pytest.mark.parametrize(
-    ("cycles", "capacities", "message"),
+    ("rows", "message"),
     [
-        ([1, 2, 4], [1.1, 1.1, 1.1], "cycles of b7 have a gap or a repeat"),
-        ([1, 1, 3], [1.1, 1.1, 1.1], "cycles of b7 have a gap or a repeat"),
-        ([1, 2, 3], [1.1, math.nan, 1.1], "reading of b7 has no capacity"),
+        ("b7,1,1.1\nb7,2,Infinity\n", "more.csv, line 3: capacity_ah is 'Infinity', which is not a number"),
+        ("b7,2,1.1\n", "'b7' has two readings of cycle 2"),
+        (None, "Path does not exist"),
     ],
 )
-def test_bad_readings_are_named(cycles, capacities, message):
-    frame = pd.DataFrame({"cell": ["b7"], "cycles": [np.array(cycles)], "capacities": [np.array(capacities)]})
-    with pytest.raises(ValueError, match=message):
-        list(battery_spark.forecast_on_worker(battery.Forecaster().state_dict(), [frame]))
+def test_bad_readings_are_named_before_the_training(rows, message, tmp_path):
+    write_batteries(tmp_path)
+    if rows:
+        (tmp_path / "readings/more.csv").write_text("cell,cycle,capacity_ah\n" + rows)
+    status, printed = submit(tmp_path, "local[2]", tmp_path, "--readings", "readings" if rows else "absent")
+    assert status == 1 and message in printed, printed
+    assert "Traceback" not in printed and "has joined" not in printed
