@@ -186,7 +186,7 @@ Plan extract(std::string_view modelCu) {
 }
 
 ModelFile readModelFile(const std::filesystem::path& path) {
-  std::string text = readFile(path, kMaxFileBytes);
+  std::string text = readText(path, kMaxFileBytes);
   try {
     Plan plan = extract(text);
     return {std::move(text), std::move(plan)};

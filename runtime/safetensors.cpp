@@ -39,7 +39,14 @@ void refuseOtherFormats(std::string_view start, const std::filesystem::path& pat
   if (start.starts_with("\x93NUMPY")) {
     fail("this is a NumPy file of one array, which has no name; save arrays by name with numpy.savez");
   }
+  if (start.starts_with("\xFF\xFE")) {
+    fail("this is UTF-16 text. PowerShell's > makes that of a binary file, which is then spoilt: write it again");
+  }
   const bool isZip = start.starts_with("PK\x03\x04");
+  // What torch.save writes is a zip archive that begins with the pickle.
+  if (start.starts_with("\x1F\x8B") || (isZip && start.find("data.pkl") == std::string_view::npos)) {
+    fail("this is a {} archive, not safetensors or an .npz; unpack it first", isZip ? "zip" : "gzip");
+  }
   const bool isPickle = start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
   if (isZip || isPickle) {
     const auto literal = [](const std::filesystem::path& file) {
@@ -52,7 +59,7 @@ void refuseOtherFormats(std::string_view start, const std::filesystem::path& pat
         literal(path), literal(std::filesystem::path(path).replace_extension(".safetensors")));
   }
   if (start.size() <= kLengthBytes) fail("the file is cut short: it has only {} bytes", start.size());
-  fail("this is not a safetensors file: it has no JSON header");
+  fail("this is not a safetensors file, nor an .npz from numpy.savez");
 }
 
 std::vector<int64_t> parseCounts(const Json& entry, const char* key) {
@@ -175,7 +182,7 @@ Tensors loadTensors(const std::filesystem::path& path) {
 }
 
 void saveTensors(const std::filesystem::path& path, const Tensors& tensors) {
-  if (path.extension() == ".npz") return saveNpz(path, tensors);
+  if (extensionOf(path) == ".npz") return saveNpz(path, tensors);
   Json header = Json::object();
   std::vector<std::string_view> pieces(2);
   uint64_t offset = 0;

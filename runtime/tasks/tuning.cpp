@@ -103,7 +103,7 @@ TuningFile TuningFile::blank(const Signature& signature, Precision precision, bo
 }
 
 TuningFile TuningFile::read(const std::filesystem::path& path) {
-  const std::string text = readFile(path, kMaxFileBytes);
+  const std::string text = readText(path, kMaxFileBytes);
   try {
     TuningFile file = readFields(Fields(parseJson(text)));
     file.path = path;

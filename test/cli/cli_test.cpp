@@ -158,6 +158,7 @@ TEST_F(CliTest, BadUsage) {
   fails(2, "model.rnn -D H", "as in -D H=128");
   fails(2, "model.rnn -D H=0", "-D H takes an integer from 1");
   fails(2, "model.rnn -D H=1 -D H=2", "-D H is given as both 1 and 2");
+  fails(2, "run model.rnn -w w -i i -i g -o out", "-i takes one file, but was given 'i' and 'g'");
   fails(2, "model.rnn --json", "--json does not apply to 'compile'");
   fails(2, "model.rnn --device cpu -o out", "--device cpu has no stage 'cuda'");
   fails(2, "model.rnn -o ./model.rnn", "would overwrite 'model.rnn'");
@@ -209,7 +210,7 @@ TEST_F(CliTest, BadTensors) {
 
 TEST_F(CliTest, BadFiles) {
   folder.write("cut", folder.read("w").substr(0, folder.read("w").size() - 1));
-  folder.write("w.pt", "PK\x03\x04 and the rest of an archive");
+  folder.write("w.pt", "PK\x03\x04 w/data.pkl and the rest of an archive");
   fails(1, "run model.rnn -w cut -i i -o out", "cut: the file is cut short");
   fails(1, "run model.rnn -w w.pt -i i -o out", R"(torch.load("w.pt", "cpu", weights_only=True))");
   fails(1, "run model.rnn -w w -i absent -o out", "cannot read 'absent'");
@@ -243,9 +244,31 @@ TEST_F(CliTest, OptionsMustAgreeWithACompiledModel) {
   fails(2, "bench model.cu --cell Other", "holds Sum");
   fails(2, "bench model.cu --device cpu", "runs only on a GPU");
   fails(2, "bench model.cu --disable batch-time", "compiled already");
+  fails(2, "bench model.cu --tuning g", "--tuning contradicts");
   fails(2, "model.cu --emit rnn", "is CUDA already");
   folder.write("other.cu", "__global__ void kernel() {}\n");
   fails(1, "bench other.cu", "other.cu: there is no launch plan");
+}
+
+TEST_F(CliTest, ACudaFileAndATuningMayBeSavedAgainOnAnotherSystem) {
+  succeeds("model.rnn -o model.cu");
+  succeeds("tune model.rnn --mode static --budget 0 -o tuning");
+  for (const auto& [name, line] : {std::pair{"model.cu", "model.cu --emit ptx"},
+                                   {"tuning", "model.rnn --emit kernel --device cpu --tuning tuning"}}) {
+    const std::string text = folder.read(name), expected = succeeds(line);
+    std::string windows = "\xEF\xBB\xBF", oldMac, utf16 = "\xFF\xFE";
+    for (const char c : text) {
+      windows += c == '\n' ? "\r\n" : std::string(1, c);
+      oldMac += c == '\n' ? '\r' : c;
+      utf16 += {c, '\0'};
+    }
+    for (const std::string& saved : {windows, oldMac}) {
+      folder.write(name, saved);
+      EXPECT_EQ(succeeds(line), expected);
+    }
+    folder.write(name, utf16);
+    fails(1, line, "as UTF-16 does: save it as UTF-8");
+  }
 }
 
 TEST_F(CliTest, BenchReportsWhatItTimed) {

@@ -81,7 +81,7 @@ CASES = [
         GIB,
         "cut short",
     ),
-    ("large.pt", lambda _: b"PK\x03\x04", GIB, "torch.load"),
+    ("large.pt", lambda _: b"PK\x03\x04 large/data.pkl", GIB, "torch.load"),
     ("cut.npz", lambda _: npz(npy_header(2))[:40], GIB, "cut short"),
     ("surplus.npz", lambda _: npz(npy_header(2), zeros=210), 0, "takes 8 bytes, but it has 220200960"),
     ("claim.npz", lambda _: npz(npy_header(GIB // 4), claimed=GIB), 0, "damaged"),

@@ -1,11 +1,17 @@
 // safetensors files, and how any output replaces an old one.
 #include "runtime/files.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include <csignal>
 #include <random>
+#include <thread>
 
 #include "test/unit/support.h"
 
@@ -87,6 +93,9 @@ TEST_F(FilesTest, NamesOtherFormats) {
   EXPECT_THAT(refusal("\x80\x02\x8a\x0al\xfc\x9c F\xf9 j"), HasSubstr("PyTorch pickle"));
   EXPECT_THAT(refusal("\x93NUMPY\x01\0v\0{'descr'"s), HasSubstr("NumPy file"));
   EXPECT_THAT(refusal("<!DOCTYPE html><html>"), HasSubstr("not a safetensors file"));
+  EXPECT_THAT(refusal("PK\x03\x04 weights.safetensors"), HasSubstr("a zip archive"));
+  EXPECT_THAT(refusal("\x1F\x8B\x08\x08 weights.npz"), HasSubstr("a gzip archive"));
+  EXPECT_THAT(refusal("\xFF\xFEP\0K\0\x03\0\x04\0"s), HasSubstr("UTF-16"));
   EXPECT_ERROR(loadTensors(folder / "absent"), "absent': No such file or directory");
   EXPECT_ERROR(loadTensors(folder.path()), "it is a folder");
 }
@@ -137,7 +146,7 @@ TEST_F(FilesTest, AFailedWriteLeavesTheOldFileWhole) {
   EXPECT_EQ(folder.read("out"), "old");
   EXPECT_THAT(folder.names(), ElementsAre("out"));
   EXPECT_ERROR(writeFile(folder / "absent/out", "new"), "absent/out': No such file or directory");
-  EXPECT_ERROR(writeFile(folder.path(), "new"), "Is a directory");
+  EXPECT_ERROR(writeFile(folder.path(), "new"), "it is a folder");
 }
 
 TEST_F(FilesTest, AKillDuringAWriteLeavesTheOldFileWhole) {
@@ -150,6 +159,78 @@ TEST_F(FilesTest, AKillDuringAWriteLeavesTheOldFileWhole) {
     return true;
   }));
   EXPECT_EQ(folder.read("out"), "old");
+  if (const int unnamed = open(folder.path().c_str(), O_TMPFILE | O_WRONLY, 0600); unnamed >= 0) {
+    close(unnamed);
+    EXPECT_THAT(folder.names(), ElementsAre("out"));
+  }
+}
+
+/// Makes this process see file systems such as NFS, where every file has a name.
+void refuseUnnamedFiles() {
+  sock_filter filter[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_openat, 0, 3),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[2])),
+      BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, O_TMPFILE & ~O_DIRECTORY, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EOPNOTSUPP),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  const sock_fprog program{std::size(filter), filter};
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) {
+    std::abort();
+  }
+}
+
+void catchSignal(int number) {
+  std::signal(number, SIG_DFL);
+  SignalHold::installHandlers();
+}
+
+TEST_F(FilesTest, ASignalToAnyThreadLeavesNoPartialFileWhereFilesNeedNames) {
+  const fs::path path = folder.write("out", "old");
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    const auto interruptedWrite = [&] {
+      refuseUnnamedFiles();
+      catchSignal(number);
+      errorOf([&] {
+        const PendingFile first(path, "new");
+        if (folder.names().size() != 2) std::abort();
+        std::thread([&] { std::raise(number); }).join();
+        writeFile(folder / "second", "new");
+      });
+    };
+    EXPECT_EXIT(interruptedWrite(), testing::KilledBySignal(number), "");
+    EXPECT_THAT(folder.names(), ElementsAre("out"));
+    EXPECT_EQ(folder.read("out"), "old");
+  }
+  EXPECT_TRUE(succeedsInChild([&] {
+    refuseUnnamedFiles();
+    writeFile(path, "new");
+    return folder.read("out") == "new" && folder.names().size() == 1;
+  }));
+}
+
+TEST_F(FilesTest, ASignalDoesNotPartFilesThatBelongTogether) {
+  const auto interruptedCommit = [&] {
+    catchSignal(SIGTERM);
+    PendingFile first(folder / "a", "new"), second(folder / "b", "new");
+    const SignalHold together;
+    first.commit();
+    std::raise(SIGTERM);
+    second.commit();
+  };
+  EXPECT_EXIT(interruptedCommit(), testing::KilledBySignal(SIGTERM), "");
+  EXPECT_THAT(folder.names(), ElementsAre("a", "b"));
+}
+
+TEST(SignalHold, ASignalOutsideOneActsAsItDidBefore) {
+  const auto signalled = [] {
+    std::signal(SIGHUP, SIG_IGN);
+    catchSignal(SIGINT);
+    std::raise(SIGHUP);
+    std::raise(SIGINT);
+  };
+  EXPECT_EXIT(signalled(), testing::KilledBySignal(SIGINT), "");
 }
 
 TEST_F(FilesTest, APendingFileReplacesNothingUntilItIsCommitted) {

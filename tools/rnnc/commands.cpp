@@ -1,17 +1,14 @@
 #include "tools/rnnc/commands.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstdio>
-#include <system_error>
 
 #include "rnnc/session.h"
 #include "runtime/files.h"
 #include "runtime/text.h"
 #include "tools/rnnc/model.h"
 #include "tools/rnnc/onnx_files.h"
+#include "tools/rnnc/output_files.h"
 
 namespace rnnc::cli {
 namespace {
@@ -31,14 +28,9 @@ Tensors runWithGradients(Session& session, const Model& model) {
 }  // namespace
 
 void compileCommand(const Options& options) {
-  const bool toStdout = options.output.empty() || options.output == "-";
-  if (toStdout && options.stage == Stage::Cubin && isatty(STDOUT_FILENO)) {
-    fail<UsageError>("a cubin is binary: give -o FILE");
-  }
   const Model model(options);
   const std::string text = model.emit();
-  if (toStdout) return printOutput(text);
-  if (model.imported() && options.stage == Stage::Cuda) return writeWithWeights(options, *model.imported(), text);
+  if (!weightsPath(options).empty()) return writeWithWeights(options, *model.imported(), text);
   writeFile(options.output, text);
 }
 
@@ -49,7 +41,7 @@ void runCommand(const Options& options) {
     fail<UsageError>("{} has params, so run needs weights: give -w FILE", quote(program.signature().cell));
   }
   Session session(program, model.weights(), {.threads = options.threads});
-  saveTensors(options.output == "-" ? "/dev/stdout" : options.output,
+  saveTensors(options.output,
               options.compile.grad ? runWithGradients(session, model) : model.forCaller(session.run(model.inputs())));
   if (options.compile.timeSlices > 1) fmt::print(stderr, "note: {}\n", toString(session.sliceReport()));
 }
@@ -62,10 +54,6 @@ void importCommand(const Options& options) {
 
 void explainCommand(const Options& options) { printOutput(Model(options).explain()); }
 
-void printOutput(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    fail("cannot write to stdout: {}", std::generic_category().message(errno));
-  }
-}
+void printOutput(std::string_view text) { writeFile(kStandardOutput, text); }
 
 }  // namespace rnnc::cli

@@ -34,7 +34,7 @@ Files:
   -i, --inputs FILE    inputs, statics, initial states and lengths
   --output-grads FILE  for run: the gradients of outputs and final states; adds grad.NAME to
                        the results for each param, float input, static and given state
-  -o, --output FILE    the compiled model; for run, the outputs and final states
+  -o, --output FILE    the compiled model; for run, the outputs and final states; - is stdout
   --emit STAGE         rnn, scheduled, kernel, cuda, ptx, cubin, llvm, asm or object
                        (default: by the extension of -o, else cuda)
   --trace FILE.json    write a timeline for Chrome or Perfetto

@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "rnnc/error.h"
+#include "runtime/signal_hold.h"
 #include "tools/rnnc/commands.h"
+#include "tools/rnnc/output_files.h"
 
 namespace rnnc::cli {
 namespace {
@@ -42,7 +44,9 @@ ExitStatus execute(const std::vector<std::string_view>& words) {
     return kBadUsage;
   }
   try {
-    withTrace(parseOptions(words), dispatch);
+    const Options options = parseOptions(words);
+    checkOutputs(options);
+    withTrace(options, dispatch);
     return kSuccess;
   } catch (const UsageError& error) {
     printError(error.what());
@@ -61,5 +65,6 @@ ExitStatus execute(const std::vector<std::string_view>& words) {
 
 int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then a failed write, which cleans up after itself.
+  rnnc::SignalHold::installHandlers();
   return rnnc::cli::execute({argv + 1, argv + argc});
 }

@@ -8,6 +8,7 @@
 #include "runtime/binding.h"
 #include "runtime/param_names.h"
 #include "runtime/programs.h"
+#include "tools/rnnc/output_files.h"
 
 namespace rnnc::cli {
 namespace {
@@ -21,6 +22,7 @@ void checkAgainstPlan(const Options& options, const plan::Plan& plan) {
     refuse(fmt::format("--device {}", kDeviceNames[given.device]), "runs only on a GPU");
   }
   if (!given.disable.empty()) refuse("--disable", "is compiled already");
+  if (!given.tuning.empty()) refuse("--tuning", "runs only on a GPU");
   if (given.timeSlices > 1) refuse("--time-slices", "is compiled already; slices need the source");
   if (given.grad && !plan.backward) {
     refuse(options.outputGrads.empty() ? "--grad" : "--output-grads", "was compiled without --grad");
@@ -84,7 +86,7 @@ std::string describePlan(const plan::Plan& plan, int64_t steps, int64_t batch) {
 }  // namespace
 
 Model::Model(const Options& options) : options_(options), compile_(options.compile) {
-  if (options.model.extension() == ".cu") {
+  if (options.modelIsCuda) {
     compiled_ = plan::readModelFile(options.model);
     checkAgainstPlan(options, compiled_->plan);
   } else if (!onnx::isOnnx(options.model)) {
@@ -112,6 +114,7 @@ void Model::importOnnx() {
   const bool runs = options_.command == Command::Run;
   imported_ =
       onnx::importModel(options_.model, {options_.graphInputs, options_.graphOutputs, &weights_, &inputs_, runs});
+  checkOutputsSpare(options_, imported_->dataFiles);
   source_ = {fmt::format("<the cell of {}>", options_.model.string()), imported_->source};
   if (runs) imported_->requireWeights("give them in the file of -w or -i");
   const bool calls = options_.command != Command::Compile && options_.command != Command::Import;

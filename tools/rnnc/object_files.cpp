@@ -7,6 +7,7 @@
 #include "runtime/text.h"
 #include "tools/rnnc/commands.h"
 #include "tools/rnnc/model.h"
+#include "tools/rnnc/output_files.h"
 
 namespace rnnc::cli {
 namespace {
@@ -18,14 +19,8 @@ bool isOurHeader(const fs::path& path) {
   return file.read(0, std::min<size_t>(file.size(), kObjectHeaderMark.size())) == kObjectHeaderMark;
 }
 
-void checkTargets(const Options& options, const fs::path& header) {
-  if (header == options.output) fail<UsageError>("-o cannot end in .h: the header gets that name");
-  std::error_code missing;
-  if (fs::is_other(options.output, missing)) fail<UsageError>("an object comes with a header, so -o must name a file");
-  for (const fs::path* other : {&options.model, &options.weights, &options.inputs, &options.output}) {
-    if (fs::equivalent(*other, header, missing)) fail<UsageError>("the header would overwrite '{}'", other->string());
-  }
-  if (!options.force && fs::exists(header, missing) && !isOurHeader(header)) {
+void spareOtherHeader(const Options& options, const fs::path& header) {
+  if (std::error_code missing; !options.force && fs::exists(header, missing) && !isOurHeader(header)) {
     fail("'{}' exists, and rnnc did not write it; give --force to overwrite it", header.string());
   }
 }
@@ -41,12 +36,11 @@ std::string nameFor(const fs::path& output) {
 }  // namespace
 
 void objectCommand(const Options& options) {
-  if (options.model.extension() == ".cu") {
+  if (options.modelIsCuda) {
     fail<UsageError>("'{}' is CUDA: an object file is made from a cell or an ONNX model", options.model.string());
   }
   if (options.steps == 0) fail<UsageError>("an object must take at least 1 step at a time");
-  const fs::path headerPath = fs::path(options.output).replace_extension(".h");
-  checkTargets(options, headerPath);
+  spareOtherHeader(options, headerPath(options));
   const std::string name = options.name.empty() ? nameFor(options.output) : options.name;
 
   const Model model(options);
@@ -54,9 +48,12 @@ void objectCommand(const Options& options) {
   const ObjectFiles files = compileObject(
       model.source(), model.compileOptions(),
       {name, options.triple, options.cpu, options.steps.value_or(0), model.hasWeights() ? &model.weights() : nullptr});
-  PendingFile object(options.output, files.object), header(headerPath, files.header);
-  header.commit();
-  object.commit();
+  PendingFile object(options.output, files.object), header(headerPath(options), files.header);
+  {
+    const SignalHold together;
+    header.commit();
+    object.commit();
+  }
   if (!model.imported()) return;
   for (const std::string& note : model.imported()->notes) fmt::print(stderr, "{}\n", note);
 }

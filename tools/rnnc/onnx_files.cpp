@@ -7,6 +7,7 @@
 #include "runtime/files.h"
 #include "runtime/text.h"
 #include "tools/rnnc/commands.h"
+#include "tools/rnnc/output_files.h"
 
 namespace rnnc::cli {
 namespace {
@@ -26,18 +27,12 @@ bool holdsSame(const fs::path& path, const Tensors& weights) {
   }
 }
 
-void checkTargets(const Options& options, const fs::path& weightsPath, const Tensors& weights) {
-  if (weightsPath == options.output) fail<UsageError>("-o cannot end in .safetensors: the weights get that name");
+void spareOldFiles(const Options& options, const fs::path& weightsFile, const Tensors& weights) {
   std::error_code missing;
-  for (const fs::path* read : {&options.model, &options.weights, &options.inputs}) {
-    if (fs::equivalent(*read, weightsPath, missing)) {
-      fail<UsageError>("the weights would overwrite '{}', which this command reads", read->string());
-    }
-  }
   const bool imports = options.command == Command::Import;
-  for (const fs::path* path : {&options.output, &weightsPath}) {
+  for (const fs::path* path : {&options.output, &weightsFile}) {
     if (options.force || !fs::exists(*path, missing)) continue;
-    if (imports || (path == &weightsPath && !holdsSame(*path, weights))) {
+    if (imports || (path == &weightsFile && !holdsSame(*path, weights))) {
       fail("'{}' exists; give --force to overwrite it", path->string());
     }
   }
@@ -46,19 +41,20 @@ void checkTargets(const Options& options, const fs::path& weightsPath, const Ten
 }  // namespace
 
 void writeWithWeights(const Options& options, const onnx::Imported& imported, std::string_view text) {
-  if (std::error_code missing; fs::is_other(options.output, missing) && options.command == Command::Compile) {
-    return writeFile(options.output, text);  // Nothing belongs beside a device or a pipe.
-  }
-  const fs::path weightsPath = fs::path(options.output).replace_extension(".safetensors");
-  checkTargets(options, weightsPath, imported.weights);
+  const fs::path weightsFile = weightsPath(options);
+  spareOldFiles(options, weightsFile, imported.weights);
   const bool hasWeights = imported.missingWeights.empty();
-  if (hasWeights) saveTensors(weightsPath, imported.weights);
-  writeFile(options.output, text);
+  {
+    PendingFile textFile(options.output, text);
+    const SignalHold together;
+    if (hasWeights) saveTensors(weightsFile, imported.weights);
+    textFile.commit();
+  }
 
   std::string report;
   for (const std::string& note : imported.notes) report += note + "\n";
   if (hasWeights) {
-    report += fmt::format("Wrote {} and {}\n", options.output.string(), weightsPath.string());
+    report += fmt::format("Wrote {} and {}\n", options.output.string(), weightsFile.string());
   } else {
     const std::vector<std::string_view> names(imported.missingWeights.begin(), imported.missingWeights.end());
     report += fmt::format("Wrote {}, but no weights: the graph has {} as inputs. Give them with -w to convert them.\n",

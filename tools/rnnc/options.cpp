@@ -1,5 +1,7 @@
 #include "tools/rnnc/options.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <charconv>
 #include <initializer_list>
@@ -9,6 +11,7 @@
 #include "codegen/jit/choices.h"
 #include "frontend/onnx/import.h"
 #include "rnnc/session.h"
+#include "runtime/files.h"
 #include "runtime/text.h"
 
 namespace rnnc::cli {
@@ -51,6 +54,14 @@ struct Value {
     return std::string(text);
   }
 
+  /// A second file must not silently take the place of the first.
+  void setFile(fs::path& file) const {
+    if (!file.empty() && file != text) {
+      fail<UsageError>("{} takes one file, but was given '{}' and '{}'", flag, file.string(), text);
+    }
+    file = text;
+  }
+
   template <class Enum, size_t Count>
   Enum choice(const Spellings<Enum, Count>& spellings) const {
     return *spellings.find(oneOf(spellings.names));
@@ -82,7 +93,7 @@ void disablePasses(Options& options, Value value) {
 
 void setInputs(Options& options, Value value) {
   if (options.command == Command::Import && value.flag != "-i") return appendItems(options.graphInputs, value.text);
-  options.inputs = value.text;
+  value.setFile(options.inputs);
 }
 
 void setStage(Options& options, Value value) {
@@ -112,20 +123,20 @@ const std::vector<Flag>& flags() {
       {"--schedule", "", {}, [](Options& o, Value v) { o.compile.schedule = v.oneOf(kScheduleNames); }},
       {"--disable", "", {}, disablePasses},
       {"--grad", "", {}, [](Options& o, Value) { o.compile.grad = true; }, false},
-      {"--weights", "-w", {}, [](Options& o, Value v) { o.weights = v.text; }},
+      {"--weights", "-w", {}, [](Options& o, Value v) { v.setFile(o.weights); }},
       {"--inputs", "-i", {}, setInputs},
       {"--outputs", "", {}, [](Options& o, Value v) { appendItems(o.graphOutputs, v.text); }},
       {"--force", "", {Compile, Import}, [](Options& o, Value) { o.force = true; }, false},
-      {"--output-grads", "", {Run, Tune}, [](Options& o, Value v) { o.outputGrads = v.text; }},
-      {"--output", "-o", {Compile, Run, Import, Tune}, [](Options& o, Value v) { o.output = v.text; }},
+      {"--output-grads", "", {Run, Tune}, [](Options& o, Value v) { v.setFile(o.outputGrads); }},
+      {"--output", "-o", {Compile, Run, Import, Tune}, [](Options& o, Value v) { v.setFile(o.output); }},
       {"--emit", "", {Compile}, setStage},
       {"--target", "", {Compile}, [](Options& o, Value v) { o.triple = v.text; }},
       {"--cpu", "", {Compile}, [](Options& o, Value v) { o.cpu = v.text; }},
       {"--name", "", {Compile}, [](Options& o, Value v) { o.name = v.text; }},
       {"--time-slices", "", {}, [](Options& o, Value v) { o.compile.timeSlices = v.number(1, 65'536); }},
       {"--wavefront", "", {}, [](Options& o, Value) { o.compile.gpuWavefront = true; }, false},
-      {"--trace", "", {}, [](Options& o, Value v) { o.trace = v.text; }},
-      {"--tuning", "", {}, [](Options& o, Value v) { o.compile.tuning = v.text; }},
+      {"--trace", "", {}, [](Options& o, Value v) { v.setFile(o.trace); }},
+      {"--tuning", "", {}, [](Options& o, Value v) { v.setFile(o.compile.tuning); }},
       {"--mode", "", {Tune}, [](Options& o, Value v) { o.mode = v.choice(kModeNames); }},
       {"--compare", "", {Tune}, [](Options& o, Value) { o.compare = true; }, false},
       {"--budget", "", {Tune}, [](Options& o, Value v) { o.budget = v.number(0.0, 86'400.0); }},
@@ -201,6 +212,7 @@ void takeCommandAndModel(std::span<const std::string_view> words, Options& optio
   if (words.empty()) fail<UsageError>("no model was given");
   if (words.size() > 1) fail<UsageError>("one model is needed, but {} were given", quoteAll(words));
   options.model = words[0];
+  options.modelIsCuda = extensionOf(options.model) == ".cu";
 }
 
 void checkOnnx(Options& options) {
@@ -211,18 +223,17 @@ void checkOnnx(Options& options) {
     return;
   }
   if (imports && options.output.empty()) options.output = fs::path(options.model).replace_extension(".rnn");
-  if (imports && options.output == "-") fail<UsageError>("import writes two files, so -o must name one");
+  if (imports && isStream(options.output)) fail<UsageError>("import writes two files, so -o must name one");
   if (options.command == Command::Run && options.compile.grad) {
     fail<UsageError>("run gives the gradients of a cell, not of an ONNX graph: make the cell with 'rnnc import'");
   }
 }
 
-Stage stageOf(const fs::path& output) {
-  const fs::path extension = output.extension();
+Stage stageOf(std::string_view extension) {
   if (extension == ".ptx") return Stage::Ptx;
   if (extension == ".cubin") return Stage::Cubin;
   if (extension == ".ll") return Stage::Llvm;
-  if (extension == ".s") return Stage::Assembly;
+  if (extension == ".s" || extension == ".asm") return Stage::Assembly;
   return Stage::Cuda;
 }
 
@@ -235,16 +246,17 @@ void checkFiles(const Options& options) {
   if (!options.inputs.empty() && (options.steps || options.batch)) {
     fail<UsageError>("-i gives the steps and the batch, so --steps and --batch cannot");
   }
-  for (const fs::path* read : {&options.model, &options.weights, &options.inputs, &options.outputGrads}) {
-    for (const auto& [flag, written] : {std::pair{"-o", &options.output}, {"--trace", &options.trace}}) {
-      if (std::error_code missing; fs::equivalent(*read, *written, missing)) {
-        fail<UsageError>("{} would overwrite '{}', which this command reads", flag, read->string());
-      }
-    }
+}
+
+void chooseStandardOutput(Options& options) {
+  for (fs::path* output : {&options.output, &options.trace}) {
+    if (*output == "-") *output = kStandardOutput;
   }
-  if (!options.trace.empty() && options.trace.lexically_normal() == options.output.lexically_normal()) {
-    fail<UsageError>("-o and --trace both name '{}'", options.trace.string());
-  }
+  const bool printsByDefault =
+      options.command == Command::Compile || (options.command == Command::Tune && !options.compare);
+  if (!printsByDefault || !options.output.empty()) return;
+  if (options.stage == Stage::Cubin && isatty(STDOUT_FILENO)) fail<UsageError>("a cubin is binary: give -o FILE");
+  options.output = kStandardOutput;
 }
 
 void checkObject(Options& options) {
@@ -253,9 +265,7 @@ void checkObject(Options& options) {
     if (options.triple.empty() && options.cpu.empty() && options.name.empty()) return;
     fail<UsageError>("--target, --cpu and --name describe an object file: add --emit object");
   }
-  if (options.output.empty() || options.output == "-") {
-    fail<UsageError>("an object comes with a header, so -o must name a file");
-  }
+  if (isStream(options.output)) fail<UsageError>("an object comes with a header, so -o must name a file");
   if (options.compile.device != Device::Auto && options.compile.device != Device::Cpu) {
     fail<UsageError>("an object file is for a CPU, not for --device {}", kDeviceNames[options.compile.device]);
   }
@@ -313,10 +323,12 @@ Options parseOptions(std::span<const std::string_view> words) {
   }
   options.precisionGiven = given.contains("--precision");
   if (options.command == Command::Compile && !given.contains("--emit")) {
-    options.stage = stageOf(options.output);
-    options.emitsObject = options.output.extension() == ".o" || options.output.extension() == ".obj";
+    const std::string extension = extensionOf(options.output);
+    options.stage = stageOf(extension);
+    options.emitsObject = extension == ".o" || extension == ".obj";
   }
   if (given.contains("--output-grads")) options.compile.grad = true;
+  chooseStandardOutput(options);
   checkOnnx(options);
   checkFiles(options);
   checkObject(options);

@@ -16,8 +16,9 @@ enum class TuneMode { Static, Dynamic };
 
 struct Options {
   Command command = Command::Compile;
-  /// Empty if not given.
-  std::filesystem::path model, weights, inputs, outputGrads, output;
+  /// Empty if not given. An output that goes to stdout is kStandardOutput.
+  std::filesystem::path model, weights, inputs, outputGrads, output, trace;
+  bool modelIsCuda = false;
   CompileOptions compile;
   bool precisionGiven = false;
   Stage stage = Stage::Cuda;
@@ -30,7 +31,6 @@ struct Options {
   /// With an object, `stage` does not apply. Its strings are empty if not given.
   bool emitsObject = false;
   std::string triple, cpu, name;
-  std::filesystem::path trace;
   std::optional<TuneMode> mode;
   std::optional<double> budget;
   uint32_t seed = 0;

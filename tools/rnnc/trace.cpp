@@ -9,7 +9,6 @@ namespace rnnc::cli {
 
 void withTrace(const Options& options, void (*command)(const Options&)) {
   if (options.trace.empty()) return command(options);
-  checkWritable(options.trace);
   trace::start();
   command(options);
   const trace::Timeline timeline = trace::stop();

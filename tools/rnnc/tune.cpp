@@ -63,7 +63,7 @@ class Progress {
 
 Options forCpu(Options options) {
   const CompileOptions& given = options.compile;
-  const bool namesGpu = !given.arch.empty() || !given.schedule.empty() || options.model.extension() == ".cu";
+  const bool namesGpu = !given.arch.empty() || !given.schedule.empty() || options.modelIsCuda;
   if (namesGpu || (given.device != Device::Auto && given.device != Device::Cpu)) {
     fail<UsageError>("tune is for the CPU; on a GPU the compiler chooses the schedule, or --schedule does");
   }
@@ -188,8 +188,6 @@ std::string tune(const Options& options, const Model& model, const Program& prog
 
 void tuneCommand(const Options& given) {
   const Options options = forCpu(given);
-  const bool prints = options.output.empty() || options.output == "-";
-  if (!prints) checkWritable(options.output);
   const Model model(options);
   const auto start = std::chrono::steady_clock::now();
   const Program program = model.load();
@@ -201,7 +199,7 @@ void tuneCommand(const Options& given) {
   const std::string report = tune(options, model, program, workload, compiling.count(), file);
   const auto [steps, batch, threads] = workload.shape;
   fmt::print(stderr, "{}, for T = {}, B = {} and --threads {}\n{}", file.cell, steps, batch, threads, report);
-  prints ? printOutput(file.text()) : writeFile(options.output, file.text());
+  writeFile(options.output, file.text());
 }
 
 }  // namespace rnnc::cli
