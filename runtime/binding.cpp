@@ -86,18 +86,36 @@ void checkFixedShape(const TensorSpec& spec, const Shape& given) {
        shapeHint(given, spec.shape));
 }
 
-[[noreturn]] void refuseMissingParam(const TensorSpec& spec, std::span<const std::string_view> unused) {
-  std::string hint;
+/// Whether `given` would be the param, perhaps but for a prefix such as "module.".
+bool standsFor(std::string_view given, const std::string& param) {
+  return std::ranges::any_of(paramNamesFor(given),
+                             [&](const std::string& name) { return name == param || name.ends_with("." + param); });
+}
+
+/// A slip adds a letter at most. Names such as "log_W", "W_raw" and "W.original" hold something other than W.
+bool mayBeSlipFor(std::string_view given, std::string_view param) {
+  const auto lastPart = [](std::string_view name) { return name.substr(name.rfind('.') + 1); };
+  return std::abs(std::ssize(lastPart(given)) - std::ssize(lastPart(param))) <= 1;
+}
+
+std::string hintForMissing(const std::string& param, std::span<const std::string_view> unused) {
+  std::vector<std::string_view> slips;
+  for (const std::string_view name : unused) {
+    const std::optional<Ingredient> ingredient = asIngredient(name, unused);
+    if (!ingredient && mayBeSlipFor(name, param)) slips.push_back(name);
+    if (!ingredient || !standsFor(ingredient->param, param)) continue;
+    return fmt::format(
+        "; PyTorch computes it by {}, and {} is not the result. Before taking the state_dict, call the module's "
+        "eval() and then torch.nn.utils.{}",
+        ingredient->method, quote(name), ingredient->remover);
+  }
   const auto isFromPyTorch = [](std::string_view name) { return paramNamesFor(name).size() > 1; };
   if (const auto other = std::ranges::find_if(unused, isFromPyTorch); other != unused.end()) {
-    hint = fmt::format("; they have PyTorch's {}, which is for a param named {}", quote(*other),
+    return fmt::format("; they have PyTorch's {}, which is for a param named {}", quote(*other),
                        quote(paramNamesFor(*other)[1]));
-  } else if (const auto near = nearestName(spec.name, unused)) {
-    hint = fmt::format("; is it the one named {}?", quote(*near));
-  } else if (!unused.empty()) {
-    hint = fmt::format("; they have {}, which the model does not use", quoteAll(unused));
   }
-  fail("the weights lack {}, of shape {}{}", describe(spec), toString(spec.shape), hint);
+  if (const auto near = nearestName(param, slips)) return fmt::format("; is it the one named {}?", quote(*near));
+  return unused.empty() ? "" : fmt::format("; they have {}, which the model does not use", quoteAll(unused));
 }
 
 }  // namespace
@@ -161,7 +179,10 @@ std::vector<const ConstView*> bindParams(const Signature& signature, const Platf
   for (size_t i = 0; i < specs.size(); ++i) {
     const TensorSpec& spec = specs[i];
     if (spec.role != Role::Param || (!views[i] && set == ParamSet::Any)) continue;
-    if (!views[i]) refuseMissingParam(spec, unused);
+    if (!views[i]) {
+      fail("the weights lack {}, of shape {}{}", describe(spec), toString(spec.shape),
+           hintForMissing(spec.name, unused));
+    }
     checkFixedShape(spec, views[i]->shape);
     checkStorage(spec, *views[i], platform);
   }

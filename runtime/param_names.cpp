@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace rnnc {
 
 std::vector<std::string> paramNamesFor(std::string_view name) {
@@ -26,6 +28,26 @@ std::vector<std::string> paramNamesFor(std::string_view name) {
   names.push_back(fmt::format("{}.{}.{}", module, layer, param));
   if (number == "0" && reversed) names.push_back(fmt::format("{}{}.{}", module, kReverse, param));
   return names;
+}
+
+std::optional<Ingredient> asIngredient(std::string_view name, std::span<const std::string_view> others) {
+  constexpr std::string_view kHolder = "parametrizations.";
+  if (const size_t holderAt = name.find(kHolder); holderAt != std::string_view::npos) {
+    const std::string_view rest = name.substr(holderAt + kHolder.size());
+    return Ingredient{fmt::format("{}{}", name.substr(0, holderAt), rest.substr(0, rest.find('.'))),
+                      "a parametrization", "parametrize.remove_parametrizations"};
+  }
+  struct Method {
+    std::string_view suffix, partner, name, remover;
+  };
+  for (const Method& method : {Method{"_orig", "_mask", "pruning", "prune.remove"},
+                               Method{"_orig", "_u", "spectral_norm", "remove_spectral_norm"},
+                               Method{"_v", "_g", "weight_norm", "remove_weight_norm"}}) {
+    if (!name.ends_with(method.suffix)) continue;
+    const std::string param(name.substr(0, name.size() - method.suffix.size()));
+    if (std::ranges::count(others, param + std::string(method.partner))) return {{param, method.name, method.remover}};
+  }
+  return std::nullopt;
 }
 
 }  // namespace rnnc

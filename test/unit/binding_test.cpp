@@ -50,6 +50,19 @@ TEST_F(BindingTest, Weights) {
   EXPECT_EQ(weightsError("", "bias", Tensor({4})), "the weights have 'bias', for which 'Toy' has no param");
 }
 
+TEST_F(BindingTest, WhatAParamIsComputedFromIsNotOfferedAsTheParam) {
+  const std::string lack = "the weights lack param 'W', of shape [4, 3]; ";
+  for (const std::string name : {"log_W", "W_raw", "W_orig", "W.original", "parametrizations.V.original"}) {
+    EXPECT_EQ(weightsError("W", name, Tensor({4, 3})), lack + "they have '" + name + "', which the model does not use");
+  }
+  for (const std::string name : {"parametrizations.W.original", "module.parametrizations.W_l0.original1"}) {
+    EXPECT_EQ(weightsError("W", name, Tensor({4, 3})),
+              lack + "PyTorch computes it by a parametrization, and '" + name +
+                  "' is not the result. Before taking the state_dict, call the module's eval() and then "
+                  "torch.nn.utils.parametrize.remove_parametrizations");
+  }
+}
+
 TEST_F(BindingTest, PyTorchsFirstLayerSuffixIsAccepted) {
   Session renamed(program, changed(toy::weights(), "W", "W_l0", toy::weights()["W"]));
   EXPECT_EQ(dump(renamed.run(inputs)), dump(toy::expected(inputs)));
