@@ -1,6 +1,7 @@
 #include "codegen/jit/reference.h"
 
 #include "ir/interp/interpreter.h"
+#include "runtime/interrupts.h"
 #include "runtime/programs.h"
 
 namespace rnnc {
@@ -23,7 +24,7 @@ Program makeReferenceProgram(std::shared_ptr<mlir::MLIRContext> context, mlir::O
   return makeHostProgram(
       std::move(signature), precision,
       [owner, model, precision](void* const* tensors, const int64_t* lengths, int64_t steps, int64_t batch) {
-        interp::run(model, precision, tensors, lengths, steps, batch);
+        interp::run(model, precision, tensors, lengths, steps, batch, Interruptible::checkIfDue);
       });
 }
 

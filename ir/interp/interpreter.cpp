@@ -37,8 +37,9 @@ double broadcast(Numbers numbers, size_t index) { return numbers[numbers.size() 
 
 class Interpreter {
  public:
-  Interpreter(rnn::ModelOp model, Precision precision, void* const* tensors, int64_t steps, int64_t batch)
-      : model_(model), precision_(precision), steps_(steps), batch_(batch) {
+  Interpreter(rnn::ModelOp model, Precision precision, void* const* tensors, int64_t steps, int64_t batch,
+              void (*poll)())
+      : model_(model), precision_(precision), steps_(steps), batch_(batch), poll_(poll) {
     for (auto [slot, op] : llvm::enumerate(rnn::tensorsOf(model))) {
       tensors_[op] = tensors[slot];
       if (auto initial = mlir::dyn_cast<rnn::InitialOp>(op)) states_[initial.getTensor()] = floatsOf(op);
@@ -209,8 +210,10 @@ class Interpreter {
 
   // A chain of rows can be as long as the sequence, so those that wait do so on the heap.
   void demand(Row wanted) {
+    constexpr int kVisitsPerPoll = 64;
     std::vector<Row> waiting = {wanted};
     while (!waiting.empty()) {
+      if (poll_ && ++visits_ % kVisitsPerPoll == 0) poll_();
       const Row row = waiting.back();
       Progress& progress = progressOf(row);
       if (progress == Progress::Done) {
@@ -329,7 +332,8 @@ class Interpreter {
   rnn::ModelOp model_;
   Precision precision_;
   int64_t steps_, batch_;
-  int64_t sequence_ = 0, length_ = 0;
+  void (*poll_)();
+  int64_t sequence_ = 0, length_ = 0, visits_ = 0;
   llvm::DenseMap<mlir::Operation*, void*> tensors_;
   llvm::StringMap<float*> states_;
   llvm::DenseMap<Value, Value> nextValues_;
@@ -343,8 +347,8 @@ class Interpreter {
 }  // namespace
 
 void run(rnn::ModelOp model, Precision precision, void* const* tensors, const int64_t* lengths, int64_t steps,
-         int64_t batch) {
-  Interpreter interpreter(model, precision, tensors, steps, batch);
+         int64_t batch, void (*poll)()) {
+  Interpreter interpreter(model, precision, tensors, steps, batch, poll);
   for (int64_t sequence = 0; sequence < batch; ++sequence) {
     interpreter.runSequence(sequence, lengths ? lengths[sequence] : steps);
   }

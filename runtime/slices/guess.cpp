@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/interrupts.h"
 #include "runtime/slices/slice_batch.h"
 
 namespace rnnc::slices {
@@ -45,6 +46,7 @@ class Guesser {
   SliceReport run() {
     SliceReport report{.slices = cut_.slices};
     while (!runs_.empty()) {
+      Interruptible::checkIfDue();
       const std::vector<Run*> going = chooseRuns();
       if (going.size() == 1 || onTrial_) report.serialSteps += batch_.stepsOf(windowAt(going.front()->place));
       if (going.size() == 1 && runs_.size() > 1) report.whySerial = "the slices did not meet soon enough";

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/binding.h"
+#include "runtime/interrupts.h"
 #include "runtime/tasks/trace.h"
 #include "runtime/tasks/workers.h"
 
@@ -164,6 +165,7 @@ void SliceBatch::forEachGroup(const Work& work) const {
     work(Group{group, first, (group + 1) * windows_.size() / groups_ - first});
   };
   if (groups_ == 1) return workOn(0);  // A GPU's work may throw, which no team allows.
+  const Interruptible notInATeam(nullptr);
   tasks::runWorkers(call_, static_cast<int>(groups_), workOn);
 }
 

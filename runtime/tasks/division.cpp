@@ -23,12 +23,6 @@ constexpr double kWorthwhile = 0.92;
 // A wavefront fills sooner in shorter chunks. They keep whole the groups of rows in which a product runs.
 constexpr int64_t kShortestChunkRows = 12, kProductRows = 6;
 
-double workOf(const Graph& graph, const CallShape& shape) {
-  double work = 0;
-  for (const Job& job : graph.jobs) work += static_cast<double>(job.work) * (job.perStep ? shape.steps : 1);
-  return work * shape.batch;
-}
-
 int64_t countOf(double number, int64_t most) { return static_cast<int64_t>(std::clamp<double>(number, 1, most)); }
 
 /// Each team has a tile to itself. Teams are as small as the batch allows, and then as many as there are threads for.
@@ -93,6 +87,12 @@ class Contest {
 };
 
 }  // namespace
+
+double workOf(const Graph& graph, const CallShape& shape) {
+  double work = 0;
+  for (const Job& job : graph.jobs) work += static_cast<double>(job.work) * (job.perStep ? shape.steps : 1);
+  return work * shape.batch;
+}
 
 int64_t mostTiles(const Graph& graph, const CallShape& shape) {
   if (graph.gradientBytes == 0) return shape.batch;

@@ -35,6 +35,9 @@ struct Division {
 /// The steps of the chunk that suits the caches, in a tile of `rows` sequences.
 inline int64_t naturalChunk(const Graph& graph, int64_t rows) { return ceilDiv(graph.chunkRows, rows); }
 
+/// The multiply-adds of a call.
+double workOf(const Graph& graph, const CallShape& shape);
+
 /// The most tiles that pay for their copies of the gradients.
 int64_t mostTiles(const Graph& graph, const CallShape& shape);
 

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "runtime/cpu/relax.h"
+#include "runtime/interrupts.h"
 #include "runtime/tasks/batch_tiles.h"
 #include "runtime/tasks/costs.h"
 #include "runtime/tasks/trace.h"
@@ -20,6 +21,8 @@ constexpr int kSpinsPerYield = 256;
 // Padding is left out where it is this part of a call, and where a sequence has the work to pay for its sorting.
 constexpr double kPaddingWorthSkipping = 1.0 / 16;
 constexpr double kWorkPerSortedSequence = 50'000;
+// Less work than this ends within a second, even where the weights stream from memory, so it need not pause.
+constexpr double kWorkOfLongCall = 1e9;
 
 template <class Condition>
 void waitUntil(Condition condition) {
@@ -83,15 +86,34 @@ class Scheduler {
         observer_(observer) {}
 
   void operator()(int worker) const {
-    worker % division_.members == 0 ? lead(worker) : follow(worker);
-    if (division_.tiles > 1 && code_.graph.gradientBytes > 0) joinGradients(worker);
+    runTasks(worker);
+    if (hasGradientsToJoin()) joinGradients(worker);
+  }
+
+  /// The workers return at each pause, and then take up the board where they left it.
+  void runWithPauses() {
+    while (!board_.isAllFinished()) {
+      Interruptible::checkIfDue();
+      pause_ = Interruptible::nextPause();
+      mailboxes_.assign(division_.teams, {});
+      runWorkers(call_, division_.workers(), [this](int worker) { runTasks(worker); });
+    }
+    if (hasGradientsToJoin()) runWorkers(call_, division_.workers(), [this](int worker) { joinGradients(worker); });
   }
 
  private:
+  bool hasGradientsToJoin() const { return division_.tiles > 1 && code_.graph.gradientBytes > 0; }
+
+  void runTasks(int worker) const { worker % division_.members == 0 ? lead(worker) : follow(worker); }
+
   std::optional<Task> take(int team) const {
     std::optional<Task> task;
     bool hasWaited = false;
     waitUntil([&] {
+      if (pause_ && Interruptible::Time::clock::now() >= *pause_) {
+        task.reset();
+        return true;
+      }
       task = board_.choose(team);
       if (!task) {
         hasWaited = false;
@@ -238,6 +260,7 @@ class Scheduler {
   const BatchTiles& tiles_;
   std::vector<Mailbox>& mailboxes_;
   const Observer& observer_;
+  std::optional<Interruptible::Time> pause_;
 };
 
 }  // namespace
@@ -268,9 +291,15 @@ void run(const Code& code, const Division& division, std::span<const int> homes,
   const Graph& graph = code.graph;
   const bool sorts = isWorthSorting(graph, division, call);
   const bool hasChoices = division.teams > 1 || division.tiles > 1 || division.chunk != naturalChunk(graph, call.batch);
-  if (!hasChoices && !sorts && !observer) return runInOrder(code.entryPoints, division.members, call, packed, scratch);
+  const bool pauses = workOf(graph, {call.steps, call.batch}) >= kWorkOfLongCall && Interruptible::nextPause();
+  if (!hasChoices && !sorts && !observer && !pauses) {
+    return runInOrder(code.entryPoints, division.members, call, packed, scratch);
+  }
 
-  thread_local Workspace workspace;
+  // This thread may make another call during a pause.
+  thread_local Workspace kept;
+  Workspace own;
+  Workspace& workspace = pauses ? own : kept;
   workspace.times.clear();
   for (const Job& job : graph.jobs) {
     workspace.times.push_back(taskTime(graph, job, division, {call.steps, call.batch, call.threads}));
@@ -279,7 +308,8 @@ void run(const Code& code, const Division& division, std::span<const int> homes,
   workspace.tiles.reset(division.tiles, call.batch, sorts ? call.lengths : nullptr);
   workspace.mailboxes.assign(division.teams, {});
   std::memset(scratch, 0, division.workers() * CpuEntryPoints::kSyncBytes);
-  runWorkers(call, division.workers(), Scheduler(code, division, call, packed, scratch, workspace, observer));
+  Scheduler scheduler(code, division, call, packed, scratch, workspace, observer);
+  pauses ? scheduler.runWithPauses() : runWorkers(call, division.workers(), scheduler);
 }
 
 void runInOrder(const CpuEntryPoints& code, int members, const Call& call, const void* packed, void* scratch) {
