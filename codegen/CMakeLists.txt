@@ -17,7 +17,7 @@ rnnc_add_compiler_library(rnnc_object
 
 # Users of this target see none of MLIR's headers or flags.
 add_library(rnnc_jit STATIC jit/compile.cpp jit/explain.cpp jit/gpu_limits.cpp jit/pipeline.cpp jit/reference.cpp
-  jit/signature.cpp jit/spills.cpp jit/time_slices.cpp object/compile_object.cpp)
+  jit/signature.cpp jit/spills.cpp jit/structure.cpp jit/time_slices.cpp object/compile_object.cpp)
 target_link_libraries(rnnc_jit PUBLIC rnnc_runtime
   PRIVATE rnnc_autodiff rnnc_cpu rnnc_cuda rnnc_frontend rnnc_interp rnnc_object rnnc_rnn_passes)
 target_precompile_headers(rnnc_jit REUSE_FROM rnnc_pch)

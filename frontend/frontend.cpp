@@ -44,6 +44,16 @@ void checkEntry(const Cell& entry) {
   }
 }
 
+void findLibraryLayers(const Cell& cell, const std::string& prefix, std::map<std::string, std::string>& found) {
+  for (const Statement& statement : cell.statements) {
+    const auto* layer = std::get_if<LayerDecl>(&statement);
+    if (!layer) continue;
+    const std::string name = prefix + std::string(layer->name.text);
+    if (layer->cell->name.span.file->isLibrary()) found[name] = layer->cell->name.text;
+    findLibraryLayers(*layer->cell, name + ".", found);
+  }
+}
+
 }  // namespace
 
 Result translate(mlir::MLIRContext& context, std::string_view fileName, std::string_view text, const Options& options) {
@@ -66,7 +76,9 @@ Result translate(mlir::MLIRContext& context, std::string_view fileName, std::str
     checkInlinedSize(definitions, library());
     const Cell& entry = findEntry(definitions, file, options.cell);
     checkEntry(entry);
-    return {emitModel(context, instantiate(entry, solveSizes(entry, options), options)), {}};
+    Result result{emitModel(context, instantiate(entry, solveSizes(entry, options), options)), {}};
+    findLibraryLayers(entry, "", result.libraryLayers);
+    return result;
   } catch (const SourceError& error) {
     return {nullptr, error.render()};
   }

@@ -25,6 +25,8 @@ struct Result {
   mlir::OwningOpRef<mlir::ModuleOp> module;
   /// Why `module` is null, ready to print, without a final newline.
   std::string errors;
+  /// The name of the library cell of each layer that has one, by the layer's full name.
+  std::map<std::string, std::string> libraryLayers = {};
 };
 
 /// Loads the rnn dialect into `context`. `text` is the file's bytes, in UTF-8, UTF-16 or UTF-32.
