@@ -32,9 +32,11 @@ bool isDense(const nb::ndarray<nb::ro>& array) {
   return true;
 }
 
-/// PyTorch's `__dlpack__` forgets that a view is negated lazily. NumPy's arrays, which have a buffer, need no look-up.
-bool isNegatedLazily(nb::handle object) {
-  return !PyObject_CheckBuffer(object.ptr()) && nb::hasattr(object, "is_neg") && nb::bool_(object.attr("is_neg")());
+/// DLPack knows nothing of PyTorch's lazily negated views, or of NumPy's masks.
+bool isMoreThanItsMemory(nb::handle object) {
+  if (Py_TYPE(object.ptr())->tp_name == std::string_view("numpy.ndarray")) return false;
+  if (PyObject_CheckBuffer(object.ptr())) return nb::hasattr(object, "mask");
+  return nb::hasattr(object, "is_neg") && nb::bool_(object.attr("is_neg")());
 }
 
 }  // namespace
@@ -49,7 +51,7 @@ ImportedArray::ImportedArray(nb::handle object, std::string_view name) {
 bool ImportedArray::tryImport(nb::handle object) {
   if (object.is_none() || !nb::try_cast(object, array_, false)) return false;
   if (array_.dtype() != nb::dtype<float>() && array_.dtype() != nb::dtype<int64_t>()) return false;
-  if (!isDense(array_) || isNegatedLazily(object)) return false;
+  if (!isDense(array_) || isMoreThanItsMemory(object)) return false;
   if (!array_.data() && array_.size() > 0) return false;  // PyTorch has zeros with no memory.
   if (!isOnGpu(array_)) return isOnHost(array_);
   // Only a producer that is told the consumer's stream must order its own work before it.

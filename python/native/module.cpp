@@ -9,6 +9,8 @@
 
 #include <shared_mutex>
 
+#include "codegen/jit/structure.h"
+#include "python/native/gil.h"
 #include "python/native/onnx.h"
 #include "python/native/openmp.h"
 #include "python/native/raw_program.h"
@@ -22,7 +24,7 @@ namespace rnnc::python {
 namespace {
 
 using namespace nb::literals;
-using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
+using ReleaseGil = nb::call_guard<WithoutGil>;
 
 constexpr Spellings<Initializer, 5> kInitializerNames{{"fill", "xavier", "orthogonal", "uniform", "normal"}};
 
@@ -94,13 +96,30 @@ void defineProgram(nb::module_& module) {
                                      .frozen = std::move(frozen),
                                      .unused = std::move(unused),
                                      .timeSlices = timeSlices};
-        const nb::gil_scoped_release released;
+        const WithoutGil released;
         const std::shared_lock noFork(compiling);
         return compile(source, options);
       },
       "name"_a, "text"_a, nb::kw_only(), "cell"_a, "sizes"_a, "shapes"_a = nb::dict(), "device"_a,
       "precision"_a = "f32", "schedule"_a = "", "disable"_a = nb::tuple(), "grad"_a = false, "frozen"_a = nb::tuple(),
       "unused"_a = nb::tuple(), "time_slices"_a = 1);
+}
+
+void defineStructure(nb::module_& module) {
+  const auto define = [&](const char* function, auto query) {
+    module.def(
+        function,
+        [query](std::string name, const nb::bytes& text, std::string cell, std::map<std::string, int64_t> sizes,
+                std::vector<std::string> unused) {
+          const Source source{std::move(name), {text.c_str(), text.size()}};
+          const WithoutGil released;
+          const std::shared_lock noFork(compiling);
+          return query(source, {.cell = std::move(cell), .sizes = std::move(sizes), .unused = std::move(unused)});
+        },
+        "name"_a, "text"_a, "cell"_a, "sizes"_a, "unused"_a = nb::tuple());
+  };
+  define("tensors_reaching_loss", tensorsReachingLoss);
+  define("library_layers", libraryLayers);
 }
 
 void defineFiles(nb::module_& module) {
@@ -111,7 +130,7 @@ void defineFiles(nb::module_& module) {
   module.def("load_weights", [](const std::filesystem::path& path) {
     Tensors tensors;
     {
-      const nb::gil_scoped_release released;
+      const WithoutGil released;
       tensors = loadTensors(path);
     }
     return toNumpy(std::move(tensors));
@@ -161,7 +180,9 @@ NB_MODULE(_core, module) {
   defineError<UsageError>(module, "UsageError", error,
                           "An option that is unknown, out of range, or at odds with another.");
   guardForks();
+  defineExit(module);
   defineProgram(module);
+  defineStructure(module);
   defineFiles(module);
   defineOnnx(module);
   defineRawProgram(module);

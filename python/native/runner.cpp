@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "python/native/gil.h"
 #include "runtime/binding.h"
 #include "runtime/executable.h"
 #include "runtime/text.h"
@@ -24,7 +25,7 @@ Weights importWeights(const Program& program, const nb::dict& weights) {
   for (const auto [key, value] : weights) {
     params.push_back({nameOf(key), arrays.emplace_back(value, nameOf(key)).view()});
   }
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   return {program, params};
 }
 
@@ -86,6 +87,7 @@ void Runner::gather(const nb::args& positional, const nb::kwargs& named, Argumen
 }
 
 nb::tuple Runner::call(const nb::args& positional, const nb::kwargs& named) {
+  const FramelessCall seenAtExit;
   Arguments arguments;
   gather(positional, named, arguments);
 
@@ -133,7 +135,7 @@ void Runner::run(std::span<const Argument> arguments, std::span<const Result> re
   idle_.pop_back();
 
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     session->run(arguments, results);
     // Nothing orders the owners of the arrays after our stream.
     if (onDevice) weights_.program().executable().platform().synchronize({});

@@ -10,10 +10,13 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 
 from rnnc._core import Error, UsageError
 from rnnc._core import version as __version__
+from rnnc._exit import guard_exit
 from rnnc.model import Model, compile
 from rnnc.signature import Signature, TensorSpec
 
 __all__ = ["Error", "Model", "Signature", "TensorSpec", "UsageError", "__version__", "compile"]
+
+guard_exit()
 
 if TYPE_CHECKING:
     from rnnc import torch as torch

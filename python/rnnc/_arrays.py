@@ -18,7 +18,7 @@ def dense_copy(array: Any, name: str) -> Any:
     """`array` in row-major order, as f32 if it holds floats and as i64 if it holds integers."""
     if is_torch_tensor(array):
         torch = sys.modules["torch"]
-        if array.is_complex() or array.dtype == torch.bool:
+        if array.is_complex() or array.is_quantized or array.dtype == torch.bool:
             raise Error(f"'{name}' holds {array.dtype}, but must hold floats or integers")
         if array.is_meta:
             raise Error(f"'{name}' is a meta tensor, which has no values")
@@ -28,6 +28,8 @@ def dense_copy(array: Any, name: str) -> Any:
 
     if hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] != DLPACK_HOST:
         raise Error(f"'{name}' is not in the host's memory, so it must be a contiguous CUDA array of float32 or int64")
+    if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+        raise Error(f"'{name}' has masked elements, which have no values; fill them with its method 'filled'")
     try:
         only_dlpack = hasattr(array, "__dlpack__") and not hasattr(array, "__array__")
         values = np.from_dlpack(array) if only_dlpack else np.asarray(array)
