@@ -9,7 +9,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 import rnnc.torch
 from small_cells import ELMAN
-from torch_loop import assert_close, call, check, loop, mixed_module, mixed_tensors
+from torch_loop import assert_close, call, check, gradients, loop, mixed_module, mixed_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -41,6 +41,25 @@ def test_changes_between_calls_are_seen():
         assert y.dtype == torch.bfloat16 and torch.equal(y, call(module, tensors)["y"])
     with pytest.raises(rnnc.Error, match=r"lengths\[1\] is 5"):
         call(compiled, tensors, torch.tensor([4, 5, 4]))
+
+
+def test_lazily_negated_tensors_keep_their_sign_under_inductor():
+    def strided_and_negated(tensor):
+        return torch.stack([-tensor, tensor], -1)._neg_view()[..., 0]
+
+    module, gru = mixed_module(), rnnc.torch.GRU(5, 5, batch_first=True)
+
+    def both(tensors, lengths, x, h):
+        return call(module, tensors, lengths)["y"].sum() + gru(x, h)[0].sum()
+
+    compiled, outcomes = torch.compile(both, fullgraph=True), []
+    tensors, x, h = mixed_tensors(), torch.randn(3, 4, 5, requires_grad=True), torch.randn(1, 3, 5)
+    for run, form in ((both, torch.clone), (compiled, strided_and_negated)):
+        loss = run(
+            {name: form(value) for name, value in tensors.items()}, form(torch.tensor([4, 1, 2])), form(x), form(h)
+        )
+        outcomes.append((loss, gradients(loss, tensors | {"input": x})))
+    assert_close(*outcomes)
 
 
 def test_two_cells_do_not_share_a_graph():

@@ -15,7 +15,9 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 import rnnc.torch
 
-pytestmark = pytest.mark.filterwarnings("ignore:dropout option adds", "ignore:LSTM with projections")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:dropout option adds", "ignore:LSTM with projections", "ignore:`torch.jit"
+)
 
 FULL = os.environ.get("RNNC_FULL_SWEEP") == "1"
 TOLERANCE = 2e-5
@@ -209,12 +211,89 @@ def test_torch_compile_takes_the_whole_call(kind, form):
         assert_agree(ours, theirs, seed, call=compiled, form=form, has_state=has_state)
 
 
+@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
+def test_they_are_instances_of_torchs_classes(name):
+    ours = getattr(rnnc.torch, name)(3, 4)
+    assert [isinstance(ours, getattr(nn, other)) for other in ("RNN", "GRU", "LSTM")].count(True) == 1
+    assert isinstance(ours, getattr(nn, name))
+    with pytest.raises(RuntimeError, match=r"use torch\.export"):
+        torch.jit.script(ours)
+
+
+def test_torch_compile_treats_torchs_own_as_it_did():
+    torch.compiler.reset()
+    ours, plain, x = twins("lstm")[0], nn.LSTM(HIDDEN, HIDDEN), torch.randn(3, 2, HIDDEN)
+    graphs = []
+
+    def both(x):
+        return plain(ours(x)[0])[0]
+
+    compiled = torch.compile(both, backend=lambda graph, _: graphs.append(graph.code) or graph)
+    torch.testing.assert_close(compiled(x), both(x))
+    assert "rnnc.run" in graphs[0] and not any("lstm" in graph for graph in graphs)
+
+
+def reshape(module, **attributes):
+    """As structured pruning does: new sizes, and weights to fit."""
+    for name, value in attributes.items():
+        setattr(module, name, value)
+    torch.manual_seed(2)
+    for name, weight in nn.LSTM(module.input_size, module.hidden_size, module.num_layers).named_parameters():
+        setattr(module, name, nn.Parameter(weight.detach().to(module.weight_hh_l0.dtype)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        ("tanh", lambda module: setattr(module, "mode", "RNN_RELU")),
+        ("tanh", lambda module: setattr(module, "nonlinearity", "relu")),
+        ("lstm", lambda module: setattr(module, "batch_first", True)),
+        ("lstm", lambda module: setattr(module, "dropout", 0.5)),
+        ("lstm", lambda module: reshape(module, input_size=7)),
+        ("lstm", lambda module: reshape(module, hidden_size=7, input_size=7)),
+    ],
+)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_attributes_and_weights_may_change_later(kind, change, compiled):
+    torch.compiler.reset()
+    ours, theirs = twins(kind, num_layers=2)
+    call = torch.compile(ours, fullgraph=True, backend="aot_eager") if compiled else None
+    assert_agree(ours, theirs, call=call)
+    change(ours)
+    change(theirs)
+    assert_agree(ours, theirs, call=call)
+
+
+@pytest.mark.parametrize(("name", "value"), [("num_layers", 1), ("bias", False), ("bidirectional", False)])
+def test_a_part_that_is_turned_off_is_left_out(name, value):
+    arguments = {"bidirectional": True} if name == "bidirectional" else {"num_layers": 2}
+    ours, x = rnnc.torch.LSTM(HIDDEN, HIDDEN, **arguments), torch.randn(3, 2, HIDDEN)
+    setattr(ours, name, value)
+    theirs = nn.LSTM(HIDDEN, HIDDEN, **arguments | {name: value})
+    theirs.load_state_dict(ours.state_dict(), strict=False)
+    with torch.no_grad():
+        torch.testing.assert_close(ours(x), theirs(x))
+
+
+def test_a_change_that_cannot_be_obeyed_raises():
+    ours = rnnc.torch.GRU(3, 4)
+    for name, value in (("hidden_size", 0), ("num_layers", 0), ("proj_size", 2), ("mode", "gru"), ("precision", "f8")):
+        with pytest.raises(ValueError):
+            setattr(ours, name, value)
+    assert repr(ours) == "GRU(3, 4)"
+    ours.num_layers = 2
+    with pytest.raises(AttributeError, match="weight_ih_l1"):
+        ours(X)
+
+
 def test_lower_precision_comes_from_the_type_or_autocast_or_the_argument():
     ours, theirs = twins("lstm")
     x = torch.randn(6, 2, HIDDEN)
     exact = theirs(x.double())[0]
-    rounding = rnnc.torch.LSTM(HIDDEN, HIDDEN, precision="bf16")
+    rounding, changed = rnnc.torch.LSTM(HIDDEN, HIDDEN, precision="bf16"), copy.deepcopy(ours)
     rounding.load_state_dict(ours.state_dict())
+    changed.precision = "bf16"
+    assert torch.equal(changed(x)[0], rounding(x)[0])
     with torch.autocast("cpu", torch.bfloat16):
         under_autocast = ours(x.bfloat16())[0]
     results = [under_autocast, ours.bfloat16()(x.bfloat16())[0], rounding(x)[0]]

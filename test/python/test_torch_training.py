@@ -52,6 +52,22 @@ def test_only_wanted_gradients_are_computed(module, tensors, wanted):
     assert spy.counts["rnnc::backward"] == len(wanted)
 
 
+def test_what_no_gradient_flows_to_gets_none():
+    module = rnnc.torch.Module(
+        """cell C { input x: [2]; input gate: [2]; static s: [2]; state h: [2]; state g: [2]
+        param stopped: [2]; param compared: [2]; param hard: [2]; param soft: [2]; param late: [2]; param idle: [2]
+        h' = h + where(gate > compared, x, stop_grad(stopped)) + surrogate(hard, soft) + g
+        g' = late
+        output y = h'
+        output other = s }"""
+    )
+    given = {name: torch.ones(3, 1, 2) for name in ("x", "gate")} | {name: torch.ones(1, 2) for name in "shg"}
+    leaves = {name: value.requires_grad_() for name, value in given.items()} | dict(module.named_parameters())
+    outputs, _ = module(given["x"], given["gate"], given["s"], state={name: given[name] for name in "hg"})
+    outputs.y.sum().backward()
+    assert {name for name, leaf in leaves.items() if leaf.grad is not None} == {"x", "soft", "late", "h", "g"}
+
+
 def test_absent_states_start_from_their_fill(module):
     check(module, mixed_tensors(states=()))
 

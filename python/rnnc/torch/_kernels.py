@@ -37,13 +37,17 @@ def _saved_floats(program: _core.RawProgram, steps: int, batch: int) -> int:
     return (per_step * steps + per_sequence) * batch + padding
 
 
+def dense_copy(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.empty(tensor.shape, dtype=dtype, device=tensor.device).copy_(tensor)
+
+
 def _dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     if tensor.dtype is dtype and tensor.is_contiguous():
         # PyTorch has zeros with no memory and views that are negated lazily, and resolves neither in a `Tensor?[]`.
         address = tensor.data_ptr()
         if address and address % dtype.itemsize == 0 and not tensor.is_neg():
             return tensor
-    return torch.empty(tensor.shape, dtype=dtype, device=tensor.device).copy_(tensor)
+    return dense_copy(tensor, dtype)
 
 
 class _Call:

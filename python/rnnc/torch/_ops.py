@@ -6,6 +6,7 @@ since the wrappers of torch.library.custom_op cost more than a short call does.
 """
 
 import operator
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -18,6 +19,10 @@ from rnnc.torch._programs import programs_of
 
 _CALL = "str cell, str precision, Tensor?[] arguments, Tensor? lengths"
 _library = torch.library.Library("rnnc", "DEF")
+# PyTorch would remove the ops at exit, while a daemon thread may be running one.
+for _reference in weakref.getweakrefs(_library):
+    if isinstance(_reference.__callback__, weakref.finalize):
+        _reference.__callback__.atexit = False
 for _schema in (
     f"run({_CALL})",
     f"forward({_CALL}, int[] wanted)",
@@ -30,6 +35,21 @@ _library.impl("backward", _kernels.backward, "CompositeExplicitAutograd")
 torch.library.register_fake("rnnc::forward", _kernels.empty_results, lib=_library)
 torch.library.register_fake("rnnc::backward", _kernels.empty_gradients, lib=_library)
 _forward, _backward = torch.ops.rnnc.forward.default, torch.ops.rnnc.backward.default
+
+# Opaque to Inductor. The tensor is in a list, since PyTorch would resolve a plain one first, in a way that it drops.
+_library.define("copy_values(Tensor?[] one) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
+_library.impl("copy_values", lambda one: _kernels.dense_copy(one[0], one[0].dtype), "CompositeExplicitAutograd")
+torch.library.register_fake("rnnc::copy_values", lambda one: one[0].new_empty(one[0].shape), lib=_library)
+torch.library.register_autograd("rnnc::copy_values", lambda _, gradient: ([gradient],), lib=_library)
+
+
+def keep_sign(tensor: Tensor) -> Tensor:
+    """Inductor's copies and views forget that a tensor is negated lazily, so this must come before them."""
+    # Dynamo cannot trace is_neg().
+    if torch.compiler.is_compiling() and torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Negative):
+        resolved: Tensor = torch.ops.rnnc.copy_values([tensor])
+        return resolved
+    return tensor
 
 
 class _Choice(NamedTuple):
@@ -82,10 +102,12 @@ class _Run(torch.autograd.Function):
     def backward(ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
         tensors = ctx.saved_tensors
         gradients: list[Tensor | None] = [None] * len(tensors)
-        if any(seed is not None for seed in seeds[:-1]):
+        if used := tuple([i for i, seed in enumerate(seeds[:-1]) if seed is not None]):
+            # The others get None, not zeros, which an optimiser would apply with its momentum and weight decay.
+            reached = programs_of(ctx.choice.cell).reached_by(used)
             derive = _Gradients.apply if torch.is_grad_enabled() else _Gradients.forward
             for i, gradient in zip(ctx.choice.wanted, derive(ctx.choice, *tensors, *seeds[:-1]), strict=True):
-                gradients[2 + i] = gradient
+                gradients[2 + i] = gradient if i in reached else None
         return tuple(gradients)
 
 

@@ -30,7 +30,9 @@ class Programs:
 
     def __init__(self, key: str) -> None:
         name, text, cell, sizes, _, *slices = json.loads(key)  # A graph that an older release exported has no slices.
-        compile = functools.partial(_core.compile, name, text.encode("latin-1"), cell=cell, sizes=sizes)
+        self._source = name, text.encode("latin-1")
+        self._cell, self._sizes = cell, sizes
+        compile = functools.partial(_core.compile, *self._source, cell=cell, sizes=sizes)
         self._compile = functools.partial(compile, time_slices=slices[0] if slices else 1)
         self.signature = signature_of(compile(device="reference"))
         self.arguments = self.signature.params + self.signature.inputs + self.signature.states
@@ -40,6 +42,18 @@ class Programs:
         self.first_state = len(self.arguments) - len(self.signature.states)
         self._programs: dict[tuple[torch.device, str, tuple[int, ...], tuple[int, ...]], _core.RawProgram] = {}
         self._all_outputs = tuple(range(len(self.signature.outputs)))
+        self._reached: dict[tuple[int, ...], frozenset[int]] = {}
+        self.library_layers = _core.library_layers(*self._source, cell, sizes)
+
+    def reached_by(self, used: tuple[int, ...]) -> frozenset[int]:
+        """The arguments to which a gradient flows from these results."""
+        if used not in self._reached:
+            names = set(_core.tensors_reaching_loss(*self._source, self._cell, self._sizes, self._unused(used)))
+            self._reached[used] = frozenset(i for i, spec in enumerate(self.arguments) if spec.name in names)
+        return self._reached[used]
+
+    def _unused(self, used: Sequence[int]) -> list[str]:
+        return [spec.name for i, spec in enumerate(self.results) if i not in used]
 
     def forward(self, device: torch.device, precision: str, wanted: Sequence[int]) -> _core.RawProgram:
         """With nothing wanted, the inference program. Else any `used` would do, so this takes the likeliest."""
@@ -59,14 +73,13 @@ class Programs:
         if wanted and precision == "int8":
             raise _core.UsageError("int8 is for inference, and has no gradients: call the cell under torch.no_grad()")
         frozen = [spec.name for i, spec in enumerate(self.arguments) if i not in wanted and not spec.is_token]
-        unused = [spec.name for i, spec in enumerate(self.results) if i not in used]
         with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
             program = self._compile(
                 device="reference" if device.type == "meta" else device.type,
                 precision=precision,
                 grad=bool(wanted),
                 frozen=frozen if wanted else (),
-                unused=unused if wanted else (),
+                unused=self._unused(used) if wanted else (),
             )
         return _core.RawProgram(program)
 

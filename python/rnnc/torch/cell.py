@@ -19,6 +19,7 @@ Lengths = Tensor | Sequence[int] | None
 
 
 def _integers(name: str, tensor: Tensor) -> Tensor:
+    tensor = _ops.keep_sign(tensor)
     if tensor.dtype is torch.int64:
         return tensor
     if tensor.dtype.is_floating_point or tensor.dtype.is_complex or tensor.dtype is torch.bool:
@@ -68,6 +69,7 @@ class Cell:
         self._key = key_of(Source(name, text), cell, sizes, self._time_slices)
         self.precision: str | None = precision
         self.signature = signature = programs_of(self._key).signature
+        self.library_layers = programs_of(self._key).library_layers
         self._params, self._inputs, self._states, self._outputs = (
             tuple(spec.name for spec in specs)
             for specs in (signature.params, signature.inputs, signature.states, signature.outputs)
@@ -117,6 +119,7 @@ class Cell:
                 known = ", ".join([f"'{name}'" for name in names]) or "none"
                 raise Error(f"'{self.signature.cell}' has no {role} named '{name}'; it has {known}")
         tensors: list[Tensor | None] = []
+        is_traced = torch.compiler.is_compiling()
         for name in names:
             tensor = given.get(name)
             if tensor is None:
@@ -130,6 +133,8 @@ class Cell:
                 raise TypeError(f"'{name}' holds {tensor.dtype}, but must hold float32, bfloat16 or float16")
             else:
                 float_types.append(tensor.dtype)
+                if is_traced:
+                    tensor = _ops.keep_sign(tensor)
                 # Here, and not in the op, so that forward and backward share one copy.
                 if tensor.dtype is not torch.float32:
                     tensor = tensor.to(torch.float32, memory_format=torch.contiguous_format)

@@ -1,39 +1,104 @@
 """Drop-ins for torch.nn's RNN, GRU and LSTM. Each layer is one call of a generated cell."""
 
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any, NamedTuple, NoReturn, overload
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
+from rnnc.torch._dynamo import allow_tracing
+from rnnc.torch._ops import keep_sign
 from rnnc.torch.cell import Cell
-from rnnc.torch.layer_source import DIRECTIONS, layer_source
+from rnnc.torch.layer_source import DIRECTIONS, GATES, layer_source
 from rnnc.torch.packing import Packing
 
 Pair = tuple[Tensor, Tensor]
 
 
-# RNNBase checks the arguments, and names and initialises the parameters. torch.nn.LSTM itself would not do as the
-# base: torch.compile refuses its instances.
-class _Recurrent(torch.nn.RNNBase):
-    def __init__(self, mode: str, *args: Any, precision: str | None, **kwargs: Any) -> None:
-        super().__init__(mode, *args, **kwargs)
-        self._precision = precision
-        self._directions = DIRECTIONS if self.bidirectional else DIRECTIONS[:1]
-        self._state_widths = {"h": self.proj_size or self.hidden_size}
-        if mode == "LSTM":
-            self._state_widths["c"] = self.hidden_size
+class _Form(NamedTuple):
+    """The attributes that decide a module's cells."""
 
+    mode: str
+    input_size: int
+    hidden_size: int
+    num_layers: int
+    bias: bool
+    bidirectional: bool
+    proj_size: int
+    precision: str | None
+
+    def source(self) -> str:
+        return layer_source(self.mode, bias=self.bias, bidirectional=self.bidirectional, projects=self.proj_size > 0)
+
+    def cells(self) -> list[Cell]:
+        if self.mode not in GATES:
+            raise ValueError(f"Unrecognized RNN mode: {self.mode}")
+        if self.num_layers <= 0:
+            raise ValueError("num_layers must be greater than zero")
+        if self.proj_size and self.mode != "LSTM":
+            raise ValueError("proj_size argument is only supported for LSTM, not RNN or GRU")
         sizes = {"H": self.hidden_size, "P": self.proj_size} if self.proj_size else {"H": self.hidden_size}
-        widths = [self.input_size] + [self._state_widths["h"] * len(self._directions)] * (self.num_layers - 1)
-        self._cells = [Cell(self.source, sizes={"I": int(width), **sizes}, precision=precision) for width in widths]
+        inner = (self.proj_size or self.hidden_size) * (2 if self.bidirectional else 1)
+        widths = [self.input_size] + [inner] * (self.num_layers - 1)
+        return [Cell(self.source(), sizes={"I": int(width), **sizes}, precision=self.precision) for width in widths]
+
+
+def _torch_name(param: str, layer: int) -> str:
+    direction, _, name = param.partition(".")
+    return f"{name}_l{layer}{'' if direction == DIRECTIONS[0] else '_reverse'}"
+
+
+# torch.nn's class, which follows this one among the bases, checks the arguments, and names and draws the parameters.
+class _Recurrent(torch.nn.RNNBase):
+    def __init__(self, *args: Any, precision: str | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._precision = precision
+        self._take(self._form())
+        allow_tracing(_Recurrent)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._take(self._form())
+        allow_tracing(_Recurrent)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Here and not at the next call, since torch.compile cannot trace the making of a Cell.
+        if name in _Form._fields and "_cells" in self.__dict__:
+            self._take(self._form()._replace(**{name: value}))
+        super().__setattr__(name, value)
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise RuntimeError("TorchScript cannot hold an rnnc layer; use torch.export")
+
+    def _form(self) -> _Form:
+        return _Form(*[getattr(self, name) for name in _Form._fields])
+
+    def _take(self, form: _Form) -> None:
+        self._cells = form.cells()
+        self._directions = DIRECTIONS if form.bidirectional else DIRECTIONS[:1]
+        self._state_widths = {"h": form.proj_size or form.hidden_size}
+        if form.mode == "LSTM":
+            self._state_widths["c"] = form.hidden_size
+        self._param_names = [
+            {spec.name: _torch_name(spec.name, layer) for spec in cell.signature.params}
+            for layer, cell in enumerate(self._cells)
+        ]
+
+    @property
+    def precision(self) -> str | None:
+        """As for rnnc.torch.Module."""
+        return self._precision
+
+    @precision.setter
+    def precision(self, value: str | None) -> None:
+        self._precision = value
 
     @property
     def source(self) -> str:
         """The .rnn text of one layer."""
-        return layer_source(self.mode, bias=self.bias, bidirectional=self.bidirectional, projects=self.proj_size > 0)
+        return self._form().source()
 
     def flatten_parameters(self) -> None:
         """Does nothing: every call packs the weights, wherever they lie."""
@@ -44,11 +109,7 @@ class _Recurrent(torch.nn.RNNBase):
 
     def _layer_params(self, layer: int) -> dict[str, Tensor]:
         # By attribute and at each call, since parametrize, weight_norm and functional_call replace them.
-        return {
-            f"{direction}.{name.partition('_l')[0]}": getattr(self, name)
-            for index, direction in enumerate(self._directions)
-            for name in self._all_weights[layer * len(self._directions) + index]
-        }
+        return {ours: getattr(self, theirs) for ours, theirs in self._param_names[layer].items()}
 
     def _check_input(self, x: Tensor, weight: Tensor) -> None:
         if x.dtype != weight.dtype and not torch.is_autocast_enabled(x.device.type):
@@ -121,14 +182,17 @@ class _Recurrent(torch.nn.RNNBase):
                 # The batch's size may be data, which the traced code can only check when it runs.
                 torch._check(packing.batch == states[0].shape[1])
             states = self._batched_states(states, packing.batch, is_batched=True)
-        y, finals = self._run_layers(packing.pad(packed.data), states, packing)
+        y, finals = self._run_layers(packing.pad(keep_sign(packed.data)), states, packing)
         return PackedSequence(packing.pack(y), *packed[1:]), finals
 
     def _run(
         self, x: Tensor | PackedSequence, states: Sequence[Tensor] | None
     ) -> tuple[Tensor | PackedSequence, list[Tensor]]:
+        if states is not None:
+            states = [keep_sign(state) for state in states]
         if isinstance(x, PackedSequence):
             return self._run_packed(x, states)
+        x = keep_sign(x)
         if x.dim() not in (2, 3):
             name, found = ("RNN", f"{x.dim()}D tensor") if "RNN" in self.mode else (self.mode, f"{x.dim()}D")
             raise ValueError(f"{name}: Expected input to be 2D or 3D, got {found} instead")
@@ -146,11 +210,6 @@ class _Recurrent(torch.nn.RNNBase):
 
 
 class _SingleState(_Recurrent):
-    def __init__(self, mode: str, *args: Any, **kwargs: Any) -> None:
-        if "proj_size" in kwargs:
-            raise ValueError("proj_size argument is only supported for LSTM, not RNN or GRU")
-        super().__init__(mode, *args, **kwargs)
-
     @overload
     def forward(self, input: Tensor, hx: Tensor | None = None) -> tuple[Tensor, Tensor]: ...
 
@@ -166,38 +225,16 @@ class _SingleState(_Recurrent):
         return y, h
 
 
-class RNN(_SingleState):
-    """torch.nn.RNN, compiled by rnnc. `precision` is as for rnnc.torch.Module."""
-
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        nonlinearity: str = "tanh",
-        *args: Any,
-        precision: str | None = None,
-        **kwargs: Any,
-    ) -> None:
-        if nonlinearity not in ("tanh", "relu"):
-            raise ValueError(f"Unknown nonlinearity '{nonlinearity}'. Select from 'tanh' or 'relu'.")
-        mode = f"RNN_{nonlinearity.upper()}"
-        super().__init__(mode, input_size, hidden_size, num_layers, *args, precision=precision, **kwargs)
-        self.nonlinearity = nonlinearity
+class RNN(_SingleState, torch.nn.RNN):
+    """torch.nn.RNN, compiled by rnnc. The added keyword `precision` is as for rnnc.torch.Module."""
 
 
-class GRU(_SingleState):
-    """torch.nn.GRU, compiled by rnnc. `precision` is as for rnnc.torch.Module."""
-
-    def __init__(self, *args: Any, precision: str | None = None, **kwargs: Any) -> None:
-        super().__init__("GRU", *args, precision=precision, **kwargs)
+class GRU(_SingleState, torch.nn.GRU):
+    """torch.nn.GRU, compiled by rnnc. The added keyword `precision` is as for rnnc.torch.Module."""
 
 
-class LSTM(_Recurrent):
-    """torch.nn.LSTM, compiled by rnnc. `precision` is as for rnnc.torch.Module."""
-
-    def __init__(self, *args: Any, precision: str | None = None, **kwargs: Any) -> None:
-        super().__init__("LSTM", *args, precision=precision, **kwargs)
+class LSTM(_Recurrent, torch.nn.LSTM):
+    """torch.nn.LSTM, compiled by rnnc. The added keyword `precision` is as for rnnc.torch.Module."""
 
     @overload
     def forward(self, input: Tensor, hx: Pair | None = None) -> tuple[Tensor, Pair]: ...

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rnnc._source import PathOrText
 from rnnc.signature import TensorSpec
+from rnnc.torch._submodules import stand_in_for_call
 from rnnc.torch.cell import Cell, Lengths
 
 
@@ -115,6 +116,18 @@ class Module(nn.Module):
                 holder.add_module(attribute, layer := nn.Module())
                 self._add_params(layer, (*path, attribute), group, options)
 
+    def _prepare_layers(self) -> None:
+        """Each layer once, and after the one that holds it."""
+        layers: dict[tuple[str, ...], nn.Module] = {(): self}
+        for param, path in self._paths.items():
+            if path[:-1] in layers:
+                continue
+            for depth in range(1, len(path)):
+                if path[:depth] not in layers:
+                    layer = layers[path[:depth]] = layers[path[: depth - 1]].get_submodule(path[depth - 1])
+                    name = ".".join(param.split(".")[:depth])
+                    stand_in_for_call(name, layer, self._cell.library_layers.get(name))
+
     def _params(self) -> dict[str, Tensor]:
         # By attribute and at each call, since parametrize and functional_call replace them.
         params = {}
@@ -153,6 +166,7 @@ class Module(nn.Module):
             if name in given:
                 raise TypeError(f"'{name}' is given twice")
             given[name] = tensor
+        self._prepare_layers()
         outputs, final = self._cell(self._params(), given, lengths, state)
         values = list(outputs.values())
         return values[0] if len(values) == 1 else self._cell.outputs_type(*values), final
