@@ -112,9 +112,10 @@ void defineStructure(nb::module_& module) {
         [query](std::string name, const nb::bytes& text, std::string cell, std::map<std::string, int64_t> sizes,
                 std::vector<std::string> unused) {
           const Source source{std::move(name), {text.c_str(), text.size()}};
+          const CompileOptions options{.cell = std::move(cell), .sizes = std::move(sizes), .unused = std::move(unused)};
           const WithoutGil released;
           const std::shared_lock noFork(compiling);
-          return query(source, {.cell = std::move(cell), .sizes = std::move(sizes), .unused = std::move(unused)});
+          return query(source, options);
         },
         "name"_a, "text"_a, "cell"_a, "sizes"_a, "unused"_a = nb::tuple());
   };

@@ -1,4 +1,6 @@
 // Each wrong tensor, and the message that it gets.
+#include <fmt/core.h>
+
 #include "test/unit/support.h"
 #include "test/unit/toy_model.h"
 
@@ -53,13 +55,15 @@ TEST_F(BindingTest, Weights) {
 TEST_F(BindingTest, WhatAParamIsComputedFromIsNotOfferedAsTheParam) {
   const std::string lack = "the weights lack param 'W', of shape [4, 3]; ";
   for (const std::string name : {"log_W", "W_raw", "W_orig", "W.original", "parametrizations.V.original"}) {
-    EXPECT_EQ(weightsError("W", name, Tensor({4, 3})), lack + "they have '" + name + "', which the model does not use");
+    EXPECT_EQ(weightsError("W", name, Tensor({4, 3})),
+              fmt::format("{}they have '{}', which the model does not use", lack, name));
   }
   for (const std::string name : {"parametrizations.W.original", "module.parametrizations.W_l0.original1"}) {
-    EXPECT_EQ(weightsError("W", name, Tensor({4, 3})),
-              lack + "PyTorch computes it by a parametrization, and '" + name +
-                  "' is not the result. Before taking the state_dict, call the module's eval() and then "
-                  "torch.nn.utils.parametrize.remove_parametrizations");
+    EXPECT_EQ(
+        weightsError("W", name, Tensor({4, 3})),
+        fmt::format("{}PyTorch computes it by a parametrization, and '{}' is not the result. Before taking the "
+                    "state_dict, call the module's eval() and then torch.nn.utils.parametrize.remove_parametrizations",
+                    lack, name));
   }
 }
 
