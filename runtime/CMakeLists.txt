@@ -1,6 +1,6 @@
 # Runs compiled models. It links neither LLVM nor CUDA.
 add_library(rnnc_runtime STATIC
-  interrupts.cpp npy.cpp npz.cpp param_names.cpp stored_types.cpp
+  interrupts.cpp npy.cpp npz.cpp param_names.cpp signal_hold.cpp stored_types.cpp
   backward_call.cpp binding.cpp cache.cpp files.cpp late_checks.cpp plan_interpreter.cpp plan_reader.cpp plan_writer.cpp
   program.cpp runner.cpp safetensors.cpp session.cpp tape.cpp tensor.cpp text.cpp weight_store.cpp
   cpu/cpu_program.cpp cpu/cpu_quota.cpp cpu/host_platform.cpp cpu/thread_team.cpp

@@ -1,2 +1,1 @@
 target_sources(rnnc_runtime PRIVATE exact.cpp guess.cpp report.cpp slice_batch.cpp sliced_program.cpp)
-target_sources(rnnc_runtime PRIVATE ../signal_hold.cpp)

@@ -4,7 +4,7 @@ import os
 from datetime import timedelta
 
 import torch
-import torch.distributed.nn  # Before any group exists: see examples/harness.py.
+import torch.distributed.nn  # Before any group exists: see examples/processes.py.
 from torch import distributed, nn
 
 import rnnc.torch
