@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "rnnc/program.h"
 #include "runtime/cpu_entry_points.h"
@@ -40,6 +41,15 @@ struct GpuStatus {
 };
 
 GpuStatus probeGpu();
+
+/// Freeing GPU memory waits for the GPU, which CUDA forbids while any stream is being captured. That is no use where a
+/// garbage collector picks the moment. After this call, what is destroyed is held until an allocation finds much of it.
+void holdGpuMemory();
+void freeHeldGpuMemory();
+
+/// For each size from 1 to `mostBlocks`: how many such clusters the calling thread's GPU holds at once, with a block on
+/// each SM. Empty if it has no clusters or cannot be used. Unlike probeGpu, this opens the GPU's context.
+std::vector<int64_t> countClusters(int mostBlocks);
 
 enum class CudaOutput { Ptx, Cubin };
 

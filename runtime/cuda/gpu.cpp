@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 
 #include "runtime/cuda/integer_scan.h"
@@ -15,38 +16,22 @@ namespace {
 constexpr int kOldestDriver = 12000;
 constexpr int kOldestArch = 75;
 
-CUdeviceptr toDevice(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
+// How much may wait for its release before an allocation frees it.
+constexpr size_t kMostHeldBytes = 64 << 20, kMostHeld = 64;
 
-/// Creates no context.
-GpuFacts findGpu() {
-  const Driver& api = driver();
-  if (api.version < kOldestDriver) {
-    fail("the NVIDIA driver is for CUDA {}.{}, and rnnc needs 12 or later", api.version / 1000,
-         api.version % 1000 / 10);
-  }
-  api.check(api.cuInit(0), "start CUDA");
+std::atomic<bool> holdsReleases = false;
 
-  GpuFacts facts;
-  CUcontext context = nullptr;
-  api.check(api.cuCtxGetCurrent(&context), "find a GPU");
-  api.check(context ? api.cuCtxGetDevice(&facts.device) : api.cuDeviceGet(&facts.device, 0), "find a GPU");
+struct OpenedGpus {
+  std::mutex mutex;
+  std::map<CUdevice, const Gpu*> gpus;
+};
 
-  const auto attribute = [&](CUdevice_attribute which) {
-    int value = 0;
-    api.check(api.cuDeviceGetAttribute(&value, which, facts.device), "query the GPU");
-    return value;
-  };
-  std::array<char, 256> name{};
-  api.check(api.cuDeviceGetName(name.data(), name.size() - 1, facts.device), "query the GPU");
-  facts.name = name.data();
-  facts.arch = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-               attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  facts.sharedBytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
-  facts.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-  facts.hasClusters = attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0;
-  facts.hasCooperativeLaunches = attribute(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH) != 0;
-  return facts;
+OpenedGpus& opened() {
+  static auto& all = *new OpenedGpus;  // Outlives sessions in static storage.
+  return all;
 }
+
+CUdeviceptr toDevice(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
 
 void requireUsable(const GpuFacts& facts) {
   if (facts.arch < kOldestArch) fail("{} is sm_{}, and rnnc needs sm_{} or later", facts.name, facts.arch, kOldestArch);
@@ -83,14 +68,42 @@ class Event final : public Fence {
 
 }  // namespace
 
+GpuFacts findGpu() {
+  const Driver& api = driver();
+  if (api.version < kOldestDriver) {
+    fail("the NVIDIA driver is for CUDA {}.{}, and rnnc needs 12 or later", api.version / 1000,
+         api.version % 1000 / 10);
+  }
+  api.check(api.cuInit(0), "start CUDA");
+
+  GpuFacts facts;
+  CUcontext context = nullptr;
+  api.check(api.cuCtxGetCurrent(&context), "find a GPU");
+  api.check(context ? api.cuCtxGetDevice(&facts.device) : api.cuDeviceGet(&facts.device, 0), "find a GPU");
+
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    api.check(api.cuDeviceGetAttribute(&value, which, facts.device), "query the GPU");
+    return value;
+  };
+  std::array<char, 256> name{};
+  api.check(api.cuDeviceGetName(name.data(), name.size() - 1, facts.device), "query the GPU");
+  facts.name = name.data();
+  facts.arch = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+               attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  facts.sharedBytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  facts.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  facts.hasClusters = attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0;
+  facts.hasCooperativeLaunches = attribute(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH) != 0;
+  return facts;
+}
+
 const Gpu& Gpu::current() {
-  static std::mutex mutex;
-  static auto& gpus = *new std::map<CUdevice, const Gpu*>;  // Outlive sessions in static storage.
   try {
     GpuFacts facts = findGpu();
     requireUsable(facts);
-    const std::lock_guard lock(mutex);
-    const Gpu*& gpu = gpus[facts.device];
+    const std::lock_guard lock(opened().mutex);
+    const Gpu*& gpu = opened().gpus[facts.device];
     if (!gpu) gpu = new Gpu(std::move(facts));
     return *gpu;
   } catch (const Error& error) {
@@ -114,10 +127,33 @@ Gpu::Scope::~Scope() {
   if (pushed_) driver().cuCtxPopCurrent(&popped);
 }
 
-std::unique_lock<std::mutex> Gpu::drain() const {
-  std::unique_lock lock(recordingMutex_);
+void Gpu::release(size_t bytes, std::function<void()> free) const {
+  {
+    const std::lock_guard lock(heldMutex_);
+    held_.push_back(std::move(free));
+    heldBytes_ += bytes;
+  }
+  if (!holdsReleases) freeHeld();
+}
+
+bool Gpu::holdsMuch() const {
+  const std::lock_guard lock(heldMutex_);
+  return heldBytes_ > kMostHeldBytes || held_.size() > kMostHeld;
+}
+
+bool Gpu::freeHeld() const {
+  std::vector<std::function<void()>> held;
+  {
+    const std::lock_guard lock(heldMutex_);
+    held.swap(held_);
+    heldBytes_ = 0;
+  }
+  if (held.empty()) return false;
+  const Scope scope(*this);
+  const std::lock_guard noRecording(recordingMutex_);
   driver_.cuCtxSynchronize();
-  return lock;
+  for (const std::function<void()>& free : held) free();
+  return true;
 }
 
 Gpu::Recording Gpu::record(const std::function<void(Stream)>& queue) const {
@@ -146,25 +182,21 @@ Gpu::Recording Gpu::record(const std::function<void(Stream)>& queue) const {
 
 Buffer Gpu::allocate(size_t bytes) const {
   const Scope scope(*this);
+  if (holdsMuch()) freeHeld();
   CUdeviceptr address = 0;
-  const CUresult result = driver_.cuMemAlloc(&address, std::max<size_t>(bytes, 1));
+  const auto attempt = [&] { return driver_.cuMemAlloc(&address, std::max<size_t>(bytes, 1)); };
+  CUresult result = attempt();
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && freeHeld()) result = attempt();
   if (result != CUDA_SUCCESS) driver_.refuse(result, fmt::format("allocate {} bytes on {}", bytes, facts_.name));
-  return {reinterpret_cast<void*>(address), [this](void* owned) {
-            const Scope scope(*this);
-            const auto drained = drain();
-            driver_.cuMemFree(toDevice(owned));
-          }};
+  return {reinterpret_cast<void*>(address),
+          [this, bytes](void* owned) { release(bytes, [owned] { driver().cuMemFree(toDevice(owned)); }); }};
 }
 
 Buffer Gpu::allocatePinned(size_t bytes) const {
   const Scope scope(*this);
   void* address = nullptr;
   driver_.check(driver_.cuMemAllocHost(&address, bytes), "allocate page-locked memory");
-  return {address, [this](void* owned) {
-            const Scope scope(*this);
-            const auto drained = drain();
-            driver_.cuMemFreeHost(owned);
-          }};
+  return {address, [this, bytes](void* owned) { release(bytes, [owned] { driver().cuMemFreeHost(owned); }); }};
 }
 
 const char* Gpu::refusal(const void* address, Memory memory) const {
@@ -240,6 +272,13 @@ bool Gpu::isCapturing(Stream stream) const {
 std::unique_ptr<Fence> Gpu::makeFence() const { return std::make_unique<Event>(*this); }
 
 }  // namespace rnnc::cuda
+
+void rnnc::holdGpuMemory() { cuda::holdsReleases = true; }
+
+void rnnc::freeHeldGpuMemory() {
+  const std::lock_guard lock(cuda::opened().mutex);
+  for (const auto& [device, gpu] : cuda::opened().gpus) gpu->freeHeld();
+}
 
 rnnc::GpuStatus rnnc::probeGpu() {
   GpuStatus status;

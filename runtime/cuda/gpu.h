@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "runtime/cuda/driver.h"
 #include "runtime/platform.h"
@@ -22,6 +23,9 @@ struct GpuFacts {
   int multiprocessors = 0;
   bool hasClusters = false, hasCooperativeLaunches = false;
 };
+
+/// Of this thread's device, else of the first. Creates no context.
+GpuFacts findGpu();
 
 class Gpu final : public Platform {
  public:
@@ -43,16 +47,19 @@ class Gpu final : public Platform {
     bool pushed_ = false;
   };
 
-  /// Waits for all the GPU's work, and keeps record() from starting until the lock is released: waiting for a context,
-  /// and so freeing anything in it, is an error while any of its streams is being captured.
-  [[nodiscard]] std::unique_lock<std::mutex> drain() const;
+  /// Calls `free`, which gives back `bytes`, once the GPU has finished all its work: at once, unless holdGpuMemory was
+  /// called.
+  void release(size_t bytes, std::function<void()> free) const;
+  /// Returns whether anything was held. Waiting for a context, and so freeing anything in it, is an error while any of
+  /// its streams is being captured. This keeps clear of record(), but cannot see the captures of others.
+  bool freeHeld() const;
 
   struct DestroyGraph {
     void operator()(CUgraph graph) const { driver().cuGraphDestroy(graph); }
   };
 
   struct Recording {
-    /// Null if the driver refused, or if another thread was recording or draining.
+    /// Null if the driver refused, or if another thread was recording or freeing.
     std::unique_ptr<CUgraph_st, DestroyGraph> graph;
     bool wasBusy = false;
   };
@@ -75,12 +82,17 @@ class Gpu final : public Platform {
  private:
   explicit Gpu(GpuFacts facts);
 
+  bool holdsMuch() const;
+
   const Driver& driver_ = driver();
   GpuFacts facts_;
   CUcontext context_ = nullptr;
   mutable std::mutex recordingMutex_;
   /// The caller's stream will not do: the default one cannot be captured, and another thread may be using it.
   mutable CUstream recordingStream_ = nullptr;
+  mutable std::mutex heldMutex_;
+  mutable std::vector<std::function<void()>> held_;
+  mutable size_t heldBytes_ = 0;
 };
 
 /// The one `Resource(gpu)` of that number, made at the first request. Like the GPU, it lasts as long as the process.

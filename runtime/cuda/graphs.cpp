@@ -40,6 +40,12 @@ void GraphCache::DestroyExecutable::operator()(CUgraphExec executable) const {
   driver().cuGraphExecDestroy(executable);  // Its queued launches still run.
 }
 
+GraphCache::~GraphCache() {
+  if (entries_.empty()) return;
+  const Gpu& gpu = *entries_.front().executable.get_deleter().gpu;
+  gpu.release(0, [entries = std::make_shared<Entries>(std::move(entries_))] { entries->clear(); });
+}
+
 bool GraphCache::replay(const Gpu& gpu, const plan::Replay& loop, const void* workspace, Stream stream,
                         const Queue& queue) {
   thread_local Key key;  // Keeps its memory from call to call.

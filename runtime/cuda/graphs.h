@@ -21,6 +21,11 @@ class GraphCache {
   /// A graph costs several direct runs to make, so a full cache makes a new one only at one miss in this many.
   static constexpr int kMissesPerEviction = 8;
 
+  GraphCache() = default;
+  GraphCache(const GraphCache&) = delete;
+  GraphCache& operator=(const GraphCache&) = delete;
+  ~GraphCache();
+
   /// Queues the loop's steps on a stream, one by one.
   using Queue = std::function<void(Stream)>;
 

@@ -4,6 +4,8 @@
 #include <array>
 #include <climits>
 
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/programs.h"
 #include "runtime/text.h"
 
 namespace rnnc::cuda {
@@ -64,6 +66,16 @@ int64_t residentBlocks(const GpuFacts& gpu, CUfunction function, const plan::Lau
   return int64_t{count} * step.cluster;
 }
 
+/// The driver answers questions of occupancy only about a kernel.
+struct EmptyKernel {
+  explicit EmptyKernel(const Gpu& gpu)
+      : module(gpu, compileForDevice(R"(extern "C" __global__ void rnnc_empty() {})", gpu.facts().arch)),
+        function(module.function("rnnc_empty")) {}
+
+  Module module;
+  CUfunction function;
+};
+
 }  // namespace
 
 Module::Module(const Gpu& gpu, const std::string& image) : gpu_(gpu) {
@@ -72,9 +84,7 @@ Module::Module(const Gpu& gpu, const std::string& image) : gpu_(gpu) {
 }
 
 Module::~Module() {
-  const Gpu::Scope scope(gpu_);
-  const auto drained = gpu_.drain();  // Its kernels may still be queued.
-  driver().cuModuleUnload(module_);
+  gpu_.release(0, [module = module_] { driver().cuModuleUnload(module); });
 }
 
 CUfunction Module::function(const std::string& name) const {
@@ -133,3 +143,24 @@ void launch(CUfunction function, const plan::Launch& step, int64_t blocks, std::
 }
 
 }  // namespace rnnc::cuda
+
+std::vector<int64_t> rnnc::countClusters(int mostBlocks) {
+  using namespace cuda;
+  try {
+    if (!findGpu().hasClusters) return {};
+    const Gpu& gpu = Gpu::current();
+    const Gpu::Scope scope(gpu);
+    CUfunction function = oneFor<EmptyKernel>(gpu).function;
+    // With all the shared memory, no two blocks share an SM.
+    plan::Launch step{"rnnc_empty", 1, 32, gpu.facts().sharedBytes, {}};
+    std::vector<int64_t> counts;
+    for (; step.cluster <= mostBlocks; ++step.cluster) {
+      int multiprocessors = 0;
+      const bool fits = !prepareLaunch(gpu.facts(), function, step, multiprocessors);
+      counts.push_back(fits ? residentBlocks(gpu.facts(), function, step) / step.cluster : 0);
+    }
+    return counts;
+  } catch (const Error&) {
+    return {};  // A model.cu can be written while the GPU is taken, or without NVRTC.
+  }
+}

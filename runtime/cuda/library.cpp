@@ -4,7 +4,9 @@
 #include <fmt/format.h>
 #include <link.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <sstream>
 #include <vector>
 
 #include "runtime/cuda/driver.h"
@@ -14,6 +16,7 @@ namespace rnnc::cuda {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::string_literals;
 
 std::vector<int> acceptedMajors() {
   try {
@@ -36,6 +39,47 @@ std::vector<fs::path> toolkitFolders(int major) {
   return folders;
 }
 
+/// The absolute folders in a variable such as PATH.
+std::vector<fs::path> foldersIn(const char* variable) {
+  const char* value = std::getenv(variable);
+  std::istringstream list(value ? value : "");
+  std::vector<fs::path> folders;
+  for (std::string folder; std::getline(list, folder, ':');) {
+    if (folder.starts_with('/')) folders.emplace_back(folder);
+  }
+  return folders;
+}
+
+std::vector<fs::path>& namedPackageFolders() {
+  static std::vector<fs::path> folders;
+  return folders;
+}
+
+/// Where Python's packages may be: the folders that were named, and those of each Python on the path.
+std::vector<fs::path> packageFolders() {
+  std::vector<fs::path> folders = namedPackageFolders();
+  std::ranges::copy(foldersIn("PYTHONPATH"), std::back_inserter(folders));
+  std::error_code ignored;
+  for (const fs::path& programs : foldersIn("PATH")) {
+    if (!fs::exists(programs / "python3", ignored)) continue;
+    for (const fs::path& version : fs::directory_iterator(programs / "../lib", ignored)) {
+      if (version.filename().string().starts_with("python3")) folders.push_back(version / "site-packages");
+    }
+  }
+  return folders;
+}
+
+/// NVIDIA's wheels, which PyTorch installs, share a folder from CUDA 13 on.
+std::vector<fs::path> wheelFolders(int major) {
+  std::vector<fs::path> folders;
+  for (const fs::path& packages : packageFolders()) {
+    for (const std::string& wheel : {fmt::format("cu{}", major), "cuda_nvrtc"s, "cublas"s}) {
+      folders.push_back(packages / "nvidia" / wheel / "lib");
+    }
+  }
+  return folders;
+}
+
 std::string fileOf(void* handle) {
   const link_map* map = nullptr;
   if (dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) return {};
@@ -53,6 +97,11 @@ void* Library::address(const char* symbol) const {
   return found;
 }
 
+void setPackageFolders(std::vector<fs::path> folders) {
+  std::erase_if(folders, [](const fs::path& folder) { return !folder.is_absolute(); });
+  namedPackageFolders() = std::move(folders);
+}
+
 void* openToolkitLibrary(std::string_view stem, std::string_view title) {
   const std::vector<int> majors = acceptedMajors();
   const auto soname = [&](int major) { return fmt::format("{}.so.{}", stem, major); };
@@ -63,7 +112,9 @@ void* openToolkitLibrary(std::string_view stem, std::string_view title) {
   }
   std::string broken;
   for (int major : majors) {
-    for (const fs::path& folder : toolkitFolders(major)) {
+    std::vector<fs::path> folders = toolkitFolders(major);
+    std::ranges::copy(wheelFolders(major), std::back_inserter(folders));
+    for (const fs::path& folder : folders) {
       const fs::path path = folder / soname(major);
       if (std::error_code ignored; !fs::exists(path, ignored)) continue;
       if (void* handle = dlopen(path.c_str(), RTLD_NOW)) return handle;

@@ -1,8 +1,10 @@
 // Opens NVIDIA's libraries at run time, so that rnnc also starts where there are none.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #define RNNC_STRINGIFY(name) #name
 
@@ -35,9 +37,12 @@ class Library {
   std::string name_;
 };
 
+/// The folders of Python's packages in this process. For its start, before any thread opens a library.
+void setPackageFolders(std::vector<std::filesystem::path> folders);
+
 /// Opens `stem`.so.13 or .12, but none newer than the driver, if there is one. Takes a copy that is in the process
-/// already, such as PyTorch's; else one on the loader's path, which in a wheel includes NVIDIA's wheels beside it; else
-/// one in a toolkit's folder.
+/// already, such as PyTorch's; else one on the loader's path; else one in a toolkit's folder; else one of NVIDIA's
+/// wheels.
 void* openToolkitLibrary(std::string_view stem, std::string_view title);
 
 /// A version where the library gives one, and its file. These throw if there is none.
