@@ -1,6 +1,8 @@
 // The launch plan of a model.cu: what to call on the GPU, for any number of steps and sequences.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <memory>
@@ -122,6 +124,13 @@ struct Variant {
   Routine measure;
   Routine run;
   int minMultiprocessors = 0;
+  /// A later variant is faster at these too: each from its first batch to its last.
+  std::vector<std::array<int64_t, 2>> exceptBatches = {};
+
+  bool suits(int64_t batch) const {
+    return batch <= maxBatch &&
+           std::ranges::none_of(exceptBatches, [&](const auto& gap) { return gap[0] <= batch && batch <= gap[1]; });
+  }
 };
 
 struct Plan {

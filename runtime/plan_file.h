@@ -11,7 +11,7 @@
 namespace rnnc::plan {
 
 /// A plan is written as the earliest version that has all it uses, so that as many releases as possible read it.
-inline constexpr int kFirstVersion = 1, kLatestVersion = 3;
+inline constexpr int kFirstVersion = 1, kLatestVersion = 4;
 inline constexpr std::string_view kOpening = "/* rnnc plan, version ";
 inline constexpr std::string_view kClosing = "*/";
 

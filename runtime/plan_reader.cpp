@@ -129,6 +129,11 @@ Packing readPacking(const Json& json) {
   return {fields.string("name"), fields.integer("bytes"), fields.list("prepare", readStep)};
 }
 
+std::array<int64_t, 2> readBatches(const Json& json) {
+  if (!json.is_array() || json.size() != 2) fail("it must be a list of a first and a last batch");
+  return {toInteger(json[0], "first", 1, kNoLimit), toInteger(json[1], "last", 1, kNoLimit)};
+}
+
 Variant readVariant(const Json& json) {
   const Fields fields(json);
   return {fields.string("schedule"),
@@ -138,7 +143,8 @@ Variant readVariant(const Json& json) {
           fields.integerOr(kNoLimit, "max_batch"),
           fields.list("measure", readStep),
           fields.list("run", readStep),
-          static_cast<int>(fields.integerOr(0, "min_multiprocessors", 0, INT_MAX))};
+          static_cast<int>(fields.integerOr(0, "min_multiprocessors", 0, INT_MAX)),
+          fields.has("except_batches") ? fields.list("except_batches", readBatches) : Variant().exceptBatches};
 }
 
 Plan readOnePlan(const Fields& fields) {

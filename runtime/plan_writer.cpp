@@ -97,6 +97,7 @@ Json toJson(const Variant& variant) {
                {"shared_bytes", variant.sharedBytes}};
   if (variant.minMultiprocessors != 0) json["min_multiprocessors"] = variant.minMultiprocessors;
   if (variant.maxBatch != Variant().maxBatch) json["max_batch"] = variant.maxBatch;
+  if (!variant.exceptBatches.empty()) json["except_batches"] = variant.exceptBatches;
   json["measure"] = listToJson(variant.measure);
   json["run"] = listToJson(variant.run);
   return json;
@@ -122,10 +123,11 @@ int versionOf(const Json& json) {
   const auto hasAny = [&](std::initializer_list<const char*> members) {
     return std::ranges::any_of(members, [&](const char* member) { return json.contains(member); });
   };
+  if (hasAny({"except_batches"})) return 4;
   if (hasAny({"stream", "record", "wait"})) return 3;
-  if (json.contains("precision") && json["precision"] == kPrecisionNames[Precision::Int8]) return 3;
   int version =
       hasAny({"backward", "outer", "cluster", "cooperative", "clear", "replay", "min_multiprocessors"}) ? 2 : 1;
+  if (json.contains("precision") && json["precision"] == kPrecisionNames[Precision::Int8]) version = 3;
   for (auto item = json.begin(); item != json.end(); ++item) {
     const bool holdsUsersNames = json.is_object() && (item.key() == "sizes" || item.key() == "cell");
     if (!holdsUsersNames) version = std::max(version, versionOf(item.value()));

@@ -134,6 +134,8 @@ LogicalResult exportPlan(ModuleOp module, bool backward, plan::Plan& plan) {
     variant.minArch = static_cast<int>(op.getMinArch());
     variant.sharedBytes = static_cast<int>(op.getSharedBytes());
     variant.maxBatch = op.getMaxBatch().value_or(variant.maxBatch);
+    const ArrayRef<int64_t> gaps = op.getExceptBatches().value_or(ArrayRef<int64_t>());
+    for (size_t i = 0; i + 1 < gaps.size(); i += 2) variant.exceptBatches.push_back({gaps[i], gaps[i + 1]});
     for (auto [name, routine] : {std::pair(op.getPrepare(), &packing.prepare),
                                  std::pair(op.getMeasure(), &variant.measure), std::pair(op.getRun(), &variant.run)}) {
       if (failed(RoutineExporter(symbols).exportRoutine(name, *routine))) return failure();

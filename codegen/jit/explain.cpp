@@ -34,8 +34,7 @@ class Explainer {
   std::string explain() {
     pipeline_.schedule(std::max<int64_t>(batch_, 1));
     const SmallVector<ProgramOp> variants = allIn<ProgramOp>(pipeline_.module());
-    const ProgramOp chosen =
-        *llvm::find_if(variants, [&](ProgramOp variant) { return batch_ <= variant.getMaxBatch().value_or(batch_); });
+    const ProgramOp chosen = *llvm::find_if(variants, [&](ProgramOp variant) { return suitsBatch(variant, batch_); });
     jobs_ = allIn<JobOp>(chosen);
     title();
     section("batch-time", &Explainer::placement);
@@ -209,8 +208,10 @@ class Explainer {
   void gpuCall() {
     const plan::Plan plan = pipeline_.plan();
     for (const auto& [variant, packing] : llvm::zip(plan.variants, plan.packings)) {
-      if (batch_ > variant.maxBatch) {
-        say("{} is passed over: it suits B up to {}", variant.schedule, variant.maxBatch);
+      if (!variant.suits(batch_)) {
+        say("{} is passed over: {}", variant.schedule,
+            batch_ > variant.maxBatch ? fmt::format("it suits B up to {}", variant.maxBatch)
+                                      : "a later variant is faster at this B");
         continue;
       }
       return say("runs {}, with {} of packed weights and {} of scratch memory besides cuBLAS's", variant.schedule,

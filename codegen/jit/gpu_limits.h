@@ -11,6 +11,8 @@ struct GpuLimits {
   /// The most that one block can opt into.
   int64_t sharedBytes;
   int64_t multiprocessors;
+  /// As in kernel::TargetAttr. Empty unless the driver was asked.
+  std::vector<int64_t> clusters = {};
 };
 
 /// Those of the architecture that the options name, else of the calling thread's GPU, else of sm_80.

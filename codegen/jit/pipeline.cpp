@@ -116,9 +116,10 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
 
   if (gpu) {
     const auto precision = static_cast<kernel::Precision>(options.precision);
-    const auto [arch, sharedBytes, multiprocessors] = gpu->limits;
+    const auto& [arch, sharedBytes, multiprocessors, clusters] = gpu->limits;
     const bool tensorCores = arch >= 80 && options.precision != Precision::F32 && isEnabled("tensor-layout");
-    target_ = kernel::TargetAttr::get(context_.get(), precision, 0, 0, arch, sharedBytes, tensorCores, multiprocessors);
+    target_ = kernel::TargetAttr::get(context_.get(), precision, 0, 0, arch, sharedBytes, tensorCores, multiprocessors,
+                                      clusters.empty() ? nullptr : DenseI64ArrayAttr::get(context_.get(), clusters));
     reserves_ = gpu->reserves;
   } else {
     targetCpu(cpu::hostVectors());
@@ -135,7 +136,8 @@ void Pipeline::setTileVectors(int64_t vectors) {
 
 void Pipeline::targetCpu(cpu::Vectors vectors) {
   const auto precision = static_cast<kernel::Precision>(options_.precision);
-  target_ = kernel::TargetAttr::get(context_.get(), precision, vectors.lanes, vectors.registers, 0, 0, false, 1);
+  target_ =
+      kernel::TargetAttr::get(context_.get(), precision, vectors.lanes, vectors.registers, 0, 0, false, 1, nullptr);
 }
 
 void Pipeline::deriveGradients() {
@@ -179,7 +181,8 @@ void Pipeline::schedule(int64_t remarkBatch) {
   module()->setAttr(kernel::kTargetAttribute, target_);
   std::vector<std::unique_ptr<Pass>> passes;
   passes.push_back(createCSEPass());
-  if (isEnabled("batch-time")) passes.push_back(createBatchTimePass(target_.isGpu(), !target_.isGpu()));
+  if (isEnabled("batch-time"))
+    passes.push_back(createBatchTimePass(target_.isGpu(), !target_.isGpu(), target_.isGpu()));
   passes.push_back(createFormScansPass());
   if (isEnabled("split-tasks")) passes.push_back(createSplitTasksPass());
   passes.push_back(createFormTasksPass());

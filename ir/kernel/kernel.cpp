@@ -43,6 +43,14 @@ void KernelDialect::initialize() {
       >();
 }
 
+bool suitsBatch(ProgramOp program, int64_t batch) {
+  for (ArrayRef gaps = program.getExceptBatches().value_or(ArrayRef<int64_t>()); gaps.size() > 1;
+       gaps = gaps.drop_front(2)) {
+    if (gaps[0] <= batch && batch <= gaps[1]) return false;
+  }
+  return batch <= program.getMaxBatch().value_or(batch);
+}
+
 TargetAttr targetOf(Operation* op) {
   auto module = isa<ModuleOp>(op) ? cast<ModuleOp>(op) : op->getParentOfType<ModuleOp>();
   auto target = module->getAttrOfType<TargetAttr>(kTargetAttribute);
@@ -55,6 +63,12 @@ SetVector<Operation*> arraysReadBy(JobOp job) {
 }
 
 SetVector<Operation*> arraysWrittenBy(JobOp job) { return arraysUsedBy(job, llvm::IsaPred<WriteOp, BufferOp>); }
+
+JobOp JobOp::twin() {
+  if (getBeside()) return cast<JobOp>((*this)->getPrevNode());
+  auto next = dyn_cast_or_null<JobOp>((*this)->getNextNode());
+  return next && next.getBeside() ? next : nullptr;
+}
 
 bool ApplyOp::masksPadding() {
   auto active = getInputs().front().getDefiningOp<ActiveOp>();

@@ -45,12 +45,17 @@ constexpr llvm::StringLiteral kCommentAttribute = "kernel.comment";
 constexpr llvm::StringLiteral kUnrollAttribute = "kernel.unroll";
 
 constexpr int64_t kWarpSize = 32;
+/// The blocks that every GPU with clusters allows in one.
+constexpr int64_t kLargestCluster = 8;
 
 /// The arguments of a plan's routine. The tensors' addresses start at kTensors.
 enum RoutineArgument : unsigned { kSteps, kBatch, kLengths, kPacked, kScratch, kTensors };
 
 constexpr int64_t ceilDiv(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t roundUp(int64_t value, int64_t multiple) { return ceilDiv(value, multiple) * multiple; }
+
+/// Whether no later variant is faster at this batch.
+bool suitsBatch(ProgramOp program, int64_t batch);
 
 /// The target of the module that holds `op`. Reports an error and returns null if it has none.
 TargetAttr targetOf(mlir::Operation* op);

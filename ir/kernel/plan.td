@@ -11,7 +11,8 @@ def Kernel_VariantOp : Kernel_Op<"variant", [HasParent<"::mlir::ModuleOp">, Decl
   let arguments = (ins StrAttr:$schedule, FlatSymbolRefAttr:$prepare, FlatSymbolRefAttr:$measure,
                        FlatSymbolRefAttr:$run, Rnn_Int:$packedBytes, Rnn_Int:$minArch, Rnn_Int:$sharedBytes,
                        OptionalAttr<Rnn_Int>:$maxBatch, UnitAttr:$backward,
-                       DefaultValuedAttr<Rnn_Int, "0">:$minMultiprocessors);
+                       DefaultValuedAttr<Rnn_Int, "0">:$minMultiprocessors,
+                       OptionalAttr<DenseI64ArrayAttr>:$exceptBatches);
   let assemblyFormat = "$schedule `prepare` $prepare `measure` $measure `run` $run attr-dict";
 }
 

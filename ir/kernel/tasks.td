@@ -13,7 +13,8 @@ def Kernel_ProgramOp : Kernel_ScopeOp<"program", [IsolatedFromAbove]> {
   let summary = "Arrays, and the jobs that fill them, each after those it depends on";
   let description = [{
     `tensors` is the number of the model's tensors. A GPU may have several copies of a program, each a `variant`
-    with its own schedules. Past its `maxBatch`, a later one is faster. The loop of a plain recurrent net:
+    with its own schedules. Past its `maxBatch` a later one is faster, and so it is from the first to the last batch of
+    each pair in `exceptBatches`. The loop of a plain recurrent net:
 
     ```mlir
     kernel.job "h" step forward {
@@ -33,7 +34,8 @@ def Kernel_ProgramOp : Kernel_ScopeOp<"program", [IsolatedFromAbove]> {
     ```
   }];
   let arguments = (ins StrAttr:$cell, Rnn_Int:$tensors, UnitAttr:$backward,
-                       OptionalAttr<StrAttr>:$variant, OptionalAttr<Rnn_Int>:$maxBatch);
+                       OptionalAttr<StrAttr>:$variant, OptionalAttr<Rnn_Int>:$maxBatch,
+                       OptionalAttr<DenseI64ArrayAttr>:$exceptBatches);
   let assemblyFormat = "$cell `tensors` $tensors attr-dict-with-keyword $region";
 }
 
@@ -54,7 +56,7 @@ def Kernel_JobOp : Kernel_ScopeOp<"job", [HasParent<"ProgramOp">]> {
   let description = [{
     A job with a `direction` is a scan: it takes a sequence's steps in that order. Any other is a map, whose rows
     are independent, and whose stages may be followed by additions to gradients. `unfused` marks one stage for each
-    op of the source.
+    op of the source. A map that `serves` a direction feeds or follows such scans, and takes chunks of time with them.
 
     On a CPU, up to `team` threads share a row's tasks. On a GPU, a scan whose `schedule` is not stepwise is
     persistent: it is one launch, in which `blocks` blocks of `warps` warps share the tasks of a tile of the batch.
@@ -66,11 +68,15 @@ def Kernel_JobOp : Kernel_ScopeOp<"job", [HasParent<"ProgramOp">]> {
                        DefaultValuedAttr<Kernel_Schedule, "Schedule::Stepwise">:$schedule,
                        DefaultValuedAttr<Rnn_Int, "1">:$blocks, DefaultValuedAttr<Rnn_Int, "1">:$warps,
                        DefaultValuedAttr<Rnn_Int, "0">:$lookahead, UnitAttr:$beside,
-                       OptionalAttr<StrArrayAttr>:$remarks);
+                       OptionalAttr<StrArrayAttr>:$remarks, OptionalAttr<Rnn_Direction>:$serves);
   let assemblyFormat = "$label $rate ($direction^)? (`as` $schedule^)? attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     bool isScan() { return getDirection().has_value(); }
+    /// The order in which it must take chunks of time, if any.
+    std::optional<::rnnc::rnn::Direction> order() { return isScan() ? getDirection() : getServes(); }
+    /// The other scan of its launch, if any.
+    JobOp twin();
     bool isPersistent() { return getSchedule() != Schedule::Stepwise; }
   }];
 }

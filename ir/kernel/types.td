@@ -47,7 +47,8 @@ def Kernel_Target : Kernel_Attr<"Target", "target"> {
   let summary = "The machine to schedule for, held in the module's `kernel.target` attribute";
   let description = [{
     A GPU has an `arch` (80 for sm_80), the `sharedBytes` that one block may have, and `multiprocessors`;
-    `tensorCores` says whether its products use `mma`. A CPU has `registers` vector registers of `lanes` floats.
+    `tensorCores` says whether its products use `mma`. If a driver was asked, `clusters` has how many clusters of 1 to
+    8 blocks fit at once, with a block on each SM. A CPU has `registers` vector registers of `lanes` floats.
   }];
   let parameters = (ins EnumParameter<Kernel_Precision>:$precision,
                         DefaultValuedParameter<"int64_t", "0">:$lanes,
@@ -55,7 +56,8 @@ def Kernel_Target : Kernel_Attr<"Target", "target"> {
                         DefaultValuedParameter<"int64_t", "0">:$arch,
                         DefaultValuedParameter<"int64_t", "0">:$sharedBytes,
                         DefaultValuedParameter<"bool", "false">:$tensorCores,
-                        DefaultValuedParameter<"int64_t", "1">:$multiprocessors);
+                        DefaultValuedParameter<"int64_t", "1">:$multiprocessors,
+                        OptionalParameter<"::mlir::DenseI64ArrayAttr">:$clusters);
   let extraClassDeclaration = [{ bool isGpu() const { return getArch() != 0; } }];
 }
 

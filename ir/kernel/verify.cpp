@@ -39,12 +39,16 @@ bool canShareLaunch(JobOp a, JobOp b) {
 }  // namespace
 
 LogicalResult TargetAttr::verify(Report error, Precision precision, int64_t lanes, int64_t registers, int64_t arch,
-                                 int64_t sharedBytes, bool tensorCores, int64_t multiprocessors) {
+                                 int64_t sharedBytes, bool tensorCores, int64_t multiprocessors,
+                                 DenseI64ArrayAttr clusters) {
   const bool cpu = lanes > 0 && registers > 0 && arch == 0;
   const bool gpu = arch > 0 && sharedBytes > 0 && multiprocessors > 0 && lanes == 0;
   if (cpu == gpu) return error() << "a target has either lanes and registers, or an arch and shared memory";
   if (tensorCores && (arch < 80 || precision == Precision::F32)) {
     return error() << "tensor cores need sm_80 or later and a precision below f32";
+  }
+  if (clusters && clusters.size() != kLargestCluster) {
+    return error() << "clusters has a count for each size from 1 to " << kLargestCluster;
   }
   return success();
 }

@@ -9,9 +9,20 @@ using rnn::Rate;
 
 namespace {
 
-bool sharesLaunch(JobOp job) {
-  auto next = dyn_cast_or_null<JobOp>(job->getNextNode());
-  return job.getBeside() || (next && next.getBeside());
+/// The scans that share a launch, and the maps that serve them with their inputs.
+DenseSet<Operation*> findSideBySide(ArrayRef<JobOp> jobs) {
+  DenseSet<Operation*> found;
+  for (JobOp job : jobs) {
+    if (job.twin()) found.insert(job);
+    if (!job.getServes()) continue;
+    for (Operation* array : arraysWrittenBy(job)) {
+      for (Operation* user : array->getUsers()) {
+        auto reader = user->getParentOfType<JobOp>();
+        if (isa<ReadOp>(user) && reader.twin() && reader.order() == job.order()) found.insert(job);
+      }
+    }
+  }
+  return found;
 }
 
 }  // namespace
@@ -26,31 +37,33 @@ Phases::Phases(ProgramOp program, Arena& packed) {
 }
 
 void Phases::order(SmallVector<JobOp> waiting) {
-  // Within a phase, a job can follow another only through an array with a value for each step.
-  auto isReady = [&](JobOp job) {
-    return llvm::all_of(arraysReadBy(job), [&](Operation* read) {
-      auto array = cast<ArrayOp>(read);
-      return array.getRate() == Rate::Constant || llvm::all_of(array->getUsers(), [&](Operation* user) {
-               if (!isa<WriteOp, BufferOp>(user) || job->isAncestor(user)) return true;
-               const auto writer = phaseOf_.find(user->getParentOfType<JobOp>());
-               return writer != phaseOf_.end() && (writer->second < phases_.size() || array.getRate() == Rate::Step);
-             });
-    });
-  };
+  const DenseSet<Operation*> sideBySide = findSideBySide(waiting);
   while (!waiting.empty()) {
-    if (sharesLaunch(waiting.front())) {
-      phases_.push_back({.jobs = {waiting[0], waiting[1]}, .perStep = true, .sideBySide = true});
-      for (JobOp job : phases_.back().jobs) phaseOf_[job] = phases_.size() - 1;
-      waiting.erase(waiting.begin(), waiting.begin() + 2);
-      continue;
-    }
-    Phase phase{.jobs = {}, .perStep = waiting.front().getRate() == Rate::Step};
+    const JobOp first = waiting.front();
+    Phase phase{.jobs = {}, .perStep = JobOp(first).getRate() == Rate::Step, .sideBySide = sideBySide.contains(first)};
+    // Within a phase, a job can follow another only through an array with a value for each step of the same chunk.
+    auto isReady = [&](JobOp job) {
+      return llvm::all_of(arraysReadBy(job), [&](Operation* read) {
+        auto array = cast<ArrayOp>(read);
+        return array.getRate() == Rate::Constant || llvm::all_of(array->getUsers(), [&](Operation* user) {
+                 if (!isa<WriteOp, BufferOp>(user) || job->isAncestor(user)) return true;
+                 auto writer = user->getParentOfType<JobOp>();
+                 if (!phaseOf_.contains(writer)) return false;
+                 return phaseOf_.at(writer) < phases_.size() ||
+                        (array.getRate() == Rate::Step && (!phase.sideBySide || writer.order() == job.order()));
+               });
+      });
+    };
+    auto joins = [&](JobOp job) {
+      if (job.getBeside()) return phaseOf_.contains(job.twin());
+      if (job == first) return true;
+      if (!phase.perStep || job.getRate() != Rate::Step || !isReady(job)) return false;
+      if (phase.sideBySide) return job.order() && (!job.twin() || isReady(job.twin()));
+      return !sideBySide.contains(job) && (!job.order() || !phase.direction || job.order() == phase.direction);
+    };
     llvm::erase_if(waiting, [&](JobOp job) {
-      const bool agrees =
-          !job.isScan() || (!sharesLaunch(job) && (!phase.direction || job.getDirection() == phase.direction));
-      if (!phase.jobs.empty() && !(phase.perStep && job.getRate() == Rate::Step && agrees && isReady(job)))
-        return false;
-      if (job.isScan()) phase.direction = job.getDirection();
+      if (!joins(job)) return false;
+      if (job.order() && !phase.sideBySide) phase.direction = job.order();
       phase.jobs.push_back(job);
       phaseOf_[job] = phases_.size();
       return true;
@@ -67,10 +80,9 @@ void Phases::place(ArrayOp array, Arena& packed) {
   }
   const bool inOnePhase = llvm::all_equal(
       llvm::map_range(array->getUsers(), [&](Operation* user) { return phaseOf_.at(user->getParentOfType<JobOp>()); }));
-  const bool inChunks = inOnePhase && llvm::none_of(array->getUsers(), [](Operation* user) {
-                          return sharesLaunch(user->getParentOfType<JobOp>());
-                        });
-  const Extent extent = array.getRate() == Rate::Sequence ? Extent::Sequence : inChunks ? Extent::Chunk : Extent::Whole;
+  const Extent extent = array.getRate() == Rate::Sequence ? Extent::Sequence
+                        : inOnePhase                      ? Extent::Chunk
+                                                          : Extent::Whole;
   places_[array] = {extent, extents_[static_cast<size_t>(extent)].take(bytes)};
 }
 
@@ -100,9 +112,8 @@ Int rowIndex(ArrayOp array, Int time, Int sequence, Int rows) {
 
 void forEachChunk(Emitter& emit, const Phase& phase, Frame frame, function_ref<void(const Frame&)> body) {
   if (!phase.perStep) return body(frame);
-  const Int chunk = phase.sideBySide ? max(frame.steps, 1) : frame.chunk;
-  emit.loop("done", 0, frame.steps, chunk, [&](Int done) {
-    const Int upTo = min(done + chunk, frame.steps);
+  emit.loop("done", 0, frame.steps, frame.chunk, [&](Int done) {
+    const Int upTo = min(done + frame.chunk, frame.steps);
     const bool reverse = phase.direction == rnn::Direction::Reverse;
     frame.begin = emit.named(reverse ? frame.steps - upTo : done, "begin");
     frame.end = emit.named(reverse ? frame.steps - done : upTo, "end");

@@ -13,7 +13,8 @@ struct Phase {
   /// Otherwise it is one job, which runs once for each sequence.
   bool perStep = false;
   std::optional<rnn::Direction> direction = {};
-  /// Two scans that run in opposite directions at the same time, and so in one chunk.
+  /// It has scans in opposite directions that share a launch. Its chunks are those of the forward jobs, and the others
+  /// take their mirror images.
   bool sideBySide = false;
 };
 

@@ -135,7 +135,8 @@ class BatchTimePass : public PassWrapper<BatchTimePass, OperationPass<ModuleOp>>
  public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(BatchTimePass)
 
-  BatchTimePass(bool keepBiasInScan, bool keepShallowInScan) {
+  BatchTimePass(bool keepBiasInScan, bool keepShallowInScan, bool keepDirectionsApart) {
+    keepDirectionsApart_ = keepDirectionsApart;
     keepBiasInScan_ = keepBiasInScan;
     keepShallowInScan_ = keepShallowInScan;
   }
@@ -150,7 +151,7 @@ class BatchTimePass : public PassWrapper<BatchTimePass, OperationPass<ModuleOp>>
       splitProducts(model);
       shareEqualOps(model);
       regroupSums(model);
-      mergeProducts(model);
+      mergeProducts(model, keepDirectionsApart_);
 
       ScanPlan plan = planRecurrences(model);
       narrowOutputs(model, plan);
@@ -168,11 +169,13 @@ class BatchTimePass : public PassWrapper<BatchTimePass, OperationPass<ModuleOp>>
   Option<bool> keepShallowInScan_{
       *this, "keep-shallow-in-scan",
       llvm::cl::desc("Multiply a vector of a few elements in the small scan that reads the product")};
+  Option<bool> keepDirectionsApart_{*this, "keep-directions-apart",
+                                    llvm::cl::desc("Do not merge products that feed scans in opposite directions")};
 };
 
 }  // namespace
 }  // namespace rnnc::rnn
 
-std::unique_ptr<Pass> rnnc::createBatchTimePass(bool keepBiasInScan, bool keepShallowInScan) {
-  return std::make_unique<rnn::BatchTimePass>(keepBiasInScan, keepShallowInScan);
+std::unique_ptr<Pass> rnnc::createBatchTimePass(bool keepBiasInScan, bool keepShallowInScan, bool keepDirectionsApart) {
+  return std::make_unique<rnn::BatchTimePass>(keepBiasInScan, keepShallowInScan, keepDirectionsApart);
 }

@@ -2,6 +2,7 @@
 //   Before:  a = A @ x;  b = B @ x
 //   After:   a, b = split(stack(A, B) @ x)
 // Products in a recurrence are left to the scheduler, which tiles them by unit. Constant ones run only once.
+// Scans in opposite directions need different chunks of time at any moment, so a product for both is held for all of T.
 #include "passes/rnn/dependences.h"
 #include "passes/rnn/rewrites.h"
 
@@ -31,14 +32,33 @@ void merge(ArrayRef<MatmulOp> products) {
   for (MatmulOp product : products) product.erase();
 }
 
+/// The batched ops that feed a reversed recurrence, with no other recurrence between.
+DenseSet<Operation*> findReverseFeeders(const Dependences& dependences) {
+  DenseSet<Operation*> feeders, reversed;
+  for (const Dependences::Component& component : llvm::reverse(dependences.components())) {
+    auto isReversed = [](Operation* op) {
+      return isa<StateOp>(op) && cast<StateOp>(op).getDirection() == Direction::Reverse;
+    };
+    auto passesOn = [&](Operation* user) { return feeders.contains(user) || reversed.contains(user); };
+    if (llvm::any_of(component, isReversed)) reversed.insert_range(component);
+    if (component.size() == 1 && llvm::any_of(component.front()->getUsers(), passesOn)) {
+      feeders.insert(component.front());
+    }
+  }
+  return feeders;
+}
+
 }  // namespace
 
-void mergeProducts(ModelOp model) {
+void mergeProducts(ModelOp model, bool keepDirectionsApart) {
   const Dependences dependences(model);
-  llvm::MapVector<std::pair<Value, int>, SmallVector<MatmulOp>> productsOf;
+  auto isForward = [](StateOp state) { return state.getDirection() == Direction::Forward; };
+  DenseSet<Operation*> apart;
+  if (keepDirectionsApart && llvm::any_of(model.getOps<StateOp>(), isForward)) apart = findReverseFeeders(dependences);
+  llvm::MapVector<std::tuple<Value, int, int>, SmallVector<MatmulOp>> productsOf;
   for (MatmulOp product : model.getOps<MatmulOp>()) {
     if (hasPlainMatrix(product) && rateOf(product) != Rate::Constant && !dependences.isRecurrent(product)) {
-      productsOf[{product.getVector(), isTransposed(product.getMatrix())}].push_back(product);
+      productsOf[{product.getVector(), isTransposed(product.getMatrix()), apart.contains(product)}].push_back(product);
     }
   }
   for (const auto& products : llvm::make_second_range(productsOf)) {

@@ -9,7 +9,8 @@
 namespace rnnc {
 
 /// `batch-time`: leaves in scans only what a recurrence needs. See batch_time.cpp.
-std::unique_ptr<mlir::Pass> createBatchTimePass(bool keepBiasInScan = false, bool keepShallowInScan = false);
+std::unique_ptr<mlir::Pass> createBatchTimePass(bool keepBiasInScan = false, bool keepShallowInScan = false,
+                                                bool keepDirectionsApart = false);
 
 /// `form-scans`: puts all the per-step work of any remaining equations into scans. See form_scans.cpp.
 std::unique_ptr<mlir::Pass> createFormScansPass();

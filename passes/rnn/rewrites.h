@@ -9,7 +9,7 @@ void splitProducts(ModelOp model);
 void regroupSums(ModelOp model);
 
 /// May leave a matrix below its first use, which buildScans mends.
-void mergeProducts(ModelOp model);
+void mergeProducts(ModelOp model, bool keepDirectionsApart);
 
 /// Whether `op` adds or subtracts.
 inline bool isSum(mlir::Operation* op) {

@@ -1,7 +1,5 @@
 #include "passes/schedule/jobs.h"
 
-#include "mlir/Transforms/RegionUtils.h"
-
 using namespace mlir;
 
 namespace rnnc::schedule {
@@ -9,22 +7,16 @@ namespace {
 
 using rnn::Rate;
 
-constexpr int kFirstScan = static_cast<int>(Rate::Step) + 1;
+/// The order of the jobs at one depth. Each side has a rank for either direction.
+enum Rank { kConstant, kSequence, kFollowers, kStep = kFollowers + 2, kFeeders, kFirstScan = kFeeders + 2 };
 
-// These cost nothing, so every job that needs one has its own.
-bool isView(Operation* op) {
-  return isa<rnn::SliceOp, rnn::ConcatOp, rnn::RepeatOp, rnn::ConstantOp, rnn::AtOp, rnn::ColumnsOp, rnn::StackOp,
-             rnn::TransposeOp>(op);
+int rankOf(Rate rate, std::optional<Side> side) {
+  if (side) return (side->feeds ? kFeeders : kFollowers) + (side->direction == rnn::Direction::Reverse ? 1 : 0);
+  return rate == Rate::Constant ? kConstant : rate == Rate::Sequence ? kSequence : kStep;
 }
 
-bool isWork(Operation* op) { return isa<rnn::ApplyOp, rnn::MatmulOp, rnn::LookupOp, rnn::ReduceOp>(op); }
-
-SmallVector<Value> inputsOf(Operation* op) {
-  auto scan = dyn_cast<rnn::ScanOp>(op);
-  if (!scan) return op->getOperands();
-  SetVector<Value> captured;
-  getUsedValuesDefinedAbove(scan.getRegion(), captured);
-  return {captured.begin(), captured.end()};
+Value yieldedAs(Value result) {
+  return result.getDefiningOp<rnn::ScanOp>().getYield().getOperand(cast<OpResult>(result).getResultNumber());
 }
 
 StringRef tensorName(Operation* op) { return op->getAttrOfType<StringAttr>("tensor"); }
@@ -46,15 +38,13 @@ std::string originOf(Value value) {
 }  // namespace
 
 std::string labelOf(Value value, StringRef fallback) {
-  if (auto result = dyn_cast<OpResult>(value); result && isa<rnn::ScanOp>(result.getOwner())) {
-    return labelOf(cast<rnn::ScanOp>(result.getOwner()).getYield().getOperand(result.getResultNumber()), fallback);
-  }
+  if (value.getDefiningOp<rnn::ScanOp>()) return labelOf(yieldedAs(value), fallback);
   const StringRef name = rnn::nameOf(value.getLoc());
   return (name.empty() ? fallback : name).str();
 }
 
-std::optional<JobPlan> JobPlan::make(rnn::ModelOp model, kernel::ProgramOp program) {
-  JobPlan plan(program);
+std::optional<JobPlan> JobPlan::make(rnn::ModelOp model, kernel::ProgramOp program, bool withSides) {
+  JobPlan plan(program, Placement(model, withSides));
   for (auto [slot, tensor] : llvm::enumerate(rnn::tensorsOf(model))) plan.slots_[tensor] = slot;
   for (Operation& op : *model.getBody()) {
     if (isa<rnn::StateOp>(op)) {
@@ -93,25 +83,20 @@ kernel::ArrayOp JobPlan::arrayOf(Value value, const Job& reader) const {
   return owners_.lookup(value.getDefiningOp()) == &reader ? nullptr : arrays_.lookup(value);
 }
 
-Job& JobPlan::mapAt(int depth, Rate rate) {
-  Job& job = jobs_[{depth, static_cast<int>(rate)}];
+Job& JobPlan::mapAt(int depth, Rate rate, std::optional<Side> side) {
+  Job& job = jobs_[{depth, rankOf(rate, side)}];
   job.rate = rate;
+  if (side) job.serves = side->direction;
   return job;
 }
 
-int JobPlan::depthOf(ValueRange values) const {
-  int depth = 0;
-  for (Value value : values) depth = std::max(depth, depths_.lookup(value));
-  return depth;
-}
+Job& JobPlan::mapFor(Operation* op, Rate rate) { return mapAt(placement_.depthOf(op), rate, placement_.sideOf(op)); }
 
 void JobPlan::place(Operation* op) {
   if (op->getNumResults() != 1) return;
   const Value result = op->getResult(0);
-  const int depth = depthOf(op->getOperands());
-  depths_[result] = depth + (isa<rnn::PickOp>(op) ? 1 : 0);
-  if (isWork(op)) owners_[op] = &mapAt(depth, rnn::rateOf(result));
-  if (isa<rnn::PickOp>(op)) owners_[op] = &mapAt(depth, Rate::Step);
+  if (isWork(op)) owners_[op] = &mapFor(op, rnn::rateOf(result));
+  if (isa<rnn::PickOp>(op)) owners_[op] = &mapFor(op, Rate::Step);
   if (!slots_.contains(op)) return;
   const bool isTable = llvm::any_of(result.getUsers(), llvm::IsaPred<rnn::LookupOp>);
   if (!isa<rnn::MatrixType>(result.getType()) || isTable) {
@@ -120,12 +105,10 @@ void JobPlan::place(Operation* op) {
 }
 
 LogicalResult JobPlan::placeScan(rnn::ScanOp scan) {
-  const int depth = std::max(depthOf(inputsOf(scan)), depthOf(scan.getInitials()));
-  Job& job = jobs_[{depth, kFirstScan + static_cast<int>(jobs_.size())}];
+  Job& job = jobs_[{placement_.depthOf(scan), kFirstScan + static_cast<int>(jobs_.size())}];
   job.rate = Rate::Step;
   job.scan = scan;
   owners_[scan] = &job;
-  for (Value result : scan.getResults()) depths_[result] = depth + 1;
   for (auto [initial, final] : llvm::zip(scan.getInitials(), scan.getFinals())) {
     auto source = initial.getDefiningOp<rnn::InitialOp>();
     auto returnsIt = [&](Operation* user) { return isa<rnn::FinalOp>(user) && tensorName(user) == source.getTensor(); };
@@ -135,7 +118,7 @@ LogicalResult JobPlan::placeScan(rnn::ScanOp scan) {
     }
     if (!source) {
       arrays_[final] = addArray(final, labelOf(final, "total"), Rate::Sequence, nullptr);
-      copyInto(arrays_[final], initial, depthOf(initial));
+      copyInto(arrays_[final], initial, mapAt(placement_.depthOf(initial), Rate::Sequence));
     }
     job.states.push_back(arrays_.at(source ? initial : final));
   }
@@ -150,12 +133,24 @@ void JobPlan::addOutput(rnn::OutputOp output) {
   if (owners_.contains(value.getDefiningOp()) && !arrays_.contains(value) && rate == rnn::rateOf(value)) {
     return storeIn(value, array);
   }
-  copyInto(array, value, depthOf(value));
+  if (!letScansWrite(value, array)) copyInto(array, value, mapAt(placement_.depthOf(value), rate));
+}
+
+// A map that joined two directions would need both for all of T.
+bool JobPlan::letScansWrite(Value value, kernel::ArrayOp array) {
+  auto concat = value.getDefiningOp<rnn::ConcatOp>();
+  auto leavesScan = [](Value part) { return part.getDefiningOp<rnn::ScanOp>() && rnn::rateOf(part) == Rate::Step; };
+  if (!placement_.hasSides() || !concat || !llvm::all_of(concat.getInputs(), leavesScan)) return false;
+  int64_t column = 0;
+  for (Value part : concat.getInputs()) {
+    owners_.at(part.getDefiningOp())->stores.push_back({yieldedAs(part), array, std::nullopt, column});
+    column += rnn::widthOf(part);
+  }
+  return true;
 }
 
 void JobPlan::addAddition(Operation* op) {
-  const int depth = depthOf(op->getOperands());
-  Job& job = mapAt(depth, rnn::fastestRate(op->getOperands()));
+  Job& job = mapFor(op, rnn::fastestRate(op->getOperands()));
   if (isa<rnn::AddOuterOp>(op)) {
     owners_[op] = &job;
     return job.additions.push_back({op});
@@ -166,14 +161,13 @@ void JobPlan::addAddition(Operation* op) {
     const bool isStored = owners_.contains(value.getDefiningOp());
     if (isStored) require(value, nullptr);
     rows = isStored ? arrays_.at(value) : addArray(value, labelOf(value, "terms"), job.rate, nullptr);
-    if (!isStored) copyInto(rows, value, depth);
+    if (!isStored) copyInto(rows, value, job);
     if (job.rate == Rate::Step) zeroPadded_.insert(rows);
   }
   job.additions.push_back({op, rows});
 }
 
-void JobPlan::copyInto(kernel::ArrayOp array, Value value, int depth) {
-  Job& copier = mapAt(depth, array.getRate());
+void JobPlan::copyInto(kernel::ArrayOp array, Value value, Job& copier) {
   copier.stores.push_back({value, array});
   copied_.emplace_back(value, &copier);
 }
@@ -192,8 +186,8 @@ void JobPlan::storeIn(Value value, kernel::ArrayOp array) {
   arrays_[value] = array;
   Operation* op = value.getDefiningOp();
   Job& owner = *owners_.at(op);
-  if (auto scan = dyn_cast<rnn::ScanOp>(op)) {
-    owner.stores.push_back({scan.getYield().getOperand(cast<OpResult>(value).getResultNumber()), array});
+  if (isa<rnn::ScanOp>(op)) {
+    owner.stores.push_back({yieldedAs(value), array});
   } else if (auto pick = dyn_cast<rnn::PickOp>(op)) {
     // An empty sequence keeps these zeros.
     OpBuilder builder(op);

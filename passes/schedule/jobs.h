@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/kernel/kernel.h"
+#include "passes/schedule/placement.h"
 
 namespace rnnc::schedule {
 
@@ -10,6 +11,8 @@ struct Store {
   mlir::Value value;
   kernel::ArrayOp array;
   std::optional<rnn::End> only = {};
+  /// Where it begins, if it is only a part of the array.
+  std::optional<int64_t> column = {};
 };
 
 /// An op that adds to a gradient. `rows` holds its value, unless it is an outer product.
@@ -22,6 +25,8 @@ struct Job {
   rnn::Rate rate = rnn::Rate::Constant;
   /// Null for a map.
   rnn::ScanOp scan;
+  /// Of a map on one side.
+  std::optional<rnn::Direction> serves;
   /// The array of each of the scan's states.
   llvm::SmallVector<kernel::ArrayOp> states;
   llvm::SmallVector<Store> stores;
@@ -30,8 +35,8 @@ struct Job {
 
 class JobPlan {
  public:
-  /// Adds the arrays to `program`.
-  static std::optional<JobPlan> make(rnn::ModelOp model, kernel::ProgramOp program);
+  /// Adds the arrays to `program`. `withSides` is as for Placement.
+  static std::optional<JobPlan> make(rnn::ModelOp model, kernel::ProgramOp program, bool withSides);
 
   /// Each after those it depends on.
   llvm::SmallVector<const Job*> jobs() const;
@@ -45,26 +50,27 @@ class JobPlan {
   int64_t slotOf(mlir::Operation* tensor) const { return slots_.at(tensor); }
 
  private:
-  /// How many scans and picks lie before the job; then the rate of a map, or a higher number for each scan.
+  /// How many scans and picks lie before the job; then the rank of a map, or a higher number for each scan.
   using Key = std::pair<int, int>;
 
-  explicit JobPlan(kernel::ProgramOp program) : program_(program) {}
+  JobPlan(kernel::ProgramOp program, Placement placement) : program_(program), placement_(std::move(placement)) {}
 
-  Job& mapAt(int depth, rnn::Rate rate);
-  int depthOf(mlir::ValueRange values) const;
+  Job& mapAt(int depth, rnn::Rate rate, std::optional<Side> side = {});
+  Job& mapFor(mlir::Operation* op, rnn::Rate rate);
   void place(mlir::Operation* op);
   mlir::LogicalResult placeScan(rnn::ScanOp scan);
   void addOutput(rnn::OutputOp output);
+  bool letScansWrite(mlir::Value value, kernel::ArrayOp array);
   void addAddition(mlir::Operation* op);
-  void copyInto(kernel::ArrayOp array, mlir::Value value, int depth);
+  void copyInto(kernel::ArrayOp array, mlir::Value value, Job& copier);
   void require(mlir::Value value, const Job* reader);
   void storeIn(mlir::Value value, kernel::ArrayOp array);
   kernel::ArrayOp addArray(mlir::Value value, llvm::StringRef label, rnn::Rate rate, mlir::Operation* tensor);
 
   kernel::ProgramOp program_;
+  Placement placement_;
   std::map<Key, Job> jobs_;
   llvm::DenseMap<mlir::Operation*, int64_t> slots_;
-  llvm::DenseMap<mlir::Value, int> depths_;
   llvm::DenseMap<mlir::Operation*, Job*> owners_;
   llvm::DenseMap<mlir::Value, kernel::ArrayOp> arrays_;
   llvm::DenseSet<std::pair<mlir::Value, const Job*>> required_;

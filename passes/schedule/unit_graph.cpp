@@ -22,6 +22,16 @@ struct Span {
 
 Span broadcast(Value value, int64_t width) { return {value, 0, width, widthOf(value) == 1 && width > 1}; }
 
+/// These two only steer gradients.
+bool passesValueOn(rnn::ApplyOp call) {
+  return call.getFunction() == rnn::Function::StopGrad || call.getFunction() == rnn::Function::Surrogate;
+}
+
+bool makesNode(Value value) {
+  if (auto call = value.getDefiningOp<rnn::ApplyOp>()) return !passesValueOn(call);
+  return isa_and_present<rnn::MatmulOp, rnn::ReduceOp>(value.getDefiningOp());
+}
+
 struct TooLarge {};
 
 class GraphBuilder {
@@ -51,7 +61,7 @@ class GraphBuilder {
 
  private:
   void checkSize() const {
-    if (graph_.nodes.size() + graph_.sinks.size() > kMaxGraphSize) throw TooLarge();
+    if (graph_.nodes.size() + graph_.sinks.size() + pending_ > kMaxGraphSize) throw TooLarge();
   }
 
   Node* add(const Node& node) { return &graph_.nodes.emplace_back(node); }
@@ -68,8 +78,8 @@ class GraphBuilder {
 
   void addStore(const Store& store) {
     kernel::ArrayOp array = store.array;
-
-    forEachPart(broadcast(store.value, array.getWidth()), 0, [&](const Span& part, int64_t at) {
+    const Span whole = broadcast(store.value, store.column ? widthOf(store.value) : array.getWidth());
+    forEachPart(whole, store.column.value_or(0), [&](const Span& part, int64_t at) {
       Node* node = nodeOf(part);
       if (plan_.hasZeroPadding(array)) node = zeroPadded(node);
       graph_.sinks.push_back({.node = node, .array = array, .offset = at, .only = store.only});
@@ -192,8 +202,12 @@ class GraphBuilder {
     checkSize();
     const auto key = std::tuple(span.value, span.offset, span.width, int{span.uniform});
     if (Node* known = nodes_.lookup(key)) return known;
+    // The nodes of a chain are added on the way back. Counting them on the way down bounds the recursion.
+    const size_t coming = makesNode(span.value) || (!fuse_ && span.value.getDefiningOp<rnn::ApplyOp>()) ? 1 : 0;
+    pending_ += coming;
     Node* node = makeNode(span);
-    checkSize();  // The nodes of a chain are all added on the way back.
+    pending_ -= coming;
+    checkSize();
     return nodes_[key] = node;
   }
 
@@ -253,10 +267,7 @@ class GraphBuilder {
     auto operandOf = [&](Value input) {
       return nodeOf(widthOf(input) == 1 ? broadcast(input, span.width) : span.of(input));
     };
-    // These two only steer gradients.
-    if (call.getFunction() == rnn::Function::StopGrad || call.getFunction() == rnn::Function::Surrogate) {
-      return operandOf(call.getInputs().front());
-    }
+    if (passesValueOn(call)) return operandOf(call.getInputs().front());
     return apply(call.getFunction(), llvm::map_to_vector(call.getInputs(), operandOf), op->getLoc());
   }
 
@@ -274,6 +285,7 @@ class GraphBuilder {
   const bool fuse_;
   const DenseSet<Value>& exchanged_;
   UnitGraph graph_;
+  size_t pending_ = 0;
   DenseMap<std::tuple<Value, int64_t, int64_t, int>, Node*> nodes_;
   DenseMap<std::pair<Value, int64_t>, Buffer*> buffers_;
   DenseMap<Operation*, Buffer*> totals_;

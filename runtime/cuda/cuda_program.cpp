@@ -88,7 +88,7 @@ class CudaExecutable final : public Executable {
 
   /// A batch limit is only advice, so the last usable variant takes any batch.
   const Usable& choose(int64_t batch) const {
-    const auto found = std::ranges::find_if(usable_, [&](const Usable& one) { return batch <= one.variant->maxBatch; });
+    const auto found = std::ranges::find_if(usable_, [&](const Usable& one) { return one.variant->suits(batch); });
     return found == usable_.end() ? usable_.back() : *found;
   }
 

@@ -34,6 +34,35 @@ const Source kEnds = {"ends.rnn", R"(cell Ends(H = 12) {
   output end = last(decoded)
 })"};
 
+const Source kBoth = {"both.rnn", R"(cell Both(I = 5, H = 12) {
+  input x: [I]
+  layer ahead = Lstm(I, H)
+  layer behind = reverse Lstm(I, H)
+  output y = concat(ahead(x), behind(x))
+})"};
+
+const Source kBothStacked = {"stacked.rnn", R"(cell Stacked(H = 12) {
+  input token: int
+  layer embed = Embedding(9, 5)
+  layer ahead = Gru(5, H)
+  layer behind = reverse Gru(5, H)
+  layer higher_ahead = Rnn(2*H, H)
+  layer higher_behind = reverse Rnn(2*H, H)
+  e = embed(token)
+  low = concat(ahead(e), behind(e))
+  output summary = concat(last(higher_ahead(low)), first(higher_behind(low)))
+})"};
+
+// Each direction is a stack of its own, so two launches of two scans pass chunks on.
+const Source kTwoStacks = {"stacks.rnn", R"(cell Stacks(H = 12) {
+  input x: [H]
+  layer ahead = Rnn(H, H)
+  layer behind = reverse Rnn(H, H)
+  layer higher_ahead = Rnn(H, H)
+  layer higher_behind = reverse Rnn(H, H)
+  output y = concat(higher_ahead(relu(ahead(x))), higher_behind(behind(x)))
+})"};
+
 int64_t scratchOf(const Program& program, int64_t steps, int64_t batch) {
   return program.executable().needs(steps, batch, 1).scratchBytes;
 }
@@ -78,15 +107,18 @@ class CudaChunks : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override { REQUIRE_GPU(); }
 
-  static void expectRightInChunks(const Source& source) {
-    CompileOptions options{.device = Device::Cuda, .schedule = GetParam()};
-    const Program whole = compile(source, options);
-    int64_t bytes = scratchOf(whole, 11, 5);
-    // A few steps at a time, which leaves a short last chunk since 11 is prime; then one.
-    for (const int64_t budget : {(bytes - scratchOf(whole, 1, 5)) / 3, int64_t{1}}) {
-      SCOPED_TRACE(budget);
+  static void expectRightInChunks(const Source& source, bool grad = false) {
+    CompileOptions options{.device = Device::Cuda, .schedule = GetParam(), .grad = grad};
+    const auto scratchWithin = [&](int64_t budget, int64_t steps) {
       options.gpuScratchBytes = budget;
-      const int64_t fewerBytes = scratchOf(compile(source, options), 11, 5);
+      return scratchOf(compile(source, options), steps, 5);
+    };
+    const int64_t most = scratchWithin(INT32_MAX, 11), least = scratchWithin(1, 11);
+    int64_t bytes = most;
+    // A few steps at a time, which leaves a short last chunk since 11 is prime; then one.
+    for (const int64_t budget : {(most + least) / 2 - scratchWithin(1, 1), int64_t{1}}) {
+      SCOPED_TRACE(budget);
+      const int64_t fewerBytes = scratchWithin(budget, 11);
       EXPECT_LT(fewerBytes, std::exchange(bytes, fewerBytes));
       expectAgreement(source, options, {11, 0, 1, 6, 10});
     }
@@ -96,6 +128,24 @@ class CudaChunks : public testing::TestWithParam<const char*> {
 TEST_P(CudaChunks, ForwardScansCrossThem) { expectRightInChunks(kForward); }
 TEST_P(CudaChunks, ReversedScansCrossThem) { expectRightInChunks(kReversed); }
 TEST_P(CudaChunks, FirstAndLastCrossThem) { expectRightInChunks(kEnds); }
+
+TEST_P(CudaChunks, BothDirectionsCrossThem) { expectRightInChunks(kBoth, true); }
+TEST_P(CudaChunks, StackedLayersOfBothDirectionsCrossThem) { expectRightInChunks(kBothStacked, true); }
+TEST_P(CudaChunks, AStackInEachDirectionCrossesThem) { expectRightInChunks(kTwoStacks); }
+
+TEST_P(CudaChunks, ABidirectionalLayerKeepsToTheBudget) {
+  constexpr int64_t kBudget = 1 << 30, kSteps = 20'000, kBatch = 256, kInputs = 8;
+  const Program program = compile(kBoth, {.sizes = {{"I", kInputs}, {"H", 64}},
+                                          .device = Device::Cuda,
+                                          .schedule = GetParam(),
+                                          .gpuScratchBytes = kBudget,
+                                          .grad = true});
+  for (const Program& part : {program, program.backward()}) {
+    // A call of one step needs only what the budget leaves out: cuBLAS's workspace and the scans' own buffers.
+    EXPECT_LE(scratchOf(part, kSteps, kBatch), kBudget + scratchOf(part, 1, kBatch));
+  }
+  EXPECT_EQ(scratchOf(program, 10 * kSteps, kBatch), scratchOf(program, kSteps, kBatch));
+}
 
 INSTANTIATE_TEST_SUITE_P(Schedules, CudaChunks, testing::Values("block", "stepwise"),
                          [](const auto& test) { return test.param; });

@@ -99,6 +99,21 @@ TEST(Spills, MakeTheSchedulerKeepMoreRegistersFree) {
 
 INSTANTIATE_TEST_SUITE_P(Architectures, LstmKernel, testing::Values(80, 90), testing::PrintToStringParamName());
 
+TEST(Lookahead, TheEstimateCountsAWaitForInputsWhereTheRingHasRoomForOneStep) {
+  const auto explanationWith = [](int inputs) {
+    std::string text = "cell Many() {\n  param R: [256, 256]\n  state h: [256]\n", sum = "p";
+    for (int i = 0; i < inputs; ++i) {
+      text += fmt::format("  input x{}: [256]\n", i);
+      sum = fmt::format("max({}, x{})", sum, i);
+    }
+    text += fmt::format("  p = R @ h\n  h' = {}\n  output y = h'\n}}", sum);
+    return explain({"many.rnn", text}, 4, 8,
+                   {.device = Device::Cuda, .precision = Precision::Bf16, .arch = "sm_120", .schedule = "cluster"});
+  };
+  EXPECT_THAT(explanationWith(4), testing::Not(HasSubstr("waits for its inputs")));
+  EXPECT_THAT(explanationWith(60), HasSubstr("waits for its inputs"));
+}
+
 void expectRightWithSplitK(Precision precision, int64_t depth) {
   const CompileOptions options{
       .sizes = {{"K", depth}}, .device = Device::Cuda, .precision = precision, .schedule = "block"};

@@ -91,6 +91,10 @@ TEST_F(CudaTest, RunsFilesOfEarlierReleases) {
         floatsOf(Session(program, weights).run(inputs)["y"]),
         testing::Pointwise(testing::FloatNear(1e-6F), {first, first, first, first, second, second, second, second}));
 
+    // In int8 the old state is rounded to bf16.
+    EXPECT_NEAR(Session(loadProgram(RNNC_TEST_INPUTS "/version_3.cu", schedule), weights).run(inputs)["y"].floats()[7],
+                second, 2e-3F);
+
     Session session(loadProgram(RNNC_TEST_INPUTS "/version_2.cu", schedule), weights);
     Tape tape;
     EXPECT_NEAR(session.forward(inputs, tape)["y"].floats()[7], second, 1e-6F);

@@ -75,6 +75,17 @@ TEST_F(CudaLaunchTest, AForcedScheduleChoosesAmongTheVariantsOfItsName) {
   }
 }
 
+TEST_F(CudaLaunchTest, AVariantGivesWayAtItsExceptedBatchesAndThenReturns) {
+  plan::Plan plan = chain::launchPlan();
+  plan.variants = {plan.variants[chain::kGrid], plan.variants[chain::kStepwise]};
+  plan.variants[0].maxBatch = 6;
+  plan.variants[0].exceptBatches = {{2, 3}, {5, 5}};
+  const Program program = chain::program({}, plan);
+  std::string initials;
+  for (int64_t batch = 1; batch <= 7; ++batch) initials += program.executable().needs(1, batch, 1).schedule.front();
+  EXPECT_EQ(initials, "gssgsgs");
+}
+
 // Here "backward" is the same recurrence over again, on what the forward call saved.
 TEST_F(CudaLaunchTest, ATapeServesWhicheverVariantsTheTwoDirectionsTake) {
   plan::Plan forward = chain::launchPlan(), backward = forward;

@@ -134,6 +134,16 @@ TEST(PlanFile, StreamsAndInt8MakeItVersion3) {
   EXPECT_ERROR(extract(embed(plans[0])), "only for \"run\"");
 }
 
+TEST(PlanFile, ExceptedBatchesMakeItVersion4) {
+  Plan plan = toy::launchPlan();
+  plan.precision = Precision::Int8;
+  plan.variants[0].exceptBatches = {{2, 3}, {5, 5}};
+  const std::string text = embed(plan);
+  EXPECT_THAT(text, testing::StartsWith("/* rnnc plan, version 4\n"));
+  EXPECT_EQ(extract(text).variants[0].exceptBatches, plan.variants[0].exceptBatches);
+  EXPECT_THAT(errorAfterEdit("[5, 5]", "[5]", plan), HasSubstr("except_batches[1]: it must be a list of a first and"));
+}
+
 TEST(PlanFile, RefusesABadLaunch) {
   const Plan plan = chain::launchPlan();
   EXPECT_THAT(errorAfterEdit("\"cluster\": 4", "\"cluster\": 17", plan), HasSubstr("an integer from 1 to 16"));
@@ -170,8 +180,8 @@ TEST(PlanFile, NoNameCanEndTheComment) {
 
 TEST(PlanFile, RefusesWhatItCannotFollow) {
   EXPECT_ERROR(extract("__global__ void k() {}"), "there is no launch plan");
-  EXPECT_THAT(errorAfterEdit("version 1", "version 4"),
-              HasSubstr("has version 4, but this rnnc reads versions 1 to 3"));
+  EXPECT_THAT(errorAfterEdit("version 1", "version 5"),
+              HasSubstr("has version 5, but this rnnc reads versions 1 to 4"));
   EXPECT_EQ(errorAfterEdit("*/", ""), "the launch plan is cut short");
   EXPECT_THAT(errorAfterEdit("\"variants\":", "variants:"), HasSubstr("not valid JSON"));
   EXPECT_THAT(errorAfterEdit("\"threads\": 4", "\"threads\": 2048"),

@@ -133,7 +133,7 @@ void Exchange::arrive(ArrayRef<BufferOp> buffers) {
   });
 }
 
-void Exchange::wait(ArrayRef<BufferOp> buffers) {
+void Exchange::wait(ArrayRef<BufferOp> buffers, function_ref<void()> startCopies) {
   if (schedule_ != Schedule::Grid) {
     const Sync kind = schedule_ == Schedule::Cluster ? Sync::ClusterWait
                       : schedule_ == Schedule::Lane  ? Sync::Warp
@@ -156,7 +156,12 @@ void Exchange::wait(ArrayRef<BufferOp> buffers) {
                      emit_.valueOf(baseOf(buffer, true) + i), schedule::kPieceBytes);
     });
   }
-  AwaitCopiesOp::create(emit_, "This thread's copies have arrived.", nullptr);
+  if (startCopies) {
+    EndCopiesOp::create(emit_);
+    startCopies();
+  }
+  AwaitCopiesOp::create(emit_, "This thread's copies have arrived.",
+                        startCopies ? emit_.getI64IntegerAttr(0) : nullptr);
   BarrierOp::create(emit_, exchangeOf(buffers));
 }
 

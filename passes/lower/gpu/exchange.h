@@ -44,7 +44,8 @@ class Exchange {
 
   /// The two halves of the barrier after which `buffers` can be read. What comes between them delays no other block.
   void arrive(llvm::ArrayRef<kernel::BufferOp> buffers);
-  void wait(llvm::ArrayRef<kernel::BufferOp> buffers);
+  /// A grid's wait is also for all the thread's asynchronous copies, except those that `startCopies` starts.
+  void wait(llvm::ArrayRef<kernel::BufferOp> buffers, llvm::function_ref<void()> startCopies = {});
   /// After the last exchange of a step, or that of the initial states.
   void endRound();
 

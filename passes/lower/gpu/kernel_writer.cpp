@@ -13,7 +13,7 @@ std::string labelOf(ReadOp read) {
 
 KernelWriter::KernelWriter(Emitter& plan, const GpuProgram& program, const Frame& frame, StringRef name,
                            int64_t threads, const std::string& comment, ArgumentTable* table)
-    : plan_(plan), program_(program), frame_(frame), table_(table), emit_(plan.getContext()) {
+    : plan_(plan), program_(&program), frame_(&frame), table_(table), emit_(plan.getContext()) {
   function_ = emit_.beginFunction(program.module, name, 0);
   function_->setAttr(kThreadsAttribute, emit_.getI64IntegerAttr(threads));
   function_->setAttr(kCommentAttribute, emit_.getStringAttr(comment));
@@ -53,9 +53,9 @@ Int KernelWriter::perCall(StringRef name, Int planValue) {
   return emit_.wrap(callArgument(nullptr, name, emit_.getIndexType(), [&] { return planValue; }));
 }
 
-Int KernelWriter::scalar(StringRef name, Int planValue) {
+Int KernelWriter::scalar(StringRef name, Int planValue, const void* owner) {
   if (planValue.isKnown()) return planValue;
-  return emit_.wrap(parameter(nullptr, name, emit_.getIndexType(), [&] { return planValue; }));
+  return emit_.wrap(parameter(owner, name, emit_.getIndexType(), [&] { return planValue; }));
 }
 
 Value KernelWriter::pointer(const void* owner, StringRef name, Type element, function_ref<Int()> address) {
@@ -66,13 +66,13 @@ Value KernelWriter::array(ArrayOp array) {
   const bool isState = llvm::any_of(array->getUsers(), llvm::IsaPred<BufferOp>);
   return callArgument(array, array.getLabel().str() + (isState ? "_state" : ""),
                       emit_.flat(array.getToken() ? Type(emit_.getIndexType()) : emit_.getF32Type()),
-                      [&] { return program_.addressOf(array, frame_); });
+                      [&] { return program_->addressOf(array, *frame_); });
 }
 
 Int KernelWriter::lengthOf(Int sequence) {
   const Value lengths =
-      callArgument(nullptr, "lengths", emit_.flat(emit_.getIndexType()), [&] { return frame_.lengths; });
-  const Int steps = perCall("steps", frame_.steps);
+      callArgument(nullptr, "lengths", emit_.flat(emit_.getIndexType()), [&] { return frame_->lengths; });
+  const Int steps = perCall("steps", frame_->steps);
   auto given = [&] {
     const Int length = emit_.named(emit_.loadInt(lengths, sequence), "given");
     return emit_.valueOf(emit_.select(emit_.less(steps, length), -1, length));

@@ -26,6 +26,12 @@ struct GpuProgram {
   }
 };
 
+/// A program at some steps of a call.
+struct Stretch {
+  GpuProgram program;
+  Frame frame;
+};
+
 /// What identifies a kernel's argument: whose it is, and its name.
 using ArgumentKey = std::pair<const void*, std::string>;
 
@@ -47,23 +53,29 @@ class KernelWriter {
   KernelWriter(Emitter& plan, const GpuProgram& program, const Frame& frame, llvm::StringRef name, int64_t threads,
                const std::string& comment, ArgumentTable* table = nullptr);
 
+  /// Makes what follows work on other steps. The stretch must outlive this.
+  void turnTo(const Stretch& stretch) {
+    program_ = &stretch.program;
+    frame_ = &stretch.frame;
+  }
+
   /// Writes inside the kernel.
   Emitter& emit() { return emit_; }
-  kernel::TargetAttr target() const { return program_.target; }
+  kernel::TargetAttr target() const { return program_->target; }
 
   Int thread() const { return thread_; }
   Int block() const { return block_; }
 
-  Int scalar(llvm::StringRef name, Int planValue);
+  Int scalar(llvm::StringRef name, Int planValue, const void* owner = nullptr);
   /// As `scalar`, for what comes from the table if there is one. So do arrays and lengths.
   Int perCall(llvm::StringRef name, Int planValue);
   /// Requests with the same `owner` and `name` share a parameter.
   mlir::Value pointer(const void* owner, llvm::StringRef name, mlir::Type element, llvm::function_ref<Int()> address);
   mlir::Value array(kernel::ArrayOp array);
 
-  Int batch() { return scalar("batch", frame_.batch); }
-  Int begin() { return scalar("begin", frame_.begin); }
-  Int end() { return scalar("end", frame_.end); }
+  Int batch() { return scalar("batch", frame_->batch); }
+  Int begin() { return scalar("begin", frame_->begin, frame_); }
+  Int end() { return scalar("end", frame_->end, frame_); }
   /// Negative if the length is out of range.
   Int lengthOf(Int sequence);
 
@@ -75,8 +87,8 @@ class KernelWriter {
   mlir::Value callArgument(const void* owner, llvm::StringRef name, mlir::Type type, llvm::function_ref<Int()> value);
 
   Emitter& plan_;
-  const GpuProgram& program_;
-  const Frame& frame_;
+  const GpuProgram* program_;
+  const Frame* frame_;
   ArgumentTable* table_;
   Emitter emit_;
   mlir::func::FuncOp function_;

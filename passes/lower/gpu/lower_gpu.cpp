@@ -14,6 +14,7 @@ namespace {
 using namespace kernel;
 
 constexpr int64_t kAlignment = 256;
+constexpr int64_t kLeastShareForChunks = 8;
 
 /// The most memory of any of some stepwise jobs: for each step of each sequence, for each sequence, and besides.
 struct StepwiseBytes {
@@ -57,7 +58,8 @@ class VariantWriter {
     func::FuncOp prepare = writePrepare(), measure = writeMeasure(), run = writeRun();
     plan_.setInsertionPointToEnd(program_.module.getBody());
     VariantOp::create(plan_, schedule_, prepare.getSymName(), measure.getSymName(), run.getSymName(), packed_.bytes(),
-                      minArch_, sharedBytes_, op_.getMaxBatchAttr(), op_.getBackward(), multiprocessors_);
+                      minArch_, sharedBytes_, op_.getMaxBatchAttr(), op_.getBackward(), multiprocessors_,
+                      op_.getExceptBatchesAttr());
   }
 
  private:
@@ -102,7 +104,9 @@ class VariantWriter {
   /// addresses, which graphs hold, do not depend on T. Jobs share it unless their streams overlap.
   Int placeJobs() {
     const int64_t perStep = std::ranges::max(stepwiseBytes_, {}, &StepwiseBytes::perStep).perStep;
-    const int64_t rows = budget_ / std::max<int64_t>(phases_.chunkBytes() + perStep, 1);
+    // What is held for all of T comes off the budget, but cannot make the chunks so short that the call crawls.
+    const Int left = max(budget_ - frame_.steps * frame_.batch * phases_.wholeBytes(), budget_ / kLeastShareForChunks);
+    const Int rows = left / std::max<int64_t>(phases_.chunkBytes() + perStep, 1);
     frame_.chunk = plan_.named(max(min(frame_.steps, rows / max(frame_.batch, 1)), 1), "chunk");
     overlaps_ = overlap_.suits(frame_.steps, frame_.batch);
     Int bytes = bytesOfJobs(0);
@@ -137,10 +141,8 @@ class VariantWriter {
     for (const StreamTask& task : overlap_.tasks) {
       if (task.phase == phase && !task.readers.empty()) waitOn(task.stream, task.readers);
     }
-    if (!overlap_.pieces.contains(phase)) return writeTasks(phase, program_, chunk);
+    if (!overlap_.pieces.contains(phase)) return writeTasks(phase, chunk, chunk);
 
-    GpuProgram inPieces = program_;
-    inPieces.chunkBegin = chunk.begin;
     // The chunk's steps, counted from 0, are cut as a call's are into chunks.
     Frame steps;
     steps.steps = chunk.end - chunk.begin;
@@ -150,19 +152,31 @@ class VariantWriter {
       Frame piece = chunk;
       piece.begin = plan_.named(chunk.begin + within.begin, "begin");
       piece.end = plan_.named(chunk.begin + within.end, "end");
-      writeTasks(phase, inPieces, piece);
+      writeTasks(phase, chunk, piece);
     });
   }
 
-  void writeTasks(size_t phase, const GpuProgram& program, const Frame& frame) {
+  Stretch stretchOf(JobOp job, const Phase& phase, const Frame& chunk, const Frame& piece) {
+    Stretch stretch{program_, piece};
+    stretch.program.chunkBegin = chunk.begin;
+    if (!phase.sideBySide || job.order() != rnn::Direction::Reverse) return stretch;
+    stretch.frame.begin = plan_.named(piece.steps - piece.end, "begin");
+    stretch.frame.end = plan_.named(piece.steps - piece.begin, "end");
+    stretch.program.chunkBegin = chunk.steps - chunk.end;
+    return stretch;
+  }
+
+  void writeTasks(size_t phase, const Frame& chunk, const Frame& piece) {
     for (const auto& [number, task] : llvm::enumerate(overlap_.tasks)) {
       if (task.phase != phase) continue;
       if (overlap_.streams > 1) waitOn(task.stream, task.after);
       const Int memory = jobMemory_ + jobOffsets_[task.stream];
+      const auto stretches = llvm::map_to_vector<2>(
+          task.jobs, [&](JobOp job) { return stretchOf(job, phases_.phases()[phase], chunk, piece); });
       if (JobOp job = task.jobs.front(); job.isPersistent()) {
-        emitPersistentScans(plan_, task.jobs, program, frame, memory);
+        emitPersistentScans(plan_, task.jobs, stretches, memory);
       } else {
-        emitStepwiseJob(plan_, job, program, frame, memory);
+        emitStepwiseJob(plan_, job, stretches.front().program, stretches.front().frame, memory);
       }
       if (task.isAwaited) RecordOp::create(plan_, static_cast<int64_t>(number));
     }

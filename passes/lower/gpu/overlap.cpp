@@ -12,9 +12,8 @@ namespace {
 using namespace kernel;
 using TaskSet = std::bitset<kMostTasks>;
 
-// In microseconds, and no more fitted than the cost model's: the host's time to queue a task or to fork and join a
-// stream, and what a task takes on the GPU besides its steps.
-constexpr double kQueueing = 10, kStarting = 6;
+constexpr double kQueueing = schedule::kQueueTask.microseconds();
+constexpr double kStarting = schedule::kStartTask.microseconds();
 constexpr double kClearGain = 1.2;
 // A wavefront takes a piece for each scan to fill and drain, which is then an eighth of its time.
 constexpr int64_t kPiecesPerScan = 8;
@@ -33,13 +32,11 @@ struct Facts {
       written.insert_range(arraysWrittenBy(job));
       for (Operation* array : arraysReadBy(job)) (cast<ArrayOp>(array).getGradient() ? written : used).insert(array);
     }
-    used.insert_range(written);
-    if (!JobOp(jobs.front()).isScan()) return;
-    const auto outlines = llvm::map_to_vector<2>(jobs, [](JobOp job) { return schedule::ScanOutline(job); });
-    cost = JobOp(jobs.front()).isPersistent()
-               ? schedule::StepCost::persistent(
-                     llvm::to_vector_of<const schedule::ScanOutline*>(llvm::make_pointer_range(outlines)), target)
-               : schedule::StepCost::stepwise(outlines.front(), target);
+    // Jobs that write steps to the same array write different columns.
+    for (Operation* array : written) {
+      if (cast<ArrayOp>(array).getRate() != rnn::Rate::Step) used.insert(array);
+    }
+    if (JobOp(jobs.front()).isScan()) cost = schedule::StepCost::of(jobs, target);
   }
 
   bool conflictsWith(const Facts& other) const {

@@ -58,8 +58,9 @@ PersistentNeeds persistentNeeds(ArrayRef<JobOp> scans, TargetAttr target, Int ba
           .scratchBytes = launch.isGrid() ? launch.bytesFor(launch.mostTiles(batch)) : 0};
 }
 
-void emitPersistentScans(Emitter& plan, ArrayRef<JobOp> scans, const GpuProgram& program, const Frame& frame,
-                         Int memory) {
+void emitPersistentScans(Emitter& plan, ArrayRef<JobOp> scans, ArrayRef<Stretch> stretches, Int memory) {
+  const GpuProgram& program = stretches.front().program;
+  const Frame& frame = stretches.front().frame;
   PersistentLaunch launch(scans, program.target);
   JobOp job = launch.job;
   Int tiles = launch.mostTiles(frame.batch);
@@ -76,10 +77,11 @@ void emitPersistentScans(Emitter& plan, ArrayRef<JobOp> scans, const GpuProgram&
                        .tile = group / std::ssize(scans),
                        .tileStep = launch.isGrid() ? kernel.scalar("copies", tiles) : 0,
                        .grid = {memory, group, launch.groupBytes}};
-  auto write = [&](const schedule::ScanOutline& scan) { writeScan(kernel, scan, program, frame, role); };
-  emit.when(
-      emit.equal(group % std::ssize(scans), 0), [&] { write(launch.scans.front()); },
-      [&] { write(launch.scans.back()); });
+  auto write = [&](size_t scan) {
+    kernel.turnTo(stretches[scan]);
+    writeScan(kernel, launch.scans[scan], program, frame, role);
+  };
+  emit.when(emit.equal(group % std::ssize(scans), 0), [&] { write(0); }, [&] { write(scans.size() - 1); });
 
   func::FuncOp function = kernel.launch(tiles * launch.blocksPerTile, launch.sharedBytes);
   if (job.getSchedule() == Schedule::Cluster) function->setAttr(kClusterAttribute, job.getBlocksAttr());

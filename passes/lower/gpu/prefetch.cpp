@@ -22,9 +22,7 @@ Prefetcher::Prefetcher(KernelWriter& kernel, const schedule::ScanOutline& scan, 
   }
 }
 
-bool Prefetcher::serves(const StageOutline& stage) const {
-  return lookahead_ > 0 && llvm::any_of(stage.tasks, [](const auto& tasks) { return !tasks.stepReads.empty(); });
-}
+bool Prefetcher::serves(const StageOutline& stage) const { return lookahead_ > 0 && stage.readsSteps(); }
 
 Int Prefetcher::slotOf(ReadOp read, Int step, const Element& element) const {
   const schedule::TaskShare share(cast<TasksOp>(read->getParentOp()));

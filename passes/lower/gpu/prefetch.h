@@ -16,6 +16,10 @@ class Prefetcher {
   /// The steps in the ring.
   int64_t lookahead() const { return lookahead_; }
   bool serves(const schedule::StageOutline& stage) const;
+  /// Whether a stage's fetches belong inside the wait of its exchange, which would otherwise wait for them too.
+  bool fetchesInWait(const schedule::StageOutline& stage) const {
+    return exchangesWait_ && lookahead_ > 1 && serves(stage) && scan_.endsWithExchange(stage);
+  }
   bool serves(kernel::ReadOp read) const { return rings_.contains(read); }
 
   /// Starts to copy an element's value for `step` from `index` of its array.
@@ -35,7 +39,7 @@ class Prefetcher {
   Emitter& emit_;
   const schedule::ScanOutline& scan_;
   int64_t lookahead_;
-  /// Each exchange of a grid waits for all of a thread's copies.
+  /// Each exchange of a grid waits for all of a thread's earlier copies.
   bool exchangesWait_;
   llvm::DenseMap<mlir::Operation*, mlir::Value> rings_;
 };

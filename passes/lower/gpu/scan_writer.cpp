@@ -202,13 +202,14 @@ class ScanWriter : UnitWriter {
       writeStage(stage);
       const bool exchanges = scan_.endsWithExchange(stage);
       if (exchanges) exchange_.arrive(stage.completes);
-      prefetch(stage, step + prefetcher_.lookahead());
+      const auto fetch = [&] { prefetch(stage, step + prefetcher_.lookahead()); };
+      if (!prefetcher_.fetchesInWait(stage)) fetch();
       for (const TasksOutline& tasks : stage.tasks) {
         if (!use_.deferring.contains(tasks.op)) continue;
         // A signal waits for the stores before it, so those that no other block needs come after.
         forEachUnit(tasks.op, time_, [&](const Unit& unit) { flushResults(tasks, unit); });
       }
-      if (exchanges) exchange_.wait(stage.completes);
+      if (exchanges) exchange_.wait(stage.completes, prefetcher_.fetchesInWait(stage) ? fetch : function_ref<void()>());
       for (BufferOp buffer : stage.completes) {
         if (buffer.getReduction()) folds_.at(buffer).gather();
       }

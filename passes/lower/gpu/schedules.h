@@ -5,9 +5,10 @@
 
 namespace rnnc::lower {
 
-/// One scan, or two side by side, as one kernel that runs every step. `memory` has PersistentNeeds::scratchBytes.
-void emitPersistentScans(Emitter& plan, llvm::ArrayRef<kernel::JobOp> scans, const GpuProgram& program,
-                         const Frame& frame, Int memory);
+/// One scan, or two side by side, as one kernel that runs every step of each one's stretch. `memory` has
+/// PersistentNeeds::scratchBytes.
+void emitPersistentScans(Emitter& plan, llvm::ArrayRef<kernel::JobOp> scans, llvm::ArrayRef<Stretch> stretches,
+                         Int memory);
 
 struct PersistentNeeds {
   int64_t arch, sharedBytes, multiprocessors;

@@ -179,6 +179,10 @@ SmallVector<std::string> Candidates::remarksOn(const Scan& scan, const Candidate
   if (!options_.forced && target_.getArch() < 80) why = fmt::format("sm_{} is given no other", target_.getArch());
   if (!options_.forced && scan.outline.job().getUnfused()) why = "its step was not split into tasks";
   SmallVector<std::string> remarks = {fmt::format("{}: an estimated {:.2f} us a step", why, time)};
+  if (const int64_t passes = chosen.cost.passes(batch); passes > 1) {
+    remarks.push_back(fmt::format("the batch takes {} passes over time", passes));
+  }
+  if (chosen.cost.duration(batch).includes(kMemoryLoad)) remarks.emplace_back("a step waits for its inputs to arrive");
   if (const int64_t reserve = reserveFor({&scan.outline}); chosen.reserve < reserve && options_.forced) {
     remarks.emplace_back("it fits only by using registers that it may need, so it may spill");
   } else if (reserve > 0) {

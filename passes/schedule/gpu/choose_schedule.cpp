@@ -1,5 +1,5 @@
 // Gives each scan of a GPU program a schedule and tiles. The batch is not known yet, and a small one wants many blocks
-// for each copy of the weights while a large one wants few. So a program may become two, each with a range of batches.
+// for each copy of the weights while a large one wants few. So a program may become two, each for some batches.
 // More would gain little, and each costs NVRTC's time. Unless a schedule is forced, a stepwise copy comes last.
 #include "passes/module_pass.h"
 #include "passes/schedule/gpu/candidates.h"
@@ -75,13 +75,20 @@ SmallVector<Choice> pickChoices(const Candidates& candidates, ArrayRef<Choice> f
   return best;
 }
 
-/// The largest batch at which none of the `later` choices is faster; nothing if there is no such bound.
-std::optional<int64_t> largestBatchFor(const Choice& choice, ArrayRef<Choice> later) {
-  int64_t batch = kLargestBatch;
-  while (batch > 1 && microsecondsOf(choice, batch) > leastTime(later, batch)) {
-    batch -= batch > 64 ? 8 : 1;
+/// Notes the batches at which one of the `later` choices is faster. A step's time rises in stairs, at each new pass
+/// over time, so two choices can overtake each other several times.
+void setBatches(ProgramOp program, const Choice& choice, ArrayRef<Choice> later) {
+  SmallVector<int64_t> gaps;
+  for (int64_t batch = 1; batch <= kLargestBatch; ++batch) {
+    if (microsecondsOf(choice, batch) <= leastTime(later, batch)) continue;
+    if (gaps.empty() || gaps.back() != batch - 1) gaps.append(2, batch);
+    gaps.back() = batch;
   }
-  return batch == kLargestBatch ? std::nullopt : std::optional(batch);
+  if (!gaps.empty() && gaps.back() == kLargestBatch) {
+    gaps.pop_back();
+    program.setMaxBatch(gaps.pop_back_val() - 1);
+  }
+  if (!gaps.empty()) program.setExceptBatches(gaps);
 }
 
 // Nearly every model with gradients has some element-wise scan, so lane is named only where there is nothing else.
@@ -113,7 +120,8 @@ LogicalResult scheduleProgram(ProgramOp program, TargetAttr target, const Schedu
     auto copy = cast<ProgramOp>(builder.clone(*program));
     candidates.apply(choice, copy);
     if (!options.forced) copy.setVariant(variantName(choice));
-    copy.setMaxBatch(largestBatchFor(choice, ArrayRef(choices).drop_front(index + 1)));
+    setBatches(copy, choice, ArrayRef(choices).drop_front(index + 1));
+    if (copy.getMaxBatch() == 0) copy.erase();
   }
   program.erase();
   return success();

@@ -1,24 +1,35 @@
-// Estimates the time of a scan's step. The figures come from NVIDIA's manuals and from published latencies; none was
-// fitted to a measurement.
+// Estimates the time of a scan's step, from the constants in costs.def.
 #pragma once
 
+#include "passes/schedule/gpu/duration.h"
 #include "passes/schedule/gpu/tilings.h"
 
 namespace rnnc::schedule {
+
+/// How many times as long as at the full rate a warp's FMA, and its mma, hold their pipes.
+int64_t fmaSlowdown(kernel::TargetAttr target);
+int64_t mmaSlowdown(kernel::TargetAttr target);
 
 class StepCost {
  public:
   /// Of the scans of one launch, as they are tiled now.
   static StepCost persistent(Launch scans, kernel::TargetAttr target);
   static StepCost stepwise(const ScanOutline& scan, kernel::TargetAttr target);
+  /// Either, by the schedule that the scans have.
+  static StepCost of(llvm::ArrayRef<kernel::JobOp> scans, kernel::TargetAttr target);
 
-  double microseconds(int64_t batch) const;
+  Duration duration(int64_t batch) const;
+  double microseconds(int64_t batch) const { return duration(batch).microseconds(); }
+  /// How many times over the time loop runs, since the GPU has no room for all the tiles of the batch at once.
+  int64_t passes(int64_t batch) const;
   /// The part of the GPU that it needs for each block to have an SM to itself. It passes 1 where there are too few.
   double shareOfGpu(int64_t batch) const;
 
  private:
-  /// In cycles: a step of one tile of the batch alone, and the part of an SM's time that it takes from others.
-  double latency_ = 0, busy_ = 0;
+  int64_t blocksPerSm(int64_t batch) const;
+
+  /// A step of one tile of the batch alone, and the part of an SM's time that it takes from others.
+  Duration latency_, busy_;
   /// The sequences in a tile of the batch, and the blocks that it takes. A stepwise scan has no blocks.
   int64_t rows_ = 1, blocks_ = 0;
   /// The SMs that such blocks can fill, and how many fit on one.

@@ -22,6 +22,10 @@ struct StageOutline {
   llvm::SmallVector<TasksOutline, 1> tasks;
   /// The buffers, owned ones aside, that are whole once this stage ends.
   llvm::SmallVector<kernel::BufferOp> completes;
+
+  bool readsSteps() const {
+    return llvm::any_of(tasks, [](const TasksOutline& some) { return !some.stepReads.empty(); });
+  }
 };
 
 struct BufferOutline {

@@ -12,7 +12,6 @@ using namespace kernel;
 namespace {
 
 constexpr int64_t kRegistersPerThread = 255;
-constexpr int64_t kPortableCluster = 8;
 // Eight warps can each have 255 registers, which holds the most weights.
 constexpr int64_t kBestWarps = 8;
 constexpr int64_t kLoneWarps = 4;
@@ -46,10 +45,11 @@ std::set<int64_t> blockCountsFor(Schedule schedule, Launch scans, int64_t units,
   }
   // More blocks help only where they leave each one fewer tiles.
   const int64_t most =
-      schedule == Schedule::Cluster ? kPortableCluster : target.getMultiprocessors() / std::ssize(scans);
+      schedule == Schedule::Cluster ? kLargestCluster : target.getMultiprocessors() / std::ssize(scans);
   std::set<int64_t> counts = {2};
   for (const int64_t tiles : widths) {
     for (int64_t blocks = 3; blocks <= most; ++blocks) {
+      if (schedule == Schedule::Cluster && clustersOf(blocks, target) == 0) break;
       if (ceilDiv(tiles, blocks) < ceilDiv(tiles, blocks - 1)) counts.insert(blocks);
     }
   }
@@ -110,14 +110,15 @@ int64_t placeWeights(const ScanOutline& scan, TargetAttr target, int64_t spare) 
   return spare;
 }
 
-/// Returns the bytes of shared memory. The shorter a step is, the more of them a read from memory takes.
+/// Returns the bytes of shared memory. The shorter a step is, the more of them a read from memory takes. With only one
+/// in the ring, a read has just the exchange to arrive in.
 int64_t setLookahead(const ScanOutline& scan, TargetAttr target) {
   JobOp job = scan.job();
-  for (int64_t steps = !scan.exchanges() ? 8 : job.getBlocks() == 1 ? 4 : 1;; steps /= 2) {
+  for (int64_t steps = !scan.exchanges() ? 8 : job.getBlocks() == 1 ? 4 : 2;; steps /= 2) {
     job.setLookahead(steps);
     const SharedMemory memory(scan, target);
     if (steps == 0 ||
-        (memory.bytes <= target.getSharedBytes() && (steps == 1 || memory.ringBytes <= kLargestDeepRing))) {
+        (memory.bytes <= target.getSharedBytes() && (steps <= 2 || memory.ringBytes <= kLargestDeepRing))) {
       return memory.bytes;
     }
   }
@@ -127,6 +128,14 @@ int64_t setLookahead(const ScanOutline& scan, TargetAttr target) {
 
 int64_t oldestArchFor(Schedule schedule) {
   return schedule == Schedule::Cluster ? 90 : schedule == Schedule::Grid ? 80 : 75;
+}
+
+// A cluster lies within one group of SMs, which leaves some over. Groups hold whole pairs. Where no driver has said how
+// many, the share is that of an H100 SXM: 120 of 132.
+int64_t clustersOf(int64_t blocks, TargetAttr target) {
+  if (const DenseI64ArrayAttr known = target.getClusters()) return known[blocks - 1];
+  const int64_t all = target.getMultiprocessors();
+  return (blocks <= 2 ? all : all - all / 11) / blocks;
 }
 
 std::optional<std::string> obstacleTo(Schedule schedule, Launch scans, TargetAttr target) {

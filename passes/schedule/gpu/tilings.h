@@ -22,6 +22,9 @@ struct Tiling {
 /// 80 for sm_80.
 int64_t oldestArchFor(kernel::Schedule schedule);
 
+/// How many clusters of so many blocks the GPU holds at once, with one block on each SM.
+int64_t clustersOf(int64_t blocks, kernel::TargetAttr target);
+
 /// Why scans cannot have a persistent schedule on this GPU, however they are tiled.
 std::optional<std::string> obstacleTo(kernel::Schedule schedule, Launch scans, kernel::TargetAttr target);
 
