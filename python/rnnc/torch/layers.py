@@ -112,12 +112,11 @@ class _Recurrent(torch.nn.RNNBase):
         return {ours: getattr(self, theirs) for ours, theirs in self._param_names[layer].items()}
 
     def _check_input(self, x: Tensor, weight: Tensor) -> None:
-        if x.dtype != weight.dtype and not torch.is_autocast_enabled(x.device.type):
-            raise ValueError(f"input must have the type {weight.dtype}, got type {x.dtype}")
-        if x.shape[-1] != self.input_size:
-            raise RuntimeError(
-                f"input.size(-1) must be equal to input_size. Expected {self.input_size}, got {x.shape[-1]}"
-            )
+        has_wrong_type = x.dtype != weight.dtype and not torch.is_autocast_enabled(x.device.type)
+        if has_wrong_type or x.shape[-1] != self.input_size:
+            # torch.nn's check has the words, but reads a list of the weights that only its own forward keeps fresh.
+            self._init_flat_weights()
+            self.check_input(x, None)
         if x.device != weight.device:
             raise RuntimeError(
                 "Input and parameter tensors are not at the same device, "
