@@ -124,7 +124,7 @@ class Module(nn.Module):
                 continue
             for depth in range(1, len(path)):
                 if path[:depth] not in layers:
-                    layer = layers[path[:depth]] = layers[path[: depth - 1]].get_submodule(path[depth - 1])
+                    layer = layers[path[:depth]] = getattr(layers[path[: depth - 1]], path[depth - 1])
                     name = ".".join(param.split(".")[:depth])
                     stand_in_for_call(name, layer, self._cell.library_layers.get(name))
 
