@@ -14,14 +14,20 @@ from rnnc import _core
 
 # A thread may never get there, if it waits in the user's own code that rnnc has called.
 _MOST_SECONDS = 10
+# One that is between two calls may be in PyTorch, which does not survive the exit either. It gets time to come back.
+_LEAST_SECONDS = 0.1
 
 
-def _threads_at_risk() -> set[int]:
+def _running_others() -> set[int]:
+    return sys._current_frames().keys() - {threading.get_ident(), *_core.frozen_threads()}
+
+
+def _threads_in_rnnc() -> set[int]:
     threads = set(_core.threads_in_frameless_calls())
     for thread, top in sys._current_frames().items():
         if any(str(frame.f_globals.get("__name__")).startswith("rnnc.") for frame, _ in traceback.walk_stack(top)):
             threads.add(thread)
-    return threads - {threading.get_ident(), *_core.frozen_threads()}
+    return threads
 
 
 class _LastAtExit:
@@ -36,8 +42,10 @@ class _LastAtExit:
         if not self.is_exiting:
             return
         _core.freeze_other_threads()
-        deadline = time.monotonic() + _MOST_SECONDS
-        while _threads_at_risk() and time.monotonic() < deadline:
+        start = time.monotonic()
+        while others := _running_others():
+            if time.monotonic() - start > (_MOST_SECONDS if others & _threads_in_rnnc() else _LEAST_SECONDS):
+                break
             time.sleep(0.001)
 
 

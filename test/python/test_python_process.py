@@ -140,8 +140,8 @@ last += [started.clear, started.wait] * 3
 """,
     "torch": """
 import torch
-lstm, x = rnnc.torch.LSTM(8, 8).requires_grad_(False), torch.ones(2000, 1, 8)
-serve(lambda: lstm(x))
+lstm, x = rnnc.torch.LSTM(8, 8), torch.ones(2000, 1, 8)
+serve(lambda: lstm(x)[0].sum().backward())
 serve(lambda: model(x[:50, :, :1]))
 """,
 }
