@@ -1,11 +1,11 @@
 #include "frontend/arithmetic.h"
 
 #include <cmath>
-#include <limits>
 
 #include "frontend/builtins.h"
 #include "frontend/diagnostic.h"
 #include "frontend/limits.h"
+#include "ir/interp/scalar.h"
 
 namespace rnnc::frontend {
 namespace {
@@ -16,22 +16,19 @@ int64_t requireInteger(double value, Span span) {
                     fmt::format("sizes and dimensions go up to {}", kMaxDimension));
 }
 
+[[noreturn]] void refuseHugeNumber(Span span) {
+  throw SourceError(span, fmt::format("{} is too large for a 32-bit float", quote(span, "this number")),
+                    "numbers go up to 3.4e38");
+}
+
 double evaluateReal(const Expr& expr, SizeLookup lookup) {
   if (expr.kind == Expr::Kind::Number) return expr.number;
   if (expr.kind == Expr::Kind::Name) return static_cast<double>(lookup(expr.name));
   double value = evaluateReal(expr.operands.front(), lookup);
   if (expr.kind == Expr::Kind::Negate) return -value;
-  if (expr.kind == Expr::Kind::Call) {
-    switch (expr.builtin->function) {
-      case rnn::Function::Sqrt: return std::sqrt(value);
-      case rnn::Function::Rsqrt: return 1 / std::sqrt(value);
-      case rnn::Function::Exp: return std::exp(value);
-      case rnn::Function::Log: return std::log(value);
-      default: llvm_unreachable("resolve() allows no other function here");
-    }
-  }
+  if (expr.kind == Expr::Kind::Call) return evaluateFunction(expr.builtin->function, value, expr.span);
   for (auto [op, operand] : llvm::zip(expr.operators, llvm::drop_begin(expr.operands))) {
-    value = combine(op.kind, value, evaluateReal(operand, lookup));
+    value = combine(op.kind, value, evaluateReal(operand, lookup), expr.span);
   }
   return value;
 }
@@ -51,7 +48,7 @@ int64_t evaluateInteger(const Expr& expr, SizeLookup lookup) {
       throw SourceError(span, op.span, fmt::format("{} cannot be divided by {} exactly", left, right),
                         "sizes, dimensions and slice bounds are whole numbers");
     }
-    left = requireInteger(combine(op.kind, static_cast<double>(left), static_cast<double>(right)), span);
+    left = requireInteger(combine(op.kind, static_cast<double>(left), static_cast<double>(right), span), span);
   }
   return left;
 }
@@ -64,22 +61,47 @@ int64_t evaluateDimension(const Expr& expr, SizeLookup lookup, std::string_view 
 
 double evaluateNumber(const Expr& expr, SizeLookup lookup) {
   const double value = evaluateReal(expr, lookup);
-  if (isFiniteFloat(value)) return value;
+  checkFitsFloat(value, expr.span);
+  if (std::isfinite(value)) return value;
   throw SourceError(expr.span, fmt::format("{} is not a finite 32-bit float", quote(expr.span)),
                     "numbers go from -3.4e38 to 3.4e38");
 }
 
-double combine(TokenKind op, double left, double right) {
+double combine(TokenKind op, double left, double right, Span whole) {
   switch (op) {
-    case TokenKind::Plus: return left + right;
-    case TokenKind::Minus: return left - right;
-    case TokenKind::Star: return left * right;
-    case TokenKind::Slash: return left / right;
+    case TokenKind::Plus: return evaluateFunction(rnn::Function::Add, {left, right}, whole);
+    case TokenKind::Minus: return evaluateFunction(rnn::Function::Sub, {left, right}, whole);
+    case TokenKind::Star: return evaluateFunction(rnn::Function::Mul, {left, right}, whole);
+    case TokenKind::Slash: return evaluateFunction(rnn::Function::Div, {left, right}, whole);
     default: llvm_unreachable("not an arithmetic operator");
   }
 }
 
-bool isFiniteFloat(double value) { return std::abs(value) <= std::numeric_limits<float>::max(); }
+double evaluateFunction(rnn::Function function, llvm::ArrayRef<double> operands, Span whole) {
+  using enum rnn::Function;
+  const double value = interp::evaluate(function, operands.front(), operands[operands.size() / 2], operands.back());
+  // Of such operands, these functions give neither 0 nor an infinity.
+  const bool areOrdinary =
+      llvm::all_of(operands, [](double operand) { return operand != 0 && std::isfinite(operand); });
+  if (areOrdinary && llvm::is_contained({Mul, Div, Exp}, function)) {
+    if (value == 0) refuseTinyNumber(whole);
+    if (std::isinf(value)) refuseHugeNumber(whole);
+  }
+  return value;
+}
+
+void checkFitsFloat(double value, Span span) {
+  // Numbers from halfway to the next on round to the least normal f32, and to infinity.
+  constexpr double kLeast = 0x1.fffffep-127, kTooLarge = 0x1.ffffffp127;
+  if (value != 0 && std::abs(value) < kLeast) refuseTinyNumber(span);
+  if (std::isfinite(value) && std::abs(value) >= kTooLarge) refuseHugeNumber(span);
+}
+
+void refuseTinyNumber(Span span) {
+  throw SourceError(
+      span, fmt::format("{} is too small for a 32-bit float, and would count as zero", quote(span, "this number")),
+      "a number is 0, or at least 1.2e-38 in size");
+}
 
 std::optional<int64_t> asInteger(double value) {
   if (std::abs(value) < 0x1p53 && value == std::floor(value)) return static_cast<int64_t>(value);

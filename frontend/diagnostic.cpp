@@ -6,6 +6,7 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Unicode.h"
+#include "runtime/text.h"
 
 namespace rnnc::frontend {
 namespace {
@@ -90,16 +91,10 @@ std::string listOf(llvm::ArrayRef<std::string> items) {
 }
 
 std::string suggest(std::string_view name, llvm::ArrayRef<std::string> known, std::string fallback) {
-  const std::string* best = nullptr;
-  auto bestDistance = static_cast<unsigned>(std::min<size_t>(name.size() / 3, 3) + 1);
-  for (const std::string& candidate : known) {
-    const unsigned distance = llvm::StringRef(name).edit_distance_insensitive(candidate, true, bestDistance);
-    if (distance < bestDistance) {
-      best = &candidate;
-      bestDistance = distance;
-    }
-    if (bestDistance == 0) break;
-  }
+  // In source, a number at the end names one of a series.
+  if (name.ends_with('0')) return fallback;
+  const std::vector<std::string_view> candidates(known.begin(), known.end());
+  const std::optional<std::string_view> best = nearestName(name, candidates);
   return best ? fmt::format("did you mean '{}'?", *best) : std::move(fallback);
 }
 

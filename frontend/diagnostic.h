@@ -46,7 +46,7 @@ std::string countOf(int64_t count, std::string_view noun);
 /// "a", "a and b", "a, b and c". A long list is cut short.
 std::string listOf(llvm::ArrayRef<std::string> items);
 
-/// "did you mean 'Lstm'?" if one of `known` is close to `name`, else `fallback`.
+/// "did you mean 'Lstm'?" if `name` is a misspelling of one of `known`, else `fallback`.
 std::string suggest(std::string_view name, llvm::ArrayRef<std::string> known, std::string fallback = {});
 
 }  // namespace rnnc::frontend

@@ -194,7 +194,19 @@ class Emitter {
 
   Value vectorOf(const Operand& operand) {
     if (operand.value) return operand.value;
-    return rnn::ConstantOp::create(at(operand.span), builder_.getF64FloatAttr(operand.number));
+    checkFitsFloat(operand.number, operand.span);
+    const Value constant = rnn::ConstantOp::create(at(operand.span), builder_.getF64FloatAttr(operand.number));
+    numbers_[constant] = operand.number;
+    return constant;
+  }
+
+  /// A function of numbers alone, such as exp(-100), is a number that the source spells out too.
+  Value checkIfNumber(Value value, Span span) {
+    auto call = value.getDefiningOp<rnn::ApplyOp>();
+    if (!call || !llvm::all_of(call.getInputs(), [&](Value input) { return numbers_.contains(input); })) return value;
+    const auto operands = llvm::map_to_vector(call.getInputs(), [&](Value input) { return numbers_.at(input); });
+    checkFitsFloat(numbers_[value] = evaluateFunction(call.getFunction(), operands, span), span);
+    return value;
   }
 
   llvm::SmallVector<Value> vectorsOf(llvm::ArrayRef<Operand> operands) {
@@ -257,7 +269,7 @@ class Emitter {
     const Operand operand = evaluate(expr.operands.front(), scope);
     if (operand.isNumber()) return {nullptr, -operand.number, expr.span};
     checkVector(operand);
-    return {apply(rnn::Function::Neg, operand, expr.span), 0, expr.span};
+    return {checkIfNumber(apply(rnn::Function::Neg, operand, expr.span), expr.span), 0, expr.span};
   }
 
   Operand evaluateChain(const Expr& expr, Scope& scope) {
@@ -266,14 +278,14 @@ class Emitter {
       const Operand right = evaluate(operand, scope);
       const Span whole = left.span.through(right.span);
       if (left.isNumber() && right.isNumber() && op.kind < TokenKind::Less) {
-        const double number = combine(op.kind, left.number, right.number);
-        if (isFiniteFloat(number)) {
+        const double number = combine(op.kind, left.number, right.number, whole);
+        if (std::isfinite(number)) {
           left = {nullptr, number, whole};
           continue;
         }
       }
       checkBroadcast({left, right}, whole, op.span);
-      left = {apply(functionOf(op.kind), {left, right}, op.span), 0, whole};
+      left = {checkIfNumber(apply(functionOf(op.kind), {left, right}, op.span), whole), 0, whole};
     }
     left.span = expr.span;
     return left;
@@ -348,7 +360,7 @@ class Emitter {
     const llvm::SmallVector<Value> inputs = vectorsOf(arguments);
     const Value result = expand(builtin, inputs, scope.instance->direction, at(call.span));
     if (auto pick = result.getDefiningOp<rnn::PickOp>()) sites_.try_emplace(pick, call.span);
-    return {{result, 0, call.span}};
+    return {{checkIfNumber(result, call.span), 0, call.span}};
   }
 
   Operands callFunction(const Expr& call, Scope& caller) {
@@ -389,6 +401,7 @@ class Emitter {
   llvm::DenseMap<const Instance::Tensor*, Value> tensors_;
   /// By initial state.
   llvm::DenseMap<Value, Value> finals_;
+  llvm::DenseMap<Value, double> numbers_;
   Sites sites_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "frontend/arithmetic.h"
 #include "frontend/limits.h"
 
 namespace rnnc::frontend {
@@ -40,11 +41,13 @@ double valueOf(Span literal) {
     // Only an exponent's sign can be outside ASCII.
     digits += character < 0x80 ? static_cast<char>(character) : character == U'＋' ? '+' : '-';
   }
-  double value = 0;
-  if (llvm::StringRef(digits).getAsDouble(value) || value > std::numeric_limits<float>::max()) {
-    throw SourceError(literal, fmt::format("{} is too large for a 32-bit float", quote(literal, "this number")),
-                      "numbers go up to 3.4e38");
-  }
+  llvm::APFloat parsed(0.0);
+  const llvm::APFloat::opStatus status =
+      llvm::cantFail(parsed.convertFromString(digits, llvm::APFloat::rmNearestTiesToEven));
+  if (status & llvm::APFloat::opUnderflow) refuseTinyNumber(literal);
+  const double value = parsed.convertToDouble();
+  // A tiny one may yet be scaled into range.
+  if (value > 1) checkFitsFloat(std::min(value, std::numeric_limits<double>::max()), literal);
   return value;
 }
 
@@ -155,8 +158,9 @@ class ExpressionParser {
 
   void refuseNamedArgument() const {
     if (!tokens_.at(Name) || !tokens_.at(Assign, 1)) return;
-    throw SourceError(tokens_.peek().span, "arguments cannot be named",
-                      "pass them in order; every function works on one vector, so none takes an axis");
+    throw SourceError(
+        tokens_.peek().span, "arguments cannot be named",
+        "leave out an axis, since every value is one vector, and pass the others in the function's order");
   }
 
   void refuseSuffix(const Expr& expr) const {
@@ -167,7 +171,8 @@ class ExpressionParser {
     if (!tokens_.at(Dot)) return;
     const std::string_view member = tokens_.at(Name, 1) ? tokens_.peek(1).span.text() : "";
     std::string hint = "a layer shows only its outputs; to share a weight, declare it as a param of this cell";
-    if (member == "T" || member == "t") hint = "there is no transpose; declare the matrix as [outputs, inputs]";
+    if (member == "T" || member == "t")
+      hint = "there is no transpose; 'x @ W.T' is 'W @ x', and for 'W.T @ x' the host transposes the weights";
     if (tokens_.at(OpenParen, 2)) hint = "functions are called by their plain names, as in tanh(x)";
     throw SourceError(expr.span.through(tokens_.peek(member.empty() ? 0 : 1).span), tokens_.peek().span,
                       "'.' cannot be used in an expression", hint);

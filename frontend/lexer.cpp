@@ -34,8 +34,10 @@ struct Habit {
   std::string_view hint;
 };
 
-constexpr std::string_view kPowerHint = "there is no power operator; write 'x * x', 'sqrt(x)' or 'exp(p * log(x))'";
-constexpr std::string_view kProductHint = "write '*' to multiply element by element, and '@' for matrix times vector";
+constexpr std::string_view kPowerHint =
+    "there is no power operator; write 'x * x', 'sqrt(x)' or, for x > 0, 'exp(p * log(x))'";
+constexpr std::string_view kProductHint =
+    "write '*' to multiply element by element, '@' for matrix times vector, and 'sum(a * b)' for a dot product";
 constexpr std::string_view kUpdateHint = "a name is defined once; give a state its next value as in h' = h + x";
 constexpr std::string_view kLogicHint =
     "comparisons give 0 or 1: write 'a * b' for and, 'max(a, b)' for or, '1 - a' for not";
@@ -45,7 +47,7 @@ constexpr Habit kHabits[] = {
     {U"**", kPowerHint},
     {U"^", kPowerHint},
     {U"²", kPowerHint},
-    {U"//", "a comment starts with '#'; sizes are divided with '/', which must be exact"},
+    {U"//", "a comment starts with '#'; there is no floor division, and '/' must divide sizes exactly"},
     {U"/*", "a comment starts with '#' and runs to the end of its line"},
     {U"%", "there is no remainder operator, and a comment starts with '#'"},
     {U".*", kProductHint},

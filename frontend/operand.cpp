@@ -65,7 +65,8 @@ void checkProduct(const Operand& matrix, const Operand& vector, Span caret,
     throw SourceError(
         whole, caret,
         fmt::format("the left side of '@' must be a matrix, but {} is {}", quote(matrix.span, "it"), kindOf(matrix)),
-        vector.isMatrix() ? fmt::format("the matrix comes first: {} @ {}", vector.span.text(), matrix.span.text())
+        vector.isMatrix() ? fmt::format("write {} @ {}, and transpose the matrix's weights to [outputs, inputs]",
+                                        vector.span.text(), matrix.span.text())
                           : "write 'a * b' to multiply element by element, or 'sum(a * b)' for a dot product");
   }
   checkVector(vector);
@@ -74,10 +75,11 @@ void checkProduct(const Operand& matrix, const Operand& vector, Span caret,
   std::string hint = type.getBlocks() == 1 ? "a matrix of shape [O, K] takes K elements and gives O"
                                            : "a matrix of shape [G, O, K] takes G*K elements and gives G*O";
   if (type.getBlocks() * type.getRows() == vector.width()) hint += ", so it may be declared transposed";
-  for (const Operand& other : others()) {
-    if (!fits(other, vector) || typeOf(other).getRows() != type.getRows()) continue;
+  const auto fitting = llvm::filter_to_vector(
+      others(), [&](const Operand& other) { return fits(other, vector) && typeOf(other).getRows() == type.getRows(); });
+  if (fitting.size() == 1) {
+    const Operand& other = fitting.front();
     hint = fmt::format("{} has shape [{}] and would fit here", quote(other.span), fmt::join(shapeOf(other), ", "));
-    break;
   }
   const std::string blocks = type.getBlocks() == 1 ? "" : fmt::format("{} blocks of ", type.getBlocks());
   throw SourceError(

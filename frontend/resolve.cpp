@@ -4,6 +4,7 @@
 
 #include "frontend/builtins.h"
 #include "frontend/diagnostic.h"
+#include "frontend/foreign_functions.h"
 
 namespace rnnc::frontend {
 namespace {
@@ -27,21 +28,17 @@ struct Local {
   std::optional<Span> usedAt;
 };
 
-// What other libraries call the built-in functions.
-const std::map<std::string_view, std::string_view> kForeignFunctions = {
-    {"cat", "write 'concat(a, b)'"},
-    {"concatenate", "write 'concat(a, b)'"},
-    {"chunk", "write 'a, b = split(v, 2)'"},
-    {"clip", "write 'clamp(v, lo, hi)'"},
-    {"maximum", "write 'max(a, b)'"},
-    {"minimum", "write 'min(a, b)'"},
-    {"matmul", "write 'W @ x'"},
-    {"dot", "write 'sum(a * b)', or 'W @ x' for matrix times vector"},
-    {"pow", "write 'x * x', 'sqrt(x)' or 'exp(p * log(x))'"},
-    {"detach", "write 'stop_grad(v)'"},
-    {"swish", "write 'silu(v)'"},
-    {"σ", "write 'sigmoid(v)', or define 'fn σ(v) = sigmoid(v)' above the cell"},
-    {"dropout", "pass the mask as a static or an input, and multiply by it"},
+// What the built-in functions leave to the caller, where other libraries take another argument.
+const std::map<std::string_view, std::string_view> kArityRemarks = {
+    {"layer_norm", ", then multiply by any gain and add any bias; its epsilon is 1e-5"},
+    {"rms_norm", ", then multiply by any gain; its epsilon is 1e-5"},
+    {"log", ", and divide by 'log(b)' for the base b"},
+    {"max", ", or 'amax(v)' for a vector's largest element"},
+    {"min", ", or '-amax(-v)' for a vector's smallest element"},
+    {"relu", ", or 'where(v > 0, v, slope * v)' for a leaky one"},
+    {"softplus", ", or 'softplus(beta * v) / beta' for another beta"},
+    {"sum", " for the sum of a vector's elements, or 'a + b' for that of two vectors"},
+    {"mean", " for the mean of a vector's elements, or '(a + b) / 2' for that of two vectors"},
 };
 
 class Resolver {
@@ -197,7 +194,12 @@ class Resolver {
       return checkArity(call, std::ssize(parameters), llvm::join(parameters, ", "));
     }
     call.builtin = findBuiltin(name.text);
-    if (!call.builtin) throw undefined(name, callableNames());
+    if (!call.builtin) {
+      const std::optional<std::string> formula = hintForForeignFunction(name.text);
+      if (formula) throw undefined(name, {}, *formula);
+      throw undefined(name, callableNames(),
+                      "there is no such built-in function; define it with 'fn' above, or declare a layer");
+    }
     const bool anyArity = call.builtin->arity == Builtin::kAnyArity;
     checkArity(call, anyArity ? std::max<int64_t>(std::ssize(call.operands), 1) : call.builtin->arity,
                call.builtin->parameters);
@@ -231,7 +233,7 @@ class Resolver {
   static void checkArity(const Expr& call, int64_t arity, std::string_view parameters) {
     if (std::ssize(call.operands) == arity) return;
     std::string hint = fmt::format("write '{}({})'", call.name.text, parameters);
-    if (call.builtin && call.name.text == "max") hint += ", or 'amax(v)' for a vector's largest element";
+    if (call.builtin && kArityRemarks.contains(call.name.text)) hint += kArityRemarks.at(call.name.text);
     throw SourceError(
         call.span,
         fmt::format("'{}' takes {}, but is given {}", call.name.text, countOf(arity, "argument"), call.operands.size()),
@@ -354,9 +356,9 @@ class Resolver {
               "move the definition above this line"};
     }
     if (hint.empty()) hint = cell_ ? "define it above this line" : "a function sees only its arguments, so pass it in";
-    const auto foreign = kForeignFunctions.find(name.text);
-    return {name.span, fmt::format("'{}' is not defined", name.text),
-            foreign != kForeignFunctions.end() ? std::string(foreign->second) : suggest(name.text, known, hint)};
+    // As with i and I, a letter in the other case is more likely to be another value than a slip.
+    const bool isShort = name.text.size() < 3;
+    return {name.span, fmt::format("'{}' is not defined", name.text), isShort ? hint : suggest(name.text, known, hint)};
   }
 
   template <typename T>
@@ -378,7 +380,9 @@ class Resolver {
     for (const auto& [name, local] : locals_) {
       if (local.kind == Local::Kind::Layer) names.emplace_back(name);
     }
-    for (const Builtin& builtin : builtins()) names.emplace_back(builtin.name);
+    for (const Builtin& builtin : builtins()) {
+      if (!llvm::is_contained(names, builtin.name)) names.emplace_back(builtin.name);
+    }
     return names;
   }
 

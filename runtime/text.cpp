@@ -4,43 +4,52 @@
 
 #include <algorithm>
 #include <cctype>
-#include <limits>
-#include <numeric>
 
 namespace rnnc {
 namespace {
 
 constexpr size_t kLongestName = 200;
 
-bool sameLetter(unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); }
+bool isLetter(char c) { return c >= 'a' && c <= 'z'; }
 
-/// Insertions, deletions, replacements and swaps of neighbours, ignoring case.
-size_t editDistance(std::string_view a, std::string_view b) {
-  std::vector<size_t> older(b.size() + 1), old(b.size() + 1), row(b.size() + 1);
-  std::iota(old.begin(), old.end(), 0);
-  for (size_t i = 1; i <= a.size(); ++i) {
-    row[0] = i;
-    for (size_t j = 1; j <= b.size(); ++j) {
-      row[j] = std::min({old[j] + 1, row[j - 1] + 1, old[j - 1] + !sameLetter(a[i - 1], b[j - 1])});
-      if (i > 1 && j > 1 && sameLetter(a[i - 1], b[j - 2]) && sameLetter(a[i - 2], b[j - 1])) {
-        row[j] = std::min(row[j], older[j - 2] + 1);
-      }
-    }
-    std::swap(older, old);
-    std::swap(old, row);
-  }
-  return old.back();
+std::string lowered(std::string_view name) {
+  std::string text(name);
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  return text;
 }
 
-/// Whether `whole` is `part` with a prefix such as "lstm.", a suffix such as "_l0" or "0", or both.
-bool extends(std::string_view whole, std::string_view part) {
-  const auto isLetter = [&](size_t at) {
-    return at < whole.size() && std::isalpha(static_cast<unsigned char>(whole[at]));
-  };
-  for (size_t at = whole.find(part); at != std::string_view::npos; at = whole.find(part, at + 1)) {
-    if ((at == 0 || !isLetter(at - 1)) && !isLetter(at + part.size())) return true;
+std::string withoutSeparators(std::string name) {
+  std::erase_if(name, [](char c) { return c == '_' || c == '-'; });
+  return name;
+}
+
+/// Whether two names in lower case differ by one slip of the fingers. Short words, first letters and digits are what
+/// tells siblings apart, as in sin and sign, sqrt and rsqrt, or bias_ih and bias_hh, so a difference there is no slip.
+bool differBySlip(std::string longer, std::string shorter) {
+  if (longer.size() < shorter.size()) std::swap(longer, shorter);
+  const auto place = std::ranges::mismatch(longer, shorter).in1;
+  const size_t at = place - longer.begin();
+  if (at == 0 || !isLetter(longer[at - 1]) || !isLetter(longer[at])) return false;
+  const auto wordLength = std::find_if_not(place, longer.end(), isLetter) -
+                          std::find_if_not(std::reverse_iterator(place), longer.rend(), isLetter).base();
+  if (wordLength < 4) return false;
+  if (longer.size() > shorter.size()) {
+    const bool isDoubled = at > 1 && longer[at] == longer[at - 1];
+    return (wordLength >= 6 || isDoubled) && longer.erase(at, 1) == shorter;
   }
-  return false;
+  constexpr std::string_view kSoundingAlike = "csz";
+  if (std::ranges::count(kSoundingAlike, longer[at]) > 0 && std::ranges::count(kSoundingAlike, shorter[at]) > 0) {
+    longer[at] = shorter[at];
+  } else if (isLetter(longer[at + 1])) {
+    std::swap(longer[at], longer[at + 1]);
+  }
+  return longer == shorter;
+}
+
+/// As h0 is the initial h, and module.weight may be weight.
+bool isOtherForm(const std::string& name, const std::string& candidate) {
+  return name == candidate + "0" || name == candidate + "_0" || name.ends_with("." + candidate) ||
+         candidate.ends_with("." + name);
 }
 
 }  // namespace
@@ -68,22 +77,16 @@ std::string quoteAll(std::span<const std::string_view> names) {
 }
 
 std::optional<std::string_view> nearestName(std::string_view name, std::span<const std::string_view> candidates) {
-  std::optional<std::string_view> best;
-  size_t bestDistance = std::numeric_limits<size_t>::max();
-  for (std::string_view candidate : candidates) {
-    if (name.empty() || candidate.empty() || std::max(name.size(), candidate.size()) > kLongestName) continue;
-    size_t distance = editDistance(name, candidate);
-    if (extends(name, candidate) || extends(candidate, name)) {
-      distance = std::min<size_t>(distance, 1);
-    } else if (distance > std::max(name.size(), candidate.size()) / 3) {
-      continue;
-    }
-    if (distance < bestDistance) {
-      best = candidate;
-      bestDistance = distance;
-    }
+  const std::string given = lowered(name);
+  std::vector<std::string_view> alike, near;
+  for (const std::string_view candidate : candidates) {
+    const std::string known = lowered(candidate);
+    if (withoutSeparators(given) == withoutSeparators(known)) alike.push_back(candidate);
+    if (differBySlip(given, known) || isOtherForm(given, known)) near.push_back(candidate);
   }
-  return best;
+  // To choose among several would be a guess.
+  const std::vector<std::string_view>& found = alike.empty() ? near : alike;
+  return found.size() == 1 ? std::optional(found.front()) : std::nullopt;
 }
 
 }  // namespace rnnc
