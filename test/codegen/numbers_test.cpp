@@ -19,8 +19,6 @@ struct Activation {
   const char* name;
   double (*exact)(double);
   float atMinusInfinity, atInfinity;
-  /// The largest argument for which it is accurate.
-  float range = kLargest;
 };
 
 double softplus(double x) { return x > 40 ? x : std::log1p(std::exp(x)); }
@@ -34,8 +32,8 @@ const Activation kActivations[] = {
     {"sqrt", [](double x) { return std::sqrt(x); }, NAN, kInfinity},
     {"rsqrt", [](double x) { return 1 / std::sqrt(x); }, NAN, 0},
     {"abs", [](double x) { return std::fabs(x); }, kInfinity, kInfinity},
-    {"sin", [](double x) { return std::sin(x); }, NAN, NAN, 1e4},
-    {"cos", [](double x) { return std::cos(x); }, NAN, NAN, 1e4},
+    {"sin", [](double x) { return std::sin(x); }, NAN, NAN},
+    {"cos", [](double x) { return std::cos(x); }, NAN, NAN},
     {"softplus", softplus, 0, kInfinity},
     {"log_sigmoid", [](double x) { return -softplus(-x); }, -kInfinity, 0},
     {"silu", [](double x) { return x / (1 + std::exp(-x)); }, 0, kInfinity},
@@ -82,10 +80,11 @@ TEST_P(Numbers, ActivationsAreAccurate) {
   for (int exponent = -126; exponent <= 127; ++exponent) {
     for (const float digits : {1.0F, -1.0F, 1.41F, -1.42F, 1.99F, -1.99F}) x.push_back(std::ldexp(digits, exponent));
   }
+  for (int i = 0; i < 4000; ++i) x.push_back(std::ldexp(x[3 + i], 14 + i % 114));
   const Tensors results = activationsOf(x);
   for (const Activation& f : kActivations) {
     const std::span<const float> got = results.at(fmt::format("of_{}", f.name)).floats();
-    auto errorAt = [&](size_t i) { return std::abs(x[i]) > f.range ? 0 : errorOf(got[i], f.exact(x[i])); };
+    auto errorAt = [&](size_t i) { return errorOf(got[i], f.exact(x[i])); };
     size_t worst = 0;
     for (size_t i = 0; i < x.size(); ++i) worst = errorAt(i) > errorAt(worst) ? i : worst;
     EXPECT_LE(errorAt(worst), 1) << fmt::format("{}({}) is {}, not {}", f.name, x[worst], got[worst],
@@ -112,6 +111,15 @@ TEST_P(Numbers, ArithmeticKeepsItsWrittenOrder) {
       EXPECT_EQ(got.at("same").floats()[i], 1);
     }
   }
+}
+
+TEST_P(Numbers, NumbersMayLeaveTheRangeOfFloatsOnTheWay) {
+  const Source source = {"range.rnn", R"(cell Range {
+  input x: [1]
+  output y = x + concat(1e-40 * 1e10, 1e30 * 1e30 / 1e25, 1.17549435e-38, 3.4028235e38, -1 / 0, 0e-999)
+})"};
+  const Tensors got = run(source, {.device = GetParam()}, {}, {{"x", Tensor::ofFloats({1, 1, 1}, {0})}});
+  EXPECT_THAT(got.at("y").floats(), testing::ElementsAre(1e-30F, 1e35F, 0x1p-126F, kLargest, -kInfinity, 0));
 }
 
 TEST_P(Numbers, ActivationsGiveTheirLimits) {

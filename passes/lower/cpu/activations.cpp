@@ -182,12 +182,40 @@ class Math {
     return sub(atLeast(x, 0), mul(size, tail));
   }
 
+  /// In f64, an angle within a few turns of 0 that points as the f32 `size` does. The parts of 1 / pi are short enough
+  /// for their products to be exact, but for the last, whose product is tiny. So each can drop its whole turns.
+  Value withoutTurns(Value size) {
+    constexpr double kInversePiParts[] = {0x1.45f306dp-2,  0x1.9391054p-31,  0x1.4fe13abp-60,
+                                          0x1.d1f534dp-89, 0x1.b81b6c5p-118, 0x1.5993c439041fep-149};
+    // From here on every f64 is even.
+    constexpr double kEven = 0x1p53;
+    Value halfTurns = of(0);
+    for (const double part : kInversePiParts) {
+      const Value product = mul(size, of(part));
+      const Value even = select(is(Is::OLT, product, of(kEven)), sub(add(product, of(kEven)), of(kEven)), product);
+      halfTurns = add(halfTurns, sub(product, even));
+    }
+    return mul(halfTurns, of(std::numbers::pi));
+  }
+
+  /// The same angle in f64, and below 2^24. Only a vector that holds a larger one pays for that.
+  Value boundedAngle(Value x, Math& wide) {
+    const Value angle = arith::ExtFOp::create(emit_, wide.type_, x), isLarge = is(Is::OGT, abs(x), of(0x1p24));
+    const Value hasLarge =
+        isa<VectorType>(type_) ? vector::ReductionOp::create(emit_, vector::CombiningKind::OR, isLarge) : isLarge;
+    const auto reduced = [&] {
+      const Value size = wide.withoutTurns(wide.abs(angle));
+      return select(isLarge, select(is(Is::OLT, x, of(0)), wide.neg(size), size), angle);
+    };
+    return emit_.choose(hasLarge, reduced, angle);
+  }
+
   /// sin(x + turns * pi). Multiples of pi come off in f64, in parts short enough for their products to be exact.
   Value sine(Value x, double turns) {
     constexpr double kPiParts[] = {0x1.921fb4p+1, 0x1.4442dp-23, 0x1.8469898cc517p-47};
     constexpr double kWideRounder = 0x1.8p52;
     Math wide(emit_, like(type_, emit_.getF64Type()));
-    Value rest = arith::ExtFOp::create(emit_, wide.type_, x);
+    Value rest = boundedAngle(x, wide);
     const Value shifted =
         wide.add(wide.fma(rest, wide.of(std::numbers::inv_pi), wide.of(turns)), wide.of(kWideRounder));
     const Value count = wide.sub(wide.sub(shifted, wide.of(kWideRounder)), wide.of(turns));
