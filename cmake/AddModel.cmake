@@ -1,7 +1,8 @@
 # rnnc_add_model(NAME MODEL CUDA   [ARCH sm_90] [GRAD] [common...])
 #   The target NAME writes NAME.cu in the current binary folder, and sets NAME_FILE to its path.
-# rnnc_add_model(NAME MODEL OBJECT [WEIGHTS file] [TRIPLE triple] [CPU name] [common...])
+# rnnc_add_model(NAME MODEL OBJECT [WEIGHTS file] [TRIPLE triple] [CPU name] [EXPORT] [common...])
 #   The static library NAME holds the compiled model, and gives those that link it the header NAME.h.
+#   With EXPORT, a shared library that links it offers the model's functions to others.
 # common: [CELL name] [SIZES H=128...] [PRECISION p] [OPTIONS flag...]
 #
 # RNNC_EXECUTABLE, if set, names the compiler. docs/installing.md has examples.
@@ -9,15 +10,16 @@ include_guard(GLOBAL)
 cmake_policy(VERSION 3.20...3.25)
 
 function(rnnc_add_model name model)
-  cmake_parse_arguments(PARSE_ARGV 2 ARG "CUDA;OBJECT;GRAD" "ARCH;CELL;CPU;PRECISION;TRIPLE;WEIGHTS" "SIZES;OPTIONS")
+  cmake_parse_arguments(PARSE_ARGV 2 ARG "CUDA;EXPORT;OBJECT;GRAD" "ARCH;CELL;CPU;PRECISION;TRIPLE;WEIGHTS"
+                        "SIZES;OPTIONS")
   if(DEFINED ARG_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "rnnc_add_model(${name}): unknown arguments: ${ARG_UNPARSED_ARGUMENTS}")
   elseif(DEFINED ARG_KEYWORDS_MISSING_VALUES)
     message(FATAL_ERROR "rnnc_add_model(${name}): no value follows ${ARG_KEYWORDS_MISSING_VALUES}")
   elseif(ARG_CUDA STREQUAL ARG_OBJECT)
     message(FATAL_ERROR "rnnc_add_model(${name}): give either CUDA or OBJECT")
-  elseif(ARG_CUDA AND (ARG_WEIGHTS OR ARG_TRIPLE OR ARG_CPU))
-    message(FATAL_ERROR "rnnc_add_model(${name}): WEIGHTS, TRIPLE and CPU are for OBJECT")
+  elseif(ARG_CUDA AND (ARG_WEIGHTS OR ARG_TRIPLE OR ARG_CPU OR ARG_EXPORT))
+    message(FATAL_ERROR "rnnc_add_model(${name}): WEIGHTS, TRIPLE, CPU and EXPORT are for OBJECT")
   elseif(ARG_OBJECT AND (ARG_ARCH OR ARG_GRAD))
     message(FATAL_ERROR "rnnc_add_model(${name}): ARCH and GRAD are for CUDA")
   endif()
@@ -58,6 +60,9 @@ function(rnnc_add_model name model)
   endforeach()
   if(ARG_GRAD)
     list(APPEND command --grad)
+  endif()
+  if(ARG_EXPORT)
+    list(APPEND command --export)
   endif()
   list(APPEND command ${ARG_OPTIONS})
 

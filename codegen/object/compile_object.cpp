@@ -112,6 +112,7 @@ ObjectFiles compile(const Source& source, const CompileOptions& options, const O
 
   Interface interface;
   interface.name = object.name.empty() ? lower::identifierOf(pipeline.signature().cell) : object.name;
+  interface.exported = object.exported;
   interface.whyWhole = whyWhole(*pipeline.module().getOps<rnn::ModelOp>().begin());
   interface.chunkSteps = object.chunkSteps > 0 ? object.chunkSteps : vectors.lanes > 1 ? kVectorChunkSteps : 1;
   interface.alignment = vectors.lanes > 1 ? kCacheLineBytes : 8;

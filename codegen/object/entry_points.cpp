@@ -59,6 +59,12 @@ class EntryWriter {
   Function* begin(std::string_view name, Type* result, llvm::ArrayRef<Type*> arguments) {
     Function* function = Function::Create(llvm::FunctionType::get(result, arguments, false), Function::ExternalLinkage,
                                           interface_.symbol(name), module_);
+    // ELF and Mach-O show a symbol unless it is hidden, and COFF only if it is exported.
+    if (!machine_.getTargetTriple().isOSBinFormatCOFF()) {
+      function->setVisibility(interface_.exported ? Function::DefaultVisibility : Function::HiddenVisibility);
+    } else if (interface_.exported) {
+      function->setDLLStorageClass(Function::DLLExportStorageClass);
+    }
     b_.SetInsertPoint(BasicBlock::Create(b_.getContext(), "", function));
     return function;
   }

@@ -3,6 +3,8 @@
 
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include "rnnc/object.h"
 
 namespace rnnc::object {
@@ -22,9 +24,12 @@ class HeaderWriter {
     line("#include <stddef.h>\n#include <stdint.h>\n");
     line("#ifdef __cplusplus\nextern \"C\" {{\n#endif\n");
     writeMacros(stackBytes);
+    line("/* A macro from another header may have one of these names. It returns at the end. */");
+    forEachName("#pragma push_macro(\"{0}\")\n#undef {0}");
     writeState();
     if (!interface_.holdsWeights) writeWeights();
     writeCalls();
+    forEachName("#pragma pop_macro(\"{0}\")");
     line("#ifdef __cplusplus\n}}\n#endif\n\n#endif");
     return std::move(text_);
   }
@@ -36,6 +41,20 @@ class HeaderWriter {
   }
 
   std::string macro(std::string_view suffix) const { return llvm::StringRef(interface_.symbol(suffix)).upper(); }
+
+  /// Writes `directives` for each name of a field or an argument, for the compilers that can put a macro aside.
+  void forEachName(fmt::format_string<const std::string&> directives) {
+    std::set<std::string> names = {"packed", "params", "scratch", "state", "steps", "unused", "weights"};
+    for (const Port& port : llvm::concat<const Port>(interface_.arguments, interface_.states))
+      names.insert(port.identifier);
+    if (!interface_.holdsWeights) {
+      for (const Port& port : interface_.params) names.insert(port.identifier);
+    }
+    names.erase("defined");  // It can be no macro, and #undef refuses it.
+    line("#if defined(__GNUC__) || defined(__clang__) || defined(_MSC_VER)");
+    for (const std::string& name : names) line(directives, name);
+    line("#endif\n");
+  }
 
   void writeMacros(int64_t stackBytes) {
     line("/* The floats in one step of each argument. A token is at least 0, and below its limit. */");

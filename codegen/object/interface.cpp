@@ -19,11 +19,17 @@ constexpr llvm::StringLiteral kReservedWords =
     "using virtual void volatile wchar_t while xor xor_eq "
     "I cdecl complex emit errno far i386 imaginary interface linux near noreturn pascal signals slots small stderr "
     "stdin stdout sun unix "
+    "L_ctermid L_cuserid L_tmpnam P_tmpdir basename d_fileno h_addr h_errno ifa_broadaddr ifa_dstaddr ifc_buf ifc_req "
+    "math_errhandling msg_cbytes s6_addr s6_addr16 s6_addr32 sa_handler sa_sigaction sched_priority si_addr "
+    "si_addr_lsb si_arch si_band si_call_addr si_fd si_int si_lower si_overrun si_pid si_pkey si_ptr si_status "
+    "si_stime "
+    "si_syscall si_timerid si_uid si_upper si_utime si_value sigev_notify_attributes sigev_notify_function st_atime "
+    "st_birthtime st_ctime st_mtime ut_addr ut_name ut_time ut_xtime "
     "int32_t params scratch size_t state steps uint32_t weights";
 
 bool mayBeTaken(StringRef word, StringRef prefix) {
   const bool looksLikeMacro = word.size() > 1 && llvm::none_of(word, llvm::isLower);
-  return looksLikeMacro || word.starts_with_insensitive((prefix + "_").str()) ||
+  return looksLikeMacro || word.starts_with("ifr_") || word.starts_with_insensitive((prefix + "_").str()) ||
          llvm::is_contained(llvm::split(kReservedWords, ' '), word);
 }
 

@@ -36,7 +36,7 @@ struct Interface {
   /// Why the model needs a whole sequence at once. Empty if it can stream.
   std::string whyWhole;
   int64_t chunkSteps = 1;
-  bool holdsWeights = false;
+  bool holdsWeights = false, exported = false;
 
   /// The code aligns the scratch memory and the weights itself, so that any struct of them will do.
   int64_t alignment = 0;

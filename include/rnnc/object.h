@@ -21,6 +21,8 @@ struct ObjectOptions {
   int64_t chunkSteps = 0;
   /// The params to pack into the object. Without them it gets a function that packs them at run time.
   const Tensors* weights = nullptr;
+  /// Whether a shared library that holds the object offers its functions to other programs and libraries.
+  bool exported = false;
 };
 
 struct ObjectFiles {

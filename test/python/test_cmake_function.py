@@ -1,5 +1,6 @@
 """rnnc_add_model in a project of its own. `tools/dev installs` also tries it from an installed package."""
 
+import re
 import subprocess
 
 import pytest
@@ -37,6 +38,14 @@ def test_a_model_gets_its_options_and_is_compiled_again_only_when_it_changes(tmp
     assert status != 0 and "m.rnn:4:12: error" in printed
 
 
+def test_an_object_is_exported_only_on_request(tmp_path):
+    (tmp_path / "m.rnn").write_text(CELL.format(name="M"))
+    calls = "enable_language(C)\nrnnc_add_model(kept m.rnn OBJECT)\nrnnc_add_model(offered m.rnn OBJECT EXPORT)"
+    assert configure(tmp_path, calls)[0] == 0 and cmake("--build", tmp_path / "b")[0] == 0
+    table = subprocess.check_output(["readelf", "--symbols", *(tmp_path / "b").glob("*.a")], text=True)
+    assert sorted(re.findall(r"(\w+) +\d+ (\w+)_run$", table, re.M)) == [("DEFAULT", "offered"), ("HIDDEN", "kept")]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -45,6 +54,7 @@ def test_a_model_gets_its_options_and_is_compiled_again_only_when_it_changes(tmp
         ("CUDA FAST", "unknown arguments: FAST"),
         ("CUDA ARCH", "no value follows ARCH"),
         ("CUDA WEIGHTS w.npz", "are for OBJECT"),
+        ("CUDA EXPORT", "are for OBJECT"),
         ("OBJECT GRAD", "are for CUDA"),
         ("OBJECT", "needs the language C or CXX"),
     ],

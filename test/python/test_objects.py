@@ -184,7 +184,7 @@ def test_two_models_share_a_library_and_work_in_place(tmp_path):
     cell = "cell M {\n input x: [3]\n state h: [3]\n output a = x * %d\n h' = h * 0.5 + a\n output b = h' + x\n}"
     for name, factor in (("rnnc", 2), ("other", 3)):
         (tmp_path / "m.rnn").write_text(cell % factor)
-        command("m.rnn", "--emit", "object", "-o", f"{name}.o", "--steps", 4, cwd=tmp_path)
+        command("m.rnn", "--emit", "object", "-o", f"{name}.o", "--steps", 4, "--export", cwd=tmp_path)
     tool("cc", "-shared", "rnnc.o", "other.o", "-o", "both.so", cwd=tmp_path)
     library = ctypes.CDLL(tmp_path / "both.so")
     for name, factor in (("rnnc", 2), ("other", 3)):
@@ -200,7 +200,7 @@ def test_two_models_share_a_library_and_work_in_place(tmp_path):
 def test_a_bad_token_changes_nothing(tmp_path):
     cell = "cell M {\n input t: int\n static k: int\n param E: [4, 2]\n param F: [3, 2]\n state h: [2]\n"
     prepare(tmp_path, cell + "h' = h + E[t] + F[k]\n output y = h'\n}", {"E": np.ones((4, 2)), "F": np.ones((3, 2))})
-    command("m.rnn", "-w", "w.npz", "-o", "m.o", cwd=tmp_path)
+    command("m.rnn", "-w", "w.npz", "-o", "m.o", "--export", cwd=tmp_path)
     assert "#define M_T_LIMIT 4\n#define M_K_LIMIT 3\n" in (tmp_path / "m.h").read_text()
     tool("cc", "-shared", "m.o", "-o", "m.so", cwd=tmp_path)
     library, state, y = ctypes.CDLL(tmp_path / "m.so"), np.zeros(10_000, "f4"), np.zeros((50, 2), "f4")
@@ -228,6 +228,61 @@ def test_links_for_other_systems(triple, file_format, link, tmp_path):
     if "crt.o" in link:
         tool("clang-22", f"--target={triple}", "-xc", "-c", "-", "-o", tmp_path / "crt.o", input="int _fltused;")
     tool(*link.split(), "m.o", cwd=tmp_path)
+
+
+def test_plugins_with_models_of_one_name_keep_their_own(tmp_path):
+    (tmp_path / "plugin.c").write_text(
+        '#include "gain.h"\nfloat process(void) { static gain_state s; float x = 1, y;'
+        "gain_step(&s, &x, &y); return y; }"
+    )
+    for gain in (2, 3):
+        (tmp_path / "m.rnn").write_text(f"cell M {{ input x: [1]; output y = {gain} * x }}")
+        command("m.rnn", "-o", "gain.o", cwd=tmp_path)
+        tool("cc", "-shared", "-fPIC", "plugin.c", "gain.o", "-o", f"{gain}.so", cwd=tmp_path)
+        process = ctypes.CDLL(tmp_path / f"{gain}.so", mode=ctypes.RTLD_GLOBAL).process
+        process.restype = ctypes.c_float
+        assert process() == gain
+
+
+@pytest.mark.parametrize(
+    ("triple", "link", "listing"),
+    [
+        ("aarch64-linux-gnu", "ld.lld-22 -shared -o out.dll", "llvm-nm-22 --dynamic"),
+        (
+            "arm64-apple-macos11",
+            "ld64.lld-22 -arch arm64 -platform_version macos 11 11 -dylib -o out.dll",
+            "llvm-nm-22 -g",
+        ),
+        ("aarch64-windows-msvc", "lld-link-22 /dll /noentry /out:out.dll", "llvm-readobj-22 --coff-exports"),
+    ],
+)
+def test_a_library_offers_the_functions_only_with_export(triple, link, listing, tmp_path):
+    (tmp_path / "m.rnn").write_text("cell M { input x: [1]; param b: [1]; output y = x + b }")
+    for options, expected in (([], set()), (["--export"], {"pack", "reset", "run", "step"})):
+        command("m.rnn", "-o", "m.o", "--target", triple, *options, cwd=tmp_path)
+        tool(*link.split(), "m.o", cwd=tmp_path)
+        assert set(re.findall(r"m[_.](\w+)$", tool(*listing.split(), "out.dll", cwd=tmp_path), re.M)) == expected
+
+
+def test_a_header_survives_any_macro(tmp_path):
+    libc = (
+        "aio complex dirent errno inttypes math net/if netdb netinet/in sched signal stdio sys/stat sys/sysmacros utmp"
+    )
+    includes = "#define _GNU_SOURCE 1\n" + "".join(f"#include <{name}.h>\n" for name in libc.split())
+    macros = re.findall(r"^#define ([a-z]\w*[a-z0-9]) ", tool("cc", "-dM", "-E", "-", input=includes), re.M)
+    names = sorted({*macros, "I", "major", "defined", "PRId32", "mine"})
+    assert "st_mtime" in names
+    lines = [f"state {name}: [1]; {name}' = x" for name in names] + ["param yours: [1]", "output ours = x + yours"]
+    (tmp_path / "m.rnn").write_text("cell M { input x: [1]\n" + "\n".join(lines) + "}")
+    command("m.rnn", "-o", "m.o", "--steps", 1, cwd=tmp_path)
+    source = includes + "".join(f"#define {name} 7\n" for name in ("mine", "yours", "ours", "steps", "packed", "state"))
+    source += '#include "m.h"\nint main(void) { static m_state s; struct stat file = {0}; m_reset(&s);\n'
+    fields = re.findall(r"^  float (\w+)", (tmp_path / "m.h").read_text(), re.M)
+    source += "".join(f"s.{field}[0] = 1;" for field in fields if field not in ("mine", "PRId32"))
+    source += "s.st_mtime_[0] = s.major[0] = 1; return mine + steps - 14 + file.st_mtime; }\n"
+    for compiler in ("cc -xc", "c++ -xc++", "clang-22 -xc", "clang-22 -xc++"):
+        tool(*compiler.split(), "-Wall", "-Werror", "-", "-xnone", "m.o", input=source, cwd=tmp_path)
+        tool(tmp_path / "a.out")
 
 
 def test_any_names_give_a_header_for_c_and_cpp(tmp_path):

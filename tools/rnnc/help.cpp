@@ -43,6 +43,7 @@ An object file, with a C header beside it; -w puts the weights inside:
   --target TRIPLE      the system to compile for (default: this one)
   --cpu NAME           its processor (default: the triple's baseline)
   --name PREFIX        of the symbols (default: the stem of -o)
+  --export             let a shared library offer the symbols to other code (default: hide them)
 
 Tuning:
   --mode MODE          score candidates by the cost model (static) or by measured times (dynamic)

@@ -133,6 +133,7 @@ const std::vector<Flag>& flags() {
       {"--target", "", {Compile}, [](Options& o, Value v) { o.triple = v.text; }},
       {"--cpu", "", {Compile}, [](Options& o, Value v) { o.cpu = v.text; }},
       {"--name", "", {Compile}, [](Options& o, Value v) { o.name = v.text; }},
+      {"--export", "", {Compile}, [](Options& o, Value) { o.exported = true; }, false},
       {"--time-slices", "", {}, [](Options& o, Value v) { o.compile.timeSlices = v.number(1, 65'536); }},
       {"--wavefront", "", {}, [](Options& o, Value) { o.compile.gpuWavefront = true; }, false},
       {"--trace", "", {}, [](Options& o, Value v) { v.setFile(o.trace); }},
@@ -262,8 +263,8 @@ void chooseStandardOutput(Options& options) {
 void checkObject(Options& options) {
   if (!options.emitsObject) {
     if (options.command == Command::Compile && options.steps) fail<UsageError>("--steps does not apply to 'compile'");
-    if (options.triple.empty() && options.cpu.empty() && options.name.empty()) return;
-    fail<UsageError>("--target, --cpu and --name describe an object file: add --emit object");
+    if (options.triple.empty() && options.cpu.empty() && options.name.empty() && !options.exported) return;
+    fail<UsageError>("--target, --cpu, --name and --export describe an object file: add --emit object");
   }
   if (isStream(options.output)) fail<UsageError>("an object comes with a header, so -o must name a file");
   if (options.compile.device != Device::Auto && options.compile.device != Device::Cpu) {

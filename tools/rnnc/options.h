@@ -29,7 +29,7 @@ struct Options {
   /// Where to cut an ONNX graph.
   std::vector<std::string> graphInputs, graphOutputs;
   /// With an object, `stage` does not apply. Its strings are empty if not given.
-  bool emitsObject = false;
+  bool emitsObject = false, exported = false;
   std::string triple, cpu, name;
   std::optional<TuneMode> mode;
   std::optional<double> budget;
