@@ -20,6 +20,8 @@ struct CpuTask {
   int64_t chunk, begin, end, depth, slot;
   /// The tile's own copies of the gradients, or null if it adds to the caller's.
   void* gradients;
+  /// The tile's totals: see tasks/totals.h.
+  void* totals;
   /// The team: see lower::CpuTeam.
   int64_t member, members;
   void *flags, *sharedMemory, *ownMemory;
@@ -41,7 +43,7 @@ struct CpuEntryPoints {
   int64_t (*scratchBytes)(int64_t steps, int64_t batch, int64_t threads);
   /// One worker's part of a call in which one team takes all the tasks in order. Workers wait for each other, so all
   /// must run at once, each on its own thread, with denormals flushed to zero. `lengths` may be null. `batch` is at
-  /// least 1.
+  /// least 1. If there are gradients, their totals lie just before `scratch`.
   void (*run)(void* const* tensors, const void* packed, void* scratch, const int64_t* lengths, int64_t steps,
               int64_t batch, int64_t threads, int64_t worker);
   /// One member's part of a task, for the scheduler. Of a job that a team cannot share, member 0 does all.

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "ir/rnn/compensation.h"
 #include "passes/autodiff/derivatives.h"
 #include "rnnc/signature.h"
 
@@ -139,8 +140,15 @@ class AdjointWriter {
   }
 
   Value sumOverTime(Value value) {
-    const Value total = StateOp::create(algebra_, direction_, algebra_.repeat(algebra_.number(0), widthOf(value)));
-    return NextOp::create(algebra_, total, algebra_.apply(Function::Add, {total, value}));
+    const auto startAtZero = [&]() -> Value {
+      return StateOp::create(algebra_, direction_, algebra_.repeat(algebra_.number(0), widthOf(value)));
+    };
+    const Value total = startAtZero(), rest = startAtZero();
+    const SumAndRest next = addKeepingRest(
+        [&](Function function, ValueRange operands) { return algebra_.apply(function, operands); },
+        [&](double number) { return algebra_.number(number); }, total, algebra_.apply(Function::Add, {value, rest}));
+    NextOp::create(algebra_, rest, next.rest);
+    return NextOp::create(algebra_, total, next.sum);
   }
 
   /// The whole adjoint, at the value's own rate. That of a constant is left as one term for each sequence.

@@ -226,16 +226,19 @@ void SliceBatch::scatter() {
 
 void SliceBatch::collect(Tensor& tensor) const {
   Floats staged;
+  // There may be thousands of slices to add up.
+  std::vector<double> results(tensor.result.begin(), tensor.result.end());
   const int64_t width = tensor.width();
   for (int64_t row = 0; row < rows(); ++row) {
     const int64_t b = row % call_.batch;
     if (tensor.end && windowWith(*tensor.end, b) != windows_[row / call_.batch]) continue;
     if (staged.empty()) staged = stagedRows(tensor);
     for (int64_t i = 0; i < width; ++i) {
-      float& result = tensor.result[b * width + i];
+      double& result = results[b * width + i];
       result = tensor.end ? staged[row * width + i] : result + staged[row * width + i];
     }
   }
+  tensor.result.assign(results.begin(), results.end());
 }
 
 void SliceBatch::finish() {

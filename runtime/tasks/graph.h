@@ -37,6 +37,8 @@ struct Gradient {
   int64_t slot, elements;
   /// The byte at which a tile's own copy starts, among its copies.
   int64_t offset;
+  /// The equal parts whose additions are counted apart: see totals.h.
+  int64_t groups = 1;
 };
 
 struct Job {
@@ -69,7 +71,7 @@ struct Graph {
   int64_t sharedBytes = 0, ownBytes = 0;
   /// Of each sequence: once, for each step of a chunk, and for each step of the call.
   int64_t sequenceBytes = 0, chunkBytes = 0, wholeBytes = 0;
-  /// Of each tile but the first, for its copies of the gradients.
+  /// Of each tile for its totals, and of each but the first for its copies of the gradients.
   int64_t gradientBytes = 0;
 
   int size() const { return static_cast<int>(jobs.size()); }

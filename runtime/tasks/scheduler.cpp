@@ -9,6 +9,7 @@
 #include "runtime/interrupts.h"
 #include "runtime/tasks/batch_tiles.h"
 #include "runtime/tasks/costs.h"
+#include "runtime/tasks/totals.h"
 #include "runtime/tasks/trace.h"
 #include "runtime/tasks/workers.h"
 
@@ -32,7 +33,8 @@ void waitUntil(Condition condition) {
   }
 }
 
-/// The scratch memory: the flags of the barriers, then each team's part, each tile's arrays, and the gradients' copies.
+/// The scratch memory that follows the totals: the flags of the barriers, then each team's part, each tile's arrays,
+/// and the gradients' copies.
 struct Layout {
   Layout(const Graph& graph, const Division& division, int64_t steps, int64_t batch)
       : teamBytes(graph.sharedBytes + division.members * graph.ownBytes),
@@ -209,6 +211,7 @@ class Scheduler {
             .depth = division_.depth,
             .slot = task.chunk % division_.depth,
             .gradients = copiesOf(task.tile),
+            .totals = scratch_ - Totals::bytes(code_.graph, division_.tiles - task.tile),
             .member = worker % division_.members,
             .members = division_.members,
             .flags = scratch_ + team * division_.members * CpuEntryPoints::kSyncBytes,
@@ -263,31 +266,8 @@ class Scheduler {
   std::optional<Interruptible::Time> pause_;
 };
 
-}  // namespace
-
-Observer tracer(const Graph& graph) {
-  return [&graph](const TaskRun& run) {
-    const Job& job = graph.jobs[run.task.job];
-    trace::record({trace::Group::Cpu,
-                   run.worker,
-                   (job.isScan ? "scan " : "map ") + job.label,
-                   run.began,
-                   run.ended,
-                   {{"job", run.task.job},
-                    {"tile", run.task.tile},
-                    {"chunk", run.task.chunk},
-                    {"first_step", run.firstStep},
-                    {"steps", run.endStep - run.firstStep},
-                    {"sequences", run.rows}}});
-  };
-}
-
-int64_t scratchBytes(const Graph& graph, const Division& division, int64_t steps, int64_t batch) {
-  return Layout(graph, division, steps, batch).end;
-}
-
-void run(const Code& code, const Division& division, std::span<const int> homes, const Call& call, const void* packed,
-         void* scratch, const Observer& observer) {
+void runDivided(const Code& code, const Division& division, std::span<const int> homes, const Call& call,
+                const void* packed, void* scratch, const Observer& observer) {
   const Graph& graph = code.graph;
   const bool sorts = isWorthSorting(graph, division, call);
   const bool hasChoices = division.teams > 1 || division.tiles > 1 || division.chunk != naturalChunk(graph, call.batch);
@@ -310,6 +290,38 @@ void run(const Code& code, const Division& division, std::span<const int> homes,
   std::memset(scratch, 0, division.workers() * CpuEntryPoints::kSyncBytes);
   Scheduler scheduler(code, division, call, packed, scratch, workspace, observer);
   pauses ? scheduler.runWithPauses() : runWorkers(call, division.workers(), scheduler);
+}
+
+}  // namespace
+
+Observer tracer(const Graph& graph) {
+  return [&graph](const TaskRun& run) {
+    const Job& job = graph.jobs[run.task.job];
+    trace::record({trace::Group::Cpu,
+                   run.worker,
+                   (job.isScan ? "scan " : "map ") + job.label,
+                   run.began,
+                   run.ended,
+                   {{"job", run.task.job},
+                    {"tile", run.task.tile},
+                    {"chunk", run.task.chunk},
+                    {"first_step", run.firstStep},
+                    {"steps", run.endStep - run.firstStep},
+                    {"sequences", run.rows}}});
+  };
+}
+
+int64_t scratchBytes(const Graph& graph, const Division& division, int64_t steps, int64_t batch) {
+  return Totals::bytes(graph, division.tiles) + Layout(graph, division, steps, batch).end;
+}
+
+void run(const Code& code, const Division& division, std::span<const int> homes, const Call& call, const void* packed,
+         void* scratch, const Observer& observer) {
+  const int64_t totalBytes = Totals::bytes(code.graph, division.tiles);
+  if (totalBytes == 0) return runDivided(code, division, homes, call, packed, scratch, observer);
+  const Totals totals(code.graph, division.tiles, scratch);
+  runDivided(code, division, homes, call, packed, static_cast<std::byte*>(scratch) + totalBytes, observer);
+  totals.addTo(call.tensors);
 }
 
 void runInOrder(const CpuEntryPoints& code, int members, const Call& call, const void* packed, void* scratch) {

@@ -1,5 +1,9 @@
 #include "passes/lower/cpu/additions.h"
 
+#include "ir/rnn/compensation.h"
+#include "passes/lower/cpu/activations.h"
+#include "runtime/tasks/totals.h"
+
 using namespace mlir;
 
 namespace rnnc::lower {
@@ -18,9 +22,13 @@ Value loadRun(Emitter& emit, Run run, int64_t count) {
   return vector::LoadOp::create(emit, floats(emit, count), run.memory, emit.valueOf(run.first));
 }
 
+void storeRun(Emitter& emit, Run run, Value value) {
+  vector::StoreOp::create(emit, value, run.memory, emit.valueOf(run.first));
+}
+
 void addTo(Emitter& emit, Run run, Value value) {
   const Value old = loadRun(emit, run, cast<VectorType>(value.getType()).getNumElements());
-  vector::StoreOp::create(emit, arith::AddFOp::create(emit, old, value), run.memory, emit.valueOf(run.first));
+  storeRun(emit, run, arith::AddFOp::create(emit, old, value));
 }
 
 /// Calls `body` for each piece of one member's share of `count` floats.
@@ -137,7 +145,7 @@ void emitCpuSum(Emitter& emit, TargetAttr target, Run to, Run from, int64_t coun
     if (from.memory) {
       addTo(emit, {to.memory, to.first + at}, loadRun(emit, {from.memory, from.first + at}, size));
     } else {
-      vector::StoreOp::create(emit, emit.number(0, floats(emit, size)), to.memory, emit.valueOf(to.first + at));
+      storeRun(emit, {to.memory, to.first + at}, emit.number(0, floats(emit, size)));
     }
   });
 }
@@ -155,6 +163,34 @@ void emitCpuRowSum(Emitter& emit, TargetAttr target, const CpuTeam& team, Run to
       scf::YieldOp::create(emit, arith::AddFOp::create(emit, loop.getRegionIterArg(0), term).getResult());
     }
     addTo(emit, {to.memory, to.first + at}, loop.getResult(0));
+  });
+}
+
+int64_t countedGroupsOf(ArrayOp gradient) {
+  const bool isTable = llvm::any_of(gradient->getUsers(), [](Operation* user) {
+    auto add = dyn_cast<AddRowsOp>(user);
+    return add && add.getToken();
+  });
+  return isTable ? *gradient.getEntries() : 1;
+}
+
+void emitCpuCount(Emitter& emit, TargetAttr target, ArrayOp gradient, Value sums, Int totals, Int group) {
+  const int64_t elements = *gradient.getEntries() * gradient.getWidth(), width = elements / countedGroupsOf(gradient);
+  const Value counts = emit.view(totals + tasks::countsOffset(elements), emit.getIndexType());
+  const Int count = emit.loadInt(counts, group) + 1;
+  emit.store(emit.valueOf(count), counts, group);
+  emit.when(emit.equal(count % tasks::kAdditionsPerMove, 0), [&] {
+    forEachPiece(emit, target, width, 0, 1, [&](Int at, int64_t size) {
+      const Run sum{sums, group * width + at}, total{emit.view(totals, emit.getF32Type()), sum.first};
+      const auto number = [&](double value) { return emit.number(value, floats(emit, size)); };
+      const Value isFirst = emit.equal(count, tasks::kAdditionsPerMove), stored = loadRun(emit, total, size);
+      const Value old = emit.select(isFirst, number(0), stored);
+      const rnn::SumAndRest moved = rnn::addKeepingRest(
+          [&](rnn::Function function, ValueRange operands) { return emitFunction(emit, function, operands); }, number,
+          old, loadRun(emit, sum, size));
+      storeRun(emit, total, moved.sum);
+      storeRun(emit, sum, moved.rest);
+    });
   });
 }
 

@@ -22,4 +22,11 @@ void emitCpuSum(Emitter& emit, kernel::TargetAttr target, Run to, Run from, int6
 void emitCpuRowSum(Emitter& emit, kernel::TargetAttr target, const CpuTeam& team, Run to,
                    llvm::function_ref<Run(Int row)> rowAt, Int rows, int64_t width);
 
+/// The parts of a gradient whose additions are counted apart: the entries of a table, or else the whole.
+int64_t countedGroupsOf(kernel::ArrayOp gradient);
+
+/// Counts an addition to one of those, and moves it to the gradient's `totals` when runtime/tasks/totals.h says so.
+void emitCpuCount(Emitter& emit, kernel::TargetAttr target, kernel::ArrayOp gradient, mlir::Value sums, Int totals,
+                  Int group);
+
 }  // namespace rnnc::lower

@@ -95,18 +95,41 @@ class JobWriter {
   }
 
   void writeAdditions() {
-    for (Operation& op : *job_.getBody()) {
+    const auto additions =
+        llvm::filter_to_vector(llvm::make_pointer_range(*job_.getBody()), llvm::IsaPred<AddOuterOp, AddRowsOp>);
+    if (additions.empty()) return;
+    for (Operation* op : additions) {
       if (auto outer = dyn_cast<AddOuterOp>(op)) {
         emitCpuOuter(emit_, outer, target_, team_, view_.viewOf(outer.getGradient()), view_.viewOf(outer.getLeft()),
                      view_.viewOf(outer.getRight()), view_.rows());
-      } else if (auto add = dyn_cast<AddRowsOp>(op)) {
-        addRows(add);
       } else {
-        continue;
+        addRows(cast<AddRowsOp>(op));
       }
       // The next may divide the same gradient in another way.
       team_.meet(emit_);
     }
+    emit_.when(emit_.equal(team_.member, 0), [&] {
+      for (Operation* op : additions) count(op);
+    });
+    team_.meet(emit_);
+  }
+
+  void count(Operation* addition) {
+    auto gradient = addition->getOperand(0).getDefiningOp<ArrayOp>();
+    auto countIn = [&](Int group) {
+      emitCpuCount(emit_, target_, gradient, view_.viewOf(gradient), view_.totalsOf(gradient), group);
+    };
+    auto add = dyn_cast<AddRowsOp>(addition);
+    if (!add || !add.getToken()) {
+      emit_.loop("group", 0, countedGroupsOf(gradient), 1, countIn);
+      return;
+    }
+    view_.forEachRow([&](Int row) {
+      const Span span = view_.spanOf(row, 0, 1);
+      // A token in the padding would change when sums move, and so their last bits.
+      emit_.when(job_.getRate() == rnn::Rate::Step ? emit_.less(span.time, span.length) : nullptr,
+                 [&] { countIn(view_.entryOf(gradient, add.getToken(), span) / gradient.getWidth()); });
+    });
   }
 
   void addRows(AddRowsOp add) {

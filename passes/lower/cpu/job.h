@@ -16,6 +16,8 @@ struct CpuTeam {
   int64_t ownBytes = 0;
   /// The team's own copies of the gradients, or 0 if it adds to the caller's.
   Int gradients = 0;
+  /// Where long sums in the gradients move to: see runtime/tasks/totals.h.
+  Int totals = 0;
 
   /// Waits for the other members.
   void meet(Emitter& emit) const;
@@ -24,7 +26,7 @@ struct CpuTeam {
 struct CpuProgram {
   kernel::TargetAttr target;
   const Phases& phases;
-  /// The offset of each product's packed weights, and of each gradient among a team's copies.
+  /// The offset of each product's packed weights, and of each gradient among a team's copies or totals.
   const llvm::DenseMap<mlir::Operation*, int64_t>& offsets;
 };
 

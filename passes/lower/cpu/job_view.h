@@ -35,6 +35,7 @@ class JobView {
   mlir::Value viewOf(mlir::Value memory) const { return views_.at(memory.getDefiningOp()); }
   mlir::Value sumsOf(kernel::ProductOp product) const { return views_.at(product); }
   Int weightsOf(kernel::ProductOp product) const { return frame_.packed + program_.offsets.at(product); }
+  Int totalsOf(kernel::ArrayOp gradient) const { return team_.totals + program_.offsets.at(gradient); }
   Int ownMemory(Int member) const { return team_.ownMemory + member * team_.ownBytes; }
 
   /// The index of the start of a span's row.

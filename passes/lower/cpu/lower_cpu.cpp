@@ -3,6 +3,7 @@
 // Each job becomes a function of a tile of the batch and a chunk of time. One entry point calls them in order, for one
 // team, whose members divide each row's units so that each keeps its own part of the weights, and meet after every
 // stage. Another calls any one of them, for the scheduler in runtime/tasks, which gives several teams their tasks.
+#include "passes/lower/cpu/additions.h"
 #include "passes/lower/cpu/job.h"
 #include "passes/lower/cpu/lone_sequence.h"
 #include "passes/lower/cpu/pack_weights.h"
@@ -11,6 +12,7 @@
 #include "passes/module_pass.h"
 #include "passes/schedule/layouts.h"
 #include "runtime/cpu_entry_points.h"
+#include "runtime/tasks/totals.h"
 
 using namespace mlir;
 
@@ -40,7 +42,8 @@ class CpuLowering {
     }
     for (ArrayOp array : program.getOps<ArrayOp>()) {
       if (!array.getGradient() || array->use_empty()) continue;
-      offsets_[array] = gradientCopies_.take(4 * *array.getEntries() * array.getWidth());
+      offsets_[array] = gradientCopies_.take(tasks::countsOffset(*array.getEntries() * array.getWidth()) +
+                                             8 * countedGroupsOf(array));
     }
     for (JobOp job : program.getOps<JobOp>()) {
       if (job.getRate() == rnn::Rate::Constant) continue;
@@ -124,12 +127,13 @@ class CpuLowering {
   }
 
   void callJob(JobOp job, Int tensors, Frame frame, CpuTeam team) {
-    if (job.getTeam() == 1) team = {0, 1, 0, team.sharedMemory, team.ownMemory, 0, team.gradients};
-    if (gradientCopies_.bytes() == 0) team.gradients = 0;
-    const std::array places = {
-        &tensors,     &frame.steps, &frame.batch, &frame.lengths, &frame.packed,      &frame.arrays,   &frame.firstRow,
-        &frame.rows,  &frame.chunk, &frame.begin, &frame.end,     &frame.depth,       &frame.slot,     &frame.liveRows,
-        &frame.order, &team.member, &team.size,   &team.flags,    &team.sharedMemory, &team.ownMemory, &team.gradients};
+    if (job.getTeam() == 1) team = {0, 1, 0, team.sharedMemory, team.ownMemory, 0, team.gradients, team.totals};
+    if (gradientCopies_.bytes() == 0) team.gradients = team.totals = 0;
+    const std::array places = {&tensors,        &frame.steps,    &frame.batch, &frame.lengths,     &frame.packed,
+                               &frame.arrays,   &frame.firstRow, &frame.rows,  &frame.chunk,       &frame.begin,
+                               &frame.end,      &frame.depth,    &frame.slot,  &frame.liveRows,    &frame.order,
+                               &team.member,    &team.size,      &team.flags,  &team.sharedMemory, &team.ownMemory,
+                               &team.gradients, &team.totals};
     const SmallVector<Int> values = llvm::map_to_vector(places, [](Int* place) { return *place; });
     outline(job, (job.isScan() ? "scan_" : "map_") + job.getLabel().str(), values, [&](ArrayRef<Int> inside) {
       for (const auto [place, value] : llvm::zip(places, inside)) *place = value;
@@ -182,7 +186,8 @@ class CpuLowering {
     const SmallVector<Int> in = begin(cpu_symbol::kRun, 8);
     const Int tensors = in[0], scratch = in[2], members = membersFor(in[6]);
     const Int memory = scratch + members * CpuEntryPoints::kSyncBytes;
-    const CpuTeam team{members.is(1) ? 0 : in[7], members, scratch, memory, memory + sharedBytes_, ownBytes_};
+    const CpuTeam team{members.is(1) ? 0 : in[7], members,   scratch, memory,
+                       memory + sharedBytes_,     ownBytes_, 0,       scratch - gradientCopies_.bytes()};
     Frame frame = wholeBatch(in[4], in[5]);
     frame.packed = in[1];
     frame.lengths = loneChunk_ ? 0 : in[3];
@@ -223,7 +228,8 @@ class CpuLowering {
                        .sharedMemory = field(offsetof(CpuTask, sharedMemory)),
                        .ownMemory = field(offsetof(CpuTask, ownMemory)),
                        .ownBytes = ownBytes_,
-                       .gradients = field(offsetof(CpuTask, gradients))};
+                       .gradients = field(offsetof(CpuTask, gradients)),
+                       .totals = field(offsetof(CpuTask, totals))};
     const Int tensors = field(offsetof(CpuTask, tensors)), chosen = field(offsetof(CpuTask, job));
     int64_t number = 0;
     for (const Phase& phase : phases_.phases()) {

@@ -1,5 +1,6 @@
 #include "passes/lower/cpu/task_graph.h"
 
+#include "passes/lower/cpu/additions.h"
 #include "passes/schedule/tiles.h"
 
 using namespace mlir;
@@ -52,7 +53,8 @@ class GraphBuilder {
     for (const int reader : users.readers) order(reader, job, array, false);
     if (array.getRate() != Rate::Step) jobs_[job].inOrder = true;
     if (users.writers.empty() && array.getGradient()) {
-      jobs_[job].gradients.push_back({*array.getSlot(), *array.getEntries() * array.getWidth(), offsets_.at(array)});
+      jobs_[job].gradients.push_back(
+          {*array.getSlot(), *array.getEntries() * array.getWidth(), offsets_.at(array), countedGroupsOf(array)});
     } else if (users.writers.empty() && array.getSlot() && array.getRate() == Rate::Step) {
       jobs_[job].outputs.push_back({*array.getSlot(), array.getWidth()});
     }

@@ -1,12 +1,24 @@
-// Additions of rows to gradients on a GPU. They use no atomics, so every run gives the same bits.
+// Additions to gradients on a GPU. They use no atomics, so every run gives the same bits.
 #pragma once
 
 #include "passes/lower/gpu/kernel_writer.h"
 
 namespace rnnc::lower {
 
+/// The memory that any of a job's additions needs while it runs.
+int64_t additionBytes(kernel::JobOp job);
+
 /// Adds `rows` rows, from those of step `time` on.
 void emitAddRows(Emitter& plan, kernel::AddRowsOp add, const GpuProgram& program, const Frame& frame, Int time,
-                 Int rows);
+                 Int rows, Int memory);
+
+/// The rows of an operand. The pitches are in elements.
+struct OperandRows {
+  Int address;
+  int64_t pitch, blockPitch;
+};
+
+void emitAddOuter(Emitter& plan, kernel::AddOuterOp outer, const GpuProgram& program, const Frame& frame,
+                  kernel::Precision precision, OperandRows left, OperandRows right, Int rows, Int memory);
 
 }  // namespace rnnc::lower

@@ -95,7 +95,8 @@ struct StepwiseMemory {
   DenseSet<Operation*> skipped;
 };
 
-/// A job's memory that does not grow with its rows: a scan's ArgumentTable, and then quantised weights, widened.
+/// A job's memory that does not grow with its rows: a scan's ArgumentTable, quantised weights once widened, and what
+/// additions to gradients need.
 struct FixedMemory {
   FixedMemory(JobOp job, TargetAttr target) {
     // The table holds arrays, the lengths, T and the chunk's time.
@@ -104,10 +105,12 @@ struct FixedMemory {
       const PackedWeights weights(product, target);
       if (weights.quantised) widened[product] = arena.take(weights.widenedBytes());
     }
+    additions = arena.take(additionBytes(job));
   }
 
   Arena arena{256};
   llvm::MapVector<Operation*, int64_t> widened;
+  int64_t additions = 0;
 };
 
 /// The rows of one round of launches, in terms of the plan's values.
@@ -251,7 +254,7 @@ class StepwiseWriter {
       writeStages();
       for (AddOuterOp outer : job_.getOps<AddOuterOp>()) writeOuter(outer);
       for (AddRowsOp add : job_.getOps<AddRowsOp>())
-        emitAddRows(plan_, add, program_, frame_, round_.time, round_.rows);
+        emitAddRows(plan_, add, program_, frame_, round_.time, round_.rows, base_ + fixed_.additions);
       return;
     }
     round_.parity = 1;  // As if step -1 wrote them.
@@ -351,16 +354,13 @@ class StepwiseWriter {
   }
 
   void writeOuter(AddOuterOp outer) {
-    auto gradient = outer.getGradient().getDefiningOp<ArrayOp>();
-    auto left = outer.getLeft().getDefiningOp<BufferOp>(), right = outer.getRight().getDefiningOp<BufferOp>();
-    const auto [leftRows, leftPitch] = matrixOf(left);
-    const auto [rightRows, rightPitch] = matrixOf(right);
-    const Int sums = program_.addressOf(gradient, frame_) + outer.getOffset() * 4;
-    GemmOp::create(plan_, precision(), plan_.valueOf(round_.rows), plan_.valueOf(leftRows), plan_.valueOf(rightRows),
-                   plan_.valueOf(sums), outer.units(), outer.columns(), outer.blocks(),
-                   ArrayRef<int64_t>{leftPitch, rightPitch, gradient.getWidth()},
-                   ArrayRef<int64_t>{blockPitchOf(left), blockPitchOf(right), outer.units() * gradient.getWidth()},
-                   /*outer=*/true);
+    const auto rowsOf = [&](Value operand) {
+      auto buffer = operand.getDefiningOp<BufferOp>();
+      const auto [address, pitch] = matrixOf(buffer);
+      return OperandRows{address, pitch, blockPitchOf(buffer)};
+    };
+    const OperandRows left = rowsOf(outer.getLeft()), right = rowsOf(outer.getRight());
+    emitAddOuter(plan_, outer, program_, frame_, precision(), left, right, round_.rows, base_ + fixed_.additions);
   }
 
   void writeProduct(ProductOp product) {
