@@ -17,9 +17,9 @@ string(REGEX REPLACE "\n[A-Za-z0-9_. ]* ([A-Za-z0-9_]+) *= *([0-9A-Fa-fx]+)[^;\n
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/onnx_schema.inc CONTENT "${schema}" @ONLY)
 
 add_library(rnnc_onnx STATIC
-  boundary.cpp cell_writer.cpp diagnosis.cpp elementwise.cpp evaluation.cpp graph.cpp graph_reader.cpp import.cpp
-  index_ops.cpp layer_ops.cpp layout_ops.cpp outputs.cpp preparation.cpp recurrent_cell.cpp recurrent_ops.cpp
-  reshape.cpp roles.cpp translation.cpp value.cpp)
+  boundary.cpp casts.cpp cell_writer.cpp diagnosis.cpp elementwise.cpp evaluation.cpp fixed_steps.cpp graph.cpp
+  graph_reader.cpp import.cpp index_ops.cpp layer_ops.cpp layout_ops.cpp number_types.cpp open_squeezes.cpp outputs.cpp
+  preparation.cpp recurrent_cell.cpp recurrent_ops.cpp reshape.cpp roles.cpp translation.cpp value.cpp)
 target_include_directories(rnnc_onnx SYSTEM PRIVATE ${RNNC_PROTOZERO_INCLUDE_DIR} ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(rnnc_onnx PUBLIC rnnc_runtime)
 target_compile_options(rnnc_onnx PRIVATE -O1 -fvisibility=hidden)

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "frontend/onnx/recurrent_cell.h"
 #include "runtime/binding.h"
 #include "runtime/text.h"
 
 namespace rnnc::onnx {
 namespace {
 
-/// Up to here, f32 holds every integer.
-constexpr double kLargestExactInteger = 1 << 24;
+int64_t toInteger(double number) { return static_cast<int64_t>(std::clamp(number, -0x1p62, 0x1p62)); }
 
 /// Where the elements of a graph's tensor lie in its memory.
 struct Layout {
@@ -58,15 +58,18 @@ class Given {
 
   float floatAt(int64_t step, int64_t row, int64_t element) const {
     const double number = at(step, row, element);
-    if (view_.dtype == DType::I64 && std::abs(number) > kLargestExactInteger) {
-      fail("input {} holds {}, but rnnc computes with integers only up to 2^24", quote(source_.name), number);
+    if ((view_.dtype == DType::I64 || source_.holdsWholeNumbers) && std::abs(number) >= kIntegerLimit) {
+      fail("input {} holds {}, but rnnc computes only with integers below 2^24", quote(source_.name), number);
+    }
+    if (const Format& format = source_.format;
+        view_.dtype == DType::I64 && (toInteger(number) < format.least || toInteger(number) > format.most)) {
+      fail("input {} holds {}, but its type holds only {} to {}", quote(source_.name), number, format.least,
+           format.most);
     }
     return static_cast<float>(number);
   }
 
-  int64_t integerAt(int64_t step, int64_t row, int64_t element) const {
-    return static_cast<int64_t>(std::clamp(at(step, row, element), -0x1p62, 0x1p62));
-  }
+  int64_t integerAt(int64_t step, int64_t row, int64_t element) const { return toInteger(at(step, row, element)); }
 
  private:
   const Source& source_;
@@ -112,6 +115,8 @@ void refuseUnknownNames(const Boundary& boundary, const Tensors& inputs) {
     if (!source.constant) names.push_back(source.name);
   }
   for (const auto& [name, tensor] : inputs) {
+    if (boundary.weights.contains(name))
+      fail("{} was given with the weights, and a call cannot change it", quote(name));
     if (boundary.ignored.contains(name) || std::ranges::count(names, name) > 0) continue;
     const auto near = nearestName(name, names);
     fail("the graph has no input named {}; {}", quote(name),
@@ -150,29 +155,77 @@ Tensor tensorFor(const Feed& feed, const Given& given, int64_t steps, int64_t ba
   return tensor;
 }
 
-/// A cell with a mask has no lengths, and so would refuse a bad token in the padding. One that ONNX counts from the end
-/// keeps its meaning there, since the graph may read its row.
-void mendPadding(const std::vector<Feed>& feeds, Tensors& tensors) {
-  std::vector<const float*> masks;
-  for (const Feed& feed : feeds) {
-    if (feed.kind == Feed::Kind::Mask) masks.push_back(tensors.at(feed.name).floats().data());
+/// The row of each table that the graph takes for a token. Only in the padding may it count from the end.
+int64_t rowOf(const Feed& feed, const Source& source, int64_t token, bool isPadding) {
+  std::optional<int64_t> row;
+  for (const Lookup& lookup : feed.lookups) {
+    int64_t own = toInteger(lookup.index(static_cast<double>(token)));
+    if (isPadding && own < 0 && own >= -lookup.rows) own += lookup.rows;
+    if (own != row.value_or(own)) {
+      fail("input {} holds {}, which is row {} for {} but row {} for {}; rnnc takes the same row of every table",
+           quote(source.name), token, *row, feed.lookups.front().node, own, lookup.node);
+    }
+    row = own;
   }
-  if (masks.empty()) return;
-  for (const Feed& feed : feeds) {
-    if (feed.kind != Feed::Kind::Token || !feed.perStep) continue;
-    const std::span<int64_t> tokens = tensors.at(feed.name).integers();
-    for (size_t i = 0; i < tokens.size(); ++i) {
-      if (std::ranges::any_of(masks, [i](const float* mask) { return mask[i] != 0; })) continue;
-      const int64_t row = tokens[i] < 0 ? tokens[i] + feed.tokenLimit : tokens[i];
-      tokens[i] = row >= 0 && row < feed.tokenLimit ? row : 0;
+  return row.value_or(token);
+}
+
+/// A cell with a mask has no lengths, and so would refuse a bad token in the padding.
+void turnTokensIntoRows(const Boundary& boundary, Boundary::Arguments& arguments) {
+  std::vector<const float*> masks;
+  const int64_t* lengths = nullptr;
+  for (const Feed& feed : boundary.feeds) {
+    if (feed.kind == Feed::Kind::Mask) masks.push_back(arguments.tensors.at(feed.name).floats().data());
+    if (feed.kind == Feed::Kind::Lengths) lengths = arguments.tensors.at(feed.name).integers().data();
+  }
+  const auto isPadding = [&](int64_t at) {
+    if (lengths) return at / arguments.batch >= lengths[at % arguments.batch];
+    return !masks.empty() && std::ranges::all_of(masks, [at](const float* mask) { return mask[at] == 0; });
+  };
+  for (const Feed& feed : boundary.feeds) {
+    if (feed.kind != Feed::Kind::Token) continue;
+    const std::span<int64_t> tokens = arguments.tensors.at(feed.name).integers();
+    const int64_t rows = std::ranges::min(feed.lookups, {}, &Lookup::rows).rows;
+    for (int64_t at = 0; at < std::ssize(tokens); ++at) {
+      if (tokens[at] >= 0 && tokens[at] < rows) continue;
+      const bool pads = feed.perStep && isPadding(at);
+      const bool isRead = !pads || (!lengths && boundary.readsPaddedTokens);
+      tokens[at] = isRead ? rowOf(feed, boundary.sources[feed.source], tokens[at], pads) : 0;
     }
   }
+}
+
+void refuseLostAxes(const Boundary& boundary, const Frame& call) {
+  for (const auto& [roles, nodes] : boundary.lostAxes) {
+    if (const Axis axis{1, roles}; call.sizeOf(axis) == 1) {
+      fail("{} has no axes, so it drops the axis {} when that is 1, and rnnc cannot follow {} then; give it its axes",
+           nodes.first, toString({axis}), nodes.second);
+    }
+  }
+}
+
+/// Tells the first check that has failed, since those after it may only have seen its NaN.
+void refuseFailedChecks(const Names& checks, std::span<const float> failures) {
+  for (size_t check = 0; check < checks.size(); ++check) {
+    for (size_t at = check; at < failures.size(); at += checks.size()) {
+      if (failures[at] != 0) throw Error(checks[check]);
+    }
+  }
+}
+
+Shape shapeOf(const Sink& sink, const Layout& layout) {
+  std::vector<int64_t> dimensions;
+  for (size_t axis = 0; axis < sink.axes.size(); ++axis) {
+    if (!sink.isSqueezed || sink.axes[axis].isFixed() || layout.shape[axis] != 1)
+      dimensions.push_back(layout.shape[axis]);
+  }
+  return dimensions;
 }
 
 Tensor tensorFor(const Sink& sink, const Boundary::Arguments& arguments, const Tensors& results) {
   const int64_t steps = arguments.steps, batch = arguments.batch;
   const Layout layout(sink.axes, steps, batch);
-  Tensor tensor(layout.shape);
+  Tensor tensor(shapeOf(sink, layout));
   if (layout.shape.elements() == 0) return tensor;
   if (batch == 0) fail("output {} has no batch axis, so it needs a sequence", quote(sink.name));
 
@@ -195,7 +248,8 @@ Tensor tensorFor(const Sink& sink, const Boundary::Arguments& arguments, const T
       if (sink.isFinalState && length == 0) continue;
       for (size_t i = 0; i < sink.elements.size(); ++i) {
         const Part& part = parts[sink.elements[i].vector];
-        to[layout.at(step, row, i)] = part.data[step * part.stepStride + row * part.rowStride + sink.elements[i].index];
+        const float number = part.data[step * part.stepStride + row * part.rowStride + sink.elements[i].index];
+        to[layout.at(step, row, i)] = sink.isFinalState && number == kNotBegun ? 0 : number;
       }
     }
   }
@@ -205,8 +259,7 @@ Tensor tensorFor(const Sink& sink, const Boundary::Arguments& arguments, const T
 Tensor asIntegers(const Sink& sink, const Tensor& tensor) {
   Tensor integers(tensor.shape(), DType::I64);
   std::ranges::transform(tensor.floats(), integers.integers().begin(), [&](float number) {
-    if (!(std::abs(number) <= kLargestExactInteger))
-      fail("output {} holds integers, but one is {}", quote(sink.name), number);
+    if (!(std::abs(number) < kIntegerLimit)) fail("output {} holds integers, but one is {}", quote(sink.name), number);
     return static_cast<int64_t>(number);
   });
   return integers;
@@ -239,6 +292,7 @@ Boundary::Arguments Boundary::toCell(const Tensors& inputs) const {
     checkType(source, *tensors.back());
   }
 
+  refuseLostAxes(*this, call);
   Arguments arguments{{}, call.steps.value_or(1), call.batch.value_or(1)};
   const auto given = [&](size_t index) {
     const Source& source = sources[index];
@@ -249,7 +303,7 @@ Boundary::Arguments Boundary::toCell(const Tensors& inputs) const {
     if (feed.kind == Feed::Kind::State && !tensors[feed.source]) continue;
     arguments.tensors[feed.name] = tensorFor(feed, given(feed.source), arguments.steps, arguments.batch);
   }
-  mendPadding(feeds, arguments.tensors);
+  turnTokensIntoRows(*this, arguments);
   for (const StepChoice& choice : stepChoices) {
     const Given source = given(choice.source);
     for (int64_t row = 0; row < arguments.batch; ++row) {
@@ -262,7 +316,21 @@ Boundary::Arguments Boundary::toCell(const Tensors& inputs) const {
   return arguments;
 }
 
+void Boundary::checkCarried(const Names& states) const {
+  for (const std::string& state : states) {
+    if (const auto started = startedStates.find(state); started != startedStates.end()) {
+      fail(
+          "the state {} cannot be given, since {} starts from what the graph computes from its inputs; carry it "
+          "through those",
+          quote(state), started->second);
+    }
+    if (std::ranges::count(statesOfOneCall, state) > 0)
+      fail("the state {} cannot be given, since it belongs to one call", quote(state));
+  }
+}
+
 Tensors Boundary::toGraph(const Arguments& arguments, const Tensors& results) const {
+  if (!checks.empty()) refuseFailedChecks(checks, results.at(checksOutput).floats());
   Tensors outputs;
   for (const Sink& sink : sinks) {
     Tensor tensor = tensorFor(sink, arguments, results);

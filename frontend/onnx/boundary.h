@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <limits>
 
 #include "frontend/onnx/graph.h"
 
@@ -23,6 +22,7 @@ struct GraphTensor {
   std::string name;
   Axes axes;
   Type type;
+  Format format = {};
 };
 
 /// An input of the graph, or a constant that differs between steps or sequences and so must be an input of the cell.
@@ -30,6 +30,14 @@ struct Source : GraphTensor {
   std::optional<Tensor> constant = {};
   /// Floats that the graph casts to integers.
   bool holdsWholeNumbers = false;
+};
+
+/// A table that a token indexes.
+struct Lookup {
+  int64_t rows;
+  /// What the graph does to a token first.
+  std::function<double(double)> index;
+  std::string node;
 };
 
 /// A tensor that the cell takes.
@@ -49,8 +57,7 @@ struct Feed {
   /// Among the source's elements of one step of one sequence.
   std::vector<int64_t> elements;
   bool perStep = false;
-  /// Of a token: the rows of the smallest table that it indexes.
-  int64_t tokenLimit = std::numeric_limits<int64_t>::max();
+  std::vector<Lookup> lookups = {};
 };
 
 /// An element of a source from which the graph computes the number of a step.
@@ -67,6 +74,8 @@ struct Sink : GraphTensor {
   /// For each element, the index in `results` and the place in that vector.
   Lanes elements = {};
   bool isFinalState = false;
+  /// It lacks time or batch in a call where that is 1.
+  bool isSqueezed = false;
 };
 
 struct Boundary {
@@ -76,8 +85,22 @@ struct Boundary {
   std::vector<Feed> feeds;
   std::vector<StepChoice> stepChoices;
   std::vector<Sink> sinks;
-  /// Tensors that a caller may give, but that the cell does not take: weights, and inputs that no output needs.
+  /// Tensors that a caller may give, but that the cell does not take: inputs that no output needs, and weights that the
+  /// import took from the arguments.
   std::set<std::string> ignored;
+  /// Those that the import took from the weights, which no call can change.
+  std::set<std::string> weights;
+  /// For the roles of an axis that must not have size 1: the Squeeze that would drop it, and the node that needs it.
+  std::map<std::string, std::pair<std::string, std::string>> lostAxes;
+  /// Whether an output depends on the tokens in the padding.
+  bool readsPaddedTokens = false;
+  /// An output of the cell, if there are checks, and the error that each of its elements stands for.
+  std::string checksOutput;
+  Names checks;
+  /// States that belong to one call, and so are not handed to the caller.
+  Names statesOfOneCall;
+  /// States that each call starts from the graph's inputs, with the descriptions of their nodes.
+  std::map<std::string, std::string> startedStates;
 
   struct Arguments {
     Tensors tensors;
@@ -86,6 +109,8 @@ struct Boundary {
 
   /// Checks tensors that have the graph's names and shapes, and gives the cell's. Initial states may be left out.
   Arguments toCell(const Tensors& inputs) const;
+  /// Throws for a state that would have no effect on a call, or a wrong one.
+  void checkCarried(const Names& states) const;
   /// `results` has all the outputs and final states of the cell.
   Tensors toGraph(const Arguments& arguments, const Tensors& results) const;
 };

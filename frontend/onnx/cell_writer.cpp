@@ -32,7 +32,7 @@ std::string identifier(std::string_view hint) {
   return name.empty() || isDigit(name.front()) || name.front() == '_' ? "v" + name : name;
 }
 
-/// The name in "fn NAME(" or "cell NAME(".
+/// The name in "fn NAME(" or "cell NAME(", which may have a line of comment above it.
 std::string definedName(std::string_view definition) {
   const size_t end = definition.find('(', definition.starts_with('#') ? definition.find('\n') : 0);
   const size_t begin = definition.rfind(' ', end) + 1;
@@ -67,10 +67,21 @@ std::string fill(const Formula& formula, std::span<const Text> operands) {
 
 bool isLiteral(float number) { return std::abs(number) < 3e38F; }
 
-std::string literal(float number) { return fmt::format("{}", number); }
+std::string literal(float number) {
+  if (std::fpclassify(number) == FP_SUBNORMAL) fail("it uses the number {}, which a CPU would flush to 0", number);
+  return fmt::format("{}", number);
+}
+
+Reads& Reads::operator|=(const Reads& other) {
+  return *this = {input || other.input, total || other.total, wholeCall || other.wholeCall,
+                  paddedToken || other.paddedToken};
+}
 
 VectorId CellWriter::add(Vector vector) {
   if (vectors_.size() == kMaxVectors) fail("the cell would have more than {} operations", kMaxVectors);
+  vector.reads.input = vector.declaration.keyword == "input" || vector.declaration.keyword == "static";
+  for (VectorId operand : vector.operands) vector.reads |= vectors_[operand].reads;
+  vector.reads.wholeCall |= vector.kind == Kind::Call && vector.reads.total;
   vectors_.push_back(std::move(vector));
   return static_cast<VectorId>(vectors_.size() - 1);
 }
@@ -99,16 +110,23 @@ std::vector<VectorId> CellWriter::callOnce(VectorId layer, std::vector<VectorId>
 }
 
 VectorId CellWriter::output(std::string_view hint, VectorId vector) {
-  roots_.push_back(add({Kind::Output, identifier(hint), width(vector), {"$0"}, {vector}}));
+  keep(add({Kind::Output, identifier(hint), width(vector), {"$0"}, {vector}}));
   return roots_.back();
 }
 
-void CellWriter::countUses() {
-  for (VectorId root : roots_) ++vectors_[root].uses;
-  for (size_t i = vectors_.size(); i-- > 0;) {
-    if (vectors_[i].uses == 0) continue;
-    for (VectorId operand : vectors_[i].operands) ++vectors_[operand].uses;
+void CellWriter::keep(VectorId vector) {
+  roots_.push_back(vector);
+  for (std::vector<VectorId> used{vector}; !used.empty();) {
+    Vector& next = vectors_[used.back()];
+    used.pop_back();
+    if (next.uses++ == 0) used.insert(used.end(), next.operands.begin(), next.operands.end());
   }
+}
+
+Reads CellWriter::neededReads() const {
+  Reads all;
+  for (VectorId root : roots_) all |= vectors_[root].reads;
+  return all;
 }
 
 void CellWriter::giveName(Vector& vector, const std::string& stem) {
@@ -168,7 +186,6 @@ std::string CellWriter::statements() {
 }
 
 void CellWriter::finish() {
-  countUses();
   for (size_t begin = 0, end = 0; begin < kReserved.size(); begin = end + 1) {
     end = kReserved.find(' ', begin);
     taken_.emplace(kReserved.substr(begin, end - begin), 0);

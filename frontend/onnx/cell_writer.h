@@ -47,6 +47,19 @@ struct Declaration {
   std::vector<Weight> weights = {};
 };
 
+/// What a vector is computed from.
+struct Reads {
+  bool input = false;
+  /// A sum or a maximum over the steps.
+  bool total = false;
+  /// What only has a meaning within one call: the number of a step, or a state that follows a total.
+  bool wholeCall = false;
+  /// The row of a table at a step that is padding.
+  bool paddedToken = false;
+
+  Reads& operator|=(const Reads& other);
+};
+
 /// A hint for a name may be any text: only its ASCII letters and digits reach the source.
 class CellWriter {
  public:
@@ -58,13 +71,18 @@ class CellWriter {
   std::vector<VectorId> callOnce(VectorId layer, std::vector<VectorId> arguments, int64_t width, const Names& suffixes);
   VectorId output(std::string_view hint, VectorId vector);
   /// Writes it although no output reads it.
-  void keep(VectorId vector) { roots_.push_back(vector); }
+  void keep(VectorId vector);
 
   int64_t width(VectorId vector) const { return vectors_[vector].width; }
 
+  /// A new vector has those of its operands.
+  Reads& reads(VectorId vector) { return vectors_[vector].reads; }
+  /// By an output that has been made, or a vector that is kept.
+  bool isNeeded(VectorId vector) const { return vectors_[vector].uses > 0; }
+  Reads neededReads() const;
+
   /// Ends the collecting. What follows needs it.
   void finish();
-  bool isNeeded(VectorId vector) const { return vectors_[vector].uses > 0; }
   /// Of a declaration or an output that is needed.
   const std::string& name(VectorId vector) const { return vectors_[vector].name; }
   const std::string& source() const { return source_; }
@@ -81,12 +99,12 @@ class CellWriter {
     Formula formula = {};
     std::vector<VectorId> operands = {};
     Declaration declaration = {};
+    Reads reads = {};
     int uses = 0;
     std::string name = {};
   };
 
   VectorId add(Vector vector);
-  void countUses();
   void giveName(Vector& vector, const std::string& stem);
   std::string declarations();
   std::string statements();

@@ -90,11 +90,6 @@ const std::vector<Activation>& activations() {
   return all;
 }
 
-int64_t saturated(double number) {
-  if (std::isnan(number)) fail("it makes an integer of NaN");
-  return number >= 0x1p63 ? INT64_MAX : static_cast<int64_t>(std::max(number, -0x1p63));
-}
-
 Integer normalized(Integer integer) { return integer.scale == 0 ? Integer{integer.offset} : integer; }
 
 std::optional<Integer> sumOf(Integer a, Integer b) {
@@ -144,6 +139,15 @@ std::optional<Integer> foldSymbols(std::string_view op, std::span<const Integer>
   return differ ? std::optional(Integer{0}) : std::nullopt;
 }
 
+/// Doubles would take large integers for equal.
+std::optional<Integer> foldOrder(const Arithmetic& op, std::span<const Integer> n) {
+  if (op.arity != 2 || !n[0].isKnown() || !n[1].isKnown()) return std::nullopt;
+  const bool isLess = n[0].offset < n[1].offset;
+  if (op.op == "Min" || op.op == "Max") return n[isLess == (op.op == "Min") ? 0 : 1];
+  if (op.formula.binds != Binds::Comparison) return std::nullopt;
+  return Integer{saturated(op.fold({isLess ? -1.0 : n[0] == n[1] ? 0.0 : 1.0}))};
+}
+
 /// The operands have the same axes. None if an element is known only at run time.
 std::optional<Value> fold(const Frame& frame, const Arithmetic& op, const Values& operands, Type type) {
   if (std::ranges::any_of(operands, [](const Value& operand) { return operand.lanes(); })) return std::nullopt;
@@ -154,7 +158,9 @@ std::optional<Value> fold(const Frame& frame, const Arithmetic& op, const Values
     if (allIntegers) {
       std::array<Integer, 3> symbols;
       for (size_t k = 0; k < operands.size(); ++k) symbols[k] = (*operands[k].integers())[i];
-      if (const auto result = foldSymbols(op.op, symbols)) {
+      std::optional<Integer> result = foldOrder(op, symbols);
+      if (!result) result = foldSymbols(op.op, symbols);
+      if (result) {
         integers.push_back(*result);
         continue;
       }
@@ -217,51 +223,25 @@ std::optional<FunctionOfInput> compose(const Translation& translation, Fold fold
   return FunctionOfInput{*argument, whole, operations};
 }
 
+/// Does in the cell what has been folded, if an operand was made from a fixed T.
+std::optional<VectorId> countedResult(Translation& translation, const Formula& formula, const Values& operands) {
+  const auto isNumber = [](const Value& operand) { return operand.uniformNumber().has_value(); };
+  const auto isCounted = [](const Value& operand) { return operand.counted.has_value(); };
+  if (std::ranges::none_of(operands, isCounted) || !std::ranges::all_of(operands, isNumber)) return std::nullopt;
+  std::vector<VectorId> vectors;
+  for (const Value& operand : operands)
+    vectors.push_back(operand.counted
+                          ? *operand.counted
+                          : translation.operandOf(Value::scalar(static_cast<float>(*operand.uniformNumber()))));
+  return translation.elementwise(formula, vectors);
+}
+
 /// The operand that `op` leaves as it is, as x + 0 does.
 const Value* unchanged(std::string_view op, const Values& operands) {
   const bool adds = op == "Add" || op == "Sub", multiplies = op == "Mul" || op == "Div";
-  if (!adds && !multiplies) return nullptr;
+  if ((!adds && !multiplies) || operands[0].counted || operands[1].counted) return nullptr;
   if (operands[1].uniformNumber() == (adds ? 0 : 1)) return &operands[0];
   return (op == "Add" || op == "Mul") && operands[0].uniformNumber() == (adds ? 0 : 1) ? &operands[1] : nullptr;
-}
-
-Value castToInteger(Translation& translation, Value value, const ElementType& to) {
-  if (value.floats()) {
-    Integers integers;
-    for (float number : *value.floats()) integers.push_back({saturated(number)});
-    value = Value::of(value.axes, std::move(integers), Type::Integer);
-  }
-  if (value.integers()) {
-    for (const Integer& integer : *value.integers()) {
-      if (integer.offset < to.least || integer.offset > to.most) fail("{} does not fit its new type", integer.offset);
-    }
-  }
-  const auto isSymbol = [](const Integer& integer) { return !integer.isKnown(); };
-  const bool mayWrap = value.lanes() ? value.type != Type::Bool : std::ranges::any_of(*value.integers(), isSymbol);
-  if (mayWrap && (to.least > INT32_MIN || to.most < INT32_MAX))
-    fail("it casts to a type in which numbers could wrap around");
-  if (value.lanes() && value.type == Type::Float) {
-    for (const Lane& lane : *value.lanes()) {
-      const auto source = translation.sourceOf(lane.vector);
-      if (!source) fail("it rounds computed floats to integers");
-      translation.boundary.sources[*source].holdsWholeNumbers = true;
-    }
-  }
-  value.type = Type::Integer;
-  return value;
-}
-
-Value cast(Translation& translation, Value value, const ElementType& to) {
-  if (to.type == Type::Integer) return castToInteger(translation, value, to);
-  if (to.type == value.type) return value;
-  if (to.type == Type::Bool) return apply(translation, "Xor", {value, Value::scalar(0)});
-  if (value.integers()) {
-    const Arithmetic same{"", 1, {}, [](Numbers n) { return n[0]; }};
-    if (const auto folded = fold(translation.frame(), same, {value}, Type::Float)) return *folded;
-    value = translation.inCell(value);
-  }
-  value.type = Type::Float;
-  return value;
 }
 
 Values power(const Call& call) {
@@ -327,7 +307,10 @@ Value apply(Translation& translation, std::string_view op, Values operands) {
   const Arithmetic& entry = *std::ranges::find(arithmetic(), op, &Arithmetic::op);
   const Type type = entry.givesBool ? Type::Bool : operands[op == "Where" ? 1 : 0].type;
   broadcast(translation, operands);
-  if (const std::optional<Value> folded = fold(translation.frame(), entry, operands, type)) return *folded;
+  if (std::optional<Value> folded = fold(translation.frame(), entry, operands, type)) {
+    if (type == Type::Float) folded->counted = countedResult(translation, entry.formula, operands);
+    return *folded;
+  }
   if (const Value* same = unchanged(op, operands)) return *same;
   if (type != Type::Float && (op == "Div" || op == "Reciprocal"))
     fail("it divides integers that are known only at run time");
@@ -358,12 +341,8 @@ void addElementwiseOps(OpTable& table) {
                   {accumulate(call, "Add"), Value::scalar(static_cast<float>(call.operands.size()))})};
   };
   table["PRelu"] = [](const Call& call) -> Values {
-    return {computed(call.translation, findActivation("LeakyRelu")->formula, {call[0], call[1]})};
+    return {computed(call.translation, findActivation("LeakyRelu")->formula, {call[0], call[1]}, call[0].type)};
   };
-  table["Cast"] = [](const Call& call) -> Values {
-    return {cast(call.translation, call[0], elementTypeOf(call.node.integer("to")))};
-  };
-  table["CastLike"] = [](const Call& call) -> Values { return {cast(call.translation, call[0], {call[1].type})}; };
   table["Dropout"] = [](const Call& call) -> Values {
     if (call.has(2) && call[2].uniformNumber() != 0)
       fail("it is in training mode; export the model after model.eval()");

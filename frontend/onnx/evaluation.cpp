@@ -13,7 +13,7 @@ constexpr int64_t kFreeWork = 1 << 22, kCopiesOfConstants = 8;
 const OpTable& opTable() {
   static const OpTable table = [] {
     OpTable ops;
-    for (auto add : {addElementwiseOps, addIndexOps, addLayerOps, addLayoutOps, addRecurrentOps}) add(ops);
+    for (auto add : {addCastOps, addElementwiseOps, addIndexOps, addLayerOps, addLayoutOps, addRecurrentOps}) add(ops);
     return ops;
   }();
   return table;
@@ -45,6 +45,24 @@ void checkResult(const Value& value) {
 
 }  // namespace
 
+bool isElementwise(std::string_view op) {
+  static const OpTable table = [] {
+    OpTable ops;
+    for (auto add : {addCastOps, addElementwiseOps}) add(ops);
+    return ops;
+  }();
+  return op == "Identity" || table.contains(op);
+}
+
+bool onlyMoves(std::string_view op) {
+  static const OpTable table = [] {
+    OpTable ops;
+    addLayoutOps(ops);
+    return ops;
+  }();
+  return op == "Gather" || op == "Dropout" || table.contains(op);
+}
+
 void refuseUnknownOps(const Graph& graph) {
   const auto first = std::ranges::find_if_not(graph.nodes, isKnown);
   if (first == graph.nodes.end()) return;
@@ -57,7 +75,12 @@ void refuseUnknownOps(const Graph& graph) {
 }
 
 Evaluation::Evaluation(const Graph& graph, Translation& translation)
-    : graph_(graph), translation_(translation), values_(graph.constants), budget_(kFreeWork) {
+    : graph_(graph),
+      translation_(translation),
+      numberTypes_(translation),
+      fixedSteps_(translation),
+      values_(graph.constants),
+      budget_(kFreeWork) {
   for (const auto& [name, value] : graph.constants) budget_ += kCopiesOfConstants * value.count();
 }
 
@@ -76,6 +99,14 @@ const Value& Evaluation::valueOf(const std::string& name) const {
 
 void Evaluation::run() {
   for (; progress_ < graph_.nodes.size(); ++progress_) evaluate(graph_.nodes[progress_]);
+}
+
+Values Evaluation::outputs() {
+  translation_.hint = "result";
+  translation_.order = {};
+  Values values;
+  for (const std::string& name : graph_.outputs) values.push_back(numberTypes_.settled(valueOf(name)));
+  return values;
 }
 
 /// PyTorch's squeeze becomes an If on a size.
@@ -99,7 +130,11 @@ Values Evaluation::resultsOf(const Call& call) {
   translation_.hint = scopeOf(call.node, call.node.op);
   translation_.order = orderOf(call);
   std::optional<Values> results = applyToRowIndex(call);
-  if (!results) results = opTable().find(call.node.op)->second(call);
+  if (!results) {
+    results = numberTypes_.evaluate(call, opTable().find(call.node.op)->second);
+    if (!results->empty()) results->front() = fixedSteps_.generalized(call, results->front());
+  }
+  followSqueezes(call, *results);
   for (Value& result : *results) {
     if (result.rowIndex != RowIndex::None) continue;
     const Order& order = translation_.order;

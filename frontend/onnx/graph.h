@@ -53,6 +53,7 @@ struct Declared {
   Type type = Type::Float;
   /// An axis of unknown size has none. There is no shape at all if the rank is unknown.
   std::optional<std::vector<std::optional<int64_t>>> shape = {};
+  Format format = {};
 };
 
 struct Graph {
@@ -83,10 +84,10 @@ class Ancestry {
   std::map<std::string, const Node*> producers_;
 };
 
-/// What becomes of one of ONNX's element types, and the numbers that an integer type holds.
+/// What becomes of one of ONNX's element types.
 struct ElementType {
   Type type;
-  int64_t least = INT64_MIN, most = INT64_MAX;
+  Format format = {};
 };
 
 /// Throws for a type that rnnc does not read.

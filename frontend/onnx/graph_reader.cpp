@@ -34,17 +34,17 @@ struct Encoding {
 
 constexpr Encoding kEncodings[] = {
     {TensorProto::FLOAT, "F32", {Type::Float}},
-    {TensorProto::DOUBLE, "F64", {Type::Float}},
-    {TensorProto::FLOAT16, "F16", {Type::Float}},
-    {TensorProto::BFLOAT16, "BF16", {Type::Float}},
-    {TensorProto::INT8, "I8", {Type::Integer, INT8_MIN, INT8_MAX}},
-    {TensorProto::INT16, "I16", {Type::Integer, INT16_MIN, INT16_MAX}},
-    {TensorProto::INT32, "I32", {Type::Integer, INT32_MIN, INT32_MAX}},
+    {TensorProto::DOUBLE, "F64", {Type::Float, {Format::kF64Digits}}},
+    {TensorProto::FLOAT16, "F16", {Type::Float, {Format::kF16Digits}}},
+    {TensorProto::BFLOAT16, "BF16", {Type::Float, {Format::kBf16Digits}}},
+    {TensorProto::INT8, "I8", {Type::Integer, {.least = INT8_MIN, .most = INT8_MAX}}},
+    {TensorProto::INT16, "I16", {Type::Integer, {.least = INT16_MIN, .most = INT16_MAX}}},
+    {TensorProto::INT32, "I32", {Type::Integer, {.least = INT32_MIN, .most = INT32_MAX}}},
     {TensorProto::INT64, "I64", {Type::Integer}},
-    {TensorProto::UINT8, "U8", {Type::Integer, 0, UINT8_MAX}},
-    {TensorProto::UINT16, "U16", {Type::Integer, 0, UINT16_MAX}},
-    {TensorProto::UINT32, "U32", {Type::Integer, 0, UINT32_MAX}},
-    {TensorProto::BOOL, "BOOL", {Type::Bool, 0, 1}},
+    {TensorProto::UINT8, "U8", {Type::Integer, {.least = 0, .most = UINT8_MAX}}},
+    {TensorProto::UINT16, "U16", {Type::Integer, {.least = 0, .most = UINT16_MAX}}},
+    {TensorProto::UINT32, "U32", {Type::Integer, {.least = 0, .most = UINT32_MAX}}},
+    {TensorProto::BOOL, "BOOL", {Type::Bool}},
 };
 
 const Encoding* findEncoding(int64_t code) {
@@ -129,6 +129,7 @@ Declared readDeclared(std::string_view valueInfo) {
   Declared declared;
   if (const Encoding* encoding = findEncoding(findInteger(tensor, TypeProto::Tensor::elem_type).value_or(0))) {
     declared.type = encoding->element.type;
+    declared.format = encoding->element.format;
   }
   if (const auto shape = findBytes(tensor, TypeProto::Tensor::shape)) {
     declared.shape.emplace();
@@ -289,14 +290,17 @@ class Reader {
   Value readTensor(std::string_view message) {
     try {
       const int64_t code = findInteger(message, TensorProto::data_type).value_or(0);
-      const Type type = elementTypeOf(code).type;
+      const auto [type, format] = elementTypeOf(code);
       const StoredType& stored = *findStoredType(findEncoding(code)->storedType);
       const Tensor tensor = readElements(message, stored);
-      if (type == Type::Float || stored.bytes > 2 || tensor.shape().elements() <= kLongestIntegerList)
-        return Value::of(tensor, type);
-      // Quantised weights. Floats hold them exactly, in a sixth of the memory.
-      return Value::of(fixedAxes({tensor.shape().begin(), tensor.shape().end()}),
-                       Floats(tensor.integers().begin(), tensor.integers().end()), type);
+      // Floats hold quantised weights exactly, in a sixth of the memory.
+      const bool isQuantised =
+          type != Type::Float && stored.bytes <= 2 && tensor.shape().elements() > kLongestIntegerList;
+      Value value = isQuantised ? Value::of(fixedAxes({tensor.shape().begin(), tensor.shape().end()}),
+                                            Floats(tensor.integers().begin(), tensor.integers().end()), type)
+                                : Value::of(tensor, type);
+      value.format = format;
+      return value;
     } catch (const Error& error) {
       fail("tensor {}: {}", quote(textOf(message, TensorProto::name)), error.what());
     }

@@ -79,22 +79,22 @@ class Search {
   }
 
   Finished translate(Forms forms) {
-    Translation translation(graph_.opset, frame(), forms);
+    Translation translation(graph_.opset, frame(), forms, options_.isCalledAsGraph);
     Evaluation evaluation(graph_, translation);
     for (const std::string& name : graph_.inputs) {
       const size_t input = std::ranges::find(inputs_, name) - inputs_.begin();
       const Roles& roles = guesses_[input][choices_[input]];
-      const Type type = graph_.declared.at(name).type;
+      const Declared& declared = graph_.declared.at(name);
       if (roles.isConstant) translation.boundary.ignored.insert(name);
       work_ += countOf(roles.axes);
-      evaluation.define(
-          name, roles.isConstant ? Value::of(*given(name), type) : translation.addSource({{name, roles.axes, type}}));
+      Value value = roles.isConstant ? Value::of(*given(name), declared.type)
+                                     : translation.addSource({{name, roles.axes, declared.type, declared.format}});
+      value.format = declared.format;
+      evaluation.define(name, std::move(value));
     }
     try {
       evaluation.run();
-      Values outputs;
-      for (const std::string& name : graph_.outputs) outputs.push_back(evaluation.valueOf(name));
-      return finish(translation, outputs, options_.exactPadding);
+      return finish(translation, evaluation.outputs());
     } catch (const Error&) {
       progress_ = evaluation.progress();
       work_ += evaluation.work();
@@ -169,6 +169,9 @@ Imported importGraph(const Graph& graph, const ImportOptions& options, int64_t& 
   const Prepared prepared = prepare(graph, options);
   Imported imported = Search(prepared, options, work).run();
   imported.boundary.ignored.insert(prepared.ignored.begin(), prepared.ignored.end());
+  if (options.weights) {
+    for (const auto& [name, tensor] : *options.weights) imported.boundary.weights.insert(name);
+  }
   std::ranges::copy_if(graph.inputs, std::back_inserter(imported.inputs),
                        [&](const std::string& name) { return !prepared.graph.constants.contains(name); });
   imported.missingWeights = prepared.missingWeights;

@@ -2,7 +2,9 @@
 //
 // graph_reader decodes the file, and preparation cuts and tidies the graph. roles guesses which axes of the inputs are
 // time and batch. For each guess, evaluation runs the ops on symbolic values, which writes the cell, and outputs joins
-// the cell to the graph's tensors. A wrong guess fails, and never gives a wrong cell. diagnosis explains a failure.
+// the cell to the graph's tensors. Around each op, number_types, fixed_steps and open_squeezes follow what a cell
+// lacks: types other than f32, a fixed T, and a rank that depends on the call. A wrong guess fails, and never gives a
+// wrong cell. diagnosis explains a failure.
 #pragma once
 
 #include <filesystem>
@@ -18,8 +20,9 @@ struct ImportOptions {
   const Tensors* weights = nullptr;
   /// The inputs of a call, if there is one. They can supply weights too, and sizes that the graph leaves open.
   const Tensors* arguments = nullptr;
-  /// Whether outputs must have ONNX's values even in the padding, where a cell that takes `lengths` gives zeros.
-  bool exactPadding = false;
+  /// Whether calls go through the boundary. Outputs then have ONNX's values even in the padding, where a cell that
+  /// takes `lengths` gives zeros, and a number that f32 cannot follow is an error, where a cell on its own gives NaN.
+  bool isCalledAsGraph = false;
 };
 
 struct Imported {

@@ -44,7 +44,7 @@ std::string moduleOf(const Call& call, const Value& table) {
                                          : scopeOf(call.node, "embedding");
 }
 
-/// Keras wraps negative tokens around with arithmetic, which leaves those that rnnc accepts as they are.
+/// A cell takes only the numbers of rows, so arithmetic that clamps or wraps other tokens is left to the boundary.
 bool keepsTokens(const FunctionOfInput& function, int64_t rows) {
   for (int64_t row = 0; row < rows && function.operations > 0; ++row) {
     if (function.apply(static_cast<double>(row)) != static_cast<double>(row)) return false;
@@ -73,9 +73,10 @@ Value lookUp(const Call& call) {
     }
     const VectorId token = translation.inputFrom(function->argument, Feed::Kind::Token);
     for (auto& [owner, feed] : translation.feeds) {
-      if (owner == token) feed.tokenLimit = std::min(feed.tokenLimit, rows);
+      if (owner == token) feed.lookups.push_back({rows, function->apply, call.node.describe()});
     }
     const VectorId row = translation.compute(width, {"#0($1)"}, {layer, token});
+    translation.cell.reads(row).paddedToken = true;
     for (int32_t i = 0; i < width; ++i) lanes.push_back({row, i});
   }
   return Value::of(std::move(axes), std::move(lanes), table.type);
@@ -86,11 +87,17 @@ Value stepAt(Translation& translation, const Value& data, const Value& index, co
   if (!index.isUniform() || hasRole(index.axes, kTime) || translation.order.timeIsFlipped) {
     fail("it picks more than one step of each sequence");
   }
-  const VectorId isChosen = translation.elementwise({"%0 == %1", Binds::Comparison},
-                                                    {translation.stepNumber(), translation.operandOf(index)});
+  const auto function = translation.functionOf(index.lanes()->front());
+  VectorId step = translation.operandOf(index);
+  if (!function && index.rowIndex == RowIndex::None) {
+    step = translation.elementwise(
+        {"from_start($0, $1)", Binds::Atom, {"fn from_start(step, count) = where(step < 0, step + count, step)"}},
+        {step, translation.stepCount()});
+  }
+  const VectorId isChosen = translation.elementwise({"%0 == %1", Binds::Comparison}, {translation.stepNumber(), step});
   VectorId chosen = translation.overTime(
       OverTime::Sum, translation.elementwise({"where($0, $1, 0)"}, {isChosen, translation.operandOf(data)}));
-  if (const auto function = translation.functionOf(index.lanes()->front())) {
+  if (function) {
     const size_t source = *translation.sourceOf(function->argument.vector);
     translation.boundary.stepChoices.push_back({source, function->argument.index, function->apply});
   } else {
@@ -252,7 +259,7 @@ std::optional<Values> applyToRowIndex(const Call& call) {
   if (found == call.operands.end() || op == "Shape" || op == "Size" || op == "Identity") return std::nullopt;
   if (op == "Cast") {
     const ElementType to = elementTypeOf(call.node.integer("to"));
-    if (to.type == Type::Integer && to.most >= INT32_MAX) return Values{call[0]};
+    if (to.type == Type::Integer && to.format.most >= INT32_MAX) return Values{call[0]};
   } else if (op == "Gather") {
     if (const auto rows = gatherByRowIndex(call)) return Values{*rows};
   } else if (op == "ScatterElements" || op == "Scatter") {

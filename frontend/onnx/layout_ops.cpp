@@ -187,13 +187,13 @@ Values flatten(const Call& call) {
 }
 
 Values squeeze(const Call& call) {
-  const auto named = call.list("axes", 1);
+  const std::vector<int64_t> named = call.list("axes", 1).value_or(std::vector<int64_t>());
   std::set<size_t> dropped;
-  for (int64_t axis : named.value_or(sequence(0, call[0].rank()))) {
+  for (int64_t axis : named.empty() ? sequence(0, call[0].rank()) : named) {
     const size_t at = call[0].axisAt(axis);
     if (call[0].axes[at] == Axis()) {
       dropped.insert(at);
-    } else if (named) {
+    } else if (!named.empty()) {
       fail("it removes axis {} of {}, of shape {}", axis, quote(call[0].name), toString(call[0].axes));
     }
   }

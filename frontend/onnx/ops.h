@@ -1,6 +1,8 @@
 // ONNX's ops. Each throws an Error whose message follows the description of the node, as in "it mixes sequences".
 #pragma once
 
+#include <algorithm>
+
 #include "frontend/onnx/translation.h"
 
 namespace rnnc::onnx {
@@ -8,7 +10,8 @@ namespace rnnc::onnx {
 using Op = std::function<Values(const Call&)>;
 using OpTable = std::map<std::string, Op, std::less<>>;
 
-/// Arithmetic, comparisons, activations and casts.
+void addCastOps(OpTable& table);
+/// Arithmetic, comparisons and activations.
 void addElementwiseOps(OpTable& table);
 /// Those that only move elements, and those that make shapes.
 void addLayoutOps(OpTable& table);
@@ -17,6 +20,22 @@ void addIndexOps(OpTable& table);
 /// Products, reductions, softmax and norms.
 void addLayerOps(OpTable& table);
 void addRecurrentOps(OpTable& table);
+
+bool isElementwise(std::string_view op);
+/// Whether the op does no arithmetic on the elements of its operands.
+bool onlyMoves(std::string_view op);
+
+inline bool isAnyOf(std::string_view op, std::initializer_list<std::string_view> ops) {
+  return std::ranges::find(ops, op) != ops.end();
+}
+
+/// Rounds towards 0.
+int64_t saturated(double number);
+/// Integers, wrapped around into their format, which has at most 32 bits.
+Value wrapped(Translation& translation, const Value& value);
+
+/// Sets `squeezedBy` of a node's results.
+void followSqueezes(const Call& call, Values& results);
 
 /// An element-wise op by its name in ONNX, with broadcasting. Constants are folded.
 Value apply(Translation& translation, std::string_view op, Values operands);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "frontend/onnx/recurrent_cell.h"
 #include "frontend/onnx/stages.h"
 #include "runtime/binding.h"
 #include "runtime/text.h"
@@ -29,19 +30,21 @@ class Finisher {
   explicit Finisher(Translation& translation)
       : translation_(translation), cell_(translation.cell), boundary_(translation.boundary) {}
 
-  Finished finish(const Values& outputs, bool exactPadding) {
-    translation_.hint = "result";
-    translation_.order = {};
+  Finished finish(const Values& outputs) {
     for (const Value& output : outputs) addSink(output);
     if (std::ranges::all_of(boundary_.sinks, &Sink::isFinalState)) {
       cell_.output("y", translation_.finalStates.at(outputs.back().lanes()->back().vector).call);  // A cell needs one.
     }
+    const std::optional<VectorId> checks = translation_.isCalledAsGraph ? outputChecks() : std::nullopt;
     cell_.finish();
+    if (checks) boundary_.checksOutput = cell_.name(*checks);
+    boundary_.readsPaddedTokens = cell_.neededReads().paddedToken;
 
     Imported imported;
     noteFixedSizes();
     nameFeeds();
     nameSinks();
+    nameStates();
     for (const Weight& weight : cell_.weights()) {
       std::vector<int64_t> sizes;
       for (const Axis& axis : weight.value.axes) sizes.push_back(axis.size);
@@ -58,13 +61,14 @@ class Finisher {
     imported.source = cell_.source();
     imported.notes = std::move(notes_);
     imported.boundary = boundary_;
-    return {std::move(imported), needs(exactPadding)};
+    return {std::move(imported), needs()};
   }
 
  private:
-  Forms needs(bool exactPadding) const {
+  Forms needs() const {
     Forms forms = translation_.forms;
-    forms.masked |= (!translation_.lengths.empty() && !canTakeLengths()) || (exactPadding && !unlikeInPadding_.empty());
+    forms.masked |= (!translation_.lengths.empty() && !canTakeLengths()) ||
+                    (translation_.isCalledAsGraph && !unlikeInPadding_.empty());
     for (const auto& [vector, state] : translation_.finalStates)
       forms.returnsC |= !state.isReadable && cell_.isNeeded(vector);
     return forms;
@@ -87,6 +91,7 @@ class Finisher {
     const Lanes& lanes = *value.lanes();
     if (lanes.empty()) fail("output {} has no elements", quote(given.name));
     Sink& sink = boundary_.sinks.emplace_back(Sink{{given.name, given.axes, given.type}});
+    sink.isSqueezed = given.squeezedBy != nullptr;
     std::vector<VectorId>& vectors = results_.emplace_back();
     sink.isFinalState = !translation_.forms.masked && std::ranges::all_of(lanes, [&](Lane lane) {
       return translation_.finalStates.contains(lane.vector);
@@ -95,6 +100,8 @@ class Finisher {
       vectors.push_back(cell_.output(given.name, translation_.vectorOf(value)));
       sink.elements = *translation_.valueOf(vectors[0], value.axes).lanes();
       for (Lane& lane : sink.elements) lane.vector = 0;
+      Reads& reads = cell_.reads(vectors[0]);
+      reads.wholeCall |= reads.total && hasRole(value.axes, kTime);
       const bool isZero =
           std::ranges::all_of(lanes, [&](Lane lane) { return translation_.zeroInPadding.contains(lane.vector); });
       if (!translation_.lengths.empty() && isPerStep(value.axes) && !isZero) unlikeInPadding_.push_back(given.name);
@@ -110,15 +117,54 @@ class Finisher {
     }
   }
 
+  /// An output with an element for each check that the results depend on.
+  std::optional<VectorId> outputChecks() {
+    Lanes failures;
+    for (const Translation::Check& check : translation_.checks) {
+      if (!cell_.isNeeded(check.result)) continue;
+      failures.push_back({translation_.compute(1, {"amax($0)"}, {check.fails}), 0});
+      boundary_.checks.push_back(check.message);
+    }
+    if (failures.empty()) return std::nullopt;
+    return cell_.output("failed_checks",
+                        translation_.vectorOf(Value::of({{std::ssize(failures)}}, failures, Type::Bool)));
+  }
+
+  /// Carried totals would be those of the whole stream, which fit neither the steps nor the lengths of one piece.
+  bool totalsSpanOneCall() const {
+    const auto computesWithLengths = [&](const Feed& feed) {
+      const auto isRead = [&](Lane lengths) { return translation_.sourceOf(lengths.vector) == feed.source; };
+      return feed.kind == Feed::Kind::Floats && std::ranges::any_of(translation_.lengths, isRead);
+    };
+    return cell_.neededReads().wholeCall || std::ranges::any_of(boundary_.feeds, computesWithLengths);
+  }
+
+  void nameStates() {
+    const bool spanOneCall = totalsSpanOneCall();
+    for (const auto& [layer, states] : translation_.runningLayers) {
+      if (!spanOneCall || !cell_.isNeeded(layer)) continue;
+      for (const std::string& state : states) boundary_.statesOfOneCall.push_back(cell_.name(layer) + state);
+    }
+    for (const auto& [layer, node] : translation_.startedLayers) {
+      if (!cell_.isNeeded(layer)) continue;
+      const std::string& name = cell_.name(layer);
+      for (const char* state : {".h", ".c"}) boundary_.startedStates[name + state] = node;
+      for (std::string_view state : kClockStates) boundary_.statesOfOneCall.push_back(name + std::string(state));
+      notes_.push_back(fmt::format("{} starts from the inputs {}, as in the graph, and not from a carried state.", name,
+                                   boundary_.frame.hasTime ? "in each call" : "at each step"));
+    }
+  }
+
   void noteFixedSizes() {
     const Frame& frame = boundary_.frame;
     Names fixed;
     if (frame.steps || !frame.hasTime) fixed.push_back(fmt::format("T = {}", frame.steps.value_or(1)));
     if (frame.batch || !frame.hasBatch) fixed.push_back(fmt::format("B = {}", frame.batch.value_or(1)));
     if (!fixed.empty())
-      notes_.push_back(fmt::format(
-          "The graph fixes {}. The cell takes any, but a number that the export took from them stays as it is.",
-          fmt::join(fixed, " and ")));
+      notes_.push_back(
+          fmt::format("The graph fixes {}. The cell takes any, and keeps all constants that are not listed here.",
+                      fmt::join(fixed, " and ")));
+    notes_.insert(notes_.end(), translation_.notes.begin(), translation_.notes.end());
   }
 
   void noteTensor(std::string_view role, const GraphTensor& tensor, const std::string& name, const Axes& axes,
@@ -184,8 +230,6 @@ class Finisher {
 
 }  // namespace
 
-Finished finish(Translation& translation, const Values& outputs, bool exactPadding) {
-  return Finisher(translation).finish(outputs, exactPadding);
-}
+Finished finish(Translation& translation, const Values& outputs) { return Finisher(translation).finish(outputs); }
 
 }  // namespace rnnc::onnx

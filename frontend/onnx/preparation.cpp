@@ -53,6 +53,7 @@ void setConstant(Prepared& prepared, const std::string& name, const Tensor& tens
   Declared declared = graph.declared[name];
   if (const auto old = graph.constants.find(name); old != graph.constants.end()) {
     declared.type = old->second.type;
+    declared.format = old->second.format;
     declared.shape.emplace();
     for (const Axis& axis : old->second.axes) declared.shape->emplace_back(axis.size);
   }
@@ -65,7 +66,9 @@ void setConstant(Prepared& prepared, const std::string& name, const Tensor& tens
   if ((declared.type == Type::Float) != (tensor.dtype() == DType::F32)) {
     fail("{} must hold {}", quote(name), declared.type == Type::Float ? "floats" : "integers");
   }
-  (graph.constants[name] = Value::of(tensor, declared.type)).name = name;
+  Value& constant = graph.constants[name] = Value::of(tensor, declared.type);
+  constant.name = name;
+  constant.format = declared.format;
   std::erase(graph.inputs, name);
   prepared.ignored.insert(name);
 }
@@ -178,7 +181,7 @@ void completeShapes(Graph& graph, const ImportOptions& options) {
       const std::optional<Declared> implied = impliedBy(graph, node, input);
       if (!implied) continue;
       Declared& declared = graph.declared[node.inputs[input]];
-      if (!declared.shape) declared = *implied;
+      if (!declared.shape) declared = {implied->type, implied->shape, declared.format};
       for (size_t i = 0; i < std::min(declared.shape->size(), implied->shape->size()); ++i) {
         if (!(*declared.shape)[i]) (*declared.shape)[i] = (*implied->shape)[i];
       }

@@ -8,6 +8,19 @@ namespace rnnc::onnx {
 namespace {
 
 using Kind = RecurrentCell::Kind;
+using Start = RecurrentCell::Start;
+
+constexpr std::string_view kFirstStepOfCall =
+    R"(# Gives 1 at the first step of a call and then 0, whatever states were carried into it.
+cell FirstStepOfCall() {
+  input one: [1]
+  state low: [1]
+  state high: [1]
+
+  low' = where(low < 16777215, low + one, 0)
+  high' = high + (low' == 0)
+  output y = (low == first(low)) * (high == first(high))
+})";
 
 class Body {
  public:
@@ -16,10 +29,7 @@ class Body {
   std::string write() {
     declare();
     text_ += "\n";
-    if (cell_.takesStart) {
-      for (char state : states_) line("{1} = where(begun, {0}, {0}_start)", state, old(state));
-      line("begun' = 1");
-    }
+    begin();
     if (cell_.kind == Kind::Rnn) stepRnn();
     if (cell_.kind == Kind::Gru) stepGru();
     if (cell_.kind == Kind::Lstm) stepLstm();
@@ -37,7 +47,7 @@ class Body {
     text_ += "  " + fmt::format(format, std::forward<Arguments>(arguments)...) + "\n";
   }
 
-  std::string old(char state) const { return fmt::format("{}{}", state, cell_.takesStart ? "_old" : ""); }
+  std::string old(char state) const { return fmt::format("{}{}", state, cell_.takesStart() ? "_old" : ""); }
   std::string next(char state) const { return fmt::format("{}{}", state, cell_.takesMask ? "_new" : "'"); }
 
   std::string activation(size_t index, const std::string& operand) const {
@@ -53,7 +63,7 @@ class Body {
     const std::string_view hiddenRows = cell_.resetsBeforeProduct ? "2*H" : rows;
     line("input x: [I]");
     if (cell_.takesMask) line("input mask: [1]");
-    if (cell_.takesStart) {
+    if (cell_.takesStart()) {
       for (char state : states_) line("input {}_start: [H]", state);
     }
     line("param weight_ih: [{}, I]", rows);
@@ -63,8 +73,19 @@ class Body {
     line("param bias_hh: [{}]", hiddenRows);
     if (cell_.resetsBeforeProduct) line("param bias_hn: [H]");
     if (cell_.hasPeepholes) line("param peepholes: [3*H]");
-    for (char state : states_) line("state {}: [H]", state);
-    if (cell_.takesStart) line("state begun: [1]");
+    const std::string fill = cell_.start == Start::ByDefault ? " = " + literal(kNotBegun) + "  # not begun" : "";
+    for (char state : states_) line("state {}: [H]{}", state, fill);
+    if (cell_.start == Start::EachCall) line("layer call = FirstStepOfCall()");
+  }
+
+  void begin() {
+    if (cell_.start == Start::EachCall) line("begins = call(1)");
+    for (char state : states_) {
+      if (cell_.start == Start::ByDefault)
+        line("{0}_old = where({0} == {1}, {0}_start, {0})", state, literal(kNotBegun));
+      if (cell_.start == Start::EachCall) line("{0}_old = where(begins, {0}_start, {0})", state);
+      if (cell_.start == Start::EachStep) line("{0}_old = {0}_start", state);
+    }
   }
 
   std::string allGates() const { return "weight_ih @ x + bias_ih + bias_hh + weight_hh @ " + old('h'); }
@@ -110,6 +131,14 @@ class Body {
 
 std::string_view RecurrentCell::libraryName() const {
   return kind == Kind::Rnn ? "Rnn" : kind == Kind::Gru ? "Gru" : "Lstm";
+}
+
+Names RecurrentCell::definitions() const {
+  Names all;
+  for (const Formula& function : activations)
+    all.insert(all.end(), function.definitions.begin(), function.definitions.end());
+  if (start == Start::EachCall) all.emplace_back(kFirstStepOfCall);
+  return all;
 }
 
 bool RecurrentCell::isInLibrary() const {

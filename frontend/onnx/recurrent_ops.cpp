@@ -10,6 +10,7 @@ namespace rnnc::onnx {
 namespace {
 
 using Kind = RecurrentCell::Kind;
+using Start = RecurrentCell::Start;
 
 class RecurrentNode {
  public:
@@ -110,7 +111,11 @@ class RecurrentNode {
       const Value lengths = translation_.conform(given, {batch_});
       if (lengths.type != Type::Integer || lengths.floats()) fail("its sequence_lens must hold integers");
       if (lengths.lanes()) {
-        lengths_ = lengths.lanes()->front();
+        // Floats are cut to whole numbers by the boundary, if they are an input as they stand.
+        const Lane uncut = translation_.beforeConversion(lengths).lanes()->front();
+        const std::optional<size_t> source = translation_.sourceOf(uncut.vector);
+        lengths_ =
+            source && translation_.boundary.sources[*source].holdsWholeNumbers ? uncut : lengths.lanes()->front();
       } else if (const Integer length = lengths.integers()->front(); length != Integer::sizeOf(time_)) {
         const int64_t fixed = translation_.known(length);
         if (fixed != translation_.frame().sizeOf(time_)) {
@@ -210,7 +215,9 @@ class RecurrentNode {
   }
 
   /// If the state is a part of one input of the graph, the caller gives it under the state's own name.
-  std::optional<Feed> feedOf(const Value& state) const {
+  std::optional<Feed> feedOf(const Value& given) const {
+    // The cell's states are f32, also where the graph casts them to a narrower type.
+    const Value state = given.format.digits < Format().digits ? translation_.beforeConversion(given) : given;
     const auto source = state.lanes() ? translation_.sourceOf(state.lanes()->front().vector) : std::nullopt;
     if (!source) return std::nullopt;
     Feed feed{Feed::Kind::State, "", *source, {}};
@@ -242,10 +249,7 @@ class RecurrentNode {
       const size_t index = std::ranges::find(cells, cell.body()) - cells.begin();
       if (index == cells.size()) cells.push_back(cell.body());
       type = fmt::format("Onnx{}{}", type, index == 0 ? "" : std::to_string(index + 1));
-      for (const Formula& function : cell.activations) {
-        declaration.definitions.insert(declaration.definitions.end(), function.definitions.begin(),
-                                       function.definitions.end());
-      }
+      declaration.definitions = cell.definitions();
       declaration.definitions.push_back("cell " + type + cells[index]);
     }
     declaration.rest = fmt::format(" = {}{}({}, {})", runsBack ? "reverse " : "", type, inputs_, hidden_);
@@ -259,15 +263,20 @@ class RecurrentNode {
     const Names states = kind_ == Kind::Lstm ? Names{".h", ".c"} : Names{".h"};
     Values starts{initialState(kInitialH, direction)};
     if (kind_ == Kind::Lstm) starts.push_back(initialState(kInitialC, direction));
-    cell.takesStart =
-        std::ranges::any_of(starts, [&](const Value& start) { return start.uniformNumber() != 0 && !feedOf(start); });
+    Reads startReads;
+    for (const Value& start : starts) {
+      if (start.uniformNumber() != 0 && !feedOf(start)) cell.start = Start::ByDefault;
+      for (const Lane& lane : start.lanes() ? *start.lanes() : Lanes())
+        startReads |= translation_.cell.reads(lane.vector);
+    }
+    if (cell.takesStart() && startReads.input) cell.start = time_.is(kTime) ? Start::EachCall : Start::EachStep;
 
     const bool runsBack = (isReverse_ || direction == 1) != translation_.order.timeIsFlipped;
     const VectorId layer = declareLayer(name, cell, direction, runsBack);
     std::vector<VectorId> arguments{x};
     if (cell.takesMask) arguments.push_back(mask());
     for (size_t i = 0; i < starts.size(); ++i) {
-      if (cell.takesStart) {
+      if (cell.takesStart()) {
         arguments.push_back(translation_.vectorOf(starts[i]));
       } else if (std::optional<Feed> feed = feedOf(starts[i])) {
         feed->name = states[i];
@@ -276,6 +285,11 @@ class RecurrentNode {
     }
     const std::vector<VectorId> steps =
         translation_.cell.callOnce(layer, arguments, hidden_, cell.returnsC ? Names{"_y", "_c"} : Names{"_y"});
+    if (cell.start == Start::EachCall || cell.start == Start::EachStep)
+      translation_.startedLayers[layer] = node_.describe();
+    if (cell.takesMask && translation_.sourceOf(lengths_->vector)) {
+      for (VectorId result : steps) translation_.cell.reads(result).paddedToken = startReads.paddedToken;
+    }
 
     const auto masked = [&](VectorId mask, VectorId vector) {
       return translation_.elementwise({"where($0, $1, 0)"}, {mask, vector});

@@ -1,8 +1,9 @@
 // The stages of an import, in their order.
 #pragma once
 
+#include "frontend/onnx/fixed_steps.h"
 #include "frontend/onnx/import.h"
-#include "frontend/onnx/translation.h"
+#include "frontend/onnx/number_types.h"
 
 namespace rnnc::onnx {
 
@@ -42,7 +43,7 @@ class Evaluation {
   void define(const std::string& name, Value value);
   /// Throws an Error or a Misfit that names the node.
   void run();
-  const Value& valueOf(const std::string& name) const;
+  Values outputs();
 
   /// How many of the graph's nodes are done.
   size_t progress() const { return progress_; }
@@ -50,12 +51,15 @@ class Evaluation {
   int64_t work() const;
 
  private:
+  const Value& valueOf(const std::string& name) const;
   void evaluate(const Node& node);
   Values resultsOf(const Call& call);
   Values takeBranch(const Call& call);
 
   const Graph& graph_;
   Translation& translation_;
+  NumberTypes numberTypes_;
+  FixedSteps fixedSteps_;
   std::map<std::string, Value> values_;
   size_t progress_ = 0;
   int64_t work_ = 0, budget_;
@@ -67,7 +71,7 @@ struct Finished {
   Forms needs;
 };
 
-Finished finish(Translation& translation, const Values& outputs, bool exactPadding);
+Finished finish(Translation& translation, const Values& outputs);
 
 /// The `rnnc import` options that cut out each recurrent part, for an error. `imports` tries a cut.
 std::string describeCuts(const Graph& graph,

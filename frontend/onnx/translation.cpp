@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "runtime/text.h"
 
@@ -14,8 +15,12 @@ constexpr size_t kMaxRuns = 512;
 constexpr std::string_view kRunningSum = R"(cell RunningSum(N) {
   input v: [N]
   state total: [N]
+  state lost: [N]
 
-  total' = total + v
+  # Kahan's sum: what one addition rounds away goes into the next.
+  term = v + lost
+  total' = total + term
+  lost' = stop_grad(where(abs(total') < 3e38, term - (total' - total), 0))
   output y = total'
 })";
 
@@ -123,10 +128,11 @@ Value Translation::inCell(const Value& value) {
   if (value.lanes()) return value;
   if (value.count() == 0) fail("{} has no elements", quote(value.name));
   Value numbers = value;
+  if (const std::optional<VectorId> counted = countedFor(value)) {
+    readsAllSteps = true;
+    return valueOf(*counted, value.axes, value.type);
+  }
   if (value.integers()) {
-    if (value.isUniform() && value.integers()->front() == Integer::sizeOf(Axis::of(kTime)) && !frame().steps) {
-      return valueOf(stepCount(), value.axes, value.type);
-    }
     Floats floats;
     for (const Integer& integer : *value.integers()) floats.push_back(static_cast<float>(known(integer)));
     numbers.elements = std::make_shared<const Elements>(std::move(floats));
@@ -208,6 +214,45 @@ VectorId Translation::declareFor(const Values& constants, std::string_view name,
   return found->second;
 }
 
+Value Translation::converted(const Value& value, const Formula& formula, std::function<double(double)> convert,
+                             std::vector<VectorId> others) {
+  const Value dynamic = inCell(value);
+  others.insert(others.begin(), operandOf(dynamic));
+  const VectorId vector = elementwise(formula, std::move(others));
+  conversions_.try_emplace(vector, Conversion{dynamic, std::move(convert)});
+  Value result = value;
+  result.elements = valueOf(vector, value.axes).elements;
+  result.counted.reset();
+  return result;
+}
+
+Value Translation::beforeConversion(const Value& value) const {
+  if (!value.lanes()) return value;
+  Lanes lanes = *value.lanes();
+  for (Lane& lane : lanes) {
+    const auto conversion = conversions_.find(lane.vector);
+    if (conversion != conversions_.end()) lane = (*conversion->second.from.lanes())[lane.index];
+  }
+  Value result = value;
+  result.elements = std::make_shared<const Elements>(std::move(lanes));
+  return result;
+}
+
+Value Translation::checked(const Value& value, const Value& fails, const Node& node, std::string_view why) {
+  if (!fails.lanes()) {
+    if (fails.uniformNumber() != 0) fail("{}", why);
+    return value;
+  }
+  const VectorId condition = operandOf(fails);
+  const Formula formula{"nan_where($1, $0)",
+                        Binds::Atom,
+                        {"# Stands for a number that the graph's type would hold, and f32 does not.\n"
+                         "fn nan_where(fails, v) = where(fails, 0 / 0, v)"}};
+  Value result = converted(value, formula, std::identity(), {condition});
+  checks.push_back({result.lanes()->front().vector, condition, fmt::format("{}: {}", node.describe(), why)});
+  return result;
+}
+
 VectorId Translation::running(OverTime kind, VectorId vector) {
   const auto [found, isNew] = running_.try_emplace({kind, vector});
   if (!isNew) return found->second;
@@ -220,18 +265,41 @@ VectorId Translation::running(OverTime kind, VectorId vector) {
                                       {"layer",
                                        fmt::format(" = Running{}({})", sums ? "Sum" : "Max", width),
                                        {std::string(sums ? kRunningSum : kRunningMax)}});
+  runningLayers[layer] = sums ? Names{".total", ".lost"} : Names{".peak", ".begun"};
   return found->second = cell.callOnce(layer, {vector}, width, {"_y"})[0];
 }
 
 VectorId Translation::overTime(OverTime kind, VectorId vector) {
   readsAllSteps = true;
-  if (kind == OverTime::Sum || kind == OverTime::Max) return elementwise({"last($0)"}, {running(kind, vector)});
+  if (kind == OverTime::Sum || kind == OverTime::Max) {
+    const VectorId total = elementwise({"last($0)"}, {running(kind, vector)});
+    cell.reads(total).total = true;
+    return total;
+  }
   return elementwise({(kind == OverTime::First) != order.timeIsFlipped ? "first($0)" : "last($0)"}, {vector});
 }
 
-VectorId Translation::stepNumber() { return elementwise({"#0 - 1", Binds::Sum}, {running(OverTime::Sum, number(1))}); }
+VectorId Translation::stepNumber() {
+  const VectorId step = elementwise({"#0 - 1", Binds::Sum}, {running(OverTime::Sum, number(1))});
+  cell.reads(step).wholeCall = true;
+  return step;
+}
 
 VectorId Translation::stepCount() { return overTime(OverTime::Sum, number(1)); }
+
+std::optional<VectorId> Translation::countedFor(const Value& value) {
+  if (!value.integers() || !value.isUniform()) return value.counted;
+  const Integer integer = value.integers()->front();
+  if (!integer.steps || integer.batch) return std::nullopt;
+  const bool didRead = readsAllSteps;
+  VectorId counted = stepCount();
+  readsAllSteps = didRead;
+  if (integer.scale != 1)
+    counted = elementwise({"#0 * %1", Binds::Product}, {counted, number(static_cast<float>(integer.scale))});
+  return integer.offset == 0
+             ? counted
+             : elementwise({"#0 + %1", Binds::Sum}, {counted, number(static_cast<float>(integer.offset))});
+}
 
 Value Translation::addSource(Source source) {
   checkGrowth(source.axes);
@@ -256,9 +324,20 @@ std::optional<size_t> Translation::sourceOf(VectorId vector) const {
 }
 
 std::optional<FunctionOfInput> Translation::functionOf(Lane lane) const {
-  if (sourceOf(lane.vector)) return FunctionOfInput{lane, [](double number) { return number; }};
-  const auto found = functions.find(lane.vector);
-  return found == functions.end() ? std::nullopt : std::optional(found->second);
+  constexpr size_t kMaxConversions = 8;
+  std::vector<const Conversion*> chain;
+  while (chain.size() < kMaxConversions && conversions_.contains(lane.vector)) {
+    lane = (*chain.emplace_back(&conversions_.at(lane.vector))->from.lanes())[lane.index];
+  }
+  if (!sourceOf(lane.vector) && !functions.contains(lane.vector)) return std::nullopt;
+  FunctionOfInput function = sourceOf(lane.vector) ? FunctionOfInput{lane, std::identity()} : functions.at(lane.vector);
+  for (const Conversion* conversion : std::views::reverse(chain)) {
+    function.apply = [inner = function.apply, outer = conversion->apply](double number) {
+      return outer(inner(number));
+    };
+    function.operations = std::max(function.operations, 1);
+  }
+  return function;
 }
 
 VectorId Translation::inputFrom(Lane lane, Feed::Kind kind) {

@@ -34,7 +34,10 @@ struct FunctionOfInput {
 
 class Translation {
  public:
-  Translation(int64_t opset, Frame frame, Forms forms) : opset(opset), forms(forms) { boundary.frame = frame; }
+  Translation(int64_t opset, Frame frame, Forms forms, bool isCalledAsGraph)
+      : opset(opset), forms(forms), isCalledAsGraph(isCalledAsGraph) {
+    boundary.frame = frame;
+  }
 
   const Frame& frame() const { return boundary.frame; }
 
@@ -64,12 +67,22 @@ class Translation {
   /// Declares a param or a layer once, however many nodes make the same declaration from the same constants.
   VectorId declareFor(const Values& constants, std::string_view name, int64_t width, Declaration declaration);
 
+  /// Rounds each element, or the like. `convert` does on the host what the formula does. Its operand 0 is the value.
+  Value converted(const Value& value, const Formula& formula, std::function<double(double)> convert,
+                  std::vector<VectorId> others = {});
+  /// The same tensor, with the elements that `converted` was given in place of those that it gave.
+  Value beforeConversion(const Value& value) const;
+  /// The value, but NaN where `fails` is 1, which in a call is an error. Throws if that is known already.
+  Value checked(const Value& value, const Value& fails, const Node& node, std::string_view why);
+
   enum class OverTime { First, Last, Sum, Max };
   /// Over all T steps, padding included.
   VectorId overTime(OverTime kind, VectorId vector);
   /// 0, 1, ... at each step, and T.
   VectorId stepNumber();
   VectorId stepCount();
+  /// The vector for a constant that is one number made from T alone. Unlike stepCount, it does not yet count as read.
+  std::optional<VectorId> countedFor(const Value& value);
 
   Value addSource(Source source);
   /// The index of the source that the vector is.
@@ -82,6 +95,7 @@ class Translation {
 
   const int64_t opset;
   const Forms forms;
+  const bool isCalledAsGraph;
   CellWriter cell;
   Boundary boundary;
   std::vector<std::pair<VectorId, Feed>> feeds;
@@ -90,6 +104,15 @@ class Translation {
   /// Of the node that is being translated: what to name its vectors, and the order of its operands and results.
   std::string hint;
   Order order;
+
+  struct Check {
+    VectorId result, fails;
+    std::string message;
+  };
+  std::vector<Check> checks;
+  /// The layers that sum over the steps or take their maximum, with their states.
+  std::map<VectorId, Names> runningLayers;
+  Names notes;
 
   /// What the recurrent nodes leave behind.
   struct FinalState {
@@ -101,6 +124,8 @@ class Translation {
   std::map<VectorId, FinalState> finalStates;
   std::set<VectorId> zeroInPadding;
   std::set<Lane> lengths;
+  /// The layers that start from what the graph computes from its inputs, with the descriptions of their nodes.
+  std::map<VectorId, std::string> startedLayers;
   bool readsAllSteps = false;
   std::map<std::string, int> layersInScope;
   Names cells;
@@ -110,6 +135,12 @@ class Translation {
   VectorId runOf(std::span<const Lane> lanes);
   VectorId running(OverTime kind, VectorId vector);
 
+  struct Conversion {
+    Value from;
+    std::function<double(double)> apply;
+  };
+
+  std::map<VectorId, Conversion> conversions_;
   std::map<VectorId, size_t> sources_;
   std::map<std::pair<Lane, Feed::Kind>, VectorId> inputs_;
   std::map<std::pair<OverTime, VectorId>, VectorId> running_;

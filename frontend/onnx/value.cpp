@@ -170,6 +170,7 @@ Value joined(const Values& parts, size_t axis) {
   for (const Value& part : parts) {
     result.axes[axis].size += part.axes[axis].size;
     if (seen.insert(part.elements.get()).second) distinct += part.count();
+    if (part.counted != result.counted) result.counted.reset();
     checkGrowth(result.axes, 2 * distinct);
   }
   const int64_t outer = result.count() == 0 ? 0 : countBetween(result.axes, 0, axis);

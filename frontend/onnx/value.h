@@ -69,6 +69,24 @@ using Elements = std::variant<Floats, Integers, Lanes>;
 
 enum class Type { Float, Integer, Bool };
 
+/// Below this, f32 holds every integer, and no larger one is rounded to it.
+inline constexpr float kIntegerLimit = 1 << 24;
+
+/// Tells ONNX's element types of one Type apart. The default stands for f32, int64 and bool.
+struct Format {
+  static constexpr int kBf16Digits = 8, kF16Digits = 11, kF64Digits = 53;
+
+  /// The bits of a float's significand.
+  int digits = 24;
+  /// The numbers that an integer type holds.
+  int64_t least = INT64_MIN, most = INT64_MAX;
+
+  bool isF64() const { return digits == kF64Digits; }
+  bool operator==(const Format&) const = default;
+};
+
+struct Node;
+
 /// How the graph has permuted a tensor. The cell never does so: it only keeps track, until the graph undoes it.
 struct Order {
   /// 0, or a number for the key by which the sequences are sorted.
@@ -98,6 +116,12 @@ struct Value {
   std::string name = {};
   Order order = {};
   RowIndex rowIndex = RowIndex::None;
+  /// Sure to be right only for the operands and results of a node.
+  Format format = {};
+  /// Of a float that the graph has made from its fixed T: the vector that stands for it in a cell, which takes any T.
+  std::optional<VectorId> counted = {};
+  /// A Squeeze after which the graph's tensor lacks time or batch, in a call where that is 1.
+  const Node* squeezedBy = nullptr;
 
   static Value of(Axes axes, Elements elements, Type type);
   static Value of(const Tensor& tensor, Type type);

@@ -49,6 +49,9 @@ void defineOnnx(nb::module_& module) {
                      for (const onnx::Sink& sink : imported.boundary.sinks) names.push_back(sink.name);
                      return names;
                    })
+      .def_prop_ro("states_of_one_call", [](const Imported& imported) { return imported.boundary.statesOfOneCall; })
+      .def("check_state",
+           [](const Imported& imported, const onnx::Names& names) { imported.boundary.checkCarried(names); })
       .def("take_weights", [](Imported& imported) { return toNumpy(std::exchange(imported.weights, {})); })
       .def("to_cell",
            [](const Imported& imported, const nb::dict& inputs) { return imported.boundary.toCell(copyOf(inputs)); })
@@ -58,7 +61,7 @@ void defineOnnx(nb::module_& module) {
   module.def("import_onnx", [](const std::filesystem::path& path, const nb::dict& arrays) {
     const Tensors weights = copyOf(arrays);
     const nb::gil_scoped_release released;
-    Imported imported = onnx::importModel(path, {.weights = &weights, .exactPadding = true});
+    Imported imported = onnx::importModel(path, {.weights = &weights, .isCalledAsGraph = true});
     imported.requireWeights("give them as the weights");
     return imported;
   });

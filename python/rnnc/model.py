@@ -35,6 +35,7 @@ class OnnxModel(Model):
     ) -> None:
         super().__init__(program, weights, precision, threads)
         self._graph = graph
+        self._states_of_one_call = frozenset(graph.states_of_one_call)
         self.source = graph.source
         self.input_names, self.output_names = tuple(graph.input_names), tuple(graph.output_names)
 
@@ -50,6 +51,8 @@ class OnnxModel(Model):
         numbers = {name: x * 1 if "bool" in str(getattr(x, "dtype", "")) else x for name, x in given.items()}
         arguments = self._graph.to_cell(numbers)
         for_cell = {name: value for name, value in for_cell.items() if value is not None}
+        if hasattr(for_cell.get("state"), "keys"):
+            self._graph.check_state([str(name) for name, value in dict(state).items() if value is not None])
         outputs, final = super().__call__(**arguments.arrays(), **for_cell)
 
         names = [spec.name for spec in self.signature.outputs]
@@ -57,7 +60,7 @@ class OnnxModel(Model):
         graph_outputs = self._graph.to_graph(arguments, results | final)
         like = next(iter(given.values()), None)
         arrays = [adopt(graph_outputs[name], like) for name in self.output_names]
-        final = {name: adopt(array, like) for name, array in final.items()}
+        final = {name: adopt(array, like) for name, array in final.items() if name not in self._states_of_one_call}
         return (arrays[0] if len(arrays) == 1 else outputs_type(self.output_names)(*arrays)), final
 
 
