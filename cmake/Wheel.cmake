@@ -1,15 +1,6 @@
-# What a wheel adds to the Python extension: the rnnc command, and the shared libraries that it needs.
+# What a wheel adds to the Python extension: the shared libraries that it needs.
 
-# python/rnnc_command calls the command's main, under the name rnnc_main. Its objects must suit a shared library.
-set_target_properties(rnnc PROPERTIES POSITION_INDEPENDENT_CODE OFF)
-target_compile_options(rnnc PRIVATE -fPIC)
-get_target_property(command_libraries rnnc LINK_LIBRARIES)
-target_sources(rnnc_python PRIVATE $<TARGET_OBJECTS:rnnc>)
-add_dependencies(rnnc_python rnnc)
-target_link_libraries(rnnc_python PRIVATE ${command_libraries})
-target_link_options(rnnc_python PRIVATE LINKER:--defsym=rnnc_main=main)
-
-# dlopen looks in these too, so it finds the NVRTC and cuBLAS of NVIDIA's wheels for CUDA 13 and 12.
+# dlopen looks in these too, so the command finds the NVRTC and cuBLAS of NVIDIA's wheels beside it, for CUDA 13 and 12.
 set(folders libs ../nvidia/cu13/lib ../nvidia/cuda_nvrtc/lib ../nvidia/cublas/lib)
 list(TRANSFORM folders PREPEND $ORIGIN/)
 set_target_properties(rnnc_python PROPERTIES INSTALL_RPATH "${folders}")

@@ -12,11 +12,12 @@ nanobind_add_module(rnnc_python NB_DOMAIN rnnc NB_SUPPRESS_WARNINGS NOMINSIZE
 target_link_libraries(rnnc_python PRIVATE rnnc::jit rnnc_onnx ${CMAKE_DL_LIBS})
 set_source_files_properties(native/module.cpp PROPERTIES COMPILE_DEFINITIONS RNNC_VERSION="${PROJECT_VERSION}")
 
+# A wheel and the GPU kit start the command as rnnc_main, so that they hold LLVM only once.
+target_link_libraries(rnnc_python PRIVATE rnnc_command)
+target_link_options(rnnc_python PRIVATE LINKER:--defsym=rnnc_main=main)
+
 # PyTorch and Triton bring their own LLVM into the process, so only entry points are exported.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
-if(SKBUILD)
-  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/wheel.map)
-endif()
 target_link_options(rnnc_python PRIVATE LINKER:--version-script=${exports} LINKER:--gc-sections)
 set_target_properties(rnnc_python PROPERTIES OUTPUT_NAME _core LINK_DEPENDS ${exports}
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/rnnc)

@@ -17,7 +17,9 @@
 #include "python/native/runner.h"
 #include "rnnc/compile.h"
 #include "runtime/binding.h"
+#include "runtime/cuda/library.h"
 #include "runtime/param_names.h"
+#include "runtime/programs.h"
 #include "runtime/text.h"
 
 namespace rnnc::python {
@@ -181,6 +183,10 @@ NB_MODULE(_core, module) {
   defineError<UsageError>(module, "UsageError", error,
                           "An option that is unknown, out of range, or at odds with another.");
   guardForks();
+  holdGpuMemory();
+  module.def("empty_cache", freeHeldGpuMemory, ReleaseGil(),
+             "Waits for the GPU, and frees the memory of the models and results that are gone.");
+  module.def("set_package_folders", cuda::setPackageFolders);
   defineExit(module);
   defineProgram(module);
   defineStructure(module);

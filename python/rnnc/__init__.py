@@ -2,21 +2,24 @@
 
 import importlib
 import pkgutil
+import sys
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 # In a checkout, the extension lies in the build folder.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from rnnc._core import Error, UsageError
+from rnnc._core import Error, UsageError, empty_cache, set_package_folders
 from rnnc._core import version as __version__
 from rnnc._exit import guard_exit
 from rnnc.model import Model, compile
 from rnnc.signature import Signature, TensorSpec
 
-__all__ = ["Error", "Model", "Signature", "TensorSpec", "UsageError", "__version__", "compile"]
+__all__ = ["Error", "Model", "Signature", "TensorSpec", "UsageError", "__version__", "compile", "empty_cache"]
 
 guard_exit()
+# NVIDIA's wheels may lie in any of them.
+set_package_folders([folder for folder in sys.path if isinstance(folder, str)])
 
 if TYPE_CHECKING:
     from rnnc import torch as torch

@@ -4,6 +4,7 @@ CUDA PyTorch cannot run on the simulator, so these test _core.RawProgram, the la
 """
 
 import ctypes
+import gc
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 import numpy as np
@@ -185,12 +186,16 @@ class GpuArray:
         return make(("PyCapsule_New", ctypes.pythonapi))(ctypes.addressof(managed), b"dltensor", None)
 
 
-def to_numpy(array):
+def place_of(array):
     assert array.__dlpack_device__() == (2, 0)
     capsule = array.__dlpack__()
     pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
     tensor = DLTensor.from_address(pointer(capsule, b"dltensor"))
-    return Gpu().get((tensor.data + tensor.byte_offset, tensor.shape[: tensor.ndim]))
+    return tensor.data + tensor.byte_offset, tensor.shape[: tensor.ndim]
+
+
+def to_numpy(array):
+    return Gpu().get(place_of(array))
 
 
 def test_a_model_takes_host_and_gpu_arrays():
@@ -206,3 +211,52 @@ def test_a_model_takes_host_and_gpu_arrays():
     np.testing.assert_allclose(np.concatenate([to_numpy(first), to_numpy(second)]), expected, atol=2e-5)
     with pytest.raises(rnnc.Error, match="'x' is in device memory, but the program runs on the CPU"):
         rnnc.compile(ELMAN, weights, device="reference")(start)
+
+
+def free_bytes():
+    cuda("cuMemGetInfo_v2", byref(free := c_size_t()), byref(c_size_t()))
+    return free.value
+
+
+@pytest.mark.parametrize("mode", [0, 1, 2], ids=["global", "thread-local", "relaxed"])
+@pytest.mark.parametrize("schedule", ["", "stepwise"])
+def test_results_and_models_can_be_collected_during_a_capture(mode, schedule):
+    model = rnnc.compile(ELMAN, elman_weights(), schedule=schedule)
+    results, stream = model(GpuArray(normal(16, 2, 3))), c_void_p(Gpu().stream)
+    cuda("cuStreamBeginCapture_v2", stream, mode)
+    del model, results
+    gc.collect()
+    cuda("cuStreamEndCapture", stream, byref(c_void_p()))
+
+
+def test_work_on_another_stream_still_reads_a_result_that_was_dropped():
+    weights, x, gpu = elman_weights(), normal(4, 2, 3), Gpu()
+    model = rnnc.compile(ELMAN, weights)
+    y, _ = model(GpuArray(x))
+    copy = gpu.empty(*(source := place_of(y))[1])
+    cuda(
+        "cuMemcpyDtoDAsync_v2",
+        c_uint64(copy[0]),
+        c_uint64(source[0]),
+        c_size_t(4 * np.prod(copy[1])),
+        c_void_p(gpu.stream),
+    )
+    del y
+    for _ in range(40):
+        model(GpuArray(-x))
+    np.testing.assert_allclose(gpu.get(copy), elman(weights, x)[0], atol=2e-5)
+
+
+def test_dropped_results_do_not_pile_up_and_empty_cache_frees_the_rest():
+    if not is_simulated():
+        pytest.skip("a real driver counts free memory in large pages, and for every process")
+    model, x = rnnc.compile(ELMAN, elman_weights()), GpuArray(normal(4, 2, 3))
+    model(x)
+    rnnc.empty_cache()
+    before, taken = free_bytes(), []
+    for _ in range(100):
+        model(x)
+        taken.append(before - free_bytes())
+    assert 0 < max(taken[50:]) <= max(taken[:50])
+    rnnc.empty_cache()
+    assert free_bytes() == before

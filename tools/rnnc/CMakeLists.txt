@@ -1,5 +1,10 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(rnnc ${sources})
-target_link_libraries(rnnc PRIVATE rnnc::jit rnnc::runtime rnnc_onnx nlohmann_json::nlohmann_json)
-rnnc_precompile(rnnc)
+# The Python extension holds these too.
+add_library(rnnc_command OBJECT ${sources})
+target_link_libraries(rnnc_command PUBLIC rnnc::jit rnnc::runtime rnnc_onnx nlohmann_json::nlohmann_json)
+rnnc_precompile(rnnc_command)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS RNNC_VERSION="${PROJECT_VERSION}")
+
+add_executable(rnnc)
+target_link_libraries(rnnc PRIVATE rnnc_command)
+target_sources(rnnc_jit PRIVATE ${PROJECT_SOURCE_DIR}/codegen/jit/estimate.cpp)

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "codegen/jit/estimate.h"
 #include "runtime/backward_call.h"
 #include "runtime/binding.h"
 #include "runtime/executable.h"
@@ -109,6 +110,21 @@ std::string formatTime(double seconds) {
   return seconds < 1 ? fmt::format("{:.4g} ms", seconds * 1e3) : fmt::format("{:.4g} s", seconds);
 }
 
+nlohmann::ordered_json toJson(const Estimate& estimate) {
+  nlohmann::ordered_json scans = nlohmann::ordered_json::array();
+  for (const ScanEstimate& scan : estimate.scans) {
+    scans.push_back({{"label", scan.label},
+                     {"backward", scan.backward},
+                     {"schedule", scan.schedule},
+                     {"microseconds", scan.microseconds},
+                     {"terms", scan.terms}});
+  }
+  return {{"scans", scans},
+          {"nanoseconds", estimate.nanoseconds},
+          {"fma_slowdown", estimate.fmaSlowdown},
+          {"mma_slowdown", estimate.mmaSlowdown}};
+}
+
 struct Report {
   const Program& program;
   int64_t steps, batch;
@@ -128,7 +144,7 @@ struct Report {
                        backwardNeeds ? fmt::format(", backward {}", backwardNeeds->schedule) : "");
   }
 
-  std::string json() const {
+  std::string json(const Model& model) const {
     nlohmann::ordered_json json = {
         {"cell", program.signature().cell},
         {"sizes", nlohmann::ordered_json::object()},
@@ -148,6 +164,9 @@ struct Report {
     if (program.device() == Device::Cuda) json.update({{"gpu", probeGpu().name}, {"schedule", needs.schedule}});
     if (backwardNeeds) json["tape_bytes"] = tapeBytes;
     if (backwardNeeds && program.device() == Device::Cuda) json["backward_schedule"] = backwardNeeds->schedule;
+    if (program.device() == Device::Cuda && !model.source().text.empty() && !slices) {
+      json["estimate"] = toJson(estimateOnGpu(model.source(), std::max<int64_t>(batch, 1), model.optionsForCall()));
+    }
     if (slices) {
       json["time_slices"] = {{"slices", slices->slices},
                              {"rounds", slices->rounds},
@@ -204,7 +223,7 @@ void benchCommand(const Options& options) {
                       workload.tapeBytes(),
                       workload.time(session, options.repeats.value_or(kDefaultRepeats), minTime),
                       options.compile.timeSlices > 1 ? &session.sliceReport() : nullptr};
-  printOutput(options.json ? report.json() : report.text());
+  printOutput(options.json ? report.json(model) : report.text());
 }
 
 }  // namespace rnnc::cli

@@ -54,6 +54,7 @@ std::string describeVariants(const plan::Plan& plan, int64_t steps, int64_t batc
     text += "  " + variant.schedule;
     if (variant.minArch > 0) text += fmt::format(", from sm_{}", variant.minArch);
     if (variant.maxBatch != plan::Variant().maxBatch) text += fmt::format(", up to B = {}", variant.maxBatch);
+    if (batch <= variant.maxBatch && !variant.suits(batch)) text += fmt::format(", but not for B = {}", batch);
     text += fmt::format(": {} bytes of packed weights, {} of scratch, {} of shared memory\n",
                         std::ranges::find(plan.packings, variant.packing, &plan::Packing::name)->bytes,
                         scratchBytes(variant, steps, batch), variant.sharedBytes);

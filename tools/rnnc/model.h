@@ -33,15 +33,15 @@ class Model {
   Tensors forCaller(Tensors results) const;
 
   Signature signature() const;
-  /// With gradients, source is compiled for just those that the command needs. Says on stderr if --device auto passed
-  /// over the GPU.
+  /// With gradients, these ask for just those that the command needs.
+  CompileOptions optionsForCall() const;
+  /// Says on stderr if --device auto passed over the GPU.
   Program load() const;
   std::string emit() const;
   std::string explain() const;
 
  private:
   void importOnnx();
-  CompileOptions optionsForCall() const;
 
   const Options& options_;
   Source source_;

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rnnc import _core
 from rnnc.torch._programs import Programs, programs_of
+from rnnc.torch._upload import upload
 
 Tensors = Sequence[Tensor | None]
 RawTensor = tuple[int, Sequence[int]]
@@ -71,8 +72,7 @@ class _Call:
             if lengths is not None and lengths.is_cpu:
                 lengths = _dense(lengths, torch.int64)
                 _core.check_lengths(lengths.data_ptr(), self.steps, lengths.numel())
-                # A copy from pageable memory may wait for the stream, and the caller may reuse its own pinned memory.
-                lengths = lengths.clone().pin_memory().to(self.device, non_blocking=True)
+                lengths = upload(lengths, self.device, "'lengths'")
         size = program.workspace_bytes(backward, self.steps, self.batch, threads)
         self._kept.append(workspace := torch.empty(size, dtype=torch.uint8, device=self.device))
         raw_lengths = self.raw(lengths, torch.int64)

@@ -6,12 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from rnnc.torch._upload import upload
 
-def _upload(tensor: Tensor, device: torch.device) -> Tensor:
-    # A copy from pageable memory may wait for the stream.
-    if device.type == "cuda" and not torch.compiler.is_compiling():
-        tensor = tensor.pin_memory()
-    return tensor.to(device, non_blocking=True)
+_SIZES = "the batch sizes of a PackedSequence"
 
 
 class Packing:
@@ -30,10 +27,10 @@ class Packing:
         sequence = rows - (batch_sizes.cumsum(0) - batch_sizes)[step]
         self.lengths = (batch_sizes[:, None] > torch.arange(self.batch, device="cpu")).sum(0)
 
-        step, sequence = _upload(step, data.device), _upload(sequence, data.device)
+        step, sequence = upload(step, data.device, _SIZES), upload(sequence, data.device, _SIZES)
         if sorted_indices is not None:
             sequence = sorted_indices[sequence]
-            self.lengths = _upload(self.lengths, data.device)[unsorted_indices]
+            self.lengths = upload(self.lengths, data.device, _SIZES)[unsorted_indices]
         self._places = step * self.batch + sequence
 
     def pad(self, rows: Tensor) -> Tensor:
