@@ -3,11 +3,11 @@
 import json
 import math
 import os
-from array import array
 from contextlib import closing
 from functools import partial
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 import torch
 
@@ -20,7 +20,7 @@ from bench.sweep_shapes import Shape, draw_shapes, problem_of
 
 
 def result(*values, shape=(2, 1, 2)):
-    return {"y": tensors.Tensor(shape, array("f", values))}
+    return {"y": np.array(values, np.float32).reshape(shape)}
 
 
 EXPECTED = result(3, 4, 0, 0)
@@ -40,7 +40,7 @@ class Scripted:
 
 def test_tensors_come_back_from_a_file(tmp_path):
     tensors.save(tmp_path / "file", EXPECTED)
-    assert tensors.load(tmp_path / "file") == EXPECTED
+    np.testing.assert_equal(tensors.load(tmp_path / "file"), EXPECTED)
 
 
 def test_the_error_is_relative_in_the_2_norm():

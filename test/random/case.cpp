@@ -79,6 +79,8 @@ void drawOptions(Case& test, Random& random) {
     options.schedule = random.chance(0.3) ? "stepwise" : kOthers[test.seed % kOthers.size()];
     options.gpuWavefront = test.steps >= kOverlappingSteps;
     if (options.gpuWavefront) options.schedule = "block";
+    // Chunks of a few steps. The command has no such option, so only the seed repeats this.
+    if (!options.gpuWavefront && test.seed % 5 < 2) options.gpuScratchBytes = 30'000;
   } else {
     test.threads = test.hidden >= 256 ? random.oneOf({2, 3, 5}) : random.oneOf({1, 2, 3, 5});
   }

@@ -1,13 +1,13 @@
 """Compiles a cell for an H100, and runs it on the simulator at two small T, whose difference is the time loop."""
 
 import json
-import math
 import subprocess
-from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from bench import tensors
 from bench.contest import SideFailed
@@ -45,8 +45,7 @@ class Counts:
 
 def save_constants(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> Path:
     """No count depends on the values, as long as they are ordinary ones."""
-    filled = {name: tensors.Tensor(shape, array("f", [2**-10]) * math.prod(shape)) for name, shape in shapes.items()}
-    tensors.save(path, filled)
+    tensors.save(path, {name: np.full(shape, 2**-10, np.float32) for name, shape in shapes.items()})
     return path
 
 

@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 from onnxruntime.quantization import quantize_dynamic
 
-from bench import arrays, tensors
+from bench import tensors
 from bench.contest import time_round
 from bench.rows import Workload
 
@@ -41,7 +41,7 @@ def session_of(model: onnx.ModelProto, threads: int) -> Any:
 
 
 def make_model(workload: Workload, feed: dict[str, np.ndarray]) -> onnx.ModelProto:
-    row, weights, node = workload.row, arrays.load(workload.weights), onnx.helper.make_node
+    row, weights, node = workload.row, tensors.load(workload.weights), onnx.helper.make_node
 
     def param(name: str) -> np.ndarray:
         return reordered(row.cell, weights[workload.prefix + name])[None]
@@ -86,7 +86,7 @@ class OnnxSide:
         threads: int,
         make: Callable[[Workload, dict[str, np.ndarray]], onnx.ModelProto] = make_model,
     ) -> None:
-        inputs = arrays.load(workload.inputs)
+        inputs = tensors.load(workload.inputs)
         self._feed = {workload.input_name: inputs.pop(workload.input_name)}
         self._feed |= {f"initial.{name}": state[None] for name, state in inputs.items()}
         self._names = [workload.output_name, *workload.state_names]
@@ -98,8 +98,7 @@ class OnnxSide:
 
     def outputs(self) -> tensors.Tensors:
         # Each result has an axis for the direction, before those of the batch and the units.
-        results = zip(self._names, (value.squeeze(-3) for value in self._forward()), strict=True)
-        return {name: arrays.to_tensor(value) for name, value in results}
+        return dict(zip(self._names, (value.squeeze(-3) for value in self._forward()), strict=True))
 
     def median_ms(self) -> float:
         return time_round(self._forward)

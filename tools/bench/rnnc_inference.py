@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
 import rnnc
-from bench import arrays, tensors
+from bench import tensors
 from bench.contest import time_round
 from bench.rows import Workload
 
@@ -16,15 +14,14 @@ class InferenceSide:
         model = rnnc.compile(
             workload.model, workload.weights, device="cpu", precision=precision, threads=threads, disable=disable
         )
-        inputs = arrays.load(workload.inputs)
+        inputs = tensors.load(workload.inputs)
         x = inputs.pop(workload.input_name)
         self._forward = partial(model, x, state=inputs or None)
         self._output_name = workload.output_name
 
     def outputs(self) -> tensors.Tensors:
         y, final = self._forward()
-        results = {self._output_name: y, **final}
-        return {name: arrays.to_tensor(np.from_dlpack(value)) for name, value in results.items()}
+        return {self._output_name: y, **final}
 
     def median_ms(self) -> float:
         return time_round(self._forward)

@@ -1,10 +1,11 @@
 """rnnc's side through its command line, for the GPU kit and the GPU's counts."""
 
 import json
+import os
 import subprocess
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +22,23 @@ class Hung(SideFailed):
 class Rnnc:
     command: Sequence[str | Path]
     timeout: float | None = None
+    # Added to this process's.
+    environment: Mapping[str, str] = field(default_factory=dict)
 
     def __call__(self, *arguments: str | Path) -> str:
         try:
             done = subprocess.run(
-                [*self.command, *arguments], capture_output=True, text=True, errors="replace", timeout=self.timeout
+                [*self.command, *arguments],
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=self.timeout,
+                env={**os.environ, **self.environment},
             )
         except subprocess.TimeoutExpired:
             raise Hung(f"rnnc was still running after {self.timeout:.3g} s") from None
         if done.returncode:
-            raise SideFailed(f"rnnc exited with {done.returncode}: {done.stderr.strip()}")
+            raise SideFailed(f"rnnc exited with {done.returncode}: {done.stderr.strip() or done.stdout.strip()}")
         return done.stdout
 
     def run(self, *arguments: str | Path) -> tensors.Tensors:
@@ -52,7 +60,7 @@ class RnncSide:
         self._rnnc, inputs = rnnc, workload.inputs
         self._for_run: list[str | Path] = []
         if workload.row.trains:
-            given = dict(tensors.load(inputs))
+            given = tensors.load(inputs)
             inputs, gradients = inputs.with_stem("model_inputs"), inputs.with_stem("output_grads")
             tensors.save(gradients, {workload.output_name: given.pop(OUTPUT_GRADIENT)})
             tensors.save(inputs, given)

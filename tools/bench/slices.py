@@ -1,13 +1,12 @@
 """Times one long sequence with time slices and without: where they meet, where they never do, and an exact scan."""
 
 import argparse
-import math
-import random
 import sys
 import tempfile
-from array import array
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from bench import machine, report, tensors
 from bench.contest import Entry, SideFailed, compete
@@ -50,11 +49,8 @@ class SlicedSide:
 
 
 def save_uniform(path: Path, shapes: dict[str, tuple[int, ...]], bound: float) -> Path:
-    draw = random.Random(0).uniform
-    values = {
-        name: array("f", (draw(-bound, bound) for _ in range(math.prod(shape)))) for name, shape in shapes.items()
-    }
-    tensors.save(path, {name: tensors.Tensor(shape, values[name]) for name, shape in shapes.items()})
+    draw = np.random.default_rng(0).uniform
+    tensors.save(path, {name: draw(-bound, bound, shape).astype(np.float32) for name, shape in shapes.items()})
     return path
 
 

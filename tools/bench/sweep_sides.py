@@ -10,7 +10,7 @@ import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import rnnc
-from bench import arrays, onnx_peer
+from bench import onnx_peer
 from bench.contest import Pace, time_round
 from bench.sweep_shapes import Problem, Shape, problem_of
 from bench.tensors import Tensors
@@ -20,8 +20,7 @@ BRISK = Pace(warm_seconds=0.04, timed_seconds=0.15, least_calls=1)
 
 
 def named(shape: Shape, results: Sequence[np.ndarray]) -> Tensors:
-    pairs = zip(("y", *shape.states), results, strict=True)
-    return {name: arrays.to_tensor(value.astype(np.float32, copy=False)) for name, value in pairs}
+    return dict(zip(("y", *shape.states), results, strict=True))
 
 
 def rnnc_source(shape: Shape) -> str:

@@ -1,12 +1,12 @@
 """PyTorch's side, on the CPU or a GPU. In f64 it is also the reference that every side is compared with."""
 
 import math
-from array import array
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
 import torch
 from torch.nn import functional
 
@@ -21,17 +21,12 @@ Forward = Callable[[], Sequence[torch.Tensor]]
 Builder = Callable[[Workload, Named, torch.Tensor, list[torch.Tensor]], Forward]
 
 
-def to_tensor(value: torch.Tensor) -> tensors.Tensor:
-    values = array("f", bytes(4 * value.numel()))
-    torch.frombuffer(values, dtype=torch.float32).copy_(value.detach().flatten())
-    return tensors.Tensor(tuple(value.shape), values)
+def to_tensor(value: torch.Tensor) -> np.ndarray:
+    return value.detach().to("cpu", torch.float32, copy=True).numpy()
 
 
 def load(path: Path, device: str, dtype: torch.dtype) -> Named:
-    return {
-        name: torch.frombuffer(tensor.values, dtype=torch.float32).reshape(tensor.shape).to(device, dtype, copy=True)
-        for name, tensor in tensors.load(path).items()
-    }
+    return {name: torch.tensor(tensor, device=device, dtype=dtype) for name, tensor in tensors.load(path).items()}
 
 
 def random_workload(row: Row, folder: Path) -> Workload:

@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 
 from devtool import testing, wheels
-from devtool.build import EXTENSION, build
+from devtool.build import EXTENSION, build, provide_venv
 from devtool.demo import demo
 from devtool.installs import KINDS, check_installs
 from devtool.kit import gpu_kit
 from devtool.lint import lint
-from devtool.shell import BUILD, SHARED, Failure
+from devtool.shell import BUILD, ROOT, SHARED, Failure
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
@@ -29,28 +29,31 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     command.add_argument("--fix", action="store_true", help="make the changes that the tools can make")
     commands.add_parser("bench", help="time rnnc beside its peers, and count what its GPU kernels do", add_help=False)
     commands.add_parser("gpu-kit", help="pack build/gpu-kit, a folder to copy to a machine with a GPU")
+    commands.add_parser("gpu-fit", help="fit the cost model to the GPU kit's results", add_help=False)
     command = commands.add_parser("installs", help="install rnnc in three ways, and use each from an empty folder")
     command.add_argument("folder", type=Path, metavar="FOLDER", help="where the installs go, outside the checkout")
     command.add_argument("--only", choices=KINDS, action="append", help="make this install; can be repeated")
     command.add_argument("--reuse-build", action="store_true", help="let the git install use the wheel's C++ build")
     args, rest = parser.parse_known_args()
-    if rest and args.command != "bench":
+    if rest and args.command not in ("bench", "gpu-fit"):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     return args, rest
 
 
 def bench(arguments: list[str]) -> None:
-    python = sys.executable
     defaults = ["--cases", str(SHARED / "cases"), "--json", str(BUILD / "bench.json"), "--programs", str(BUILD / "bin")]
-    options = {word.partition("=")[0] for word in arguments}
-    if "--from-json" in options:
-        python = str(wheels.peers_python())
-    elif not {"-h", "--help"} & options:
+    if not {"-h", "--help", "--from-json"} & {word.partition("=")[0] for word in arguments}:
         only_counts = arguments[:1] == ["--gpu-counts"] and not any(word.startswith("-") for word in arguments[1:])
         build("bin/rnnc", "gpusim", *([] if only_counts else [EXTENSION]))
-        python = python if only_counts else str(wheels.peers_python())
         defaults += ["--nvdisasm", str(wheels.nvdisasm())]
-    os.execv(python, [python, "-m", "bench", *defaults, *arguments])
+    become("bench", *defaults, *arguments)
+
+
+def become(module: str, *arguments: str) -> None:
+    """Runs a module of tools/ or of the GPU kit in build/venv."""
+    python = provide_venv()
+    path = os.pathsep.join(str(ROOT / folder) for folder in ("tools", "tools/gpu-kit"))
+    os.execve(python, [str(python), "-m", module, *arguments], {**os.environ, "PYTHONPATH": path})
 
 
 def main() -> int:
@@ -68,6 +71,8 @@ def main() -> int:
             bench(rest)
         case "gpu-kit":
             gpu_kit()
+        case "gpu-fit":
+            become("gpukit.fit", "--costs", str(ROOT / "passes/schedule/gpu/costs.def"), *rest)
         case "installs":
             return 0 if check_installs(args.folder.resolve(), args.only or KINDS, args.reuse_build) else 1
     return 0

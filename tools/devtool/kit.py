@@ -1,17 +1,20 @@
 """`tools/dev gpu-kit`: packs rnnc and the scripts of tools/gpu-kit into a folder for a machine with a GPU."""
 
+import gzip
 import hashlib
+import itertools
 import re
 import shutil
 import tempfile
 from pathlib import Path
 
 from devtool.build import EXTENSION, build
-from devtool.shell import BUILD, RNNC, ROOT, Failure, output, quote, say
+from devtool.shell import BUILD, ROOT, SHARED, Failure, output, quote, say
 
 KIT = BUILD / "gpu-kit"
-# The kit travels with the source, and the two must fit in 64 MiB.
-LIMIT_MIB = 48
+LIMIT_MIB = 28
+# Of each of the IMDb example's files.
+REVIEWS = 1000
 GLIBC = re.compile(r"(ld-linux.*|lib(c|m|dl|pthread|rt|util))\.so\.\d+")
 # rnnc does not link these parts of glibc, but NVIDIA's libraries do, and they must match its libc.
 GLIBC_FOR_CUDA = ("libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1")
@@ -26,12 +29,26 @@ def archive_members(ldd_output: str) -> dict[str, Path]:
     return members | {f"glibc/{name}": members["glibc/libc.so.6"].with_name(name) for name in GLIBC_FOR_CUDA}
 
 
+def link_command(extension: Path, program: Path) -> None:
+    """The command's code is in the extension, so that the kit holds LLVM once. This starts it without any Python.
+
+    The extension loads only if Python's symbols exist. The command never reaches them, so any byte will do for each.
+    """
+    symbols = re.findall(r" U (_?Py\w+)", output("nm", "--dynamic", "--undefined-only", extension))
+    source = program.with_suffix(".c")
+    source.write_text(
+        "".join(f"char {symbol};\n" for symbol in symbols)
+        + "int rnnc_main(int, char**);\nint main(int count, char** words) { return rnnc_main(count, words); }\n"
+    )
+    output("cc", source, "-o", program, "-rdynamic", f"-L{extension.parent}", f"-l:{extension.name}")
+    source.unlink()
+
+
 def pack_rnnc() -> Path:
     extension = max((BUILD / "python/rnnc").glob("_core.*.so"), key=lambda path: path.stat().st_mtime)
-    programs = {"bin/rnnc": RNNC, f"python/rnnc/{extension.name}": extension}
     package = {str(path.relative_to(ROOT)): path for path in sorted((ROOT / "python/rnnc").rglob("*.py"))}
-    members = programs | package | archive_members(output("ldd", *programs.values()))
-    digest = hashlib.sha256()
+    members = {f"python/rnnc/{extension.name}": extension} | package | archive_members(output("ldd", extension))
+    digest = hashlib.sha256(Path(__file__).read_bytes())
     for path in members.values():
         digest.update(path.read_bytes())
     cache = BUILD / "gpu-kit-cache"
@@ -47,27 +64,46 @@ def pack_rnnc() -> Path:
             copy = Path(scratch, name)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, copy)
-            if path.resolve().is_relative_to(BUILD.resolve()):
+            if path == extension:
                 output("strip", "--strip-unneeded", copy)
+        Path(scratch, "bin").mkdir()
+        link_command(extension, Path(scratch, "bin/rnnc"))
         partial = cache / "partial"
-        output("tar", "--use-compress-program=xz -T0 -3", "-cf", partial, "-C", scratch, *members)
+        output("tar", "--use-compress-program=xz -T0 -3", "-cf", partial, "-C", scratch, "bin/rnnc", *members)
     return partial.replace(archive)
+
+
+def copy_data() -> None:
+    """The data is not in the repository. The kit passes over what it lacks."""
+    if not (SHARED / "cases").is_dir():
+        say("There is no shared/cases beside the checkout, so the kit must be given a folder of cases")
+    for case in (SHARED / "cases").glob("*/model.rnn"):
+        (copy := KIT / "cases" / case.parent.name).mkdir(parents=True)
+        for file in case.parent.iterdir():
+            shutil.copyfile(file, copy / file.name)
+    for file in (SHARED / "data/imdb").glob("*"):
+        (KIT / "imdb").mkdir(exist_ok=True)
+        if file.suffix != ".gz":
+            shutil.copyfile(file, KIT / "imdb" / file.name)
+            continue
+        with gzip.open(file) as whole, gzip.open(KIT / "imdb" / file.name, "wb") as sample:
+            sample.writelines(itertools.islice(whole, REVIEWS))
 
 
 def assemble() -> None:
     archive = pack_rnnc()
     shutil.rmtree(KIT, ignore_errors=True)
-    no_caches = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(ROOT / "tools/gpu-kit", KIT, ignore=no_caches)
-    shutil.copytree(ROOT / "tools/bench", KIT / "bench", ignore=no_caches)
+    for source, copy in (("tools/gpu-kit", KIT), ("tools/bench", KIT / "bench"), ("examples", KIT / "examples")):
+        shutil.copytree(ROOT / source, copy, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "docs/gpu-kit.md", KIT / "README.md")
     shutil.copy(archive, KIT / "rnnc.tar.xz")
+    copy_data()
     size = sum(file.stat().st_size for file in KIT.rglob("*")) / 2**20
     if size > LIMIT_MIB:
-        raise Failure(f"the kit takes {size:.0f} MiB, and its limit is {LIMIT_MIB}")
-    say(f"{quote(KIT)} is ready ({size:.0f} MiB). Copy it to the GPU machine, and there: gpu-kit/run CASES")
+        raise Failure(f"the kit takes {size:.1f} MiB, and its limit is {LIMIT_MIB}")
+    say(f"{quote(KIT)} is ready ({size:.1f} MiB). Copy it to the GPU machine, and there: gpu-kit/run")
 
 
 def gpu_kit() -> None:
-    build("bin/rnnc", EXTENSION)
+    build(EXTENSION)
     assemble()

@@ -1,42 +1,58 @@
-"""Runs rnnc's conformance cases on this machine's GPU, times it beside cuDNN, and times it without each pass."""
+"""Checks rnnc on this machine's GPU, times it beside cuDNN, and measures what its cost model needs."""
 
 import argparse
+import hashlib
 import os
 import sys
 import tempfile
-from collections import deque
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
 from bench.contest import SideFailed
-from gpukit import cases, trials
+from gpukit import cases, micro, nvidia_tools, pytorch, schedules, timing, trials
+from gpukit.agenda import Agenda
 from gpukit.budget import Budget
 from gpukit.contests import Venue
 from gpukit.device import find_gpu
-from gpukit.results import Results
-from gpukit.timing import Timer
+from gpukit.jobs import FAILED, NOT_APPLICABLE, NOT_RUN, PASSED, SKIPPED, UNCHECKED, Job
+from gpukit.peer import Peer
+from gpukit.results import Results, Table, plain_table
 from gpukit.unpack import unpack
-from gpukit.worker import Worker
+from gpukit.workbench import Workbench
 
-ARCHIVE = Path(__file__).resolve().parents[1] / "rnnc.tar.xz"
-PARTS = ("cases", "timing", "ablation")
+KIT = Path(__file__).resolve().parents[1]
+LAST_START = 0.97
+# Each part in turn may start work until this share of the budget is spent. Then each gets what is left.
+PARTS: dict[str, tuple[float, Table]] = {
+    "smoke": (LAST_START, plain_table),
+    "headline": (LAST_START, trials.table),
+    "micro": (LAST_START, micro.table),
+    "cases": (0.5, cases.table),
+    "pytorch": (0.7, plain_table),
+    "schedules": (0.85, schedules.table),
+    "sanitizer": (0.9, plain_table),
+    "profile": (0.93, plain_table),
+    "timing": (0.95, trials.table),
+    "ablation": (LAST_START, trials.ablation_table),
+}
+PARALLEL = "cases", "sanitizer"
+WITH_PYTORCH = "headline", "pytorch", "timing", "ablation"
 # What matters most comes first, in case the time runs out.
-PRECISIONS = ("bf16", "f32", "f16", "tf32")
-# Each part may start work until this share of the budget is spent. Then each gets what is left.
-TURNS = (("cases", 0.35), ("timing", 0.8), ("ablation", 0.97), *((part, 0.97) for part in PARTS))
+PRECISIONS = ("f16", "bf16", "f32", "tf32")
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="run", description=__doc__)
     add = parser.add_argument
-    add("cases", type=Path, help="the folder of conformance cases")
+    add("cases", type=Path, nargs="?", default=KIT / "cases", help="a folder of conformance cases (default: the kit's)")
     add("--out", type=Path, default=Path("gpu-results"), help="the folder for the results (default: gpu-results)")
+    add("--resume", type=Path, metavar="FILE", help="an earlier run's results.json, to go on from")
     add("--budget", type=float, default=480, help="seconds that all of it may take (default: 480)")
-    add("--only", nargs="+", choices=PARTS, default=PARTS, help="default: all")
+    add("--only", nargs="+", choices=PARTS, default=list(PARTS), help="default: all")
     add("--precision", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="default: all")
     add("--case", nargs="+", metavar="NAME", help="default: all")
-    add("--schedule", nargs="+", choices=cases.SCHEDULES, default=cases.SCHEDULES, help="of the cases (default: all)")
+    add("--schedule", nargs="+", choices=cases.SCHEDULES, default=cases.SCHEDULES, help="default: all")
     add("--row", nargs="+", choices=trials.ROWS, default=list(trials.ROWS), help="default: all")
     add("--rounds", type=int, default=3, help="turns that each side gets (default: 3)")
     add("--jobs", type=int, default=min(16, len(os.sched_getaffinity(0))), help="cases to run at once")
@@ -54,55 +70,62 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def planned_trials(args: argparse.Namespace) -> dict[str, deque[trials.Trial]]:
-    rows = [trials.ROWS[name] for name in args.row]
-    parts = {"timing": trials.against_peer(rows, args.precision), "ablation": trials.ablation()}
+def jobs_by_part(args: argparse.Namespace, bench: Workbench, peer: Peer) -> dict[str, Iterable[Job]]:
+    chosen = trials.against_peer([trials.ROWS[name] for name in args.row], args.precision)
     return {
-        part: deque(trial.shrunk() if args.rehearse else trial for trial in planned)
-        for part, planned in parts.items()
-        if part in args.only
+        "smoke": cases.smoke_jobs(bench),
+        "headline": timing.jobs(bench, peer, [trial for trial in trials.HEADLINE if trial in chosen]),
+        "micro": micro.jobs(bench),
+        "cases": cases.jobs(bench, args.case, args.precision, args.schedule),
+        "pytorch": pytorch.jobs(bench, peer),
+        "schedules": schedules.jobs(bench, args.precision, args.schedule),
+        "sanitizer": nvidia_tools.sanitizer_jobs(bench),
+        "profile": nvidia_tools.profile_jobs(bench),
+        "timing": timing.jobs(bench, peer, [trial for trial in chosen if trial not in trials.HEADLINE]),
+        "ablation": timing.jobs(bench, peer, trials.ablation()),
     }
+
+
+def open_results(args: argparse.Namespace, gpu: str) -> Results:
+    setting = {"gpu": gpu, "build": hashlib.sha256((KIT / "rnnc.tar.xz").read_bytes()).hexdigest()[:12]}
+    if args.rehearse:
+        setting["rehearsal"] = "the shapes are tiny, and the times mean nothing"
+    results = Results(args.out, setting, {name: table for name, (_, table) in PARTS.items()})
+    if args.resume:
+        results.resume(args.resume)
+    if (own := args.out / "results.json").exists():
+        results.resume(own)
+    args.out.mkdir(parents=True, exist_ok=True)
+    return results
 
 
 def main(scratch: Path) -> int:
     args = parse_arguments()
     budget, gpu = Budget(args.budget), find_gpu()
-    rnnc = unpack(ARCHIVE, scratch, args.timeout)
-    args.out.mkdir(parents=True, exist_ok=True)
-    results = Results(args.out, {"rnnc": rnnc("--version").strip(), "gpu": gpu.description})
-    if args.rehearse:
-        results.setting["rehearsal"] = "the shapes are tiny, and the times mean nothing"
+    results = open_results(args, gpu.description)
+    venue = Venue("cpu" if args.rehearse else "cuda", args.cases, scratch, args.rounds)
+    with closing(Peer(venue, budget, args.timeout, results.setting)) as peer:
+        if set(WITH_PYTORCH) & set(args.only):
+            peer.start()
+        rnnc = unpack(KIT / "rnnc.tar.xz", scratch, args.timeout)
+        jobs = jobs_by_part(args, Workbench(rnnc, gpu, budget, args.cases, scratch, args.out, args.rehearse), peer)
+        agenda = Agenda(results, budget, args.jobs)
+        parts = [agenda.plan(name, jobs[name], name in PARALLEL) for name in PARTS if name in args.only]
+        for part in parts:
+            agenda.work(part, PARTS[part.name][0])
+        for part in parts:
+            agenda.work(part, LAST_START)
 
-    def keep(found: Iterable[cases.Outcome | trials.Timing]) -> None:
-        for result in found:
-            print(result, flush=True)
-            results.add(result)
-            results.write()
-
-    folders = [args.cases / name for name in args.case if "cases" in args.only]
-    checker = cases.Checker(rnnc, cases.all_runs(folders, args.precision, args.schedule), gpu.arch, args.jobs, budget)
-    planned = planned_trials(args)
-    with closing(Worker()) as worker:
-        timer = Timer(rnnc, Venue("cpu" if args.rehearse else "cuda", args.cases, scratch, args.rounds), worker, budget)
-        for part, share in TURNS:
-            if part == "cases":
-                keep(checker.run_until(share))
-            elif planned.get(part) and budget.allows(share):
-                if "peer" not in results.setting:
-                    results.setting |= timer.find_pytorch()
-                keep(timer.run_until(planned[part], share))
-
-    results.outcomes += checker.left_over()
-    for trial in (trial for part in planned.values() for trial in part):
-        results.add(trials.Timing(trial, cases.NOT_RUN))
     results.setting["time"] = f"{budget.spent:.0f} s of {budget.seconds:g}"
     results.write()
     counts = results.counts()
-    print(f"\n{results.text()}\nThe results are in {args.out}.")
-    others = f"{counts[cases.NOT_APPLICABLE]} not applicable, {counts[cases.NOT_RUN]} not run"
-    print(f"{others}, {counts[trials.UNCHECKED]} {trials.UNCHECKED}")
-    print(f"{counts[cases.PASSED]} passed, {counts[cases.FAILED]} failed, {counts[cases.SKIPPED]} skipped")
-    return int(counts[cases.FAILED] > 0 or counts[cases.PASSED] + counts[trials.UNCHECKED] == 0)
+    summary = results.heading(), results.table("smoke"), results.table("headline"), results.failures()
+    print("", *filter(None, summary), f"All the results are in {args.out}.", sep="\n\n")
+    if counts[NOT_RUN]:
+        print("Run the kit again to go on: with the same --out, or with --resume and this results.json.")
+    print(f"{counts[NOT_APPLICABLE]} not applicable, {counts[NOT_RUN]} not run, {counts[UNCHECKED]} {UNCHECKED}")
+    print(f"{counts[PASSED]} passed, {counts[FAILED]} failed, {counts[SKIPPED]} skipped")
+    return int(counts[FAILED] > 0 or counts[PASSED] + counts[UNCHECKED] == 0)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,7 @@
 """The time that the kit may take."""
 
 import time
-from dataclasses import dataclass, field, replace
-
-from bench.rnnc_side import Rnnc
+from dataclasses import dataclass, field
 
 # Left over for ending processes and writing the results.
 CLOSING_SECONDS = 5
@@ -28,7 +26,3 @@ class Budget:
 
     def limit(self, seconds: float | None) -> float:
         return max(0, min(self.left, seconds or self.left))
-
-    def bound(self, rnnc: Rnnc) -> Rnnc:
-        """The same rnnc, stopped when the time is up."""
-        return replace(rnnc, timeout=self.limit(rnnc.timeout))

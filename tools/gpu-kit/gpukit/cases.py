@@ -1,15 +1,15 @@
-"""Runs the conformance cases in each precision and on each schedule, with and without gradients."""
+"""The smoke test, and the conformance cases in each precision and on each schedule, with and without gradients."""
 
-from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from bench import report, tensors
 from bench.contest import SideFailed
-from bench.rnnc_side import Hung, Rnnc
-from gpukit.budget import Budget
+from bench.rows import SILERO
+from gpukit.jobs import NOT_APPLICABLE, PASSED, SKIPPED, Job, Record, Result, forcing, is_refusal
+from gpukit.workbench import Workbench
 
 SCHEDULES = ("default", "lane", "block", "cluster", "grid", "stepwise")
 # These hold a jump that rounding can cross, so only f32 can be compared.
@@ -18,9 +18,6 @@ F32_ONLY_GRADIENTS = (*F32_ONLY, "projected_lstm", "slstm")
 SMALL = ("lstm", "gru", "peephole_lstm", "layer_norm_lstm")
 # From this architecture on, a schedule's refusal of these cases is a failure.
 MUST_RUN = {"lane": (80, ("sru",)), "block": (80, SMALL), "cluster": (90, SMALL), "grid": (80, SMALL)}
-# After this many, a schedule gets no more of the time.
-MOST_HANGS = 3
-PASSED, FAILED, NOT_APPLICABLE, SKIPPED, NOT_RUN = "passed", "FAILED", "n/a", "skipped", "not run"
 
 
 @dataclass(frozen=True)
@@ -31,11 +28,14 @@ class Run:
     gradients: bool = False
 
     @property
-    def options(self) -> list[str | Path]:
-        options: list[str | Path] = ["--device", "cuda", "--precision", self.precision]
-        options += ["-w", self.case / "weights.safetensors", "-i", self.case / "inputs.safetensors"]
-        options += [] if self.schedule == "default" else ["--schedule", self.schedule]
-        return options + (["--output-grads", self.case / "output_grads.safetensors"] if self.gradients else [])
+    def files(self) -> list[str | Path]:
+        return ["-w", self.case / "weights.safetensors", "-i", self.case / "inputs.safetensors"]
+
+    @property
+    def arguments(self) -> list[str | Path]:
+        options = "--device", "cuda", "--precision", self.precision, *forcing(self.schedule)
+        seeds: list[str | Path] = ["--output-grads", self.case / "output_grads.safetensors"]
+        return [self.case / "model.rnn", *options, *self.files, *(seeds if self.gradients else [])]
 
     def may_be_refused(self, arch: int) -> bool:
         if self.schedule not in MUST_RUN:
@@ -43,93 +43,62 @@ class Run:
         oldest, names = MUST_RUN[self.schedule]
         return arch < oldest or self.case.name not in names
 
-
-@dataclass(frozen=True)
-class Outcome:
-    run: Run
-    status: str
-    error: float | None = None
-    message: str = ""
-    hung: bool = False
-
-    @property
-    def brief(self) -> str:
-        return self.status if self.error is None else f"ok {self.error:.0e}"
-
-    def record(self) -> dict[str, object]:
-        verdict = {"status": self.status, "error": self.error, "message": self.message}
-        return {**vars(self.run), "case": self.run.case.name, **verdict}
+    def error_of(self, got: tensors.Tensors) -> float:
+        stored = tensors.load(self.case / "expected.safetensors")
+        expected = {name: tensor for name, tensor in stored.items() if self.gradients or not name.startswith("grad.")}
+        return tensors.compare(got, expected, tensors.TOLERANCES[self.precision])
 
     def __str__(self) -> str:
-        run, message = self.run, self.message if self.status == FAILED else ""
-        with_gradients = " with gradients" if run.gradients else ""
-        return f"{run.case.name} {run.precision} {run.schedule}{with_gradients}: {self.brief} {message}".rstrip()
+        return f"{self.case.name} {self.precision} {self.schedule}{' with gradients' * self.gradients}"
 
 
-def all_runs(cases: Sequence[Path], precisions: Sequence[str], schedules: Sequence[str]) -> deque[Run]:
-    return deque(
-        Run(case, precision, schedule, gradients)
-        for precision in precisions
-        for case in cases
-        for gradients in (False, True)
-        if not gradients or (case / "output_grads.safetensors").exists()
-        for schedule in schedules
-    )
+def smoke_test(bench: Workbench) -> Result:
+    """A trained model goes from source to a model.cu, and from there through NVRTC and cuBLAS to its results."""
+    run, model = Run(bench.cases / SILERO.name, "f16", "default"), bench.scratch / "model.cu"
+    if not run.case.is_dir():
+        return Result(SKIPPED, f"there is no case {SILERO.name}")
+    # It is the first to load NVIDIA's libraries, which a cold machine may take minutes over.
+    rnnc = replace(bench.command, timeout=bench.budget.limit(max(bench.budget.seconds / 2, bench.command.timeout or 0)))
+    rnnc(run.case / "model.rnn", "--precision", run.precision, "-o", model)
+    error = run.error_of(rnnc.run(model, *run.files))
+    timing = bench.rnnc.bench(model, *run.files, "--repeats", "1")
+    if bench.gpu.arch >= 80 and (timing["schedule"] == "stepwise" or "mma.sync" not in model.read_text("utf-8")):
+        raise SideFailed(f"the recurrence did not run on tensor cores, with the schedule {timing['schedule']}")
+    libraries = [line.split(None, 1) for line in bench.rnnc("devices").splitlines() if line[:6] in ("NVRTC ", "cuBLAS")]
+    note = f"{timing['schedule']}, off by {error:.0e}; " + "; ".join(map(" ".join, libraries))
+    return Result(PASSED, note, {"error": error, "schedule": timing["schedule"]})
 
 
-def run_case(rnnc: Rnnc, run: Run, arch: int) -> Outcome:
+def smoke_jobs(bench: Workbench) -> Iterator[Job]:
+    yield Job(f"{SILERO.name} from a model.cu in f16", partial(smoke_test, bench))
+
+
+def run_case(bench: Workbench, run: Run) -> Result:
     if run.precision != "f32" and run.case.name in (F32_ONLY_GRADIENTS if run.gradients else F32_ONLY):
-        return Outcome(run, SKIPPED)
-    stored = tensors.load(run.case / "expected.safetensors")
-    expected = {name: tensor for name, tensor in stored.items() if run.gradients or not name.startswith("grad.")}
+        return Result(SKIPPED)
     try:
-        got = rnnc.run(run.case / "model.rnn", *run.options)
-        return Outcome(run, PASSED, tensors.compare(got, expected, tensors.TOLERANCES[run.precision]))
-    except (SideFailed, tensors.Mismatch) as failure:
-        message = str(failure)
-        # The driver's errors say "cannot" too, but name no schedule.
-        reason = message.partition("\n")[0].rpartition("error: ")[2]
-        refused = message.startswith("rnnc exited with 1:") and "cannot" in reason and "schedule" in reason
-        status = NOT_APPLICABLE if refused and run.may_be_refused(arch) else FAILED
-        return Outcome(run, status, message=message, hung=isinstance(failure, Hung))
+        return Result(PASSED, figures={"error": run.error_of(bench.rnnc.run(*run.arguments))})
+    except SideFailed as failure:
+        if is_refusal(str(failure)) and run.may_be_refused(bench.gpu.arch):
+            return Result(NOT_APPLICABLE, str(failure))
+        raise
 
 
-class Checker:
-    def __init__(self, rnnc: Rnnc, runs: deque[Run], arch: int, jobs: int, budget: Budget) -> None:
-        self._rnnc, self._runs, self._arch, self._jobs, self._budget = rnnc, runs, arch, jobs, budget
-        self._hangs: Counter[str] = Counter()
-
-    def run_until(self, share: float) -> Iterator[Outcome]:
-        """Starts runs until that share of the budget is spent."""
-        running: set[Future[Outcome]] = set()
-        with ThreadPoolExecutor(self._jobs) as pool:
-            while True:
-                while self._runs and len(running) < self._jobs and self._budget.allows(share):
-                    run = self._runs.popleft()
-                    if self._hangs[run.schedule] >= MOST_HANGS:
-                        yield Outcome(run, NOT_RUN, message="the schedule hung too often")
-                    else:
-                        running.add(pool.submit(self._run, run))
-                if not running:
-                    return
-                done, running = wait(running, return_when=FIRST_COMPLETED)
-                for outcome in (future.result() for future in done):
-                    self._hangs[outcome.run.schedule] += outcome.hung
-                    yield outcome
-
-    def _run(self, run: Run) -> Outcome:
-        outcome = run_case(self._budget.bound(self._rnnc), run, self._arch)
-        return Outcome(run, NOT_RUN) if outcome.hung and self._budget.left <= 0 else outcome
-
-    def left_over(self) -> list[Outcome]:
-        return [Outcome(run, NOT_RUN) for run in self._runs]
+def jobs(bench: Workbench, names: Sequence[str], precisions: Sequence[str], schedules: Sequence[str]) -> Iterator[Job]:
+    for precision in precisions:
+        for name in names:
+            case = bench.cases / name
+            for gradients in (False, True) if (case / "output_grads.safetensors").exists() else (False,):
+                for schedule in schedules:
+                    run = Run(case, precision, schedule, gradients)
+                    yield Job(str(run), partial(run_case, bench, run), {**vars(run), "case": name}, family=schedule)
 
 
-def table(outcomes: Sequence[Outcome]) -> str:
+def table(records: Sequence[Record]) -> str:
     lines: dict[tuple[str, str, str], dict[str, str]] = {}
-    for outcome in outcomes:
-        run = outcome.run
-        key = run.case.name, run.precision, "yes" if run.gradients else "no"
-        lines.setdefault(key, {})[run.schedule] = outcome.brief
+    for record in records:
+        key = record["case"], record["precision"], "yes" if record["gradients"] else "no"
+        brief = f"ok {record['error']:.0e}" if record["status"] == PASSED else record["status"]
+        lines.setdefault(key, {})[record["schedule"]] = brief
     rows = [[*key, *(lines[key].get(schedule, "") for schedule in SCHEDULES)] for key in sorted(lines)]
     return report.table(("Case", "Precision", "Gradients", *SCHEDULES), rows)

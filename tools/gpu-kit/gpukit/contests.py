@@ -32,11 +32,16 @@ class Venue:
         torch.zeros(1, device=self.device)
         return f"PyTorch {torch.__version__}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
 
-    def try_package(self) -> None:
-        load_package(self.kit)
+    def try_package(self) -> str:
+        """Returns why it cannot be loaded, or nothing."""
+        try:
+            load_package(self.kit)
+        except (ImportError, OSError) as error:
+            return str(error)
+        return ""
 
     def hold(self, trial: Trial, command: Rnnc | None) -> tuple[list[Score], str]:
-        """Returns the scores and a note. Without a `command`, rnnc is called from Python, as the peer is."""
+        """Returns the scores, rnnc's first, and a note. Without a `command`, rnnc is called from Python."""
         from bench.torch_peer import random_workload, reference
         from gpukit.torch_sides import make_peer, make_rnnc
 
@@ -52,9 +57,13 @@ class Venue:
             if trial.disabled is not None:
                 compete([ours], expected, rounds=0)
                 return [], ""
-            try:
-                peer = Entry(*make_peer(workload, trial.precision, self.device), PEER_TOLERANCE)
-                return compete([ours, peer], expected, self.rounds), ""
-            except Exception as error:
-                # Time on a GPU is scarce: a fault in the peer must not cost rnnc's figures. Its own fault recurs here.
-                return compete([ours], expected, self.rounds), f"the peer failed: {error}"
+            # Time on a GPU is scarce: a fault in a peer must not cost the other figures.
+            peers, notes = [], []
+            for precision in trial.peer_precisions:
+                try:
+                    peer = Entry(*make_peer(workload, precision, self.device), PEER_TOLERANCE)
+                    compete([peer], expected, rounds=0)
+                    peers.append(peer)
+                except Exception as error:
+                    notes.append(f"the peer failed in {precision}: {error}")
+            return compete([ours, *peers], expected, self.rounds), "; ".join(notes)

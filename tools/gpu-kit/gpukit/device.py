@@ -14,6 +14,7 @@ class Gpu:
     description: str
     # 90 for sm_90.
     arch: int
+    multiprocessors: int
 
 
 def find_gpu() -> Gpu:
@@ -40,4 +41,5 @@ def find_gpu() -> Gpu:
     )
     version = query("cuDriverGetVersion")
     cuda = f"{version // 1000}.{version % 1000 // 10}"
-    return Gpu(f"{name.value.decode()}, sm_{major}{minor}, {count} SMs, a driver for CUDA {cuda}", 10 * major + minor)
+    description = f"{name.value.decode()}, sm_{major}{minor}, {count} SMs, a driver for CUDA {cuda}"
+    return Gpu(description, 10 * major + minor, count)

@@ -1,71 +1,64 @@
 """Times trials: each by rnnc's own command, and then beside PyTorch where that can use the GPU."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from bench import report
 from bench.contest import SideFailed
-from bench.rnnc_side import Hung, Rnnc
-from gpukit.budget import Budget
-from gpukit.cases import FAILED, NOT_RUN, PASSED
-from gpukit.contests import Venue
-from gpukit.trials import UNCHECKED, Timing, Trial
-from gpukit.worker import Worker
+from bench.rnnc_side import Rnnc
+from gpukit.jobs import FAILED, PASSED, UNCHECKED, Job, Result
+from gpukit.peer import Peer
+from gpukit.trials import Trial, fastest_peer, shape_options, shrunk
+from gpukit.workbench import Workbench
 
 
-class Timer:
-    def __init__(self, rnnc: Rnnc, venue: Venue, worker: Worker, budget: Budget) -> None:
-        self._rnnc, self._venue, self._worker, self._budget = rnnc, venue, worker, budget
-        self._has_peer = self._has_package = False
+def compare(peer: Peer, trial: Trial, command: Rnnc | None) -> Result:
+    scores, note = peer(partial(peer.venue.hold, trial, command))
+    if note:
+        peer.close()  # It may have left a capture open.
+    records = report.score_records(scores)
+    fastest = fastest_peer(records)
+    return Result(PASSED, note, {"scores": records, "ratio": fastest["median_ms"] / scores[0].ms if fastest else None})
 
-    def find_pytorch(self) -> dict[str, str]:
-        """Returns what the results should say of it."""
-        setting = {}
-        try:
-            setting["peer"] = self._worker(self._venue.describe_peer, self._limit())
-            self._has_peer = True
-            self._worker(self._venue.try_package, self._limit())
-            self._has_package = True
-            setting["beside the peer"] = "rnnc.torch"
-        except SideFailed as failure:
-            if not self._has_peer:
-                return {"peer": f"none: {failure}"}
-            setting["beside the peer"] = f"rnnc bench, since rnnc.torch cannot be loaded: {failure}"
-        return setting
 
-    def run_until(self, trials: deque[Trial], share: float) -> Iterator[Timing]:
-        while trials and self._budget.allows(share):
-            yield self._time(trials.popleft())
+def beside_peer(bench: Workbench, peer: Peer, trial: Trial) -> Result:
+    if peer.lacks_package() or trial.disabled is not None:
+        return compare(peer, trial, bench.rnnc)
+    try:
+        return compare(peer, trial, None)
+    except SideFailed as failure:
+        if bench.budget.left <= 0:
+            raise
+        note = f"rnnc.torch failed: {failure}"
+    # The command shows whether the fault is the package's, and may still give the ratio.
+    try:
+        return Result(FAILED, note, compare(peer, trial, bench.rnnc).figures)
+    except SideFailed as failure:
+        return Result(FAILED, f"{note}; and with the command, {failure}")
 
-    def _limit(self) -> float:
-        return self._budget.limit(self._rnnc.timeout)
 
-    def _time(self, trial: Trial) -> Timing:
-        row, timing = trial.row, Timing(trial, UNCHECKED)
-        shape = *row.size_options, "--steps", str(row.steps), "--batch", str(row.batch), *(["--grad"] * row.trains)
-        try:
-            timing = replace(timing, command=self._budget.bound(self._rnnc).bench(row.model, *shape, *trial.options))
-            if not self._has_peer:
-                return timing
-            if not self._has_package or trial.disabled is not None:
-                return self._compare(timing, self._budget.bound(self._rnnc))
-            try:
-                return self._compare(timing, None)
-            except SideFailed as failure:
-                if self._budget.left <= 0:
-                    raise
-                # The command shows whether the fault is the package's, and may still give the ratio.
-                timing = replace(timing, status=FAILED, note=f"rnnc.torch failed: {failure}")
-                return self._compare(timing, self._budget.bound(self._rnnc))
-        except SideFailed as failure:
-            if isinstance(failure, Hung) and self._budget.left <= 0:
-                return timing if timing.command else replace(timing, status=NOT_RUN)
-            return replace(timing, status=FAILED, note="; ".join(filter(None, [timing.note, str(failure)])))
+def time_trial(bench: Workbench, peer: Peer, trial: Trial) -> Result:
+    lacks_pytorch = peer.lacks_pytorch()  # This waits for PyTorch to start, so that nothing runs beside the timing.
+    alone = {"command": bench.rnnc.bench(trial.row.model, *shape_options(trial.row), *trial.options)}
+    if lacks_pytorch:
+        return Result(UNCHECKED, figures=alone)
+    try:
+        result = beside_peer(bench, peer, trial)
+    except SideFailed as failure:
+        if bench.budget.left <= 0:
+            raise
+        result = Result(FAILED, str(failure))
+    return replace(result, figures=alone | result.figures)
 
-    def _compare(self, timing: Timing, command: Rnnc | None) -> Timing:
-        scores, note = self._worker(partial(self._venue.hold, timing.trial, command), self._limit())
-        if note:
-            self._worker.close()  # The peer may have left a capture open.
-        status = FAILED if timing.status == FAILED else PASSED
-        return replace(timing, status=status, scores=scores, note="; ".join(filter(None, [timing.note, note])))
+
+def warm_trial(bench: Workbench, trial: Trial) -> None:
+    one_step = shape_options(replace(trial.row, steps=1))
+    bench.rnnc.bench(trial.row.model, *one_step, *trial.options, "--repeats", "1")
+
+
+def jobs(bench: Workbench, peer: Peer, trials: Iterable[Trial]) -> Iterator[Job]:
+    for whole in trials:
+        trial = replace(whole, row=shrunk(whole.row)) if bench.rehearses else whole
+        run, warm = partial(time_trial, bench, peer, trial), partial(warm_trial, bench, trial)
+        yield Job(str(trial), run, trial.subject(), warm)

@@ -56,11 +56,12 @@ def make_peer(workload: Workload, precision: str, device: str) -> tuple[str, Tor
     torch.backends.cudnn.CUDNN_TENSOR_DTYPES.add(torch.bfloat16)
     side = TorchSide(workload, device, DTYPES[precision])
     if not workload.row.is_custom:
-        return "cuDNN" if uses_cudnn(side.forward) else "PyTorch without cuDNN", waiting(side, device)
-    if device != "cuda":
-        return "loop", side
-    side.forward = in_graph(side.forward)
-    return "loop in a CUDA graph", waiting(side, device)
+        name = "cuDNN" if uses_cudnn(side.forward) else "PyTorch without cuDNN"
+    elif device == "cuda":
+        name, side.forward = "loop in a CUDA graph", in_graph(side.forward)
+    else:
+        name = "loop"
+    return f"{name}, {precision}", waiting(side, device)
 
 
 def module_forward(

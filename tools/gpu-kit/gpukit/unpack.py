@@ -6,6 +6,7 @@ import importlib
 import os
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from bench.contest import SideFailed
@@ -19,16 +20,19 @@ def search_path(*folders: Path) -> str:
 def unpack(archive: Path, folder: Path, timeout: float) -> Rnnc:
     shutil.unpack_archive(archive, folder)
     program = folder / "bin/rnnc"
-    # The path is set for rnnc alone: PyTorch must keep this machine's own libraries.
-    rnnc = Rnnc(["env", f"LD_LIBRARY_PATH={search_path(folder / 'lib')}", program], timeout)
+    # These are set for rnnc alone: PyTorch must keep this machine's own libraries. rnnc looks for NVIDIA's wheels
+    # among this Python's packages.
+    libraries = folder / "lib", folder / "python/rnnc"
+    environment = {"LD_LIBRARY_PATH": search_path(*libraries), "PYTHONPATH": os.pathsep.join(sys.path)}
+    rnnc = Rnnc([program], timeout, environment)
     try:
-        rnnc("--version")
+        replace(rnnc, timeout=None)("--version")
     except SideFailed as failure:
         if "GLIBC" not in str(failure):
             raise
         print("This machine's glibc is too old for rnnc, so the kit's own is used.")
         [loader] = folder.glob("glibc/ld-linux*")
-        return Rnnc([loader, "--library-path", search_path(folder / "glibc", folder / "lib"), program], timeout)
+        return replace(rnnc, command=[loader, "--library-path", search_path(folder / "glibc", *libraries), program])
     return rnnc
 
 
