@@ -15,6 +15,9 @@ function(rnnc_install_archive name own foreign)
   set(static ${foreign})
   list(FILTER static INCLUDE REGEX "\\.a$")
   file(REMOVE "$ENV{DESTDIR}${archive}")
+  if(name STREQUAL "jit")
+    list(APPEND linker --wrap=malloc)
+  endif()
   # A group that the final link dropped for the program's own copy would take local symbols with it.
   execute_process(COMMAND ${linker} -r --force-group-allocation -o ${object} --whole-archive ${own} --no-whole-archive
                           --start-group ${static} --end-group COMMAND_ERROR_IS_FATAL ANY)

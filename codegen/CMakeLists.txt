@@ -16,9 +16,11 @@ rnnc_add_compiler_library(rnnc_object
   LINK rnnc_cpu)
 
 # Users of this target see none of MLIR's headers or flags.
-add_library(rnnc_jit STATIC jit/compile.cpp jit/explain.cpp jit/gpu_limits.cpp jit/pipeline.cpp jit/reference.cpp
-  jit/signature.cpp jit/spills.cpp jit/structure.cpp jit/time_slices.cpp object/compile_object.cpp)
+add_library(rnnc_jit STATIC jit/compile.cpp jit/explain.cpp jit/gpu_limits.cpp jit/large_stack.cpp jit/pipeline.cpp
+  jit/reference.cpp jit/signature.cpp jit/spills.cpp jit/structure.cpp jit/time_slices.cpp object/compile_object.cpp)
 target_link_libraries(rnnc_jit PUBLIC rnnc_runtime
   PRIVATE rnnc_autodiff rnnc_cpu rnnc_cuda rnnc_frontend rnnc_interp rnnc_object rnnc_rnn_passes)
+# See __wrap_malloc in jit/large_stack.cpp. InstallArchive.cmake does the same inside the installed archive.
+target_link_options(rnnc_jit INTERFACE $<BUILD_INTERFACE:-Wl,--wrap=malloc>)
 target_precompile_headers(rnnc_jit REUSE_FROM rnnc_pch)
 add_library(rnnc::jit ALIAS rnnc_jit)

@@ -1,28 +1,20 @@
-// Runs the compiler on a thread with room for its recursion.
+// Runs the compiler on a thread with room for its recursion, whatever the caller's stack.
 #pragma once
 
-#include <exception>
 #include <optional>
 
-#include "llvm/Support/thread.h"
+#include "llvm/ADT/STLFunctionalExtras.h"
 
 namespace rnnc {
 
-/// Passes follow chains of values by recursion, and a chain can be as long as the front end allows. Only the pages
-/// that are touched cost memory. The work must not ask for the GPU, since CUDA's current device belongs to a thread.
+/// Throws what `work` throws. If memory runs out, it throws an Error, and what the work had allocated stays so.
+/// The work must not ask for the GPU, since CUDA's current device belongs to a thread.
+void runOnLargeStack(llvm::function_ref<void()> work);
+
 template <typename Work>
 auto onLargeStack(Work work) {
-  constexpr unsigned kStackBytes = 1U << 30;
   std::optional<decltype(work())> result;
-  std::exception_ptr error;
-  llvm::thread(std::optional(kStackBytes), [&] {
-    try {
-      result = work();
-    } catch (...) {
-      error = std::current_exception();
-    }
-  }).join();
-  if (error) std::rethrow_exception(error);
+  runOnLargeStack([&] { result = work(); });
   return std::move(*result);
 }
 
