@@ -41,6 +41,7 @@ function(rnnc_add_compiler_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINK" ${ARGN})
   add_library(${name} STATIC ${ARG_SOURCES})
   target_link_libraries(${name} PUBLIC rnnc_mlir ${ARG_LINK})
+  rnnc_own_headers(${name})
   target_precompile_headers(${name} REUSE_FROM rnnc_pch)
 endfunction()
 

@@ -6,7 +6,7 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Unicode.h"
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::frontend {
 namespace {

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "rnnc/program.h"
-#include "runtime/cpu_entry_points.h"
-#include "runtime/plan.h"
+#include "support/abi/cpu_entry_points.h"
+#include "support/abi/plan.h"
 
 namespace rnnc {
 
@@ -64,10 +64,5 @@ int64_t scratchBytes(const plan::Variant& variant, int64_t steps, int64_t batch)
 
 /// The number of CPUs that this process's affinity and CPU quota allow.
 int defaultThreads();
-
-/// A bounded cache on disk. A key has any length, and must hold all that its value depends on. Neither call fails: a
-/// cache that cannot be used only misses.
-std::optional<std::string> cacheLoad(std::string_view key);
-void cacheStore(std::string_view key, std::string_view bytes);
 
 }  // namespace rnnc

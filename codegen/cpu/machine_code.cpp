@@ -6,7 +6,7 @@
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::cpu {
 

@@ -9,8 +9,8 @@
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/Support/BLAKE3.h"
 #include "passes/lower/passes.h"
-#include "runtime/programs.h"
-#include "runtime/text.h"
+#include "support/cache.h"
+#include "support/text.h"
 
 namespace rnnc::cpu {
 namespace {

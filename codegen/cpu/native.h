@@ -3,7 +3,7 @@
 
 #include "codegen/cpu/vectors.h"
 #include "ir/mlir.h"
-#include "runtime/cpu_entry_points.h"
+#include "support/abi/cpu_entry_points.h"
 
 namespace rnnc::cpu {
 

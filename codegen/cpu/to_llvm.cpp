@@ -23,7 +23,7 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "passes/lower/passes.h"
-#include "runtime/cpu_entry_points.h"
+#include "support/abi/cpu_entry_points.h"
 
 using namespace mlir;
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/mlir.h"
-#include "runtime/plan.h"
+#include "support/abi/plan.h"
 
 namespace rnnc::cuda {
 

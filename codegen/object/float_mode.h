@@ -1,4 +1,4 @@
-// Puts an object's code in the floating-point mode of runtime/cpu/float_mode.h, where the CPU has modes.
+// Puts an object's code in the floating-point mode of support/abi/float_mode.h, where the CPU has modes.
 #pragma once
 
 #include "llvm/IR/IRBuilder.h"

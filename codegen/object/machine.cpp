@@ -5,7 +5,7 @@
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/TargetParser/ARMTargetParser.h"
 #include "llvm/TargetParser/Host.h"
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::object {
 namespace {

@@ -7,7 +7,7 @@
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/Instructions.h"
 #include "llvm/Object/ObjectFile.h"
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::object {
 namespace {

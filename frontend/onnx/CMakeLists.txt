@@ -21,6 +21,7 @@ add_library(rnnc_onnx STATIC
   graph_reader.cpp import.cpp index_ops.cpp layer_ops.cpp layout_ops.cpp number_types.cpp open_squeezes.cpp outputs.cpp
   preparation.cpp recurrent_cell.cpp recurrent_ops.cpp reshape.cpp roles.cpp translation.cpp value.cpp)
 target_include_directories(rnnc_onnx SYSTEM PRIVATE ${RNNC_PROTOZERO_INCLUDE_DIR} ${PROJECT_BINARY_DIR}/generated)
-target_link_libraries(rnnc_onnx PUBLIC rnnc_runtime)
+target_link_libraries(rnnc_onnx PUBLIC rnnc_support)
+rnnc_own_headers(rnnc_onnx)
 target_compile_options(rnnc_onnx PRIVATE -O1 -fvisibility=hidden)
 rnnc_precompile(rnnc_onnx)

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "frontend/onnx/recurrent_cell.h"
-#include "runtime/binding.h"
-#include "runtime/text.h"
+#include "support/abi/specs.h"
+#include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "frontend/onnx/stages.h"
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "frontend/onnx/ops.h"
 #include "frontend/onnx/stages.h"
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {

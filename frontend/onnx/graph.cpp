@@ -1,6 +1,6 @@
 #include "frontend/onnx/graph.h"
 
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {

@@ -5,9 +5,9 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "frontend/onnx/graph.h"
-#include "runtime/files.h"
-#include "runtime/stored_types.h"
-#include "runtime/text.h"
+#include "support/files.h"
+#include "support/tensors/stored_types.h"
+#include "support/text.h"
 
 namespace rnnc::onnx {
 namespace schema {

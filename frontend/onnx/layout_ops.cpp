@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "frontend/onnx/ops.h"
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {

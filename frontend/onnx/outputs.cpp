@@ -5,8 +5,8 @@
 
 #include "frontend/onnx/recurrent_cell.h"
 #include "frontend/onnx/stages.h"
-#include "runtime/binding.h"
-#include "runtime/text.h"
+#include "support/abi/specs.h"
+#include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "frontend/onnx/ops.h"
 #include "frontend/onnx/recurrent_cell.h"
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {

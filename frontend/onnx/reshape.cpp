@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "frontend/onnx/ops.h"
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {

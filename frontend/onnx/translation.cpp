@@ -4,7 +4,7 @@
 #include <numeric>
 #include <ranges>
 
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {

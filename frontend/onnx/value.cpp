@@ -6,7 +6,7 @@
 #include <cstring>
 #include <set>
 
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {

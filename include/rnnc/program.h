@@ -36,7 +36,7 @@ class Program {
     return Program(backward_);
   }
 
-  /// The stateless calls under Session, for bindings that manage memory themselves. See runtime/executable.h.
+  /// The stateless calls under Session, for bindings that manage memory themselves. See runtime/core/executable.h.
   const Executable& executable() const { return *executable_; }
 
  private:

@@ -8,7 +8,7 @@ namespace tasks {
 struct Graph;
 }
 
-/// `lower-cpu`: writes the functions of runtime/cpu_entry_points.h, with addresses as index values. If there is a
+/// `lower-cpu`: writes the functions of support/abi/cpu_entry_points.h, with addresses as index values. If there is a
 /// `graph`, it receives what the scheduler must know of the jobs.
 std::unique_ptr<mlir::Pass> createLowerCpuPass(tasks::Graph* graph = nullptr);
 

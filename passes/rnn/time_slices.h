@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/rnn/rnn.h"
-#include "runtime/slices/slices.h"
+#include "support/abi/slice_plan.h"
 
 namespace rnnc::rnn {
 

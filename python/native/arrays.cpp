@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::python {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <string_view>
 
-#include "runtime/platform.h"
+#include "runtime/core/platform.h"
 
 namespace rnnc::python {
 

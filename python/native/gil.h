@@ -3,7 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "runtime/interrupts.h"
+#include "support/interrupts.h"
 
 namespace rnnc::python {
 

@@ -9,18 +9,18 @@
 
 #include <shared_mutex>
 
-#include "codegen/jit/structure.h"
+#include "driver/structure.h"
 #include "python/native/gil.h"
 #include "python/native/onnx.h"
 #include "python/native/openmp.h"
 #include "python/native/raw_program.h"
 #include "python/native/runner.h"
 #include "rnnc/compile.h"
-#include "runtime/binding.h"
+#include "runtime/core/binding.h"
 #include "runtime/cuda/library.h"
-#include "runtime/param_names.h"
 #include "runtime/programs.h"
-#include "runtime/text.h"
+#include "support/param_names.h"
+#include "support/text.h"
 
 namespace rnnc::python {
 namespace {

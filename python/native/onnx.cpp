@@ -8,7 +8,7 @@
 
 #include "frontend/onnx/import.h"
 #include "python/native/arrays.h"
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::python {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "python/native/openmp.h"
-#include "runtime/binding.h"
-#include "runtime/text.h"
+#include "runtime/core/binding.h"
+#include "support/text.h"
 
 namespace rnnc::python {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/late_checks.h"
+#include "runtime/core/late_checks.h"
 
 namespace rnnc::python {
 

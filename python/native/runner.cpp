@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "python/native/gil.h"
-#include "runtime/binding.h"
-#include "runtime/executable.h"
-#include "runtime/text.h"
+#include "runtime/core/binding.h"
+#include "runtime/core/executable.h"
+#include "support/text.h"
 
 namespace rnnc::python {
 namespace {

@@ -1,9 +1,9 @@
-#include "runtime/cpu/float_mode.h"
-#include "runtime/executable.h"
+#include "runtime/core/executable.h"
+#include "runtime/cpu/tasks/program.h"
 #include "runtime/programs.h"
-#include "runtime/tasks/program.h"
-#include "runtime/tasks/trace.h"
-#include "runtime/text.h"
+#include "support/abi/float_mode.h"
+#include "support/text.h"
+#include "support/trace.h"
 
 namespace rnnc {
 namespace {

@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "runtime/platform.h"
-#include "runtime/text.h"
+#include "runtime/core/platform.h"
+#include "support/text.h"
 
 namespace rnnc {
 namespace {

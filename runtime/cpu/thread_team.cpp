@@ -11,9 +11,9 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/cpu/float_mode.h"
 #include "runtime/cpu/relax.h"
-#include "runtime/text.h"
+#include "support/abi/float_mode.h"
+#include "support/text.h"
 
 namespace rnnc {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "runtime/cuda/gpu.h"
-#include "runtime/plan.h"
+#include "support/abi/plan.h"
 
 struct cublasContext;
 

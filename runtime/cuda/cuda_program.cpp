@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "runtime/core/load_plan.h"
+#include "runtime/core/plan_interpreter.h"
 #include "runtime/cuda/kernels.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/cuda/stream_sink.h"
-#include "runtime/plan_file.h"
-#include "runtime/plan_interpreter.h"
 #include "runtime/programs.h"
 
 namespace rnnc::cuda {

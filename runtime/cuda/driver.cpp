@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::cuda {
 namespace {

@@ -8,7 +8,7 @@
 #include "runtime/cuda/integer_scan.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/programs.h"
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::cuda {
 namespace {

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/core/platform.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/platform.h"
 
 namespace rnnc::cuda {
 

@@ -8,8 +8,8 @@
 #include <mutex>
 #include <vector>
 
+#include "runtime/core/plan_interpreter.h"
 #include "runtime/cuda/gpu.h"
-#include "runtime/plan_interpreter.h"
 
 namespace rnnc::cuda {
 

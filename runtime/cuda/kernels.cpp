@@ -6,7 +6,7 @@
 
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/programs.h"
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::cuda {
 namespace {

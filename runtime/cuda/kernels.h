@@ -7,7 +7,7 @@
 #include <string>
 
 #include "runtime/cuda/gpu.h"
-#include "runtime/plan.h"
+#include "support/abi/plan.h"
 
 namespace rnnc::cuda {
 

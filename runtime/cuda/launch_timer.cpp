@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "runtime/plan.h"
+#include "support/abi/plan.h"
 
 namespace rnnc::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/cuda/gpu.h"
-#include "runtime/tasks/trace.h"
+#include "support/trace.h"
 
 namespace rnnc::cuda {
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "runtime/cuda/driver.h"
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace rnnc::cuda {
 namespace {

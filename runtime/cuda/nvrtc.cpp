@@ -12,8 +12,9 @@
 
 #include "runtime/cuda/library.h"
 #include "runtime/programs.h"
-#include "runtime/tasks/trace.h"
-#include "runtime/text.h"
+#include "support/cache.h"
+#include "support/text.h"
+#include "support/trace.h"
 
 namespace rnnc::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <bitset>
 
 #include "runtime/cuda/gpu.h"
-#include "runtime/plan.h"
+#include "support/abi/plan.h"
 
 namespace rnnc::cuda {
 

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "runtime/executable.h"
+#include "runtime/core/executable.h"
 #include "test/codegen/support.h"
 
 namespace rnnc::test {

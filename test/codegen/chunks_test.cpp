@@ -1,7 +1,7 @@
 // Dividing a call into chunks of time, or among threads, bounds its memory and leaves its results alone.
 #include <utility>
 
-#include "runtime/executable.h"
+#include "runtime/core/executable.h"
 #include "test/codegen/support.h"
 
 namespace rnnc::test {

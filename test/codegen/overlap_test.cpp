@@ -4,7 +4,7 @@
 
 #include "runtime/cuda/streams.h"
 #include "runtime/programs.h"
-#include "runtime/tasks/trace.h"
+#include "support/trace.h"
 #include "test/codegen/support.h"
 #include "test/unit/device_tensors.h"
 #include "test/unit/driver_spy.h"

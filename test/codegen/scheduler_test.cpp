@@ -1,7 +1,7 @@
 // Compiled models under the task scheduler.
-#include "runtime/binding.h"
-#include "runtime/tasks/program.h"
-#include "runtime/tasks/trace.h"
+#include "runtime/core/binding.h"
+#include "runtime/cpu/tasks/program.h"
+#include "support/trace.h"
 #include "test/codegen/support.h"
 #include "test/random/case.h"
 #include "test/random/compare.h"

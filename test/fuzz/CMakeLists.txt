@@ -27,15 +27,15 @@ function(add_instrumented name)
   add_library(${name} STATIC ${sources})
 endfunction()
 
-add_instrumented(fuzz_files runtime/files.cpp runtime/np?.cpp runtime/safetensors.cpp runtime/stored_types.cpp
-                 runtime/tensor.cpp runtime/text.cpp)
+add_instrumented(fuzz_files support/abi/specs.cpp support/files.cpp support/signal_hold.cpp support/tensors/*.cpp
+                 support/text.cpp)
 target_link_libraries(fuzz_files PRIVATE nlohmann_json::nlohmann_json ${RNNC_MINIZIP} z)
-add_instrumented(fuzz_plan runtime/plan*.cpp)
+add_instrumented(fuzz_plan runtime/core/*plan*.cpp support/abi/plan*.cpp)
 target_link_libraries(fuzz_plan PRIVATE fuzz_files)
 add_instrumented(fuzz_frontend frontend/*.cpp)
 target_link_libraries(fuzz_frontend PUBLIC rnnc_rnn)
 target_precompile_headers(fuzz_frontend PRIVATE ${PROJECT_SOURCE_DIR}/ir/mlir.h)
-add_instrumented(fuzz_onnx frontend/onnx/*.cpp runtime/binding.cpp runtime/param_names.cpp)
+add_instrumented(fuzz_onnx frontend/onnx/*.cpp support/param_names.cpp)
 target_link_libraries(fuzz_onnx PRIVATE fuzz_files)
 
 function(add_fuzzer name)

@@ -1,7 +1,7 @@
 // The input is an archive, or one array of it: a checksum keeps nearly all mutations of an archive from its arrays.
 #include <utility>
 
-#include "runtime/npy.h"
+#include "support/tensors/npy.h"
 #include "test/fuzz/harness.h"
 
 namespace {

@@ -1,5 +1,5 @@
 // The input is a model.cu, of which the reader needs only the plan.
-#include "runtime/plan_file.h"
+#include "runtime/core/load_plan.h"
 #include "runtime/programs.h"
 #include "test/fuzz/harness.h"
 

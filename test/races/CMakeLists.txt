@@ -1,7 +1,11 @@
 # rnnc-races is the tests that use threads, with the runtime under ThreadSanitizer. The target `races` runs it.
 # The compiler and the code that it generates are not instrumented.
-get_target_property(sources rnnc_runtime SOURCES)
-list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/runtime/ REGEX "^[^/]")
+foreach(library rnnc_support rnnc_runtime rnnc_drivers)
+  get_target_property(files ${library} SOURCES)
+  get_target_property(folder ${library} SOURCE_DIR)
+  list(TRANSFORM files PREPEND ${folder}/)
+  list(APPEND sources ${files})
+endforeach()
 # The plain library supplies those that share nothing between threads.
 list(FILTER sources EXCLUDE REGEX "/(library|np.|plan_reader|plan_writer|safetensors|stored_types|text)\\.cpp$")
 

@@ -7,8 +7,8 @@
 #include <limits>
 #include <regex>
 
-#include "runtime/binding.h"
-#include "runtime/text.h"
+#include "runtime/core/binding.h"
+#include "support/text.h"
 #include "test/random/compare.h"
 #include "test/random/generator.h"
 

@@ -5,8 +5,8 @@
 #include <cstdio>
 #include <limits>
 
-#include "runtime/binding.h"
-#include "runtime/tasks/program.h"
+#include "runtime/core/binding.h"
+#include "runtime/cpu/tasks/program.h"
 #include "test/random/case.h"
 #include "test/random/compare.h"
 #include "test/random/differences.h"

@@ -1,6 +1,6 @@
 #include "test/random/placement.h"
 
-#include "runtime/tasks/program.h"
+#include "runtime/cpu/tasks/program.h"
 #include "test/random/random.h"
 
 namespace rnnc::random {

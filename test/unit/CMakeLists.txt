@@ -15,7 +15,7 @@ endforeach()
 list(REMOVE_ITEM runtime_tests ${api_tests})
 
 add_executable(rnnc-runtime-test ${runtime_tests} chain_model.cpp toy_model.cpp)
-target_link_libraries(rnnc-runtime-test PRIVATE rnnc_test_support rnnc_cuda_headers)
+target_link_libraries(rnnc-runtime-test PRIVATE rnnc_test_support rnnc_drivers rnnc_cuda_headers)
 rnnc_precompile(rnnc-runtime-test <random> <gmock/gmock.h>)
 target_compile_definitions(rnnc-runtime-test PRIVATE RNNC_TEST_INPUTS="${CMAKE_CURRENT_SOURCE_DIR}/Inputs")
 rnnc_add_device_tests(runtime rnnc-runtime-test sm_75 sm_90)

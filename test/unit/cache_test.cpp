@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "runtime/programs.h"
+#include "support/cache.h"
 #include "test/unit/support.h"
 
 namespace rnnc::test {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "rnnc/rnnc.h"
-#include "runtime/plan.h"
+#include "support/abi/plan.h"
 
 namespace rnnc::test::chain {
 

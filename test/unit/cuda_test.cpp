@@ -1,8 +1,8 @@
 // The runtime on a GPU, real or simulated: variants, cuBLAS, device views and streams.
 #include <cmath>
 
-#include "runtime/binding.h"
-#include "runtime/executable.h"
+#include "runtime/core/binding.h"
+#include "runtime/core/executable.h"
 #include "runtime/programs.h"
 #include "test/unit/device_tensors.h"
 #include "test/unit/support.h"

@@ -1,5 +1,5 @@
 // safetensors files, and how any output replaces an old one.
-#include "runtime/files.h"
+#include "support/files.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>

@@ -1,5 +1,5 @@
 // Clusters and cooperative launches, and the choice of a variant that the GPU has room for.
-#include "runtime/executable.h"
+#include "runtime/core/executable.h"
 #include "runtime/programs.h"
 #include "test/unit/chain_model.h"
 #include "test/unit/driver_spy.h"

@@ -1,7 +1,7 @@
 // What the tests of compiled models share.
 #pragma once
 
-#include "runtime/text.h"
+#include "support/text.h"
 #include "test/unit/support.h"
 
 #define RNNC_ON_EVERY_DEVICE(Suite)                                                                  \

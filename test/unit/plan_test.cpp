@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "runtime/plan_file.h"
-#include "runtime/plan_interpreter.h"
+#include "runtime/core/load_plan.h"
+#include "runtime/core/plan_interpreter.h"
 #include "runtime/programs.h"
 #include "test/unit/chain_model.h"
 #include "test/unit/support.h"

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <thread>
 
-#include "runtime/text.h"
+#include "support/text.h"
 #include "test/unit/support.h"
 #include "test/unit/toy_model.h"
 

@@ -1,8 +1,8 @@
 // When a session makes the host or a stream wait. A pretend device, in host memory, writes down each request.
 #include <fmt/core.h>
 
-#include "runtime/binding.h"
-#include "runtime/executable.h"
+#include "runtime/core/binding.h"
+#include "runtime/core/executable.h"
 #include "test/unit/support.h"
 #include "test/unit/toy_model.h"
 

@@ -11,7 +11,7 @@
 #include <new>
 
 #include "runtime/programs.h"
-#include "runtime/text.h"
+#include "support/text.h"
 
 namespace {
 

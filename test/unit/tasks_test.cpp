@@ -1,6 +1,6 @@
 // The scheduler's choices and the tuner, on graphs of made-up jobs and a made-up machine.
-#include "runtime/tasks/batch_tiles.h"
-#include "runtime/tasks/tune/tuner.h"
+#include "driver/tune/tuner.h"
+#include "runtime/cpu/tasks/batch_tiles.h"
 #include "test/unit/support.h"
 
 namespace rnnc::test {

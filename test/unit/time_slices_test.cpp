@@ -1,9 +1,9 @@
 // Time slices against the reference device, which runs every step in turn.
 #include <cmath>
 
-#include "runtime/binding.h"
-#include "runtime/executable.h"
-#include "runtime/tasks/trace.h"
+#include "runtime/core/binding.h"
+#include "runtime/core/executable.h"
+#include "support/trace.h"
 #include "test/unit/device_tensors.h"
 #include "test/unit/model_support.h"
 

@@ -1,8 +1,8 @@
 // What gradients cost in memory and in products.
 #include <fmt/format.h>
 
-#include "runtime/binding.h"
-#include "runtime/plan_file.h"
+#include "runtime/core/binding.h"
+#include "runtime/core/load_plan.h"
 #include "test/unit/model_support.h"
 
 namespace rnnc::test {

@@ -6,7 +6,7 @@
 #include <ranges>
 #include <thread>
 
-#include "runtime/binding.h"
+#include "runtime/core/binding.h"
 #include "test/unit/device_tensors.h"
 #include "test/unit/model_support.h"
 

@@ -1,5 +1,5 @@
 // What the runtime promises of every GPU schedule, on the compiler's own plans.
-#include "runtime/executable.h"
+#include "runtime/core/executable.h"
 #include "runtime/programs.h"
 #include "test/unit/device_tensors.h"
 #include "test/unit/driver_spy.h"

@@ -7,4 +7,3 @@ set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS RNNC_VERSION
 
 add_executable(rnnc)
 target_link_libraries(rnnc PRIVATE rnnc_command)
-target_sources(rnnc_jit PRIVATE ${PROJECT_SOURCE_DIR}/codegen/jit/estimate.cpp)

@@ -5,12 +5,12 @@
 #include <optional>
 #include <vector>
 
-#include "codegen/jit/estimate.h"
-#include "runtime/backward_call.h"
-#include "runtime/binding.h"
-#include "runtime/executable.h"
+#include "driver/estimate.h"
+#include "runtime/core/backward_call.h"
+#include "runtime/core/binding.h"
+#include "runtime/core/executable.h"
 #include "runtime/programs.h"
-#include "runtime/text.h"
+#include "support/text.h"
 #include "tools/rnnc/commands.h"
 #include "tools/rnnc/model.h"
 #include "tools/rnnc/random_tensors.h"

@@ -4,8 +4,8 @@
 #include <cstdio>
 
 #include "rnnc/session.h"
-#include "runtime/files.h"
-#include "runtime/text.h"
+#include "support/files.h"
+#include "support/text.h"
 #include "tools/rnnc/model.h"
 #include "tools/rnnc/onnx_files.h"
 #include "tools/rnnc/output_files.h"

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "rnnc/error.h"
-#include "runtime/signal_hold.h"
+#include "support/signal_hold.h"
 #include "tools/rnnc/commands.h"
 #include "tools/rnnc/output_files.h"
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "codegen/jit/choices.h"
-#include "runtime/backward_call.h"
-#include "runtime/binding.h"
-#include "runtime/param_names.h"
+#include "driver/choices.h"
+#include "runtime/core/backward_call.h"
+#include "runtime/core/binding.h"
 #include "runtime/programs.h"
+#include "support/param_names.h"
 #include "tools/rnnc/output_files.h"
 
 namespace rnnc::cli {

@@ -7,7 +7,7 @@
 #include "frontend/onnx/import.h"
 #include "rnnc/compile.h"
 #include "rnnc/tensor.h"
-#include "runtime/plan_file.h"
+#include "support/abi/plan_file.h"
 #include "tools/rnnc/options.h"
 
 namespace rnnc::cli {

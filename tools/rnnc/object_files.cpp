@@ -3,8 +3,8 @@
 #include <cstdio>
 
 #include "rnnc/object.h"
-#include "runtime/files.h"
-#include "runtime/text.h"
+#include "support/files.h"
+#include "support/text.h"
 #include "tools/rnnc/commands.h"
 #include "tools/rnnc/model.h"
 #include "tools/rnnc/output_files.h"

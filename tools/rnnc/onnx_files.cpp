@@ -4,8 +4,8 @@
 #include <cstdio>
 #include <cstring>
 
-#include "runtime/files.h"
-#include "runtime/text.h"
+#include "support/files.h"
+#include "support/text.h"
 #include "tools/rnnc/commands.h"
 #include "tools/rnnc/output_files.h"
 

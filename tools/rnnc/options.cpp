@@ -8,11 +8,11 @@
 #include <set>
 #include <vector>
 
-#include "codegen/jit/choices.h"
+#include "driver/choices.h"
 #include "frontend/onnx/import.h"
 #include "rnnc/session.h"
-#include "runtime/files.h"
-#include "runtime/text.h"
+#include "support/files.h"
+#include "support/text.h"
 
 namespace rnnc::cli {
 namespace {

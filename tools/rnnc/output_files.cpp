@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "frontend/onnx/import.h"
-#include "runtime/files.h"
-#include "runtime/text.h"
+#include "support/files.h"
+#include "support/text.h"
 
 namespace rnnc::cli {
 namespace {

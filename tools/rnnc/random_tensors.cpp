@@ -5,7 +5,7 @@
 #include <numbers>
 #include <random>
 
-#include "runtime/binding.h"
+#include "runtime/core/binding.h"
 
 namespace rnnc::cli {
 namespace {

@@ -1,8 +1,8 @@
-#include "runtime/tasks/trace.h"
+#include "support/trace.h"
 
 #include <fmt/core.h>
 
-#include "runtime/files.h"
+#include "support/files.h"
 #include "tools/rnnc/commands.h"
 
 namespace rnnc::cli {

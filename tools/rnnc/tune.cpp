@@ -4,14 +4,14 @@
 #include <chrono>
 #include <cstdio>
 
-#include "codegen/jit/tile_widths.h"
-#include "runtime/binding.h"
-#include "runtime/files.h"
+#include "driver/tile_widths.h"
+#include "driver/tune/trial.h"
+#include "driver/tune/tuner.h"
+#include "runtime/core/binding.h"
+#include "runtime/cpu/tasks/program.h"
 #include "runtime/programs.h"
-#include "runtime/tasks/program.h"
-#include "runtime/tasks/tune/trial.h"
-#include "runtime/tasks/tune/tuner.h"
-#include "runtime/text.h"
+#include "support/files.h"
+#include "support/text.h"
 #include "tools/rnnc/commands.h"
 #include "tools/rnnc/model.h"
 

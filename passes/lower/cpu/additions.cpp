@@ -2,7 +2,7 @@
 
 #include "ir/rnn/compensation.h"
 #include "passes/lower/cpu/activations.h"
-#include "runtime/tasks/totals.h"
+#include "support/abi/task_graph.h"
 
 using namespace mlir;
 

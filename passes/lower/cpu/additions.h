@@ -25,7 +25,7 @@ void emitCpuRowSum(Emitter& emit, kernel::TargetAttr target, const CpuTeam& team
 /// The parts of a gradient whose additions are counted apart: the entries of a table, or else the whole.
 int64_t countedGroupsOf(kernel::ArrayOp gradient);
 
-/// Counts an addition to one of those, and moves it to the gradient's `totals` when runtime/tasks/totals.h says so.
+/// Counts an addition to one of those, and moves it to the gradient's `totals` when runtime/cpu/tasks/totals.h says so.
 void emitCpuCount(Emitter& emit, kernel::TargetAttr target, kernel::ArrayOp gradient, mlir::Value sums, Int totals,
                   Int group);
 

@@ -16,7 +16,7 @@ struct CpuTeam {
   int64_t ownBytes = 0;
   /// The team's own copies of the gradients, or 0 if it adds to the caller's.
   Int gradients = 0;
-  /// Where long sums in the gradients move to: see runtime/tasks/totals.h.
+  /// Where long sums in the gradients move to: see runtime/cpu/tasks/totals.h.
   Int totals = 0;
 
   /// Waits for the other members.

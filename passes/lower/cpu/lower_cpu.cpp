@@ -2,7 +2,7 @@
 //
 // Each job becomes a function of a tile of the batch and a chunk of time. One entry point calls them in order, for one
 // team, whose members divide each row's units so that each keeps its own part of the weights, and meet after every
-// stage. Another calls any one of them, for the scheduler in runtime/tasks, which gives several teams their tasks.
+// stage. Another calls any one of them, for the scheduler in the runtime, which gives several teams their tasks.
 #include "passes/lower/cpu/additions.h"
 #include "passes/lower/cpu/job.h"
 #include "passes/lower/cpu/lone_sequence.h"
@@ -11,8 +11,8 @@
 #include "passes/lower/passes.h"
 #include "passes/module_pass.h"
 #include "passes/schedule/layouts.h"
-#include "runtime/cpu_entry_points.h"
-#include "runtime/tasks/totals.h"
+#include "support/abi/cpu_entry_points.h"
+#include "support/abi/task_graph.h"
 
 using namespace mlir;
 

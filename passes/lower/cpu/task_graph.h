@@ -2,7 +2,7 @@
 #pragma once
 
 #include "passes/lower/phases.h"
-#include "runtime/tasks/graph.h"
+#include "support/abi/task_graph.h"
 
 namespace rnnc::lower {
 

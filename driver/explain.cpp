@@ -1,0 +1,245 @@
+#include "driver/explain.h"
+
+#include "passes/lower/gpu/overlap.h"
+#include "passes/lower/gpu/weights.h"
+#include "passes/schedule/gpu/footprint.h"
+#include "passes/schedule/gpu/shares.h"
+#include "passes/schedule/layouts.h"
+#include "runtime/cpu/tasks/program.h"
+#include "runtime/programs.h"
+#include "support/text.h"
+
+using namespace mlir;
+
+namespace rnnc {
+namespace {
+
+using namespace kernel;
+
+std::string bytes(int64_t number) {
+  if (number < 1024) return countOf(number, "byte");
+  const auto size = static_cast<double>(number);
+  return number < 1 << 20 ? fmt::format("{:.1f} KiB", size / 0x1p10) : fmt::format("{:.1f} MiB", size / 0x1p20);
+}
+
+std::string nameOf(JobOp job) {
+  return fmt::format("{} '{}'", job.isScan() ? "the loop of" : "the batched work for", job.getLabel().str());
+}
+
+class Explainer {
+ public:
+  Explainer(Pipeline& pipeline, int64_t steps, int64_t batch)
+      : pipeline_(pipeline), target_(pipeline.target()), steps_(steps), batch_(batch) {}
+
+  std::string explain() {
+    pipeline_.schedule(std::max<int64_t>(batch_, 1));
+    const SmallVector<ProgramOp> variants = allIn<ProgramOp>(pipeline_.module());
+    const ProgramOp chosen = *llvm::find_if(variants, [&](ProgramOp variant) { return suitsBatch(variant, batch_); });
+    jobs_ = allIn<JobOp>(chosen);
+    title();
+    section("batch-time", &Explainer::placement);
+    section("split-tasks", &Explainer::tasks);
+    section("tensor-layout", &Explainer::layouts);
+    text_ += "\nschedule\n";
+    for (JobOp job : jobs_) schedule(job);
+    if (target_.isGpu()) streams(chosen);
+    pipeline_.lower();
+    text_ += fmt::format("\na call with T = {} and B = {}\n", steps_, batch_);
+    target_.isGpu() ? gpuCall() : cpuCall();
+    if (pipeline_.options().grad && pipeline_.part() == Part::Forward) savedValues();
+    return text_;
+  }
+
+ private:
+  template <typename... Arguments>
+  void say(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+    text_ += "  " + fmt::format(format, std::forward<Arguments>(arguments)...) + "\n";
+  }
+
+  void title() {
+    text_ = (pipeline_.part() == Part::Backward ? "The gradients of " : "") + pipeline_.signature().cell;
+    for (const auto& [name, value] : pipeline_.signature().sizes) text_ += fmt::format(", {} = {}", name, value);
+    text_ += fmt::format(", in {} for {}\n", stringifyPrecision(target_.getPrecision()).str(),
+                         target_.isGpu() ? fmt::format("sm_{}", target_.getArch())
+                                         : fmt::format("a CPU with {} vectors of {} floats", target_.getRegisters(),
+                                                       target_.getLanes()));
+  }
+
+  void section(const char* pass, void (Explainer::*describe)(JobOp)) {
+    text_ += fmt::format("\n{}{}\n", pass, pipeline_.isEnabled(pass) ? "" : " (disabled)");
+    for (JobOp job : jobs_) (this->*describe)(job);
+  }
+
+  std::string weightsOf(ProductOp product) const {
+    llvm::SetVector<StringRef> names;
+    for (const Piece& piece : product.sources()) names.insert(pipeline_.signature().tensors[piece.slot].name);
+    return fmt::format("{}{} ({} x {})", llvm::join(names, " + "), product.getTransposed() ? " transposed" : "",
+                       product.gateCount() * product.tasks().getWidth(), product.depth());
+  }
+
+  void placement(JobOp job) {
+    SmallVector<std::string> work =
+        llvm::map_to_vector(allIn<ProductOp>(job), [&](ProductOp op) { return weightsOf(op); });
+    if (const auto lookups = std::ssize(allIn<LookupOp>(job))) work.push_back(countOf(lookups, "table look-up"));
+    if (const auto folds = std::ssize(allIn<AccumulateOp>(job))) work.push_back(countOf(folds, "reduction"));
+    llvm::SetVector<StringRef> gradients;
+    for (Operation& op : *job.getBody()) {
+      if (!isa<AddOuterOp, AddRowsOp>(op)) continue;
+      gradients.insert(op.getOperand(0).getDefiningOp<ArrayOp>().getLabel().drop_front(kGradPrefix.size()));
+    }
+    if (!gradients.empty()) work.push_back("the gradient of " + llvm::join(gradients, " and of "));
+    const auto isArithmetic = [](ApplyOp op) { return !op.masksPadding(); };
+    if (const auto ops = llvm::count_if(allIn<ApplyOp>(job), isArithmetic))
+      work.push_back(countOf(ops, "element-wise op"));
+    std::string when = "for all steps at once";
+    if (job.getRate() == rnn::Rate::Constant) when = "once, when the weights are bound";
+    if (job.getRate() == rnn::Rate::Sequence) when = "once for each sequence";
+    if (job.isScan())
+      when = fmt::format("step by step, {}, in {}", stringifyDirection(*job.getDirection()).str(), nameOf(job));
+    say("{}: {}", when, work.empty() ? "copies" : llvm::join(work, ", "));
+  }
+
+  void tasks(JobOp job) {
+    if (!job.isScan()) return;
+    const SmallVector<StageOp> stages = allIn<StageOp>(job);
+    const schedule::ScanOutline scan(job);
+    int64_t exchanges = scan.exchanges() ? std::ssize(stages) : 0;
+    if (job.isPersistent()) {
+      exchanges = llvm::count_if(scan.stages(), [&](const auto& stage) { return scan.endsWithExchange(stage); });
+    }
+    say("{}: {} and {} a step", nameOf(job), countOf(std::ssize(stages), "stage"), countOf(exchanges, "exchange"));
+    if (job.getUnfused()) return;
+    for (const auto& [number, stage] : llvm::enumerate(scan.stages())) {
+      for (const schedule::TasksOutline& outline : stage.tasks) {
+        TasksOp tasks = outline.op;
+        const TileAttr tile = tasks.getTile();
+        const int64_t gates = outline.gates, slices = gates > 0 ? tile.getSlices() : 1;
+        say("  stage {}: {} as {} of {} x {}{}{}", number + 1, countOf(tasks.getWidth(), "unit"),
+            countOf(tasks.tiles() * slices, "task"), countOf(tile.getUnits(), "unit"),
+            countOf(tile.getRows(), "sequence"), slices > 1 ? fmt::format(" x 1/{} of K", slices) : "",
+            gates > 0 ? fmt::format(", with {} a unit", countOf(gates, "product")) : "");
+      }
+    }
+  }
+
+  void layouts(JobOp job) {
+    for (ProductOp product : allIn<ProductOp>(job)) {
+      const LayoutAttr layout =
+          target_.isGpu() ? lower::PackedWeights(product, target_).layout : schedule::layoutOf(product, target_);
+      const int64_t elements = schedule::packedElements(product, layout);
+      std::string size = bytes(elements * layout.elementBytes());
+      if (target_.getPrecision() == kernel::Precision::Int8) {
+        size = fmt::format("{} and {} of scales", bytes(elements), bytes(elements / layout.getDepth() * 4));
+        if (target_.isGpu()) size += ", widened to bf16 when read";
+      }
+      say("{}: {}, {}", weightsOf(product), formOf(product, layout), size);
+    }
+  }
+
+  std::string formOf(ProductOp product, LayoutAttr layout) const {
+    if (target_.isGpu() && !product->getParentOfType<JobOp>().isPersistent()) return "row-major, for cuBLAS";
+    if (layout.getFragments())
+      return fmt::format("fragments for mma.m16n8k{} on the tensor cores", layout.getInterleave());
+    if (!product.getLayout()) return "a plain matrix";
+    const Type type = layout.getElement();
+    const char* elements = type.isInteger() ? "int8, for dot products"
+                           : type.isBF16()  ? "bf16, for FMA"
+                           : type.isF16()   ? "f16, for FMA"
+                                            : "floats, for FMA";
+    return fmt::format("panels of {} x {} {}", layout.getPanel(), layout.getLanes(), elements);
+  }
+
+  void streams(ProgramOp program) {
+    lower::Arena unused(1);
+    const lower::Phases phases(program, unused);
+    const lower::Overlap overlap = lower::planOverlap(phases, target_, pipeline_.options().gpuWavefront);
+    if (overlap.streams == 1) return;
+    say("{} overlap for T from {} and B up to {}{}", countOf(overlap.streams, "stream"), overlap.leastSteps,
+        overlap.mostBatch, overlap.suits(steps_, batch_).is(1) ? "" : ", so not in this call");
+    for (const lower::StreamTask& task : overlap.tasks) {
+      if (!JobOp(task.jobs.front()).isScan()) continue;
+      const auto pieces = overlap.pieces.find(task.phase);
+      say("  stream {}: {}{}", task.stream, llvm::join(llvm::map_range(task.jobs, nameOf), " and "),
+          pieces == overlap.pieces.end()
+              ? ""
+              : fmt::format(", in pieces of {}", countOf(pieces->second.lengthFor(steps_).number(), "step")));
+    }
+  }
+
+  void schedule(JobOp job) {
+    if (!target_.isGpu()) {
+      if (job.getRate() == rnn::Rate::Constant) return;
+      return say("{}: threads take parts of the batch{}", nameOf(job),
+                 job.getTeam() > 1 ? fmt::format(", or up to {} take parts of the units", job.getTeam())
+                                   : "; a row has too little work to share");
+    }
+    if (!job.isScan()) return;
+    SmallVector<StringRef> remarks = {job.getBeside() ? "it runs at the same time as the loop above"
+                                                      : "it was asked for"};
+    if (job.getRemarks()) remarks = llvm::to_vector(job.getRemarks()->getAsValueRange<StringAttr>());
+    say("{}: {}, because {}", nameOf(job), stringifySchedule(job.getSchedule()).str(), remarks.front().str());
+    if (job.isPersistent()) blocks(job);
+    for (const StringRef remark : llvm::drop_begin(remarks)) say("  {}", remark.str());
+  }
+
+  void blocks(JobOp job) {
+    int64_t resident = 0;
+    for (ProductOp product : allIn<ProductOp>(job)) {
+      const schedule::TaskShare share(product.tasks());
+      resident += *product.getResidentSteps() * schedule::ProductShare(product, target_).piecesPerStep * share.tiles *
+                  share.slices * kWarpSize * schedule::kPieceBytes;
+    }
+    const bool several = job.getBlocks() > 1;
+    say("  {} of {} {} {}, {}with {} of weights in registers and {} of shared memory",
+        several ? countOf(job.getBlocks(), "block") : "a block", countOf(job.getWarps(), "warp"),
+        several ? "take" : "takes", countOf(schedule::rowsOf(job), "sequence"), several ? "each " : "", bytes(resident),
+        bytes(schedule::SharedMemory(schedule::ScanOutline(job), target_).bytes));
+  }
+
+  void savedValues() {
+    int64_t perStep = 0, perSequence = 0;
+    for (const TensorSpec& spec : pipeline_.signature().tensors) {
+      if (spec.name.starts_with(kSavedPrefix)) (spec.perStep ? perStep : perSequence) += spec.shape.front();
+    }
+    say("saves {} for each step of each sequence{}", countOf(perStep, "float"),
+        perSequence > 0 ? fmt::format(", and {} for each sequence", perSequence) : "");
+  }
+
+  void gpuCall() {
+    const plan::Plan plan = pipeline_.plan();
+    for (const auto& [variant, packing] : llvm::zip(plan.variants, plan.packings)) {
+      if (!variant.suits(batch_)) {
+        say("{} is passed over: {}", variant.schedule,
+            batch_ > variant.maxBatch ? fmt::format("it suits B up to {}", variant.maxBatch)
+                                      : "a later variant is faster at this B");
+        continue;
+      }
+      return say("runs {}, with {} of packed weights and {} of scratch memory besides cuBLAS's", variant.schedule,
+                 bytes(packing.bytes), bytes(scratchBytes(variant, steps_, batch_)));
+    }
+  }
+
+  void cpuCall() {
+    const Program program = pipeline_.native();
+    const int threads = defaultThreads();
+    const int64_t batch = std::max<int64_t>(batch_, 1);
+    const Needs needs = program.executable().needs(steps_, batch, threads);
+    say("runs on {} of {}, with {} of packed weights and {} of scratch memory", needs.workers,
+        countOf(threads, "thread"), bytes(program.executable().packedBytes(0)), bytes(needs.scratchBytes));
+    say("as {}", tasks::describeCall(program, {steps_, batch, threads}));
+  }
+
+  Pipeline& pipeline_;
+  TargetAttr target_;
+  int64_t steps_, batch_;
+  SmallVector<JobOp> jobs_;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string explainPipeline(Pipeline& pipeline, int64_t steps, int64_t batch) {
+  return Explainer(pipeline, steps, batch).explain();
+}
+
+}  // namespace rnnc

@@ -1,0 +1,247 @@
+#include "driver/pipeline.h"
+
+#include <fmt/ranges.h>
+
+#include "codegen/cuda/plan_export.h"
+#include "codegen/cuda/printer.h"
+#include "driver/choices.h"
+#include "driver/large_stack.h"
+#include "driver/reference.h"
+#include "driver/signature.h"
+#include "driver/tile_widths.h"
+#include "frontend/frontend.h"
+#include "mlir/Pass/PassInstrumentation.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+#include "passes/autodiff/passes.h"
+#include "passes/lower/emitter.h"
+#include "passes/lower/passes.h"
+#include "passes/rnn/passes.h"
+#include "passes/schedule/passes.h"
+#include "runtime/cpu/tasks/program.h"
+#include "runtime/programs.h"
+#include "support/text.h"
+#include "support/trace.h"
+
+using namespace mlir;
+
+namespace rnnc {
+namespace {
+
+// The public enum and the dialect's are converted by number.
+static_assert(static_cast<kernel::Precision>(Precision::Tf32) == kernel::Precision::Tf32 &&
+              static_cast<kernel::Precision>(Precision::Bf16) == kernel::Precision::Bf16 &&
+              static_cast<kernel::Precision>(Precision::F16) == kernel::Precision::F16 &&
+              static_cast<kernel::Precision>(Precision::Int8) == kernel::Precision::Int8);
+
+std::string listOf(ArrayRef<std::string_view> names) {
+  return fmt::format("{} and {}", fmt::join(names.drop_back(), ", "), names.back());
+}
+
+void checkOptions(const CompileOptions& options, bool forGpu) {
+  for (const std::string& pass : options.disable) {
+    if (!llvm::is_contained(kPassNames, pass)) {
+      fail<UsageError>("there is no pass {} to disable: there are {}", quote(pass), listOf(kPassNames));
+    }
+  }
+  if (options.timeSlices < 1) fail<UsageError>("there must be at least 1 time slice, not {}", options.timeSlices);
+  if (options.gpuScratchBytes < 0) fail<UsageError>("the GPU's scratch budget cannot be negative");
+  if (!options.grad && !(options.frozen.empty() && options.unused.empty())) {
+    fail<UsageError>("tensors can be frozen or unused only when gradients are derived");
+  }
+  if (options.grad && options.precision == Precision::Int8) {
+    fail<UsageError>("int8 is for inference, and has no gradients: train in f32, tf32, bf16 or f16");
+  }
+  if (!options.tuning.empty() && (forGpu || options.device == Device::Reference || options.timeSlices > 1)) {
+    fail<UsageError>("a tuning is for the CPU, without time slices");
+  }
+  if (options.schedule.empty()) return;
+  if (!llvm::is_contained(kScheduleNames, options.schedule)) {
+    fail<UsageError>("this version has no schedule {}: it has {}", quote(options.schedule), listOf(kScheduleNames));
+  }
+  if (!forGpu) fail<UsageError>("the schedule {} is for a GPU", quote(options.schedule));
+}
+
+void checkGradientNames(const CompileOptions& options, const Signature& signature) {
+  auto has = [&](const std::string& name, std::initializer_list<Role> roles) {
+    return llvm::any_of(signature.tensors, [&](const TensorSpec& spec) {
+      return spec.name == name && llvm::is_contained(roles, spec.role);
+    });
+  };
+  for (const std::string& name : options.frozen) {
+    if (has(name, {Role::Param, Role::Input, Role::Static, Role::State})) continue;
+    fail<UsageError>("{} cannot be frozen: {} has no such param, input or state", quote(name), quote(signature.cell));
+  }
+  for (const std::string& name : options.unused) {
+    if (has(name, {Role::Output, Role::State})) continue;
+    fail<UsageError>("{} cannot be unused: {} has no such output or state", quote(name), quote(signature.cell));
+  }
+}
+
+class PassTracer : public PassInstrumentation {
+ public:
+  void runBeforePass(Pass* pass, Operation*) override { span_.emplace(pass->getArgument()); }
+  void runAfterPass(Pass*, Operation*) override { span_.reset(); }
+
+ private:
+  std::optional<trace::Span> span_;
+};
+
+}  // namespace
+
+SmallVector<Part, 2> partsOf(const CompileOptions& options) {
+  if (options.grad) return {Part::Forward, Part::Backward};
+  return {Part::Forward};
+}
+
+Pipeline::Pipeline(const Source& source, const CompileOptions& options, const std::optional<GpuTarget>& gpu, Part part)
+    : options_(options), context_(std::make_shared<MLIRContext>(MLIRContext::Threading::DISABLED)), part_(part) {
+  checkOptions(options, gpu.has_value());
+  if (!options.arch.empty()) limitsOf(options);
+  context_->loadDialect<kernel::KernelDialect>();
+  context_->printOpOnDiagnostic(false);
+  frontend::Result result = [&] {
+    const trace::Span span("front end");
+    return frontend::translate(*context_, source.name, source.text, {options.cell, options.sizes, options.shapes});
+  }();
+  if (!result.module) throw Error(result.errors);
+  module_ = std::move(result.module);
+  if (options.grad) deriveGradients();
+  for (rnn::ModelOp model : module_->getOps<rnn::ModelOp>()) {
+    Signature& signature = signatures_.emplace_back(signatureOf(model));
+    if (!model.getBackward()) continue;
+    signature.frozen = options.frozen;
+    signature.unused = options.unused;
+  }
+
+  if (gpu) {
+    const auto precision = static_cast<kernel::Precision>(options.precision);
+    const auto& [arch, sharedBytes, multiprocessors, clusters] = gpu->limits;
+    const bool tensorCores = arch >= 80 && options.precision != Precision::F32 && isEnabled("tensor-layout");
+    target_ = kernel::TargetAttr::get(context_.get(), precision, 0, 0, arch, sharedBytes, tensorCores, multiprocessors,
+                                      clusters.empty() ? nullptr : DenseI64ArrayAttr::get(context_.get(), clusters));
+    reserves_ = gpu->reserves;
+  } else {
+    targetCpu(cpu::hostVectors());
+  }
+  if (options.tuning.empty()) return;
+  tuning_ = tasks::TuningFile::read(options.tuning);
+  tuning_->check(signature(), options.precision, options.grad);
+  setTileVectors(tuning_->tileVectors);
+}
+
+void Pipeline::setTileVectors(int64_t vectors) {
+  if (vectors > 0) module()->setAttr("kernel.tile_vectors", Builder(context_.get()).getI64IntegerAttr(vectors));
+}
+
+void Pipeline::targetCpu(cpu::Vectors vectors) {
+  const auto precision = static_cast<kernel::Precision>(options_.precision);
+  target_ =
+      kernel::TargetAttr::get(context_.get(), precision, vectors.lanes, vectors.registers, 0, 0, false, 1, nullptr);
+}
+
+void Pipeline::deriveGradients() {
+  checkGradientNames(options_, signatureOf(*module_->getOps<rnn::ModelOp>().begin()));
+  std::vector<std::unique_ptr<Pass>> passes;
+  passes.push_back(createCSEPass());
+  passes.push_back(createAutodiffPass({options_.frozen, options_.unused, options_.device == Device::Reference}));
+  run(std::move(passes));
+  for (rnn::ModelOp model : kernel::allIn<rnn::ModelOp>(*module_)) {
+    if (part_ == (model.getBackward() ? Part::Forward : Part::Backward)) model.erase();
+  }
+}
+
+void Pipeline::rewrite(Rewrite change) {
+  if (!change) return;
+  const rnn::ModelOp model = *module_->getOps<rnn::ModelOp>().begin();
+  change(model);
+  signatures_.front() = signatureOf(model);
+}
+
+void Pipeline::orFail(function_ref<LogicalResult()> work) {
+  std::string errors;
+  const ScopedDiagnosticHandler handler(context_.get(), [&](Diagnostic& diagnostic) {
+    if (!errors.empty()) errors += "\n";
+    if (auto place = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>()) {
+      errors += fmt::format("{}:{}:{}: error: ", place.getFilename().str(), place.getLine(), place.getColumn());
+    }
+    errors += diagnostic.str();
+  });
+  if (failed(work())) throw Error(errors);
+}
+
+void Pipeline::run(std::vector<std::unique_ptr<Pass>> passes) {
+  PassManager manager(context_.get());
+  if (trace::isOn()) manager.addInstrumentation(std::make_unique<PassTracer>());
+  for (std::unique_ptr<Pass>& pass : passes) manager.addPass(std::move(pass));
+  orFail([&] { return manager.run(*module_); });
+}
+
+void Pipeline::schedule(int64_t remarkBatch) {
+  module()->setAttr(kernel::kTargetAttribute, target_);
+  std::vector<std::unique_ptr<Pass>> passes;
+  passes.push_back(createCSEPass());
+  if (isEnabled("batch-time"))
+    passes.push_back(createBatchTimePass(target_.isGpu(), !target_.isGpu(), target_.isGpu()));
+  passes.push_back(createFormScansPass());
+  if (isEnabled("split-tasks")) passes.push_back(createSplitTasksPass());
+  passes.push_back(createFormTasksPass());
+  passes.push_back(createChooseSchedulePass({kernel::symbolizeSchedule(options_.schedule), reserves_, remarkBatch}));
+  if (isEnabled("tensor-layout")) passes.push_back(createTensorLayoutPass());
+  run(std::move(passes));
+}
+
+void Pipeline::lower() {
+  std::vector<std::unique_ptr<Pass>> passes;
+  passes.push_back(target_.isGpu() ? createLowerGpuPass(options_.gpuScratchBytes, options_.gpuWavefront)
+                                   : createLowerCpuPass(&graph_));
+  run(std::move(passes));
+}
+
+plan::Plan Pipeline::plan() {
+  auto planOf = [&](const Signature& signature, bool backward) {
+    plan::Plan plan{signature, options_.precision, {}, {}};
+    orFail([&] { return cuda::exportPlan(*module_, backward, plan); });
+    return plan;
+  };
+  plan::Plan plan = planOf(signature(), part_ == Part::Backward);
+  if (signatures_.size() > 1) plan.backward = std::make_shared<plan::Plan>(planOf(signatures_.back(), true));
+  return plan;
+}
+
+std::string Pipeline::cuda() {
+  FailureOr<std::string> kernels;
+  orFail([&] { return kernels = cuda::printKernels(*module_); });
+  std::string title = lower::identifierOf(signature().cell);
+  for (const auto& [name, value] : signature().sizes)
+    title += fmt::format(", {} = {}", lower::identifierOf(name), value);
+  return fmt::format(
+      "// {}, in {}, scheduled for sm_{}. Written by rnnc.\n"
+      "// The plan at the end says which kernels to launch, for any number of steps and sequences.\n\n{}\n{}",
+      title, kPrecisionNames[options_.precision], target_.getArch(), *kernels, plan::embed(plan()));
+}
+
+Program Pipeline::native() {
+  std::optional<tasks::Tuning> tuning;
+  if (tuning_) tuning = tuning_->of(graph_, part_ == Part::Backward);
+  const trace::Span span("LLVM");
+  cpu::NativeCode code = cpu::compileNative(module());
+  return tasks::makeProgram(signature(), options_.precision, {code.entryPoints, std::move(graph_)}, std::move(tuning),
+                            std::move(code.owner));
+}
+
+Program Pipeline::intoReference() && {
+  return makeReferenceProgram(context_, std::move(module_), signature(), options_.precision);
+}
+
+Program compileWithTileVectors(const Source& source, const CompileOptions& options, int64_t vectors) {
+  return onLargeStack([&] {
+    Pipeline pipeline(source, options, std::nullopt, Part::Forward);
+    pipeline.setTileVectors(vectors);
+    pipeline.schedule();
+    pipeline.lower();
+    return pipeline.native();
+  });
+}
+
+}  // namespace rnnc

@@ -1,0 +1,78 @@
+// The one place that puts the passes in order.
+#pragma once
+
+#include "codegen/cpu/native.h"
+#include "driver/gpu_limits.h"
+#include "ir/kernel/kernel.h"
+#include "rnnc/compile.h"
+#include "runtime/cpu/tasks/tuning.h"
+#include "support/abi/plan.h"
+
+namespace rnnc {
+
+struct GpuTarget {
+  GpuLimits limits;
+  /// As in ScheduleOptions.
+  std::map<int64_t, int64_t> reserves = {};
+};
+
+/// Of a model with gradients. A model.cu holds both; the CPU compiles each by itself.
+enum class Part { Forward, Backward, Both };
+
+/// The parts that these options give one by one.
+llvm::SmallVector<Part, 2> partsOf(const CompileOptions& options);
+
+/// A change to a model's equations. It may change the tensors.
+using Rewrite = llvm::function_ref<void(rnn::ModelOp)>;
+
+/// A model on its way through the compiler. Each call takes it further; errors throw rnnc::Error.
+class Pipeline {
+ public:
+  /// Checks the options, reads the source, and derives any gradients. Without a `gpu` it is for this CPU.
+  Pipeline(const Source& source, const CompileOptions& options, const std::optional<GpuTarget>& gpu, Part part);
+
+  /// Aims at another CPU than this one.
+  void targetCpu(cpu::Vectors vectors);
+  /// Of a pipeline with one part. Does nothing if `change` is null.
+  void rewrite(Rewrite change);
+  /// Replaces the compiler's or the tuning's choice of how many vectors of units a CPU's tile has, unless it is 0.
+  void setTileVectors(int64_t vectors);
+  /// Runs the passes up to a kernel.program. A GPU's scans get remarks for `remarkBatch`, unless that is 0.
+  void schedule(int64_t remarkBatch = 0);
+  /// Then turns that into functions.
+  void lower();
+  /// Then, for a GPU, gives the plan or the whole model.cu.
+  plan::Plan plan();
+  std::string cuda();
+  /// Or, for this CPU, compiles them, which consumes the module.
+  Program native();
+
+  /// Ends the pipeline, before it is scheduled.
+  Program intoReference() &&;
+
+  mlir::ModuleOp module() { return *module_; }
+  /// That of the first part that it holds.
+  const Signature& signature() const { return signatures_.front(); }
+  Part part() const { return part_; }
+  kernel::TargetAttr target() const { return target_; }
+  bool isEnabled(llvm::StringRef pass) const { return !llvm::is_contained(options_.disable, pass); }
+  const CompileOptions& options() const { return options_; }
+
+ private:
+  void deriveGradients();
+  void run(std::vector<std::unique_ptr<mlir::Pass>> passes);
+  /// Throws what `work` reports.
+  void orFail(llvm::function_ref<mlir::LogicalResult()> work);
+
+  const CompileOptions& options_;
+  std::shared_ptr<mlir::MLIRContext> context_;
+  mlir::OwningOpRef<mlir::ModuleOp> module_;
+  Part part_;
+  llvm::SmallVector<Signature, 2> signatures_;
+  kernel::TargetAttr target_;
+  std::map<int64_t, int64_t> reserves_;
+  std::optional<tasks::TuningFile> tuning_;
+  tasks::Graph graph_;
+};
+
+}  // namespace rnnc

@@ -1,0 +1,68 @@
+#include "driver/signature.h"
+
+namespace rnnc {
+namespace {
+
+Initializer convert(rnn::Initializer initializer) {
+  switch (initializer) {
+    case rnn::Initializer::Fill: return Initializer::Fill;
+    case rnn::Initializer::Xavier: return Initializer::Xavier;
+    case rnn::Initializer::Orthogonal: return Initializer::Orthogonal;
+    case rnn::Initializer::Uniform: return Initializer::Uniform;
+    case rnn::Initializer::Normal: return Initializer::Normal;
+  }
+  llvm_unreachable("unknown initializer");
+}
+
+TensorSpec specOf(llvm::StringRef name, Role role, mlir::Value value) {
+  TensorSpec spec;
+  spec.name = name.str();
+  spec.role = role;
+  spec.perStep = rnn::rateOf(value) == rnn::Rate::Step;
+  spec.isToken = mlir::isa<rnn::TokenType>(value.getType());
+  if (mlir::isa<rnn::VecType>(value.getType())) spec.shape = {rnn::widthOf(value)};
+  return spec;
+}
+
+TensorSpec specOf(mlir::Operation* op) {
+  if (auto input = mlir::dyn_cast<rnn::InputOp>(op)) {
+    const Role role = rnn::rateOf(input) == rnn::Rate::Step ? Role::Input : Role::Static;
+    TensorSpec spec = specOf(input.getTensor(), role, input);
+    spec.tokenLimit = input.getLimit().value_or(0);
+    return spec;
+  }
+  if (auto param = mlir::dyn_cast<rnn::ParamOp>(op)) {
+    TensorSpec spec = specOf(param.getTensor(), Role::Param, param);
+    spec.shape = param.getShape().vec();
+    spec.initializer = convert(param.getInitializer());
+    spec.fill = param.getScale().convertToDouble();
+    return spec;
+  }
+  if (auto initial = mlir::dyn_cast<rnn::InitialOp>(op)) {
+    TensorSpec spec = specOf(initial.getTensor(), Role::State, initial);
+    spec.fill = initial.getFill().convertToDouble();
+    return spec;
+  }
+  if (auto gradient = mlir::dyn_cast<rnn::GradientOp>(op)) {
+    return {.name = gradient.getTensor().str(), .role = Role::Gradient, .shape = gradient.getShape().vec()};
+  }
+  auto output = mlir::cast<rnn::OutputOp>(op);
+  return specOf(output.getTensor(), Role::Output, output.getValue());
+}
+
+}  // namespace
+
+Signature signatureOf(rnn::ModelOp model) {
+  Signature signature;
+  signature.cell = model.getCell().str();
+  if (const mlir::ArrayAttr sizes = model.getSizesAttr()) {
+    for (auto pair : sizes.getAsRange<mlir::ArrayAttr>()) {
+      signature.sizes.emplace_back(mlir::cast<mlir::StringAttr>(pair[0]).str(),
+                                   mlir::cast<mlir::IntegerAttr>(pair[1]).getInt());
+    }
+  }
+  for (mlir::Operation* op : rnn::tensorsOf(model)) signature.tensors.push_back(specOf(op));
+  return signature;
+}
+
+}  // namespace rnnc

@@ -1,0 +1,41 @@
+#include "driver/structure.h"
+
+#include "driver/large_stack.h"
+#include "frontend/frontend.h"
+#include "passes/autodiff/activity.h"
+#include "rnnc/error.h"
+
+namespace rnnc {
+namespace {
+
+template <class Query>
+auto askFrontEnd(const Source& source, const CompileOptions& options, Query query) {
+  return onLargeStack([&] {
+    mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
+    frontend::Result result = frontend::translate(context, source.name, source.text, {options.cell, options.sizes});
+    if (!result.module) throw Error(result.errors);
+    return query(result);
+  });
+}
+
+}  // namespace
+
+std::vector<std::string> tensorsReachingLoss(const Source& source, const CompileOptions& options) {
+  return askFrontEnd(source, options, [&](frontend::Result& result) {
+    rnn::ModelOp model = *result.module->getOps<rnn::ModelOp>().begin();
+    const autodiff::Activity activity(model, {}, options.unused);
+    std::vector<std::string> names;
+    for (mlir::Operation& op : *model.getBody()) {
+      if (mlir::isa<rnn::InputOp, rnn::ParamOp, rnn::InitialOp>(op) && activity.isUseful(op.getResult(0))) {
+        names.push_back(autodiff::tensorName(&op).str());
+      }
+    }
+    return names;
+  });
+}
+
+std::map<std::string, std::string> libraryLayers(const Source& source, const CompileOptions& options) {
+  return askFrontEnd(source, options, [](frontend::Result& result) { return std::move(result.libraryLayers); });
+}
+
+}  // namespace rnnc

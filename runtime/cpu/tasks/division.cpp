@@ -1,0 +1,123 @@
+#include "runtime/cpu/tasks/division.h"
+
+#include <limits>
+#include <numeric>
+
+#include "runtime/cpu/tasks/costs.h"
+
+namespace rnnc::tasks {
+namespace {
+
+// The multiply-adds that pay for waking one more thread.
+constexpr double kWorkPerWorker = 1'500'000;
+// With fewer sequences than this each, threads do better to divide the weights.
+constexpr int64_t kRowsPerTeam = 6;
+// But it takes more to pay for each team's streaming all of a scan's weights, where they are past this size.
+constexpr int64_t kRowsPerStreamingTeam = 24, kStreamedBytes = 1 << 20;
+// The multiply-adds that pay for clearing and joining one more copy of an element of a gradient.
+constexpr double kWorkPerGradient = 64;
+// Lets one chunk be written while another is read, with a third to absorb their jitter.
+constexpr int64_t kDepth = 3;
+// The model is rough, so threads that would otherwise sleep must promise to leave at most this much of the time.
+constexpr double kWorthwhile = 0.92;
+// A wavefront fills sooner in shorter chunks. They keep whole the groups of rows in which a product runs.
+constexpr int64_t kShortestChunkRows = 12, kProductRows = 6;
+
+int64_t countOf(double number, int64_t most) { return static_cast<int64_t>(std::clamp<double>(number, 1, most)); }
+
+/// Each team has a tile to itself. Teams are as small as the batch allows, and then as many as there are threads for.
+Division byBatch(const Graph& graph, const CallShape& shape, int threads) {
+  int64_t stepWork = 0, soloWork = 0, rowsPerTeam = kRowsPerTeam;
+  for (const Job& job : graph.jobs) {
+    if (job.perStep) stepWork += job.work;
+    if (job.perStep && job.team == 1) soloWork += job.work;
+    if (job.isScan && job.weightBytes > kStreamedBytes) rowsPerTeam = kRowsPerStreamingTeam;
+  }
+  if (8 * soloWork > stepWork) rowsPerTeam = 1;
+  const int64_t tiles = mostTiles(graph, shape);
+  Division division;
+  division.members = static_cast<int>(
+      std::clamp<int64_t>(threads / std::clamp<int64_t>(shape.batch / rowsPerTeam, 1, tiles), 1, graph.largestTeam()));
+  division.tiles = std::min<int64_t>(threads / division.members, tiles);
+  division.teams = static_cast<int>(division.tiles);
+  division.chunk = naturalChunk(graph, division.rows(shape.batch));
+  if (division.teams > 1) division.depth = kDepth;
+  return division;
+}
+
+/// Keeps the division with the least estimated time.
+class Contest {
+ public:
+  Contest(const Graph& graph, const CallShape& shape, const Division& holder, double toBeat)
+      : graph_(graph), shape_(shape), best_(holder), toBeat_(toBeat) {}
+
+  const Division& best() const { return best_; }
+
+  /// Enters the ways in which these teams can share `fewestTiles` or more.
+  void enterWavefronts(int teams, int members, int64_t fewestTiles) {
+    for (int64_t tiles = fewestTiles; tiles <= std::min<int64_t>(teams, mostTiles(graph_, shape_)); tiles *= 2) {
+      Division division{teams, members, tiles};
+      const int64_t rows = division.rows(shape_.batch), unit = kProductRows / std::gcd(kProductRows, rows);
+      for (division.chunk = naturalChunk(graph_, rows); division.chunk * rows >= kShortestChunkRows;
+           division.chunk = division.chunk / 2 / unit * unit) {
+        division.depth = std::min(kDepth + std::min<int64_t>(teams / tiles - 1, graph_.size()), kDeepestRing);
+        enter(division);
+        if (!mayHoldAllChunks(graph_) || division.chunks(shape_.steps) <= division.depth) continue;
+        division.depth = division.chunks(shape_.steps);
+        enter(division);
+      }
+    }
+  }
+
+ private:
+  void enter(const Division& division) {
+    // A later one has more tasks or more memory, which it must earn.
+    constexpr double kEarned = 0.98;
+    // Dividing the batch alone is what byBatch has weighed already, and it knows better how weights stream.
+    const double time = estimate(graph_, division, shape_) / (division.tiles == division.teams ? kWorthwhile : 1);
+    if (time >= toBeat_) return;
+    best_ = division;
+    toBeat_ = kEarned * time;
+  }
+
+  const Graph& graph_;
+  const CallShape& shape_;
+  Division best_;
+  double toBeat_;
+};
+
+}  // namespace
+
+double workOf(const Graph& graph, const CallShape& shape) {
+  double work = 0;
+  for (const Job& job : graph.jobs) work += static_cast<double>(job.work) * (job.perStep ? shape.steps : 1);
+  return work * shape.batch;
+}
+
+int64_t mostTiles(const Graph& graph, const CallShape& shape) {
+  if (graph.gradientBytes == 0) return shape.batch;
+  return countOf(workOf(graph, shape) / (kWorkPerGradient * graph.gradientBytes / sizeof(float)), shape.batch);
+}
+
+bool mayHoldAllChunks(const Graph& graph) { return graph.wholeBytes > 0 && graph.chunkBytes <= 2 * graph.wholeBytes; }
+
+Division divide(const Graph& graph, const CallShape& shape) {
+  const auto threads = static_cast<int>(countOf(workOf(graph, shape) / kWorkPerWorker, shape.threads));
+  if (threads == 1) return {.chunk = naturalChunk(graph, shape.batch)};
+  const Division plain = byBatch(graph, shape, threads);
+  if (plain.teams == threads) return plain;
+
+  Contest contest(graph, shape, plain, (plain.workers() < threads ? kWorthwhile : 1) * estimate(graph, plain, shape));
+  for (int members = 1; members <= plain.members && threads / members > plain.tiles; members *= 2) {
+    contest.enterWavefronts(threads / members, members, plain.tiles);
+  }
+  return contest.best();
+}
+
+Division divideAmongTeams(const Graph& graph, const CallShape& shape, int members) {
+  Contest contest(graph, shape, {}, std::numeric_limits<double>::infinity());
+  contest.enterWavefronts(shape.threads / members, members, 1);
+  return contest.best();
+}
+
+}  // namespace rnnc::tasks

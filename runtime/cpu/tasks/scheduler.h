@@ -1,0 +1,40 @@
+// Runs a call's tasks on threads.
+#pragma once
+
+#include <functional>
+
+#include "runtime/core/executable.h"
+#include "runtime/cpu/tasks/board.h"
+#include "support/abi/cpu_entry_points.h"
+
+namespace rnnc::tasks {
+
+struct Code {
+  CpuEntryPoints entryPoints;
+  Graph graph;
+};
+
+/// One worker's part in a task, on the clock of trace::now().
+struct TaskRun {
+  Task task;
+  int worker;
+  int64_t firstStep, endStep, rows;
+  int64_t began, ended;
+};
+
+/// Is called by every worker, after each of its tasks.
+using Observer = std::function<void(const TaskRun&)>;
+
+/// Writes each task to the trace.
+Observer tracer(const Graph& graph);
+
+int64_t scratchBytes(const Graph& graph, const Division& division, int64_t steps, int64_t batch);
+
+/// The results depend on the division and the lengths, but not on the homes or on which team took a task.
+void run(const Code& code, const Division& division, std::span<const int> homes, const Call& call, const void* packed,
+         void* scratch, const Observer& observer = {});
+
+/// Runs the generated code's own loops, in which one team of up to `members` takes the tasks in order.
+void runInOrder(const CpuEntryPoints& code, int members, const Call& call, const void* packed, void* scratch);
+
+}  // namespace rnnc::tasks

@@ -1,0 +1,92 @@
+// What the scheduler knows of a program. lower-cpu fills it in.
+//
+// A task is one job on one chunk of time of one tile of the batch. Tiles never depend on each other, and every tile and
+// chunk has the same dependences, so the graph has only the jobs and does not grow with the call.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace rnnc::tasks {
+
+/// What a task waits for, of another job in its tile.
+enum class Wait {
+  SameChunk,
+  /// The two jobs take turns at something that has no time, such as a gradient.
+  ChunkBefore,
+  /// The other job reads what this one writes, and must be done with the chunk that last had this slot of the ring.
+  FreeSlot,
+  AllChunks,
+};
+
+struct Dependence {
+  int job;
+  Wait wait;
+  /// Of each row, what this job reads of the other's results.
+  int64_t bytes = 0;
+};
+
+/// A tensor of the model with `width` floats for each step and sequence.
+struct Output {
+  int64_t slot, width;
+};
+
+/// A sum in a gradient moves to its total this often: see runtime/cpu/tasks/totals.h.
+inline constexpr int64_t kAdditionsPerMove = 128;
+
+/// The byte at which a gradient's 64-bit counts follow its totals.
+constexpr int64_t countsOffset(int64_t elements) { return (elements + 1) / 2 * 8; }
+
+struct Gradient {
+  int64_t slot, elements;
+  /// The byte at which a tile's own copy starts, among its copies.
+  int64_t offset;
+  /// The equal parts whose additions are counted apart: see totals.h.
+  int64_t groups = 1;
+};
+
+struct Job {
+  std::string label;
+  /// Jobs of one phase take the chunks in the same order.
+  int phase = 0;
+  /// Otherwise it has one task for each tile.
+  bool perStep = true;
+  bool isScan = false, reverse = false;
+  /// Whether each chunk must wait for the one before.
+  bool inOrder = false;
+  /// The most threads that gain from sharing a row's units. If it is 1, they cannot.
+  int64_t team = 1;
+  /// The multiply-adds of a row, the packed weights that they read, and a team's exchanges between them.
+  int64_t work = 0, weightBytes = 0, stages = 1;
+  std::vector<Dependence> after = {};
+  /// Those that it is the first to write.
+  std::vector<Output> outputs = {};
+  std::vector<Gradient> gradients = {};
+};
+
+struct Graph {
+  /// In an order in which one worker can run them.
+  std::vector<Job> jobs;
+  /// The floats of a vector.
+  int64_t lanes = 8;
+  /// The steps times the sequences of a chunk that suits the caches.
+  int64_t chunkRows = 96;
+  /// Scratch memory: of a team, and of each of its members.
+  int64_t sharedBytes = 0, ownBytes = 0;
+  /// Of each sequence: once, for each step of a chunk, and for each step of the call.
+  int64_t sequenceBytes = 0, chunkBytes = 0, wholeBytes = 0;
+  /// Of each tile for its totals, and of each but the first for its copies of the gradients.
+  int64_t gradientBytes = 0;
+
+  int size() const { return static_cast<int>(jobs.size()); }
+
+  int64_t largestTeam() const {
+    int64_t team = 1;
+    for (const Job& job : jobs) team = std::max(team, job.team);
+    return team;
+  }
+};
+
+}  // namespace rnnc::tasks
