@@ -7,7 +7,7 @@
 #include "frontend/onnx/import.h"
 #include "rnnc/compile.h"
 #include "rnnc/tensor.h"
-#include "support/abi/plan_file.h"
+#include "runtime/core/load_plan.h"
 #include "tools/rnnc/options.h"
 
 namespace rnnc::cli {
