@@ -1,4 +1,4 @@
-// What the front end refuses as too large. docs/limits.md states the same figures.
+// What the front end refuses as too large. docs/reference/limits.md states the same figures.
 #pragma once
 
 #include <cstdint>

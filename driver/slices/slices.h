@@ -1,4 +1,5 @@
-// Runs a call's steps as several slices at once, each as rows of one batch. docs/time-slices.md has the methods.
+// Runs a call's steps as several slices at once, each as rows of one batch.
+// docs/reference/time-slices.md has the methods.
 #pragma once
 
 #include "support/abi/slice_plan.h"

@@ -1,4 +1,4 @@
-// Turns an ONNX model into a cell and its weights. docs/onnx.md says which graphs can be expressed.
+// Turns an ONNX model into a cell and its weights. docs/reference/onnx.md says which graphs can be expressed.
 //
 // graph_reader decodes the file, and preparation cuts and tidies the graph. roles guesses which axes of the inputs are
 // time and batch. For each guess, evaluation runs the ops on symbolic values, which writes the cell, and outputs joins

@@ -1,4 +1,5 @@
-// RNN, GRU and LSTM. Each direction of a node becomes a layer. docs/onnx.md says where ONNX Runtime is followed.
+// RNN, GRU and LSTM. Each direction of a node becomes a layer.
+// docs/reference/onnx.md says where ONNX Runtime is followed.
 #include <algorithm>
 #include <cmath>
 

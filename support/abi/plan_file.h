@@ -1,4 +1,4 @@
-// Reads the plan that embed() put in a model.cu. docs/model-cu.md describes the format.
+// Reads the plan that embed() put in a model.cu. docs/reference/model-cu.md describes the format.
 #pragma once
 
 #include <string_view>

@@ -1,4 +1,5 @@
-# The simulator: bin/gpusim, and the libraries in lib/gpusim that it puts in front of NVIDIA's. See docs/gpusim.md.
+# The simulator: bin/gpusim, and the libraries in lib/gpusim that it puts in front of NVIDIA's.
+# See docs/internals/gpusim.md.
 include(CheckCXXSourceRuns)
 
 # Device arithmetic must come out as written, and registers are read as several types.

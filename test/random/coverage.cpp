@@ -5,7 +5,7 @@
 namespace rnnc::random {
 namespace {
 
-// These lists follow docs/language.md, not the generator, so a construct that it stops making is missed.
+// These lists follow docs/reference/language.md, not the generator, so a construct that it stops making is missed.
 // clang-format off
 constexpr std::string_view kConstructNames[] = {
     // Words and operators.

@@ -95,7 +95,7 @@ def assemble() -> None:
     shutil.rmtree(KIT, ignore_errors=True)
     for source, copy in (("tools/gpu-kit", KIT), ("tools/bench", KIT / "bench"), ("examples", KIT / "examples")):
         shutil.copytree(ROOT / source, copy, ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copy(ROOT / "docs/gpu-kit.md", KIT / "README.md")
+    shutil.copy(ROOT / "docs/internals/gpu-kit.md", KIT / "README.md")
     shutil.copy(archive, KIT / "rnnc.tar.xz")
     copy_data()
     size = sum(file.stat().st_size for file in KIT.rglob("*")) / 2**20

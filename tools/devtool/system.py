@@ -115,5 +115,5 @@ def provide(*needs: Need) -> None:
     if missing:
         raise Failure(
             f"packages are installed for you only on Debian and Ubuntu. This system lacks: {', '.join(missing)}. "
-            "See docs/building.md."
+            "See docs/internals/building.md."
         )

@@ -1,4 +1,4 @@
-// What `rnnc tune` found, and the file that holds it. docs/scheduling.md gives the format.
+// What `rnnc tune` found, and the file that holds it. docs/reference/tuning.md gives the format.
 #pragma once
 
 #include <filesystem>
