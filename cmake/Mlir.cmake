@@ -45,11 +45,18 @@ function(rnnc_add_compiler_library name)
   target_precompile_headers(${name} REUSE_FROM rnnc_pch)
 endfunction()
 
-# Generates generated/ir/DIALECT/PART.{h,cpp}.inc from ir/DIALECT/ops.td, as the target rnnc_DIALECT_generated.
-function(rnnc_generate_dialect dialect)
-  set(folder ${PROJECT_BINARY_DIR}/generated/ir/${dialect})
+# rnnc_tablegen(SOURCE OUTPUT FLAG...) runs mlir-tblgen.
+function(rnnc_tablegen source output)
+  cmake_path(GET output PARENT_PATH folder)
   file(MAKE_DIRECTORY ${folder})
   list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
+  add_custom_command(OUTPUT ${output} DEPFILE ${output}.d DEPENDS ${source}
+                     COMMAND mlir-tblgen ${ARGN} ${includes} -I${PROJECT_SOURCE_DIR} ${source}
+                             --write-if-changed -o ${output} -d ${output}.d)
+endfunction()
+
+# Generates generated/ir/DIALECT/PART.{h,cpp}.inc from ir/DIALECT/ops.td, as the target rnnc_DIALECT_generated.
+function(rnnc_generate_dialect dialect)
   set(dialect_flags -gen-dialect-KIND -dialect=${dialect})
   set(enums_flags -gen-enum-KIND)
   set(types_flags -gen-typedef-KIND -typedefs-dialect=${dialect})
@@ -63,11 +70,9 @@ function(rnnc_generate_dialect dialect)
       set(source ${PROJECT_SOURCE_DIR}/ir/${dialect}/types.td)
     endif()
     foreach(suffix kind IN ZIP_LISTS suffixes kinds)
-      set(output ${folder}/${part}.${suffix}.inc)
+      set(output ${PROJECT_BINARY_DIR}/generated/ir/${dialect}/${part}.${suffix}.inc)
       string(REPLACE KIND ${kind} flags "${${part}_flags}")
-      add_custom_command(OUTPUT ${output} DEPFILE ${output}.d DEPENDS ${source}
-                         COMMAND mlir-tblgen ${flags} ${includes} -I${PROJECT_SOURCE_DIR} ${source}
-                                 --write-if-changed -o ${output} -d ${output}.d)
+      rnnc_tablegen(${source} ${output} ${flags})
       list(APPEND outputs ${output})
     endforeach()
   endforeach()

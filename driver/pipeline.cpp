@@ -13,11 +13,9 @@
 #include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
-#include "passes/autodiff/passes.h"
 #include "passes/lower/emitter.h"
 #include "passes/lower/passes.h"
-#include "passes/rnn/passes.h"
-#include "passes/schedule/passes.h"
+#include "passes/passes.h"
 #include "runtime/cpu/tasks/program.h"
 #include "runtime/programs.h"
 #include "support/text.h"
@@ -144,7 +142,8 @@ void Pipeline::deriveGradients() {
   checkGradientNames(options_, signatureOf(*module_->getOps<rnn::ModelOp>().begin()));
   std::vector<std::unique_ptr<Pass>> passes;
   passes.push_back(createCSEPass());
-  passes.push_back(createAutodiffPass({options_.frozen, options_.unused, options_.device == Device::Reference}));
+  passes.push_back(createAutodiffPass(
+      {llvm::to_vector(options_.frozen), llvm::to_vector(options_.unused), options_.device == Device::Reference}));
   run(std::move(passes));
   for (rnn::ModelOp model : kernel::allIn<rnn::ModelOp>(*module_)) {
     if (part_ == (model.getBackward() ? Part::Forward : Part::Backward)) model.erase();
@@ -182,19 +181,19 @@ void Pipeline::schedule(int64_t remarkBatch) {
   std::vector<std::unique_ptr<Pass>> passes;
   passes.push_back(createCSEPass());
   if (isEnabled("batch-time"))
-    passes.push_back(createBatchTimePass(target_.isGpu(), !target_.isGpu(), target_.isGpu()));
+    passes.push_back(createBatchTimePass({target_.isGpu(), !target_.isGpu(), target_.isGpu()}));
   passes.push_back(createFormScansPass());
   if (isEnabled("split-tasks")) passes.push_back(createSplitTasksPass());
   passes.push_back(createFormTasksPass());
-  passes.push_back(createChooseSchedulePass({kernel::symbolizeSchedule(options_.schedule), reserves_, remarkBatch}));
+  passes.push_back(createChooseSchedulePass({options_.schedule, reserves_, remarkBatch}));
   if (isEnabled("tensor-layout")) passes.push_back(createTensorLayoutPass());
   run(std::move(passes));
 }
 
 void Pipeline::lower() {
   std::vector<std::unique_ptr<Pass>> passes;
-  passes.push_back(target_.isGpu() ? createLowerGpuPass(options_.gpuScratchBytes, options_.gpuWavefront)
-                                   : createLowerCpuPass(&graph_));
+  passes.push_back(target_.isGpu() ? createLowerGpuPass({options_.gpuScratchBytes, options_.gpuWavefront})
+                                   : createLowerCpuPass(graph_));
   run(std::move(passes));
 }
 

@@ -13,7 +13,7 @@ namespace rnnc {
 struct GpuTarget {
   GpuLimits limits;
   /// As in ScheduleOptions.
-  std::map<int64_t, int64_t> reserves = {};
+  llvm::SmallVector<int64_t> reserves = {};
 };
 
 /// Of a model with gradients. A model.cu holds both; the CPU compiles each by itself.
@@ -70,7 +70,7 @@ class Pipeline {
   Part part_;
   llvm::SmallVector<Signature, 2> signatures_;
   kernel::TargetAttr target_;
-  std::map<int64_t, int64_t> reserves_;
+  llvm::SmallVector<int64_t> reserves_;
   std::optional<tasks::TuningFile> tuning_;
   tasks::Graph graph_;
 };

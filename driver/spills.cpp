@@ -45,6 +45,7 @@ SettledModel settleSpills(const Source& source, const CompileOptions& options, c
     std::string cuda = pipeline.cuda();
     bool raised = false;
     for (const int64_t scan : scansThatSpill(pipeline.module(), cuda, limits.arch)) {
+      if (scan >= std::ssize(target.reserves)) target.reserves.resize(scan + 1);
       int64_t& reserve = target.reserves[scan];
       if (reserve == kReserves.back()) continue;
       reserve = *llvm::upper_bound(kReserves, reserve);

@@ -1,14 +1,13 @@
-// Derives a model's gradients as a second model, which every later pass treats like any other.
-//   Before:    h' = tanh(W @ x + R @ h);  y = h'
-//   Forward:   the same, and outputs saved:h = h and saved:h' = h'
-//   Backward:  g = (seed:y + d) * (1 - saved:h' * saved:h');  d' = transpose(R) @ g, in reverse
-//              grad:x = transpose(W) @ g;  grad:W += outer(g, x);  grad:R += outer(g, saved:h)
-// Only the work between a wanted gradient and a seed is written. What is saved does not depend on which seeds there
-// are, since a caller may learn that only after the forward call. It declines a model that already has scans.
+// The autodiff pass: joins the adjoints to the saved values, and cuts the backward model out.
 #include "llvm/ADT/StringSet.h"
-#include "passes/autodiff/passes.h"
 #include "passes/autodiff/saved_values.h"
+#include "passes/passes.h"
 #include "rnnc/signature.h"
+
+namespace rnnc {
+#define GEN_PASS_DEF_AUTODIFFPASS
+#include "passes/Passes.h.inc"
+}  // namespace rnnc
 
 using namespace mlir;
 
@@ -29,7 +28,7 @@ struct Joint {
 };
 
 /// In the order that they stand.
-SmallVector<Value> valuesToSave(ModelOp forward, const AutodiffOptions& options) {
+SmallVector<Value> valuesToSave(ModelOp forward, const AutodiffPassOptions& options) {
   if (options.replay) return llvm::map_to_vector(forward.getOps<InitialOp>(), [](InitialOp op) -> Value { return op; });
   const Joint joint(forward, options.frozen, {});
   const DenseSet<Value> chosen = chooseSavedValues(joint.demands);
@@ -68,7 +67,7 @@ void sweep(ModelOp backward, ArrayRef<Operation*> kept) {
   }
 }
 
-void differentiate(ModelOp forward, const AutodiffOptions& options) {
+void differentiate(ModelOp forward, const AutodiffPassOptions& options) {
   const SmallVector<Value> saved = valuesToSave(forward, options);
   Joint joint(forward, options.frozen, options.unused);
   const auto kept = llvm::filter_to_vector(tensorsOf(*joint.model), llvm::IsaPred<InputOp, ParamOp>);
@@ -108,37 +107,17 @@ LogicalResult checkFrontEndForm(ModelOp model) {
   return success();
 }
 
-class AutodiffPass : public PassWrapper<AutodiffPass, OperationPass<ModuleOp>> {
- public:
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(AutodiffPass)
-
-  explicit AutodiffPass(const AutodiffOptions& options) {
-    frozen_ = options.frozen;
-    unused_ = options.unused;
-    replay_ = options.replay;
-  }
-  AutodiffPass(const AutodiffPass& other) : PassWrapper(other) {}  // Pass::clone copies the options.
-
-  StringRef getArgument() const override { return "autodiff"; }
-  StringRef getDescription() const override { return "Derive the model that computes each model's gradients"; }
+struct AutodiffPass : impl::AutodiffPassBase<AutodiffPass> {
+  using Base::Base;
 
   void runOnOperation() override {
-    const AutodiffOptions options{{frozen_.begin(), frozen_.end()}, {unused_.begin(), unused_.end()}, replay_};
+    const AutodiffPassOptions options{llvm::to_vector(frozen), llvm::to_vector(unused), replay};
     for (ModelOp model : llvm::to_vector(getOperation().getOps<ModelOp>())) {
       if (failed(checkFrontEndForm(model))) return signalPassFailure();
       differentiate(model, options);
     }
   }
-
- private:
-  ListOption<std::string> frozen_{*this, "frozen", llvm::cl::desc("Tensors that get no gradient")};
-  ListOption<std::string> unused_{*this, "unused", llvm::cl::desc("Results that do not reach the loss")};
-  Option<bool> replay_{*this, "replay", llvm::cl::desc("Save only the initial states")};
 };
 
 }  // namespace
 }  // namespace rnnc::autodiff
-
-std::unique_ptr<Pass> rnnc::createAutodiffPass(const AutodiffOptions& options) {
-  return std::make_unique<autodiff::AutodiffPass>(options);
-}

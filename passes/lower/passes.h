@@ -1,4 +1,4 @@
-// The passes that turn a kernel.program into functions of loops and instructions.
+// What lower-cpu hands to the runtime and to the back end.
 #pragma once
 
 #include "ir/mlir.h"
@@ -8,14 +8,8 @@ namespace tasks {
 struct Graph;
 }
 
-/// `lower-cpu`: writes the functions of support/abi/cpu_entry_points.h, with addresses as index values. If there is a
-/// `graph`, it receives what the scheduler must know of the jobs.
-std::unique_ptr<mlir::Pass> createLowerCpuPass(tasks::Graph* graph = nullptr);
-
-/// `lower-gpu`: writes kernels and the plan that launches them, with a variant for each copy of a program. A call runs
-/// in chunks of time where the memory for its steps would pass `budget` bytes. Independent scans may go on
-/// streams of their own, and with `wavefront` so may stacked ones.
-std::unique_ptr<mlir::Pass> createLowerGpuPass(int64_t budget = int64_t{1} << 30, bool wavefront = false);
+/// The pass also fills `graph` with what the scheduler must know of the jobs.
+std::unique_ptr<mlir::Pass> createLowerCpuPass(tasks::Graph& graph);
 
 /// The names of lower-cpu's entry points.
 namespace cpu_symbol {

@@ -1,16 +1,15 @@
-// Takes out of the time loop all that does not need the step before. One product over T x B rows beats T small ones.
-//   Before:  h' = tanh(W @ concat(x, h) + b);  y = V @ h'
-//   After:   p = b + W[:, :I] @ x
-//            rnn.scan { h' = tanh(p + W[:, I:] @ h) }
-//            y = V @ h'
-// Each recurrence becomes one scan. Scans never merge: each is scheduled for its own size, and the work between two
-// of them stays batched.
+// The batch-time pass: applies the rewrites, and decides what goes into each scan.
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
+#include "passes/passes.h"
 #include "passes/rnn/dependences.h"
-#include "passes/rnn/passes.h"
 #include "passes/rnn/rewrites.h"
 #include "passes/rnn/scans.h"
+
+namespace rnnc {
+#define GEN_PASS_DEF_BATCHTIMEPASS
+#include "passes/Passes.h.inc"
+}  // namespace rnnc
 
 using namespace mlir;
 
@@ -131,19 +130,8 @@ void shareEqualOps(ModelOp model) {
   eliminateCommonSubExpressions(rewriter, dominance, model);
 }
 
-class BatchTimePass : public PassWrapper<BatchTimePass, OperationPass<ModuleOp>> {
- public:
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(BatchTimePass)
-
-  BatchTimePass(bool keepBiasInScan, bool keepShallowInScan, bool keepDirectionsApart) {
-    keepDirectionsApart_ = keepDirectionsApart;
-    keepBiasInScan_ = keepBiasInScan;
-    keepShallowInScan_ = keepShallowInScan;
-  }
-  BatchTimePass(const BatchTimePass& other) : PassWrapper(other) {}  // Pass::clone copies the options.
-
-  StringRef getArgument() const override { return "batch-time"; }
-  StringRef getDescription() const override { return "Leave only recurrences in scans, and batch the rest over time"; }
+struct BatchTimePass : impl::BatchTimePassBase<BatchTimePass> {
+  using Base::Base;
 
   void runOnOperation() override {
     for (ModelOp model : getOperation().getOps<ModelOp>()) {
@@ -151,31 +139,18 @@ class BatchTimePass : public PassWrapper<BatchTimePass, OperationPass<ModuleOp>>
       splitProducts(model);
       shareEqualOps(model);
       regroupSums(model);
-      mergeProducts(model, keepDirectionsApart_);
+      mergeProducts(model, keepDirectionsApart);
 
       ScanPlan plan = planRecurrences(model);
       narrowOutputs(model, plan);
-      if (keepBiasInScan_) sinkBiases(model, plan);
-      if (keepShallowInScan_) sinkShallowProducts(model, plan);
+      if (keepBiasInScan) sinkBiases(model, plan);
+      if (keepShallowInScan) sinkShallowProducts(model, plan);
       if (model.getBackward()) sinkElementWise(model, plan);
       joinOutputs(model, plan);
       buildScans(model, plan);
     }
   }
-
- private:
-  Option<bool> keepBiasInScan_{*this, "keep-bias-in-scan",
-                               llvm::cl::desc("Add the bias of a batched product in the scan that reads it")};
-  Option<bool> keepShallowInScan_{
-      *this, "keep-shallow-in-scan",
-      llvm::cl::desc("Multiply a vector of a few elements in the small scan that reads the product")};
-  Option<bool> keepDirectionsApart_{*this, "keep-directions-apart",
-                                    llvm::cl::desc("Do not merge products that feed scans in opposite directions")};
 };
 
 }  // namespace
 }  // namespace rnnc::rnn
-
-std::unique_ptr<Pass> rnnc::createBatchTimePass(bool keepBiasInScan, bool keepShallowInScan, bool keepDirectionsApart) {
-  return std::make_unique<rnn::BatchTimePass>(keepBiasInScan, keepShallowInScan, keepDirectionsApart);
-}

@@ -1,14 +1,14 @@
-// Turns equations into the loops one would write by hand: all per-step work, products included, goes into few scans.
-// It stands in for batch-time when that is disabled, and rewrites no arithmetic.
-//   Before:  h' = tanh(W @ x + R @ h);  y = V @ h'
-//   After:   rnn.scan { h' = tanh(W @ x + R @ h);  y = V @ h' }
-// Only a change of direction, or a value that needs a whole sequence, starts another scan. A model with no equations
-// loses its dead ops and is otherwise left alone.
+// The form-scans pass, which writes the loops that one would write by hand.
 #include <array>
 
+#include "passes/passes.h"
 #include "passes/rnn/dependences.h"
-#include "passes/rnn/passes.h"
 #include "passes/rnn/scans.h"
+
+namespace rnnc {
+#define GEN_PASS_DEF_FORMSCANSPASS
+#include "passes/Passes.h.inc"
+}  // namespace rnnc
 
 using namespace mlir;
 
@@ -125,13 +125,7 @@ class Scheduler {
   ScanPlan plan_;
 };
 
-class FormScansPass : public PassWrapper<FormScansPass, OperationPass<ModuleOp>> {
- public:
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(FormScansPass)
-
-  StringRef getArgument() const override { return "form-scans"; }
-  StringRef getDescription() const override { return "Put all the per-step work of equations into scans"; }
-
+struct FormScansPass : impl::FormScansPassBase<FormScansPass> {
   void runOnOperation() override {
     for (ModelOp model : getOperation().getOps<ModelOp>()) {
       if (model.getOps<StateOp>().empty()) {
@@ -149,5 +143,3 @@ class FormScansPass : public PassWrapper<FormScansPass, OperationPass<ModuleOp>>
 
 }  // namespace
 }  // namespace rnnc::rnn
-
-std::unique_ptr<Pass> rnnc::createFormScansPass() { return std::make_unique<rnn::FormScansPass>(); }

@@ -4,10 +4,15 @@
 //   Before:  %p = rnn.matmul %R, %h;  four slices of %p;  gate arithmetic
 //   After:   kernel.stage { kernel.tasks H { %i, %f, %g, %o = kernel.product %h ...;  gate arithmetic } }
 // Work outside the scans is split in the same way, as maps.
-#include "passes/module_pass.h"
-#include "passes/schedule/passes.h"
+#include "passes/passes.h"
 #include "passes/schedule/stages.h"
 #include "passes/schedule/tiles.h"
+
+namespace rnnc {
+#define GEN_PASS_DEF_SPLITTASKSPASS
+#define GEN_PASS_DEF_FORMTASKSPASS
+#include "passes/Passes.h.inc"
+}  // namespace rnnc
 
 using namespace mlir;
 
@@ -54,20 +59,23 @@ LogicalResult split(rnn::ModelOp model, kernel::TargetAttr target, bool fuse) {
   return success();
 }
 
-ModulePass::Body splitAll(bool fuse) {
-  return [fuse](ModuleOp module, kernel::TargetAttr target) {
-    return success(llvm::all_of(kernel::allIn<rnn::ModelOp>(module),
-                                [&](rnn::ModelOp model) { return succeeded(split(model, target, fuse)); }));
-  };
+LogicalResult splitAll(ModuleOp module, bool fuse) {
+  const kernel::TargetAttr target = kernel::targetOf(module);
+  return success(target && llvm::all_of(kernel::allIn<rnn::ModelOp>(module),
+                                        [&](rnn::ModelOp model) { return succeeded(split(model, target, fuse)); }));
 }
+
+struct SplitTasksPass : impl::SplitTasksPassBase<SplitTasksPass> {
+  void runOnOperation() override {
+    if (failed(splitAll(getOperation(), true))) signalPassFailure();
+  }
+};
+
+struct FormTasksPass : impl::FormTasksPassBase<FormTasksPass> {
+  void runOnOperation() override {
+    if (failed(splitAll(getOperation(), false))) signalPassFailure();
+  }
+};
 
 }  // namespace
 }  // namespace rnnc::schedule
-
-std::unique_ptr<Pass> rnnc::createSplitTasksPass() {
-  return std::make_unique<ModulePass>("split-tasks", "Split each step into fused tasks", schedule::splitAll(true));
-}
-
-std::unique_ptr<Pass> rnnc::createFormTasksPass() {
-  return std::make_unique<ModulePass>("form-tasks", "Give each op a stage of its own", schedule::splitAll(false));
-}

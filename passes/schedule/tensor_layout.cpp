@@ -3,10 +3,14 @@
 //   type GPU with tensor cores:  `mma` fragments of 16 units, in the precision's own type GPU without:            four
 //   consecutive K for each of a warp's threads
 // Ragged sizes are padded with zeros. On a GPU it takes only persistent scans: other products go to cuBLAS, row-major.
-#include "passes/module_pass.h"
+#include "passes/passes.h"
 #include "passes/schedule/gpu/shares.h"
 #include "passes/schedule/layouts.h"
-#include "passes/schedule/passes.h"
+
+namespace rnnc {
+#define GEN_PASS_DEF_TENSORLAYOUTPASS
+#include "passes/Passes.h.inc"
+}  // namespace rnnc
 
 using namespace mlir;
 
@@ -55,9 +59,12 @@ LogicalResult layOut(ModuleOp module, TargetAttr target) {
   return success();
 }
 
+struct TensorLayoutPass : impl::TensorLayoutPassBase<TensorLayoutPass> {
+  void runOnOperation() override {
+    const kernel::TargetAttr target = kernel::targetOf(getOperation());
+    if (!target || failed(layOut(getOperation(), target))) signalPassFailure();
+  }
+};
+
 }  // namespace
 }  // namespace rnnc::schedule
-
-std::unique_ptr<Pass> rnnc::createTensorLayoutPass() {
-  return std::make_unique<ModulePass>("tensor-layout", "Lay weights out for tensor cores or vectors", schedule::layOut);
-}

@@ -9,10 +9,15 @@
 #include "passes/lower/cpu/pack_weights.h"
 #include "passes/lower/cpu/task_graph.h"
 #include "passes/lower/passes.h"
-#include "passes/module_pass.h"
+#include "passes/passes.h"
 #include "passes/schedule/layouts.h"
 #include "support/abi/cpu_entry_points.h"
 #include "support/abi/task_graph.h"
+
+namespace rnnc {
+#define GEN_PASS_DEF_LOWERCPUPASS
+#include "passes/Passes.h.inc"
+}  // namespace rnnc
 
 using namespace mlir;
 
@@ -262,11 +267,20 @@ LogicalResult lowerCpu(ModuleOp module, TargetAttr target, tasks::Graph* graph) 
   return success();
 }
 
+struct LowerCpuPass : impl::LowerCpuPassBase<LowerCpuPass> {
+  void runOnOperation() override {
+    const TargetAttr target = targetOf(getOperation());
+    if (!target || failed(lowerCpu(getOperation(), target, graph))) signalPassFailure();
+  }
+
+  tasks::Graph* graph = nullptr;
+};
+
 }  // namespace
 }  // namespace rnnc::lower
 
-std::unique_ptr<Pass> rnnc::createLowerCpuPass(tasks::Graph* graph) {
-  return std::make_unique<ModulePass>(
-      "lower-cpu", "Turn tasks into loops on vectors and threads",
-      [=](ModuleOp module, kernel::TargetAttr target) { return lower::lowerCpu(module, target, graph); });
+std::unique_ptr<Pass> rnnc::createLowerCpuPass(tasks::Graph& graph) {
+  auto pass = std::make_unique<lower::LowerCpuPass>();
+  pass->graph = &graph;
+  return pass;
 }

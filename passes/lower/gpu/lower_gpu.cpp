@@ -3,8 +3,12 @@
 #include "passes/lower/gpu/overlap.h"
 #include "passes/lower/gpu/schedules.h"
 #include "passes/lower/gpu/weights.h"
-#include "passes/lower/passes.h"
-#include "passes/module_pass.h"
+#include "passes/passes.h"
+
+namespace rnnc {
+#define GEN_PASS_DEF_LOWERGPUPASS
+#include "passes/Passes.h.inc"
+}  // namespace rnnc
 
 using namespace mlir;
 
@@ -246,11 +250,14 @@ LogicalResult lowerGpu(ModuleOp module, TargetAttr target, int64_t budget, bool 
   return success();
 }
 
+struct LowerGpuPass : impl::LowerGpuPassBase<LowerGpuPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    const TargetAttr target = targetOf(getOperation());
+    if (!target || failed(lowerGpu(getOperation(), target, budget, wavefront))) signalPassFailure();
+  }
+};
+
 }  // namespace
 }  // namespace rnnc::lower
-
-std::unique_ptr<Pass> rnnc::createLowerGpuPass(int64_t budget, bool wavefront) {
-  return std::make_unique<ModulePass>(
-      "lower-gpu", "Turn tasks into kernels and their launch plan",
-      [=](ModuleOp module, kernel::TargetAttr target) { return lower::lowerGpu(module, target, budget, wavefront); });
-}

@@ -71,8 +71,8 @@ SmallVector<Schedule> Candidates::schedulesFor(Launch scans) const {
 int64_t Candidates::reserveFor(Launch scans) const {
   int64_t reserve = 0;
   for (const ScanOutline* scan : scans) {
-    const auto found = options_.reserves.find(scan->job()->getAttrOfType<IntegerAttr>(kScanAttribute).getInt());
-    if (found != options_.reserves.end()) reserve = std::max(reserve, found->second);
+    const int64_t number = scan->job()->getAttrOfType<IntegerAttr>(kScanAttribute).getInt();
+    if (number < std::ssize(options_.reserves)) reserve = std::max(reserve, options_.reserves[number]);
   }
   return reserve;
 }

@@ -2,9 +2,15 @@
 #pragma once
 
 #include "passes/schedule/gpu/cost_model.h"
-#include "passes/schedule/passes.h"
 
 namespace rnnc::schedule {
+
+/// The options of choose-schedule.
+struct ScheduleOptions {
+  std::optional<kernel::Schedule> forced;
+  llvm::ArrayRef<int64_t> reserves;
+  int64_t remarkBatch;
+};
 
 /// One way to run a scan, or that scan and the next in one launch.
 struct Candidate {

@@ -1,8 +1,13 @@
 // Gives each scan of a GPU program a schedule and tiles. The batch is not known yet, and a small one wants many blocks
 // for each copy of the weights while a large one wants few. So a program may become two, each for some batches.
 // More would gain little, and each costs NVRTC's time. Unless a schedule is forced, a stepwise copy comes last.
-#include "passes/module_pass.h"
+#include "passes/passes.h"
 #include "passes/schedule/gpu/candidates.h"
+
+namespace rnnc {
+#define GEN_PASS_DEF_CHOOSESCHEDULEPASS
+#include "passes/Passes.h.inc"
+}  // namespace rnnc
 
 using namespace mlir;
 
@@ -147,12 +152,19 @@ LogicalResult chooseSchedules(ModuleOp module, TargetAttr target, const Schedule
                               [&](ProgramOp program) { return succeeded(scheduleProgram(program, target, options)); }));
 }
 
+struct ChooseSchedulePass : impl::ChooseSchedulePassBase<ChooseSchedulePass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    const ScheduleOptions options{symbolizeSchedule(forced), reserves, remarkBatch};
+    if (!forced.empty() && !options.forced) {
+      getOperation().emitError() << "there is no schedule '" << forced << "'";
+      return signalPassFailure();
+    }
+    const TargetAttr target = targetOf(getOperation());
+    if (!target || failed(chooseSchedules(getOperation(), target, options))) signalPassFailure();
+  }
+};
+
 }  // namespace
 }  // namespace rnnc::schedule
-
-std::unique_ptr<Pass> rnnc::createChooseSchedulePass(const ScheduleOptions& options) {
-  return std::make_unique<ModulePass>("choose-schedule", "Give each scan a GPU schedule and tiles",
-                                      [options](ModuleOp module, kernel::TargetAttr target) {
-                                        return schedule::chooseSchedules(module, target, options);
-                                      });
-}

@@ -1,0 +1,154 @@
+// Every pass, in the order of the pipeline. `rnnc-opt --NAME` runs one alone. The tests are in test/passes.
+include "mlir/Pass/PassBase.td"
+
+class Rnnc_Pass<string name> : Pass<name, "::mlir::ModuleOp">;
+
+// It fails on a module without a kernel.target attribute.
+class Rnnc_TargetPass<string name> : Rnnc_Pass<name> {
+  let dependentDialects = ["::rnnc::kernel::KernelDialect"];
+}
+
+class Rnnc_LoweringPass<string name> : Rnnc_TargetPass<name> {
+  let dependentDialects = ["::rnnc::kernel::KernelDialect", "::mlir::func::FuncDialect", "::mlir::math::MathDialect",
+                           "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
+}
+
+class Flag<string name, string argument, string summary> : Option<name, argument, "bool", "false", summary>;
+
+def AutodiffPass : Rnnc_Pass<"autodiff"> {
+  let summary = "Derive the model that computes each model's gradients";
+  let description = [{
+    Adds the saved outputs to each model, and puts a backward model after it, which later passes treat like any other.
+
+        Before:    h' = tanh(W @ x + R @ h);  y = h'
+        Forward:   the same, and outputs saved:h = h and saved:h' = h'
+        Backward:  g = (seed:y + d) * (1 - saved:h' * saved:h');  d' = transpose(R) @ g, in reverse
+                   grad:x = transpose(W) @ g;  grad:W += outer(g, x);  grad:R += outer(g, saved:h)
+
+    Only the work between a wanted gradient and a seed is written. What is saved does not depend on which seeds there
+    are, since a caller may learn that only after the forward call. `replay` is for the interpreter, whose f64 values
+    would be rounded on their way through a tensor.
+
+    Limits: it takes only equations as the front end writes them, so it runs first, and once.
+  }];
+  let options = [
+    ListOption<"frozen", "frozen", "std::string", "The params, inputs and initial states that get no gradient">,
+    ListOption<"unused", "unused", "std::string", "The outputs and final states that do not reach the loss">,
+    Flag<"replay", "replay", "Save only the initial states, and run the forward model again">];
+}
+
+def BatchTimePass : Rnnc_Pass<"batch-time"> {
+  let summary = "Leave only recurrences in scans, and batch the rest over time";
+  let description = [{
+    Each recurrence becomes one scan, and the rest leaves the loop: one product over T x B rows beats T small ones.
+
+        Before:  h' = tanh(W @ concat(x, h) + b);  y = V @ h'
+        After:   p = b + W[:, :I] @ x;  rnn.scan { h' = tanh(p + W[:, I:] @ h) };  y = V @ h'
+
+    It leaves no `rnn.state`, `rnn.next` or dead op. A model's body then holds its inputs, params and initials, then
+    its work, then its outputs and finals. The tensors keep their order.
+
+    Limits: scans never merge, so that each is scheduled for its own size. A recurrence that runs both ways, or through
+    `first`, `last` or a final state, is an error.
+  }];
+  let options = [
+    Flag<"keepBiasInScan", "keep-bias-in-scan", "Add the bias of a batched product in the scan that reads it">,
+    Flag<"keepShallowInScan", "keep-shallow-in-scan",
+         "Multiply a vector of a few elements in the small scan that reads the product">,
+    Flag<"keepDirectionsApart", "keep-directions-apart",
+         "Do not merge products that feed scans in opposite directions">];
+}
+
+def FormScansPass : Rnnc_Pass<"form-scans"> {
+  let summary = "Put all the per-step work of equations into scans";
+  let description = [{
+    Stands in for `batch-time` when that is disabled, and leaves the same form. Only a change of direction, or a value
+    that needs a whole sequence, starts another scan.
+
+        Before:  h' = tanh(W @ x + R @ h);  y = V @ h'
+        After:   rnn.scan { h' = tanh(W @ x + R @ h);  y = V @ h' }
+
+    Limits: it rewrites no arithmetic. A model with no equations only loses its dead ops.
+  }];
+}
+
+def SplitTasksPass : Rnnc_TargetPass<"split-tasks"> {
+  let summary = "Split each step into fused tasks";
+  let description = [{
+    Turns an `rnn.model` into a `kernel.program`. A task owns all the gates of its units, and a new stage starts only
+    where a unit needs what others computed.
+
+        Before:  %p = rnn.matmul %R, %h;  four slices of %p;  gate arithmetic
+        After:   kernel.stage { kernel.tasks H { %i, %f, %g, %o = kernel.product %h ...;  gate arithmetic } }
+
+    Limits: recurrences must be scans already. No tile crosses the blocks of a block-diagonal matrix.
+  }];
+}
+
+def FormTasksPass : Rnnc_TargetPass<"form-tasks"> {
+  let summary = "Give each op a stage of its own";
+  let description = [{
+    Stands in for `split-tasks` on any model that remains.
+
+        Before:  h' = tanh(R @ h)
+        After:   kernel.stage { p = kernel.product h };  kernel.stage { h' = tanh(p) }
+
+    Limits: recurrences must be scans already. Every value passes through memory.
+  }];
+}
+
+def ChooseSchedulePass : Rnnc_TargetPass<"choose-schedule"> {
+  let summary = "Give each scan a GPU schedule and tiles";
+  let description = [{
+    The batch is not known yet, so a program becomes variants, each with the cost model's choice for some batches.
+
+        Before:  kernel.program { a scan }
+        After:   kernel.program { the scan in one cluster };  kernel.program { the scan, a launch for each stage }
+
+    Limits: it does nothing on a CPU, and must run before `tensor-layout`. A scan that cannot have a forced schedule is
+    an error, but under `cluster` and `grid` one that exchanges nothing gets `lane`.
+  }];
+  let options = [
+    Option<"forced", "schedule", "std::string", "", "The schedule that every scan must have">,
+    ListOption<"reserves", "reserves", "int64_t", "By the number of a scan, the registers to keep free of weights">,
+    Option<"remarkBatch", "remark-batch", "int64_t", "0", "Remark how each scan's schedules compare at this batch">];
+}
+
+def TensorLayoutPass : Rnnc_TargetPass<"tensor-layout"> {
+  let summary = "Lay weights out for tensor cores or vectors";
+  let description = [{
+    Orders weights and operands as a task reads them, so that every load is whole and contiguous.
+
+        Before:  kernel.product %h pieces [...]
+        After:   the same, with the layout <element = f32, lanes = 16, panel = 4, interleave = 1, depth = 128>
+
+    Limits: on a GPU it takes only persistent scans.
+  }];
+}
+
+def LowerCpuPass : Rnnc_LoweringPass<"lower-cpu"> {
+  let summary = "Turn tasks into loops on vectors and threads";
+  let description = [{
+    Writes the functions of support/abi/cpu_entry_points.h, with addresses as index values.
+
+        Before:  kernel.program { jobs }
+        After:   a func.func for each job;  @rnnc_prepare, @rnnc_run and @rnnc_run_task
+
+    Limits: it needs a CPU target and exactly one program.
+  }];
+}
+
+def LowerGpuPass : Rnnc_LoweringPass<"lower-gpu"> {
+  let summary = "Turn tasks into kernels and their launch plan";
+  let description = [{
+    Independent scans may go on streams of their own.
+
+        Before:  kernel.program { jobs }, for each variant
+        After:   a func.func for each distinct kernel;  the routines that launch them, for each variant
+
+    Limits: it needs a GPU target and at least one program.
+  }];
+  let options = [
+    Option<"budget", "budget", "int64_t", "int64_t{1} << 30", "The bytes of scratch past which a call runs in chunks">,
+    Flag<"wavefront", "wavefront", "Let stacked scans overlap too">];
+}
