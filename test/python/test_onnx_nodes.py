@@ -61,11 +61,9 @@ class RandomNode:
         def draw(*shape):
             return random.uniform(-0.8, 0.8, shape).astype(np.float32)
 
-        # For an empty sequence, ONNX Runtime's RNN returns memory that it never wrote.
-        shortest = int(self.op == "RNN")
         optional = {
             "B": draw(directions, 2 * rows),
-            "lens": random.integers(shortest, steps + 1, batch).astype(np.int32),
+            "lens": random.integers(0, steps + 1, batch).astype(np.int32),
             "h0": draw(directions, batch, hidden),
         }
         if self.op == "LSTM":
@@ -87,8 +85,7 @@ class RandomNode:
         names = [str(self.random.choice(list(among))) for among in choices[self.op] * directions]
         self.attributes["activations"] = names
         for index, attribute in enumerate(("activation_alpha", "activation_beta")):
-            # ONNX Runtime's RNN needs a number for each direction, whether or not its activation takes one.
-            if count := directions if self.op == "RNN" else sum(ACTIVATIONS[name] > index for name in names):
+            if count := sum(ACTIVATIONS[name] > index for name in names):
                 self.attributes[attribute] = self.random.uniform(0.1, 0.9, count).tolist()
 
     def save(self, path, layout=0):
@@ -135,6 +132,18 @@ def test_an_activation_has_the_defaults_of_the_op_of_its_name(op, names, alpha, 
     inputs = {"x": normal(5, 2, 3)}
     expected = run_onnxruntime(save("spelt.onnx", activation_alpha=alpha, activation_beta=beta), inputs)
     assert_same(run_rnnc(save("plain.onnx"), inputs), expected)
+
+
+def test_an_rnn_with_a_number_for_each_direction_gives_each_its_own(tmp_path):
+    weights = {"W": normal(2, 4, 3), "R": normal(2, 4, 4, scale=0.2)}
+
+    def save(name, alpha):
+        options = {"direction": "bidirectional", "activations": ["Tanh", "Elu"], "activation_alpha": alpha}
+        nodes = [node("RNN", "x W R", "y", hidden_size=4, **options)]
+        return save_graph(tmp_path / name, nodes, {"x": ["T", "B", 3]}, ["y"], weights)
+
+    inputs = {"x": normal(5, 2, 3)}
+    assert_same(run_rnnc(save("two.onnx", [0.8, 0.1]), inputs), run_onnxruntime(save("one.onnx", [0.1]), inputs))
 
 
 @pytest.mark.parametrize("shape", [(0, 2, 3), (4, 0, 3)])

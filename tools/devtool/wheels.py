@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from devtool.shell import BUILD, ROOT, Argument, capture, output, say
+from devtool.shell import BUILD, ROOT, Argument, Failure, capture, output, say
 
 DEPS = BUILD / "deps"
 VENV = BUILD / "venv"
@@ -26,10 +26,15 @@ NVDISASM = ("nvidia-cuda-nvdisasm==13.2.86",)
 # Spark, and what TorchDistributor needs that build/venv lacks.
 SPARK = ("pyspark==4.3.0", "py4j==0.10.9.9", "pandas==2.3.3", "pyarrow", "python-dateutil", "pytz", "six")
 PYTHON_TOOLS = ("ruff==0.17.8", "mypy==2.5.0")
-PEERS = ("torch", "onnxruntime", "onnx", "numpy", "safetensors")
-CONDA_PEERS = ("python=3.12", "pytorch-cpu", "onnxruntime=*=*cpu*", "onnx", "numpy", "safetensors")
+# conda-forge has a build for the CPU alone. PyPI's brings gigabytes of CUDA libraries.
+CONDA_TORCH = ("python=3.12", "pytorch-cpu=2.10", "numpy<2.6")
+# Each has wheels for x86-64 and AArch64, from Python 3.11. The bound on NumPy is OpenVINO's.
+PEERS = ("torch==2.10.*", "numpy<2.6", "safetensors", "onnxruntime==1.32.0", "onnx==1.24.0", "transformers==5.27.1")
+# Installed without its dependencies: beside NumPy, it has only one, which reports its use to its maker.
+OPENVINO = "openvino==2026.5.1"
 # For the extension, the tests and the examples.
 BESIDE_PEERS = ("nanobind==3.1.0", "pytest==9.2.0", "matplotlib", "tqdm")
+IN_VENV = (*PEERS, OPENVINO, *BESIDE_PEERS)
 
 
 def stamp_text(folder: Path, packages: Sequence[str]) -> str:
@@ -92,33 +97,36 @@ def nvdisasm() -> Path:
     return ensure(DEPS / "nvdisasm", NVDISASM, unpack_wheels) / "nvidia/cu13/bin/nvdisasm"
 
 
-def install_peers(folder: Path, packages: Sequence[str]) -> None:
-    # PyPI's PyTorch brings gigabytes of CUDA libraries, and conda-forge's does not.
-    if shutil.which("micromamba"):
-        channel = ("--override-channels", "--channel", "conda-forge")
-        done = capture("micromamba", "create", "--quiet", "--yes", "--prefix", folder, *channel, *CONDA_PEERS)
-        if done.returncode == 0:
-            return
+def make_conda_environment(folder: Path) -> bool:
+    if not shutil.which("micromamba"):
+        return False
+    channel = ("--override-channels", "--channel", "conda-forge")
+    done = capture("micromamba", "create", "--quiet", "--yes", "--prefix", folder, *channel, *CONDA_TORCH)
+    if done.returncode:
         say(f"micromamba failed, so pip is next:\n{done.stdout.rstrip()}")
         shutil.rmtree(folder, ignore_errors=True)
-    make_environment(folder, packages)
+    return done.returncode == 0
 
 
 def install_venv(folder: Path, _: Sequence[str]) -> None:
-    install_peers(folder, PEERS)
-    pip_install(folder, *BESIDE_PEERS)
+    if not make_conda_environment(folder):
+        if sys.version_info < (3, 11):
+            raise Failure("the peers in build/venv need python3 to be 3.11 or later, or micromamba on the path")
+        output(sys.executable, "-m", "venv", folder)
+    pip_install(folder, *PEERS, *BESIDE_PEERS)
+    pip_install(folder, "--no-deps", OPENVINO)
     # rnnc's Python is read from the checkout, so edits are live, and its extension from the build folder.
     site = output(folder / "bin/python", "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip()
     Path(site, "rnnc-checkout.pth").write_text(f"{ROOT / 'python'}\n{BUILD / 'python'}\n")
 
 
 def has_venv() -> bool:
-    return holds(VENV, PEERS + BESIDE_PEERS)
+    return holds(VENV, IN_VENV)
 
 
 def peers_python() -> Path:
     """A Python that has the benchmark's peers, and that imports rnnc once the extension is built."""
-    return ensure(VENV, PEERS + BESIDE_PEERS, install_venv) / "bin/python"
+    return ensure(VENV, IN_VENV, install_venv) / "bin/python"
 
 
 def spark() -> Path:
