@@ -7,18 +7,14 @@ import lit.formats  # type: ignore[import-not-found, unused-ignore]
 
 config = globals()["config"]  # lit supplies it
 tests = Path(__file__).resolve().parent
-cases = tests.parent.parent / "shared" / "cases"
 
 config.name = "rnnc"
 config.test_format = lit.formats.ShTest()
 config.test_source_root = str(tests)
 config.suffixes = [".mlir", ".rnn", ".test"]
-config.excludes = ["Inputs"]
+config.excludes = ["Inputs", "cases"]
 
 config.substitutions.append(("%examples", str(tests.parent / "examples")))
-config.substitutions.append(("%cases", str(cases)))
-if cases.is_dir():
-    config.available_features.add("cases")
 
 
 def prepend_folders(variable: str, *folders: str) -> None:

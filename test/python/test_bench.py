@@ -2,6 +2,7 @@
 
 import json
 import math
+import multiprocessing
 import os
 from contextlib import closing
 from functools import partial
@@ -79,14 +80,18 @@ def test_nothing_is_timed_if_a_side_is_wrong():
 
 
 def test_a_peer_is_stopped_between_its_turns_and_its_errors_come_back():
+    others = set(multiprocessing.active_children())
     with closing(IsolatedSide(Scripted)) as side:
-        assert side.outputs() == EXPECTED
-        assert os.WIFSTOPPED(os.waitpid(side.pid, os.WUNTRACED)[1])
+        np.testing.assert_equal(side.outputs(), EXPECTED)
+        (process,) = set(multiprocessing.active_children()) - others
+        assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
         assert side.median_ms() == 1
         with pytest.raises(SideFailed, match="StopIteration"):
             side.median_ms()
         side.become(partial(Scripted, [7.0]))
         assert side.median_ms() == 7
+        side.become(partial(Scripted, [8.0]))
+        assert side.median_ms() == 8
 
 
 def test_thread_counts_end_at_the_cores():

@@ -6,7 +6,7 @@ from safetensors.numpy import load_file
 
 import rnnc
 from command_line import command
-from devtool.shell import SHARED
+from devtool.shell import TRAINED_CASE
 
 PRODUCT = """
 cell Product(I, H) {
@@ -61,9 +61,9 @@ def test_int8_sums_do_not_overflow_on_the_longest_rows():
     np.testing.assert_allclose(y[0], 140_000 * np.array([[1, -1], [-1, 1], [1, -1]]), rtol=1e-6)
 
 
-@pytest.mark.skipif(not (SHARED / "cases").exists(), reason="there are no conformance cases")
+@pytest.mark.skipif(not TRAINED_CASE.is_dir(), reason="the trained weights are not in the repository")
 def test_int8_keeps_a_trained_models_decisions(tmp_path):
-    case = SHARED / "cases/silero_vad"
+    case = TRAINED_CASE
     files = ["-w", case / "weights.safetensors", "-i", case / "inputs.safetensors", "-o", tmp_path / "out.safetensors"]
     command("run", case / "model.rnn", *files, "--device", "cpu", "--precision", "int8")
     got, expected = (load_file(path)["speech"] > 0.5 for path in (files[-1], case / "expected.safetensors"))

@@ -16,6 +16,7 @@ import pytest
 from bench import tensors
 from bench.contest import Score, SideFailed
 from bench.rnnc_side import Hung, Rnnc
+from bench.worker import Worker
 from devtool.kit import archive_members
 from gpukit import __main__ as kit
 from gpukit import cases, nvidia_tools, schedules, timing, trials
@@ -27,7 +28,6 @@ from gpukit.jobs import FAILED, NOT_APPLICABLE, NOT_RUN, PASSED, SKIPPED, UNCHEC
 from gpukit.peer import Peer
 from gpukit.results import Results, plain_table
 from gpukit.workbench import Workbench
-from gpukit.worker import Worker
 
 # Copies the file that -i names to the one that -o names.
 ECHO = 'while [ $# -gt 0 ]; do case $1 in -i) i=$2;; -o) cp "$i" "$2";; esac; shift; done'
@@ -162,12 +162,13 @@ def test_a_run_goes_on_from_earlier_ones(run_kit):
         run_kit("--rehearse")
 
 
-def test_it_begins_with_the_smoke_test_and_cudnn_at_its_best(tmp_path, monkeypatch):
+@pytest.mark.parametrize("case", ["silero_vad", "voice_activity"])
+def test_it_begins_with_the_smoke_test_and_cudnn_at_its_best(tmp_path, monkeypatch, case):
     monkeypatch.setattr(sys, "argv", ["run", str(tmp_path)])
-    make_case(tmp_path / "lstm")
+    make_case(tmp_path / case)
     jobs = kit.jobs_by_part(kit.parse_arguments(), workbench(tmp_path, ECHO), None)
     names = [job.name for part in kit.PARTS for job in jobs[part]]
-    assert names[:5] == ["silero_vad from a model.cu in f16", "long f16", "train-long f16", "large f16", "imdb f16"]
+    assert names[:5] == [f"{case} from a model.cu in f16", "long f16", "train-long f16", "large f16", "imdb f16"]
 
 
 def test_the_worker_starts_again_after_an_error_a_crash_and_a_hang():

@@ -8,9 +8,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import rnnc.torch
-from devtool.shell import GPUSIM, RNNC, ROOT, SHARED
+from bench.tensors import TOLERANCES
+from devtool.shell import CASES, GPUSIM, RNNC, ROOT
 
-TOLERANCES = {"f32": 2e-5, "bf16": 2e-2}
 LENGTHS = [6, 0, 3, 6, 1, 2, 5, 4, 6]
 STEPS = max(LENGTHS)
 
@@ -67,13 +67,12 @@ def test_default_schedule(tmp_path, cell, units, precision):
     assert [kernel["launches"] for kernel in scans.values()] == [1, 1]
 
 
-@pytest.mark.skipif(not (SHARED / "cases").exists(), reason="there are no conformance cases")
 @pytest.mark.parametrize(("schedule", "precision"), [("cluster", "bf16"), ("grid", "f32")])
 @pytest.mark.parametrize(
     ("case", "sizes"), [("layer_norm_lstm", {"H": 256}), ("peephole_lstm", {"H": 256}), ("slstm", {"N": 4, "D": 64})]
 )
 def test_widened_case(tmp_path, case, sizes, schedule, precision):
-    scans = compare(tmp_path, SHARED / "cases" / case / "model.rnn", sizes, precision, "--schedule", schedule)
+    scans = compare(tmp_path, CASES / case / "model.rnn", sizes, precision, "--schedule", schedule)
     wide = [kernel for name, kernel in scans.items() if name.startswith(f"scan_{schedule}")]
     assert len(wide) == 2
     for kernel in wide:

@@ -10,15 +10,14 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from bench.tensors import TOLERANCES
 from command_line import command
-from devtool.shell import SHARED
+from devtool.shell import CASES, TRAINED_CASE, conformance_cases
 from object_support import TARGETS, Program, symbols, tool
 from onnx_support import around_gru, normal, run_onnxruntime
 from small_cells import ELMAN
 
 ALL = os.environ.get("RNNC_TEST_ALL_OBJECTS") == "1"
-TOLERANCES = {"f32": 2e-5, "tf32": 3e-3, "f16": 3e-3, "bf16": 2e-2, "int8": 5e-2}
-CASES = SHARED / "cases"
 
 # Every kind of tensor, constant work, and each function that LLVM would leave to libm.
 EVERYTHING = """
@@ -147,18 +146,20 @@ def test_offers_no_step_that_would_be_wrong(body, reason, tmp_path):
     assert reason in header and "m_step" not in header and "m_run" not in header
 
 
-@pytest.mark.skipif(not CASES.is_dir(), reason="there are no conformance cases")
-@pytest.mark.parametrize("case", sorted(path.name for path in CASES.glob("*")) if ALL else ["silero_vad"])
+VOICE_CASE = TRAINED_CASE if TRAINED_CASE.is_dir() else CASES / "voice_activity"
+
+
+@pytest.mark.parametrize("case", conformance_cases() if ALL else [VOICE_CASE], ids=lambda case: case.name)
 @pytest.mark.parametrize("target", TARGETS if ALL else ["x86-64", "aarch64", "cortex-m7"])
 def test_conformance(case, target, tmp_path):
-    paths = [CASES / case / f"{name}.safetensors" for name in ("weights", "inputs", "expected")]
+    paths = [case / f"{name}.safetensors" for name in ("weights", "inputs", "expected")]
     weights, inputs, expected = map(load_file, paths)
     steps = max(len(values) for values in inputs.values())
     options = ["-w", paths[0], "-i", paths[1]]
     machine = TARGETS[target]
     if not machine.cpu and machine.triple == TARGETS["native"].triple:
         machine = dataclasses.replace(machine, qemu="")
-    program = Program(tmp_path, CASES / case / "model.rnn", machine, *options, steps=steps)
+    program = Program(tmp_path, case / "model.rnn", machine, *options, steps=steps)
     program.check(inputs, weights, expected, TOLERANCES["f32"])
     assert not symbols(tmp_path / "m.o", "--undefined-only") - {"memcpy", "memset"} or target in ("cortex-m0", "i686")
     if "linux" in TARGETS[target].triple:

@@ -4,12 +4,10 @@ Then counts, on the simulator, what the GPU's time loops do.
 """
 
 import argparse
-import sys
-from contextlib import closing
+from contextlib import ExitStack
 from pathlib import Path
 
-from bench import gpu, growth
-from bench.contest import SideFailed
+from bench import command, gpu, growth
 from bench.gpu_simulation import Tools
 from bench.rows import ROWS
 
@@ -26,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--sweep",
         nargs="?",
-        type=int,
+        type=command.count,
         const=SWEEP_SHAPES,
         metavar="COUNT",
         help=f"time seeded shapes of every kind (default: {SWEEP_SHAPES})",
@@ -41,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
         help=f"count, and time only what is named; filters: {', '.join(gpu.FILTERS)}",
     )
     parser.add_argument(
-        "--rounds", type=int, help=f"each side's turns (default: {TABLE_ROUNDS}; in a sweep {SWEEP_ROUNDS})"
+        "--rounds", type=command.count, help=f"each side's turns (default: {TABLE_ROUNDS}; in a sweep {SWEEP_ROUNDS})"
     )
     parser.add_argument("--json", type=Path, required=True, help="where the results go (default: build/bench.json)")
     parser.add_argument("--cases", type=Path, required=True, help="the folder that holds silero_vad")
@@ -50,9 +48,6 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if unknown := [name for name in args.rows if name not in ROWS]:
         parser.error(f"there is no row {unknown[0]}; the rows are {', '.join(ROWS)}")
-    for option, count in (("--rounds", args.rounds), ("--sweep", args.sweep)):
-        if count is not None and count < 1:
-            parser.error(f"{option} must be at least 1")
     parts = args.rows, args.ablation, args.precisions, args.whole_step, args.growth, args.sweep
     chose_parts = any(parts) or args.gpu_counts is not None
     if args.from_json and (chose_parts or not args.chart):
@@ -90,15 +85,13 @@ def main() -> int:
     if args.chart:
         from bench import chart
 
-        try:
-            chart.draw(args.from_json or args.json, args.chart)
-        except (chart.BadResults, OSError) as failure:
-            sys.exit(f"tools/dev bench: error: {failure}")
+        chart.draw(args.from_json or args.json, args.chart)
     if args.sweep:
         from bench import sweep
         from bench.sweep_shapes import draw_shapes
 
-        with closing(sweep.Contestants(args.rounds or SWEEP_ROUNDS)) as contestants:
+        with ExitStack() as processes:
+            contestants = sweep.Contestants(args.rounds or SWEEP_ROUNDS, processes)
             results = args.json.with_stem(f"{args.json.stem}-sweep")
             all_ran &= sweep.run(draw_shapes(args.sweep), contestants.measure, results)
     if args.gpu_counts is not None:
@@ -108,9 +101,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except SideFailed as failure:
-        sys.exit(f"tools/dev bench: error: {failure}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    command.run("tools/dev bench", main)

@@ -7,10 +7,12 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
+from bench.contest import SideFailed
+
 ON_TARGET, SHORT = "#2b7bba", "#e08a2e"
 
 
-class BadResults(Exception):
+class BadResults(SideFailed):
     """A file does not hold the results of a table."""
 
 

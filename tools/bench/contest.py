@@ -74,15 +74,15 @@ def time_round(call: Callable[[], object], pace: Pace = THOROUGH) -> float:
     return 1000 * statistics.median(repeat(pace.timed_seconds, pace.least_calls))
 
 
-def compete(entries: Sequence[Entry], expected: Tensors, rounds: int) -> list[Score]:
-    scores = []
-    for entry in entries:
-        try:
-            scores.append(
-                Score(entry.name, entry.threads, compare(entry.side.outputs(), expected, entry.tolerance), [])
-            )
-        except Mismatch as mismatch:
-            raise SideFailed(f"{entry.name} is wrong: {mismatch}") from None
+def error_of(entry: Entry, expected: Tensors) -> float:
+    try:
+        return compare(entry.side.outputs(), expected, entry.tolerance)
+    except Mismatch as mismatch:
+        raise SideFailed(f"{entry.name} is wrong: {mismatch}") from None
+
+
+def compete(entries: Sequence[Entry], expected: Tensors | None, rounds: int) -> list[Score]:
+    scores = [Score(each.name, each.threads, error_of(each, expected) if expected else None, []) for each in entries]
     order = list(zip(entries, scores, strict=True))
     for _ in range(rounds):
         for entry, score in order:

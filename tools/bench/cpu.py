@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -13,11 +13,11 @@ import torch
 
 from bench import limits, machine, report, torch_peer
 from bench.contest import Entry, Side, SideFailed, best_of_each, compete
-from bench.isolation import IsolatedSide
+from bench.isolation import entries_of
 from bench.onnx_peer import OnnxSide
 from bench.rnnc_inference import InferenceSide
 from bench.rnnc_training import rnnc_forward
-from bench.rows import PASSES, ROWS, SILERO, Row, Workload, silero_workload
+from bench.rows import ABLATIONS, ROWS, SILERO, Row, Workload, silero_workload
 from bench.tensors import TOLERANCES
 
 # A peer's accuracy is not on trial. This only shows that it computes the same model.
@@ -30,17 +30,11 @@ The limit is the longer of the products' time at the FMA peak and the time to re
 Every side is called from Python. A training row's call is the forward and the backward, and packs rnnc's weights."""
 
 
-def entries_of(
-    name: str, make: Callable[[Workload, int], Side], tolerance: float, workload: Workload, processes: ExitStack
-) -> Iterator[Entry]:
-    """One side at each thread count, each in a process of its own."""
-    for threads in machine.thread_counts(machine.CORES):
-        side = processes.enter_context(closing(IsolatedSide(partial(make, workload, threads))))
-        yield Entry(name, side, tolerance, threads)
-
-
 def row_entries(workload: Workload, processes: ExitStack) -> Iterator[Entry]:
-    row, enter = workload.row, partial(entries_of, workload=workload, processes=processes)
+    def enter(name: str, make: Callable[[Workload, int], Side], tolerance: float) -> Iterator[Entry]:
+        return entries_of(name, partial(make, workload), tolerance, processes)
+
+    row = workload.row
     ours = partial(torch_peer.on_cpu, build=rnnc_forward) if row.trains else InferenceSide
     yield from enter("rnnc", ours, TOLERANCES["f32"])
     yield from enter("PyTorch", torch_peer.on_cpu, PEER_TOLERANCE)
@@ -122,9 +116,9 @@ class Benchmark:
         with tempfile.TemporaryDirectory() as scratch, ExitStack() as processes:
             workload = torch_peer.random_workload(row, Path(scratch))
             entries: list[Entry] = []
-            for passes in ((), *((name,) for name in PASSES), PASSES):
-                make = partial(InferenceSide, disable=passes)
-                entries += entries_of(",".join(passes) or "none", make, TOLERANCES["f32"], workload, processes)
+            for passes in ABLATIONS:
+                make = partial(InferenceSide, workload, disable=passes)
+                entries += entries_of(",".join(passes) or "none", make, TOLERANCES["f32"], processes)
             scores = compete(entries, torch_peer.reference(workload), self._rounds)
         self._record(row, ablation=report.score_records(scores))
         best = best_of_each(scores)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from bench import machine, report
 from bench.gpu_counts import ScanCounts, count_call, count_scan
 from bench.gpu_simulation import ARCH, LONG, SHORT, Simulation, Tools
-from bench.rows import PASSES, ROWS, Row
+from bench.rows import ABLATIONS, ROWS, Row
 
 CELLS, SIZES, PRECISIONS = ("lstm", "gru"), ("64", "128", "256", "512", "768", "1024"), ("bf16", "f32")
 DIRECTIONS = ("forward", "training", "backward")
@@ -110,8 +110,7 @@ class GpuCounts:
             options = ["--precision", "bf16", *(["--disable", ",".join(passes)] if passes else [])]
             return count_call(Simulation(self._tools, row, options, folder))
 
-        choices: list[Sequence[str]] = [(), *((name,) for name in PASSES), PASSES]
-        jobs = [(replace(ROWS["imdb"], trains=trains), passes) for trains in (False, True) for passes in choices]
+        jobs = [(replace(ROWS["imdb"], trains=trains), passes) for trains in (False, True) for passes in ABLATIONS]
         lines = []
         for (row, passes), counts in in_parallel(count, jobs):
             self._record("ablation", trains=row.trains, disabled=passes, **counts)

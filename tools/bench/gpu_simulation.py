@@ -2,21 +2,21 @@
 
 import json
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from bench import tensors
 from bench.contest import SideFailed
 from bench.rnnc_side import Rnnc
-from bench.rows import GATES, Row
+from bench.rows import Row, param_shapes
+from bench.tensors import save_uniform
 
 ARCH = "sm_90"
 # Both are even, since buffers alternate.
 SHORT, LONG = 2, 4
+# No count depends on the values, as long as they are ordinary ones.
+BOUND = 2**-10
 
 Json = dict[str, Any]
 
@@ -43,12 +43,6 @@ class Counts:
         return (self.total(*keys) - sum(entry[key] for entry in self.short for key in keys)) / (LONG - SHORT)
 
 
-def save_constants(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> Path:
-    """No count depends on the values, as long as they are ordinary ones."""
-    tensors.save(path, {name: np.full(shape, 2**-10, np.float32) for name, shape in shapes.items()})
-    return path
-
-
 class Simulation:
     """One compiled model. The row's own T is not used."""
 
@@ -59,21 +53,16 @@ class Simulation:
         Rnnc([tools.rnnc])(*self._source, "-o", self._model)
         text = self._model.read_text(encoding="utf-8").rpartition("/* rnnc plan, version ")[2]
         self.plan: Json = json.loads(text[text.index("{") : text.index("*/")])
-        gates = GATES[row.cell] * row.hidden
-        shapes = {"weight_ih": (gates, row.inputs), "weight_hh": (gates, row.hidden)}
-        weights = {
-            f"core.{name}": shape for name, shape in (*shapes.items(), ("bias_ih", (gates,)), ("bias_hh", (gates,)))
-        }
-        save_constants(folder / "weights.safetensors", weights)
+        save_uniform(folder / "weights.safetensors", param_shapes(row.cell, row.inputs, row.hidden), BOUND)
         self._reports = self._run(SHORT), self._run(LONG)
 
     def _run(self, steps: int) -> Json:
         row, folder = self._row, self._folder
         report = folder / "report.json"
-        inputs = save_constants(folder / "inputs.safetensors", {"x": (steps, row.batch, row.inputs)})
+        inputs = save_uniform(folder / "inputs.safetensors", {"x": (steps, row.batch, row.inputs)}, BOUND)
         arguments: list[str | Path] = ["-w", folder / "weights.safetensors", "-i", inputs]
         if row.trains:
-            seeds = save_constants(folder / "seeds.safetensors", {"y": (steps, row.batch, row.hidden)})
+            seeds = save_uniform(folder / "seeds.safetensors", {"y": (steps, row.batch, row.hidden)}, BOUND)
             arguments += ["--output-grads", seeds]
         simulated = Rnnc([self._tools.gpusim, "--arch", ARCH, "--report", report, self._tools.rnnc])
         simulated("run", self._model, *arguments, "-o", folder / "results.safetensors")

@@ -3,63 +3,43 @@
 Its idle threads then cannot spin while another side is timed, and yet it keeps the thread settings it is fastest with.
 """
 
-import multiprocessing
-import os
+import pickle
 import signal
-from collections.abc import Callable
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import lru_cache, partial
 from typing import Any, cast
 
-from bench.contest import Side, SideFailed
+from bench import machine
+from bench.contest import Entry, Side
 from bench.tensors import Tensors
+from bench.worker import Worker
 
-EXIT_SECONDS = 10
+
+@lru_cache(maxsize=1)
+def side_of(recipe: bytes) -> Side:
+    return cast(Side, pickle.loads(recipe)())
 
 
-def serve(connection: Connection, make_side: Callable[[], Side]) -> None:
-    # The kernel hangs up on a stopped process group that is orphaned, so this process cannot outlive the benchmark.
-    os.setpgrp()
-    side = None
-    while True:
-        try:
-            request = connection.recv()
-        except EOFError:
-            return
-        try:
-            if isinstance(request, str):
-                side = side or make_side()
-                connection.send(getattr(side, request)())
-            else:
-                side, make_side = None, request
-                connection.send(None)
-        except Exception as error:
-            connection.send(SideFailed(f"{type(error).__name__}: {error}"))
+def ask(recipe: bytes, method: str) -> Any:
+    return getattr(side_of(recipe), method)()
 
 
 class IsolatedSide:
     def __init__(self, make_side: Callable[[], Side]) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=serve, args=(theirs, make_side))
-        self._process.start()
-        theirs.close()
-        self.pid = cast(int, self._process.pid)
+        # An orderly exit frees the semaphores that torch.compile makes.
+        self._worker, self._recipe = Worker(seconds_to_exit=10), pickle.dumps(make_side)
+        self._worker.start(partial(pickle.loads, self._recipe))  # That imports the side's libraries.
 
-    def _call(self, request: str | Callable[[], Side]) -> Any:
-        os.kill(self.pid, signal.SIGCONT)
-        try:
-            self._connection.send(request)
-            reply = self._connection.recv()
-        except (EOFError, ConnectionError):
-            raise SideFailed("a side's process died") from None
-        os.kill(self.pid, signal.SIGSTOP)
-        if isinstance(reply, SideFailed):
-            raise reply
+    def _call(self, method: str) -> Any:
+        self._worker.send_signal(signal.SIGCONT)
+        reply = self._worker(partial(ask, self._recipe, method))
+        self._worker.send_signal(signal.SIGSTOP)
         return reply
 
     def become(self, make_side: Callable[[], Side]) -> None:
         """Drops the side for another, in the same process."""
-        self._call(make_side)
+        self._recipe = pickle.dumps(make_side)
 
     def outputs(self) -> Tensors:
         return cast(Tensors, self._call("outputs"))
@@ -68,10 +48,11 @@ class IsolatedSide:
         return float(self._call("median_ms"))
 
     def close(self) -> None:
-        # An orderly exit frees the semaphores that torch.compile makes.
-        self._connection.close()
-        if self._process.is_alive():
-            os.kill(self.pid, signal.SIGCONT)
-        self._process.join(EXIT_SECONDS)
-        self._process.kill()
-        self._process.join()
+        self._worker.send_signal(signal.SIGCONT)
+        self._worker.close()
+
+
+def entries_of(name: str, make: Callable[[int], Side], tolerance: float, processes: ExitStack) -> Iterator[Entry]:
+    """One side at each thread count, each in a process of its own."""
+    for threads in machine.thread_counts(machine.CORES):
+        yield Entry(name, processes.enter_context(closing(IsolatedSide(partial(make, threads)))), tolerance, threads)

@@ -8,9 +8,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from bench import machine, report
+from bench import command, machine, report, tensors
+from bench.rows import param_shapes
 
 HERE = Path(__file__).resolve().parent
 WIDTHS = (16, 40, 128)
@@ -35,17 +34,6 @@ def output(folder: Path, *words: str | Path) -> str:
     return subprocess.check_output(words, text=True, cwd=folder)
 
 
-def save_weights(path: Path, width: int) -> None:
-    random = np.random.default_rng(width)
-
-    def draw(*shape: int) -> np.ndarray:
-        return random.uniform(-(width**-0.5), width**-0.5, shape).astype(np.float32)
-
-    matrices = {f"core.weight_{part}": draw(4 * width, width) for part in ("ih", "hh")}
-    vectors = {f"core.bias_{part}": draw(4 * width) for part in ("ih", "hh")}
-    np.savez(path, allow_pickle=False, **matrices, **vectors)
-
-
 def sizes(folder: Path) -> list[int]:
     """The bytes of code and its constants, of the weights, of the state and of the stack."""
     sections = re.findall(r"^(\.(?:text|rodata)\S*) +(\d+)", output(folder, "llvm-size-22", "-A", "m.o"), re.MULTILINE)
@@ -64,8 +52,8 @@ def microseconds(folder: Path) -> list[str]:
 def measure(rnnc: Path, target: Target, precision: str, width: int) -> list[str]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        save_weights(folder / "w.npz", width)
-        options = ["-w", "w.npz", "-o", "m.o", "--precision", precision, *target.options]
+        tensors.save_uniform(folder / "w.safetensors", param_shapes("lstm", width, width), width**-0.5)
+        options = ["-w", "w.safetensors", "-o", "m.o", "--precision", precision, *target.options]
         output(folder, rnnc, HERE / "cells" / "lstm.rnn", *options)
         times = microseconds(folder) if target.runs_here else ["", ""]
         return [target.name, precision, str(width), *times, *(f"{size:,}" for size in sizes(folder))]
@@ -87,4 +75,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    command.run("bench.objects", main)

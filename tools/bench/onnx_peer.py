@@ -1,7 +1,7 @@
 """ONNX Runtime's side. The graph is written directly, so that it holds none of an exporter's copies."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +13,35 @@ from onnxruntime.quantization import quantize_dynamic
 from bench import tensors
 from bench.contest import time_round
 from bench.rows import Workload
+from bench.tensors import Tensors
 
 # Where each of ONNX's gates is in PyTorch's order.
 GATE_ORDER = {"rnn": [0], "gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}
 
 
-def reordered(cell: str, param: np.ndarray) -> np.ndarray:
-    gates = np.split(param, len(GATE_ORDER[cell]))
-    return np.concatenate([gates[index] for index in GATE_ORDER[cell]])
+def recurrent_node(
+    cell: str, params: Sequence[Tensors], inputs: Sequence[str], outputs: Sequence[str]
+) -> tuple[onnx.NodeProto, dict[str, np.ndarray]]:
+    """The node and its constants. `params` has PyTorch's for each direction; `inputs` leaves out W, R and B."""
+
+    def stacked(*names: str) -> np.ndarray:
+        gates = len(GATE_ORDER[cell])
+        parts = [[np.split(each[name], gates)[gate] for name in names for gate in GATE_ORDER[cell]] for each in params]
+        return np.stack([np.concatenate(part) for part in parts])
+
+    weights = {"W": stacked("weight_ih"), "R": stacked("weight_hh"), "B": stacked("bias_ih", "bias_hh")}
+    constants = {f"{outputs[0]}.{name}": value for name, value in weights.items()}
+    options: dict[str, Any] = {"linear_before_reset": 1} if cell == "gru" else {}
+    options |= {"hidden_size": weights["R"].shape[2], "direction": "bidirectional" if params[1:] else "forward"}
+    return onnx.helper.make_node(cell.upper(), [inputs[0], *constants, *inputs[1:]], outputs, **options), constants
 
 
-def model_of(
-    nodes: list[onnx.NodeProto],
-    inputs: list[onnx.ValueInfoProto],
-    outputs: list[onnx.ValueInfoProto],
-    constants: dict[str, np.ndarray],
-) -> onnx.ModelProto:
+def model_of(nodes: list[onnx.NodeProto], feed: Tensors, outputs: Sequence[str], constants: Tensors) -> onnx.ModelProto:
+    declare, type_of = onnx.helper.make_tensor_value_info, onnx.helper.np_dtype_to_tensor_dtype
+    inputs = [declare(name, type_of(value.dtype), value.shape) for name, value in feed.items()]
+    results = [declare(name, onnx.TensorProto.FLOAT, None) for name in outputs]
     initializers = [onnx.numpy_helper.from_array(value, name) for name, value in constants.items()]
-    graph = onnx.helper.make_graph(nodes, "peer", inputs, outputs, initializers)
+    graph = onnx.helper.make_graph(nodes, "peer", inputs, results, initializers)
     return onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)])
 
 
@@ -42,17 +53,11 @@ def session_of(model: onnx.ModelProto, threads: int) -> Any:
 
 def make_model(workload: Workload, feed: dict[str, np.ndarray]) -> onnx.ModelProto:
     row, weights, node = workload.row, tensors.load(workload.weights), onnx.helper.make_node
-
-    def param(name: str) -> np.ndarray:
-        return reordered(row.cell, weights[workload.prefix + name])[None]
-
-    constants = {"W": param("weight_ih"), "R": param("weight_hh")}
-    constants["B"] = np.concatenate([param("bias_ih"), param("bias_hh")], axis=1)
-    initial = [f"initial.{name}" for name in workload.state_names] if row.carries_state else []
-    operands = [workload.input_name, "W", "R", "B", *(["", *initial] if initial else [])]
+    params = {name.removeprefix(workload.prefix): value for name, value in weights.items()}
+    initial = ["", *(f"initial.{name}" for name in workload.state_names)] if row.carries_state else []
     y = "hidden" if workload.has_head else workload.output_name
-    options: dict[str, Any] = {"linear_before_reset": 1} if row.cell == "gru" else {}
-    nodes = [node(row.cell.upper(), operands, [y, *workload.state_names], hidden_size=row.hidden, **options)]
+    cell, constants = recurrent_node(row.cell, [params], [workload.input_name, *initial], [y, *workload.state_names])
+    nodes = [cell]
     if workload.has_head:
         constants |= {"head_weight": weights["head.weight"].T, "head_bias": weights["head.bias"]}
         nodes += [
@@ -61,10 +66,7 @@ def make_model(workload: Workload, feed: dict[str, np.ndarray]) -> onnx.ModelPro
             node("Add", ["product", "head_bias"], ["logit"]),
             node("Sigmoid", ["logit"], [workload.output_name]),
         ]
-    declare, f32 = onnx.helper.make_tensor_value_info, onnx.TensorProto.FLOAT
-    inputs = [declare(name, f32, value.shape) for name, value in feed.items()]
-    outputs = [declare(name, f32, None) for name in (workload.output_name, *workload.state_names)]
-    return model_of(nodes, inputs, outputs, constants)
+    return model_of(nodes, feed, [workload.output_name, *workload.state_names], constants)
 
 
 def quantized_model(workload: Workload, feed: dict[str, np.ndarray]) -> onnx.ModelProto:
@@ -96,7 +98,7 @@ class OnnxSide:
         results: list[np.ndarray] = self._session.run(self._names, self._feed)
         return results
 
-    def outputs(self) -> tensors.Tensors:
+    def outputs(self) -> Tensors:
         # Each result has an axis for the direction, before those of the batch and the units.
         return dict(zip(self._names, (value.squeeze(-3) for value in self._forward()), strict=True))
 

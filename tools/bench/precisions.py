@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench import report, torch_peer
 from bench.contest import Entry, Score, best_of_each, compete
-from bench.cpu import entries_of
+from bench.isolation import entries_of
 from bench.onnx_peer import OnnxSide, quantized_model
 from bench.rnnc_inference import InferenceSide
 from bench.rows import ROWS, Row
@@ -20,12 +20,12 @@ def measure(row: Row, rounds: int) -> dict[str, Score]:
         workload = torch_peer.random_workload(row, Path(scratch))
         entries: list[Entry] = []
         for precision in ("f32", "bf16", "f16", "int8"):
-            make = partial(InferenceSide, precision=precision)
-            entries += entries_of(f"rnnc {precision}", make, TOLERANCES[precision], workload, processes)
+            make = partial(InferenceSide, workload, precision=precision)
+            entries += entries_of(f"rnnc {precision}", make, TOLERANCES[precision], processes)
         if row.cell == "lstm":
             # Its error is reported, whatever it is.
-            peer = partial(OnnxSide, make=quantized_model)
-            entries += entries_of("ONNX Runtime int8", peer, math.inf, workload, processes)
+            peer = partial(OnnxSide, workload, make=quantized_model)
+            entries += entries_of("ONNX Runtime int8", peer, math.inf, processes)
         return best_of_each(compete(entries, torch_peer.reference(workload), rounds))
 
 

@@ -54,21 +54,25 @@ class Rnnc:
 
 
 class RnncSide:
-    """For a training row it writes two more files beside the workload's inputs."""
-
-    def __init__(self, rnnc: Rnnc, workload: Workload, *options: str) -> None:
-        self._rnnc, inputs = rnnc, workload.inputs
-        self._for_run: list[str | Path] = []
-        if workload.row.trains:
-            given = tensors.load(inputs)
-            inputs, gradients = inputs.with_stem("model_inputs"), inputs.with_stem("output_grads")
-            tensors.save(gradients, {workload.output_name: given.pop(OUTPUT_GRADIENT)})
-            tensors.save(inputs, given)
-            self._for_run, options = ["--output-grads", gradients], (*options, "--grad")
-        self._arguments: list[str | Path] = [workload.model, "-w", workload.weights, "-i", inputs, *options]
+    def __init__(self, rnnc: Rnnc, *arguments: str | Path, for_run: Sequence[str | Path] = ()) -> None:
+        self._rnnc, self._arguments, self._for_run = rnnc, arguments, for_run
+        self.last_timing: dict[str, Any] = {}
 
     def outputs(self) -> tensors.Tensors:
         return self._rnnc.run(*self._arguments, *self._for_run)
 
     def median_ms(self) -> float:
-        return float(self._rnnc.bench(*self._arguments)["median_ms"])
+        self.last_timing = self._rnnc.bench(*self._arguments)
+        return float(self.last_timing["median_ms"])
+
+
+def side_of(rnnc: Rnnc, workload: Workload, *options: str) -> RnncSide:
+    """For a training row it writes two more files beside the workload's inputs."""
+    model: list[str | Path] = [workload.model, "-w", workload.weights, *options]
+    if not workload.row.trains:
+        return RnncSide(rnnc, *model, "-i", workload.inputs)
+    given = tensors.load(workload.inputs)
+    inputs, gradients = workload.inputs.with_stem("model_inputs"), workload.inputs.with_stem("output_grads")
+    tensors.save(gradients, {workload.output_name: given.pop(OUTPUT_GRADIENT)})
+    tensors.save(inputs, given)
+    return RnncSide(rnnc, *model, "-i", inputs, "--grad", for_run=["--output-grads", gradients])

@@ -1,4 +1,4 @@
-"""rnnc's side of a training row. It goes through rnnc.torch, so every call also packs the weights."""
+"""rnnc's side through rnnc.torch, where every call also packs the weights."""
 
 from collections.abc import Sequence
 
@@ -9,13 +9,13 @@ from bench.rows import Workload
 from bench.torch_peer import Forward, Named, library_forward
 
 
-def rnnc_forward(workload: Workload, weights: Named, x: torch.Tensor, states: list[torch.Tensor]) -> Forward:
+def module_forward(
+    workload: Workload, weights: Named, x: torch.Tensor, states: list[torch.Tensor], precision: str | None = None
+) -> Forward:
     row = workload.row
-    if not row.is_custom:
-        return library_forward(workload, weights, x, states, library=rnnc.torch)
-    module = rnnc.torch.Module(workload.model, I=row.inputs, H=row.hidden)
-    for name, weight in weights.items():
-        setattr(module, name, weight)
+    sizes = {} if workload.has_head else {"I": row.inputs, "H": row.hidden}
+    module = rnnc.torch.Module(workload.model, precision=precision, sizes=sizes).requires_grad_(row.trains)
+    module.load_state_dict(weights, assign=True)
     initial = dict(zip(workload.state_names, states, strict=True))
 
     def sequence() -> Sequence[torch.Tensor]:
@@ -23,3 +23,9 @@ def rnnc_forward(workload: Workload, weights: Named, x: torch.Tensor, states: li
         return y, *(final[name] for name in initial)
 
     return sequence
+
+
+def rnnc_forward(workload: Workload, weights: Named, x: torch.Tensor, states: list[torch.Tensor]) -> Forward:
+    if workload.row.is_custom:
+        return module_forward(workload, weights, x, states)
+    return library_forward(workload, weights, x, states, library=rnnc.torch)

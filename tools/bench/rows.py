@@ -5,8 +5,17 @@ from pathlib import Path
 
 GATES = {"rnn": 1, "gru": 3, "lstm": 4, "norm_lstm": 4}
 PASSES = ("batch-time", "split-tasks", "tensor-layout")
+# What is disabled: nothing, each pass, and all.
+ABLATIONS = (), *((name,) for name in PASSES), PASSES
 # Among a training row's inputs: the gradient of the loss by the output.
 OUTPUT_GRADIENT = "output_gradient"
+
+
+def param_shapes(cell: str, inputs: int, hidden: int, prefix: str = "core.") -> dict[str, tuple[int, ...]]:
+    """Of a library cell."""
+    rows = GATES[cell] * hidden
+    shapes = {"weight_ih": (rows, inputs), "weight_hh": (rows, hidden), "bias_ih": (rows,), "bias_hh": (rows,)}
+    return {prefix + name: shape for name, shape in shapes.items()}
 
 
 @dataclass(frozen=True)

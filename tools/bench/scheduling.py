@@ -1,15 +1,14 @@
-"""A four-layer LSTM on one thread and on two, and ways to place its tasks: python -m bench.scheduling"""
+"""A four-layer LSTM on one thread and on two, and ways to place its work: python -m bench.scheduling"""
 
 import argparse
 import re
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
-from bench import machine, report, timeline
-from bench.contest import Score, SideFailed
-from bench.rnnc_side import Rnnc
+from bench import command, machine, report, timeline
+from bench.contest import Entry, compete
+from bench.rnnc_side import Rnnc, RnncSide
 
 MODEL = (str(Path(__file__).with_name("cells") / "lstm_stack.rnn"), "-D", "I=128", "-D", "H=128", "--device", "cpu")
 LONG = ("--steps", "2000", "--batch", "1")
@@ -21,10 +20,10 @@ WAYS = ("round-robin", "critical path", "random search", "genetic search")
 
 
 def wavefront(rnnc: Rnnc, rounds: int, picture: Path | None) -> str:
-    scores = [Score("rnnc", threads, None, []) for threads in (1, 2)]
-    for turn in range(rounds):
-        for score in scores[:: -1 if turn % 2 else 1]:
-            score.rounds_ms.append(rnnc.bench(*MODEL, *LONG, "--threads", str(score.threads))["median_ms"])
+    entries = [
+        Entry("rnnc", RnncSide(rnnc, *MODEL, *LONG, "--threads", str(threads)), 0, threads) for threads in (1, 2)
+    ]
+    scores = compete(entries, None, rounds)
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "trace.json")
         rnnc.bench(*MODEL, *LONG, "--threads", "2", "--trace", trace)
@@ -58,28 +57,23 @@ def placements(rnnc: Rnnc, seeds: int) -> str:
     return report.table(["Call", "Workers", *map(str.capitalize, WAYS), "Critical path, ms"], rows)
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.scheduling", description=__doc__)
     parser.add_argument("--only", choices=["wavefront", "placements"], help="make one of the two tables")
     parser.add_argument("--rnnc", type=Path, default=Path("build/bin/rnnc"), help="default: %(default)s")
-    parser.add_argument("--rounds", type=int, default=7, help="turns of each thread count (default: %(default)s)")
-    parser.add_argument("--seeds", type=int, default=3, help="searches for each row (default: %(default)s)")
+    parser.add_argument(
+        "--rounds", type=command.count, default=7, help="turns of each thread count (default: %(default)s)"
+    )
+    parser.add_argument("--seeds", type=command.count, default=3, help="searches for each row (default: %(default)s)")
     parser.add_argument("--picture", type=Path, metavar="FILE.svg", help="draw a call on two threads, from its trace")
     args = parser.parse_args()
-    if min(args.rounds, args.seeds) < 1:
-        parser.error("--rounds and --seeds must be at least 1")
     rnnc = Rnnc([args.rnnc])
     print(machine.processor())
-    try:
-        if args.only != "placements":
-            print(f"\n{wavefront(rnnc, args.rounds, args.picture)}", flush=True)
-        if args.only != "wavefront":
-            print(f"\n{placements(rnnc, args.seeds)}")
-    except (SideFailed, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    return 0
+    if args.only != "placements":
+        print(f"\n{wavefront(rnnc, args.rounds, args.picture)}", flush=True)
+    if args.only != "wavefront":
+        print(f"\n{placements(rnnc, args.seeds)}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    command.run("bench.scheduling", main)

@@ -2,15 +2,16 @@
 
 import statistics
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
+from typing import cast
 
-from bench import machine, report
+from bench import report
 from bench.contest import Entry, Score, Side, SideFailed, best_of_each, compete
 from bench.cpu import PEER_TOLERANCE, announce_setting
-from bench.isolation import IsolatedSide
+from bench.isolation import IsolatedSide, entries_of
 from bench.sweep_shapes import Shape
 from bench.sweep_sides import OnnxStack, RnncStack, TorchStack, reference
 from bench.tensors import TOLERANCES
@@ -27,30 +28,17 @@ SIDES: dict[str, tuple[Callable[[Shape, int], Side], float]] = {
 class Contestants:
     """A process for each side and thread count. They last from shape to shape, since each takes seconds to start."""
 
-    def __init__(self, rounds: int) -> None:
-        self._rounds, self._stack = rounds, ExitStack()
-        self._processes: dict[tuple[str, int], IsolatedSide] = {}
+    def __init__(self, rounds: int, processes: ExitStack) -> None:
+        self._rounds, self._processes = rounds, processes
+        self._entries: list[Entry] = []
 
     def measure(self, shape: Shape) -> list[Score]:
-        entries = []
-        try:
+        if not self._entries:
             for name, (make, tolerance) in SIDES.items():
-                for threads in machine.thread_counts(machine.CORES):
-                    key, make_side = (name, threads), partial(make, shape, threads)
-                    if key in self._processes:
-                        self._processes[key].become(make_side)
-                    else:
-                        self._processes[key] = self._stack.enter_context(closing(IsolatedSide(make_side)))
-                    entries.append(Entry(name, self._processes[key], tolerance, threads))
-            return compete(entries, reference(shape), self._rounds)
-        except SideFailed:
-            # One of them may be dead.
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._stack.close()
-        self._processes.clear()
+                self._entries += entries_of(name, partial(make, shape), tolerance, self._processes)
+        for entry in self._entries:
+            cast(IsolatedSide, entry.side).become(partial(SIDES[entry.name][0], shape, cast(int, entry.threads)))
+        return compete(self._entries, reference(shape), self._rounds)
 
 
 @dataclass

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bench.rows import GATES
+from bench.rows import GATES, param_shapes
 
 SEED = 0
 MOST_FLOPS = 50e9
@@ -80,12 +80,10 @@ class Problem:
 def problem_of(shape: Shape) -> Problem:
     """The same in every process: weights on the scale of torch.nn's own, and normal inputs."""
     generator = np.random.default_rng(SEED)
-    rows, bound = GATES[shape.cell] * shape.hidden, 1 / math.sqrt(shape.hidden)
-    weights = {}
+    bound, weights = 1 / math.sqrt(shape.hidden), {}
     for layer, width in enumerate(shape.layer_inputs):
-        sizes = {"weight_ih": (rows, width), "weight_hh": (rows, shape.hidden), "bias_ih": (rows,), "bias_hh": (rows,)}
         for direction in shape.directions:
-            for name, size in sizes.items():
+            for name, size in param_shapes(shape.cell, width, shape.hidden, prefix="").items():
                 weights[f"{name}_l{layer}{direction}"] = generator.uniform(-bound, bound, size).astype(np.float32)
     x = generator.standard_normal((shape.steps, shape.batch, shape.inputs), np.float32)
     lengths = generator.integers(1, shape.steps, shape.batch, endpoint=True)

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 import rnnc
 from bench import onnx_peer
 from bench.contest import Pace, time_round
-from bench.sweep_shapes import Problem, Shape, problem_of
+from bench.sweep_shapes import Shape, problem_of
 from bench.tensors import Tensors
 
 # Forty shapes must fit in minutes, and one call can take a second.
@@ -89,18 +89,9 @@ class TorchStack:
             return time_round(self._forward, BRISK)
 
 
-def onnx_model(shape: Shape, problem: Problem) -> onnx.ModelProto:
+def onnx_model(shape: Shape, weights: Tensors, feed: Tensors) -> onnx.ModelProto:
     """Its outputs are the last layer's y as ONNX lays it out, and then each layer's final states."""
-    node, declare, f32 = onnx.helper.make_node, onnx.helper.make_tensor_value_info, onnx.TensorProto.FLOAT
-    inputs = [declare("x0", f32, problem.x.shape)]
-    if shape.ragged:
-        inputs.append(declare("lengths", onnx.TensorProto.INT32, [shape.batch]))
-    options: dict[str, Any] = {"linear_before_reset": 1} if shape.cell == "gru" else {}
-    options |= {"hidden_size": shape.hidden, "direction": "bidirectional" if shape.bidirectional else "forward"}
-
-    def stacked(name: str) -> np.ndarray:
-        return np.stack([onnx_peer.reordered(shape.cell, problem.weights[name + end]) for end in shape.directions])
-
+    node = onnx.helper.make_node
     nodes: list[onnx.NodeProto] = []
     constants: dict[str, np.ndarray] = {}
     finals: list[str] = []
@@ -112,23 +103,23 @@ def onnx_model(shape: Shape, problem: Problem) -> onnx.ModelProto:
                 below = f"joined{layer}"
             constants[f"shape{layer}"] = np.array([shape.steps, shape.batch, width], np.int64)
             nodes.append(node("Reshape", [below, f"shape{layer}"], [f"x{layer}"]))
-        biases = np.concatenate([stacked(f"bias_ih_l{layer}"), stacked(f"bias_hh_l{layer}")], axis=1)
-        params = {f"W{layer}": stacked(f"weight_ih_l{layer}"), f"R{layer}": stacked(f"weight_hh_l{layer}")}
-        params[f"B{layer}"] = biases
+        params = [
+            {name.removesuffix(f"_l{layer}{end}"): value for name, value in weights.items()} for end in shape.directions
+        ]
         states = [f"{state}{layer}" for state in shape.states]
-        operands = [f"x{layer}", *params, *(["lengths"] if shape.ragged else [])]
-        nodes.append(node(shape.cell.upper(), operands, [f"y{layer}", *states], **options))
-        constants |= params
+        inputs = [f"x{layer}", *(["lengths"] if shape.ragged else [])]
+        cell, packed = onnx_peer.recurrent_node(shape.cell, params, inputs, [f"y{layer}", *states])
+        nodes.append(cell)
+        constants |= packed
         finals += states
-    outputs = [declare(name, f32, None) for name in (f"y{shape.layers - 1}", *finals)]
-    return onnx_peer.model_of(nodes, inputs, outputs, constants)
+    return onnx_peer.model_of(nodes, feed, [f"y{shape.layers - 1}", *finals], constants)
 
 
 class OnnxStack:
     def __init__(self, shape: Shape, threads: int) -> None:
         problem = problem_of(shape)
         feed = {"x0": problem.x} | ({} if problem.lengths is None else {"lengths": problem.lengths.astype(np.int32)})
-        session = onnx_peer.session_of(onnx_model(shape, problem), threads)
+        session = onnx_peer.session_of(onnx_model(shape, problem.weights, feed), threads)
         names = [output.name for output in session.get_outputs()]
         self._shape, self._forward = shape, partial(session.run, names, feed)
 

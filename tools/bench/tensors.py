@@ -40,6 +40,12 @@ def save(path: Path, tensors: Tensors) -> None:
     path.write_bytes(len(text).to_bytes(8, "little") + text + body)
 
 
+def save_uniform(path: Path, shapes: Mapping[str, tuple[int, ...]], bound: float) -> Path:
+    draw = np.random.default_rng(0).uniform
+    save(path, {name: draw(-bound, bound, shape).astype(np.float32) for name, shape in shapes.items()})
+    return path
+
+
 def norm(values: np.ndarray) -> float:
     # numpy.linalg would wake BLAS's threads, which then spin beside whatever is timed next.
     return math.sqrt(np.square(values, dtype=np.float64).sum())

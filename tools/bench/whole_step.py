@@ -1,6 +1,6 @@
 """A whole training step of the IMDb example's model, in which the LSTM takes turns with PyTorch's own threaded ops."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from types import ModuleType
 
@@ -8,9 +8,9 @@ import torch
 from torch.nn import functional
 
 import rnnc.torch
-from bench import machine, report
+from bench import report
 from bench.contest import Entry, best_of_each, compete, time_round
-from bench.isolation import IsolatedSide
+from bench.isolation import entries_of
 from bench.rows import ROWS
 from bench.tensors import TOLERANCES, Tensors
 from bench.torch_peer import to_tensor
@@ -54,11 +54,9 @@ class StepSide:
 
 def run(rounds: int) -> None:
     with ExitStack() as processes:
-        entries = []
+        entries: list[Entry] = []
         for name in LIBRARIES:
-            for threads in machine.thread_counts(machine.CORES):
-                side = processes.enter_context(closing(IsolatedSide(partial(StepSide, name, threads))))
-                entries.append(Entry(name, side, TOLERANCES["f32"], threads))
+            entries += entries_of(name, partial(StepSide, name), TOLERANCES["f32"], processes)
         ours, peer = best_of_each(compete(entries, entries[-1].side.outputs(), rounds)).values()
     line = "A whole IMDb step", report.timing(ours), report.timing(peer), f"{peer.ms / ours.ms:.2f}"
     print(f"\n{report.table(('', 'rnnc', 'PyTorch', 'Ratio'), [line])}")

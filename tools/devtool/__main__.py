@@ -11,7 +11,7 @@ from devtool.demo import demo
 from devtool.installs import KINDS, check_installs
 from devtool.kit import gpu_kit
 from devtool.lint import lint
-from devtool.shell import BUILD, ROOT, SHARED, Failure
+from devtool.shell import BUILD, ROOT, TRAINED_CASE, Failure
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
@@ -41,7 +41,14 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
 
 
 def bench(arguments: list[str]) -> None:
-    defaults = ["--cases", str(SHARED / "cases"), "--json", str(BUILD / "bench.json"), "--programs", str(BUILD / "bin")]
+    defaults = [
+        "--cases",
+        str(TRAINED_CASE.parent),
+        "--json",
+        str(BUILD / "bench.json"),
+        "--programs",
+        str(BUILD / "bin"),
+    ]
     if not {"-h", "--help", "--from-json"} & {word.partition("=")[0] for word in arguments}:
         only_counts = arguments[:1] == ["--gpu-counts"] and not any(word.startswith("-") for word in arguments[1:])
         build("bin/rnnc", "gpusim", *([] if only_counts else [EXTENSION]))

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from devtool.build import EXTENSION, build
-from devtool.shell import BUILD, ROOT, SHARED, Failure, output, quote, say
+from devtool.shell import BUILD, ROOT, SHARED, Failure, conformance_cases, output, quote, say
 
 KIT = BUILD / "gpu-kit"
 LIMIT_MIB = 28
@@ -74,12 +74,10 @@ def pack_rnnc() -> Path:
 
 
 def copy_data() -> None:
-    """The data is not in the repository. The kit passes over what it lacks."""
-    if not (SHARED / "cases").is_dir():
-        say("There is no shared/cases beside the checkout, so the kit must be given a folder of cases")
-    for case in (SHARED / "cases").glob("*/model.rnn"):
-        (copy := KIT / "cases" / case.parent.name).mkdir(parents=True)
-        for file in case.parent.iterdir():
+    """The IMDb reviews are not in the repository. The kit passes over what it lacks."""
+    for case in conformance_cases():
+        (copy := KIT / "cases" / case.name).mkdir(parents=True)
+        for file in case.iterdir():
             shutil.copyfile(file, copy / file.name)
     for file in (SHARED / "data/imdb").glob("*"):
         (KIT / "imdb").mkdir(exist_ok=True)

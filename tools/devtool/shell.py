@@ -11,7 +11,10 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 RNNC = BUILD / "bin" / "rnnc"
 GPUSIM = BUILD / "bin" / "gpusim"
+CASES = ROOT / "test/cases"
+# Data from outside the project, which a checkout may have beside it.
 SHARED = ROOT.parent / "shared"
+TRAINED_CASE = SHARED / "cases/silero_vad"
 CORES = len(os.sched_getaffinity(0))
 
 Argument = str | Path
@@ -19,6 +22,11 @@ Argument = str | Path
 
 class Failure(Exception):
     """Ends the command with a message for the user."""
+
+
+def conformance_cases() -> list[Path]:
+    """The project's own, and the trained one where the checkout has it."""
+    return sorted(model.parent for model in (*CASES.glob("*/model.rnn"), *TRAINED_CASE.glob("model.rnn")))
 
 
 def say(text: str) -> None:

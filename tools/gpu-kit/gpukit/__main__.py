@@ -3,13 +3,12 @@
 import argparse
 import hashlib
 import os
-import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from bench.contest import SideFailed
+from bench import command
 from gpukit import cases, micro, nvidia_tools, pytorch, schedules, timing, trials
 from gpukit.agenda import Agenda
 from gpukit.budget import Budget
@@ -129,10 +128,5 @@ def main(scratch: Path) -> int:
 
 
 if __name__ == "__main__":
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            sys.exit(main(Path(folder)))
-    except (SideFailed, OSError) as failure:
-        sys.exit(f"run: error: {failure}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    with tempfile.TemporaryDirectory() as folder:
+        command.run("run", lambda: main(Path(folder)))

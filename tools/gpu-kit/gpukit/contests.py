@@ -4,8 +4,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.contest import Entry, Score, compete
-from bench.rnnc_side import Rnnc, RnncSide
+from bench.contest import Entry, Score, compete, error_of
+from bench.rnnc_side import Rnnc, side_of
 from bench.rows import SILERO, silero_workload
 from bench.tensors import TOLERANCES
 from gpukit.trials import Trial
@@ -50,19 +50,19 @@ class Venue:
             workload = trained or random_workload(trial.row, Path(scratch))
             expected, tolerance = reference(workload, self.device), TOLERANCES[trial.precision]
             if command:
-                ours = Entry("rnnc bench", RnncSide(command, workload, *trial.options), tolerance)
+                ours = Entry("rnnc bench", side_of(command, workload, *trial.options), tolerance)
             else:
                 load_package(self.kit)
                 ours = Entry("rnnc.torch", make_rnnc(workload, trial.precision, self.device), tolerance)
             if trial.disabled is not None:
-                compete([ours], expected, rounds=0)
+                error_of(ours, expected)
                 return [], ""
             # Time on a GPU is scarce: a fault in a peer must not cost the other figures.
             peers, notes = [], []
             for precision in trial.peer_precisions:
                 try:
                     peer = Entry(*make_peer(workload, precision, self.device), PEER_TOLERANCE)
-                    compete([peer], expected, rounds=0)
+                    error_of(peer, expected)
                     peers.append(peer)
                 except Exception as error:
                     notes.append(f"the peer failed in {precision}: {error}")

@@ -2,14 +2,13 @@
 
 import argparse
 import re
-import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from bench import report
+from bench import command, report
 from bench.contest import SideFailed
 from gpukit import results, schedules
 from gpukit.jobs import Record
@@ -107,7 +106,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (SideFailed, OSError) as failure:
-        sys.exit(f"tools/dev gpu-fit: error: {failure}")
+    command.run("tools/dev gpu-fit", main)

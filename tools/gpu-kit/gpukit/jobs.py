@@ -36,7 +36,3 @@ def is_refusal(message: str) -> bool:
     """Whether rnnc said that a forced schedule cannot be used. The driver's errors say "cannot" too, but name none."""
     reason = message.partition("\n")[0].rpartition("error: ")[2]
     return message.startswith("rnnc exited with 1:") and "cannot" in reason and "schedule" in reason
-
-
-def forcing(schedule: str) -> list[str]:
-    return [] if schedule == "default" else ["--schedule", schedule]

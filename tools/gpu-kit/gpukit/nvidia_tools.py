@@ -7,9 +7,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from bench.conformance import Run
 from bench.contest import SideFailed
 from bench.rnnc_side import Rnnc
-from gpukit.cases import Run
+from gpukit.cases import may_be_refused
 from gpukit.jobs import NOT_APPLICABLE, PASSED, Job, Result, is_refusal
 from gpukit.trials import LONG, shape_options, shrunk
 from gpukit.workbench import Workbench
@@ -28,34 +29,24 @@ def under(bench: Workbench, tool: str, *options: str | Path) -> Rnnc | None:
     return replace(bench.rnnc, command=[program, *options, *bench.rnnc.command]) if program else None
 
 
-def judge(failure: SideFailed, log: Path, may_be_refused: bool = False) -> Result:
+def judge(failure: SideFailed, log: Path, refusal_is_right: bool = False) -> Result:
     said = log.read_text(errors="replace")[:LONGEST_NOTE] if log.exists() else ""
     if excuse := next((words for words in UNUSABLE if words in f"{said}{failure}"), None):
         return Result(NOT_APPLICABLE, excuse)
-    if may_be_refused and is_refusal(str(failure)):
+    if refusal_is_right and is_refusal(str(failure)):
         return Result(NOT_APPLICABLE, "this GPU cannot have that schedule")
     raise type(failure)(f"{failure}\n{said}".strip())
 
 
 def sanitize(bench: Workbench, check: str, run: Run) -> Result:
     log = bench.scratch / f"{check}-{run.schedule}.log"
-    options = (
-        "--tool",
-        check,
-        *SANITIZERS[check],
-        "--report-api-errors",
-        "no",
-        "--error-exitcode",
-        "70",
-        "--log-file",
-        str(log),
-    )
-    if not (rnnc := under(bench, "compute-sanitizer", *options)):
+    reporting = "--report-api-errors", "no", "--error-exitcode", "70", "--log-file", log
+    if not (rnnc := under(bench, "compute-sanitizer", "--tool", check, *SANITIZERS[check], *reporting)):
         return Result(NOT_APPLICABLE, "there is no compute-sanitizer")
     try:
-        run.error_of(rnnc.run(*run.arguments))
+        run.error_of(rnnc.run(*run.arguments("cuda")))
     except SideFailed as failure:
-        return judge(failure, log, run.may_be_refused(bench.gpu.arch))
+        return judge(failure, log, may_be_refused(run, bench.gpu.arch))
     return Result(PASSED)
 
 

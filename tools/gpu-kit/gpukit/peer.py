@@ -1,13 +1,15 @@
 """PyTorch, and rnnc's package inside it, in the worker's process."""
 
 from collections.abc import Callable
+from functools import partial
+from importlib import import_module
 
 from bench.contest import SideFailed
 from bench.rnnc_side import Hung
+from bench.worker import Reply, Worker
 from gpukit.budget import Budget
 from gpukit.contests import Venue
 from gpukit.jobs import Record
-from gpukit.worker import Reply, Worker
 
 
 class Peer:
@@ -20,7 +22,7 @@ class Peer:
 
     def start(self) -> None:
         """Imports PyTorch while the kit goes on."""
-        self._worker.start("torch")
+        self._worker.start(partial(import_module, "torch"))
 
     def close(self) -> None:
         self._worker.close()

@@ -9,10 +9,11 @@ from functools import partial
 from pathlib import Path
 
 from bench import report
+from bench.conformance import forcing
 from bench.contest import SideFailed
 from bench.rows import Row
 from gpukit.cases import SCHEDULES
-from gpukit.jobs import NOT_APPLICABLE, UNCHECKED, Job, Record, Result, forcing, is_refusal
+from gpukit.jobs import NOT_APPLICABLE, UNCHECKED, Job, Record, Result, is_refusal
 from gpukit.trials import shape_options, shrunk
 from gpukit.workbench import Workbench
 

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from bench.rows import Workload
-from bench.torch_peer import Forward, Named, TorchSide
+from bench.torch_peer import Forward, TorchSide
 
 DTYPES = {"f32": torch.float32, "tf32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 
@@ -64,23 +64,7 @@ def make_peer(workload: Workload, precision: str, device: str) -> tuple[str, Tor
     return f"{name}, {precision}", waiting(side, device)
 
 
-def module_forward(
-    workload: Workload, weights: Named, x: torch.Tensor, states: list[torch.Tensor], precision: str
-) -> Forward:
-    import rnnc.torch
-
-    row = workload.row
-    sizes = {} if workload.has_head else {"I": row.inputs, "H": row.hidden}
-    module = rnnc.torch.Module(workload.model, precision=precision, sizes=sizes).requires_grad_(row.trains)
-    module.load_state_dict(weights, assign=True)
-    initial = dict(zip(workload.state_names, states, strict=True))
-
-    def sequence() -> Sequence[torch.Tensor]:
-        y, final = module(x, state=initial)
-        return y, *(final[name] for name in initial)
-
-    return sequence
-
-
 def make_rnnc(workload: Workload, precision: str, device: str) -> TorchSide:
+    from bench.rnnc_training import module_forward  # The kit's rnnc has been loaded only now.
+
     return waiting(TorchSide(workload, device, torch.float32, partial(module_forward, precision=precision)), device)

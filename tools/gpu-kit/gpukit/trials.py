@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from bench import report
-from bench.rows import PASSES, SILERO, Row
+from bench.rows import ABLATIONS, SILERO, Row
 from bench.rows import ROWS as CPU_ROWS
 from gpukit.jobs import FAILED, NOT_RUN, PASSED, Record
 
@@ -66,8 +66,7 @@ def against_peer(rows: Sequence[Row], precisions: Sequence[str]) -> list[Trial]:
 
 
 def ablation() -> list[Trial]:
-    choices = (), *((name,) for name in PASSES), PASSES
-    return [Trial(row, ABLATED_PRECISION, disabled) for row in ABLATED_ROWS for disabled in choices]
+    return [Trial(row, ABLATED_PRECISION, disabled) for row in ABLATED_ROWS for disabled in ABLATIONS]
 
 
 def schedule_of(record: Record) -> str:

@@ -1,6 +1,5 @@
-"""Keeps PyTorch in a process of its own, so that a crash, a hang or a spoilt CUDA context costs only one figure."""
+"""A process that does work on request, so that a crash, a hang or a spoilt CUDA context costs only one figure."""
 
-import importlib
 import multiprocessing
 import os
 import signal
@@ -20,14 +19,14 @@ Reply = TypeVar("Reply")
 
 def describe(error: Exception) -> str:
     place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{error!r} at {Path(place.filename).name}:{place.lineno}"
+    return f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}: {error}"
 
 
-def serve(connection: Connection, *modules: str) -> None:
-    os.setpgrp()  # So that an rnnc which it started, and which may be holding the GPU, ends with it.
-    for module in modules:
-        with suppress(Exception):  # The work that needs it will say why.
-            importlib.import_module(module)
+def serve(connection: Connection, prepare: Callable[[], object]) -> None:
+    # What it starts ends with its group. The kernel also hangs up on a stopped group that is orphaned.
+    os.setpgrp()
+    with suppress(Exception):  # The work that needs it will say why.
+        prepare()
     while True:
         try:
             work = connection.recv()
@@ -42,20 +41,21 @@ def serve(connection: Connection, *modules: str) -> None:
 class Worker:
     """Starts when it is first needed, and again after each failure."""
 
-    def __init__(self) -> None:
+    def __init__(self, seconds_to_exit: float = 0) -> None:
+        self._seconds_to_exit = seconds_to_exit
         self._running: tuple[BaseProcess, Connection] | None = None
 
-    def start(self, *modules: str) -> Connection:
-        """It imports these at once."""
+    def start(self, prepare: Callable[[], object] = tuple) -> Connection:
+        """A new process calls `prepare` at once, while this one goes on."""
         if not self._running:
             context = multiprocessing.get_context("spawn")
             ours, theirs = context.Pipe()
-            self._running = context.Process(target=serve, args=(theirs, *modules)), ours
+            self._running = context.Process(target=serve, args=(theirs, prepare)), ours
             self._running[0].start()
             theirs.close()
         return self._running[1]
 
-    def __call__(self, work: Callable[[], Reply], timeout: float) -> Reply:
+    def __call__(self, work: Callable[[], Reply], timeout: float | None = None) -> Reply:
         connection = self.start()
         try:
             connection.send(work)
@@ -69,12 +69,17 @@ class Worker:
             raise reply
         return cast(Reply, reply)
 
+    def send_signal(self, number: signal.Signals) -> None:
+        if self._running:
+            with suppress(ProcessLookupError):
+                os.killpg(cast(int, self._running[0].pid), number)
+
     def close(self) -> None:
         if self._running:
             process, connection = self._running
-            with suppress(ProcessLookupError):
-                os.killpg(cast(int, process.pid), signal.SIGKILL)
+            connection.close()
+            process.join(self._seconds_to_exit)
+            self.send_signal(signal.SIGKILL)
             process.kill()
             process.join()
-            connection.close()
         self._running = None
