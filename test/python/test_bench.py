@@ -12,12 +12,17 @@ import numpy as np
 import pytest
 import torch
 
-from bench import chart, limits, sweep, sweep_sides, tensors
+from bench import chart, limits, sweep, sweep_sides, tensors, torch_peer
 from bench.contest import Entry, Score, SideFailed, best_of_each, compete
 from bench.isolation import IsolatedSide
 from bench.machine import thread_counts
+from bench.onnx_peer import OnnxSide
+from bench.rnnc_inference import InferenceSide
+from bench.rnnc_side import Rnnc, side_of
+from bench.rnnc_training import rnnc_forward
 from bench.rows import ROWS, Row
 from bench.sweep_shapes import Shape, draw_shapes, problem_of
+from devtool.shell import RNNC
 
 
 def result(*values, shape=(2, 1, 2)):
@@ -153,6 +158,26 @@ def test_a_shared_cache_counts_once(tmp_path):
     assert limits.cache_capacities([0, 1], tmp_path) == {}
 
 
+@pytest.mark.parametrize(
+    "row",
+    [
+        Row("state", "lstm", 1, 2, 3, 8, 1, carries_state=True),
+        Row("gru", "gru", 4, 2, 3, 8, 1),
+        Row("custom", "norm_lstm", 4, 2, 3, 8, 1, trains=True),
+    ],
+    ids=lambda row: row.name,
+)
+def test_the_tables_sides_compute_one_model(row, tmp_path):
+    workload = torch_peer.random_workload(row, tmp_path)
+    sides = [side_of(Rnnc([RNNC]), workload, "--device", "cpu")]
+    if row.trains:
+        sides.append(torch_peer.TorchSide(workload, "cpu", torch.float32, rnnc_forward))
+    else:
+        sides += [OnnxSide(workload, 1), InferenceSide(workload, 1)]
+    for side in sides:
+        tensors.compare(side.outputs(), torch_peer.reference(workload), 2e-5)
+
+
 def test_the_sweep_is_seeded_and_has_every_kind_of_shape():
     shapes = draw_shapes(40)
     assert str(shapes[2]) == "rnn T=109 B=4 I=661 H=942, 2 layers, ragged"
@@ -185,7 +210,7 @@ def test_the_sweeps_sides_compute_one_model(shape, request):
 
 def test_slow_shapes_are_measured_again_and_the_mean_keeps_the_first_ratios(tmp_path, capsys):
     shapes = draw_shapes(4)
-    ratios = dict(zip(shapes, ([16], [0.5, 1.25], [0.125, 0.1], []), strict=True))
+    ratios = dict(zip(shapes, ([16], [0.5, 1.25], [0.125, 0.9], []), strict=True))
 
     def measure(shape):
         if not ratios[shape]:
@@ -198,7 +223,7 @@ def test_slow_shapes_are_measured_again_and_the_mean_keeps_the_first_ratios(tmp_
         "1 of 4 shapes FAILED.",
         "Still below 0.95 when measured again: 1 (target 0)",
         "Geometric mean of 3 shapes: 1.00 (target 1.5)",
-        f"Worst: 0.10, on {shapes[2]}",
+        f"Worst: 0.12, on {shapes[2]}",
     ]
     assert json.loads((tmp_path / "sweep.json").read_text())["shapes"][1]["ratios"] == [0.5, 1.25]
 

@@ -72,11 +72,11 @@ def summary(results: Sequence[Result]) -> str:
     if timed:
         mean = statistics.geometric_mean(result.ratios[0] for result in timed)
         slow = sum(result.ratios[-1] < LEAST_RATIO for result in timed)
-        worst = min(timed, key=lambda result: result.ratios[-1])
+        worst = min(timed, key=lambda result: min(result.ratios))
         lines += [
             f"Still below {LEAST_RATIO} when measured again: {slow} (target 0)",
             f"Geometric mean of {len(timed)} shapes: {mean:.2f} (target {MEAN_TARGET})",
-            f"Worst: {worst.ratios[-1]:.2f}, on {worst.shape}",
+            f"Worst: {min(worst.ratios):.2f}, on {worst.shape}",
         ]
     return "\n".join(lines)
 
