@@ -3,7 +3,7 @@
 
 #include "codegen/cpu/native.h"
 #include "driver/explain.h"
-#include "driver/large_stack.h"
+#include "driver/memory_guard.h"
 #include "driver/spills.h"
 #include "driver/time_slices.h"
 #include "frontend/limits.h"
@@ -38,9 +38,9 @@ Program compileForHost(const Source& source, const CompileOptions& options, Part
 /// Only a GPU takes Part::Both.
 Program compilePart(const Source& source, const CompileOptions& options, Device device, Part part,
                     Rewrite rewrite = nullptr) {
-  if (device != Device::Cuda) return onLargeStack([&] { return compileForHost(source, options, part, rewrite); });
+  if (device != Device::Cuda) return withMemoryGuard([&] { return compileForHost(source, options, part, rewrite); });
   const GpuLimits limits = limitsOf(options);
-  return makeCudaProgram(onLargeStack([&] { return settleSpills(source, options, limits, part, rewrite).cuda; }),
+  return makeCudaProgram(withMemoryGuard([&] { return settleSpills(source, options, limits, part, rewrite).cuda; }),
                          options.schedule);
 }
 
@@ -85,7 +85,7 @@ Program compile(const Source& source, const CompileOptions& options) {
 }
 
 Program compileFile(const std::filesystem::path& path, const CompileOptions& options) {
-  if (path.extension() == ".onnx") {
+  if (extensionOf(path) == ".onnx") {
     fail<UsageError>("'{}' is an ONNX model, not a cell: 'rnnc import' writes its cell and weights", path.string());
   }
   return compile(readSource(path), options);
@@ -97,9 +97,9 @@ std::string emit(const Source& source, Stage stage, const CompileOptions& option
   const bool gpuStage = stage == Stage::Cuda || stage == Stage::Ptx || stage == Stage::Cubin;
   if (gpuStage || (!cpuStage && options.device != Device::Cpu)) {
     const GpuLimits limits = limitsOf(options);
-    return onLargeStack([&] { return emitForGpu(source, stage, options, limits); });
+    return withMemoryGuard([&] { return emitForGpu(source, stage, options, limits); });
   }
-  return onLargeStack([&] {
+  return withMemoryGuard([&] {
     if (stage == Stage::Rnn) return emitPart(source, stage, options, std::nullopt, Part::Both);
     std::string text;
     for (const Part part : partsOf(options)) text += emitPart(source, stage, options, std::nullopt, part);
@@ -113,7 +113,7 @@ std::string explain(const Source& source, int64_t steps, int64_t batch, const Co
   const bool forGpu =
       resolveDevice(options) == Device::Cuda || (options.device == Device::Auto && !options.arch.empty());
   const std::optional<GpuLimits> limits = forGpu ? std::optional(limitsOf(options)) : std::nullopt;
-  return onLargeStack([&] {
+  return withMemoryGuard([&] {
     const std::optional<GpuTarget> gpu =
         limits ? std::optional(settleSpills(source, options, *limits).target) : std::nullopt;
     std::string text;

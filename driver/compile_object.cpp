@@ -6,7 +6,7 @@
 #include "codegen/object/header.h"
 #include "codegen/object/machine.h"
 #include "codegen/object/object_code.h"
-#include "driver/large_stack.h"
+#include "driver/memory_guard.h"
 #include "driver/pipeline.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
@@ -94,15 +94,6 @@ std::string packOnHost(const CpuEntryPoints& host, const Interface& interface, A
   return {weights, static_cast<size_t>(interface.weightBytes)};
 }
 
-std::string titleOf(const Pipeline& pipeline, const llvm::TargetMachine& machine) {
-  std::string title = lower::identifierOf(pipeline.signature().cell);
-  for (const auto& [name, value] : pipeline.signature().sizes) {
-    title += fmt::format(", {} = {}", lower::identifierOf(name), value);
-  }
-  return fmt::format("{}, in {}, for {} on {}.", title, kPrecisionNames[pipeline.options().precision],
-                     machine.getTargetTriple().str(), machine.getTargetCPU().str());
-}
-
 ObjectFiles compile(const Source& source, const CompileOptions& options, const ObjectOptions& object) {
   checkOptions(options, object);
   const std::unique_ptr<llvm::TargetMachine> machine = makeMachine(object.triple, object.cpu);
@@ -142,7 +133,9 @@ ObjectFiles compile(const Source& source, const CompileOptions& options, const O
   addEntryPoints(*module, *machine, interface,
                  interface.holdsWeights ? packOnHost(host.entryPoints, interface, params) : "");
   ObjectCode code = generateCode(*module, *machine);
-  return {std::move(code.file), writeHeader(interface, titleOf(pipeline, *machine), code.stackBytes)};
+  const std::string title = fmt::format("{}, for {} on {}.", pipeline.title(), machine->getTargetTriple().str(),
+                                        machine->getTargetCPU().str());
+  return {std::move(code.file), writeHeader(interface, title, code.stackBytes)};
 }
 
 }  // namespace
@@ -154,7 +147,7 @@ bool isObjectName(std::string_view name) {
 }
 
 ObjectFiles compileObject(const Source& source, const CompileOptions& options, const ObjectOptions& object) {
-  return onLargeStack([&] { return rnnc::object::compile(source, options, object); });
+  return withMemoryGuard([&] { return rnnc::object::compile(source, options, object); });
 }
 
 }  // namespace rnnc

@@ -1,6 +1,6 @@
 #include "driver/estimate.h"
 
-#include "driver/large_stack.h"
+#include "driver/memory_guard.h"
 #include "driver/spills.h"
 #include "passes/schedule/gpu/cost_model.h"
 
@@ -10,39 +10,48 @@ namespace rnnc {
 namespace {
 
 using namespace kernel;
+using Json = nlohmann::ordered_json;
 
-void addScans(ProgramOp program, TargetAttr target, int64_t batch, std::vector<ScanEstimate>& scans) {
+void addScans(ProgramOp program, TargetAttr target, int64_t batch, Json& scans) {
   for (JobOp job : program.getOps<JobOp>()) {
     if (!job.isScan() || job.getBeside()) continue;
     SmallVector<JobOp, 2> launch = {job};
     if (const JobOp twin = job.twin()) launch.push_back(twin);
     const schedule::Duration step = schedule::StepCost::of(launch, target).duration(batch);
-    scans.push_back(
-        {job.getLabel().str(), stringifySchedule(job.getSchedule()).str(), program.getBackward(), step.microseconds()});
+    std::map<std::string, double> terms;
     for (const auto& [name, count] : llvm::zip(schedule::kCostNames, step.counts)) {
-      if (count != 0) scans.back().terms.emplace(name, count);
+      if (count != 0) terms.emplace(name, count);
     }
+    scans.push_back({{"label", job.getLabel().str()},
+                     {"backward", program.getBackward()},
+                     {"schedule", stringifySchedule(job.getSchedule()).str()},
+                     {"microseconds", step.microseconds()},
+                     {"terms", terms}});
   }
 }
 
 }  // namespace
 
-Estimate estimateOnGpu(const Source& source, int64_t batch, const CompileOptions& options) {
+Json estimateOnGpu(const Source& source, int64_t batch, const CompileOptions& options) {
   const GpuLimits limits = limitsOf(options);
-  return onLargeStack([&] {
+  return withMemoryGuard([&] {
     Pipeline pipeline(source, options, settleSpills(source, options, limits).target, Part::Both);
     pipeline.schedule();
-    Estimate estimate{{}, schedule::fmaSlowdown(pipeline.target()), schedule::mmaSlowdown(pipeline.target()), {}};
+    std::map<std::string, double> nanoseconds;
     for (const auto& [name, value] : llvm::zip(schedule::kCostNames, schedule::kCostNanoseconds)) {
-      estimate.nanoseconds.emplace(name, value);
+      nanoseconds.emplace(name, value);
     }
     const SmallVector<ProgramOp> variants = allIn<ProgramOp>(pipeline.module());
+    Json scans = Json::array();
     for (const bool backward : {false, true}) {
       const auto* chosen = llvm::find_if(
           variants, [&](ProgramOp variant) { return variant.getBackward() == backward && suitsBatch(variant, batch); });
-      if (chosen != variants.end()) addScans(*chosen, pipeline.target(), batch, estimate.scans);
+      if (chosen != variants.end()) addScans(*chosen, pipeline.target(), batch, scans);
     }
-    return estimate;
+    return Json{{"scans", scans},
+                {"nanoseconds", nanoseconds},
+                {"fma_slowdown", schedule::fmaSlowdown(pipeline.target())},
+                {"mma_slowdown", schedule::mmaSlowdown(pipeline.target())}};
   });
 }
 

@@ -5,8 +5,8 @@
 #include "passes/schedule/gpu/footprint.h"
 #include "passes/schedule/gpu/shares.h"
 #include "passes/schedule/layouts.h"
-#include "runtime/cpu/tasks/program.h"
 #include "runtime/programs.h"
+#include "support/abi/specs.h"
 #include "support/text.h"
 
 using namespace mlir;
@@ -57,8 +57,7 @@ class Explainer {
   }
 
   void title() {
-    text_ = (pipeline_.part() == Part::Backward ? "The gradients of " : "") + pipeline_.signature().cell;
-    for (const auto& [name, value] : pipeline_.signature().sizes) text_ += fmt::format(", {} = {}", name, value);
+    text_ = (pipeline_.part() == Part::Backward ? "The gradients of " : "") + titleOf(pipeline_.signature());
     text_ += fmt::format(", in {} for {}\n", stringifyPrecision(target_.getPrecision()).str(),
                          target_.isGpu() ? fmt::format("sm_{}", target_.getArch())
                                          : fmt::format("a CPU with {} vectors of {} floats", target_.getRegisters(),
@@ -226,7 +225,9 @@ class Explainer {
     const Needs needs = program.executable().needs(steps_, batch, threads);
     say("runs on {} of {}, with {} of packed weights and {} of scratch memory", needs.workers,
         countOf(threads, "thread"), bytes(program.executable().packedBytes(0)), bytes(needs.scratchBytes));
-    say("as {}", tasks::describeCall(program, {steps_, batch, threads}));
+    const tasks::CpuExecutable& code = *tasks::CpuExecutable::of(program);
+    const tasks::CallShape shape{steps_, batch, threads};
+    say("as {}{}", tasks::describe(code.divisionOf(shape), steps_), code.placed(shape) ? ", as tuned" : "");
   }
 
   Pipeline& pipeline_;

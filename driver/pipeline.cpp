@@ -5,7 +5,7 @@
 #include "codegen/cuda/plan_export.h"
 #include "codegen/cuda/printer.h"
 #include "driver/choices.h"
-#include "driver/large_stack.h"
+#include "driver/memory_guard.h"
 #include "driver/reference.h"
 #include "driver/signature.h"
 #include "driver/tile_widths.h"
@@ -16,8 +16,8 @@
 #include "passes/lower/emitter.h"
 #include "passes/lower/passes.h"
 #include "passes/passes.h"
-#include "runtime/cpu/tasks/program.h"
 #include "runtime/programs.h"
+#include "support/abi/specs.h"
 #include "support/text.h"
 #include "support/trace.h"
 
@@ -31,10 +31,6 @@ static_assert(static_cast<kernel::Precision>(Precision::Tf32) == kernel::Precisi
               static_cast<kernel::Precision>(Precision::Bf16) == kernel::Precision::Bf16 &&
               static_cast<kernel::Precision>(Precision::F16) == kernel::Precision::F16 &&
               static_cast<kernel::Precision>(Precision::Int8) == kernel::Precision::Int8);
-
-std::string listOf(ArrayRef<std::string_view> names) {
-  return fmt::format("{} and {}", fmt::join(names.drop_back(), ", "), names.back());
-}
 
 void checkOptions(const CompileOptions& options, bool forGpu) {
   for (const std::string& pass : options.disable) {
@@ -208,33 +204,36 @@ plan::Plan Pipeline::plan() {
   return plan;
 }
 
+std::string Pipeline::title() const {
+  Signature plain{lower::identifierOf(signature().cell), signature().sizes, {}};
+  for (auto& [name, value] : plain.sizes) name = lower::identifierOf(name);
+  return fmt::format("{}, in {}", titleOf(plain), kPrecisionNames[options_.precision]);
+}
+
 std::string Pipeline::cuda() {
   FailureOr<std::string> kernels;
   orFail([&] { return kernels = cuda::printKernels(*module_); });
-  std::string title = lower::identifierOf(signature().cell);
-  for (const auto& [name, value] : signature().sizes)
-    title += fmt::format(", {} = {}", lower::identifierOf(name), value);
   return fmt::format(
-      "// {}, in {}, scheduled for sm_{}. Written by rnnc.\n"
+      "// {}, scheduled for sm_{}. Written by rnnc.\n"
       "// The plan at the end says which kernels to launch, for any number of steps and sequences.\n\n{}\n{}",
-      title, kPrecisionNames[options_.precision], target_.getArch(), *kernels, plan::embed(plan()));
+      title(), target_.getArch(), *kernels, plan::embed(plan()));
 }
 
 Program Pipeline::native() {
-  std::optional<tasks::Tuning> tuning;
-  if (tuning_) tuning = tuning_->of(graph_, part_ == Part::Backward);
+  const tasks::Placer placer = tuning_ ? tuning_->of(graph_, part_ == Part::Backward).placer() : nullptr;
   const trace::Span span("LLVM");
   cpu::NativeCode code = cpu::compileNative(module());
-  return tasks::makeProgram(signature(), options_.precision, {code.entryPoints, std::move(graph_)}, std::move(tuning),
-                            std::move(code.owner));
+  return Program(std::make_shared<tasks::CpuExecutable>(signature(), options_.precision,
+                                                        tasks::Code{code.entryPoints, std::move(graph_)}, placer,
+                                                        std::move(code.owner)));
 }
 
 Program Pipeline::intoReference() && {
-  return makeReferenceProgram(context_, std::move(module_), signature(), options_.precision);
+  return Program(std::make_shared<ReferenceExecutable>(signature(), options_.precision, context_, std::move(module_)));
 }
 
 Program compileWithTileVectors(const Source& source, const CompileOptions& options, int64_t vectors) {
-  return onLargeStack([&] {
+  return withMemoryGuard([&] {
     Pipeline pipeline(source, options, std::nullopt, Part::Forward);
     pipeline.setTileVectors(vectors);
     pipeline.schedule();

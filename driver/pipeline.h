@@ -3,9 +3,9 @@
 
 #include "codegen/cpu/native.h"
 #include "driver/gpu_limits.h"
+#include "driver/tune/tuning.h"
 #include "ir/kernel/kernel.h"
 #include "rnnc/compile.h"
-#include "runtime/cpu/tasks/tuning.h"
 #include "support/abi/plan.h"
 
 namespace rnnc {
@@ -53,6 +53,8 @@ class Pipeline {
   mlir::ModuleOp module() { return *module_; }
   /// That of the first part that it holds.
   const Signature& signature() const { return signatures_.front(); }
+  /// The cell, its sizes and the precision, safe in a comment of generated code.
+  std::string title() const;
   Part part() const { return part_; }
   kernel::TargetAttr target() const { return target_; }
   bool isEnabled(llvm::StringRef pass) const { return !llvm::is_contained(options_.disable, pass); }

@@ -1,18 +1,9 @@
 #include "driver/signature.h"
 
+#include "support/text.h"
+
 namespace rnnc {
 namespace {
-
-Initializer convert(rnn::Initializer initializer) {
-  switch (initializer) {
-    case rnn::Initializer::Fill: return Initializer::Fill;
-    case rnn::Initializer::Xavier: return Initializer::Xavier;
-    case rnn::Initializer::Orthogonal: return Initializer::Orthogonal;
-    case rnn::Initializer::Uniform: return Initializer::Uniform;
-    case rnn::Initializer::Normal: return Initializer::Normal;
-  }
-  llvm_unreachable("unknown initializer");
-}
 
 TensorSpec specOf(llvm::StringRef name, Role role, mlir::Value value) {
   TensorSpec spec;
@@ -34,7 +25,7 @@ TensorSpec specOf(mlir::Operation* op) {
   if (auto param = mlir::dyn_cast<rnn::ParamOp>(op)) {
     TensorSpec spec = specOf(param.getTensor(), Role::Param, param);
     spec.shape = param.getShape().vec();
-    spec.initializer = convert(param.getInitializer());
+    spec.initializer = kInitializerNames.find(stringifyInitializer(param.getInitializer())).value();
     spec.fill = param.getScale().convertToDouble();
     return spec;
   }

@@ -1,6 +1,6 @@
 #include "driver/structure.h"
 
-#include "driver/large_stack.h"
+#include "driver/memory_guard.h"
 #include "frontend/frontend.h"
 #include "passes/autodiff/activity.h"
 #include "rnnc/error.h"
@@ -10,7 +10,7 @@ namespace {
 
 template <class Query>
 auto askFrontEnd(const Source& source, const CompileOptions& options, Query query) {
-  return onLargeStack([&] {
+  return withMemoryGuard([&] {
     mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
     frontend::Result result = frontend::translate(context, source.name, source.text, {options.cell, options.sizes});
     if (!result.module) throw Error(result.errors);

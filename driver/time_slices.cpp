@@ -1,6 +1,6 @@
 #include "driver/time_slices.h"
 
-#include "driver/large_stack.h"
+#include "driver/memory_guard.h"
 #include "driver/slices/slices.h"
 #include "passes/rnn/time_slices.h"
 #include "support/text.h"
@@ -50,7 +50,7 @@ void refuseTimeSlices(const CompileOptions& options, std::string_view product) {
 
 Program addTimeSlices(const Program& serial, const Source& source, const CompileOptions& options,
                       CompileRewritten compile) {
-  std::vector<rnn::Slicing> parts = onLargeStack([&] { return planParts(source, options); });
+  std::vector<rnn::Slicing> parts = withMemoryGuard([&] { return planParts(source, options); });
   const auto slice = [&](const Program& model, Part part, rnn::Slicing& slicing) {
     for (int64_t stage = 0; stage < slicing.stages; ++stage) {
       slicing.plan.stages.push_back(compile(part, [&](rnn::ModelOp whole) { rnn::keepSliceStage(whole, stage); }));

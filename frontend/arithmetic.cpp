@@ -67,14 +67,24 @@ double evaluateNumber(const Expr& expr, SizeLookup lookup) {
                     "numbers go from -3.4e38 to 3.4e38");
 }
 
-double combine(TokenKind op, double left, double right, Span whole) {
+rnn::Function functionOf(TokenKind op) {
   switch (op) {
-    case TokenKind::Plus: return evaluateFunction(rnn::Function::Add, {left, right}, whole);
-    case TokenKind::Minus: return evaluateFunction(rnn::Function::Sub, {left, right}, whole);
-    case TokenKind::Star: return evaluateFunction(rnn::Function::Mul, {left, right}, whole);
-    case TokenKind::Slash: return evaluateFunction(rnn::Function::Div, {left, right}, whole);
-    default: llvm_unreachable("not an arithmetic operator");
+    case TokenKind::Plus: return rnn::Function::Add;
+    case TokenKind::Minus: return rnn::Function::Sub;
+    case TokenKind::Star: return rnn::Function::Mul;
+    case TokenKind::Slash: return rnn::Function::Div;
+    case TokenKind::Less: return rnn::Function::Less;
+    case TokenKind::LessEqual: return rnn::Function::LessEqual;
+    case TokenKind::Greater: return rnn::Function::Greater;
+    case TokenKind::GreaterEqual: return rnn::Function::GreaterEqual;
+    case TokenKind::Equal: return rnn::Function::Equal;
+    case TokenKind::NotEqual: return rnn::Function::NotEqual;
+    default: llvm_unreachable("not a binary operator");
   }
+}
+
+double combine(TokenKind op, double left, double right, Span whole) {
+  return evaluateFunction(functionOf(op), {left, right}, whole);
 }
 
 double evaluateFunction(rnn::Function function, llvm::ArrayRef<double> operands, Span whole) {

@@ -16,6 +16,9 @@ int64_t evaluateDimension(const Expr& expr, SizeLookup lookup, std::string_view 
 /// With real quotients. Throws SourceError unless the result is finite, and an f32 can hold it.
 double evaluateNumber(const Expr& expr, SizeLookup lookup);
 
+/// Of a binary operator.
+rnn::Function functionOf(TokenKind op);
+
 /// `left op right` for + - * and /. Throws SourceError at `whole` if not even a double can hold that.
 double combine(TokenKind op, double left, double right, Span whole);
 

@@ -6,14 +6,12 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Unicode.h"
-#include "support/text.h"
 
 namespace rnnc::frontend {
 namespace {
 
 constexpr size_t kMaxNotes = 3;
 constexpr size_t kMaxQuotedBytes = 40;
-constexpr size_t kMaxListed = 12;
 /// How many characters of a long line are shown on each side of the caret.
 constexpr int kExcerptReach = 100;
 
@@ -78,24 +76,10 @@ std::string quote(Span span, std::string_view fallback) {
   return text.find('\'') == std::string_view::npos ? fmt::format("'{}'", text) : fmt::format("\"{}\"", text);
 }
 
-std::string countOf(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-std::string listOf(llvm::ArrayRef<std::string> items) {
-  if (items.size() <= 1) return items.empty() ? "none" : items.front();
-  if (items.size() > kMaxListed) {
-    return fmt::format("{} and {} more", llvm::join(items.take_front(kMaxListed), ", "), items.size() - kMaxListed);
-  }
-  return fmt::format("{} and {}", llvm::join(items.drop_back(), ", "), items.back());
-}
-
 std::string suggest(std::string_view name, llvm::ArrayRef<std::string> known, std::string fallback) {
   // In source, a number at the end names one of a series.
   if (name.ends_with('0')) return fallback;
-  const std::vector<std::string_view> candidates(known.begin(), known.end());
-  const std::optional<std::string_view> best = nearestName(name, candidates);
-  return best ? fmt::format("did you mean '{}'?", *best) : std::move(fallback);
+  return rnnc::suggest(name, std::vector<std::string_view>(known.begin(), known.end()), std::move(fallback));
 }
 
 }  // namespace rnnc::frontend

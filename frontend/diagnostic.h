@@ -8,6 +8,7 @@
 
 #include "frontend/source.h"
 #include "llvm/ADT/ArrayRef.h"
+#include "support/text.h"
 
 namespace rnnc::frontend {
 
@@ -39,12 +40,6 @@ class SourceError : public std::exception {
 
 /// The text of `span` in quotes if it is short, else `fallback`.
 std::string quote(Span span, std::string_view fallback = "this value");
-
-/// "1 element", "2 elements".
-std::string countOf(int64_t count, std::string_view noun);
-
-/// "a", "a and b", "a, b and c". A long list is cut short.
-std::string listOf(llvm::ArrayRef<std::string> items);
 
 /// "did you mean 'Lstm'?" if `name` is a misspelling of one of `known`, else `fallback`.
 std::string suggest(std::string_view name, llvm::ArrayRef<std::string> known, std::string fallback = {});

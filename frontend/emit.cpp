@@ -2,32 +2,16 @@
 
 #include "frontend/arithmetic.h"
 #include "frontend/builtins.h"
-#include "frontend/dependences.h"
 #include "frontend/diagnostic.h"
 #include "frontend/limits.h"
 #include "frontend/operand.h"
+#include "ir/rnn/dependences.h"
 
 namespace rnnc::frontend {
 namespace {
 
 using mlir::Value;
 using Operands = llvm::SmallVector<Operand, 3>;
-
-rnn::Function functionOf(TokenKind op) {
-  switch (op) {
-    case TokenKind::Plus: return rnn::Function::Add;
-    case TokenKind::Minus: return rnn::Function::Sub;
-    case TokenKind::Star: return rnn::Function::Mul;
-    case TokenKind::Slash: return rnn::Function::Div;
-    case TokenKind::Less: return rnn::Function::Less;
-    case TokenKind::LessEqual: return rnn::Function::LessEqual;
-    case TokenKind::Greater: return rnn::Function::Greater;
-    case TokenKind::GreaterEqual: return rnn::Function::GreaterEqual;
-    case TokenKind::Equal: return rnn::Function::Equal;
-    case TokenKind::NotEqual: return rnn::Function::NotEqual;
-    default: llvm_unreachable("not a binary operator");
-  }
-}
 
 /// One inlined copy of a cell or function.
 struct Scope {
@@ -60,11 +44,28 @@ class Emitter {
     for (auto initial : llvm::to_vector(model.getOps<rnn::InitialOp>())) {
       rnn::FinalOp::create(builder_, initial.getLoc(), initial.getTensor(), finals_.at(initial));
     }
-    checkDependences(model, sites_);
+    if (const auto knot = rnn::Dependences(model).findKnot()) refuse(*knot);
     return module;
   }
 
  private:
+  [[noreturn]] void refuse(rnn::Dependences::Knot knot) const {
+    auto inner = mlir::dyn_cast<rnn::StateOp>(knot.through);
+    if (!inner) {
+      const Span call = sites_.at(knot.through);
+      throw SourceError(call,
+                        fmt::format("the state '{}' depends on itself through {}", nameOf(knot.state).str(),
+                                    quote(call, "this call")),
+                        "'first' and 'last' are known only once their argument has run over the whole sequence");
+    }
+    // The later state belongs to the inner layer, if one holds the other. But only a reversed layer can take the blame.
+    if (!sites_.contains(inner)) std::swap(knot.state, inner);
+    throw SourceError(sites_.at(inner),
+                      fmt::format("the state '{}' depends on itself through '{}', which runs the other way",
+                                  nameOf(knot.state).str(), nameOf(inner).str()),
+                      "each would need the other's later steps; feed a reversed layer only what does not depend on it");
+  }
+
   // Locations
 
   /// The builder, set to `span`. Inside a library cell it keeps the place of the user's call.
@@ -402,7 +403,8 @@ class Emitter {
   /// By initial state.
   llvm::DenseMap<Value, Value> finals_;
   llvm::DenseMap<Value, double> numbers_;
-  Sites sites_;
+  /// For each rnn.pick, the call of `first` or `last`. For each rnn.state, that of any layer that set its direction.
+  llvm::DenseMap<mlir::Operation*, Span> sites_;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "frontend/measure.h"
 #include "frontend/parser.h"
 #include "frontend/resolve.h"
+#include "support/files.h"
 
 namespace rnnc::frontend {
 namespace {
@@ -64,9 +65,9 @@ Result translate(mlir::MLIRContext& context, std::string_view fileName, std::str
   const SourceFile file(fileName, text);
   if (const size_t zero = file.text().find('\0'); zero != std::string_view::npos) {
     return refuse(fileName, fmt::format("this is not a text file: line {} has a zero byte", file.positionOf(zero).line),
-                  "a model's source is text that holds a 'cell'");
+                  "a model's source is text that holds a 'cell', in UTF-8, or in UTF-16 with a byte-order mark");
   }
-  if (file.text().starts_with("version https://git-lfs")) {
+  if (file.text().starts_with(kLfsPointerStart)) {
     return refuse(fileName, "this is a Git LFS pointer, not the model", "run 'git lfs pull' to fetch the file");
   }
   context.loadDialect<rnn::RnnDialect>();

@@ -29,7 +29,7 @@ struct Result {
   std::map<std::string, std::string> libraryLayers = {};
 };
 
-/// Loads the rnn dialect into `context`. `text` is the file's bytes, in UTF-8, UTF-16 or UTF-32.
+/// Loads the rnn dialect into `context`. `text` is the file's bytes, as SourceFile takes them.
 Result translate(mlir::MLIRContext& context, std::string_view fileName, std::string_view text, const Options& options);
 
 }  // namespace rnnc::frontend

@@ -10,45 +10,15 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr char32_t kByteOrderMark = 0xFEFF;
-constexpr char32_t kLastCodePoint = 0x10FFFF;
 
-struct Encoding {
-  size_t unitBytes = 1;
-  bool bigEndian = false;
-};
-
-// Without a byte-order mark, the zero bytes of the first character give the encoding away: that character is ASCII.
-Encoding detectEncoding(std::string_view bytes) {
-  if (bytes.starts_with("\xFF\xFE\0\0"sv)) return {4, false};
-  if (bytes.starts_with("\0\0\xFE\xFF"sv)) return {4, true};
-  if (bytes.starts_with("\xFF\xFE")) return {2, false};
-  if (bytes.starts_with("\xFE\xFF")) return {2, true};
-  if (bytes.size() < 4) return {};
-  if (bytes[0] != 0 && bytes[1] == 0 && bytes[2] != 0) return {2, false};
-  if (bytes[0] == 0 && bytes[1] != 0) return {2, true};
-  return {};
-}
-
-char32_t nextUnit(std::string_view bytes, size_t& offset, Encoding encoding) {
-  const std::string_view unit = bytes.substr(offset, encoding.unitBytes);
-  offset += unit.size();
-  if (unit.size() < encoding.unitBytes) return kReplacementCharacter;
-  char32_t value = 0;
-  for (size_t i = 0; i < unit.size(); ++i) {
-    value = value << 8 | static_cast<unsigned char>(unit[encoding.bigEndian ? i : unit.size() - 1 - i]);
-  }
-  return value;
-}
-
-char32_t nextCharacter(std::string_view bytes, size_t& offset, Encoding encoding) {
-  if (encoding.unitBytes == 1) return nextCodePoint(bytes, offset);
-  const char32_t first = nextUnit(bytes, offset, encoding);
-  if (first < 0xD800 || first > 0xDFFF) return first <= kLastCodePoint ? first : kReplacementCharacter;
-  size_t after = offset;
-  const char32_t second = nextUnit(bytes, after, encoding);
-  if (first >= 0xDC00 || second < 0xDC00 || second > 0xDFFF) return kReplacementCharacter;
-  offset = after;
-  return 0x10000 + ((first - 0xD800) << 10) + (second - 0xDC00);
+/// Bytes that have no mark of UTF-16 or UTF-32, or are not what it says, stay as they are.
+std::string toUtf8(std::string_view bytes) {
+  const bool isUtf32 = bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv);
+  const llvm::ArrayRef<char> units(bytes.data(), bytes.size());
+  std::string text;
+  const bool isDecoded = isUtf32 ? llvm::convertUTF32ToUTF8String(units, text)
+                                 : llvm::hasUTF16ByteOrderMark(units) && llvm::convertUTF16ToUTF8String(units, text);
+  return isDecoded ? text : std::string(bytes);
 }
 
 void append(std::string& text, char32_t character) {
@@ -79,11 +49,11 @@ char32_t nextCodePoint(std::string_view text, size_t& offset) {
 
 SourceFile::SourceFile(std::string_view name, std::string_view bytes, bool isLibrary)
     : name_(name), isLibrary_(isLibrary) {
-  const Encoding encoding = detectEncoding(bytes);
+  const std::string utf8 = toUtf8(bytes);
   Position position;
   char32_t previous = 0;
-  for (size_t offset = 0; offset < bytes.size();) {
-    const char32_t character = nextCharacter(bytes, offset, encoding);
+  for (size_t offset = 0; offset < utf8.size();) {
+    const char32_t character = nextCodePoint(utf8, offset);
     const bool skip = (character == kByteOrderMark && text_.empty()) || (character == '\n' && previous == '\r');
     previous = character;
     if (skip) continue;

@@ -22,7 +22,7 @@ struct Position {
 
 class SourceFile {
  public:
-  /// Decodes UTF-8, UTF-16 or UTF-32, drops a byte-order mark and makes every line end in "\n".
+  /// Decodes UTF-8, or UTF-16 or UTF-32 with a byte-order mark. Drops the mark, and makes every line end in "\n".
   SourceFile(std::string_view name, std::string_view bytes, bool isLibrary = false);
   SourceFile(const SourceFile&) = delete;
   SourceFile& operator=(const SourceFile&) = delete;

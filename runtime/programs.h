@@ -2,42 +2,34 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "rnnc/program.h"
-#include "support/abi/cpu_entry_points.h"
 #include "support/abi/plan.h"
 
 namespace rnnc {
 
-/// `keepAlive` owns the code that `entryPoints` lead to.
-Program makeCpuProgram(Signature signature, Precision precision, CpuEntryPoints entryPoints,
-                       std::shared_ptr<void> keepAlive);
-
-/// Takes its tensors as CpuEntryPoints::run does. Several threads may call it at once.
-using HostFunction = std::function<void(void* const* tensors, const int64_t* lengths, int64_t steps, int64_t batch)>;
-
-/// A program for the reference device.
-Program makeHostProgram(Signature signature, Precision precision, HostFunction function);
-
 /// `modelCu` is source with an embedded plan. A `schedule` forces the variants of that name, or is an error.
 Program makeCudaProgram(const std::string& modelCu, const std::string& schedule = {});
 
-struct GpuStatus {
-  /// Whether there is a driver, a device that is new enough, and an NVRTC that suits both.
-  bool usable = false;
+struct GpuFacts {
+  int device = 0;
+  std::string name;
   /// 90 for sm_90; 0 if no device was found.
   int arch = 0;
-  std::string name;
-  std::string whyNot;
+  /// The most shared memory that a block can opt into.
+  int sharedBytes = 0;
+  /// Under MIG or a limit set for MPS, the driver counts only this process's share.
   int multiprocessors = 0;
-  /// The most shared memory that one block can opt into.
-  int64_t sharedBytes = 0;
+  bool hasClusters = false, hasCooperativeLaunches = false;
+};
+
+struct GpuStatus : GpuFacts {
+  /// Whether there is a driver, a device that is new enough, and an NVRTC that suits both.
+  bool usable = false;
+  std::string whyNot = {};
 };
 
 GpuStatus probeGpu();

@@ -1,7 +1,7 @@
 # What every layer may use: text, files, the cache, tensors and their formats, and the ABI of generated code.
 add_library(rnnc_support STATIC
-  cache.cpp files.cpp interrupts.cpp param_names.cpp signal_hold.cpp text.cpp trace.cpp abi/plan_reader.cpp
-  abi/plan_writer.cpp abi/specs.cpp tensors/npy.cpp tensors/npz.cpp tensors/safetensors.cpp tensors/stored_types.cpp
+  cache.cpp files.cpp interrupts.cpp param_names.cpp signal_hold.cpp text.cpp trace.cpp abi/plan_file.cpp
+  abi/specs.cpp tensors/npy.cpp tensors/npz.cpp tensors/safetensors.cpp tensors/stored_types.cpp
   tensors/tensor.cpp)
 rnnc_own_headers(rnnc_support)
 rnnc_precompile(rnnc_support)

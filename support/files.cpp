@@ -124,11 +124,14 @@ std::string readText(const fs::path& path, uint64_t maxBytes) {
   return text;
 }
 
-std::string extensionOf(const fs::path& path) {
-  std::string extension = path.extension();
-  for (char& c : extension) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return extension;
+void refusePlaceholder(std::string_view start) {
+  if (start.empty()) fail("the file is empty");
+  if (start.starts_with(kLfsPointerStart)) {
+    fail("this is a Git LFS pointer, not the file itself; fetch that with: git lfs pull");
+  }
 }
+
+std::string extensionOf(const fs::path& path) { return lowered(path.extension().native()); }
 
 fs::path followLinks(fs::path path) {
   constexpr int kMostLinks = 40;

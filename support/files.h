@@ -40,6 +40,10 @@ std::string readFile(const std::filesystem::path& path, uint64_t maxBytes);
 /// UTF-8 that rnnc wrote, and an editor may have saved again. It loses a byte-order mark, and its lines end in "\n".
 std::string readText(const std::filesystem::path& path, uint64_t maxBytes);
 
+/// Throws for a file that begins so, if it is empty or only a pointer of Git LFS.
+void refusePlaceholder(std::string_view start);
+inline constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
+
 /// In small letters, with its dot.
 std::string extensionOf(const std::filesystem::path& path);
 

@@ -1,4 +1,4 @@
-// Reads the JSON of stored formats, with errors that name the field.
+// Reads and writes the JSON of stored formats. A format lists its fields once, in code that serves both directions.
 #pragma once
 
 #include <limits>
@@ -9,8 +9,6 @@
 namespace rnnc {
 
 using Json = nlohmann::ordered_json;
-
-inline constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
 
 inline Json parseJson(std::string_view text) {
   const auto limitDepth = [](int depth, Json::parse_event_t, Json&) {
@@ -25,67 +23,71 @@ inline Json parseJson(std::string_view text) {
   }
 }
 
-inline int64_t toInteger(const Json& json, const char* key, int64_t least, int64_t most) {
-  const bool fits = json.is_number_integer() && (!json.is_number_unsigned() || json.get<int64_t>() >= 0);
-  if (!fits || json.get<int64_t>() < least || json.get<int64_t>() > most) {
-    fail("\"{}\" must be an integer from {} to {}", key, least, most);
-  }
-  return json.get<int64_t>();
-}
+/// A place in a JSON document. Each call joins it with a variable: it reads and checks the place, or else writes it.
+struct Field {
+  Json& json;
+  bool reads;
+  /// What errors call it.
+  std::string_view key = {};
 
-/// The members of an object, by type.
-class Fields {
- public:
-  explicit Fields(const Json& json) : json_(json) {}
-
-  bool has(const char* key) const { return json_.contains(key); }
-
-  const Json& at(const char* key) const {
-    if (!has(key)) fail("\"{}\" is missing", key);
-    return json_.at(key);
+  Field operator[](const char* member) const {
+    if (reads && !json.contains(member)) fail("\"{}\" is missing", member);
+    return {json[member], reads, member};
   }
 
-  int64_t integer(const char* key, int64_t least = 0, int64_t most = kNoLimit) const {
-    return toInteger(at(key), key, least, most);
+  /// Whether an optional member is there to be read, or `isSet` and so to be written.
+  bool holds(const char* member, bool isSet) const { return reads ? json.contains(member) : isSet; }
+
+  /// `fits` says whether what is to be read is `what`.
+  template <class Value>
+  void join(Value& value, bool fits, std::string_view what) const {
+    if (reads && !fits) fail("\"{}\" must be {}", key, what);
+    reads ? void(json.get_to(value)) : void(json = value);
   }
 
-  int64_t integerOr(int64_t absent, const char* key, int64_t least = 0, int64_t most = kNoLimit) const {
-    return has(key) ? integer(key, least, most) : absent;
+  template <class Integer>
+  void integer(Integer& value, int64_t least = 0, int64_t most = std::numeric_limits<Integer>::max()) const {
+    const bool is64Bits = json.is_number_integer() && (!json.is_number_unsigned() || json.get<int64_t>() >= 0);
+    const bool fits = !reads || (is64Bits && json.get<int64_t>() >= least && json.get<int64_t>() <= most);
+    join(value, fits, fits ? "" : fmt::format("an integer from {} to {}", least, most));
   }
 
-  bool flag(const char* key) const {
-    if (has(key) && !at(key).is_boolean()) fail("\"{}\" must be true or false", key);
-    return has(key) && at(key).get<bool>();
-  }
+  void string(std::string& value) const { join(value, json.is_string(), "a string"); }
 
-  std::string string(const char* key) const {
-    if (!at(key).is_string()) fail("\"{}\" must be a string", key);
-    return at(key).get<std::string>();
+  /// A member that is left out where it is false.
+  void flag(const char* member, bool& value) const {
+    if (holds(member, value)) (*this)[member].join(value, json[member].is_boolean(), "true or false");
   }
 
   template <class Enum, size_t Count>
-  Enum choice(const char* key, const Spellings<Enum, Count>& spellings) const {
-    const auto value = spellings.find(string(key));
-    if (!value) fail("\"{}\" is {}, but the choices are {}", key, quote(string(key)), quoteAll(spellings.names));
-    return *value;
+  void choice(Enum& value, const Spellings<Enum, Count>& spellings) const {
+    std::string name(spellings[value]);
+    string(name);
+    if (!spellings.find(name))
+      fail("\"{}\" is {}, but the choices are {}", key, quote(name), quoteAll(spellings.names));
+    value = *spellings.find(name);
   }
 
-  template <class Read>
-  auto list(const char* key, const Read& read) const {
-    if (!at(key).is_array()) fail("\"{}\" must be a list", key);
-    std::vector<std::invoke_result_t<Read, const Json&>> items;
-    for (const Json& item : at(key)) {
-      try {
-        items.push_back(read(item));
-      } catch (const Error& error) {
-        fail("{}[{}]: {}", key, items.size(), error.what());
-      }
+  /// Calls `each` with the Field and the variable of every item.
+  template <class Item, class Each>
+  void list(std::vector<Item>& items, const Each& each) const {
+    if (!reads) json = Json::array_t(items.size());
+    if (!json.is_array()) fail("\"{}\" must be a list", key);
+    for (size_t i = 0; i < json.size(); ++i) {
+      if (reads) items.emplace_back();
+      inContext(fmt::format("{}[{}]", key, i), [&] { std::invoke(each, Field{json[i], reads, key}, items[i]); });
     }
-    return items;
   }
 
- private:
-  const Json& json_;
+  /// An object with a size for each name.
+  void sizes(std::vector<std::pair<std::string, int64_t>>& sizes, int64_t least) const {
+    if (!reads) json = Json::object_t(sizes.begin(), sizes.end());
+    if (!json.is_object()) fail("\"{}\" must be an object", key);
+    sizes.clear();
+    for (auto size = json.begin(); size != json.end(); ++size) {
+      Field{*size, true, key}.integer(sizes.emplace_back(size.key(), 0).second, least);
+    }
+  }
 };
 
 }  // namespace rnnc

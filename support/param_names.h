@@ -1,7 +1,6 @@
 // The names that PyTorch gives the params of its modules, as a model's names.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,15 +13,7 @@ namespace rnnc {
 /// can also be left out.
 std::vector<std::string> paramNamesFor(std::string_view name);
 
-/// A tensor from which PyTorch computes a param.
-struct Ingredient {
-  /// As the state_dict would name it.
-  std::string param;
-  /// What computes it, and the function of torch.nn.utils that puts the computed value in its place.
-  std::string_view method, remover;
-};
-
-/// Reads names such as "head.parametrizations.weight.original" and "head.weight_orig". `others` tell the methods apart.
-std::optional<Ingredient> asIngredient(std::string_view name, std::span<const std::string_view> others);
+/// Why `param` may be missing from weights that have these `unused` names, to end a message with; or "".
+std::string hintForMissing(const std::string& param, std::span<const std::string_view> unused);
 
 }  // namespace rnnc

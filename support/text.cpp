@@ -5,18 +5,14 @@
 #include <algorithm>
 #include <cctype>
 
+#include "rnnc/session.h"
+
 namespace rnnc {
 namespace {
 
 constexpr size_t kLongestName = 200;
 
 bool isLetter(char c) { return c >= 'a' && c <= 'z'; }
-
-std::string lowered(std::string_view name) {
-  std::string text(name);
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
-  return text;
-}
 
 std::string withoutSeparators(std::string name) {
   std::erase_if(name, [](char c) { return c == '_' || c == '-'; });
@@ -56,6 +52,16 @@ bool isOtherForm(const std::string& name, const std::string& candidate) {
 
 std::string toString(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape.begin(), shape.end(), ", ")); }
 
+std::string toString(const SliceReport& report) {
+  std::string text = "ran without time slices";
+  if (report.slices > 1) {
+    text = fmt::format("ran {} {} time slices in {}", report.slices, report.exact ? "exact" : "guessed",
+                       countOf(report.rounds, "round"));
+    if (report.serialSteps > 0) text += fmt::format(", and {} of the steps serially", report.serialSteps);
+  }
+  return report.whySerial.empty() ? text : fmt::format("{}: {}", text, report.whySerial);
+}
+
 std::string countOf(int64_t number, std::string_view noun) {
   return fmt::format("{} {}{}", number, noun, number == 1 ? "" : "s");
 }
@@ -67,13 +73,9 @@ std::string quote(std::string_view name) {
 }
 
 std::string quoteAll(std::span<const std::string_view> names) {
-  constexpr size_t kMostShown = 10;
-  std::string text;
-  for (size_t i = 0; i < std::min(names.size(), kMostShown); ++i) {
-    text += (i == 0 ? "" : i + 1 == names.size() ? " and " : ", ") + quote(names[i]);
-  }
-  if (names.size() > kMostShown) text += fmt::format(" and {} more", names.size() - kMostShown);
-  return text;
+  std::vector<std::string> quoted(names.size());
+  std::ranges::transform(names, quoted.begin(), quote);
+  return listOf(quoted, 10);
 }
 
 std::optional<std::string_view> nearestName(std::string_view name, std::span<const std::string_view> candidates) {
@@ -87,6 +89,22 @@ std::optional<std::string_view> nearestName(std::string_view name, std::span<con
   // To choose among several would be a guess.
   const std::vector<std::string_view>& found = alike.empty() ? near : alike;
   return found.size() == 1 ? std::optional(found.front()) : std::nullopt;
+}
+
+std::string suggest(std::string_view name, std::span<const std::string_view> candidates, std::string otherwise) {
+  const std::optional<std::string_view> near = nearestName(name, candidates);
+  return near ? fmt::format("did you mean {}?", quote(*near)) : std::move(otherwise);
+}
+
+std::string didYouMean(std::string_view name, std::span<const std::string_view> candidates, std::string otherwise) {
+  const std::string hint = suggest(name, candidates, std::move(otherwise));
+  return hint.empty() ? "" : "; " + hint;
+}
+
+std::string lowered(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return result;
 }
 
 }  // namespace rnnc

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <iterator>
 #include <mutex>
+#include <nlohmann/json.hpp>
 #include <set>
 
 namespace rnnc::trace {
@@ -26,14 +27,8 @@ std::mutex mutex;
 Timeline recorded;
 thread_local int firstTrack = 0;
 
-/// Names come from models, whose text is UTF-8.
 std::string jsonString(std::string_view text) {
-  std::string json = "\"";
-  for (const char c : text) {
-    const bool escaped = c == '"' || c == '\\' || static_cast<unsigned char>(c) < ' ';
-    json += escaped ? fmt::format("\\u{:04x}", static_cast<int>(c)) : std::string(1, c);
-  }
-  return json + '"';
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 /// Exact, so that events which only touch do not overlap.

@@ -67,9 +67,7 @@ template <typename Entry>
 void requireKnown(std::string_view kind, std::string_view name, llvm::ArrayRef<Entry> entries, const Triple& triple) {
   const auto names = llvm::map_to_vector(entries, [](const Entry& entry) { return std::string_view(entry.Key); });
   if (llvm::is_contained(names, name)) return;
-  const std::optional<std::string_view> near = nearestName(name, names);
-  fail<UsageError>("{} has no {} {}{}", triple.str(), kind, quote(name),
-                   near ? fmt::format("; did you mean {}?", quote(*near)) : "");
+  fail<UsageError>("{} has no {} {}{}", triple.str(), kind, quote(name), didYouMean(name, names));
 }
 
 Cpu parseCpu(const std::string& text, const Triple& triple, const llvm::Target& target) {

@@ -1,7 +1,7 @@
 // Plays a call on the scheduler's own board, with times in place of tasks.
 #pragma once
 
-#include "runtime/cpu/tasks/tuning.h"
+#include "runtime/cpu/cpu_program.h"
 
 namespace rnnc::tasks {
 

@@ -4,7 +4,6 @@
 #include <random>
 
 #include "runtime/core/binding.h"
-#include "runtime/cpu/tasks/program.h"
 #include "support/trace.h"
 
 namespace rnnc::tasks {
@@ -49,7 +48,7 @@ void* Trial::scratchFor(const Graph& graph, const Division& division) {
 }
 
 Timing Trial::measure(const Candidate& candidate, bool timesTasks) {
-  const Code& code = *codeOf(variants_[candidate.variant]);
+  const Code& code = CpuExecutable::of(variants_[candidate.variant])->code();
   const Division& division = candidate.placement.division;
   void* const scratch = scratchFor(code.graph, division);
   const Call call{

@@ -7,7 +7,7 @@ namespace rnnc::tasks {
 
 class Trial {
  public:
-  /// The variants come from makeProgram(), and have one signature. `lengths` may be empty.
+  /// The variants are for the CPU, and have one signature. `lengths` may be empty.
   Trial(std::vector<Program> variants, const CallShape& shape, std::vector<int64_t> lengths);
 
   /// A short call is repeated, and gives its median.

@@ -118,9 +118,7 @@ void refuseUnknownNames(const Boundary& boundary, const Tensors& inputs) {
     if (boundary.weights.contains(name))
       fail("{} was given with the weights, and a call cannot change it", quote(name));
     if (boundary.ignored.contains(name) || std::ranges::count(names, name) > 0) continue;
-    const auto near = nearestName(name, names);
-    fail("the graph has no input named {}; {}", quote(name),
-         near ? fmt::format("did you mean {}?", quote(*near)) : "it has " + quoteAll(names));
+    fail("the graph has no input named {}{}", quote(name), didYouMean(name, names, "it has " + quoteAll(names)));
   }
 }
 

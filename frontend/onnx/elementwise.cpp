@@ -296,9 +296,8 @@ Values gelu(const Call& call) {
 }  // namespace
 
 const Activation* findActivation(std::string_view name) {
-  const auto sameLetter = [](char a, char b) { return (a | ' ') == (b | ' '); };
   for (const Activation& activation : activations()) {
-    if (std::ranges::equal(activation.op, name, sameLetter)) return &activation;
+    if (lowered(activation.op) == lowered(name)) return &activation;
   }
   return nullptr;
 }

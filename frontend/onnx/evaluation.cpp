@@ -10,12 +10,15 @@ namespace {
 /// The elements that a graph may make: this many, and some copies of its constants.
 constexpr int64_t kFreeWork = 1 << 22, kCopiesOfConstants = 8;
 
+OpTable tableOf(std::initializer_list<void (*)(OpTable&)> kinds) {
+  OpTable ops;
+  for (auto add : kinds) add(ops);
+  return ops;
+}
+
 const OpTable& opTable() {
-  static const OpTable table = [] {
-    OpTable ops;
-    for (auto add : {addCastOps, addElementwiseOps, addIndexOps, addLayerOps, addLayoutOps, addRecurrentOps}) add(ops);
-    return ops;
-  }();
+  static const OpTable table =
+      tableOf({addCastOps, addElementwiseOps, addIndexOps, addLayerOps, addLayoutOps, addRecurrentOps});
   return table;
 }
 
@@ -46,20 +49,12 @@ void checkResult(const Value& value) {
 }  // namespace
 
 bool isElementwise(std::string_view op) {
-  static const OpTable table = [] {
-    OpTable ops;
-    for (auto add : {addCastOps, addElementwiseOps}) add(ops);
-    return ops;
-  }();
+  static const OpTable table = tableOf({addCastOps, addElementwiseOps});
   return op == "Identity" || table.contains(op);
 }
 
 bool onlyMoves(std::string_view op) {
-  static const OpTable table = [] {
-    OpTable ops;
-    addLayoutOps(ops);
-    return ops;
-  }();
+  static const OpTable table = tableOf({addLayoutOps});
   return op == "Gather" || op == "Dropout" || table.contains(op);
 }
 

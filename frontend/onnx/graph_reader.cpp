@@ -5,15 +5,12 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "frontend/onnx/graph.h"
+#include "frontend/onnx/schema.h"
 #include "support/files.h"
 #include "support/tensors/stored_types.h"
 #include "support/text.h"
 
 namespace rnnc::onnx {
-namespace schema {
-#include "onnx_schema.inc"
-}  // namespace schema
-
 namespace {
 
 namespace fs = std::filesystem;
@@ -127,16 +124,16 @@ Declared readDeclared(std::string_view valueInfo) {
   const std::string_view type = findBytes(valueInfo, ValueInfoProto::type).value_or("");
   const std::string_view tensor = findBytes(type, TypeProto::tensor_type).value_or("");
   Declared declared;
-  if (const Encoding* encoding = findEncoding(findInteger(tensor, TypeProto::Tensor::elem_type).value_or(0))) {
+  if (const Encoding* encoding = findEncoding(findInteger(tensor, TypeProto::elem_type).value_or(0))) {
     declared.type = encoding->element.type;
     declared.format = encoding->element.format;
   }
-  if (const auto shape = findBytes(tensor, TypeProto::Tensor::shape)) {
+  if (const auto shape = findBytes(tensor, TypeProto::shape)) {
     declared.shape.emplace();
     forEachField(*shape, [&](const Field& field) {
-      if (field.number != TensorShapeProto::dim) return;
+      if (field.number != TypeProto::dim) return;
       if (declared.shape->size() == Shape::kMaxRank) fail("a tensor has more than {} axes", Shape::kMaxRank);
-      const std::optional<int64_t> size = findInteger(field.bytes(), TensorShapeProto::Dimension::dim_value);
+      const std::optional<int64_t> size = findInteger(field.bytes(), TypeProto::dim_value);
       declared.shape->push_back(size > 0 ? size : std::nullopt);
     });
   }
@@ -330,17 +327,12 @@ class Reader {
       }
     });
     const Shape shape(dimensions);
-    const uint64_t bytes = shape.elements() * type.bytes;
     std::string_view data = findBytes(message, TensorProto::raw_data).value_or(listed);
     if (findInteger(message, TensorProto::data_location) == TensorProto::EXTERNAL) {
-      data = listed = readExternal(external, bytes);
+      data = listed = readExternal(external, shape.elements() * type.bytes);
     }
-    if (data.size() != bytes) {
-      fail("{} of shape {} takes {} bytes, but it has {}", type.name, toString(shape), bytes, data.size());
-    }
-    Tensor tensor(shape, type.dtype);
-    type.convert(data, tensor, 0);
-    return tensor;
+    return type.read(shape, data.size(),
+                     [&](size_t count) { return std::string(std::exchange(data, data.substr(count)), 0, count); });
   }
 
   std::string readExternal(std::map<std::string, std::string>& entries, uint64_t bytes) {
@@ -383,16 +375,6 @@ class Reader {
   std::map<fs::path, uint64_t> externalBytes_;
 };
 
-void refuseOtherFormats(std::string_view start) {
-  if (start.empty()) fail("the file is empty");
-  if (start.starts_with("version https://git-lfs")) {
-    fail("this is a Git LFS pointer, not the file itself; fetch that with: git lfs pull");
-  }
-  if (start.starts_with("PK\x03\x04")) {
-    fail("this is a zip archive, as PyTorch and Keras save; export the model to ONNX first");
-  }
-}
-
 /// Skips through the first fields, so that a large file that is cut short, or of another kind, is not read in vain.
 void checkOutline(InputFile& file) {
   constexpr int kMostFields = 64;
@@ -400,7 +382,10 @@ void checkOutline(InputFile& file) {
   const auto startAt = [&](uint64_t offset) {
     return file.read(offset, std::min(kLongestStart, file.size() - offset));
   };
-  refuseOtherFormats(startAt(0));
+  refusePlaceholder(startAt(0));
+  if (startAt(0).starts_with("PK\x03\x04")) {
+    fail("this is a zip archive, as PyTorch and Keras save; export the model to ONNX first");
+  }
   uint64_t offset = 0;
   for (int field = 0; field < kMostFields && offset < file.size(); ++field) {
     const std::string start = startAt(offset);

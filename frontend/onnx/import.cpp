@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/onnx/stages.h"
+#include "support/files.h"
 #include "support/text.h"
 
 namespace rnnc::onnx {
@@ -213,6 +214,6 @@ Imported importModel(const std::filesystem::path& path, const ImportOptions& opt
   }
 }
 
-bool isOnnx(const std::filesystem::path& path) { return path.extension() == ".onnx" || path.extension() == ".ONNX"; }
+bool isOnnx(const std::filesystem::path& path) { return extensionOf(path) == ".onnx"; }
 
 }  // namespace rnnc::onnx

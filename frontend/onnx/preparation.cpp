@@ -35,9 +35,7 @@ void cut(Graph& graph, const ImportOptions& options) {
     for (const std::string& name : *names) {
       if (tensors.contains(name)) continue;
       const std::vector<std::string_view> all(tensors.begin(), tensors.end());
-      const auto near = nearestName(name, all);
-      fail("the graph has no tensor named {}{}", quote(name),
-           near ? fmt::format("; did you mean {}?", quote(*near)) : "");
+      fail("the graph has no tensor named {}{}", quote(name), didYouMean(name, all));
     }
   }
   for (const std::string& name : options.inputs) {

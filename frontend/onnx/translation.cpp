@@ -365,9 +365,7 @@ std::optional<std::vector<int64_t>> Call::list(std::string_view attribute, size_
 std::string scopeOf(const Node& node, std::string_view fallback) {
   const size_t slash = node.name.rfind('/');
   if (slash != std::string::npos && slash > 0) return node.name.substr(0, slash);
-  std::string name(fallback);
-  std::ranges::transform(name, name.begin(), [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; });
-  return name;
+  return lowered(fallback);
 }
 
 }  // namespace rnnc::onnx

@@ -216,7 +216,7 @@ class AdjointWriter {
             offset += widthOf(part);
           }
         })
-        .Case([&](MatmulOp product) { distributeProduct(product.getMatrix(), product.getVector(), 0, adjoint); })
+        .Case([&](MatmulOp product) { distributeProduct(product.getMatrix(), product.getVector(), adjoint); })
         .Case([&](LookupOp lookup) {
           AddEntryOp::create(algebra_, gradientOf(lookup.getTable()), adjoint, lookup.getToken());
         })
@@ -231,15 +231,22 @@ class AdjointWriter {
   }
 
   // Each part of a concat has its own columns. So the gradient by x in W @ concat(x, h) stays out of the recurrence.
-  void distributeProduct(Value param, Value vector, int64_t column, Value adjoint) {
-    const auto type = cast<MatrixType>(param.getType());
-    if (auto concat = vector.getDefiningOp<ConcatOp>(); concat && type.getBlocks() == 1) {
-      for (const Value part : concat.getInputs()) {
-        distributeProduct(param, part, column, adjoint);
-        column += widthOf(part);
+  void distributeProduct(Value param, Value whole, Value adjoint) {
+    int64_t column = 0;
+    for (SmallVector<Value> pending{whole}; !pending.empty();) {
+      const Value vector = pending.pop_back_val();
+      if (auto concat = vector.getDefiningOp<ConcatOp>();
+          concat && cast<MatrixType>(param.getType()).getBlocks() == 1) {
+        llvm::append_range(pending, llvm::reverse(concat.getInputs()));
+        continue;
       }
-      return;
+      distributeColumns(param, vector, column, adjoint);
+      column += widthOf(vector);
     }
+  }
+
+  void distributeColumns(Value param, Value vector, int64_t column, Value adjoint) {
+    const auto type = cast<MatrixType>(param.getType());
     const bool slower = std::max(rateOf(vector), Rate::Sequence) < rateOf(adjoint);
     if (slower && (activity_.isVaried(param) || activity_.isVaried(vector))) {
       Value& total = timeSums_[adjoint];

@@ -129,11 +129,16 @@ class Chooser {
   }
 
   /// Forbids computing again the last ops that round on the way to a value.
-  void keepExact(Value value) {
-    if (isAtHand(value) || !isElementWise(value) || !exact_.insert(value).second) return;
-    Operation* op = value.getDefiningOp();
-    if (rounds(op)) return network_.connect(Network::kSource, nodeOf(value), kUnlimited);
-    for (const Value operand : op->getOperands()) keepExact(operand);
+  void keepExact(Value result) {
+    for (SmallVector<Value> pending{result}; !pending.empty();) {
+      const Value value = pending.pop_back_val();
+      if (isAtHand(value) || !isElementWise(value) || !exact_.insert(value).second) continue;
+      if (Operation* op = value.getDefiningOp(); rounds(op)) {
+        network_.connect(Network::kSource, nodeOf(value), kUnlimited);
+      } else {
+        llvm::append_range(pending, llvm::reverse(op->getOperands()));
+      }
+    }
   }
 
   Network network_;

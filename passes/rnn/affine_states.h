@@ -1,7 +1,7 @@
 // Finds the states whose update is element-wise and affine in that state: h' = a * h + b, where a and b do not read h.
 #pragma once
 
-#include "passes/rnn/dependences.h"
+#include "ir/rnn/dependences.h"
 
 namespace rnnc::rnn {
 

@@ -1,8 +1,8 @@
 // The batch-time pass: applies the rewrites, and decides what goes into each scan.
+#include "ir/rnn/dependences.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
 #include "passes/passes.h"
-#include "passes/rnn/dependences.h"
 #include "passes/rnn/rewrites.h"
 #include "passes/rnn/scans.h"
 

@@ -1,8 +1,8 @@
 // The form-scans pass, which writes the loops that one would write by hand.
 #include <array>
 
+#include "ir/rnn/dependences.h"
 #include "passes/passes.h"
-#include "passes/rnn/dependences.h"
 #include "passes/rnn/scans.h"
 
 namespace rnnc {

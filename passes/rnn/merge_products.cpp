@@ -3,7 +3,7 @@
 //   After:   a, b = split(stack(A, B) @ x)
 // Products in a recurrence are left to the scheduler, which tiles them by unit. Constant ones run only once.
 // Scans in opposite directions need different chunks of time at any moment, so a product for both is held for all of T.
-#include "passes/rnn/dependences.h"
+#include "ir/rnn/dependences.h"
 #include "passes/rnn/rewrites.h"
 
 using namespace mlir;

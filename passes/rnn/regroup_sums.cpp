@@ -6,7 +6,7 @@
 // what makes it accurate: 1 - p + 1e-8 is not (1 + 1e-8) - p. A partial sum that has another user stays whole too.
 #include <array>
 
-#include "passes/rnn/dependences.h"
+#include "ir/rnn/dependences.h"
 #include "passes/rnn/rewrites.h"
 #include "passes/rnn/scans.h"
 

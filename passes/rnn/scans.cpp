@@ -1,6 +1,6 @@
 #include "passes/rnn/scans.h"
 
-#include "passes/rnn/dependences.h"
+#include "ir/rnn/dependences.h"
 
 using namespace mlir;
 

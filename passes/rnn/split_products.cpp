@@ -2,7 +2,7 @@
 //   Before:  W @ concat(x, h)
 //   After:   W[:, :I] @ x + W[:, I:] @ h
 // Neighbouring parts of one tier stay together. A matrix with blocks stays whole: its columns do not follow the parts.
-#include "passes/rnn/dependences.h"
+#include "ir/rnn/dependences.h"
 #include "passes/rnn/rewrites.h"
 #include "passes/rnn/scans.h"
 

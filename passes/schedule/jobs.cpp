@@ -172,13 +172,16 @@ void JobPlan::copyInto(kernel::ArrayOp array, Value value, Job& copier) {
   copied_.emplace_back(value, &copier);
 }
 
-void JobPlan::require(Value value, const Job* reader) {
-  if (!required_.insert({value, reader}).second) return;
-  Operation* op = value.getDefiningOp();
-  if (isView(op)) {
-    for (Value operand : op->getOperands()) require(operand, reader);
-  } else if (owners_.contains(op) && owners_.at(op) != reader && !arrays_.contains(value)) {
-    storeIn(value, addArray(value, labelOf(value, originOf(value)), rnn::rateOf(value), nullptr));
+void JobPlan::require(Value wanted, const Job* reader) {
+  for (SmallVector<Value> pending{wanted}; !pending.empty();) {
+    const Value value = pending.pop_back_val();
+    if (!required_.insert({value, reader}).second) continue;
+    Operation* op = value.getDefiningOp();
+    if (isView(op)) {
+      llvm::append_range(pending, llvm::reverse(op->getOperands()));
+    } else if (owners_.contains(op) && owners_.at(op) != reader && !arrays_.contains(value)) {
+      storeIn(value, addArray(value, labelOf(value, originOf(value)), rnn::rateOf(value), nullptr));
+    }
   }
 }
 

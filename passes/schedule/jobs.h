@@ -63,7 +63,7 @@ class JobPlan {
   bool letScansWrite(mlir::Value value, kernel::ArrayOp array);
   void addAddition(mlir::Operation* op);
   void copyInto(kernel::ArrayOp array, mlir::Value value, Job& copier);
-  void require(mlir::Value value, const Job* reader);
+  void require(mlir::Value wanted, const Job* reader);
   void storeIn(mlir::Value value, kernel::ArrayOp array);
   kernel::ArrayOp addArray(mlir::Value value, llvm::StringRef label, rnn::Rate rate, mlir::Operation* tensor);
 

@@ -113,7 +113,7 @@ class StageWriter {
     values_.clear();
     writeProducts(sinks);
     // Every read comes before every write, since an owned state is updated in place.
-    for (const Sink* sink : sinks) valueOf(sink->node);
+    for (const Sink* sink : sinks) writeValue(sink->node);
     for (const Sink* sink : sinks) writeSink(*sink);
   }
 
@@ -121,15 +121,16 @@ class StageWriter {
   void writeProducts(ArrayRef<const Sink*> sinks) {
     llvm::MapVector<std::tuple<Buffer*, int64_t, int64_t, int>, SmallVector<Node*>> products;
     DenseMap<Node*, size_t> order;
-    std::function<void(Node*)> collect = [&](Node* node) {
-      if (first_.contains(node) || !order.try_emplace(node, order.size()).second) return;
-      for (Node* operand : node->operands) collect(operand);
-      if (node->kind != Kind::Product) return;
+    auto pending = llvm::map_to_vector(llvm::reverse(sinks), [](const Sink* sink) { return sink->node; });
+    while (!pending.empty()) {
+      Node* node = pending.pop_back_val();
+      if (first_.contains(node) || !order.try_emplace(node, order.size()).second) continue;
+      llvm::append_range(pending, llvm::reverse(node->operands));
+      if (node->kind != Kind::Product) continue;
       const int64_t blockRows = blockRowsOf(*node);
       products[{node->buffer, blockRows, blockRows ? node->offset : 0, rnn::isTransposed(node->matrix)}].push_back(
           node);
-    };
-    for (const Sink* sink : sinks) collect(sink->node);
+    }
 
     for (auto& [key, gates] : products) {
       const auto [buffer, blockRows, firstRow, transposed] = key;
@@ -158,11 +159,17 @@ class StageWriter {
     overwritten_.insert(sink.buffer);
   }
 
-  Value valueOf(Node* node) {
-    if (Value known = values_.lookup(node)) return known;
-    const Value value = first_.contains(node) && !isRepeatable(*node) ? carried(node) : compute(*node);
-    first_.try_emplace(node, value);
-    return values_[node] = value;
+  void writeValue(Node* root) {
+    for (SmallVector<Node*> pending{root}; !values_.contains(root);) {
+      Node* node = pending.back();
+      const bool isKept = first_.contains(node) && !isRepeatable(*node);
+      Node** missing = llvm::find_if(node->operands, [&](Node* operand) { return !values_.contains(operand); });
+      if (!isKept && missing != node->operands.end()) {
+        pending.push_back(*missing);
+        continue;
+      }
+      first_.try_emplace(node, values_[pending.pop_back_val()] = isKept ? carried(node) : compute(*node));
+    }
   }
 
   /// Whether a later stage should get a node again for itself, not keep it from the stage that first had it.
@@ -188,7 +195,7 @@ class StageWriter {
       case Kind::Constant:
         return arith::ConstantOp::create(builder_, at, builder_.getF32FloatAttr(static_cast<float>(node.number)));
       case Kind::Apply: {
-        const auto operands = llvm::map_to_vector(node.operands, [&](Node* operand) { return valueOf(operand); });
+        const auto operands = llvm::map_to_vector(node.operands, [&](Node* operand) { return values_.at(operand); });
         return kernel::ApplyOp::create(builder_, at, node.function, operands);
       }
       case Kind::Read:

@@ -17,6 +17,8 @@ struct Span {
 
   int64_t end() const { return offset + (uniform ? 1 : width); }
   bool isWhole() const { return offset == 0 && !uniform && width == widthOf(value); }
+  auto key() const { return std::tuple(value, offset, width, int{uniform}); }
+  Span from(int64_t unit) const { return {value, offset + unit, width - unit, uniform}; }
   Span of(Value other, int64_t shift = 0) const { return {other, offset + shift, width, uniform}; }
 };
 
@@ -27,9 +29,20 @@ bool passesValueOn(rnn::ApplyOp call) {
   return call.getFunction() == rnn::Function::StopGrad || call.getFunction() == rnn::Function::Surrogate;
 }
 
-bool makesNode(Value value) {
-  if (auto call = value.getDefiningOp<rnn::ApplyOp>()) return !passesValueOn(call);
-  return isa_and_present<rnn::MatmulOp, rnn::ReduceOp>(value.getDefiningOp());
+/// A span up to the first place where a concat joins, as a span of the value that holds it.
+Span firstPart(Span span) {
+  while (true) {
+    auto concat = span.value.getDefiningOp<rnn::ConcatOp>();
+    if (auto slice = span.value.getDefiningOp<rnn::SliceOp>()) {
+      span = span.of(slice.getInput(), slice.getOffset());
+    } else if (concat && !span.uniform) {
+      auto input = concat.getInputs().begin();
+      for (; span.offset >= widthOf(*input); ++input) span.offset -= widthOf(*input);
+      span = {*input, span.offset, std::min(span.width, widthOf(*input) - span.offset)};
+    } else {
+      return span;
+    }
+  }
 }
 
 struct TooLarge {};
@@ -61,7 +74,7 @@ class GraphBuilder {
 
  private:
   void checkSize() const {
-    if (graph_.nodes.size() + graph_.sinks.size() + pending_ > kMaxGraphSize) throw TooLarge();
+    if (graph_.nodes.size() + graph_.sinks.size() > kMaxGraphSize) throw TooLarge();
   }
 
   Node* add(const Node& node) { return &graph_.nodes.emplace_back(node); }
@@ -79,17 +92,20 @@ class GraphBuilder {
   void addStore(const Store& store) {
     kernel::ArrayOp array = store.array;
     const Span whole = broadcast(store.value, store.column ? widthOf(store.value) : array.getWidth());
-    forEachPart(whole, store.column.value_or(0), [&](const Span& part, int64_t at) {
+    for (int64_t at = 0; at < whole.width;) {
+      const Span part = firstPart(whole.from(at));
       Node* node = nodeOf(part);
       if (plan_.hasZeroPadding(array)) node = zeroPadded(node);
-      graph_.sinks.push_back({.node = node, .array = array, .offset = at, .only = store.only});
-    });
+      graph_.sinks.push_back(
+          {.node = node, .array = array, .offset = store.column.value_or(0) + at, .only = store.only});
+      at += part.width;
+    }
   }
 
   void addOuter(rnn::AddOuterOp outer) {
     const int64_t blocks = rnn::matrixOf(outer.getGradient()).getBlocks();
-    Buffer* left = bufferOf(outer.getLeft(), widthOf(outer.getLeft()) / blocks);
-    graph_.outers[outer] = {left, bufferOf(outer.getRight(), widthOf(outer.getRight()) / blocks)};
+    auto operandOf = [&](Value value) { return settle([&] { return bufferOf(value, widthOf(value) / blocks); }); };
+    graph_.outers[outer] = {operandOf(outer.getLeft()), operandOf(outer.getRight())};
   }
 
   /// Whether a value's rows are summed in an outer product, which a NaN in the padding would poison.
@@ -158,58 +174,58 @@ class GraphBuilder {
                 .buffer = buffer});
   }
 
-  /// Cuts a span where concats join, and calls `visit` with each part and its position.
-  void forEachPart(const Span& span, int64_t at, function_ref<void(const Span&, int64_t)> visit) {
-    if (auto slice = span.value.getDefiningOp<rnn::SliceOp>()) {
-      return forEachPart(span.of(slice.getInput(), slice.getOffset()), at, visit);
-    }
-    auto concat = span.value.getDefiningOp<rnn::ConcatOp>();
-    if (!concat || span.uniform) return visit(span, at);
-    int64_t start = 0;
-    for (Value input : concat.getInputs()) {
-      const int64_t begin = std::max(span.offset, start), end = std::min(span.end(), start + widthOf(input));
-      if (begin < end) forEachPart({input, begin - start, end - begin}, at + begin - span.offset, visit);
-      start += widthOf(input);
-    }
-  }
-
   void fill(Buffer* buffer, Node* node, int64_t at) {
     graph_.sinks.push_back({.node = node, .buffer = buffer, .offset = at});
     buffer->ready = std::max(buffer->ready, node->stage + 1);
   }
 
-  /// A buffer that holds all of a value: as it is, or with a `depth` as an operand of products.
-  Buffer* bufferOf(Value value, int64_t depth = 0) {
-    if (Buffer* known = buffers_.lookup({value, depth})) return known;
-    Buffer* buffer =
-        add(Buffer{.label = labelOf(value, "value") + (depth ? "_operand" : "_whole"), .width = widthOf(value)});
-    buffer->depth = depth;
-    if (isa<BlockArgument>(value)) {
-      buffer->state = buffers_.at({value, 0})->state;
-      buffer->label = buffer->state.getLabel().str() + "_operand";
-    } else if (!fuse_ && depth == 0 && !value.getDefiningOp<rnn::ConcatOp>()) {
-      fill(buffer, compute({value, 0, buffer->width}), 0);
-    } else {
-      const bool masked = depth > 0 && isSummedOverSteps(value);
-      forEachPart({value, 0, buffer->width}, 0, [&](const Span& part, int64_t at) {
-        fill(buffer, masked ? zeroPadded(nodeOf(part)) : nodeOf(part), at);
-      });
+  // A chain of ops can be longer than any stack, so nothing below recurses along one. What lacks a node asks for it and
+  // gives null, and is tried again once that node is made.
+
+  Node* ask(const Span& span) {
+    checkSize();
+    Node* known = nodes_.lookup(span.key());
+    if (!known) asked_.push_back(span);
+    return known;
+  }
+
+  template <class Attempt>
+  std::invoke_result_t<Attempt> settle(Attempt attempt) {
+    while (true) {
+      if (auto* result = attempt()) return result;
+      while (!asked_.empty()) {
+        if (Node* node = makeNode(Span(asked_.back()))) nodes_[asked_.pop_back_val().key()] = node;
+      }
     }
-    return buffers_[{value, depth}] = buffer;
   }
 
   Node* nodeOf(const Span& span) {
-    checkSize();
-    const auto key = std::tuple(span.value, span.offset, span.width, int{span.uniform});
-    if (Node* known = nodes_.lookup(key)) return known;
-    // The nodes of a chain are added on the way back. Counting them on the way down bounds the recursion.
-    const size_t coming = makesNode(span.value) || (!fuse_ && span.value.getDefiningOp<rnn::ApplyOp>()) ? 1 : 0;
-    pending_ += coming;
-    Node* node = makeNode(span);
-    pending_ -= coming;
-    checkSize();
-    return nodes_[key] = node;
+    return settle([&] { return ask(span); });
   }
+
+  /// A buffer that holds all of a value: as it is, or with a `depth` as an operand of products.
+  Buffer* bufferOf(Value value, int64_t depth = 0) {
+    Buffer* buffer = buffers_.lookup({value, depth});
+    if (!buffer) {
+      buffer = buffers_[{value, depth}] = add(Buffer{
+          .label = labelOf(value, "value") + (depth ? "_operand" : "_whole"), .width = widthOf(value), .depth = depth});
+      if (isa<BlockArgument>(value)) {
+        buffer->state = buffers_.at({value, 0})->state;
+        buffer->label = buffer->state.getLabel().str() + "_operand";
+      }
+    }
+    const bool isOneOp = !fuse_ && depth == 0 && !value.getDefiningOp<rnn::ConcatOp>();
+    for (int64_t at = filled_.lookup(buffer); !buffer->state && at < buffer->width; filled_[buffer] = at) {
+      const Span rest{value, at, buffer->width - at}, part = isOneOp ? rest : firstPart(rest);
+      Node* node = isOneOp ? compute(part) : ask(part);
+      if (!node) return nullptr;
+      fill(buffer, depth > 0 && isSummedOverSteps(value) ? zeroPadded(node) : node, at);
+      at += part.width;
+    }
+    return buffer;
+  }
+
+  Node* readerOf(Kind kind, const Span& span, Buffer* buffer) { return buffer ? leaf(kind, span, buffer) : nullptr; }
 
   Node* makeNode(const Span& span) {
     Operation* op = span.value.getDefiningOp();
@@ -225,22 +241,22 @@ class GraphBuilder {
       return add(
           {.kind = Kind::Active, .location = op->getLoc(), .width = span.width, .uniform = true, .only = at.getEnd()});
     }
-    if (auto repeat = dyn_cast_or_null<rnn::RepeatOp>(op)) return nodeOf(broadcast(repeat.getInput(), span.width));
+    if (auto repeat = dyn_cast_or_null<rnn::RepeatOp>(op)) return ask(broadcast(repeat.getInput(), span.width));
     if (auto slice = dyn_cast_or_null<rnn::SliceOp>(op)) {
-      Node* node = nodeOf(span.of(slice.getInput(), slice.getOffset()));
-      if (!rnn::nameOf(op->getLoc()).empty()) node->location = op->getLoc();
+      Node* node = ask(span.of(slice.getInput(), slice.getOffset()));
+      if (node && !rnn::nameOf(op->getLoc()).empty()) node->location = op->getLoc();
       return node;
     }
     if (auto concat = dyn_cast_or_null<rnn::ConcatOp>(op)) {
       int64_t start = 0;
       for (Value input : concat.getInputs()) {
-        if (span.offset >= start && span.end() <= start + widthOf(input)) return nodeOf(span.of(input, -start));
+        if (span.offset >= start && span.end() <= start + widthOf(input)) return ask(span.of(input, -start));
         start += widthOf(input);
       }
     } else if (op && fuse_ && (span.isWhole() || !needsExchange(span))) {
       return compute(span);
     }
-    return leaf(Kind::Read, span, bufferOf(span.value));
+    return readerOf(Kind::Read, span, bufferOf(span.value));
   }
 
   bool needsExchange(const Span& span) const {
@@ -249,31 +265,37 @@ class GraphBuilder {
 
   Node* compute(const Span& span) {
     Operation* op = span.value.getDefiningOp();
-    if (auto reduce = dyn_cast<rnn::ReduceOp>(op)) return leaf(Kind::Total, span, totalOf(reduce));
+    if (auto reduce = dyn_cast<rnn::ReduceOp>(op)) return readerOf(Kind::Total, span, totalOf(reduce));
     if (auto lookup = dyn_cast<rnn::LookupOp>(op)) {
       Node* node = leaf(Kind::Lookup, span, nullptr);
       node->array = plan_.arrayOf(lookup.getTable(), job_);
       node->token = plan_.arrayOf(lookup.getToken(), job_);
       return node;
     }
-    if (!span.uniform) computed_[span.value] += span.width;
-    if (auto matmul = dyn_cast<rnn::MatmulOp>(op)) {
-      const int64_t depth = matmul.getMatrix().getType().getColumns();
-      Node* node = leaf(Kind::Product, span, bufferOf(matmul.getVector(), depth));
-      node->matrix = matmul.getMatrix();
-      return node;
+    Node* node = isa<rnn::MatmulOp>(op) ? multiply(cast<rnn::MatmulOp>(op), span) : call(cast<rnn::ApplyOp>(op), span);
+    if (node && !span.uniform) computed_[span.value] += span.width;
+    return node;
+  }
+
+  Node* multiply(rnn::MatmulOp matmul, const Span& span) {
+    Node* node = readerOf(Kind::Product, span, bufferOf(matmul.getVector(), matmul.getMatrix().getType().getColumns()));
+    if (node) node->matrix = matmul.getMatrix();
+    return node;
+  }
+
+  Node* call(rnn::ApplyOp op, const Span& span) {
+    SmallVector<Node*, 3> operands;
+    for (Value input : op.getInputs()) {
+      operands.push_back(ask(widthOf(input) == 1 ? broadcast(input, span.width) : span.of(input)));
+      if (!operands.back() || passesValueOn(op)) return operands.back();
     }
-    auto call = cast<rnn::ApplyOp>(op);
-    auto operandOf = [&](Value input) {
-      return nodeOf(widthOf(input) == 1 ? broadcast(input, span.width) : span.of(input));
-    };
-    if (passesValueOn(call)) return operandOf(call.getInputs().front());
-    return apply(call.getFunction(), llvm::map_to_vector(call.getInputs(), operandOf), op->getLoc());
+    return apply(op.getFunction(), operands, op.getLoc());
   }
 
   Buffer* totalOf(rnn::ReduceOp reduce) {
     if (Buffer* known = totals_.lookup(reduce)) return known;
-    Node* input = nodeOf({reduce.getInput(), 0, widthOf(reduce.getInput())});
+    Node* input = ask({reduce.getInput(), 0, widthOf(reduce.getInput())});
+    if (!input) return nullptr;
     Buffer* buffer = add(Buffer{.label = labelOf(reduce, stringifyReduction(reduce.getKind())), .width = 1});
     buffer->reduction = reduce.getKind();
     fill(buffer, input, 0);
@@ -285,7 +307,9 @@ class GraphBuilder {
   const bool fuse_;
   const DenseSet<Value>& exchanged_;
   UnitGraph graph_;
-  size_t pending_ = 0;
+  SmallVector<Span> asked_;
+  /// The elements of each buffer that have their sinks.
+  DenseMap<Buffer*, int64_t> filled_;
   DenseMap<std::tuple<Value, int64_t, int64_t, int>, Node*> nodes_;
   DenseMap<std::pair<Value, int64_t>, Buffer*> buffers_;
   DenseMap<Operation*, Buffer*> totals_;

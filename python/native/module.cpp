@@ -28,8 +28,6 @@ namespace {
 using namespace nb::literals;
 using ReleaseGil = nb::call_guard<WithoutGil>;
 
-constexpr Spellings<Initializer, 5> kInitializerNames{{"fill", "xavier", "orthogonal", "uniform", "normal"}};
-
 std::shared_mutex compiling;
 
 /// Makes os.fork wait for compiles on other threads, or its child would find LLVM's locks held for ever. These are

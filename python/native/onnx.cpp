@@ -8,6 +8,7 @@
 
 #include "frontend/onnx/import.h"
 #include "python/native/arrays.h"
+#include "python/native/gil.h"
 #include "support/text.h"
 
 namespace rnnc::python {
@@ -60,7 +61,7 @@ void defineOnnx(nb::module_& module) {
       });
   module.def("import_onnx", [](const std::filesystem::path& path, const nb::dict& arrays) {
     const Tensors weights = copyOf(arrays);
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     Imported imported = onnx::importModel(path, {.weights = &weights, .isCalledAsGraph = true});
     imported.requireWeights("give them as the weights");
     return imported;

@@ -22,7 +22,7 @@ def is_text(model: PathOrText) -> bool:
 
 
 def is_onnx(model: PathOrText) -> bool:
-    return isinstance(model, str | os.PathLike) and not is_text(model) and Path(model).suffix in (".onnx", ".ONNX")
+    return isinstance(model, str | os.PathLike) and not is_text(model) and Path(model).suffix.lower() == ".onnx"
 
 
 def read_source(model: PathOrText) -> Source:
@@ -30,7 +30,7 @@ def read_source(model: PathOrText) -> Source:
         raise TypeError(f"the model must be a path or source text, not {type(model).__name__}")
     if is_text(model):
         return Source("<source>", str(model).encode(errors="replace"))
-    if Path(model).suffix == ".cu":
+    if Path(model).suffix.lower() == ".cu":
         raise _core.Error(f"'{model}' is compiled already; give the .rnn file that it came from")
     if is_onnx(model):
         raise _core.Error(f"'{model}' is an ONNX model; give the .rnn file that 'rnnc import' makes of it")

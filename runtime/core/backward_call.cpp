@@ -23,11 +23,10 @@ const TensorSpec& require(const Signature& signature, std::string_view name, boo
   for (const TensorSpec& spec : signature.tensors) {
     if (suits(spec)) names.emplace_back(spec.name);
   }
-  const auto near = findTensor(signature, name) ? std::nullopt : nearestName(name, names);
-  fail("{} {}, but {} has no {} of that name{}", problem, quote(name), quote(signature.cell), kinds,
-       near            ? fmt::format("; did you mean {}?", quote(*near))
-       : names.empty() ? ""
-                       : fmt::format("; it has {}", quoteAll(names)));
+  // The name of a tensor of another kind is no misspelling.
+  const std::string hint =
+      didYouMean(findTensor(signature, name) ? "" : name, names, names.empty() ? "" : "it has " + quoteAll(names));
+  fail("{} {}, but {} has no {} of that name{}", problem, quote(name), quote(signature.cell), kinds, hint);
 }
 
 }  // namespace

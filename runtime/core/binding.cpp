@@ -14,48 +14,11 @@ namespace {
 
 const TensorSpec kLengthsSpec{.name = std::string(kLengthsName), .role = Role::Static, .shape = {}, .isToken = true};
 
-/// In the model's own names, without the prefixes that link a forward and a backward program.
-std::string describe(const TensorSpec& spec, bool written = false) {
-  if (&spec == &kLengthsSpec) return quote(spec.name);
-  const auto plain = [&](std::string_view prefix) { return quote(std::string_view(spec.name).substr(prefix.size())); };
-  if (isSaved(spec)) return "saved value " + plain(kSavedPrefix);
-  if (isSeed(spec)) return "the gradient of output " + plain(kSeedPrefix);
-  if (spec.name.starts_with(kGradPrefix)) {
-    const std::string_view state = spec.role != Role::State ? "" : written ? "initial state " : "final state ";
-    return fmt::format("the gradient of {}{}", state, plain(kGradPrefix));
-  }
-  const std::string_view stage = spec.role != Role::State ? "" : written ? "final " : "initial ";
-  return fmt::format("{}{} {}", stage, kRoleNames[spec.role], quote(spec.name));
-}
-
-/// "[T, B, 24]".
-std::string symbolicShape(const TensorSpec& spec) {
-  return fmt::format("[{}B{}{}]", spec.perStep ? "T, " : "", spec.shape.empty() ? "" : ", ",
-                     fmt::join(spec.shape, ", "));
-}
-
 /// As `shape == shapeOf(...)`, but quicker, which a call of one step notices.
 bool hasShape(const Shape& shape, const TensorSpec& spec, int64_t steps, int64_t batch) {
   const size_t batchAxis = spec.perStep ? 1 : 0;
   return shape.rank() == batchAxis + 1 + spec.shape.size() && (!spec.perStep || shape[0] == steps) &&
          shape[batchAxis] == batch && std::equal(spec.shape.begin(), spec.shape.end(), shape.begin() + batchAxis + 1);
-}
-
-bool isReorderingOf(const Shape& given, const Shape& expected) {
-  return std::is_permutation(given.begin(), given.end(), expected.begin(), expected.end());
-}
-
-bool differsByUnitAxes(const Shape& given, const Shape& expected) {
-  std::vector<int64_t> a(given.begin(), given.end()), b(expected.begin(), expected.end());
-  std::erase(a, 1);
-  std::erase(b, 1);
-  return given.rank() != expected.rank() && a == b;
-}
-
-std::string shapeHint(const Shape& given, const Shape& expected) {
-  if (isReorderingOf(given, expected)) return "; it looks transposed";
-  if (differsByUnitAxes(given, expected)) return "; they differ only in axes of length 1, so reshape it";
-  return "";
 }
 
 void checkStorage(const TensorSpec& spec, const ConstView& view, const Platform& platform, bool written = false) {
@@ -78,38 +41,6 @@ void checkFixedShape(const TensorSpec& spec, const Shape& given) {
   if (std::ranges::equal(given, spec.shape)) return;
   fail("{} has shape {}, but the model needs {}{}", describe(spec), toString(given), toString(spec.shape),
        shapeHint(given, spec.shape));
-}
-
-/// Whether `given` would be the param, perhaps but for a prefix such as "module.".
-bool standsFor(std::string_view given, const std::string& param) {
-  return std::ranges::any_of(paramNamesFor(given),
-                             [&](const std::string& name) { return name == param || name.ends_with("." + param); });
-}
-
-/// A slip adds a letter at most. Names such as "log_W", "W_raw" and "W.original" hold something other than W.
-bool mayBeSlipFor(std::string_view given, std::string_view param) {
-  const auto lastPart = [](std::string_view name) { return name.substr(name.rfind('.') + 1); };
-  return std::abs(std::ssize(lastPart(given)) - std::ssize(lastPart(param))) <= 1;
-}
-
-std::string hintForMissing(const std::string& param, std::span<const std::string_view> unused) {
-  std::vector<std::string_view> slips;
-  for (const std::string_view name : unused) {
-    const std::optional<Ingredient> ingredient = asIngredient(name, unused);
-    if (!ingredient && mayBeSlipFor(name, param)) slips.push_back(name);
-    if (!ingredient || !standsFor(ingredient->param, param)) continue;
-    return fmt::format(
-        "; PyTorch computes it by {}, and {} is not the result. Before taking the state_dict, call the module's "
-        "eval() and then torch.nn.utils.{}",
-        ingredient->method, quote(name), ingredient->remover);
-  }
-  const auto isFromPyTorch = [](std::string_view name) { return paramNamesFor(name).size() > 1; };
-  if (const auto other = std::ranges::find_if(unused, isFromPyTorch); other != unused.end()) {
-    return fmt::format("; they have PyTorch's {}, which is for a param named {}", quote(*other),
-                       quote(paramNamesFor(*other)[1]));
-  }
-  if (const auto near = nearestName(param, slips)) return fmt::format("; is it the one named {}?", quote(*near));
-  return unused.empty() ? "" : fmt::format("; they have {}, which the model does not use", quoteAll(unused));
 }
 
 }  // namespace
@@ -167,24 +98,6 @@ std::vector<const ConstView*> bindParams(const Signature& signature, const Platf
   return views;
 }
 
-std::string describeBadToken(const TensorSpec& spec, int64_t step, int64_t sequence, int64_t token, bool hasLengths) {
-  return fmt::format("{} is {} {} sequence {}, but a token must be from 0 to {}{}", describe(spec), token,
-                     spec.perStep ? fmt::format("at step {} of", step) : "for", sequence, spec.tokenLimit - 1,
-                     spec.perStep && !hasLengths && token < 0 ? "; if that is padding, give 'lengths'" : "");
-}
-
-void checkTokens(const TensorSpec& spec, const void* tokens, const void* lengths, int64_t steps, int64_t batch) {
-  if (spec.tokenLimit == 0 || batch == 0) return;
-  for (int64_t step = 0; step < (spec.perStep ? steps : 1); ++step) {
-    for (int64_t sequence = 0; sequence < batch; ++sequence) {
-      const int64_t token = integerAt(tokens, step * batch + sequence);
-      if (token >= 0 && token < spec.tokenLimit) continue;
-      if (spec.perStep && lengths && step >= integerAt(lengths, sequence)) continue;
-      throw Error(describeBadToken(spec, step, sequence, token, lengths != nullptr));
-    }
-  }
-}
-
 Binding::Binding(const Signature& signature, const Platform& platform) : signature_(signature), platform_(platform) {
   for (const TensorSpec& spec : signature.tensors) {
     if (spec.role != Role::Param) slots_.push_back({&spec});
@@ -230,9 +143,8 @@ void Binding::refuseName(std::string_view name, Use use) const {
   for (const Slot& slot : slots_) {
     if (allows(*slot.spec, use) && !isSaved(*slot.spec)) names.push_back(slot.spec->name);
   }
-  const auto near = nearestName(name, names);
-  fail("{} has no {} named {}; {}", quote(signature_.cell), wanted, quote(name),
-       near ? fmt::format("did you mean {}?", quote(*near)) : fmt::format("it has {}", quoteAll(names)));
+  fail("{} has no {} named {}{}", quote(signature_.cell), wanted, quote(name),
+       didYouMean(name, names, "it has " + quoteAll(names)));
 }
 
 void Binding::findStepsAndBatch() {

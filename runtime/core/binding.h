@@ -21,11 +21,6 @@ enum class ParamSet { All, Any };
 std::vector<const ConstView*> bindParams(const Signature& signature, const Platform& platform,
                                          std::span<const Argument> params, ParamSet set = ParamSet::All);
 
-std::string describeBadToken(const TensorSpec& spec, int64_t step, int64_t sequence, int64_t token, bool hasLengths);
-
-/// It reads host memory, which need not be aligned. `lengths` may be null.
-void checkTokens(const TensorSpec& spec, const void* tokens, const void* lengths, int64_t steps, int64_t batch);
-
 /// The tensors of one call. It checks all but their values, and allocates only to report an error. Like a state, a seed
 /// may be left out: the caller then stands zeros in for it.
 class Binding {

@@ -2,6 +2,7 @@
 
 #include "runtime/core/plan_interpreter.h"
 #include "support/files.h"
+#include "support/text.h"
 
 namespace rnnc::plan {
 
@@ -13,12 +14,8 @@ Plan extract(std::string_view modelCu) {
 
 ModelFile readModelFile(const std::filesystem::path& path) {
   std::string text = readText(path, kMaxFileBytes);
-  try {
-    Plan plan = extract(text);
-    return {std::move(text), std::move(plan)};
-  } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
-  }
+  Plan plan = inContext(path.native(), [&] { return extract(text); });
+  return {std::move(text), std::move(plan)};
 }
 
 }  // namespace rnnc::plan

@@ -8,6 +8,7 @@
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/cuda/stream_sink.h"
 #include "runtime/programs.h"
+#include "support/text.h"
 
 namespace rnnc::cuda {
 namespace {

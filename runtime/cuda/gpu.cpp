@@ -7,7 +7,6 @@
 
 #include "runtime/cuda/integer_scan.h"
 #include "runtime/cuda/nvrtc.h"
-#include "runtime/programs.h"
 #include "support/text.h"
 
 namespace rnnc::cuda {
@@ -38,35 +37,27 @@ void requireUsable(const GpuFacts& facts) {
   requireCompiler(facts.arch);
 }
 
-class Event final : public Fence {
- public:
-  explicit Event(const Gpu& gpu) : gpu_(gpu) {
-    const Gpu::Scope scope(gpu_);
-    driver_.check(driver_.cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING), "create a CUDA event");
-  }
-
-  ~Event() override {
-    const Gpu::Scope scope(gpu_);
-    driver_.cuEventDestroy(event_);
-  }
-
-  void record(Stream stream) override {
-    const Gpu::Scope scope(gpu_);
-    driver_.check(driver_.cuEventRecord(event_, toCuda(stream)), "record a CUDA event");
-  }
-
-  void holdBack(Stream stream) const override {
-    const Gpu::Scope scope(gpu_);
-    driver_.check(driver_.cuStreamWaitEvent(toCuda(stream), event_, 0), "wait for a CUDA event");
-  }
-
- private:
-  const Gpu& gpu_;
-  const Driver& driver_ = driver();
-  CUevent event_ = nullptr;
-};
-
 }  // namespace
+
+Event::Event(const Gpu& gpu, unsigned flags) : gpu_(gpu) {
+  const Gpu::Scope scope(gpu_);
+  driver().check(driver().cuEventCreate(&event_, flags), "create a CUDA event");
+}
+
+Event::~Event() {
+  const Gpu::Scope scope(gpu_);
+  driver().cuEventDestroy(event_);
+}
+
+void Event::record(Stream stream) {
+  const Gpu::Scope scope(gpu_);
+  driver().check(driver().cuEventRecord(event_, toCuda(stream)), "record a CUDA event");
+}
+
+void Event::holdBack(Stream stream) const {
+  const Gpu::Scope scope(gpu_);
+  driver().check(driver().cuStreamWaitEvent(toCuda(stream), event_, 0), "wait for a CUDA event");
+}
 
 GpuFacts findGpu() {
   const Driver& api = driver();
@@ -283,12 +274,8 @@ void rnnc::freeHeldGpuMemory() {
 rnnc::GpuStatus rnnc::probeGpu() {
   GpuStatus status;
   try {
-    const cuda::GpuFacts facts = cuda::findGpu();
-    status.arch = facts.arch;
-    status.name = facts.name;
-    status.multiprocessors = facts.multiprocessors;
-    status.sharedBytes = facts.sharedBytes;
-    cuda::requireUsable(facts);
+    status = {cuda::findGpu()};
+    cuda::requireUsable(status);
     status.usable = true;
   } catch (const Error& error) {
     status.whyNot = error.what();

@@ -10,19 +10,9 @@
 
 #include "runtime/core/platform.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/programs.h"
 
 namespace rnnc::cuda {
-
-struct GpuFacts {
-  CUdevice device = 0;
-  std::string name;
-  int arch = 0;
-  /// The most that a block can opt into.
-  int sharedBytes = 0;
-  /// Under MIG or a limit set for MPS, the driver counts only this process's share.
-  int multiprocessors = 0;
-  bool hasClusters = false, hasCooperativeLaunches = false;
-};
 
 /// Of this thread's device, else of the first. Creates no context.
 GpuFacts findGpu();
@@ -93,6 +83,21 @@ class Gpu final : public Platform {
   mutable std::mutex heldMutex_;
   mutable std::vector<std::function<void()>> held_;
   mutable size_t heldBytes_ = 0;
+};
+
+class Event final : public Fence {
+ public:
+  explicit Event(const Gpu& gpu, unsigned flags = CU_EVENT_DISABLE_TIMING);
+  Event(const Event&) = delete;
+  ~Event() override;
+
+  CUevent handle() const { return event_; }
+  void record(Stream stream) override;
+  void holdBack(Stream stream) const override;
+
+ private:
+  const Gpu& gpu_;
+  CUevent event_ = nullptr;
 };
 
 /// The one `Resource(gpu)` of that number, made at the first request. Like the GPU, it lasts as long as the process.

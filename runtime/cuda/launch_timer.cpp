@@ -32,12 +32,10 @@ LaunchTimer::LaunchTimer(const Gpu& gpu, Stream caller) : gpu_(gpu), caller_(cal
   originTime_ = trace::now();
 }
 
-LaunchTimer::Mark LaunchTimer::mark(Stream stream) {
-  CUevent event = nullptr;
-  driver().check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "create an event");
-  Mark owned(event);
-  driver().check(driver().cuEventRecord(event, toCuda(stream)), "record an event");
-  return owned;
+LaunchTimer::Mark LaunchTimer::mark(Stream stream) const {
+  Mark event = std::make_unique<Event>(gpu_, CU_EVENT_DEFAULT);
+  event->record(stream);
+  return event;
 }
 
 void LaunchTimer::begin(trace::Event event, Stream stream) { work_.push_back({std::move(event), mark(stream), {}}); }
@@ -51,8 +49,9 @@ void LaunchTimer::finish() {
   std::array<int64_t, plan::kMostStreams> busyUntil{};
   for (Work& work : work_) {
     trace::Event& event = work.event;
-    event.begin = std::max(originTime_ + clock.nanoseconds(origin_.get(), work.begin.get()), busyUntil[event.track]);
-    event.end = busyUntil[event.track] = event.begin + clock.nanoseconds(work.begin.get(), work.end.get());
+    event.begin =
+        std::max(originTime_ + clock.nanoseconds(origin_->handle(), work.begin->handle()), busyUntil[event.track]);
+    event.end = busyUntil[event.track] = event.begin + clock.nanoseconds(work.begin->handle(), work.end->handle());
     trace::record(std::move(event));
   }
 }

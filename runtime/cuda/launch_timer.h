@@ -24,18 +24,13 @@ class LaunchTimer {
   void finish();
 
  private:
-  struct DestroyEvent {
-    void operator()(CUevent event) const { driver().cuEventDestroy(event); }
-  };
-
-  using Mark = std::unique_ptr<CUevent_st, DestroyEvent>;
-
+  using Mark = std::unique_ptr<Event>;
   struct Work {
     trace::Event event;
     Mark begin, end;
   };
 
-  static Mark mark(Stream stream);
+  Mark mark(Stream stream) const;
 
   const Gpu& gpu_;
   Stream caller_;

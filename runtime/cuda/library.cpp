@@ -80,16 +80,14 @@ std::vector<fs::path> wheelFolders(int major) {
   return folders;
 }
 
-std::string fileOf(void* handle) {
+}  // namespace
+
+std::string Library::file() const {
   const link_map* map = nullptr;
-  if (dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) return {};
+  if (dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) return {};
   std::error_code ignored;
   return fs::canonical(map->l_name, ignored);
 }
-
-}  // namespace
-
-std::string Library::file() const { return fileOf(handle_); }
 
 void* Library::address(const char* symbol) const {
   void* found = dlsym(handle_, symbol);
@@ -128,11 +126,5 @@ void* openToolkitLibrary(std::string_view stem, std::string_view title) {
       title, stem, fmt::join(majors, " or ."), majors.size() == 1 ? ", and CUDA 13's needs driver 580 or later" : "",
       majors.front());
 }
-
-std::string describeDriver() {
-  return fmt::format("for CUDA {}.{}, in {}", driver().version / 1000, driver().version % 1000 / 10, driver().file());
-}
-
-std::string describeCublas() { return fileOf(openToolkitLibrary("libcublas", "cuBLAS")); }
 
 }  // namespace rnnc::cuda

@@ -18,12 +18,12 @@ namespace rnnc::cuda {
 /// It is never closed: its threads and exit handlers outlive our use of it.
 class Library {
  public:
+  Library(void* handle, std::string name) : handle_(handle), name_(std::move(name)) {}
+
   /// Where the loader found it, with links resolved.
   std::string file() const;
 
  protected:
-  Library(void* handle, std::string name) : handle_(handle), name_(std::move(name)) {}
-
   /// Throws if the library lacks the symbol.
   template <class Function>
   Function find(const char* symbol) const {
@@ -44,9 +44,5 @@ void setPackageFolders(std::vector<std::filesystem::path> folders);
 /// already, such as PyTorch's; else one on the loader's path; else one in a toolkit's folder; else one of NVIDIA's
 /// wheels.
 void* openToolkitLibrary(std::string_view stem, std::string_view title);
-
-/// A version where the library gives one, and its file. These throw if there is none.
-std::string describeDriver();
-std::string describeCublas();
 
 }  // namespace rnnc::cuda

@@ -19,9 +19,10 @@
 namespace rnnc::cuda {
 namespace {
 
-class Nvrtc : Library {
+class Nvrtc : Library, public NvrtcFacts {
  public:
   Nvrtc() : Library(openToolkitLibrary("libnvrtc", "NVRTC"), "NVRTC") {
+    path = file();
     check(nvrtcVersion(&majorVersion, &minorVersion));
     int count = 0;
     check(nvrtcGetNumSupportedArchs(&count));
@@ -37,10 +38,6 @@ class Nvrtc : Library {
   void check(nvrtcResult result) const {
     if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", nvrtcGetErrorString(result));
   }
-
-  int majorVersion = 0, minorVersion = 0;
-  std::vector<int> archs;
-  std::filesystem::path path = file();
 
   RNNC_FUNCTION(nvrtcVersion);
   RNNC_FUNCTION(nvrtcGetErrorString);
@@ -166,11 +163,7 @@ int newestArchUpTo(int arch) {
 
 }  // namespace
 
-std::string describeNvrtc() {
-  const Nvrtc& found = nvrtc();
-  return fmt::format("{}.{}, for sm_{} to sm_{}, in {}", found.majorVersion, found.minorVersion, found.archs.front(),
-                     found.archs.back(), found.path.string());
-}
+const NvrtcFacts& findNvrtc() { return nvrtc(); }
 
 void requireCompiler(int arch) { newestArchUpTo(arch); }
 

@@ -10,21 +10,15 @@ namespace {
 
 constexpr size_t kMostSets = 16;
 
-CUevent createEvent() {
-  CUevent event = nullptr;
-  driver().check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
-  return event;
-}
-
 }  // namespace
 
 struct CallStreams::Set {
   /// The caller's stream and thread, since the per-thread stream has one handle for all.
   using Owner = std::pair<void*, std::thread::id>;
 
-  void grow(size_t streamCount, size_t eventCount) {
-    if (!link) link = createEvent();
-    while (events.size() < eventCount) events.push_back(createEvent());
+  void grow(const Gpu& gpu, size_t streamCount, size_t eventCount) {
+    if (!link) link = std::make_unique<Event>(gpu);
+    while (events.size() < eventCount) events.push_back(gpu.makeFence());
     while (streams.size() + 1 < streamCount) {
       CUstream stream = nullptr;
       driver().check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
@@ -36,9 +30,9 @@ struct CallStreams::Set {
   bool isLent = false;
   /// Stream 1 comes first.
   std::vector<Stream> streams = {};
-  std::vector<CUevent> events = {};
+  std::vector<std::unique_ptr<Fence>> events = {};
   /// For forks and joins. A wait takes what an event stands for at that moment, so one serves them all.
-  CUevent link = nullptr;
+  std::unique_ptr<Event> link = nullptr;
 };
 
 /// A caller gets the set that it had before, so that its calls do not queue behind those of another.
@@ -79,15 +73,15 @@ class CallStreams::Pool {
 void CallStreams::fork(int streams, int events) {
   if (streams > 1) set_ = oneFor<Pool>(gpu_).borrow(caller_);
   if (!set_) return;
-  set_->grow(streams, events);
+  set_->grow(gpu_, streams, events);
   for (; forked_ < streams; ++forked_) follow(at(forked_), caller_);
 }
 
 CallStreams::~CallStreams() {
   if (!set_) return;
   for (int number = 1; number < forked_; ++number) {
-    if (driver().cuEventRecord(set_->link, toCuda(at(number))) != CUDA_SUCCESS) continue;
-    driver().cuStreamWaitEvent(toCuda(caller_), set_->link, CU_EVENT_WAIT_DEFAULT);
+    if (driver().cuEventRecord(set_->link->handle(), toCuda(at(number))) != CUDA_SUCCESS) continue;
+    driver().cuStreamWaitEvent(toCuda(caller_), set_->link->handle(), CU_EVENT_WAIT_DEFAULT);
   }
   oneFor<Pool>(gpu_).giveBack(*set_);
 }
@@ -95,8 +89,8 @@ CallStreams::~CallStreams() {
 Stream CallStreams::at(int number) const { return number == 0 ? caller_ : set_->streams[number - 1]; }
 
 void CallStreams::follow(Stream stream, Stream earlier) const {
-  driver().check(driver().cuEventRecord(set_->link, toCuda(earlier)), "record an event");
-  driver().check(driver().cuStreamWaitEvent(toCuda(stream), set_->link, CU_EVENT_WAIT_DEFAULT), "wait for an event");
+  set_->link->record(earlier);
+  set_->link->holdBack(stream);
 }
 
 void CallStreams::use(int number) {
@@ -105,14 +99,12 @@ void CallStreams::use(int number) {
 
 void CallStreams::record(int event) {
   if (!set_) return;
-  driver().check(driver().cuEventRecord(set_->events[event], toCuda(current())), "record an event");
+  set_->events[event]->record(current());
   recorded_.set(event);
 }
 
 void CallStreams::wait(int event) const {
-  if (!recorded_.test(event)) return;
-  driver().check(driver().cuStreamWaitEvent(toCuda(current()), set_->events[event], CU_EVENT_WAIT_DEFAULT),
-                 "wait for an event");
+  if (recorded_.test(event)) set_->events[event]->holdBack(current());
 }
 
 void CallStreams::join() {

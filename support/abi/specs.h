@@ -28,10 +28,24 @@ inline bool isModelInput(const TensorSpec& spec) { return spec.role == Role::Inp
 /// The tensor whose name is `prefix` and then `name`, or null.
 const TensorSpec* findTensor(const Signature& signature, std::string_view name, std::string_view prefix = {});
 
-std::string describeBadLength(int64_t sequence, int64_t length, int64_t steps);
+/// "Lstm, I = 3, H = 8".
+std::string titleOf(const Signature& signature);
 
-/// These read host memory, which need not be aligned.
-int64_t integerAt(const void* values, int64_t index);
+/// In the model's own names, without the prefixes that link a forward and a backward program. A state that is `written`
+/// is the final one.
+std::string describe(const TensorSpec& spec, bool written = false);
+
+/// "[T, B, 24]".
+std::string symbolicShape(const TensorSpec& spec);
+
+/// What may be wrong with a shape, to end a message with; or "".
+std::string shapeHint(const Shape& given, const Shape& expected);
+
+std::string describeBadLength(int64_t sequence, int64_t length, int64_t steps);
+std::string describeBadToken(const TensorSpec& spec, int64_t step, int64_t sequence, int64_t token, bool hasLengths);
+
+/// These read host memory, which need not be aligned. For tokens, `lengths` may be null.
 void checkLengths(const void* lengths, int64_t steps, int64_t batch);
+void checkTokens(const TensorSpec& spec, const void* tokens, const void* lengths, int64_t steps, int64_t batch);
 
 }  // namespace rnnc

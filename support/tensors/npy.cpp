@@ -6,7 +6,6 @@
 #include <charconv>
 #include <cstring>
 
-#include "support/tensors/stored_types.h"
 #include "support/text.h"
 
 namespace rnnc {
@@ -49,10 +48,8 @@ const StoredType& parseType(std::string_view text) {
   fail("its type is {}; rnnc reads float16 to float64, int8 to int64, uint8 to uint32 and bool", quote(descr));
 }
 
-using Next = std::function<std::string(size_t)>;
-
 /// Takes its bytes from `size`.
-std::string readHeader(uint64_t& size, const Next& next) {
+std::string readHeader(uint64_t& size, const NextBytes& next) {
   constexpr size_t kLengthAt = kMagic.size() + 2;
   const std::string start = size < kLengthAt + 4 ? "" : next(kLengthAt);
   if (!start.starts_with(kMagic)) fail("it is not a NumPy array");
@@ -66,66 +63,37 @@ std::string readHeader(uint64_t& size, const Next& next) {
   return next(headerBytes);
 }
 
-struct Layout {
-  const StoredType& type;
-  Shape shape;
-  bool isBigEndian, isColumnMajor;
-};
-
 template <class Element>
-std::vector<Element> inRowMajorOrder(const std::vector<Element>& columnMajor, const Shape& shape) {
-  std::vector<Element> reordered(columnMajor.size());
+void toRowMajorOrder(std::span<Element> elements, const Shape& shape) {
+  const std::vector<Element> columnMajor(elements.begin(), elements.end());
   for (int64_t from = 0; from < shape.elements(); ++from) {
     int64_t to = 0, rest = from;
     for (int64_t dimension : shape) {
       to = to * dimension + rest % dimension;
       rest /= dimension;
     }
-    reordered[to] = columnMajor[from];
+    elements[to] = columnMajor[from];
   }
-  return reordered;
-}
-
-template <class Element>
-std::vector<Element> readElements(const Layout& layout, const Next& next) {
-  constexpr int64_t kChunk = 1 << 16;
-  const int64_t total = layout.shape.elements();
-  const size_t width = layout.type.bytes;
-  Tensor chunk({std::min(kChunk, total)}, layout.type.dtype);
-  const auto* converted = static_cast<const Element*>(ConstView(chunk).data);
-  std::vector<Element> elements;
-  elements.reserve(total);
-  while (const int64_t count = std::min(kChunk, total - std::ssize(elements))) {
-    std::string bytes = next(count * width);
-    for (size_t at = 0; layout.isBigEndian && at < bytes.size(); at += width) {
-      std::reverse(&bytes[at], &bytes[at] + width);
-    }
-    layout.type.convert(bytes, chunk, 0);
-    elements.insert(elements.end(), converted, converted + count);
-  }
-  if (layout.isColumnMajor) return inRowMajorOrder(elements, layout.shape);
-  return elements;
 }
 
 }  // namespace
 
-Tensor readNpy(uint64_t size, const Next& next) {
+Tensor readNpy(uint64_t size, const NextBytes& next) {
   const std::string header = readHeader(size, next);
   const std::string_view descr = valueOf(header, "descr"), order = valueOf(header, "fortran_order");
   const StoredType& type = parseType(descr);
   const Shape shape = parseShape(valueOf(header, "shape"));
-  if (const uint64_t bytes = shape.elements() * type.bytes; size != bytes) {
-    fail("{} of shape {} takes {} bytes, but it has {}", type.name, toString(shape), bytes, size);
-  }
   if (!order.starts_with("True") && !order.starts_with("False")) fail("its 'fortran_order' is neither True nor False");
 
-  const Layout layout{type, shape, descr[1] == '>', order.starts_with("True")};
-  try {
-    return type.dtype == DType::F32 ? Tensor::ofFloats(shape, readElements<float>(layout, next))
-                                    : Tensor::ofIntegers(shape, readElements<int64_t>(layout, next));
-  } catch (const std::bad_alloc&) {
-    fail("out of memory for a tensor of shape {}", toString(shape));
-  }
+  Tensor tensor = type.read(shape, size, [&](size_t count) {
+    std::string bytes = next(count);
+    for (size_t at = 0; descr[1] == '>' && at < count; at += type.bytes)
+      std::reverse(&bytes[at], &bytes[at] + type.bytes);
+    return bytes;
+  });
+  if (!order.starts_with("True")) return tensor;
+  tensor.dtype() == DType::F32 ? toRowMajorOrder(tensor.floats(), shape) : toRowMajorOrder(tensor.integers(), shape);
+  return tensor;
 }
 
 std::string npyHeader(const ConstView& view) {

@@ -38,38 +38,6 @@ Tensor readMember(unzFile archive, const unz_file_info64& info, uint64_t fileByt
   return tensor;
 }
 
-/// What minizip writes to, so that the file on disk can be replaced whole.
-struct MemoryFile {
-  std::string bytes;
-  size_t position = 0;
-
-  static MemoryFile& of(void* stream) { return *static_cast<MemoryFile*>(stream); }
-
-  zlib_filefunc64_def functions() {
-    zlib_filefunc64_def table{};
-    table.opaque = this;
-    table.zopen64_file = [](void* self, const void*, int) { return self; };
-    table.zwrite_file = [](void*, void* stream, const void* data, uLong size) -> uLong {
-      try {
-        of(stream).bytes.replace(of(stream).position, size, static_cast<const char*>(data), size);
-      } catch (const std::bad_alloc&) {
-        return 0;
-      }
-      of(stream).position += size;
-      return size;
-    };
-    table.ztell64_file = [](void*, void* stream) -> ZPOS64_T { return of(stream).position; };
-    table.zseek64_file = [](void*, void* stream, ZPOS64_T offset, int origin) -> long {
-      MemoryFile& file = of(stream);
-      const size_t base = origin == ZLIB_FILEFUNC_SEEK_END ? file.bytes.size() : file.position;
-      file.position = std::min<size_t>(offset + (origin == ZLIB_FILEFUNC_SEEK_SET ? 0 : base), file.bytes.size());
-      return 0;
-    };
-    table.zclose_file = table.zerror_file = [](void*, void*) { return 0; };
-    return table;
-  }
-};
-
 bool writeMember(zipFile archive, const std::string& name, const ConstView& view) {
   const std::string header = npyHeader(view);
   const bool needsZip64 = header.size() + view.bytes() >= UINT32_MAX;
@@ -119,11 +87,7 @@ Tensors loadNpz(const std::filesystem::path& path) {
     if (!name.ends_with(kSuffix)) fail("this .npz holds {}, which is not an array", quote(name));
     name.resize(name.size() - kSuffix.size());
     if (tensors.contains(name)) fail("this .npz holds {} twice", quote(name));
-    try {
-      tensors[name] = readMember(archive.get(), info, file.size());
-    } catch (const Error& error) {
-      fail("tensor {}: {}", quote(name), error.what());
-    }
+    tensors[name] = inContext("tensor " + quote(name), [&] { return readMember(archive.get(), info, file.size()); });
   }
   return tensors;
 }
@@ -134,13 +98,20 @@ void saveNpz(const std::filesystem::path& path, const Tensors& tensors) {
       fail("cannot write '{}': an .npz cannot hold the name {}", path.string(), quote(name));
     }
   }
-  MemoryFile file;
-  zlib_filefunc64_def functions = file.functions();
+  // minizip writes to memory, so that the file on disk can be replaced whole.
+  char* bytes = nullptr;
+  size_t size = 0;
+  zlib_filefunc64_def functions{};
+  fill_fopen64_filefunc(&functions);
+  functions.opaque = open_memstream(&bytes, &size);
+  functions.zopen64_file = [](void* stream, const void*, int) { return stream; };
   zipFile archive = zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &functions);
   bool good = archive != nullptr;
   for (const auto& [name, tensor] : tensors) good = good && writeMember(archive, name + std::string(kSuffix), tensor);
-  if (zipClose(archive, nullptr) != ZIP_OK || !good) fail("cannot write '{}': out of memory", path.string());
-  writeFile(path, file.bytes);
+  good = zipClose(archive, nullptr) == ZIP_OK && good;
+  const std::unique_ptr<char, decltype(&std::free)> owner(bytes, std::free);
+  if (!good || !bytes) fail("cannot write '{}': out of memory", path.string());
+  writeFile(path, std::string_view(bytes, size));
 }
 
 }  // namespace rnnc

@@ -31,10 +31,7 @@ struct Entry {
 
 /// Knows the files that people mistake for safetensors, by their first bytes.
 void refuseOtherFormats(std::string_view start, const std::filesystem::path& path) {
-  if (start.empty()) fail("the file is empty");
-  if (start.starts_with("version https://git-lfs")) {
-    fail("this is a Git LFS pointer, not the file itself; fetch that with: git lfs pull");
-  }
+  refusePlaceholder(start);
   if (start.size() > kLengthBytes && start[kLengthBytes] == '{') return;
   if (start.starts_with("\x93NUMPY")) {
     fail("this is a NumPy file of one array, which has no name; save arrays by name with numpy.savez");
@@ -115,11 +112,7 @@ std::vector<Entry> parseHeader(const std::string& text) {
   std::vector<Entry> entries;
   for (auto item = header.begin(); item != header.end(); ++item) {
     if (item.key() == kMetadata) continue;
-    try {
-      entries.push_back(parseEntry(item.key(), item.value()));
-    } catch (const Error& error) {
-      fail("tensor {}: {}", quote(item.key()), error.what());
-    }
+    entries.push_back(inContext("tensor " + quote(item.key()), [&] { return parseEntry(item.key(), item.value()); }));
   }
   std::ranges::sort(entries, {}, [](const Entry& entry) { return std::tie(entry.begin, entry.end); });
   return entries;
@@ -140,17 +133,6 @@ void checkCoverage(const std::vector<Entry>& entries, uint64_t dataBytes) {
   if (covered != dataBytes) fail("the last {} bytes belong to no tensor", dataBytes - covered);
 }
 
-Tensor readTensor(InputFile& file, uint64_t dataStart, const Entry& entry) {
-  constexpr int64_t kChunk = 1 << 16;
-  const StoredType& type = *entry.type;
-  Tensor tensor(entry.shape, type.dtype);
-  for (int64_t done = 0; done < entry.shape.elements(); done += kChunk) {
-    const int64_t count = std::min(kChunk, entry.shape.elements() - done);
-    type.convert(file.read(dataStart + entry.begin + done * type.bytes, count * type.bytes), tensor, done);
-  }
-  return tensor;
-}
-
 Tensors readTensors(InputFile& file, const std::filesystem::path& path) {
   const std::string start = file.read(0, std::min<uint64_t>(file.size(), 512));
   if (isNpz(start)) return loadNpz(path);
@@ -166,7 +148,9 @@ Tensors readTensors(InputFile& file, const std::filesystem::path& path) {
   const std::vector<Entry> entries = parseHeader(file.read(kLengthBytes, headerBytes));
   checkCoverage(entries, file.size() - dataStart);
   Tensors tensors;
-  for (const Entry& entry : entries) tensors[entry.name] = readTensor(file, dataStart, entry);
+  uint64_t offset = dataStart;
+  const NextBytes next = [&](size_t count) { return file.read(std::exchange(offset, offset + count), count); };
+  for (const Entry& entry : entries) tensors[entry.name] = entry.type->read(entry.shape, entry.end - entry.begin, next);
   return tensors;
 }
 
@@ -174,11 +158,7 @@ Tensors readTensors(InputFile& file, const std::filesystem::path& path) {
 
 Tensors loadTensors(const std::filesystem::path& path) {
   InputFile file(path);
-  try {
-    return readTensors(file, path);
-  } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
-  }
+  return inContext(path.native(), [&] { return readTensors(file, path); });
 }
 
 void saveTensors(const std::filesystem::path& path, const Tensors& tensors) {

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "support/text.h"
+
 namespace rnnc {
 namespace {
 
@@ -32,23 +34,34 @@ struct BFloat {
 };
 
 template <class Stored, class Element>
-void convert(std::string_view stored, Tensor& tensor, int64_t first) {
-  Element* to = static_cast<Element*>(static_cast<View>(tensor).data) + first;
-  for (size_t i = 0; i < stored.size() / sizeof(Stored); ++i) {
-    Stored value;
-    std::memcpy(&value, stored.data() + i * sizeof value, sizeof value);
-    to[i] = static_cast<Element>(value);  // NOLINT(bugprone-signed-char-misuse): I8 holds numbers, not characters.
+std::vector<Element> convert(int64_t total, const NextBytes& next) {
+  constexpr int64_t kChunk = 1 << 16;
+  std::vector<Element> elements;
+  elements.reserve(total);
+  while (const int64_t count = std::min(kChunk, total - std::ssize(elements))) {
+    const std::string bytes = next(count * sizeof(Stored));
+    Element* const to = &*elements.insert(elements.end(), count, 0);
+    for (int64_t i = 0; i < count; ++i) {
+      Stored value;
+      std::memcpy(&value, bytes.data() + i * sizeof value, sizeof value);
+      to[i] = static_cast<Element>(value);  // NOLINT(bugprone-signed-char-misuse): I8 holds numbers, not characters.
+    }
   }
+  return elements;
 }
 
 template <class Stored>
 constexpr StoredType floats(std::string_view name, std::string_view numpyName) {
-  return {name, numpyName, sizeof(Stored), DType::F32, convert<Stored, float>};
+  return {name, numpyName, sizeof(Stored), [](const Shape& shape, const NextBytes& next) {
+            return Tensor::ofFloats(shape, convert<Stored, float>(shape.elements(), next));
+          }};
 }
 
 template <class Stored>
 constexpr StoredType integers(std::string_view name, std::string_view numpyName) {
-  return {name, numpyName, sizeof(Stored), DType::I64, convert<Stored, int64_t>};
+  return {name, numpyName, sizeof(Stored), [](const Shape& shape, const NextBytes& next) {
+            return Tensor::ofIntegers(shape, convert<Stored, int64_t>(shape.elements(), next));
+          }};
 }
 
 constexpr StoredType kStoredTypes[] = {
@@ -59,6 +72,15 @@ constexpr StoredType kStoredTypes[] = {
 };
 
 }  // namespace
+
+Tensor StoredType::read(const Shape& shape, uint64_t size, const NextBytes& next) const try {
+  if (const uint64_t needed = shape.elements() * bytes; size != needed) {
+    fail("{} of shape {} takes {} bytes, but it has {}", name, toString(shape), needed, size);
+  }
+  return convert(shape, next);
+} catch (const std::bad_alloc&) {
+  fail("out of memory for a tensor of shape {}", toString(shape));
+}
 
 std::span<const StoredType> storedTypes() { return kStoredTypes; }
 

@@ -352,7 +352,7 @@ TEST_F(CliTest, GradAddsTheBackwardProgramToEachStage) {
         << stage;
   }
   succeeds("model.rnn --grad -o model.cu");
-  EXPECT_THAT(folder.read("model.cu"), HasSubstr("rnnc plan, version 2"));
+  EXPECT_THAT(folder.read("model.cu"), HasSubstr("\"backward\": {"));
   EXPECT_THAT(succeeds("explain model.cu"),
               testing::AllOf(HasSubstr("Backward, from"), testing::Not(HasSubstr("saved:"))));
   EXPECT_THAT(succeeds("explain model.rnn --grad --device cpu"), HasSubstr("The gradients of Sum"));

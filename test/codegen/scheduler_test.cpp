@@ -1,6 +1,6 @@
 // Compiled models under the task scheduler.
+#include "driver/tune/tuning.h"
 #include "runtime/core/binding.h"
-#include "runtime/cpu/tasks/program.h"
 #include "support/trace.h"
 #include "test/codegen/support.h"
 #include "test/random/case.h"
@@ -73,10 +73,10 @@ TEST(Scheduler, AWavefrontHasTheBitsOfOneThread) {
   const Weights weights(stack(), randomParams(stack().signature()));
   const Tensors arguments = randomArguments(stack().signature(), {601});
   const Tensors serial = Session(weights, {.threads = 1}).run(arguments);
-  ASSERT_GT(tasks::divide(tasks::codeOf(stack())->graph, {601, 1, 4}).teams, 1);
+  ASSERT_GT(tasks::divide(tasks::CpuExecutable::of(stack())->code().graph, {601, 1, 4}).teams, 1);
   EXPECT_TRUE(haveSameBits(serial, Session(weights, {.threads = 4}).run(arguments)));
 
-  ASSERT_GT(tasks::codeOf(stack())->graph.largestTeam(), 1);
+  ASSERT_GT(tasks::CpuExecutable::of(stack())->code().graph.largestTeam(), 1);
   Session ofTeams(random::placed(stack(), {601, 1, 4}, {2, 2, 1, 48, 3}, 0), randomParams(stack().signature()),
                   {.threads = 4});
   EXPECT_TRUE(haveSameBits(serial, ofTeams.run(arguments)));
@@ -115,7 +115,7 @@ TEST(Scheduler, AWarmCallAllocatesNothing) {
 
 TEST(Scheduler, BothDirectionsCanRunAtOnce) {
   const Program program = compile(kBothWays, {.device = Device::Cpu});
-  const tasks::Graph& graph = tasks::codeOf(program)->graph;
+  const tasks::Graph& graph = tasks::CpuExecutable::of(program)->code().graph;
   const Division division = tasks::divide(graph, {5000, 1, 4});
   tasks::Board board;
   board.reset(graph, division, 5000, std::vector<double>(graph.size(), 1), {});

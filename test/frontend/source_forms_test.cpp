@@ -51,8 +51,6 @@ TEST(SourceForms, GiveTheSameModel) {
       {"byte-order mark", marked},
       {"UTF-16 LE", utf16(marked, false)},
       {"UTF-16 BE", utf16(marked, true)},
-      {"UTF-16 LE without a mark", utf16(plain, false)},
-      {"UTF-16 BE without a mark", utf16(plain, true)},
       {"Latin-1 in a comment", replaced(plain, "ü", "\xFC")},
       {"CRLF", replaced(plain, "\n", "\r\n")},
       {"CR", replaced(plain, "\n", "\r")},
@@ -96,6 +94,9 @@ TEST(SourceForms, PlacesCountLinesAndCharacters) {
 TEST(SourceForms, OtherFilesAreNamed) {
   EXPECT_TRUE(contains(printed(""), "model.rnn:1:1: error: the file has no cell"));
   EXPECT_TRUE(contains(printed(std::string("P\x01\0\0\0\0\0\0{}", 10)), "not a text file: line 1 has a zero byte"));
+  for (const std::string& text : {utf16(kPlain, false), utf16(kPlain, true), utf16("\uFEFFcell", false) + "odd"}) {
+    EXPECT_TRUE(contains(printed(text), "in UTF-8, or in UTF-16 with a byte-order mark"));
+  }
   EXPECT_TRUE(contains(printed("version https://git-lfs.github.com/spec/v1\n"), "Git LFS pointer"));
   EXPECT_TRUE(contains(printed(cellWith("output \xE9t = x")), "3:8: error: the file is not valid UTF-8 here"));
 }

@@ -47,7 +47,7 @@ def test_the_command_compiles_or_says_why_not():
 
 
 def test_python_compiles_once_there_is_room():
-    results = squeezed(nested("tanh(v)", 2), "cpu", 8, 100, 200, 300)
+    results = squeezed(nested("tanh(v)", 2), "cpu", 8, 60, 120, 200)
     assert all("address space" in result for result in results[:3]) and results[3] == "compiled"
 
 

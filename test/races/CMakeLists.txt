@@ -7,7 +7,7 @@ foreach(library rnnc_support rnnc_runtime rnnc_drivers)
   list(APPEND sources ${files})
 endforeach()
 # The plain library supplies those that share nothing between threads.
-list(FILTER sources EXCLUDE REGEX "/(library|np.|plan_reader|plan_writer|safetensors|stored_types|text)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/(library|np.|plan_file|safetensors|stored_types|text)\\.cpp$")
 
 set(tests codegen/scheduler_test codegen/support unit/api_test unit/cache_test unit/chain_model unit/graph_test
           unit/model_support unit/session_test unit/sharing_test unit/support unit/tasks_test unit/threads_test

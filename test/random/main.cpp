@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "runtime/core/binding.h"
-#include "runtime/cpu/tasks/program.h"
+#include "runtime/cpu/cpu_program.h"
 #include "test/random/case.h"
 #include "test/random/compare.h"
 #include "test/random/differences.h"
@@ -150,7 +150,7 @@ Outcome runCase(const Case& test) {
     if (outcome.faults.empty() && repeats && largestError(runOnce(session, tape, test), got) != 0) {
       outcome.faults.emplace_back("a second call gives other results");
     }
-    if (outcome.faults.empty() && tasks::codeOf(program)) outcome.faults = faultsOfScheduler(program, test);
+    if (outcome.faults.empty() && tasks::CpuExecutable::of(program)) outcome.faults = faultsOfScheduler(program, test);
     return outcome;
   } catch (const std::exception& error) {
     return {{error.what()}, 0, usedGpu};

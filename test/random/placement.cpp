@@ -1,6 +1,6 @@
 #include "test/random/placement.h"
 
-#include "runtime/cpu/tasks/program.h"
+#include "runtime/cpu/cpu_program.h"
 #include "test/random/random.h"
 
 namespace rnnc::random {
@@ -11,13 +11,13 @@ constexpr uint32_t kDivisionStream = 1000, kPlacementStream = 1001;
 
 Program placedAlone(const Program& program, const tasks::CallShape& shape, const tasks::Division& division,
                     Random& random) {
-  tasks::Code code = *tasks::codeOf(program);
+  tasks::Code code = tasks::CpuExecutable::of(program)->code();
   for (tasks::Job& job : code.graph.jobs) job.work = int64_t{1} << random.between(16, 28);
   tasks::Homes homes(division.tiles * code.graph.size());
   for (int& home : homes) home = static_cast<int>(random.between(0, division.teams - 1));
-  return tasks::makeProgram(program.signature(), program.precision(), std::move(code),
-                            tasks::Tuning{shape, {}, {{division, std::move(homes)}}},
-                            std::make_shared<Program>(program));
+  const tasks::Tuning tuning{shape, {}, {{division, std::move(homes)}}};
+  return Program(std::make_shared<tasks::CpuExecutable>(program.signature(), program.precision(), std::move(code),
+                                                        tuning.placer(), std::make_shared<Program>(program)));
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // Makes a CPU program take ways through the scheduler that the cost model would never choose for a small call.
 #pragma once
 
-#include "runtime/cpu/tasks/tuning.h"
+#include "driver/tune/tuning.h"
 
 namespace rnnc::random {
 

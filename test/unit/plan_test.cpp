@@ -61,7 +61,7 @@ std::string errorAfterEdit(std::string_view old, std::string_view replacement, c
 TEST(PlanFile, SurvivesARoundTripWithOneStepALine) {
   const std::string text = embed(toy::launchPlan(Precision::Bf16));
   EXPECT_EQ(embed(extract("// kernels\n" + text)), text);
-  EXPECT_THAT(text, testing::StartsWith("/* rnnc plan, version 1\n{\n  \"cell\": \"Toy\",\n"));
+  EXPECT_THAT(text, testing::StartsWith("/* rnnc plan, version 4\n{\n  \"cell\": \"Toy\",\n"));
   EXPECT_THAT(text, HasSubstr(R"(
       {"for": "t", "begin": 0, "end": "steps", "step": 1, "body": [
         {"launch": "one_step", "blocks": "batch", "threads": 4, "shared_bytes": 0, "arguments": ["scratch", )"));
@@ -78,15 +78,13 @@ Plan planWithGradients() {
   return plan;
 }
 
-TEST(PlanFile, GradientsMakeItVersion2) {
+TEST(PlanFile, HoldsGradients) {
   const std::string text = embed(planWithGradients());
-  EXPECT_THAT(text, testing::StartsWith("/* rnnc plan, version 2\n"));
   EXPECT_THAT(text, HasSubstr("\n  \"backward\": {\n    \"cell\": \"Toy\",\n"));
   const Plan read = extract(text);
   EXPECT_EQ(embed(read), text);
   EXPECT_THAT(read.backward->signature.frozen, ElementsAre("table"));
   EXPECT_TRUE(std::get<Gemm>(read.backward->variants[1].run.back()).outer);
-  EXPECT_THAT(embed(*read.backward), testing::StartsWith("/* rnnc plan, version 2\n"));
 }
 
 TEST(PlanFile, ChecksTheBackwardPlanToo) {
@@ -94,10 +92,10 @@ TEST(PlanFile, ChecksTheBackwardPlanToo) {
   EXPECT_THAT(errorAfterEdit("tensor7", "tensor8", plan), HasSubstr("backward: the variable 'tensor8' is not defined"));
   EXPECT_THAT(errorAfterEdit(R"("tensor6", "pitch": 4)", R"("tensor6", "pitch": 3)", plan),
               HasSubstr("\"pitch\" must be an integer from 4"));
-  EXPECT_THAT(errorAfterEdit(R"(["table"])", "[1]", plan), HasSubstr("frozen[0]: a name must be a string"));
+  EXPECT_THAT(errorAfterEdit(R"(["table"])", "[1]", plan), HasSubstr("frozen[0]: \"frozen\" must be a string"));
 }
 
-TEST(PlanFile, EachNewKindOfStepOrGuardMakesItVersion2) {
+TEST(PlanFile, HoldsEachKindOfLaunchAndGuard) {
   const std::vector<Step> steps{Launch{"k", 2, 1, 0, {}, 2}, Launch{"k", 1, 1, 0, {}, 1, true}, Clear{"scratch", 4},
                                 Launch{"k", "multiprocessors", 1, 0, {}}, Loop{"i", 0, 2, 1, {}, 2}};
   std::vector<Plan> plans(steps.size() + 1, toy::launchPlan());
@@ -105,16 +103,11 @@ TEST(PlanFile, EachNewKindOfStepOrGuardMakesItVersion2) {
   plans.back().variants[0].minMultiprocessors = 2;
   for (const Plan& plan : plans) {
     const std::string text = embed(plan);
-    EXPECT_THAT(text, testing::StartsWith("/* rnnc plan, version 2\n"));
     EXPECT_EQ(embed(extract(text)), text);
   }
-  Plan named = toy::launchPlan();
-  named.signature.cell = named.signature.tensors[2].name = "multiprocessors";
-  named.signature.sizes[0].first = "cluster";
-  EXPECT_THAT(embed(named), testing::StartsWith("/* rnnc plan, version 1\n"));
 }
 
-TEST(PlanFile, StreamsAndInt8MakeItVersion3) {
+TEST(PlanFile, HoldsStreamsAndInt8) {
   const std::vector<Step> steps{UseStream{7}, Record{255}, Loop{"i", 0, 2, 1, {Wait{3}}}};
   std::vector<Plan> plans(steps.size() + 1, toy::launchPlan());
   for (size_t i = 0; i < steps.size(); ++i) plans[i].variants[0].run.push_back(steps[i]);
@@ -123,7 +116,6 @@ TEST(PlanFile, StreamsAndInt8MakeItVersion3) {
   plans.back().backward = std::make_shared<Plan>(plans.front());
   for (const Plan& plan : plans) {
     const std::string text = embed(plan);
-    EXPECT_THAT(text, testing::StartsWith("/* rnnc plan, version 3\n"));
     EXPECT_EQ(embed(extract(text)), text);
   }
   EXPECT_THAT(errorAfterEdit("\"stream\": 7", "\"stream\": 8", plans[0]), HasSubstr("an integer from 0 to 7"));
@@ -134,12 +126,11 @@ TEST(PlanFile, StreamsAndInt8MakeItVersion3) {
   EXPECT_ERROR(extract(embed(plans[0])), "only for \"run\"");
 }
 
-TEST(PlanFile, ExceptedBatchesMakeItVersion4) {
+TEST(PlanFile, HoldsExceptedBatches) {
   Plan plan = toy::launchPlan();
   plan.precision = Precision::Int8;
   plan.variants[0].exceptBatches = {{2, 3}, {5, 5}};
   const std::string text = embed(plan);
-  EXPECT_THAT(text, testing::StartsWith("/* rnnc plan, version 4\n"));
   EXPECT_EQ(extract(text).variants[0].exceptBatches, plan.variants[0].exceptBatches);
   EXPECT_THAT(errorAfterEdit("[5, 5]", "[5]", plan), HasSubstr("except_batches[1]: it must be a list of a first and"));
 }
@@ -153,16 +144,13 @@ TEST(PlanFile, RefusesABadLaunch) {
               HasSubstr("'multiprocessors' is not defined"));
 }
 
-TEST(PlanFile, ReadsAFileOfTheFirstRelease) {
-  const ModelFile file = readModelFile(RNNC_TEST_INPUTS "/version_1.cu");
-  EXPECT_THAT(file.text, HasSubstr("/* rnnc plan, version 1\n"));
-  EXPECT_EQ(file.plan.signature.cell, "Stored");
-}
-
-TEST(PlanFile, WritesAFileOfVersion2AsItWas) {
-  const ModelFile file = readModelFile(RNNC_TEST_INPUTS "/version_2.cu");
-  EXPECT_THAT(file.text, HasSubstr("/* rnnc plan, version 2\n"));
-  EXPECT_TRUE(file.text.ends_with(embed(file.plan)));
+TEST(PlanFile, ReadsAllOfEachOldVersionAndWritesItAsTheNewest) {
+  for (const int version : {1, 2, 3}) {
+    const ModelFile file = readModelFile(fmt::format(RNNC_TEST_INPUTS "/version_{}.cu", version));
+    const std::string opening = fmt::format("/* rnnc plan, version {}\n", version);
+    EXPECT_EQ(embed(file.plan),
+              "/* rnnc plan, version 4\n" + file.text.substr(file.text.rfind(opening) + opening.size()));
+  }
 }
 
 TEST(PlanFile, NoNameCanEndTheComment) {
@@ -180,7 +168,7 @@ TEST(PlanFile, NoNameCanEndTheComment) {
 
 TEST(PlanFile, RefusesWhatItCannotFollow) {
   EXPECT_ERROR(extract("__global__ void k() {}"), "there is no launch plan");
-  EXPECT_THAT(errorAfterEdit("version 1", "version 5"),
+  EXPECT_THAT(errorAfterEdit("version 4", "version 5"),
               HasSubstr("has version 5, but this rnnc reads versions 1 to 4"));
   EXPECT_EQ(errorAfterEdit("*/", ""), "the launch plan is cut short");
   EXPECT_THAT(errorAfterEdit("\"variants\":", "variants:"), HasSubstr("not valid JSON"));

@@ -6,6 +6,7 @@
 #include <random>
 #include <thread>
 
+#include "runtime/cpu/cpu_program.h"
 #include "runtime/programs.h"
 
 namespace rnnc::test::toy {
@@ -102,6 +103,18 @@ void runAll(void* const* tensors, const int64_t* lengths, int64_t steps, int64_t
   }
 }
 
+/// As on the reference device, nothing is packed and there is no scratch memory.
+class Unpacked final : public Executable {
+ public:
+  Unpacked() : Executable(toy::signature(), Precision::F32, Device::Reference, hostPlatform()) {}
+  int64_t packedBytes(size_t) const override { return 0; }
+  void pack(size_t, void* const*, void*, Stream) const override {}
+  Needs needs(int64_t, int64_t, int) const override { return {}; }
+  void run(const Call& call, const void*, void*) const override {
+    runAll(call.tensors, call.lengths, call.steps, call.batch);
+  }
+};
+
 int64_t workers(int64_t, int64_t batch, int64_t threads) { return std::min(batch, threads); }
 
 /// Begins with a barrier, which opens only if the scratch was zeroed and all workers run at once.
@@ -122,6 +135,13 @@ constexpr CpuEntryPoints kEntryPoints{
     [] { return kPackedBytes; },
     [](void* const* tensors, void* packed) { std::memcpy(packed, tensors[kW], kPackedBytes); }, workers,
     [](int64_t, int64_t, int64_t threads) { return threads * CpuEntryPoints::kSyncBytes; }, runWorker};
+
+/// All the workers are one team, which runs the entry point's own loops.
+const tasks::Placement* oneTeam(const tasks::CallShape& shape) {
+  thread_local tasks::Placement placement;
+  placement.division.members = static_cast<int>(workers(shape.steps, shape.batch, shape.threads));
+  return &placement;
+}
 
 }  // namespace
 
@@ -201,8 +221,9 @@ std::string modelCu(const plan::Plan& plan) { return std::string(kKernels) + pla
 
 Program program(Device device) {
   if (device == Device::Cuda) return makeCudaProgram(modelCu());
-  if (device == Device::Cpu) return makeCpuProgram(signature(), Precision::F32, kEntryPoints, nullptr);
-  return makeHostProgram(signature(), Precision::F32, runAll);
+  if (device == Device::Reference) return Program(std::make_shared<Unpacked>());
+  const tasks::Code code{kEntryPoints, {.jobs = {}, .chunkRows = 1}};
+  return Program(std::make_shared<tasks::CpuExecutable>(signature(), Precision::F32, code, oneTeam, nullptr));
 }
 
 }  // namespace rnnc::test::toy

@@ -27,7 +27,7 @@ BUILDING = Need(
     packages=(
         *("ca-certificates", "python3-venv", "python3-dev", "xz-utils", "cmake", "ninja-build", "ccache", "g++"),
         *("libfmt-dev", "nlohmann-json3-dev", "libgtest-dev", "libgmock-dev", "libzstd-dev", "zlib1g-dev"),
-        *("libminizip-dev", "libprotozero-dev", "libonnx-dev"),
+        *("libminizip-dev", "libprotozero-dev"),
     ),
     programs=("cmake", "ninja", "c++", "xz"),
 )

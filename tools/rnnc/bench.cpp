@@ -110,21 +110,6 @@ std::string formatTime(double seconds) {
   return seconds < 1 ? fmt::format("{:.4g} ms", seconds * 1e3) : fmt::format("{:.4g} s", seconds);
 }
 
-nlohmann::ordered_json toJson(const Estimate& estimate) {
-  nlohmann::ordered_json scans = nlohmann::ordered_json::array();
-  for (const ScanEstimate& scan : estimate.scans) {
-    scans.push_back({{"label", scan.label},
-                     {"backward", scan.backward},
-                     {"schedule", scan.schedule},
-                     {"microseconds", scan.microseconds},
-                     {"terms", scan.terms}});
-  }
-  return {{"scans", scans},
-          {"nanoseconds", estimate.nanoseconds},
-          {"fma_slowdown", estimate.fmaSlowdown},
-          {"mma_slowdown", estimate.mmaSlowdown}};
-}
-
 struct Report {
   const Program& program;
   int64_t steps, batch;
@@ -139,7 +124,7 @@ struct Report {
   int workers() const { return std::max(needs.workers, backwardNeeds.value_or(needs).workers); }
 
   std::string where() const {
-    if (program.device() != Device::Cuda) return fmt::format("{} thread{}", workers(), workers() == 1 ? "" : "s");
+    if (program.device() != Device::Cuda) return countOf(workers(), "thread");
     return fmt::format("{}, schedule {}{}", probeGpu().name, needs.schedule,
                        backwardNeeds ? fmt::format(", backward {}", backwardNeeds->schedule) : "");
   }
@@ -165,7 +150,7 @@ struct Report {
     if (backwardNeeds) json["tape_bytes"] = tapeBytes;
     if (backwardNeeds && program.device() == Device::Cuda) json["backward_schedule"] = backwardNeeds->schedule;
     if (program.device() == Device::Cuda && !model.source().text.empty() && !slices) {
-      json["estimate"] = toJson(estimateOnGpu(model.source(), std::max<int64_t>(batch, 1), model.optionsForCall()));
+      json["estimate"] = estimateOnGpu(model.source(), std::max<int64_t>(batch, 1), model.optionsForCall());
     }
     if (slices) {
       json["time_slices"] = {{"slices", slices->slices},
@@ -178,8 +163,7 @@ struct Report {
   }
 
   std::string text() const {
-    std::string text = program.signature().cell;
-    for (const auto& [name, value] : program.signature().sizes) text += fmt::format(", {} = {}", name, value);
+    std::string text = titleOf(program.signature());
     text += fmt::format(", T = {}, B = {}, in {} on {} ({})\n", steps, batch, kPrecisionNames[program.precision()],
                         kDeviceNames[program.device()], where());
     if (backwardNeeds) {

@@ -5,7 +5,7 @@
 
 #include "codegen/cpu/host.h"
 #include "rnnc/error.h"
-#include "runtime/cuda/library.h"
+#include "runtime/cuda/driver.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/programs.h"
 #include "tools/rnnc/commands.h"
@@ -26,6 +26,18 @@ Finding lookFor(std::string (*describe)()) {
   }
 }
 
+std::string describeDriver() {
+  const cuda::Driver& driver = cuda::driver();
+  return fmt::format("for CUDA {}.{}, in {}", driver.version / 1000, driver.version % 1000 / 10, driver.file());
+}
+
+std::string describeNvrtc() {
+  const auto& [major, minor, archs, path] = cuda::findNvrtc();
+  return fmt::format("{}.{}, for sm_{} to sm_{}, in {}", major, minor, archs.front(), archs.back(), path.string());
+}
+
+std::string describeCublas() { return cuda::Library(cuda::openToolkitLibrary("libcublas", "cuBLAS"), "cuBLAS").file(); }
+
 std::string describeGpu(const GpuStatus& gpu) {
   if (gpu.arch == 0) return fmt::format("missing: {}", gpu.whyNot);
   return fmt::format("{}, sm_{}, {} multiprocessors, {} KiB of shared memory a block", gpu.name, gpu.arch,
@@ -42,9 +54,9 @@ std::string verdict(const GpuStatus& gpu, bool hasCublas) {
 
 void devicesCommand() {
   const std::string processor = cpu::describeProcessor();
-  const Finding driver = lookFor(cuda::describeDriver);
-  const Finding nvrtc = lookFor(cuda::describeNvrtc);
-  const Finding cublas = lookFor(cuda::describeCublas);
+  const Finding driver = lookFor(describeDriver);
+  const Finding nvrtc = lookFor(describeNvrtc);
+  const Finding cublas = lookFor(describeCublas);
   const GpuStatus gpu = probeGpu();
   printOutput(fmt::format("CPU      {}\nThreads  {}\nDriver   {}\nGPU      {}\nNVRTC    {}\ncuBLAS   {}\n\n{}\n",
                           processor, defaultThreads(), driver.text,

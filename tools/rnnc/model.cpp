@@ -64,8 +64,7 @@ std::string describeVariants(const plan::Plan& plan, int64_t steps, int64_t batc
 
 /// A model.cu no longer knows what the passes did, so this tells only what its plan holds.
 std::string describePlan(const plan::Plan& plan, int64_t steps, int64_t batch) {
-  std::string text = plan.signature.cell;
-  for (const auto& [name, value] : plan.signature.sizes) text += fmt::format(", {} = {}", name, value);
+  std::string text = titleOf(plan.signature);
   text += fmt::format(", in {}\n\nTensors, for T = {} and B = {}:\n", kPrecisionNames[plan.precision], steps, batch);
   size_t savedBytes = 0;
   for (const TensorSpec& spec : plan.signature.tensors) {

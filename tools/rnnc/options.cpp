@@ -26,11 +26,6 @@ constexpr Spellings<Stage, 8> kStageNames{{"rnn", "scheduled", "kernel", "cuda",
 
 constexpr int64_t kMaxCount = int64_t{1} << 40;
 
-std::string didYouMean(std::string_view word, std::span<const std::string_view> candidates) {
-  const auto near = nearestName(word, candidates);
-  return near ? fmt::format("; did you mean {}?", quote(*near)) : "";
-}
-
 /// An option's value, and the option as it was typed.
 struct Value {
   std::string_view flag, text;

@@ -7,8 +7,8 @@
 #include "driver/tile_widths.h"
 #include "driver/tune/trial.h"
 #include "driver/tune/tuner.h"
+#include "driver/tune/tuning.h"
 #include "runtime/core/binding.h"
-#include "runtime/cpu/tasks/program.h"
 #include "runtime/programs.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -106,7 +106,7 @@ Workload workloadOf(const Options& options, const Model& model, const Signature&
 Forecast forecastFor(const std::vector<Program>& variants, const CallShape& shape) {
   std::vector<const Graph*> graphs;
   graphs.reserve(variants.size());
-  for (const Program& variant : variants) graphs.push_back(&codeOf(variant)->graph);
+  for (const Program& variant : variants) graphs.push_back(&CpuExecutable::of(variant)->code().graph);
   return {std::move(graphs), shape};
 }
 
@@ -126,7 +126,7 @@ std::string describe(const Outcome& outcome, const Forecast& forecast, bool meas
 /// Every worker is a team. The tasks are timed on one of them, so there can be more than this machine has.
 void comparePlacements(const Program& program, const Workload& workload, uint64_t seed) {
   const CallShape& shape = workload.shape;
-  const Graph& graph = codeOf(program)->graph;
+  const Graph& graph = CpuExecutable::of(program)->code().graph;
   const Division division = divideAmongTeams(graph, shape, 1);
   Candidate alone{0, {division}};
   alone.placement.division.teams = 1;

@@ -135,16 +135,9 @@ void Board::finish(const Task& task) {
   std::atomic_ref(strand.finished).fetch_add(1, std::memory_order_release);
 }
 
-bool Board::isAllClaimed() const {
+bool Board::isAll(int64_t Strand::* count) const {
   for (size_t i = 0; i < strands_.size(); ++i) {
-    if (load(strands_[i].claimed) < jobs_[i % jobs_.size()].chunks) return false;
-  }
-  return true;
-}
-
-bool Board::isAllFinished() const {
-  for (size_t i = 0; i < strands_.size(); ++i) {
-    if (load(strands_[i].finished) < jobs_[i % jobs_.size()].chunks) return false;
+    if (load(strands_[i].*count) < jobs_[i % jobs_.size()].chunks) return false;
   }
   return true;
 }

@@ -40,8 +40,8 @@ class Board {
   bool claim(const Task& task);
   void finish(const Task& task);
 
-  bool isAllClaimed() const;
-  bool isAllFinished() const;
+  bool isAllClaimed() const { return isAll(&Strand::claimed); }
+  bool isAllFinished() const { return isAll(&Strand::finished); }
 
  private:
   static constexpr int64_t kMostAtOnce = 30;
@@ -69,6 +69,7 @@ class Board {
   size_t indexOf(int job, int64_t tile) const { return tile * jobs_.size() + job; }
   void rank(const Division& division, std::span<const double> times);
   bool hasFinished(int job, int64_t tile, int64_t chunk) const;
+  bool isAll(int64_t Strand::* count) const;
   bool isReady(const Task& task) const;
   void chooseIn(int64_t tile, int team, Choice& choice) const;
 

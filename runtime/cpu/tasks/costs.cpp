@@ -43,6 +43,13 @@ double reloadTime(const Job& job, const Division& division) {
   return weights <= kCachedBytes ? weights / kFarRate : 0;
 }
 
+double streamingInRows(const Graph& graph, const Job& job) {
+  if (job.weightBytes <= kCachedBytes) return 0;
+  // Narrower weights are taken to multiply as much faster as they stream.
+  const double uncached = 1 - static_cast<double>(kCachedBytes) / job.weightBytes;
+  return uncached * sizeof(float) / kFarRate * kWorkRate * graph.lanes;
+}
+
 double transferTime(const Job& job, const Dependence& dependence, const Division& division, const CallShape& shape) {
   return static_cast<double>(dependence.bytes) * division.rows(shape.batch) * stepsOf(job, division, shape) /
          kTransferRate / sharers(job, division);

@@ -12,8 +12,6 @@ namespace {
 constexpr double kWorkPerWorker = 1'500'000;
 // With fewer sequences than this each, threads do better to divide the weights.
 constexpr int64_t kRowsPerTeam = 6;
-// But it takes more to pay for each team's streaming all of a scan's weights, where they are past this size.
-constexpr int64_t kRowsPerStreamingTeam = 24, kStreamedBytes = 1 << 20;
 // The multiply-adds that pay for clearing and joining one more copy of an element of a gradient.
 constexpr double kWorkPerGradient = 64;
 // Lets one chunk be written while another is read, with a third to absorb their jitter.
@@ -31,7 +29,9 @@ Division byBatch(const Graph& graph, const CallShape& shape, int threads) {
   for (const Job& job : graph.jobs) {
     if (job.perStep) stepWork += job.work;
     if (job.perStep && job.team == 1) soloWork += job.work;
-    if (job.isScan && job.weightBytes > kStreamedBytes) rowsPerTeam = kRowsPerStreamingTeam;
+    // Each team streams a scan's weights for itself, so it needs rows enough to make that a small part of a step.
+    if (job.isScan)
+      rowsPerTeam = std::max(rowsPerTeam, countOf(streamingInRows(graph, job) / (1 - kWorthwhile), shape.batch));
   }
   if (8 * soloWork > stepWork) rowsPerTeam = 1;
   const int64_t tiles = mostTiles(graph, shape);

@@ -266,6 +266,15 @@ class Scheduler {
   std::optional<Interruptible::Time> pause_;
 };
 
+/// Runs the generated code's own loops, in which one team of up to `members` takes the tasks in order.
+void runInOrder(const CpuEntryPoints& code, int members, const Call& call, const void* packed, void* scratch) {
+  const auto workers = static_cast<int>(code.workers(call.steps, call.batch, members));
+  std::memset(scratch, 0, workers * CpuEntryPoints::kSyncBytes);
+  runWorkers(call, workers, [&](int worker) {
+    code.run(call.tensors, packed, scratch, call.lengths, call.steps, call.batch, members, worker);
+  });
+}
+
 void runDivided(const Code& code, const Division& division, std::span<const int> homes, const Call& call,
                 const void* packed, void* scratch, const Observer& observer) {
   const Graph& graph = code.graph;
@@ -322,14 +331,6 @@ void run(const Code& code, const Division& division, std::span<const int> homes,
   const Totals totals(code.graph, division.tiles, scratch);
   runDivided(code, division, homes, call, packed, static_cast<std::byte*>(scratch) + totalBytes, observer);
   totals.addTo(call.tensors);
-}
-
-void runInOrder(const CpuEntryPoints& code, int members, const Call& call, const void* packed, void* scratch) {
-  const auto workers = static_cast<int>(code.workers(call.steps, call.batch, members));
-  std::memset(scratch, 0, workers * CpuEntryPoints::kSyncBytes);
-  runWorkers(call, workers, [&](int worker) {
-    code.run(call.tensors, packed, scratch, call.lengths, call.steps, call.batch, members, worker);
-  });
 }
 
 }  // namespace rnnc::tasks

@@ -34,7 +34,4 @@ int64_t scratchBytes(const Graph& graph, const Division& division, int64_t steps
 void run(const Code& code, const Division& division, std::span<const int> homes, const Call& call, const void* packed,
          void* scratch, const Observer& observer = {});
 
-/// Runs the generated code's own loops, in which one team of up to `members` takes the tasks in order.
-void runInOrder(const CpuEntryPoints& code, int members, const Call& call, const void* packed, void* scratch);
-
 }  // namespace rnnc::tasks

@@ -1,25 +1,25 @@
-#include "driver/large_stack.h"
+#include "driver/memory_guard.h"
 
-#include <pthread.h>
 #include <sys/mman.h>
 
 #include <atomic>
 #include <csetjmp>
-#include <cstring>
 #include <exception>
+#include <future>
 #include <mutex>
 #include <new>
 
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/ErrorHandling.h"
 #include "support/text.h"
 
 namespace rnnc {
 namespace {
 
-// The deepest recursion is split-tasks', which takes about 450 bytes for each of the front end's 200,000 terms.
-constexpr size_t kStackBytes = 128 << 20;
-// What glibc maps to make a thread's heap. Without that, each allocation would take a page.
-constexpr size_t kHeapBytes = 128 << 20;
+// A thread's usual stack, and what glibc maps to make its heap. Without that, each allocation would take a page.
+constexpr size_t kThreadBytes = (8 + 128) << 20;
+// Held back during the work, so that there is room to report its failure.
+constexpr size_t kReserveBytes = 8 << 20;
 
 thread_local std::jmp_buf* escape = nullptr;
 
@@ -58,58 +58,42 @@ class AllocationWatch {
   static inline std::atomic<std::new_handler> hostHandler = nullptr;
 };
 
-struct Task {
-  llvm::function_ref<void()> work;
-  std::exception_ptr error = nullptr;
-  bool ranOutOfMemory = false;
-};
-
-void* perform(void* argument) {
-  Task& task = *static_cast<Task*>(argument);
-  std::jmp_buf start;
-  escape = &start;
-  if (setjmp(start) == 0) {
-    try {
-      task.work();
-    } catch (...) {
-      task.error = std::current_exception();
-    }
-  } else {
-    task.ranOutOfMemory = true;
+/// Takes address space, but no memory.
+auto reserve(size_t bytes) {
+  void* const address = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (address == MAP_FAILED) {
+    fail("out of memory: compiling needs {} MiB of free address space; raise the limit of 'ulimit -v'",
+         (kThreadBytes + kReserveBytes) >> 20);
   }
-  escape = nullptr;
-  return nullptr;
+  return llvm::scope_exit([=] { munmap(address, bytes); });
 }
 
-void requireAddressSpace() {
-  constexpr size_t kBytes = kStackBytes + kHeapBytes;
-  void* const room = mmap(nullptr, kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (room == MAP_FAILED) {
-    fail("out of memory: compiling needs {} MiB of free address space; raise the limit of 'ulimit -v'", kBytes >> 20);
-  }
-  munmap(room, kBytes);
+/// False if the work was abandoned.
+bool perform(llvm::function_ref<void()> work) {
+  std::jmp_buf start;
+  escape = &start;
+  const llvm::scope_exit disarm([] { escape = nullptr; });
+  if (setjmp(start) != 0) return false;
+  work();
+  return true;
 }
 
 }  // namespace
 
-void runOnLargeStack(llvm::function_ref<void()> work) {
-  requireAddressSpace();
-  const AllocationWatch watch;
-  Task task{work};
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, kStackBytes);
-  pthread_t thread = {};
-  const int status = pthread_create(&thread, &attributes, perform, &task);
-  pthread_attr_destroy(&attributes);
-  if (status != 0) {
-    fail("cannot start the compiler's thread, which has a stack of {} MiB: {}", kStackBytes >> 20,
-         std::strerror(status));
+void runWithMemoryGuard(llvm::function_ref<void()> work) {
+  {
+    const auto held = reserve(kReserveBytes);
+    reserve(kThreadBytes);
+    const AllocationWatch watch;
+    std::future<bool> finished;
+    try {
+      finished = std::async(std::launch::async, perform, work);
+    } catch (const std::system_error& error) {
+      fail("cannot start the compiler's thread: {}", error.what());
+    }
+    if (finished.get()) return;
   }
-  // The stack that this frees leaves room to report any error.
-  pthread_join(thread, nullptr);
-  if (task.ranOutOfMemory) fail("out of memory while compiling; raise any limit of 'ulimit -v'");
-  if (task.error) std::rethrow_exception(task.error);
+  fail("out of memory while compiling; raise any limit of 'ulimit -v'");
 }
 
 }  // namespace rnnc

@@ -1,4 +1,4 @@
-#include "passes/rnn/dependences.h"
+#include "ir/rnn/dependences.h"
 
 #include "llvm/ADT/SCCIterator.h"
 
@@ -65,27 +65,30 @@ Tier Dependences::tierOf(Value value, Operation* user) const {
   return isRecurrent(user) && componentOf(value.getDefiningOp()) == componentOf(user) ? Tier::Recurrent : Tier::Batched;
 }
 
-LogicalResult Dependences::verifyRecurrences() const {
+std::optional<Dependences::Knot> Dependences::findKnot() const {
   for (auto [index, component] : llvm::enumerate(components_)) {
     if (component.size() == 1) continue;
     auto first = cast<StateOp>(*llvm::find_if(component, llvm::IsaPred<StateOp>));
-    auto reportCycle = [&](Operation* culprit) {
-      return emitError(culprit->getLoc()) << "state '" << nameOf(first) << "' depends on itself through ";
-    };
     auto isMember = [&](Operation* op) { return componentOf(op) == index; };
     for (Operation* op : component) {
-      if (auto pick = dyn_cast<PickOp>(op)) {
-        return reportCycle(op) << "'" << stringifyEnd(pick.getEnd()) << "', which needs the whole sequence";
-      }
-      if (isa<NextOp>(op) && llvm::any_of(op->getUsers(), isMember)) {
-        return reportCycle(op) << "a final state, which needs the whole sequence";
-      }
-      if (auto state = dyn_cast<StateOp>(op); state && state.getDirection() != first.getDirection()) {
-        return reportCycle(op) << "state '" << nameOf(state) << "', which runs the other way";
-      }
+      if (isa<PickOp>(op) || (isa<NextOp>(op) && llvm::any_of(op->getUsers(), isMember))) return Knot{first, op};
+    }
+    for (Operation* state : llvm::make_filter_range(component, llvm::IsaPred<StateOp>)) {
+      if (cast<StateOp>(state).getDirection() != first.getDirection()) return Knot{first, state};
     }
   }
-  return success();
+  return std::nullopt;
+}
+
+LogicalResult Dependences::verifyRecurrences() const {
+  const std::optional<Knot> knot = findKnot();
+  if (!knot) return success();
+  auto error = emitError(knot->through->getLoc()) << "state '" << nameOf(knot->state) << "' depends on itself through ";
+  if (auto other = dyn_cast<StateOp>(knot->through))
+    return error << "state '" << nameOf(other) << "', which runs the other way";
+  auto pick = dyn_cast<PickOp>(knot->through);
+  return error << (pick ? "'" + stringifyEnd(pick.getEnd()).str() + "'" : "a final state")
+               << ", which needs the whole sequence";
 }
 
 StringRef nameOf(StateOp state) {

@@ -1,4 +1,5 @@
-// Runs the compiler on a thread with room for its recursion, whatever the caller's stack.
+// Makes it an error, not a crash, when memory runs out in LLVM or MLIR. The work runs on a thread that can be
+// abandoned.
 #pragma once
 
 #include <optional>
@@ -9,12 +10,12 @@ namespace rnnc {
 
 /// Throws what `work` throws. If memory runs out, it throws an Error, and what the work had allocated stays so.
 /// The work must not ask for the GPU, since CUDA's current device belongs to a thread.
-void runOnLargeStack(llvm::function_ref<void()> work);
+void runWithMemoryGuard(llvm::function_ref<void()> work);
 
 template <typename Work>
-auto onLargeStack(Work work) {
+auto withMemoryGuard(Work work) {
   std::optional<decltype(work())> result;
-  runOnLargeStack([&] { result = work(); });
+  runWithMemoryGuard([&] { result = work(); });
   return std::move(*result);
 }
 

@@ -29,7 +29,15 @@ class Dependences {
   /// The tier of a value that `user` depends on. The values of any other recurrence are only Batched.
   Tier tierOf(mlir::Value value, mlir::Operation* user) const;
 
-  /// Reports a recurrence that no single loop over time can run.
+  /// A state that depends on itself in a way that no single loop over time can follow.
+  struct Knot {
+    StateOp state;
+    /// An rnn.pick, an rnn.next whose final value is read, or a later state that runs the other way.
+    mlir::Operation* through;
+  };
+  std::optional<Knot> findKnot() const;
+
+  /// Reports a knot.
   mlir::LogicalResult verifyRecurrences() const;
 
  private:

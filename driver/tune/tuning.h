@@ -2,21 +2,15 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 
-#include "runtime/cpu/tasks/scheduler.h"
+#include "runtime/cpu/cpu_program.h"
 
 namespace rnnc::tasks {
 
-struct Placement {
-  Division division;
-  /// Empty to place by the critical path.
-  Homes homes = {};
-
-  friend bool operator==(const Placement&, const Placement&) = default;
-};
-
 std::vector<std::string> labelsOf(const Graph& graph);
+
+/// In words, for a call of so many steps.
+std::string describe(const Division& division, int64_t steps);
 
 /// For one program: a model with gradients has two.
 struct Tuning {
@@ -26,16 +20,14 @@ struct Tuning {
   /// None if nothing beat the default.
   std::optional<Placement> placement;
 
-  /// Other calls take the default.
-  bool covers(const CallShape& call) const {
-    return placement && call.threads == shape.threads && call.batch == shape.batch &&
-           call.steps >= ceilDiv(shape.steps, 2) && call.steps <= 2 * shape.steps;
-  }
+  /// Gives the placement to calls of about this shape.
+  Placer placer() const;
 };
 
 struct TuningFile {
   std::string cell;
-  std::map<std::string, int64_t> sizes;
+  /// Sorted by name.
+  std::vector<std::pair<std::string, int64_t>> sizes;
   std::string precision;
   /// The vectors of units in a tile; 0 for the compiler's own choice.
   int64_t tileVectors = 0;

@@ -1,0 +1,27 @@
+# Each test compiles one #include with the include path of one library.
+function(add_layer_test library header expectation)
+  set(folders $<TARGET_PROPERTY:${library},INCLUDE_DIRECTORIES>)
+  string(MAKE_C_IDENTIFIER ${header} name)
+  file(CONFIGURE OUTPUT ${name}.cpp CONTENT "#include \"${header}\"\n")
+  add_test(NAME layers-${library}-${expectation}-${header} COMMAND_EXPAND_LISTS
+           COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -M "-I$<JOIN:${folders},;-I>" ${name}.cpp)
+  if(expectation STREQUAL refuses)
+    set_tests_properties(layers-${library}-${expectation}-${header} PROPERTIES
+                         PASS_REGULAR_EXPRESSION "${header}('? file not found|: No such file)")
+  endif()
+  if(NOT EXISTS ${PROJECT_SOURCE_DIR}/${header})
+    message(FATAL_ERROR "There is no ${header}, so its test would show nothing")
+  endif()
+endfunction()
+
+add_layer_test(rnnc_runtime support/text.h takes)
+add_layer_test(rnnc_runtime driver/choices.h refuses)
+add_layer_test(rnnc_runtime frontend/limits.h refuses)
+add_layer_test(rnnc_runtime ir/mlir.h refuses)
+add_layer_test(rnnc_support runtime/programs.h refuses)
+add_layer_test(rnnc_onnx runtime/programs.h refuses)
+add_layer_test(rnnc_frontend passes/rnn/scans.h refuses)
+add_layer_test(rnnc_rnn frontend/limits.h refuses)
+add_layer_test(rnnc_rnn_passes codegen/cuda/printer.h refuses)
+add_layer_test(rnnc_cuda runtime/programs.h refuses)
+add_layer_test(rnnc_drivers runtime/programs.h takes)
