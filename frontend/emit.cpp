@@ -1,10 +1,10 @@
-#include "frontend/emit.h"
-
 #include "frontend/arithmetic.h"
 #include "frontend/builtins.h"
 #include "frontend/diagnostic.h"
+#include "frontend/instance.h"
 #include "frontend/limits.h"
 #include "frontend/operand.h"
+#include "frontend/stages.h"
 #include "ir/rnn/dependences.h"
 
 namespace rnnc::frontend {

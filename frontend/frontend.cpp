@@ -1,12 +1,9 @@
 #include "frontend/frontend.h"
 
 #include "frontend/diagnostic.h"
-#include "frontend/emit.h"
-#include "frontend/library.h"
+#include "frontend/instance.h"
 #include "frontend/limits.h"
-#include "frontend/measure.h"
-#include "frontend/parser.h"
-#include "frontend/resolve.h"
+#include "frontend/stages.h"
 #include "support/files.h"
 
 namespace rnnc::frontend {

@@ -1,7 +1,4 @@
-#include "frontend/library.h"
-
-#include "frontend/parser.h"
-#include "frontend/resolve.h"
+#include "frontend/stages.h"
 
 namespace rnnc::frontend {
 namespace {

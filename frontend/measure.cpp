@@ -1,7 +1,6 @@
-#include "frontend/measure.h"
-
 #include "frontend/diagnostic.h"
 #include "frontend/limits.h"
+#include "frontend/stages.h"
 
 namespace rnnc::frontend {
 namespace {

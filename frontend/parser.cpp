@@ -1,7 +1,6 @@
-#include "frontend/parser.h"
-
 #include "frontend/expression_parser.h"
 #include "frontend/limits.h"
+#include "frontend/stages.h"
 
 namespace rnnc::frontend {
 namespace {

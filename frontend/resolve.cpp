@@ -1,10 +1,9 @@
-#include "frontend/resolve.h"
-
 #include <fmt/ranges.h>
 
 #include "frontend/builtins.h"
 #include "frontend/diagnostic.h"
 #include "frontend/foreign_functions.h"
+#include "frontend/stages.h"
 
 namespace rnnc::frontend {
 namespace {

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <bit>
 
-#include "runtime/cuda/integer_scan.h"
 #include "runtime/cuda/nvrtc.h"
 #include "support/text.h"
 
@@ -241,10 +240,6 @@ void Gpu::fill(void* to, float value, size_t count, Stream stream) const {
   const Scope scope(*this);
   driver_.check(driver_.cuMemsetD32Async(toDevice(to), std::bit_cast<unsigned>(value), count, toCuda(stream)),
                 "fill memory on the GPU");
-}
-
-void Gpu::scanIntegers(const IntegerScan& scan, IntegerFault* fault, Stream stream) const {
-  cuda::scanIntegers(*this, scan, fault, stream);
 }
 
 void Gpu::synchronize(Stream stream) const {

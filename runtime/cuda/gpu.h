@@ -100,13 +100,13 @@ class Event final : public Fence {
   CUevent event_ = nullptr;
 };
 
-/// The one `Resource(gpu)` of that number, made at the first request. Like the GPU, it lasts as long as the process.
-template <class Resource>
-Resource& oneFor(const Gpu& gpu, int number = 0) {
+/// The one `Resource(gpu, more...)` of that key, made at the first request. It lasts as long as the process.
+template <class Resource, class Key = int, class... More>
+Resource& oneFor(const Gpu& gpu, Key key = {}, const More&... more) {
   static std::mutex mutex;
-  static auto& resources = *new std::map<std::pair<const Gpu*, int>, Resource>;
+  static auto& resources = *new std::map<std::pair<const Gpu*, Key>, Resource>;
   const std::lock_guard lock(mutex);
-  return resources.try_emplace({&gpu, number}, gpu).first->second;
+  return resources.try_emplace({&gpu, key}, gpu, more...).first->second;
 }
 
 inline CUstream toCuda(Stream stream) { return static_cast<CUstream>(stream.handle); }

@@ -1,9 +1,7 @@
-#include "runtime/cuda/integer_scan.h"
-
+// The kernel behind Platform::scanIntegers. The first call on a GPU compiles and loads it.
 #include <array>
 
 #include "runtime/cuda/kernels.h"
-#include "runtime/cuda/nvrtc.h"
 
 namespace rnnc::cuda {
 namespace {
@@ -40,21 +38,13 @@ extern "C" __global__ void __launch_bounds__(1024) rnnc_find_fault(Scan scan, Fa
 
 constexpr const char* kName = "rnnc_find_fault";
 
-struct ScanKernel {
-  explicit ScanKernel(const Gpu& gpu)
-      : module(gpu, compileForDevice(kSource, gpu.facts().arch)), function(module.function(kName)) {}
-
-  Module module;
-  CUfunction function;
-};
-
 }  // namespace
 
-void scanIntegers(const Gpu& gpu, const IntegerScan& scan, IntegerFault* fault, Stream stream) {
+void Gpu::scanIntegers(const IntegerScan& scan, IntegerFault* fault, Stream stream) const {
   static const plan::Launch few{kName, 1, 64, 0, {}}, many{kName, 1, 1024, 0, {}};
-  const Gpu::Scope scope(gpu);
+  const Scope scope(*this);
   std::array<void*, 2> arguments{const_cast<IntegerScan*>(&scan), &fault};
-  launch(oneFor<ScanKernel>(gpu).function, scan.count <= 4 * few.threads ? few : many, 1, arguments, stream);
+  launch(ownKernel(*this, kName, kSource), scan.count <= 4 * few.threads ? few : many, 1, arguments, stream);
 }
 
 }  // namespace rnnc::cuda

@@ -66,11 +66,9 @@ int64_t residentBlocks(const GpuFacts& gpu, CUfunction function, const plan::Lau
   return int64_t{count} * step.cluster;
 }
 
-/// The driver answers questions of occupancy only about a kernel.
-struct EmptyKernel {
-  explicit EmptyKernel(const Gpu& gpu)
-      : module(gpu, compileForDevice(R"(extern "C" __global__ void rnnc_empty() {})", gpu.facts().arch)),
-        function(module.function("rnnc_empty")) {}
+struct OwnKernel {
+  OwnKernel(const Gpu& gpu, const char* name, std::string_view source)
+      : module(gpu, compileForDevice(source, gpu.facts().arch)), function(module.function(name)) {}
 
   Module module;
   CUfunction function;
@@ -92,6 +90,10 @@ CUfunction Module::function(const std::string& name) const {
   const CUresult result = driver().cuModuleGetFunction(&found, module_, name.c_str());
   driver().check(result, fmt::format("find the plan's kernel {}", quote(name)));
   return found;
+}
+
+CUfunction ownKernel(const Gpu& gpu, const char* name, std::string_view source) {
+  return oneFor<OwnKernel>(gpu, std::string_view(name), name, source).function;
 }
 
 std::optional<std::string> checkSharedMemory(const GpuFacts& gpu, int64_t bytes) {
@@ -150,7 +152,8 @@ std::vector<int64_t> rnnc::countClusters(int mostBlocks) {
     if (!findGpu().hasClusters) return {};
     const Gpu& gpu = Gpu::current();
     const Gpu::Scope scope(gpu);
-    CUfunction function = oneFor<EmptyKernel>(gpu).function;
+    // The driver answers questions of occupancy only about a kernel.
+    CUfunction function = ownKernel(gpu, "rnnc_empty", R"(extern "C" __global__ void rnnc_empty() {})");
     // With all the shared memory, no two blocks share an SM.
     plan::Launch step{"rnnc_empty", 1, 32, gpu.facts().sharedBytes, {}};
     std::vector<int64_t> counts;

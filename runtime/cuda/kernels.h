@@ -27,6 +27,9 @@ class Module {
   CUmodule module_ = nullptr;
 };
 
+/// A kernel of the runtime itself, loaded at the first request. `name` is a literal.
+CUfunction ownKernel(const Gpu& gpu, const char* name, std::string_view source);
+
 /// Returns why a block cannot have this much shared memory, if it cannot.
 std::optional<std::string> checkSharedMemory(const GpuFacts& gpu, int64_t bytes);
 

@@ -17,7 +17,7 @@ endif()
 add_compile_options(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fsanitize=fuzzer-no-link,address,undefined
                     -fno-sanitize=vptr,function -fno-sanitize-recover=all)
 add_link_options(-fsanitize=fuzzer,address,undefined LINKER:--gc-sections)
-include_directories(SYSTEM ${RNNC_PROTOZERO_INCLUDE_DIR} ${PROJECT_BINARY_DIR}/generated)
+include_directories(SYSTEM ${RNNC_PROTOZERO_INCLUDE_DIR})
 link_libraries(fmt::fmt)
 
 # add_instrumented(NAME PATTERN...) is a library of the project's sources that match.

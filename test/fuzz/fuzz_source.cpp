@@ -1,6 +1,6 @@
 // The input is a .rnn file.
 #include "frontend/diagnostic.h"
-#include "frontend/parser.h"
+#include "frontend/stages.h"
 #include "test/fuzz/translate.h"
 
 using namespace rnnc::frontend;

@@ -31,7 +31,8 @@ def nested(function, *counts):
 
 
 def within(mebibytes, *words):
-    line = ["prlimit", f"--as={mebibytes * MIB}", RNNC, *map(str, words)]
+    """Also with a stack of 1 MiB for each thread."""
+    line = ["prlimit", f"--as={mebibytes * MIB}", f"--stack={MIB}", RNNC, *map(str, words)]
     return subprocess.run(line, capture_output=True, text=True, check=False, timeout=120)
 
 
