@@ -1,5 +1,6 @@
 """Under any limit on address space, a model compiles or is refused. Nothing aborts."""
 
+import functools
 import subprocess
 import sys
 
@@ -42,7 +43,7 @@ def squeezed(source, device, *margins):
 
 
 def test_the_command_compiles_or_says_why_not():
-    runs = [within(size, "explain", ROOT / "examples/lstm.rnn", "--device", "cpu") for size in range(256, 641, 48)]
+    runs = [within(size, "explain", ROOT / "examples/lstm.rnn", "--device", "cpu") for size in range(176, 401, 32)]
     assert all(done.returncode == 0 or (done.returncode == 1 and "ulimit -v" in done.stderr) for done in runs)
     assert runs[0].returncode == 1 and runs[-1].returncode == 0
 
@@ -58,11 +59,17 @@ def test_memory_that_runs_out_inside_the_compiler_is_an_error():
 
 
 @pytest.mark.parametrize(
-    ("function", "message"),
-    [("stop_grad(" * 60 + "v" + ")" * 60, ""), ("mix(v, 1, " * 30 + "v" + ")" * 30, "too large to compile")],
-    ids=["compiled", "refused"],
+    ("step", "repeats", "count", "options", "message"),
+    [
+        ("stop_grad({})", 60, 31, [], ""),
+        ("mix(v, 1, {})", 30, 20, [], "too large to compile"),
+        ("({} + 1)", 30, 5, ["--grad"], ""),
+        ("concat({}, 1)[0:4]", 10, 20, ["--grad"], ""),
+    ],
+    ids=["passed on", "refused", "computed", "views"],
 )
-def test_the_longest_chains_fit_the_stack(function, message, tmp_path):
-    (tmp_path / "m.rnn").write_text(nested(function, 10, 10, 20 if message else 31))
-    done = within(1024, tmp_path / "m.rnn", "--device", "cpu", "--emit", "scheduled", "-o", tmp_path / "m.mlir")
+def test_the_longest_chains_fit_the_stack(step, repeats, count, options, message, tmp_path):
+    function = functools.reduce(lambda inner, _: step.format(inner), range(repeats), "v")
+    (tmp_path / "m.rnn").write_text(nested(function, 10, 10, count))
+    done = within(1024, tmp_path / "m.rnn", *options, "--device", "cpu", "--emit", "kernel", "-o", tmp_path / "m.mlir")
     assert done.returncode == bool(message) and message in done.stderr

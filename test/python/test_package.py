@@ -97,6 +97,7 @@ def test_precision_is_used():
     ("arguments", "kind", "message"),
     [
         ({"model": "absent.rnn"}, rnnc.Error, "absent.rnn"),
+        ({"model": "MODEL.CU"}, rnnc.Error, "is compiled already"),
         ({"model": ELMAN.replace("R @ h", "Q @ h")}, rnnc.Error, r"<source>:8:\d+: error: .*'Q'"),
         ({"model": "not UTF-8 \udcff.rnn"}, rnnc.Error, "cannot read 'not UTF-8"),
         ({"model": 3}, TypeError, "a path or source text"),
