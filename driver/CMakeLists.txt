@@ -12,7 +12,7 @@ add_library(rnnc_jit STATIC
   signature.cpp spills.cpp structure.cpp time_slices.cpp)
 add_library(rnnc::jit ALIAS rnnc_jit)
 target_link_libraries(rnnc_jit PUBLIC rnnc_drivers
-  PRIVATE rnnc_autodiff rnnc_cpu rnnc_cuda rnnc_frontend rnnc_interp rnnc_object rnnc_rnn_passes)
+  PRIVATE rnnc_autodiff rnnc_cpu rnnc_cuda rnnc_frontend rnnc_interp rnnc_lower_passes rnnc_object rnnc_rnn_passes)
 # See __wrap_malloc in memory_guard.cpp. InstallArchive.cmake does the same inside the installed archive.
 target_link_options(rnnc_jit INTERFACE $<BUILD_INTERFACE:-Wl,--wrap=malloc>)
 target_precompile_headers(rnnc_jit REUSE_FROM rnnc_pch)

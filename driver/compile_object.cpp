@@ -8,13 +8,12 @@
 #include "codegen/object/object_code.h"
 #include "driver/memory_guard.h"
 #include "driver/pipeline.h"
+#include "ir/kernel/kernel.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
-#include "passes/lower/cpu/lone_sequence.h"
-#include "passes/lower/emitter.h"
-#include "passes/lower/passes.h"
 #include "rnnc/object.h"
 #include "runtime/core/binding.h"
+#include "support/abi/cpu_entry_points.h"
 #include "support/abi/float_mode.h"
 #include "support/text.h"
 
@@ -25,7 +24,7 @@ namespace object {
 namespace {
 
 // Four groups of rows share each panel of the weights. A CPU with no vectors gains too little for that memory and code.
-constexpr int64_t kVectorChunkSteps = 24;
+constexpr int64_t kVectorChunkSteps = 4 * tasks::kTileRows;
 constexpr int64_t kMostChunkSteps = 4096;
 // Every address must be in reach of 32 signed bits.
 constexpr int64_t kMostBytes = int64_t{1} << 30;
@@ -102,7 +101,7 @@ ObjectFiles compile(const Source& source, const CompileOptions& options, const O
   pipeline.targetCpu(vectors);
 
   Interface interface;
-  interface.name = object.name.empty() ? lower::identifierOf(pipeline.signature().cell) : object.name;
+  interface.name = object.name.empty() ? kernel::identifierOf(pipeline.signature().cell) : object.name;
   interface.exported = object.exported;
   interface.whyWhole = whyWhole(*pipeline.module().getOps<rnn::ModelOp>().begin());
   interface.chunkSteps = object.chunkSteps > 0 ? object.chunkSteps : vectors.lanes > 1 ? kVectorChunkSteps : 1;
@@ -115,7 +114,7 @@ ObjectFiles compile(const Source& source, const CompileOptions& options, const O
 
   pipeline.schedule();
   kernel::ProgramOp program = *pipeline.module().getOps<kernel::ProgramOp>().begin();
-  program->setAttr(lower::kLoneSequenceAttribute, Builder(program).getI64IntegerAttr(interface.chunkSteps));
+  program.setLoneChunk(interface.chunkSteps);
   const std::set<size_t> slots = slotsReadByCalls(program);
   pipeline.lower();
 

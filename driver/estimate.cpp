@@ -15,9 +15,7 @@ using Json = nlohmann::ordered_json;
 void addScans(ProgramOp program, TargetAttr target, int64_t batch, Json& scans) {
   for (JobOp job : program.getOps<JobOp>()) {
     if (!job.isScan() || job.getBeside()) continue;
-    SmallVector<JobOp, 2> launch = {job};
-    if (const JobOp twin = job.twin()) launch.push_back(twin);
-    const schedule::Duration step = schedule::StepCost::of(launch, target).duration(batch);
+    const schedule::Duration step = schedule::StepCost::of(job.launch(), target).duration(batch);
     std::map<std::string, double> terms;
     for (const auto& [name, count] : llvm::zip(schedule::kCostNames, step.counts)) {
       if (count != 0) terms.emplace(name, count);

@@ -1,10 +1,8 @@
 #include "driver/explain.h"
 
-#include "passes/lower/gpu/overlap.h"
-#include "passes/lower/gpu/weights.h"
+#include "passes/lower/frame.h"
 #include "passes/schedule/gpu/footprint.h"
 #include "passes/schedule/gpu/shares.h"
-#include "passes/schedule/layouts.h"
 #include "runtime/programs.h"
 #include "support/abi/specs.h"
 #include "support/text.h"
@@ -42,7 +40,8 @@ class Explainer {
     section("tensor-layout", &Explainer::layouts);
     text_ += "\nschedule\n";
     for (JobOp job : jobs_) schedule(job);
-    if (target_.isGpu()) streams(chosen);
+    pipeline_.place();
+    streams(chosen);
     pipeline_.lower();
     text_ += fmt::format("\na call with T = {} and B = {}\n", steps_, batch_);
     target_.isGpu() ? gpuCall() : cpuCall();
@@ -71,8 +70,8 @@ class Explainer {
 
   std::string weightsOf(ProductOp product) const {
     llvm::SetVector<StringRef> names;
-    for (const Piece& piece : product.sources()) names.insert(pipeline_.signature().tensors[piece.slot].name);
-    return fmt::format("{}{} ({} x {})", llvm::join(names, " + "), product.getTransposed() ? " transposed" : "",
+    for (const Piece& piece : product.pack().sources()) names.insert(pipeline_.signature().tensors[piece.slot].name);
+    return fmt::format("{}{} ({} x {})", llvm::join(names, " + "), product.pack().getTransposed() ? " transposed" : "",
                        product.gateCount() * product.tasks().getWidth(), product.depth());
   }
 
@@ -87,9 +86,11 @@ class Explainer {
       gradients.insert(op.getOperand(0).getDefiningOp<ArrayOp>().getLabel().drop_front(kGradPrefix.size()));
     }
     if (!gradients.empty()) work.push_back("the gradient of " + llvm::join(gradients, " and of "));
-    const auto isArithmetic = [](ApplyOp op) { return !op.masksPadding(); };
-    if (const auto ops = llvm::count_if(allIn<ApplyOp>(job), isArithmetic))
-      work.push_back(countOf(ops, "element-wise op"));
+    // The selections that only mask padding are not the model's own work.
+    const auto picks = llvm::count_if(allIn<arith::SelectOp>(job), [](arith::SelectOp select) {
+      return select.getCondition().getDefiningOp<ActiveOp>().getOnly().has_value();
+    });
+    if (const auto ops = std::ssize(allIn<ApplyOp>(job)) + picks) work.push_back(countOf(ops, "element-wise op"));
     std::string when = "for all steps at once";
     if (job.getRate() == rnn::Rate::Constant) when = "once, when the weights are bound";
     if (job.getRate() == rnn::Rate::Sequence) when = "once for each sequence";
@@ -123,23 +124,21 @@ class Explainer {
 
   void layouts(JobOp job) {
     for (ProductOp product : allIn<ProductOp>(job)) {
-      const LayoutAttr layout =
-          target_.isGpu() ? lower::PackedWeights(product, target_).layout : schedule::layoutOf(product, target_);
-      const int64_t elements = schedule::packedElements(product, layout);
-      std::string size = bytes(elements * layout.elementBytes());
-      if (target_.getPrecision() == kernel::Precision::Int8) {
-        size = fmt::format("{} and {} of scales", bytes(elements), bytes(elements / layout.getDepth() * 4));
+      PackOp pack = product.pack();
+      std::string size = bytes(pack.bytes());
+      if (product.layout().getQuantised()) {
+        size = fmt::format("{} and {} of scales", bytes(pack.elements()), bytes(pack.rows() * 4));
         if (target_.isGpu()) size += ", widened to bf16 when read";
       }
-      say("{}: {}, {}", weightsOf(product), formOf(product, layout), size);
+      say("{}: {}, {}", weightsOf(product), formOf(product.layout()), size);
     }
   }
 
-  std::string formOf(ProductOp product, LayoutAttr layout) const {
-    if (target_.isGpu() && !product->getParentOfType<JobOp>().isPersistent()) return "row-major, for cuBLAS";
-    if (layout.getFragments())
+  static std::string formOf(LayoutAttr layout) {
+    if (layout.getForm() == Form::Library) return "row-major, for cuBLAS";
+    if (layout.getForm() == Form::Plain) return "a plain matrix";
+    if (layout.isFragments())
       return fmt::format("fragments for mma.m16n8k{} on the tensor cores", layout.getInterleave());
-    if (!product.getLayout()) return "a plain matrix";
     const Type type = layout.getElement();
     const char* elements = type.isInteger() ? "int8, for dot products"
                            : type.isBF16()  ? "bf16, for FMA"
@@ -149,19 +148,14 @@ class Explainer {
   }
 
   void streams(ProgramOp program) {
-    lower::Arena unused(1);
-    const lower::Phases phases(program, unused);
-    const lower::Overlap overlap = lower::planOverlap(phases, target_, pipeline_.options().gpuWavefront);
-    if (overlap.streams == 1) return;
-    say("{} overlap for T from {} and B up to {}{}", countOf(overlap.streams, "stream"), overlap.leastSteps,
-        overlap.mostBatch, overlap.suits(steps_, batch_).is(1) ? "" : ", so not in this call");
-    for (const lower::StreamTask& task : overlap.tasks) {
-      if (!JobOp(task.jobs.front()).isScan()) continue;
-      const auto pieces = overlap.pieces.find(task.phase);
-      say("  stream {}: {}{}", task.stream, llvm::join(llvm::map_range(task.jobs, nameOf), " and "),
-          pieces == overlap.pieces.end()
-              ? ""
-              : fmt::format(", in pieces of {}", countOf(pieces->second.lengthFor(steps_).number(), "step")));
+    if (!program.getLeastSteps()) return;
+    say("{} overlap for T from {} and B up to {}{}", countOf(streamsOf(program), "stream"), *program.getLeastSteps(),
+        *program.getMostBatch(), lower::overlapsAt(program, steps_, batch_).is(1) ? "" : ", so not in this call");
+    for (JobOp job : allIn<JobOp>(program)) {
+      if (!job.isScan() || job.getBeside()) continue;
+      const auto pieces = job->getParentOfType<PhaseOp>().getPieces();
+      say("  stream {}: {}{}", job.getStream(), llvm::join(llvm::map_range(job.launch(), nameOf), " and "),
+          pieces ? ", in pieces of " + countOf(lower::pieceLength(*pieces, steps_).number(), "step") : "");
     }
   }
 

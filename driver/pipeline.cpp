@@ -13,8 +13,7 @@
 #include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
-#include "passes/lower/emitter.h"
-#include "passes/lower/passes.h"
+#include "passes/lower/cpu/task_graph.h"
 #include "passes/passes.h"
 #include "runtime/programs.h"
 #include "support/abi/specs.h"
@@ -183,13 +182,26 @@ void Pipeline::schedule(int64_t remarkBatch) {
   passes.push_back(createFormTasksPass());
   passes.push_back(createChooseSchedulePass({options_.schedule, reserves_, remarkBatch}));
   if (isEnabled("tensor-layout")) passes.push_back(createTensorLayoutPass());
+  passes.push_back(createFormLayoutsPass());
+  run(std::move(passes));
+}
+
+void Pipeline::place() {
+  if (std::exchange(placed_, true)) return;
+  std::vector<std::unique_ptr<Pass>> passes;
+  passes.push_back(createElideCopiesPass());
+  passes.push_back(createFormPhasesPass());
+  passes.push_back(createAssignStreamsPass({options_.gpuWavefront}));
+  passes.push_back(createPlaceValuesPass());
+  passes.push_back(createMakeExchangesPass());
   run(std::move(passes));
 }
 
 void Pipeline::lower() {
+  place();
+  if (!target_.isGpu()) graph_ = lower::describeProgram(*module_->getOps<kernel::ProgramOp>().begin());
   std::vector<std::unique_ptr<Pass>> passes;
-  passes.push_back(target_.isGpu() ? createLowerGpuPass({options_.gpuScratchBytes, options_.gpuWavefront})
-                                   : createLowerCpuPass(graph_));
+  passes.push_back(target_.isGpu() ? createLowerGpuPass({options_.gpuScratchBytes}) : createLowerCpuPass());
   run(std::move(passes));
 }
 
@@ -205,8 +217,8 @@ plan::Plan Pipeline::plan() {
 }
 
 std::string Pipeline::title() const {
-  Signature plain{lower::identifierOf(signature().cell), signature().sizes, {}};
-  for (auto& [name, value] : plain.sizes) name = lower::identifierOf(name);
+  Signature plain{kernel::identifierOf(signature().cell), signature().sizes, {}};
+  for (auto& [name, value] : plain.sizes) name = kernel::identifierOf(name);
   return fmt::format("{}, in {}", titleOf(plain), kPrecisionNames[options_.precision]);
 }
 

@@ -39,7 +39,9 @@ class Pipeline {
   void setTileVectors(int64_t vectors);
   /// Runs the passes up to a kernel.program. A GPU's scans get remarks for `remarkBatch`, unless that is 0.
   void schedule(int64_t remarkBatch = 0);
-  /// Then turns that into functions.
+  /// Then gives its jobs their phases and streams, its values their places, and its stages their exchanges.
+  void place();
+  /// Then turns it into functions, having placed it if need be.
   void lower();
   /// Then, for a GPU, gives the plan or the whole model.cu.
   plan::Plan plan();
@@ -74,6 +76,7 @@ class Pipeline {
   kernel::TargetAttr target_;
   llvm::SmallVector<int64_t> reserves_;
   std::optional<tasks::TuningFile> tuning_;
+  bool placed_ = false;
   tasks::Graph graph_;
 };
 

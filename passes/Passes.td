@@ -79,7 +79,7 @@ def SplitTasksPass : Rnnc_TargetPass<"split-tasks"> {
     where a unit needs what others computed.
 
         Before:  %p = rnn.matmul %R, %h;  four slices of %p;  gate arithmetic
-        After:   kernel.stage { kernel.tasks H { %i, %f, %g, %o = kernel.product %h ...;  gate arithmetic } }
+        After:   kernel.stage { kernel.tasks H { %i, %f, %g, %o = kernel.product %w, %h;  gate arithmetic } }
 
     Limits: recurrences must be scans already. No tile crosses the blocks of a block-diagonal matrix.
   }];
@@ -117,12 +117,82 @@ def ChooseSchedulePass : Rnnc_TargetPass<"choose-schedule"> {
 def TensorLayoutPass : Rnnc_TargetPass<"tensor-layout"> {
   let summary = "Lay weights out for tensor cores or vectors";
   let description = [{
-    Orders weights and operands as a task reads them, so that every load is whole and contiguous.
+    Orders each pack as its product's tasks read it, so that every load is whole and contiguous: panels of a few vectors
+    on a CPU, `mma` fragments on tensor cores, and otherwise four consecutive K for each thread of a warp.
 
-        Before:  kernel.product %h pieces [...]
-        After:   the same, with the layout <element = f32, lanes = 16, panel = 4, interleave = 1, depth = 128>
+        Before:  %w = kernel.pack "h" pieces [...]
+        After:   the same, with the layout <form = panels, element = f32, lanes = 16, panel = 4, interleave = 1, ...>
 
     Limits: on a GPU it takes only persistent scans.
+  }];
+}
+
+def FormLayoutsPass : Rnnc_TargetPass<"form-layouts"> {
+  let summary = "Give a simple layout to each pack that has none";
+  let description = [{
+    Outside a persistent scan a GPU's is for cuBLAS. The others stand in for `tensor-layout` when that is disabled.
+
+        Before:  %w = kernel.pack "y" pieces [...] ... depth 20
+        After:   the same, with the layout <form = library, element = bf16, lanes = 1, panel = 1, ..., depth = 24>
+
+    Limits: it must follow `choose-schedule`.
+  }];
+}
+
+def ElideCopiesPass : Rnnc_TargetPass<"elide-copies"> {
+  let summary = "Let a map's products read and write arrays where they lie";
+  let description = [{
+        Before:  %v = kernel.read %x;  kernel.write %v, %operand;  ...  %p = kernel.product;  kernel.write %p, %y
+        After:   the same, with both writes `elided`
+
+    Limits: a copy that rounds stays. A CPU elides only that of a long operand which few sums read.
+  }];
+}
+
+def FormPhasesPass : Rnnc_TargetPass<"form-phases"> {
+  let summary = "Gather the jobs that can take time in the same order";
+  let description = [{
+    A phase runs one chunk of steps after another, so an array that stays inside it needs only a chunk's memory.
+
+        Before:  a map;  a forward scan;  a reverse scan that reads it
+        After:   kernel.phase step forward { the map;  the scan };  kernel.phase step reverse { the other scan }
+
+    Limits: a job that runs once for each sequence has a phase to itself, and constant jobs stay outside.
+  }];
+}
+
+def AssignStreamsPass : Rnnc_TargetPass<"assign-streams"> {
+  let summary = "Let independent scans overlap on a GPU";
+  let description = [{
+    In a wavefront a chunk is also cut into pieces, and a scan takes one while the scan that reads it takes the last.
+
+        Before:  two scans of one input;  a map of both
+        After:   the second has {stream = 1, event = 1}, and the map waits for it
+
+    Limits: it follows `form-phases`, and does nothing unless the cost model expects a clear gain. Grids never overlap.
+  }];
+  let options = [Flag<"wavefront", "wavefront", "Let stacked scans overlap too">];
+}
+
+def PlaceValuesPass : Rnnc_TargetPass<"place-values"> {
+  let summary = "Give every value that needs memory its place";
+  let description = [{
+    Also sizes what the places depend on: a CPU's rows in hand and its chunks, and a stepwise job's blocks.
+
+        Before:  %in = kernel.buffer "h" width 32 state %h {depth = 32}
+        After:   the same, with the place <space = shared, offset = 0, bytes = 1280, element = bf16, pitch = 40, ...>
+
+    Limits: it follows `form-layouts` and `form-phases`. No two arrays share memory.
+  }];
+}
+
+def MakeExchangesPass : Rnnc_TargetPass<"make-exchanges"> {
+  let summary = "Say who waits for whom after each stage";
+  let description = [{
+        Before:  kernel.job ... as cluster { kernel.stage { ... kernel.write %new, %in } }
+        After:   kernel.exchange cluster(%in);  kernel.stage { ... };  kernel.exchange cluster(%in)
+
+    Limits: it follows `place-values`. Only a persistent scan does without one after a stage that shares nothing.
   }];
 }
 
@@ -134,21 +204,18 @@ def LowerCpuPass : Rnnc_LoweringPass<"lower-cpu"> {
         Before:  kernel.program { jobs }
         After:   a func.func for each job;  @rnnc_prepare, @rnnc_run and @rnnc_run_task
 
-    Limits: it needs a CPU target and exactly one program.
+    Limits: it follows `make-exchanges`, and needs a CPU target and exactly one program.
   }];
 }
 
 def LowerGpuPass : Rnnc_LoweringPass<"lower-gpu"> {
   let summary = "Turn tasks into kernels and their launch plan";
   let description = [{
-    Independent scans may go on streams of their own.
-
         Before:  kernel.program { jobs }, for each variant
         After:   a func.func for each distinct kernel;  the routines that launch them, for each variant
 
-    Limits: it needs a GPU target and at least one program.
+    Limits: it follows `make-exchanges`, and needs a GPU target and at least one program.
   }];
   let options = [
-    Option<"budget", "budget", "int64_t", "int64_t{1} << 30", "The bytes of scratch past which a call runs in chunks">,
-    Flag<"wavefront", "wavefront", "Let stacked scans overlap too">];
+    Option<"budget", "budget", "int64_t", "int64_t{1} << 30", "The bytes of scratch past which a call runs in chunks">];
 }

@@ -8,7 +8,7 @@
 #include "llvm/ExecutionEngine/Orc/AbsoluteSymbols.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/Support/BLAKE3.h"
-#include "passes/lower/passes.h"
+#include "support/abi/cpu_entry_points.h"
 #include "support/cache.h"
 #include "support/text.h"
 

@@ -1,7 +1,6 @@
 #include "codegen/cuda/plan_export.h"
 
 #include "ir/kernel/kernel.h"
-#include "passes/lower/gpu/overlap.h"
 
 using namespace mlir;
 
@@ -9,8 +8,6 @@ namespace rnnc::cuda {
 namespace {
 
 using plan::Operator;
-
-static_assert(lower::kMostStreams <= plan::kMostStreams && lower::kMostTasks <= plan::kMostEvents);
 
 std::optional<Operator> operatorOf(Operation* op) {
   return TypeSwitch<Operation*, std::optional<Operator>>(op)

@@ -1,8 +1,8 @@
 #include "codegen/cuda/printer.h"
 
 #include "codegen/cuda/expressions.h"
+#include "ir/kernel/kernel.h"
 #include "llvm/ADT/StringSet.h"
-#include "passes/lower/emitter.h"
 
 using namespace mlir;
 
@@ -73,7 +73,7 @@ class KernelPrinter {
   /// Makes a value a variable of the current scope, and returns its name.
   std::string declare(Value value, double bound) {
     const StringRef given = rnn::nameOf(value.getLoc());
-    std::string stem = given.empty() ? (value.getType().isIndex() ? "at" : "v") : lower::identifierOf(given);
+    std::string stem = given.empty() ? (value.getType().isIndex() ? "at" : "v") : kernel::identifierOf(given);
     if (isReserved(stem)) stem += "_";
     std::string name = stem;
     auto isTaken = [&] {

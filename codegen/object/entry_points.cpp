@@ -4,7 +4,7 @@
 
 #include "codegen/cpu/vectors.h"
 #include "codegen/object/float_mode.h"
-#include "passes/lower/passes.h"
+#include "support/abi/cpu_entry_points.h"
 
 namespace rnnc::object {
 namespace {

@@ -1,6 +1,6 @@
 #include "codegen/object/interface.h"
 
-#include "passes/lower/emitter.h"
+#include "ir/kernel/kernel.h"
 #include "rnnc/tensor.h"
 
 using namespace mlir;
@@ -38,10 +38,11 @@ void nameAll(std::vector<Port>& ports, StringRef prefix, bool namesMacros) {
   std::set<std::string> taken;
   const auto take = [&](StringRef name) { return taken.insert(namesMacros ? name.upper() : name.str()).second; };
   for (Port& port : ports) {
-    if (lower::identifierOf(port.spec.name) == port.spec.name && take(port.spec.name)) port.identifier = port.spec.name;
+    if (kernel::identifierOf(port.spec.name) == port.spec.name && take(port.spec.name))
+      port.identifier = port.spec.name;
   }
   for (Port& port : ports) {
-    const std::string stem = lower::identifierOf(port.spec.name);
+    const std::string stem = kernel::identifierOf(port.spec.name);
     for (int number = 1; port.identifier.empty(); ++number) {
       const std::string name = number == 1 ? stem : fmt::format("{}_{}", stem, number);
       if (take(name)) port.identifier = name;

@@ -64,16 +64,105 @@ SetVector<Operation*> arraysReadBy(JobOp job) {
 
 SetVector<Operation*> arraysWrittenBy(JobOp job) { return arraysUsedBy(job, llvm::IsaPred<WriteOp, BufferOp>); }
 
+PlaceAttr placeOf(Operation* op, Space space) {
+  const auto places = op->getAttrOfType<ArrayAttr>(kPlacesAttribute);
+  if (!places) return nullptr;
+  for (const PlaceAttr place : places.getAsRange<PlaceAttr>()) {
+    if (place.getSpace() == space) return place;
+  }
+  return nullptr;
+}
+
+void addPlace(Operation* op, PlaceAttr place) {
+  SmallVector<Attribute> places;
+  if (const auto known = op->getAttrOfType<ArrayAttr>(kPlacesAttribute)) llvm::append_range(places, known);
+  places.push_back(place);
+  op->setAttr(kPlacesAttribute, ArrayAttr::get(op->getContext(), places));
+}
+
+int64_t bytesIn(Operation* root, Space space) {
+  int64_t bytes = 0;
+  root->walk([&](Operation* op) {
+    if (const PlaceAttr place = placeOf(op, space)) bytes = std::max(bytes, place.getOffset() + place.getBytes());
+  });
+  return bytes;
+}
+
+int64_t streamsOf(ProgramOp program) {
+  int64_t streams = 1;
+  for (JobOp job : allIn<JobOp>(program)) streams = std::max(streams, job.getStream() + 1);
+  return streams;
+}
+
+std::string identifierOf(StringRef name) {
+  constexpr size_t kLongest = 48;
+  std::string identifier;
+  for (const char c : name.take_front(kLongest)) {
+    if (llvm::isAlnum(c)) {
+      identifier += c;
+    } else if (c == '\'') {
+      identifier += identifier.ends_with('_') ? "next" : "_next";
+    } else if (!identifier.empty() && identifier.back() != '_') {
+      identifier += '_';
+    }
+  }
+  while (identifier.ends_with('_')) identifier.pop_back();
+  return identifier.empty() || !llvm::isAlpha(identifier.front()) ? "v" + identifier : identifier;
+}
+
+Precision TargetAttr::productPrecision() const {
+  return isGpu() && getPrecision() == Precision::Int8 ? Precision::Bf16 : getPrecision();
+}
+
+Type TargetAttr::storageType() const {
+  Builder builder(getContext());
+  const Precision precision = productPrecision();
+  if (precision == Precision::F16) return builder.getF16Type();
+  if (precision == Precision::Int8) return builder.getI8Type();
+  if (precision == Precision::Bf16 && (!isGpu() || getArch() >= 80)) return builder.getBF16Type();
+  return builder.getF32Type();
+}
+
 JobOp JobOp::twin() {
   if (getBeside()) return cast<JobOp>((*this)->getPrevNode());
   auto next = dyn_cast_or_null<JobOp>((*this)->getNextNode());
   return next && next.getBeside() ? next : nullptr;
 }
 
-bool ApplyOp::masksPadding() {
-  auto active = getInputs().front().getDefiningOp<ActiveOp>();
-  return getFunction() == rnn::Function::Where && active && !active.getOnly();
+SmallVector<JobOp, 2> JobOp::launch() {
+  if (JobOp other = twin(); other && !getBeside()) return {*this, other};
+  return {*this};
 }
+
+ReadOp BufferOp::source() {
+  for (Operation* user : (*this)->getUsers()) {
+    if (auto write = dyn_cast<WriteOp>(user); write && write.getElided())
+      return write.getValue().getDefiningOp<ReadOp>();
+  }
+  return nullptr;
+}
+
+ExchangeOp ExchangeOp::ofStates(JobOp scan) {
+  return dyn_cast_or_null<ExchangeOp>((*scan.getOps<StageOp>().begin())->getPrevNode());
+}
+
+SmallVector<BufferOp> ExchangeOp::completes() {
+  return llvm::map_to_vector(getBuffers(), [](Value buffer) { return buffer.getDefiningOp<BufferOp>(); });
+}
+
+bool TasksOp::isNeeded() {
+  return !getOps<AccumulateOp>().empty() ||
+         llvm::any_of(getOps<WriteOp>(), [](WriteOp write) { return !write.getElided(); });
+}
+
+WriteOp ProductOp::destination() {
+  auto write = (*this)->hasOneUse() ? dyn_cast<WriteOp>(*(*this)->user_begin()) : nullptr;
+  return write && write.getElided() ? write : nullptr;
+}
+
+PackOp ProductOp::pack() { return getWeights().getDefiningOp<PackOp>(); }
+
+LayoutAttr ProductOp::layout() { return pack().getLayoutAttr(); }
 
 BufferOp ProductOp::buffer() { return getInput().getDefiningOp<BufferOp>(); }
 
@@ -87,7 +176,23 @@ int64_t AddOuterOp::units() { return *getLeft().getDefiningOp<BufferOp>().getDep
 
 int64_t AddOuterOp::columns() { return *getRight().getDefiningOp<BufferOp>().getDepth(); }
 
-SmallVector<Piece> ProductOp::sources() {
+int64_t PackOp::columnsPerSegment(int64_t lanes) { return ceilDiv(getSegment(), lanes) * getGates(); }
+
+int64_t PackOp::panelsPerSegment() {
+  return ceilDiv(columnsPerSegment(getLayoutAttr().getLanes()), getLayoutAttr().getPanel());
+}
+
+int64_t PackOp::rows() {
+  return segments() * panelsPerSegment() * getLayoutAttr().getPanel() * getLayoutAttr().getLanes();
+}
+
+int64_t PackOp::scalesOffset() { return roundUp(elements(), 16); }
+
+int64_t PackOp::bytes() {
+  return getLayoutAttr().getQuantised() ? scalesOffset() + 4 * rows() : elements() * getLayoutAttr().elementBytes();
+}
+
+SmallVector<Piece> PackOp::sources() {
   SmallVector<Piece> pieces;
   for (ArrayRef<int64_t> rest = getPieces(); rest.size() >= 5; rest = rest.drop_front(5)) {
     pieces.push_back({rest[0], rest[1], rest[2], rest[3], rest[4]});

@@ -7,9 +7,13 @@ namespace rnnc::kernel {
 
 class BufferOp;
 class JobOp;
+class PackOp;
+class PhaseOp;
 class ProgramOp;
+class ReadOp;
 class StageOp;
 class TasksOp;
+class WriteOp;
 
 /// Consecutive rows of a param, from one of its columns on.
 struct Piece {
@@ -30,6 +34,7 @@ struct Piece {
 namespace rnnc::kernel {
 
 constexpr llvm::StringLiteral kTargetAttribute = "kernel.target";
+constexpr llvm::StringLiteral kPlacesAttribute = "kernel.places";
 constexpr llvm::StringLiteral kThreadsAttribute = "kernel.threads";
 constexpr llvm::StringLiteral kSharedBytesAttribute = "kernel.shared_bytes";
 /// On a kernel: the blocks of a cluster, and that all its blocks must run at once.
@@ -63,6 +68,18 @@ TargetAttr targetOf(mlir::Operation* op);
 /// The arrays that a job reads, and those that it writes. A scan does both to its states.
 llvm::SetVector<mlir::Operation*> arraysReadBy(JobOp job);
 llvm::SetVector<mlir::Operation*> arraysWrittenBy(JobOp job);
+
+/// Null if the op has none in that space.
+PlaceAttr placeOf(mlir::Operation* op, Space space);
+void addPlace(mlir::Operation* op, PlaceAttr place);
+/// How much of a space `root` and the ops inside it need.
+int64_t bytesIn(mlir::Operation* root, Space space);
+
+/// The GPU's streams that a program uses, the caller's included.
+int64_t streamsOf(ProgramOp program);
+
+/// `name` as an ASCII identifier.
+std::string identifierOf(llvm::StringRef name);
 
 /// Every op of one kind inside `root`, in order.
 template <typename Op>

@@ -17,13 +17,14 @@ def Kernel_ProgramOp : Kernel_ScopeOp<"program", [IsolatedFromAbove]> {
     each pair in `exceptBatches`. The loop of a plain recurrent net:
 
     ```mlir
+    %weights = kernel.pack "h" pieces [2, 0, 0, 64, 64] gates 1 width 64 segment 64 depth 64
     kernel.job "h" step forward {
       %h = kernel.buffer "h" width 64 state %state {owned}
       %in = kernel.buffer "h_operand" width 64 state %state {depth = 64}
       kernel.stage {
         kernel.tasks 64 segment 64 <units = 16, rows = 8, slices = 1> {
           %x = kernel.read %projected at 0 : !kernel.array
-          %p = kernel.product %in pieces [2, 0, 0, 64, 64] : f32
+          %p = kernel.product %weights, %in : f32
           %sum = kernel.apply add(%x, %p)
           %new = kernel.apply tanh(%sum)
           kernel.write %new, %h at 0 : !kernel.buffer
@@ -32,10 +33,21 @@ def Kernel_ProgramOp : Kernel_ScopeOp<"program", [IsolatedFromAbove]> {
       }
     }
     ```
+
+    `done` lists the passes of the lowering that it has been through. `loneChunk` promises a CPU that every call has
+    one sequence, no lengths and one thread, and gives the steps of a chunk. Otherwise a CPU's chunk has about
+    `chunkRows` rows. A GPU's streams overlap in calls of `leastSteps` or more and `mostBatch` or fewer.
   }];
   let arguments = (ins StrAttr:$cell, Rnn_Int:$tensors, UnitAttr:$backward,
                        OptionalAttr<StrAttr>:$variant, OptionalAttr<Rnn_Int>:$maxBatch,
-                       OptionalAttr<DenseI64ArrayAttr>:$exceptBatches);
+                       OptionalAttr<DenseI64ArrayAttr>:$exceptBatches, OptionalAttr<StrArrayAttr>:$done,
+                       OptionalAttr<Rnn_Int>:$loneChunk, OptionalAttr<Rnn_Int>:$chunkRows,
+                       OptionalAttr<Rnn_Int>:$leastSteps, OptionalAttr<Rnn_Int>:$mostBatch);
+  let builders = [OpBuilder<(ins "::llvm::StringRef":$cell, "int64_t":$tensors), [{
+    $_state.getOrAddProperties<Properties>().cell = $_builder.getStringAttr(cell);
+    $_state.getOrAddProperties<Properties>().tensors = $_builder.getI64IntegerAttr(tensors);
+    $_state.addRegion()->emplaceBlock();
+  }]>];
   let assemblyFormat = "$cell `tensors` $tensors attr-dict-with-keyword $region";
 }
 
@@ -51,24 +63,72 @@ def Kernel_ArrayOp : Kernel_Op<"array", [HasParent<"ProgramOp">]> {
   let assemblyFormat = "$label $rate `width` $width (`slot` $slot^)? attr-dict";
 }
 
-def Kernel_JobOp : Kernel_ScopeOp<"job", [HasParent<"ProgramOp">]> {
+def Kernel_PackOp : Kernel_Op<"pack", [HasParent<"ProgramOp">]> {
+  let summary = "A product's weights: `width` rows of `depth` for each of `gates` gates, in the order of `layout`";
+  let description = [{
+    `pieces` says where the rows come from, in groups of five: a param's slot, the first row, the first column, the
+    number of rows, and the param's row length. If it is `transposed`, rows and columns are those of the transposed
+    param, or with `blocked` those of the param with each block transposed. No panel crosses a `segment` of units.
+  }];
+  let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$pieces, Rnn_Int:$gates, Rnn_Int:$width, Rnn_Int:$segment,
+                       Rnn_Int:$depth, UnitAttr:$transposed, UnitAttr:$blocked, OptionalAttr<Kernel_Layout>:$layout);
+  let results = (outs Kernel_Weights:$result);
+  let assemblyFormat = "$label `pieces` $pieces `gates` $gates `width` $width `segment` $segment `depth` $depth attr-dict";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    ::llvm::SmallVector<::rnnc::kernel::Piece> sources();
+    int64_t segments() { return getWidth() / getSegment(); }
+    int64_t columnsPerSegment(int64_t lanes);
+    /// These need a layout, and count its padding. `rows` is also the number of scales.
+    int64_t panelsPerSegment();
+    int64_t rows();
+    int64_t elements() { return rows() * getLayoutAttr().getDepth(); }
+    int64_t scalesOffset();
+    int64_t bytes();
+  }];
+}
+
+def Kernel_PhaseOp : Kernel_ScopeOp<"phase", [HasParent<"ProgramOp">]> {
+  let summary = "Jobs that take each chunk of time in turn, or at the rate `seq` one job";
+  let description = [{
+    Chunks go in `direction`, or forward. With `sideBySide` it has scans in opposite directions that share a launch, and
+    the reverse jobs take the mirror image of each chunk. A wavefront cuts a chunk into `pieces`: the steps of the
+    shortest, and the most that there may be.
+  }];
+  let arguments = (ins Rnn_Rate:$rate, OptionalAttr<Rnn_Direction>:$direction, UnitAttr:$sideBySide,
+                       OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>>:$pieces);
+  let assemblyFormat = "$rate ($direction^)? attr-dict-with-keyword $region";
+}
+
+def Kernel_JobOp : Kernel_ScopeOp<"job", [ParentOneOf<["ProgramOp", "PhaseOp"]>]> {
   let summary = "Buffers, and stages that run for each row of `rate`";
   let description = [{
     A job with a `direction` is a scan: it takes a sequence's steps in that order. Any other is a map, whose rows
     are independent, and whose stages may be followed by additions to gradients. `unfused` marks one stage for each
     op of the source. A map that `serves` a direction feeds or follows such scans, and takes chunks of time with them.
 
-    On a CPU, up to `team` threads share a row's tasks. On a GPU, a scan whose `schedule` is not stepwise is
-    persistent: it is one launch, in which `blocks` blocks of `warps` warps share the tasks of a tile of the batch.
-    It reads arrays `lookahead` steps early. With `beside`, it shares the launch of the scan before it. `remarks` say
-    why it has that schedule.
+    On a CPU it has `rows` rows in hand at a time, and up to `team` threads share their tasks. On a GPU a block has
+    `warps` warps. A scan whose `schedule` is not stepwise is persistent: it is one launch, in which `blocks` blocks
+    share the tasks of a tile of the batch. It reads arrays `lookahead` steps early. With `beside`, it shares the launch
+    of the scan before it. `remarks` say why it has that schedule.
+
+    It is launched on `stream`, and then records any `event`. It first waits for the events in `after`; and before each
+    chunk for those of its `readers`, which may still read the last chunk's arrays.
   }];
   let arguments = (ins StrAttr:$label, Rnn_Rate:$rate, OptionalAttr<Rnn_Direction>:$direction, UnitAttr:$unfused,
                        DefaultValuedAttr<Rnn_Int, "1">:$team,
                        DefaultValuedAttr<Kernel_Schedule, "Schedule::Stepwise">:$schedule,
                        DefaultValuedAttr<Rnn_Int, "1">:$blocks, DefaultValuedAttr<Rnn_Int, "1">:$warps,
                        DefaultValuedAttr<Rnn_Int, "0">:$lookahead, UnitAttr:$beside,
-                       OptionalAttr<StrArrayAttr>:$remarks, OptionalAttr<Rnn_Direction>:$serves);
+                       OptionalAttr<StrArrayAttr>:$remarks, OptionalAttr<Rnn_Direction>:$serves,
+                       DefaultValuedAttr<Rnn_Int, "1">:$rows, DefaultValuedAttr<Rnn_Int, "0">:$stream,
+                       OptionalAttr<Rnn_Int>:$event, OptionalAttr<DenseI64ArrayAttr>:$after,
+                       OptionalAttr<DenseI64ArrayAttr>:$readers);
+  let builders = [OpBuilder<(ins "::llvm::StringRef":$label, "::rnnc::rnn::Rate":$rate), [{
+    $_state.getOrAddProperties<Properties>().label = $_builder.getStringAttr(label);
+    $_state.getOrAddProperties<Properties>().rate = ::rnnc::rnn::RateAttr::get($_builder.getContext(), rate);
+    $_state.addRegion()->emplaceBlock();
+  }]>];
   let assemblyFormat = "$label $rate ($direction^)? (`as` $schedule^)? attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
@@ -77,6 +137,8 @@ def Kernel_JobOp : Kernel_ScopeOp<"job", [HasParent<"ProgramOp">]> {
     std::optional<::rnnc::rnn::Direction> order() { return isScan() ? getDirection() : getServes(); }
     /// The other scan of its launch, if any.
     JobOp twin();
+    /// Itself, and then any scan beside it.
+    ::llvm::SmallVector<JobOp, 2> launch();
     bool isPersistent() { return getSchedule() != Schedule::Stepwise; }
   }];
 }
@@ -92,31 +154,54 @@ def Kernel_BufferOp : Kernel_Op<"buffer", [HasParent<"JobOp">]> {
     * `reduction`: the partial results of `kernel.accumulate`.
   }];
   let arguments = (ins StrAttr:$label, Rnn_Int:$width, Optional<Kernel_Array>:$state, UnitAttr:$owned,
-                       OptionalAttr<Rnn_Int>:$depth, OptionalAttr<Rnn_Reduction>:$reduction,
-                       OptionalAttr<Kernel_Layout>:$layout);
+                       OptionalAttr<Rnn_Int>:$depth, OptionalAttr<Rnn_Reduction>:$reduction);
   let results = (outs Kernel_Buffer:$result);
   let assemblyFormat = "$label `width` $width (`state` $state^)? (`fold` $reduction^)? attr-dict";
   let hasVerifier = 1;
-  let extraClassDeclaration = [{ int64_t copies() { return getState() && !getOwned() ? 2 : 1; } }];
+  let extraClassDeclaration = [{
+    /// The read of an array where its rows are to be found, if the write that would copy them is elided.
+    ::rnnc::kernel::ReadOp source();
+  }];
 }
 
 def Kernel_StageOp : Kernel_ScopeOp<"stage", [HasParent<"JobOp">]> {
-  let summary = "Tasks that can all run at once; an exchange follows";
+  let summary = "Tasks that can all run at once";
   let assemblyFormat = "attr-dict-with-keyword $region";
+}
+
+def Kernel_ExchangeOp : Kernel_Op<"exchange", [HasParent<"JobOp">]> {
+  let summary = "All in `scope` wait for each other, after which each can read the whole of these buffers";
+  let description = [{
+    It follows a stage or an addition. Before a scan's first stage, it is made once, for the initial states. With no
+    buffers it only keeps later writes behind earlier reads. On a CPU the scope is a `team`, or a `thread` that waits
+    for nobody. On a GPU it is a `warp`, `block`, `cluster` or `grid`, or the end of a `launch`.
+  }];
+  let arguments = (ins Kernel_Scope:$scope, Variadic<Kernel_Buffer>:$buffers);
+  let assemblyFormat = "$scope `(` $buffers `)` attr-dict";
+  let extraClassDeclaration = [{
+    /// The one that follows `op`, or null.
+    static ExchangeOp after(::mlir::Operation* op) { return ::llvm::dyn_cast_or_null<ExchangeOp>(op->getNextNode()); }
+    /// That of a scan's initial states, or null.
+    static ExchangeOp ofStates(::rnnc::kernel::JobOp scan);
+    ::llvm::SmallVector<::rnnc::kernel::BufferOp> completes();
+  }];
 }
 
 def Kernel_TasksOp : Kernel_ScopeOp<"tasks", [HasParent<"StageOp">]> {
   let summary = "The same scalar work for each of `width` units";
   let description = [{
     Tiles do not cross the bounds of a `segment`, so a task sees one block of each block-diagonal matrix.
+    `late` tasks write their arrays only once they have arrived at the exchange, so that no other block waits for that.
   }];
-  let arguments = (ins Rnn_Int:$width, Rnn_Int:$segment, Kernel_Tile:$tile);
+  let arguments = (ins Rnn_Int:$width, Rnn_Int:$segment, Kernel_Tile:$tile, UnitAttr:$late);
   let assemblyFormat = "$width `segment` $segment $tile attr-dict-with-keyword $region";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     int64_t segments() { return getWidth() / getSegment(); }
     int64_t tilesPerSegment() { return (getSegment() + getTile().getUnits() - 1) / getTile().getUnits(); }
     int64_t tiles() { return segments() * tilesPerSegment(); }
+    /// Whether anything is left to do once elided writes are left out.
+    bool isNeeded();
   }];
 }
 
@@ -138,25 +223,23 @@ def Kernel_LookupOp : Kernel_UnitOp<"lookup"> {
 def Kernel_ProductOp : Kernel_UnitOp<"product"> {
   let summary = "For each gate, this unit's row of the weights times the operand";
   let description = [{
-    The weights have `width` rows for each result, gate after gate. `pieces` says where they come from, in groups of
-    five: a param's slot, the first row, the first column, the number of rows, and the param's row length. If it
-    is `transposed`, rows and columns are those of the param with each block transposed.
-
     With `blockRows`, unit u uses part (`firstRow` + u) / `blockRows` of the operand. A persistent kernel keeps the
-    first `residentSteps` K steps of each slice in registers, and the rest in shared memory.
+    first `residentSteps` K steps of each part of K in registers, and the rest in shared memory.
   }];
-  let arguments = (ins Kernel_Buffer:$input, DenseI64ArrayAttr:$pieces, OptionalAttr<Rnn_Int>:$blockRows,
-                       DefaultValuedAttr<Rnn_Int, "0">:$firstRow, OptionalAttr<Kernel_Layout>:$layout,
-                       OptionalAttr<Rnn_Int>:$residentSteps, UnitAttr:$transposed);
+  let arguments = (ins Kernel_Weights:$weights, Kernel_Buffer:$input, OptionalAttr<Rnn_Int>:$blockRows,
+                       DefaultValuedAttr<Rnn_Int, "0">:$firstRow, OptionalAttr<Rnn_Int>:$residentSteps);
   let results = (outs Variadic<F32>:$gates);
-  let assemblyFormat = "$input `pieces` $pieces attr-dict `:` type($gates)";
+  let assemblyFormat = "$weights `,` $input attr-dict `:` type($gates)";
   let hasVerifier = 1;
   let extraClassDeclaration = [{
+    ::rnnc::kernel::PackOp pack();
+    ::rnnc::kernel::LayoutAttr layout();
     ::rnnc::kernel::BufferOp buffer();
     ::rnnc::kernel::TasksOp tasks();
     int64_t depth();
     int64_t gateCount() { return getNumResults(); }
-    ::llvm::SmallVector<::rnnc::kernel::Piece> sources();
+    /// The elided write to the array in which it is made, or null.
+    ::rnnc::kernel::WriteOp destination();
   }];
 }
 
@@ -169,15 +252,17 @@ def Kernel_TotalOp : Kernel_UnitOp<"total"> {
 }
 
 def Kernel_ActiveOp : Kernel_UnitOp<"active"> {
-  let summary = "1 inside the sequence and 0 in its padding; with `only`, 1 at that end of the sequence alone";
+  let summary = "Whether the step is inside its sequence; with `only`, whether it is at that end";
   let arguments = (ins OptionalAttr<Rnn_End>:$only);
-  let results = (outs F32:$result);
+  let results = (outs I1:$result);
   let assemblyFormat = "(`only` $only^)? attr-dict";
 }
 
 def Kernel_WriteOp : Kernel_UnitOp<"write"> {
   let summary = "Sets element `offset` + unit of this row; with `only`, at that end of the sequence alone";
-  let arguments = (ins F32:$value, Kernel_Memory:$memory, Rnn_Int:$offset, OptionalAttr<Rnn_End>:$only);
+  let description = [{ An `elided` write moves nothing: its memory and its value's are the same. }];
+  let arguments = (ins F32:$value, Kernel_Memory:$memory, Rnn_Int:$offset, OptionalAttr<Rnn_End>:$only,
+                       UnitAttr:$elided);
   let assemblyFormat = "$value `,` $memory `at` $offset (`only` $only^)? attr-dict `:` type($memory)";
   let hasVerifier = 1;
 }
@@ -194,10 +279,6 @@ def Kernel_ApplyOp : Kernel_Op<"apply", [Pure]> {
   let arguments = (ins Rnn_Function:$function, Variadic<F32>:$inputs);
   let results = (outs F32:$result);
   let assemblyFormat = "$function `(` $inputs `)` attr-dict";
-  let extraClassDeclaration = [{
-    /// Whether it is a `where` on `kernel.active`.
-    bool masksPadding();
-  }];
   let hasVerifier = 1;
 }
 

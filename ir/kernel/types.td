@@ -37,6 +37,28 @@ def Kernel_Sync : I32EnumAttr<"Sync", "what a barrier waits for",
   let cppNamespace = "::rnnc::kernel";
 }
 
+def Kernel_Scope : I32EnumAttr<"Scope", "who takes part in an exchange",
+    [I32EnumAttrCase<"Thread", 0, "thread">, I32EnumAttrCase<"Team", 1, "team">, I32EnumAttrCase<"Warp", 2, "warp">,
+     I32EnumAttrCase<"Block", 3, "block">, I32EnumAttrCase<"Cluster", 4, "cluster">, I32EnumAttrCase<"Grid", 5, "grid">,
+     I32EnumAttrCase<"Launch", 6, "launch">]> {
+  let cppNamespace = "::rnnc::kernel";
+}
+
+def Kernel_Form : I32EnumAttr<"Form", "what reads a layout",
+    [I32EnumAttrCase<"Plain", 0, "plain">, I32EnumAttrCase<"Library", 1, "library">,
+     I32EnumAttrCase<"Panels", 2, "panels">, I32EnumAttrCase<"Fragments", 3, "fragments">]> {
+  let cppNamespace = "::rnnc::kernel";
+}
+
+def Kernel_Space : I32EnumAttr<"Space", "a memory that is divided into places",
+    [I32EnumAttrCase<"Packed", 0, "packed">, I32EnumAttrCase<"Sequence", 1, "sequence">,
+     I32EnumAttrCase<"Chunk", 2, "chunk">, I32EnumAttrCase<"Whole", 3, "whole">, I32EnumAttrCase<"Team", 4, "team">,
+     I32EnumAttrCase<"Own", 5, "own">, I32EnumAttrCase<"Gradients", 6, "gradients">, I32EnumAttrCase<"Job", 7, "job">,
+     I32EnumAttrCase<"Rows", 8, "rows">, I32EnumAttrCase<"Registers", 9, "registers">,
+     I32EnumAttrCase<"Shared", 10, "shared">, I32EnumAttrCase<"Grid", 11, "grid">]> {
+  let cppNamespace = "::rnnc::kernel";
+}
+
 class Kernel_Attr<string name, string keyword> : AttrDef<Kernel_Dialect, name> {
   let mnemonic = keyword;
   let assemblyFormat = "`<` struct(params) `>`";
@@ -58,7 +80,13 @@ def Kernel_Target : Kernel_Attr<"Target", "target"> {
                         DefaultValuedParameter<"bool", "false">:$tensorCores,
                         DefaultValuedParameter<"int64_t", "1">:$multiprocessors,
                         OptionalParameter<"::mlir::DenseI64ArrayAttr">:$clusters);
-  let extraClassDeclaration = [{ bool isGpu() const { return getArch() != 0; } }];
+  let extraClassDeclaration = [{
+    bool isGpu() const { return getArch() != 0; }
+    /// What it multiplies in. A GPU widens int8 to bf16.
+    Precision productPrecision() const;
+    /// The type of that precision, where the machine can multiply or widen it; else f32.
+    ::mlir::Type storageType() const;
+  }];
 }
 
 def Kernel_Tile : Kernel_Attr<"Tile", "tile"> {
@@ -74,14 +102,57 @@ def Kernel_Layout : Kernel_Attr<"Layout", "layout"> {
 
         segment, panel, k / interleave, column in the panel, lane, k % interleave
 
-    With `fragments`, the last two axes are permuted so that each of a warp's threads finds its part of an `mma`
-    A operand in 16 consecutive bytes. One lane and one column a panel is the row-major matrix that cuBLAS takes.
+    | `form` | Is read by |
+    |---|---|
+    | `plain` | FMA, with `tensor-layout` left out: rows on a GPU, and one panel of all columns on a CPU |
+    | `library` | cuBLAS: one lane and one column a panel, which is row-major |
+    | `panels` | FMA or dot products, in whole loads |
+    | `fragments` | `mma`: the last two axes are permuted so that a thread's part of an A operand is 16 bytes in a row |
 
-    On an operand's buffer the same attribute gives the element type and the padded K.
+    `quantised` weights are stored as bytes, and an f32 scale for each lane of each column follows them. A GPU widens
+    them to `element` as it reads. `passes/lower/layout_map.h` turns all this into a map and its inverse.
   }];
-  let parameters = (ins "::mlir::Type":$element, "int64_t":$lanes, "int64_t":$panel, "int64_t":$interleave,
-                        "int64_t":$depth, DefaultValuedParameter<"bool", "false">:$fragments);
-  let extraClassDeclaration = [{ int64_t elementBytes() const { return getElement().getIntOrFloatBitWidth() / 8; } }];
+  let parameters = (ins EnumParameter<Kernel_Form>:$form, "::mlir::Type":$element, "int64_t":$lanes, "int64_t":$panel,
+                        "int64_t":$interleave, "int64_t":$depth, DefaultValuedParameter<"bool", "false">:$quantised);
+  let extraClassDeclaration = [{
+    int64_t elementBytes() const { return getElement().getIntOrFloatBitWidth() / 8; }
+    bool isFragments() const { return getForm() == Form::Fragments; }
+  }];
+}
+
+def Kernel_Place : Kernel_Attr<"Place", "place"> {
+  let summary = "`bytes` of a space from `offset` on. An op lists its places, one for each space, in `kernel.places`";
+  let description = [{
+    | `space` | There is one for each | It holds |
+    |---|---|---|
+    | `packed` | set of weights | a pack, a constant array, all that a constant job needs |
+    | `sequence`, `chunk`, `whole` | sequence, and each step of a chunk or of the call | an array's row |
+    | `team` | CPU team | a buffer |
+    | `own` | member of a team | a product's sums, a fold, an operand in int8, a job's table of rows |
+    | `gradients` | tile of a CPU's batch | a gradient's copy, or its totals |
+    | `job` | stepwise job | its table of arguments, a product's widened weights, an addition's partial sums |
+    | `rows` | row of a stepwise job | a buffer, a product's sums |
+    | `registers` | GPU thread | an owned buffer, a read that no step changes |
+    | `shared` | block | a buffer, the sums of tasks that split K, a product's other weights, a read's ring |
+    | `grid` | group of a grid's blocks | a job's counter, a buffer's two mirrors |
+
+    A place with rows has `copies` equal parts, which steps take in turn. Rows are `pitch` elements apart, and each
+    block of an operand is padded to `depth`.
+  }];
+  let parameters = (ins EnumParameter<Kernel_Space>:$space, "int64_t":$offset, "int64_t":$bytes,
+                        OptionalParameter<"::mlir::Type">:$element, DefaultValuedParameter<"int64_t", "0">:$pitch,
+                        DefaultValuedParameter<"int64_t", "0">:$depth, DefaultValuedParameter<"int64_t", "1">:$copies);
+  let genVerifyDecl = 0;
+  let extraClassDeclaration = [{
+    int64_t elementBytes() const { return getElement().getIntOrFloatBitWidth() / 8; }
+    /// Of one copy.
+    int64_t elements() const { return getBytes() / getCopies() / elementBytes(); }
+  }];
+}
+
+def Kernel_Weights : TypeDef<Kernel_Dialect, "Weights"> {
+  let mnemonic = "weights";
+  let summary = "a matrix as a product reads it";
 }
 
 def Kernel_Array : TypeDef<Kernel_Dialect, "Array"> {

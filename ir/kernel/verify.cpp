@@ -57,15 +57,16 @@ LogicalResult TileAttr::verify(Report error, int64_t units, int64_t rows, int64_
   return units > 0 && rows > 0 && slices > 0 ? success() : LogicalResult(error() << "a tile cannot be empty");
 }
 
-LogicalResult LayoutAttr::verify(Report error, Type element, int64_t lanes, int64_t panel, int64_t interleave,
-                                 int64_t depth, bool fragments) {
+LogicalResult LayoutAttr::verify(Report error, Form form, Type element, int64_t lanes, int64_t panel,
+                                 int64_t interleave, int64_t depth, bool quantised) {
   if (!element.isF32() && !element.isBF16() && !element.isF16() && !element.isInteger(8)) {
     return error() << "an element is f32, bf16, f16 or i8";
   }
   if (lanes < 1 || panel < 1 || interleave < 1 || depth < 1 || depth % interleave != 0) {
     return error() << "the sizes must be positive, and the depth a multiple of the interleave";
   }
-  if (fragments && (lanes != 16 || panel != 1 || interleave * element.getIntOrFloatBitWidth() != 256)) {
+  if (element.isInteger() && !quantised) return error() << "an element of i8 is quantised";
+  if (form == Form::Fragments && (lanes != 16 || panel != 1 || interleave * element.getIntOrFloatBitWidth() != 256)) {
     return error() << "a fragment is 16 units by 32 bytes";
   }
   return success();
@@ -119,16 +120,23 @@ LogicalResult TotalOp::verify() { return verifyReduction(*this, getBuffer()); }
 
 LogicalResult AccumulateOp::verify() { return verifyReduction(*this, getBuffer()); }
 
-LogicalResult ProductOp::verify() {
-  if (!buffer().getDepth()) return emitOpError("needs an operand's buffer");
-  int64_t rows = 0;
-  for (const Piece& piece : sources()) rows += piece.rows;
-  if (getPieces().size() % 5 != 0 || rows != gateCount() * tasks().getWidth()) {
+LogicalResult PackOp::verify() {
+  if (getSegment() < 1 || getWidth() % getSegment() != 0) return emitOpError("needs whole segments");
+  int64_t given = 0;
+  for (const Piece& piece : sources()) given += piece.rows;
+  if (getPieces().size() % 5 != 0 || given != getGates() * getWidth()) {
     return emitOpError("needs one row of weights for each unit of each gate");
   }
-  const std::optional<LayoutAttr> layout = getLayout();
-  if (layout && layout->getDepth() < depth()) return emitOpError("has a layout that is shallower than its operand");
+  if (getLayout() && getLayout()->getDepth() < getDepth()) return emitOpError("has a layout that is too shallow");
   return success();
+}
+
+LogicalResult ProductOp::verify() {
+  if (!buffer().getDepth()) return emitOpError("needs an operand's buffer");
+  PackOp weights = pack();
+  const bool fits = weights.getGates() == gateCount() && weights.getWidth() == tasks().getWidth() &&
+                    weights.getSegment() == tasks().getSegment() && weights.getDepth() == depth();
+  return fits ? success() : emitOpError("needs weights with its own gates, width, segment and depth");
 }
 
 LogicalResult ApplyOp::verify() {

@@ -5,9 +5,9 @@
 
 namespace rnnc::lower {
 
-/// Which of a buffer's copies a step of this parity reads or writes.
-inline Int copyOf(kernel::BufferOp buffer, Int parity, bool writing) {
-  return buffer.copies() == 1 ? 0 : writing ? 1 - parity : parity;
+/// Which of a place's copies a step of this parity reads or writes.
+inline Int copyOf(kernel::PlaceAttr place, Int parity, bool writing) {
+  return place.getCopies() == 1 ? 0 : writing ? 1 - parity : parity;
 }
 
 /// The buffers that a stage or some tasks accumulate into.

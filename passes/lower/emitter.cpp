@@ -141,7 +141,7 @@ Value Emitter::choose(Value condition, function_ref<Value()> yes, Value no) {
 }
 
 func::FuncOp Emitter::beginFunction(ModuleOp module, StringRef name, unsigned arguments, unsigned results) {
-  std::string unique = identifierOf(name);
+  std::string unique = kernel::identifierOf(name);
   if (module.lookupSymbol(unique)) {
     size_t number = module.getBody()->getOperations().size();
     while (module.lookupSymbol(fmt::format("{}_{}", unique, number))) ++number;
@@ -161,22 +161,6 @@ void tidy(ModuleOp module) {
   module.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation* op) {
     if (isOpTriviallyDead(op)) op->erase();
   });
-}
-
-std::string identifierOf(StringRef name) {
-  constexpr size_t kLongest = 48;
-  std::string identifier;
-  for (const char c : name.take_front(kLongest)) {
-    if (llvm::isAlnum(c)) {
-      identifier += c;
-    } else if (c == '\'') {
-      identifier += identifier.ends_with('_') ? "next" : "_next";
-    } else if (!identifier.empty() && identifier.back() != '_') {
-      identifier += '_';
-    }
-  }
-  while (identifier.ends_with('_')) identifier.pop_back();
-  return identifier.empty() || !llvm::isAlpha(identifier.front()) ? "v" + identifier : identifier;
 }
 
 }  // namespace rnnc::lower

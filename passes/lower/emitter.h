@@ -82,7 +82,4 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
 /// Removes what emitters wrote twice, or wrote and did not use.
 void tidy(mlir::ModuleOp module);
 
-/// `name` as an ASCII identifier.
-std::string identifierOf(llvm::StringRef name);
-
 }  // namespace rnnc::lower

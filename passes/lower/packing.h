@@ -1,16 +1,15 @@
-// The code that fills a product's packed weights, as its layout attribute orders them.
+// The code that fills a pack.
 #pragma once
 
-#include "passes/lower/emitter.h"
+#include "passes/lower/layout_map.h"
 
 namespace rnnc::lower {
 
 /// Where element `k` of a piece's `row`-th row lies in its param.
-Int indexInParam(kernel::ProductOp product, const kernel::Piece& piece, Int row, Int k);
+Int indexInParam(kernel::PackOp pack, const kernel::Piece& piece, Int row, Int k);
 
-/// The f32 that belongs at `index`, not yet rounded. `params` has the memory of each of the product's pieces.
-mlir::Value packedElement(Emitter& emit, kernel::ProductOp product, kernel::LayoutAttr layout, Int index,
-                          llvm::ArrayRef<mlir::Value> params);
+/// The f32 that belongs at element `k` of a packed row, not yet rounded. `params` has the memory of each piece.
+mlir::Value packedElement(Emitter& emit, kernel::PackOp pack, Int packedRow, Int k, llvm::ArrayRef<mlir::Value> params);
 
 /// Where element `column` of an operand lies, when each block's part is padded to `padded` elements.
 Int operandPosition(kernel::BufferOp operand, int64_t padded, Int column);

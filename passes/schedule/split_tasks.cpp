@@ -33,19 +33,18 @@ Location locationOf(const Job& job) {
 
 LogicalResult split(rnn::ModelOp model, kernel::TargetAttr target, bool fuse) {
   OpBuilder builder(model);
-  auto program = kernel::ProgramOp::create(builder, model.getLoc(), model.getCell(), rnn::tensorsOf(model).size(),
-                                           model.getBackward(), nullptr, nullptr, nullptr);
-  builder.setInsertionPointToEnd(&program.getRegion().emplaceBlock());
+  auto program = kernel::ProgramOp::create(builder, model.getLoc(), model.getCell(), rnn::tensorsOf(model).size());
+  program.setBackward(model.getBackward());
+  builder.setInsertionPointToEnd(program.getBody());
   const std::optional<JobPlan> plan = JobPlan::make(model, program, target.isGpu());
   if (!plan) return failure();
 
   for (const Job* job : plan->jobs()) {
     rnn::ScanOp scan = job->scan;
-    auto op = kernel::JobOp::create(builder, locationOf(*job), jobLabel(*job), job->rate,
-                                    scan ? scan.getDirectionAttr() : nullptr, !fuse, 1, kernel::Schedule::Stepwise, 1,
-                                    1, 0, false, nullptr, nullptr);
+    auto op = kernel::JobOp::create(builder, locationOf(*job), jobLabel(*job), job->rate);
+    if (scan) op.setDirection(scan.getDirection());
+    op.setUnfused(!fuse);
     op.setServes(job->serves);
-    op.getRegion().emplaceBlock();
     std::optional<UnitGraph> graph = buildUnitGraph(*plan, *job, fuse);
     if (!graph) {
       return emitError(op.getLoc()) << "the work for '" << op.getLabel()

@@ -11,7 +11,7 @@ using Kind = Node::Kind;
 
 rnn::MatrixType typeOf(Value matrix) { return cast<rnn::MatrixType>(matrix.getType()); }
 
-/// Follows views of a matrix back to params, and appends `rows` rows in the form of kernel.product's pieces.
+/// Follows views of a matrix back to params, and appends `rows` rows in the form of kernel.pack's pieces.
 void appendPieces(const JobPlan& plan, Value matrix, int64_t row, int64_t column, int64_t rows,
                   SmallVectorImpl<int64_t>& pieces) {
   if (auto columns = matrix.getDefiningOp<rnn::ColumnsOp>()) {
@@ -87,9 +87,9 @@ class StageWriter {
     OpBuilder builder = OpBuilder::atBlockEnd(job_.getBody());
     if (auto stages = job_.getOps<kernel::StageOp>(); !stages.empty()) builder.setInsertionPoint(*stages.begin());
     kernel::ArrayOp state = buffer.state;
-    auto op = kernel::BufferOp::create(
-        builder, job_.getLoc(), buffer.label, buffer.width, state ? state.getResult() : Value(), buffer.owned,
-        buffer.depth ? builder.getI64IntegerAttr(buffer.depth) : nullptr, nullptr, nullptr);
+    auto op = kernel::BufferOp::create(builder, job_.getLoc(), buffer.label, buffer.width,
+                                       state ? state.getResult() : Value(), buffer.owned,
+                                       buffer.depth ? builder.getI64IntegerAttr(buffer.depth) : nullptr, nullptr);
     op.setReduction(buffer.reduction);
     return op;
   }
@@ -111,14 +111,14 @@ class StageWriter {
                                          kernel::TileAttr::get(job_.getContext(), width, 1, 1));
     builder_.setInsertionPointToEnd(&tasks.getRegion().emplaceBlock());
     values_.clear();
-    writeProducts(sinks);
+    writeProducts(tasks, sinks);
     // Every read comes before every write, since an owned state is updated in place.
     for (const Sink* sink : sinks) writeValue(sink->node);
     for (const Sink* sink : sinks) writeSink(*sink);
   }
 
   // Products of one operand become one op, whose gates share each load of that operand.
-  void writeProducts(ArrayRef<const Sink*> sinks) {
+  void writeProducts(kernel::TasksOp tasks, ArrayRef<const Sink*> sinks) {
     llvm::MapVector<std::tuple<Buffer*, int64_t, int64_t, int>, SmallVector<Node*>> products;
     DenseMap<Node*, size_t> order;
     auto pending = llvm::map_to_vector(llvm::reverse(sinks), [](const Sink* sink) { return sink->node; });
@@ -138,16 +138,21 @@ class StageWriter {
                  [&](Node* a, Node* b) { return std::pair(a->offset, order[a]) < std::pair(b->offset, order[b]); });
       SmallVector<int64_t> pieces;
       for (const Node* gate : gates) appendPieces(plan_, gate->matrix, gate->offset, 0, gate->width, pieces);
+      // Jobs stay next to each other, so that twins can be.
+      OpBuilder before(*job_->getParentOfType<kernel::ProgramOp>().getOps<kernel::JobOp>().begin());
+      const Location at = gates.front()->location;
+      const Value weights =
+          kernel::PackOp::create(before, at, job_.getLabel(), pieces, std::ssize(gates), tasks.getWidth(),
+                                 tasks.getSegment(), buffer->depth, transposed != 0, blockRows != 0, nullptr);
       auto product = kernel::ProductOp::create(
-          builder_, gates.front()->location, SmallVector<Type>(gates.size(), builder_.getF32Type()),
-          buffers_.at(buffer), pieces, blockRows ? builder_.getI64IntegerAttr(blockRows) : nullptr, firstRow, nullptr,
-          nullptr, transposed != 0);
+          builder_, at, SmallVector<Type>(gates.size(), builder_.getF32Type()), weights, buffers_.at(buffer),
+          blockRows ? builder_.getI64IntegerAttr(blockRows) : nullptr, firstRow, nullptr);
       for (auto [gate, result] : llvm::zip(gates, product.getGates())) values_[gate] = first_[gate] = result;
     }
   }
 
   void writeSink(const Sink& sink) {
-    const Value value = values_.at(sink.node);
+    const Value value = asFloat(values_.at(sink.node));
     const Location location = builder_.getUnknownLoc();
     if (sink.buffer && sink.buffer->reduction) {
       kernel::AccumulateOp::create(builder_, location, value, buffers_.at(sink.buffer));
@@ -189,13 +194,25 @@ class StageWriter {
     return kernel::ReadOp::create(builder_, node->location, buffer, 0, false);
   }
 
+  Value number(Location at, double value) {
+    return arith::ConstantOp::create(builder_, at, builder_.getF32FloatAttr(static_cast<float>(value)));
+  }
+
+  Value asFloat(Value value) {
+    if (value.getType().isF32()) return value;
+    const Value one = number(value.getLoc(), 1), zero = number(value.getLoc(), 0);
+    return arith::SelectOp::create(builder_, value.getLoc(), value, one, zero);
+  }
+
   Value compute(Node& node) {
     const Location at = node.location;
     switch (node.kind) {
-      case Kind::Constant:
-        return arith::ConstantOp::create(builder_, at, builder_.getF32FloatAttr(static_cast<float>(node.number)));
+      case Kind::Constant: return number(at, node.number);
       case Kind::Apply: {
-        const auto operands = llvm::map_to_vector(node.operands, [&](Node* operand) { return values_.at(operand); });
+        auto operands = llvm::map_to_vector(node.operands, [&](Node* operand) { return values_.at(operand); });
+        const bool selects = node.function == rnn::Function::Where && operands[0].getType().isInteger(1);
+        for (Value& operand : llvm::drop_begin(operands, selects ? 1 : 0)) operand = asFloat(operand);
+        if (selects) return arith::SelectOp::create(builder_, at, operands[0], operands[1], operands[2]);
         return kernel::ApplyOp::create(builder_, at, node.function, operands);
       }
       case Kind::Read:

@@ -1,14 +1,11 @@
-// Lays weights out in the order in which a task reads them, so that every load is whole and contiguous.
-//   CPU:                    panels of a few vectors of units, with K running down each panel, in the precision's own
-//   type GPU with tensor cores:  `mma` fragments of 16 units, in the precision's own type GPU without:            four
-//   consecutive K for each of a warp's threads
-// Ragged sizes are padded with zeros. On a GPU it takes only persistent scans: other products go to cuBLAS, row-major.
+// Gives each pack its layout. Ragged sizes are padded with zeros.
 #include "passes/passes.h"
 #include "passes/schedule/gpu/shares.h"
-#include "passes/schedule/layouts.h"
+#include "passes/schedule/tiles.h"
 
 namespace rnnc {
 #define GEN_PASS_DEF_TENSORLAYOUTPASS
+#define GEN_PASS_DEF_FORMLAYOUTSPASS
 #include "passes/Passes.h.inc"
 }  // namespace rnnc
 
@@ -26,7 +23,7 @@ int64_t panelFor(ProductOp product, TargetAttr target) {
   const int64_t extra = target.getPrecision() == Precision::Int8 ? 2 : 1;
   const int64_t widest =
       std::max<int64_t>(1, (target.getRegisters() - 2 * extra) / (tasks.getTile().getRows() + extra));
-  const int64_t columns = columnsPerSegment(product, target.getLanes());
+  const int64_t columns = product.pack().columnsPerSegment(target.getLanes());
   const int64_t tileColumns = tasks.getTile().getUnits() / target.getLanes() * product.gateCount();
   auto cost = [&](int64_t panel) { return ceilDiv(columns, panel) * (4 * panel + 3); };
   int64_t best = 1;
@@ -37,32 +34,60 @@ int64_t panelFor(ProductOp product, TargetAttr target) {
   return best;
 }
 
-LayoutAttr tiledLayout(ProductOp product, TargetAttr target) {
-  if (!target.isGpu()) return cpuLayout(product, target, panelFor(product, target));
-  MLIRContext* context = product.getContext();
-  const Type f32 = Float32Type::get(context);
-  const TileAttr tile = product.tasks().getTile();
-  const bool mma = target.getTensorCores();
-  return LayoutAttr::get(context, mma ? storageType(target) : f32, tile.getUnits(), 1, stepDepth(tile, target),
-                         paddedDepth(product, target), mma);
+LayoutAttr layoutFor(Form form, TargetAttr target, Type element, int64_t lanes, int64_t panel, int64_t interleave,
+                     int64_t depth) {
+  return LayoutAttr::get(target.getContext(), form, element, lanes, panel, interleave, depth,
+                         target.getPrecision() == Precision::Int8);
 }
 
-LogicalResult layOut(ModuleOp module, TargetAttr target) {
-  for (JobOp job : allIn<JobOp>(module)) {
-    if (target.isGpu() && !job.isPersistent()) continue;
-    for (ProductOp product : allIn<ProductOp>(job)) product.setLayoutAttr(tiledLayout(product, target));
-    if (!target.isGpu()) continue;
-    for (BufferOp buffer : job.getOps<BufferOp>()) {
-      if (llvm::any_of(buffer->getUsers(), llvm::IsaPred<ProductOp>)) buffer.setLayoutAttr(layoutOf(buffer, target));
-    }
+LayoutAttr cpuLayout(Form form, ProductOp product, TargetAttr target, int64_t panel) {
+  // A dot product instruction takes four bytes for each lane.
+  const int64_t interleave = target.storageType().isInteger() ? 4 : 1;
+  return layoutFor(form, target, target.storageType(), target.getLanes(), panel, interleave,
+                   roundUp(product.depth(), interleave));
+}
+
+bool isForLibrary(ProductOp product, TargetAttr target) {
+  return target.isGpu() && !product->getParentOfType<JobOp>().isPersistent();
+}
+
+LayoutAttr tiledLayout(ProductOp product, TargetAttr target) {
+  if (!target.isGpu()) return cpuLayout(Form::Panels, product, target, panelFor(product, target));
+  const TileAttr tile = product.tasks().getTile();
+  const bool mma = target.getTensorCores();
+  return layoutFor(mma ? Form::Fragments : Form::Panels, target,
+                   mma ? target.storageType() : Float32Type::get(target.getContext()), tile.getUnits(), 1,
+                   stepDepth(tile, target), paddedDepth(product, target));
+}
+
+LayoutAttr plainLayout(ProductOp product, TargetAttr target) {
+  if (isForLibrary(product, target)) {
+    return layoutFor(Form::Library, target, target.storageType(), 1, 1, 1, libraryDepth(product.depth()));
   }
-  return success();
+  if (target.isGpu()) {
+    return layoutFor(Form::Plain, target, Float32Type::get(target.getContext()), 1, 1, 4, paddedDepth(product, target));
+  }
+  const int64_t columns = product.pack().columnsPerSegment(target.getLanes());
+  return cpuLayout(Form::Plain, product, target, roundUp(columns, plainStrip(product, target)));
 }
 
 struct TensorLayoutPass : impl::TensorLayoutPassBase<TensorLayoutPass> {
   void runOnOperation() override {
-    const kernel::TargetAttr target = kernel::targetOf(getOperation());
-    if (!target || failed(layOut(getOperation(), target))) signalPassFailure();
+    const TargetAttr target = targetOf(getOperation());
+    if (!target) return signalPassFailure();
+    for (ProductOp product : allIn<ProductOp>(getOperation())) {
+      if (!isForLibrary(product, target)) product.pack().setLayoutAttr(tiledLayout(product, target));
+    }
+  }
+};
+
+struct FormLayoutsPass : impl::FormLayoutsPassBase<FormLayoutsPass> {
+  void runOnOperation() override {
+    const TargetAttr target = targetOf(getOperation());
+    if (!target) return signalPassFailure();
+    for (ProductOp product : allIn<ProductOp>(getOperation())) {
+      if (!product.layout()) product.pack().setLayoutAttr(plainLayout(product, target));
+    }
   }
 };
 

@@ -1,5 +1,7 @@
 #include "passes/schedule/tiles.h"
 
+#include "support/abi/task_graph.h"
+
 using namespace mlir;
 
 namespace rnnc::schedule {
@@ -7,8 +9,6 @@ namespace {
 
 using namespace kernel;
 
-// Six rows of two vectors, or of four where there are 32 registers, keep both FMA pipes busy without spills.
-constexpr int64_t kCpuRows = 6;
 // A product of bytes needs registers for its parts, which leaves room for fewer sums.
 constexpr int64_t kCpuByteRows = 4;
 // Enough independent vectors to hide the latency of an activation. A layer less than twice as wide stays whole.
@@ -31,7 +31,7 @@ int64_t vectorsPerTile(TasksOp tasks, TargetAttr target) {
 }
 
 void tileForCpu(JobOp job, TargetAttr target) {
-  const int64_t rows = target.getPrecision() == Precision::Int8 ? kCpuByteRows : kCpuRows;
+  const int64_t rows = target.getPrecision() == Precision::Int8 ? kCpuByteRows : tasks::kTileRows;
   const bool multiplies = !allIn<ProductOp>(job).empty();
   int64_t mostTiles = 1;
   for (TasksOp tasks : allIn<TasksOp>(job)) {
@@ -39,7 +39,7 @@ void tileForCpu(JobOp job, TargetAttr target) {
     // Where there are products, the other tasks are too little work to keep a member busy.
     if (!multiplies || !tasks.getOps<ProductOp>().empty()) mostTiles = std::max(mostTiles, tasks.tiles());
   }
-  for (AddOuterOp outer : job.getOps<AddOuterOp>()) mostTiles = std::max(mostTiles, outer.units() / kCpuRows);
+  for (AddOuterOp outer : job.getOps<AddOuterOp>()) mostTiles = std::max(mostTiles, outer.units() / tasks::kTileRows);
   if (job.getUnfused() || job.getRate() == rnn::Rate::Constant) return;
   // A map's exchange serves many rows at once.
   const auto exchanges = std::max<int64_t>(std::ssize(allIn<StageOp>(job)), 1);
@@ -55,6 +55,12 @@ void tileForGpu(JobOp job) {
 }  // namespace
 
 void chooseTiles(JobOp job, TargetAttr target) { target.isGpu() ? tileForGpu(job) : tileForCpu(job, target); }
+
+int64_t plainStrip(ProductOp product, TargetAttr target) {
+  TasksOp tasks = product.tasks();
+  const int64_t tileColumns = tasks.getTile().getUnits() / target.getLanes() * product.gateCount();
+  return tasks.tilesPerSegment() == 1 || tileColumns % 2 == 0 ? 2 : 1;
+}
 
 int64_t workPerRow(JobOp job) {
   int64_t work = 0;

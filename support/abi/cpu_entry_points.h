@@ -50,4 +50,16 @@ struct CpuEntryPoints {
   void (*runTask)(const CpuTask* task) = nullptr;
 };
 
+/// The names of lower-cpu's entry points.
+namespace cpu_symbol {
+inline constexpr const char* kPackedBytes = "rnnc_packed_bytes";
+inline constexpr const char* kPrepare = "rnnc_prepare";
+inline constexpr const char* kWorkers = "rnnc_workers";
+inline constexpr const char* kScratchBytes = "rnnc_scratch_bytes";
+inline constexpr const char* kRun = "rnnc_run";
+inline constexpr const char* kRunTask = "rnnc_run_task";
+/// Declared by the pass and defined by the back end: (flags, member, team) waits for a team's other members.
+inline constexpr const char* kBarrier = "rnnc_barrier";
+}  // namespace cpu_symbol
+
 }  // namespace rnnc

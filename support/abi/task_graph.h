@@ -11,6 +11,12 @@
 
 namespace rnnc::tasks {
 
+/// The rows of a product's register tile. Six by two vectors, or by four where there are 32 registers, keep both FMA
+/// pipes busy without spills.
+inline constexpr int64_t kTileRows = 6;
+/// The most rows that a job has in hand: enough to pay for fetching a panel of weights from any cache.
+inline constexpr int64_t kRowsInHand = 16 * kTileRows;
+
 /// What a task waits for, of another job in its tile.
 enum class Wait {
   SameChunk,
@@ -72,7 +78,7 @@ struct Graph {
   /// The floats of a vector.
   int64_t lanes = 8;
   /// The steps times the sequences of a chunk that suits the caches.
-  int64_t chunkRows = 96;
+  int64_t chunkRows = kRowsInHand;
   /// Scratch memory: of a team, and of each of its members.
   int64_t sharedBytes = 0, ownBytes = 0;
   /// Of each sequence: once, for each step of a chunk, and for each step of the call.

@@ -11,8 +11,8 @@ namespace {
 
 using namespace kernel;
 
-// The register tile of the other products: six units by two vectors, or by four where there are 32 registers.
-constexpr int64_t kUnits = 6;
+// The other products' register tile, with units in place of rows.
+constexpr int64_t kUnits = tasks::kTileRows;
 constexpr int64_t kRowsPerIteration = 2;
 constexpr int64_t kFloatsPerLine = 16;
 
@@ -47,8 +47,8 @@ class OuterWriter {
         outer_(outer),
         lanes_(target.getLanes()),
         strip_(std::max<int64_t>(1, (target.getRegisters() - 2) / (kUnits + 1)) * lanes_),
-        leftPitch_(CpuJobMemory::pitchOf(outer.getLeft().getDefiningOp<BufferOp>())),
-        rightPitch_(CpuJobMemory::pitchOf(outer.getRight().getDefiningOp<BufferOp>())),
+        leftPitch_(placeOf(outer.getLeft().getDefiningOp(), Space::Team).getPitch()),
+        rightPitch_(placeOf(outer.getRight().getDefiningOp(), Space::Team).getPitch()),
         gradient_(gradient),
         left_(left),
         right_(right),

@@ -3,7 +3,7 @@
 #include "passes/lower/buffers.h"
 #include "passes/lower/cpu/additions.h"
 #include "passes/lower/cpu/task_tiles.h"
-#include "passes/lower/passes.h"
+#include "support/abi/cpu_entry_points.h"
 
 using namespace mlir;
 
@@ -36,12 +36,14 @@ class JobWriter {
  private:
   void writeScan(const Frame& frame) {
     copyStates(0, true);
+    writeExchange(ExchangeOp::ofStates(job_));
     const Int steps = frame.end - frame.begin;
     emit_.loop("step", 0, steps, 1, [&](Int step) {
       view_.setStep(timeOf(job_, step, frame.begin, frame.end), step % 2);
       writeStages();
     });
     copyStates(steps % 2, false);
+    team_.meet(emit_);
   }
 
   void copyStates(Int parity, bool intoBuffers) {
@@ -65,33 +67,35 @@ class JobWriter {
         }
       });
     });
-    team_.meet(emit_);
+  }
+
+  void writeExchange(ExchangeOp exchange) {
+    if (!exchange) return;
+    if (exchange.getScope() == Scope::Team) team_.meet(emit_);
+    for (BufferOp buffer : exchange.completes()) {
+      if (buffer.getReduction()) view_.forEachRow([&](Int row) { joinPartials(buffer, row); });
+    }
   }
 
   void writeStages() {
     for (StageOp stage : job_.getOps<StageOp>()) {
-      const auto needed = llvm::filter_to_vector(stage.getOps<TasksOp>(), [&](TasksOp tasks) {
-        return !llvm::all_of(*tasks.getBody(),
-                             [&](Operation& op) { return isa<ReadOp>(op) || view_.isNeedlessCopy(&op); });
-      });
-      if (needed.empty()) continue;
-      const SmallVector<BufferOp> folds = foldsOf(stage);
-      for (BufferOp fold : folds) {
+      for (BufferOp fold : foldsOf(stage)) {
         view_.forEachRow([&](Int row) { emit_.store(identityOf(emit_, fold), view_.viewOf(fold), row); });
       }
-      for (TasksOp tasks : needed) emitCpuTasks(view_, tasks);
-      team_.meet(emit_);
-      for (BufferOp fold : folds) view_.forEachRow([&](Int row) { joinPartials(fold, row); });
+      for (TasksOp tasks : stage.getOps<TasksOp>()) {
+        if (tasks.isNeeded()) emitCpuTasks(view_, tasks);
+      }
+      writeExchange(ExchangeOp::after(stage));
     }
   }
 
   void joinPartials(BufferOp fold, Int row) {
     auto partial = [&](Int member) {
-      return emit_.load(emit_.view(view_.ownMemory(member) + view_.memory().offsets.at(fold), emit_.getF32Type()), row);
+      return emit_.load(emit_.view(view_.ownAddress(fold, member), emit_.getF32Type()), row);
     };
-    emit_.store(partial(0), view_.viewOf(fold), row + view_.memory().rows);
+    emit_.store(partial(0), view_.viewOf(fold), row + job_.getRows());
     emit_.loop("member", 1, team_.size, 1,
-               [&](Int member) { view_.foldInto(fold, partial(member), row + view_.memory().rows); });
+               [&](Int member) { view_.foldInto(fold, partial(member), row + job_.getRows()); });
   }
 
   void writeAdditions() {
@@ -105,8 +109,7 @@ class JobWriter {
       } else {
         addRows(cast<AddRowsOp>(op));
       }
-      // The next may divide the same gradient in another way.
-      team_.meet(emit_);
+      writeExchange(ExchangeOp::after(op));
     }
     emit_.when(emit_.equal(team_.member, 0), [&] {
       for (Operation* op : additions) count(op);
@@ -157,8 +160,8 @@ class JobWriter {
 
 }  // namespace
 
-void emitCpuJob(Emitter& emit, JobOp job, const CpuProgram& program, const Frame& frame, const CpuTeam& team) {
-  JobView view(emit, job, program, frame, team);
+void emitCpuJob(Emitter& emit, JobOp job, const ArrayMemory& arrays, const Frame& frame, const CpuTeam& team) {
+  JobView view(emit, job, arrays, frame, team);
   JobWriter(view).write(frame);
 }
 

@@ -1,7 +1,7 @@
 // Writes one job as CPU code.
 #pragma once
 
-#include "passes/lower/cpu/job_memory.h"
+#include "passes/lower/frame.h"
 
 namespace rnnc::lower {
 
@@ -23,14 +23,10 @@ struct CpuTeam {
   void meet(Emitter& emit) const;
 };
 
-struct CpuProgram {
-  kernel::TargetAttr target;
-  const Phases& phases;
-  /// The offset of each product's packed weights, and of each gradient among a team's copies or totals.
-  const llvm::DenseMap<mlir::Operation*, int64_t>& offsets;
-};
+/// What a member's table says of each row in hand. `kPlace` is the row's place in the scratch memory.
+enum RowTableColumn : int64_t { kTime, kSequence, kLength, kPlace, kRowTableColumns };
 
 /// Does the job for the frame's sequences and chunk. Every member of the team must run this code.
-void emitCpuJob(Emitter& emit, kernel::JobOp job, const CpuProgram& program, const Frame& frame, const CpuTeam& team);
+void emitCpuJob(Emitter& emit, kernel::JobOp job, const ArrayMemory& arrays, const Frame& frame, const CpuTeam& team);
 
 }  // namespace rnnc::lower

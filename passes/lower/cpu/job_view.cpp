@@ -9,39 +9,34 @@ namespace rnnc::lower {
 
 using namespace kernel;
 
-namespace {
-
-/// Of the row table.
-enum Column : int64_t { kTime, kSequence, kLength, kPlace, kColumns };
-
-}  // namespace
-
-JobView::JobView(Emitter& emit, JobOp job, const CpuProgram& program, const Frame& frame, const CpuTeam& team)
-    : emit_(emit),
-      job_(job),
-      target_(program.target),
-      program_(program),
-      frame_(frame),
-      team_(team),
-      memory_(job, program.target) {
+JobView::JobView(Emitter& emit, JobOp job, const ArrayMemory& arrays, const Frame& frame, const CpuTeam& team)
+    : emit_(emit), job_(job), target_(targetOf(job)), arrays_(arrays), frame_(frame), team_(team) {
   job_.walk<WalkOrder::PreOrder>([&](Operation* op) {
     for (Value operand : op->getOperands()) {
       auto array = operand.getDefiningOp<ArrayOp>();
       if (!array || views_.contains(array)) continue;
       views_[array] = emit_.view(addressOf(array), array.getToken() ? Type(emit_.getIndexType()) : emit_.getF32Type());
     }
-    if (!isa<BufferOp, ProductOp>(op)) return;
-    const bool shared = isa<BufferOp>(op) && !cast<BufferOp>(op).getReduction();
-    views_[op] = emit_.view((shared ? team_.sharedMemory : ownMemory(team_.member)) + memory_.offsets.at(op),
-                            emit_.getF32Type());
+    auto buffer = dyn_cast<BufferOp>(op);
+    if (const PlaceAttr place = placeOf(op, Space::Team)) {
+      views_[op] = emit_.view(team_.sharedMemory + place.getOffset(), emit_.getF32Type());
+    } else if (isa<ProductOp>(op) || (buffer && buffer.getReduction())) {
+      views_[op] = emit_.view(ownAddress(op, team_.member), emit_.getF32Type());
+    }
   });
-  rowTable_ = emit_.view(ownMemory(team_.member) + memory_.rowTable, emit_.getIndexType());
+  rowTable_ = emit_.view(ownAddress(job, team_.member), emit_.getIndexType());
 }
 
+Int JobView::ownAddress(Operation* op, Int member) const {
+  return team_.ownMemory + member * team_.ownBytes + placeOf(op, Space::Own).getOffset();
+}
+
+Int JobView::totalsOf(ArrayOp gradient) const { return team_.totals + placeOf(gradient, Space::Gradients).getOffset(); }
+
 Int JobView::addressOf(ArrayOp array) {
-  const Int address = program_.phases.addressOf(array, frame_);
-  if (!array.getGradient()) return address;
-  return emit_.select(emit_.equal(team_.gradients, 0), address, team_.gradients + program_.offsets.at(array));
+  const Int address = arrays_.addressOf(array, frame_);
+  const PlaceAttr copy = placeOf(array, Space::Gradients);
+  return copy ? emit_.select(emit_.equal(team_.gradients, 0), address, team_.gradients + copy.getOffset()) : address;
 }
 
 void JobView::forEachHandful(function_ref<void()> body) {
@@ -50,8 +45,8 @@ void JobView::forEachHandful(function_ref<void()> body) {
   const Int total = rate == rnn::Rate::Constant ? 1
                     : overTime                  ? (frame_.end - frame_.begin) * frame_.liveRows
                                                 : frame_.liveRows;
-  emit_.loop("first", 0, total, memory_.rows, [&](Int first) {
-    rows_ = memory_.rows == 1 ? 1 : min(total - first, memory_.rows);
+  emit_.loop("first", 0, total, job_.getRows(), [&](Int first) {
+    rows_ = job_.getRows() == 1 ? 1 : min(total - first, job_.getRows());
     if (rate != rnn::Rate::Constant) fillRowTable(first, overTime);
     body();
   });
@@ -64,7 +59,9 @@ void JobView::fillRowTable(Int first, bool overTime) {
     return emit_.wrap(emit_.choose(emit_.less(0, list), entry, emit_.valueOf(absent)));
   };
   forEachRow([&](Int row) {
-    auto set = [&](Column column, Int value) { emit_.store(emit_.valueOf(value), rowTable_, row * kColumns + column); };
+    auto set = [&](RowTableColumn column, Int value) {
+      emit_.store(emit_.valueOf(value), rowTable_, row * kRowTableColumns + column);
+    };
     const Int place = frame_.firstRow + (overTime ? (first + row) % frame_.liveRows : first + row);
     const Int sequence = entryOr(frame_.order, place, place);
     if (overTime) set(kTime, frame_.begin + (first + row) / frame_.liveRows);
@@ -81,14 +78,15 @@ void JobView::setStep(Int time, Int parity) {
 
 // What the job's rate does not use is never read, and so is removed again.
 Span JobView::spanOf(Int row, Int unit, int64_t count) {
-  auto get = [&](Column column) { return emit_.loadInt(rowTable_, row * kColumns + column); };
+  auto get = [&](RowTableColumn column) { return emit_.loadInt(rowTable_, row * kRowTableColumns + column); };
   return {row,  job_.isScan() ? time_ : get(kTime),          get(kSequence), get(kLength), get(kPlace),
           unit, VectorType::get({count}, emit_.getF32Type())};
 }
 
 Int JobView::indexIn(Value memory, const Span& span, bool writing) const {
   if (auto buffer = memory.getDefiningOp<BufferOp>()) {
-    return (copyOf(buffer, parity_, writing) * memory_.rows + span.row) * CpuJobMemory::pitchOf(buffer);
+    const PlaceAttr place = placeOf(buffer, Space::Team);
+    return (copyOf(place, parity_, writing) * job().getRows() + span.row) * place.getPitch();
   }
   auto array = memory.getDefiningOp<ArrayOp>();
   return array.getSlot() ? rowIndex(array, span.time, span.sequence, frame_.batch)
@@ -115,12 +113,6 @@ Value JobView::rounded(Value value, BufferOp buffer) {
 
 void JobView::foldInto(BufferOp fold, Value value, Int index) {
   emit_.store(emitFunction(emit_, functionOf(fold), {emit_.load(viewOf(fold), index), value}), viewOf(fold), index);
-}
-
-bool JobView::isNeedlessCopy(Operation* op) const {
-  auto write = dyn_cast<WriteOp>(op);
-  auto buffer = write ? write.getMemory().getDefiningOp<BufferOp>() : nullptr;
-  return buffer && CpuJobMemory::sourceInPlace(buffer, target_);
 }
 
 }  // namespace rnnc::lower

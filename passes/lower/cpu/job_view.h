@@ -13,13 +13,12 @@ struct Span {
 
 class JobView {
  public:
-  JobView(Emitter& emit, kernel::JobOp job, const CpuProgram& program, const Frame& frame, const CpuTeam& team);
+  JobView(Emitter& emit, kernel::JobOp job, const ArrayMemory& arrays, const Frame& frame, const CpuTeam& team);
 
   Emitter& emitter() const { return emit_; }
   kernel::JobOp job() const { return job_; }
   kernel::TargetAttr target() const { return target_; }
   const CpuTeam& team() const { return team_; }
-  const CpuJobMemory& memory() const { return memory_; }
 
   /// Runs `body` for each handful of the frame's rows.
   void forEachHandful(llvm::function_ref<void()> body);
@@ -34,9 +33,10 @@ class JobView {
   /// An array or a buffer.
   mlir::Value viewOf(mlir::Value memory) const { return views_.at(memory.getDefiningOp()); }
   mlir::Value sumsOf(kernel::ProductOp product) const { return views_.at(product); }
-  Int weightsOf(kernel::ProductOp product) const { return frame_.packed + program_.offsets.at(product); }
-  Int totalsOf(kernel::ArrayOp gradient) const { return team_.totals + program_.offsets.at(gradient); }
-  Int ownMemory(Int member) const { return team_.ownMemory + member * team_.ownBytes; }
+  Int weightsOf(kernel::ProductOp product) const { return packedAddress(product.pack(), frame_); }
+  Int totalsOf(kernel::ArrayOp gradient) const;
+  /// The op's place in one member's own memory.
+  Int ownAddress(mlir::Operation* op, Int member) const;
 
   /// The index of the start of a span's row.
   Int indexIn(mlir::Value memory, const Span& span, bool writing) const;
@@ -49,8 +49,6 @@ class JobView {
   /// As `buffer` holds it, which may be null.
   mlir::Value rounded(mlir::Value value, kernel::BufferOp buffer);
   void foldInto(kernel::BufferOp fold, mlir::Value value, Int index);
-  /// Whether it writes an operand that is read in place.
-  bool isNeedlessCopy(mlir::Operation* op) const;
 
  private:
   Int addressOf(kernel::ArrayOp array);
@@ -59,10 +57,9 @@ class JobView {
   Emitter& emit_;
   kernel::JobOp job_;
   kernel::TargetAttr target_;
-  const CpuProgram& program_;
+  const ArrayMemory& arrays_;
   const Frame& frame_;
   const CpuTeam& team_;
-  const CpuJobMemory memory_;
   llvm::DenseMap<mlir::Operation*, mlir::Value> views_;
   mlir::Value rowTable_;
   Int rows_, time_, parity_;

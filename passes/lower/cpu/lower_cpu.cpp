@@ -3,16 +3,12 @@
 // Each job becomes a function of a tile of the batch and a chunk of time. One entry point calls them in order, for one
 // team, whose members divide each row's units so that each keeps its own part of the weights, and meet after every
 // stage. Another calls any one of them, for the scheduler in the runtime, which gives several teams their tasks.
-#include "passes/lower/cpu/additions.h"
 #include "passes/lower/cpu/job.h"
-#include "passes/lower/cpu/lone_sequence.h"
 #include "passes/lower/cpu/pack_weights.h"
 #include "passes/lower/cpu/task_graph.h"
-#include "passes/lower/passes.h"
+#include "passes/lower/stages.h"
 #include "passes/passes.h"
-#include "passes/schedule/layouts.h"
 #include "support/abi/cpu_entry_points.h"
-#include "support/abi/task_graph.h"
 
 namespace rnnc {
 #define GEN_PASS_DEF_LOWERCPUPASS
@@ -26,12 +22,6 @@ namespace {
 
 using namespace kernel;
 
-constexpr int64_t kAlignment = CpuEntryPoints::kAlignment;
-// A chunk's arrays should stay in L2, but a chunk must also pay for bringing each job's weights back.
-constexpr int64_t kChunkBytes = 256 << 10;
-constexpr int64_t kChunkRowUnit = 96;
-constexpr int64_t kMostChunkRows = 8 * kChunkRowUnit;
-
 class CpuLowering {
  public:
   CpuLowering(ProgramOp program, TargetAttr target)
@@ -39,51 +29,23 @@ class CpuLowering {
         program_(program),
         target_(target),
         emit_(program.getContext()),
-        phases_(program, packed_),
-        loneChunk_(loneSequenceChunk(program)) {
-    for (ProductOp product : allIn<ProductOp>(program)) {
-      offsets_[product] = packed_.take(schedule::packedBytes(product, schedule::layoutOf(product, target)));
-      weightBytes_[product->getParentOfType<JobOp>()] += packed_.bytes() - offsets_[product];
-    }
-    for (ArrayOp array : program.getOps<ArrayOp>()) {
-      if (!array.getGradient() || array->use_empty()) continue;
-      offsets_[array] = gradientCopies_.take(tasks::countsOffset(*array.getEntries() * array.getWidth()) +
-                                             8 * countedGroupsOf(array));
-    }
-    for (JobOp job : program.getOps<JobOp>()) {
-      if (job.getRate() == rnn::Rate::Constant) continue;
-      const CpuJobMemory memory(job, target);
-      sharedBytes_ = std::max(sharedBytes_, memory.shared.bytes());
-      ownBytes_ = std::max(ownBytes_, memory.own.bytes());
-      largestTeam_ = std::max(largestTeam_, job.getTeam());
-    }
-  }
+        arrays_(program),
+        graph_(describeProgram(program)),
+        loneChunk_(program.getLoneChunk()) {}
 
   void lower() {
     func::FuncOp barrier = emit_.beginFunction(module_, cpu_symbol::kBarrier, 3);
     barrier.eraseBody();
     barrier.setPrivate();
     writePrepare();
-    writeQuery(cpu_symbol::kPackedBytes, 0, [&](ArrayRef<Int>) { return packed_.bytes(); });
+    writeQuery(cpu_symbol::kPackedBytes, 0, [&](ArrayRef<Int>) { return bytesIn(program_, Space::Packed); });
     writeQuery(cpu_symbol::kWorkers, 3, [&](ArrayRef<Int> in) { return membersFor(in[2]); });
     writeQuery(cpu_symbol::kScratchBytes, 3, [&](ArrayRef<Int> in) {
-      return arraysFor(membersFor(in[2])) + phases_.arrayBytes(wholeBatch(in[0], in[1]));
+      return arraysFor(membersFor(in[2])) + arrays_.bytes(wholeBatch(in[0], in[1]));
     });
     // This comes first, since it leaves the most of the jobs' arguments open.
     if (!loneChunk_) writeRunTask();
     writeRun();
-  }
-
-  tasks::Graph graph() const {
-    return {.jobs = describeJobs(phases_, offsets_, weightBytes_),
-            .lanes = target_.getLanes(),
-            .chunkRows = chunkRows(),
-            .sharedBytes = sharedBytes_,
-            .ownBytes = ownBytes_,
-            .sequenceBytes = phases_.sequenceBytes(),
-            .chunkBytes = phases_.chunkBytes(),
-            .wholeBytes = phases_.wholeBytes(),
-            .gradientBytes = gradientCopies_.bytes()};
   }
 
  private:
@@ -133,7 +95,7 @@ class CpuLowering {
 
   void callJob(JobOp job, Int tensors, Frame frame, CpuTeam team) {
     if (job.getTeam() == 1) team = {0, 1, 0, team.sharedMemory, team.ownMemory, 0, team.gradients, team.totals};
-    if (gradientCopies_.bytes() == 0) team.gradients = team.totals = 0;
+    if (graph_.gradientBytes == 0) team.gradients = team.totals = 0;
     const std::array places = {&tensors,        &frame.steps,    &frame.batch, &frame.lengths,     &frame.packed,
                                &frame.arrays,   &frame.firstRow, &frame.rows,  &frame.chunk,       &frame.begin,
                                &frame.end,      &frame.depth,    &frame.slot,  &frame.liveRows,    &frame.order,
@@ -143,47 +105,45 @@ class CpuLowering {
     outline(job, (job.isScan() ? "scan_" : "map_") + job.getLabel().str(), values, [&](ArrayRef<Int> inside) {
       for (const auto [place, value] : llvm::zip(places, inside)) *place = value;
       frame.tensor = [&](int64_t slot) { return tensorAddress(tensors, slot); };
-      emitCpuJob(emit_, job, {target_, phases_, offsets_}, frame, team);
+      emitCpuJob(emit_, job, arrays_, frame, team);
     });
   }
 
-  void writePack(ProductOp product, Int tensors, Int packed) {
-    const auto params = llvm::map_to_vector(product.sources(), [&](const Piece& piece) {
+  void writePack(PackOp pack, Int tensors, Int packed) {
+    const auto params = llvm::map_to_vector(pack.sources(), [&](const Piece& piece) {
       return emit_.view(tensorAddress(tensors, piece.slot), emit_.getF32Type());
     });
-    emitCpuPack(emit_, product, target_, params, packed + offsets_.at(product));
+    emitCpuPack(emit_, pack, target_, params, packed + placeOf(pack, Space::Packed).getOffset());
   }
 
   void writePrepare() {
     const SmallVector<Int> in = begin(cpu_symbol::kPrepare, 2);
-    for (ProductOp product : allIn<ProductOp>(program_)) {
-      outline(product, "pack", in, [&](ArrayRef<Int> in) { writePack(product, in[0], in[1]); });
+    for (PackOp pack : program_.getOps<PackOp>()) {
+      outline(pack, "pack", in, [&](ArrayRef<Int> in) { writePack(pack, in[0], in[1]); });
     }
-    for (JobOp job : phases_.constantJobs()) {
-      const CpuJobMemory memory(job, target_);
-      Frame frame;
-      frame.packed = in[1];
-      callJob(job, in[0], frame,
-              {0, 1, 0, in[1] + packed_.take(memory.shared.bytes()), in[1] + packed_.take(memory.own.bytes())});
+    Frame frame;
+    frame.packed = in[1];
+    for (JobOp job : program_.getOps<JobOp>()) {
+      const Int memory = packedAddress(job, frame);
+      callJob(job, in[0], frame, {0, 1, 0, memory, memory + bytesIn(job, Space::Team)});
     }
     func::ReturnOp::create(emit_);
   }
 
-  int64_t chunkRows() const {
-    const int64_t fitting = kChunkBytes / std::max<int64_t>(phases_.chunkBytes(), 1) / kChunkRowUnit * kChunkRowUnit;
-    return std::clamp(fitting, kChunkRowUnit, kMostChunkRows);
+  Int membersFor(Int threads) const {
+    return loneChunk_ || graph_.largestTeam() == 1 ? 1 : min(threads, graph_.largestTeam());
   }
 
-  Int membersFor(Int threads) const { return loneChunk_ || largestTeam_ == 1 ? 1 : min(threads, largestTeam_); }
-
   /// Where the arrays start in the scratch memory: after the team's flags, its shared memory and its members' own.
-  Int arraysFor(Int members) const { return members * (CpuEntryPoints::kSyncBytes + ownBytes_) + sharedBytes_; }
+  Int arraysFor(Int members) const {
+    return members * (CpuEntryPoints::kSyncBytes + graph_.ownBytes) + graph_.sharedBytes;
+  }
 
   Frame wholeBatch(Int steps, Int batch) const {
     Frame frame;
     frame.steps = steps;
     frame.batch = frame.rows = frame.liveRows = loneChunk_ ? 1 : max(batch, 1);
-    frame.chunk = loneChunk_ ? *loneChunk_ : (frame.rows + (chunkRows() - 1)) / frame.rows;
+    frame.chunk = loneChunk_ ? *loneChunk_ : (frame.rows + (graph_.chunkRows - 1)) / frame.rows;
     return frame;
   }
 
@@ -191,15 +151,15 @@ class CpuLowering {
     const SmallVector<Int> in = begin(cpu_symbol::kRun, 8);
     const Int tensors = in[0], scratch = in[2], members = membersFor(in[6]);
     const Int memory = scratch + members * CpuEntryPoints::kSyncBytes;
-    const CpuTeam team{members.is(1) ? 0 : in[7], members,   scratch, memory,
-                       memory + sharedBytes_,     ownBytes_, 0,       scratch - gradientCopies_.bytes()};
+    const CpuTeam team{members.is(1) ? 0 : in[7],   members,         scratch, memory,
+                       memory + graph_.sharedBytes, graph_.ownBytes, 0,       scratch - graph_.gradientBytes};
     Frame frame = wholeBatch(in[4], in[5]);
     frame.packed = in[1];
     frame.lengths = loneChunk_ ? 0 : in[3];
     frame.arrays = scratch + arraysFor(members);
-    for (const Phase& phase : phases_.phases()) {
+    for (PhaseOp phase : program_.getOps<PhaseOp>()) {
       forEachChunk(emit_, phase, frame, [&](const Frame& chunk) {
-        for (JobOp job : phase.jobs) {
+        for (JobOp job : phase.getOps<JobOp>()) {
           const bool isShared = job.getTeam() > 1;
           emit_.when(isShared ? nullptr : emit_.equal(team.member, 0), [&] { callJob(job, tensors, chunk, team); });
           if (!isShared) team.meet(emit_);
@@ -232,13 +192,13 @@ class CpuLowering {
                        .flags = field(offsetof(CpuTask, flags)),
                        .sharedMemory = field(offsetof(CpuTask, sharedMemory)),
                        .ownMemory = field(offsetof(CpuTask, ownMemory)),
-                       .ownBytes = ownBytes_,
+                       .ownBytes = graph_.ownBytes,
                        .gradients = field(offsetof(CpuTask, gradients)),
                        .totals = field(offsetof(CpuTask, totals))};
     const Int tensors = field(offsetof(CpuTask, tensors)), chosen = field(offsetof(CpuTask, job));
     int64_t number = 0;
-    for (const Phase& phase : phases_.phases()) {
-      for (JobOp job : phase.jobs)
+    for (PhaseOp phase : program_.getOps<PhaseOp>()) {
+      for (JobOp job : phase.getOps<JobOp>())
         emit_.when(emit_.equal(chosen, number++), [&] { callJob(job, tensors, frame, team); });
     }
     func::ReturnOp::create(emit_);
@@ -248,39 +208,28 @@ class CpuLowering {
   ProgramOp program_;
   TargetAttr target_;
   Emitter emit_;
-  Arena packed_{kAlignment}, gradientCopies_{kAlignment};
-  Phases phases_;
+  const ArrayMemory arrays_;
+  const tasks::Graph graph_;
   const std::optional<int64_t> loneChunk_;
-  DenseMap<Operation*, int64_t> offsets_, weightBytes_;
   DenseMap<Operation*, Outlined> outlined_;
-  int64_t sharedBytes_ = 0, ownBytes_ = 0, largestTeam_ = 1;
 };
-
-LogicalResult lowerCpu(ModuleOp module, TargetAttr target, tasks::Graph* graph) {
-  const SmallVector<ProgramOp> programs = allIn<ProgramOp>(module);
-  if (target.isGpu() || programs.size() != 1) return module.emitError("lower-cpu needs one program and a CPU target");
-  CpuLowering lowering(programs.front(), target);
-  lowering.lower();
-  if (graph) *graph = lowering.graph();
-  programs.front()->erase();
-  tidy(module);
-  return success();
-}
 
 struct LowerCpuPass : impl::LowerCpuPassBase<LowerCpuPass> {
   void runOnOperation() override {
-    const TargetAttr target = targetOf(getOperation());
-    if (!target || failed(lowerCpu(getOperation(), target, graph))) signalPassFailure();
+    ModuleOp module = getOperation();
+    const TargetAttr target = targetOf(module);
+    if (target && (target.isGpu() || !llvm::hasSingleElement(module.getOps<ProgramOp>()))) {
+      module.emitError("lower-cpu needs one program and a CPU target");
+      return signalPassFailure();
+    }
+    const auto lower = [&](ProgramOp program, TargetAttr) {
+      CpuLowering(program, target).lower();
+      program.erase();
+    };
+    if (!target || failed(runStage(module, getArgument(), "make-exchanges", lower))) return signalPassFailure();
+    tidy(module);
   }
-
-  tasks::Graph* graph = nullptr;
 };
 
 }  // namespace
 }  // namespace rnnc::lower
-
-std::unique_ptr<Pass> rnnc::createLowerCpuPass(tasks::Graph& graph) {
-  auto pass = std::make_unique<lower::LowerCpuPass>();
-  pass->graph = &graph;
-  return pass;
-}

@@ -2,7 +2,7 @@
 
 #include "passes/lower/cpu/elements.h"
 #include "passes/lower/packing.h"
-#include "passes/schedule/layouts.h"
+#include "passes/schedule/tiles.h"
 
 using namespace mlir;
 
@@ -31,38 +31,30 @@ int64_t groupFmasPerIteration(TargetAttr target) {
   return target.getLanes() == 16 ? 2 * kFmasPerIteration : kFmasPerIteration;
 }
 
-int64_t stripOf(ProductOp product, TargetAttr target) {
-  return product.getLayout() ? product.getLayout()->getPanel() : schedule::plainStrip(product, target);
-}
-
 }  // namespace
+
+int64_t stripOf(ProductOp product, TargetAttr target) {
+  return product.layout().getForm() == Form::Plain ? schedule::plainStrip(product, target)
+                                                   : product.layout().getPanel();
+}
 
 CpuProduct::CpuProduct(Emitter& emit, ProductOp product, TargetAttr target, const Memory& memory, Int segment, Int tile)
     : emit_(emit),
       product_(product),
       target_(target),
-      layout_(schedule::layoutOf(product, target)),
+      layout_(product.layout()),
+      map_(layout_),
       memory_(memory),
       weights_(emit.view(memory.weights, layout_.getElement())),
       strip_(stripOf(product, target)),
       steps_(layout_.getDepth() / layout_.getInterleave()),
       width_(layout_.getLanes() * layout_.getInterleave()),
-      fetchesAhead_(product.getLayout() && schedule::packedBytes(product, layout_) > kCachedWeightBytes) {
-  if (layout_.getElement().isInteger()) {
-    scales_ = emit.view(memory.weights + schedule::scalesOffset(product, layout_), emit.getF32Type());
-  }
-  segmentColumn_ = segment * (schedule::panelsPerSegment(product, layout_) * layout_.getPanel());
-  firstColumn_ = tile * (product.tasks().getTile().getUnits() / target.getLanes() * product.gateCount());
+      fetchesAhead_(layout_.getForm() != Form::Plain && product.pack().bytes() > kCachedWeightBytes) {
+  if (layout_.getQuantised()) scales_ = emit.view(memory.weights + product.pack().scalesOffset(), emit.getF32Type());
+  firstPanel_ = segment * product.pack().panelsPerSegment();
+  // Where there is more than one tile, each has whole strips.
+  firstStrip_ = tile * (product.tasks().getTile().getUnits() / target.getLanes() * product.gateCount() / strip_);
   inputOffset_ = blockOf(product, segment) * memory.blockPitch;
-}
-
-int64_t CpuProduct::gatePitch(ProductOp product, TargetAttr target) {
-  const int64_t columns = product.tasks().getTile().getUnits() / target.getLanes() * product.gateCount();
-  return ceilDiv(roundUp(columns, stripOf(product, target)), product.gateCount()) * target.getLanes();
-}
-
-int64_t CpuProduct::rowPitch(ProductOp product, TargetAttr target) {
-  return gatePitch(product, target) * product.gateCount();
 }
 
 void CpuProduct::emitRowGroups(Int rows, Int vectors, Emitter::Body fetch) {
@@ -103,7 +95,7 @@ void CpuProduct::emitRow(Int row, int64_t vectors) {
 }
 
 void CpuProduct::emitBlock(Int firstRow, int64_t rows, Int firstStrip, int64_t strips, bool fetchesAhead) {
-  Block block{firstRow, firstStrip * strip_, rows, strips * strip_, waysFor(rows, strips * strip_)};
+  Block block{firstRow, firstStrip, rows, strips * strip_, waysFor(rows, strips * strip_)};
   for (int64_t row = 0; row < rows; ++row) block.inputs.push_back(memory_.startOfRow(firstRow + row) + inputOffset_);
   const int64_t most = scales_ ? kMostByteSteps : steps_;
   for (int64_t begin = 0; begin < steps_; begin += most) {
@@ -117,9 +109,10 @@ int64_t CpuProduct::waysFor(int64_t rows, int64_t columns) const {
   return std::clamp<int64_t>(std::min(ceilDiv(kChains, count), spare / count), 1, steps_);
 }
 
-Int CpuProduct::weightsOf(const Block& block) const {
-  const bool tiled = layout_.getPanel() == strip_;
-  return (segmentColumn_ * steps_ + (firstColumn_ + block.firstColumn) * (tiled ? steps_ : 1)) * width_;
+LayoutPlace CpuProduct::startOf(const Block& block) const {
+  const Int strip = firstStrip_ + block.firstStrip;
+  if (layout_.getPanel() == strip_) return {.panel = firstPanel_ + strip};
+  return {.panel = firstPanel_, .column = strip * strip_};
 }
 
 SmallVector<Value> CpuProduct::sumSteps(const Block& block, int64_t begin, int64_t end, bool fetchesAhead) {
@@ -148,7 +141,7 @@ SmallVector<Value> CpuProduct::sumSteps(const Block& block, int64_t begin, int64
 
 void CpuProduct::addSteps(const Block& block, MutableArrayRef<Value> sums, Int first, int64_t steps) {
   const int64_t panel = layout_.getPanel();
-  const Int weights = weightsOf(block) + first * (panel * width_);
+  const Int weights = map_.indexOf(startOf(block)) + map_.indexOf({.step = first});
   for (int64_t step = 0; step < steps; ++step) {
     SmallVector<Value> loaded(block.columns);
     for (int64_t row = 0; row < block.rows; ++row) {
@@ -156,8 +149,8 @@ void CpuProduct::addSteps(const Block& block, MutableArrayRef<Value> sums, Int f
       Value x = vector::BroadcastOp::create(emit_, sums.front().getType(), word);
       if (scales_) x = vector::BitCastOp::create(emit_, VectorType::get({width_}, layout_.getElement()), x);
       for (int64_t c = 0; c < block.columns; ++c) {
-        const int64_t offset = (c / panel * steps_ + step) * panel + c % panel;
-        if (!loaded[c]) loaded[c] = loadWeights(emit_, layout_, weights_, weights + offset * width_);
+        const Int offset = map_.indexOf({.panel = c / panel, .step = step, .column = c % panel});
+        if (!loaded[c]) loaded[c] = loadWeights(emit_, layout_, weights_, weights + offset);
         Value& sum = sums[step % block.ways * block.count() + row * block.columns + c];
         if (!scales_) {
           sum = vector::FMAOp::create(emit_, loaded[c], x, sum);
@@ -176,7 +169,7 @@ void CpuProduct::addSteps(const Block& block, MutableArrayRef<Value> sums, Int f
 void CpuProduct::fetchNextPanel(const Block& block, Int first, int64_t steps) {
   const int64_t perStep = layout_.getPanel() * width_, share = ceilDiv(perStep, kFetchingGroups);
   const Int group = block.firstRow / product_.tasks().getTile().getRows() % kFetchingGroups;
-  const Int part = weightsOf(block) + steps_ * perStep + group * (steps_ * share);
+  const Int part = map_.indexOf(startOf(block)) + map_.indexOf({.panel = 1}) + group * (steps_ * share);
   for (int64_t at = 0; at < steps * share; at += kLineBytes / layout_.elementBytes()) {
     memref::PrefetchOp::create(emit_, weights_, emit_.valueOf(part + first * share + at), /*isWrite=*/false,
                                /*localityHint=*/2, /*isDataCache=*/true);
@@ -184,29 +177,30 @@ void CpuProduct::fetchNextPanel(const Block& block, Int first, int64_t steps) {
 }
 
 void CpuProduct::storeSums(const Block& block, ArrayRef<Value> sums, bool adds) {
-  const int64_t lanes = layout_.getLanes(), gates = product_.gateCount(), pitch = rowPitch(product_, target_);
+  const int64_t lanes = layout_.getLanes(), gates = product_.gateCount();
+  const int64_t pitch = placeOf(product_, Space::Own).getPitch();
   const auto type = VectorType::get({lanes}, emit_.getF32Type());
   auto load = [&](Value memory, Int index) {
     return vector::LoadOp::create(emit_, type, memory, emit_.valueOf(index));
   };
-  auto scaled = [&](Value sum, int64_t row, Int column) -> Value {
+  auto scaled = [&](Value sum, int64_t row, int64_t column) -> Value {
     const Value word = emit_.load(memory_.input, block.inputs[row]);
     const Value ofRow =
         vector::BroadcastOp::create(emit_, type, arith::BitcastOp::create(emit_, emit_.getF32Type(), word));
-    const Value ofUnits = load(scales_, (segmentColumn_ + firstColumn_ + column) * lanes);
+    const Value ofUnits = load(scales_, map_.rowOf(startOf(block)) + column * lanes);
     return arith::MulFOp::create(
         emit_, arith::MulFOp::create(emit_, arith::SIToFPOp::create(emit_, type, sum), ofUnits), ofRow);
   };
   for (int64_t c = 0; c < block.columns; ++c) {
-    const Int column = block.firstColumn + c;
-    const Int at = block.firstRow * pitch + column % gates * gatePitch(product_, target_) + column / gates * lanes;
+    const Int column = block.firstStrip * strip_ + c;
+    const Int at = block.firstRow * pitch + column % gates * (pitch / gates) + column / gates * lanes;
     for (int64_t row = 0; row < block.rows; ++row) {
       Value sum = sums[row * block.columns + c];
       for (int64_t way = 1; way < block.ways; ++way) {
         const Value part = sums[way * block.count() + row * block.columns + c];
         sum = scales_ ? Value(arith::AddIOp::create(emit_, sum, part)) : arith::AddFOp::create(emit_, sum, part);
       }
-      if (scales_) sum = scaled(sum, row, column);
+      if (scales_) sum = scaled(sum, row, c);
       if (adds) sum = arith::AddFOp::create(emit_, sum, load(memory_.sums, at + row * pitch));
       vector::StoreOp::create(emit_, sum, memory_.sums, emit_.valueOf(at + row * pitch));
     }

@@ -1,9 +1,12 @@
 // The CPU's register-tiled products.
 #pragma once
 
-#include "passes/lower/emitter.h"
+#include "passes/lower/layout_map.h"
 
 namespace rnnc::lower {
+
+/// The columns that are multiplied together.
+int64_t stripOf(kernel::ProductOp product, kernel::TargetAttr target);
 
 /// Multiplies one tile's packed weights by some rows of an operand. The sums go to memory that stays in the L1
 /// cache, so that the register tile need not depend on the number of gates.
@@ -22,10 +25,6 @@ class CpuProduct {
   CpuProduct(Emitter& emit, kernel::ProductOp product, kernel::TargetAttr target, const Memory& memory, Int segment,
              Int tile);
 
-  /// The floats of `sums` from one gate to the next, and from one row to the next.
-  static int64_t gatePitch(kernel::ProductOp product, kernel::TargetAttr target);
-  static int64_t rowPitch(kernel::ProductOp product, kernel::TargetAttr target);
-
   /// For a tile of `vectors` vectors of units, all of `rows` but one that is left over from the groups. `fetch` is
   /// called for each row at some point, so that its loads overlap the arithmetic.
   void emitRowGroups(Int rows, Int vectors, Emitter::Body fetch);
@@ -35,7 +34,7 @@ class CpuProduct {
  private:
   /// The sums that are in registers together: `rows` rows by `columns` columns, `ways` times over.
   struct Block {
-    Int firstRow, firstColumn;
+    Int firstRow, firstStrip;
     int64_t rows, columns, ways;
     /// Where each row's operand begins.
     llvm::SmallVector<Int> inputs = {};
@@ -49,19 +48,20 @@ class CpuProduct {
   void addSteps(const Block& block, llvm::MutableArrayRef<mlir::Value> sums, Int first, int64_t steps);
   void fetchNextPanel(const Block& block, Int first, int64_t steps);
   void storeSums(const Block& block, llvm::ArrayRef<mlir::Value> sums, bool adds);
-  Int weightsOf(const Block& block) const;
+  LayoutPlace startOf(const Block& block) const;
 
   Emitter& emit_;
   kernel::ProductOp product_;
   kernel::TargetAttr target_;
   kernel::LayoutAttr layout_;
+  LayoutMap map_;
   Memory memory_;
   mlir::Value weights_, scales_;
-  /// The columns that are multiplied together; the steps of K; and the elements of one column in one step.
+  /// The steps of K, and the elements of one column in one step.
   int64_t strip_, steps_, width_;
   bool fetchesAhead_;
   /// Of the segment among all, and of the tile in the segment.
-  Int segmentColumn_, firstColumn_;
+  Int firstPanel_, firstStrip_;
   /// Of the segment's block in a row of the operand.
   Int inputOffset_;
 };

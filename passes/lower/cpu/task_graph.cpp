@@ -14,15 +14,14 @@ using tasks::Wait;
 
 class GraphBuilder {
  public:
-  GraphBuilder(const Phases& phases, const DenseMap<Operation*, int64_t>& offsets)
-      : phases_(phases), offsets_(offsets) {}
-
-  void add(JobOp op, int phase, int64_t weightBytes) {
+  void add(JobOp op, int phase) {
+    int64_t weightBytes = 0;
+    for (ProductOp product : allIn<ProductOp>(op)) weightBytes += placeOf(product.pack(), Space::Packed).getBytes();
     jobs_.push_back({.label = op.getLabel().str(),
                      .phase = phase,
                      .perStep = op.getRate() == Rate::Step,
                      .isScan = op.isScan(),
-                     .reverse = phases_.phases()[phase].direction == rnn::Direction::Reverse,
+                     .reverse = op->getParentOfType<PhaseOp>().getDirection() == rnn::Direction::Reverse,
                      .inOrder = op.isScan(),
                      .team = op.getTeam(),
                      .work = schedule::workPerRow(op),
@@ -53,8 +52,8 @@ class GraphBuilder {
     for (const int reader : users.readers) order(reader, job, array, false);
     if (array.getRate() != Rate::Step) jobs_[job].inOrder = true;
     if (users.writers.empty() && array.getGradient()) {
-      jobs_[job].gradients.push_back(
-          {*array.getSlot(), *array.getEntries() * array.getWidth(), offsets_.at(array), countedGroupsOf(array)});
+      jobs_[job].gradients.push_back({*array.getSlot(), *array.getEntries() * array.getWidth(),
+                                      placeOf(array, Space::Gradients).getOffset(), countedGroupsOf(array)});
     } else if (users.writers.empty() && array.getSlot() && array.getRate() == Rate::Step) {
       jobs_[job].outputs.push_back({*array.getSlot(), array.getWidth()});
     }
@@ -70,7 +69,7 @@ class GraphBuilder {
       wait(earlier, later, Wait::ChunkBefore, 0);
       // Waiting for the chunk before then means waiting for all before.
       jobs_[earlier].inOrder = jobs_[later].inOrder = true;
-    } else if (phases_.isInChunks(array)) {
+    } else if (placeOf(array, Space::Chunk)) {
       wait(earlier, later, Wait::FreeSlot, 0);
     }
   }
@@ -82,21 +81,29 @@ class GraphBuilder {
     known->bytes += bytes;
   }
 
-  const Phases& phases_;
-  const DenseMap<Operation*, int64_t>& offsets_;
   std::vector<tasks::Job> jobs_;
   DenseMap<Operation*, Users> users_;
 };
 
 }  // namespace
 
-std::vector<tasks::Job> describeJobs(const Phases& phases, const DenseMap<Operation*, int64_t>& offsets,
-                                     const DenseMap<Operation*, int64_t>& weightBytes) {
-  GraphBuilder builder(phases, offsets);
-  for (const auto [number, phase] : llvm::enumerate(phases.phases())) {
-    for (JobOp job : phase.jobs) builder.add(job, static_cast<int>(number), weightBytes.lookup(job));
+tasks::Graph describeProgram(ProgramOp program) {
+  const ArrayMemory arrays(program);
+  tasks::Graph graph{.jobs = {},
+                     .lanes = targetOf(program).getLanes(),
+                     .chunkRows = *program.getChunkRows(),
+                     .sequenceBytes = arrays.sequenceBytes,
+                     .chunkBytes = arrays.chunkBytes,
+                     .wholeBytes = arrays.wholeBytes,
+                     .gradientBytes = bytesIn(program, Space::Gradients)};
+  GraphBuilder builder;
+  for (const auto [number, phase] : llvm::enumerate(program.getOps<PhaseOp>())) {
+    for (JobOp job : allIn<JobOp>(phase)) builder.add(job, static_cast<int>(number));
+    graph.sharedBytes = std::max(graph.sharedBytes, bytesIn(phase, Space::Team));
+    graph.ownBytes = std::max(graph.ownBytes, bytesIn(phase, Space::Own));
   }
-  return builder.take();
+  graph.jobs = builder.take();
+  return graph;
 }
 
 }  // namespace rnnc::lower

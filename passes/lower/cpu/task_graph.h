@@ -1,14 +1,12 @@
-// Derives what each task must wait for from the arrays that the jobs share.
+// Tells the scheduler what a program's jobs are, and what each waits for.
 #pragma once
 
-#include "passes/lower/phases.h"
+#include "ir/kernel/kernel.h"
 #include "support/abi/task_graph.h"
 
 namespace rnnc::lower {
 
-/// Every job of the phases, in their order. `offsets` has each gradient's place among a tile's copies, and
-/// `weightBytes` each job's packed weights.
-std::vector<tasks::Job> describeJobs(const Phases& phases, const llvm::DenseMap<mlir::Operation*, int64_t>& offsets,
-                                     const llvm::DenseMap<mlir::Operation*, int64_t>& weightBytes);
+/// The program's values must have their places.
+tasks::Graph describeProgram(kernel::ProgramOp program);
 
 }  // namespace rnnc::lower

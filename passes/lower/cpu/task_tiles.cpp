@@ -39,22 +39,20 @@ class TileWriter {
   };
 
   Operand operandOf(BufferOp buffer) {
-    ReadOp source = CpuJobMemory::sourceInPlace(buffer, target_);
+    ReadOp source = buffer.source();
     const Value memory = source ? source.getMemory() : Value(buffer);
     const int64_t offset = source ? source.getOffset() : 0;
     return {view_.viewOf(memory),
             [=, this](Int row) { return view_.indexIn(memory, view_.spanOf(row, 0, 1), false) + offset; }};
   }
 
-  Int quantizedAddress(BufferOp buffer) const {
-    return view_.ownMemory(team_.member) + view_.memory().quantized.at(buffer);
-  }
+  Int quantizedAddress(BufferOp buffer) const { return view_.ownAddress(buffer, team_.member); }
 
   void quantizeOperands(TasksOp tasks) {
     llvm::SmallDenseSet<Operation*> done;
     for (ProductOp product : tasks.getOps<ProductOp>()) {
       BufferOp buffer = product.buffer();
-      if (!view_.memory().quantized.contains(buffer) || !done.insert(buffer).second) continue;
+      if (!product.layout().getQuantised() || !done.insert(buffer).second) continue;
       const QuantizedOperand operand(buffer);
       const Operand source = operandOf(buffer);
       view_.forEachRow([&](Int row) {
@@ -67,7 +65,7 @@ class TileWriter {
   CpuProduct::Memory memoryOf(ProductOp product) {
     const Int weights = view_.weightsOf(product);
     const BufferOp buffer = product.buffer();
-    if (!view_.memory().quantized.contains(buffer)) {
+    if (!product.layout().getQuantised()) {
       const Operand operand = operandOf(buffer);
       return {weights, operand.floats, operand.startOfRow, product.depth(), view_.sumsOf(product)};
     }

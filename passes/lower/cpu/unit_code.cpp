@@ -1,7 +1,6 @@
 #include "passes/lower/cpu/unit_code.h"
 
 #include "passes/lower/cpu/activations.h"
-#include "passes/lower/cpu/products.h"
 #include "passes/lower/padding.h"
 
 using namespace mlir;
@@ -14,20 +13,20 @@ namespace {
 
 class UnitWriter {
  public:
-  explicit UnitWriter(JobView& view) : view_(view), emit_(view.emitter()), target_(view.target()) {}
+  explicit UnitWriter(JobView& view) : view_(view), emit_(view.emitter()) {}
 
   // A value that is the same for all units stays a scalar until a vector meets it.
   void writeUnits(TasksOp tasks, const Span& span) {
     IRMapping values;
     for (Operation& op : *tasks.getBody()) {
       if (auto product = dyn_cast<ProductOp>(op)) {
-        const Int row = span.row * CpuProduct::rowPitch(product, target_);
-        const int64_t pitch = CpuProduct::gatePitch(product, target_);
+        const int64_t rowPitch = placeOf(product, Space::Own).getPitch(), pitch = rowPitch / product.gateCount();
+        const Int row = span.row * rowPitch;
         for (OpResult gate : product.getGates()) {
           values.map(gate, view_.load(view_.sumsOf(product), row + gate.getResultNumber() * pitch, span));
         }
       } else if (auto write = dyn_cast<WriteOp>(op)) {
-        if (!view_.isNeedlessCopy(write)) writeResult(write, widen(values.lookup(write.getValue()), span.type), span);
+        if (!write.getElided()) writeResult(write, widen(values.lookup(write.getValue()), span.type), span);
       } else if (auto accumulate = dyn_cast<AccumulateOp>(op)) {
         auto fold = accumulate.getBuffer().getDefiningOp<BufferOp>();
         const bool sum = fold.getReduction() == rnn::Reduction::Sum;
@@ -55,10 +54,6 @@ class UnitWriter {
   Value compute(Operation* op, IRMapping& values, const Span& span) {
     if (auto apply = dyn_cast<ApplyOp>(op)) {
       auto operands = llvm::map_to_vector(apply.getInputs(), [&](Value input) { return values.lookup(input); });
-      if (apply.masksPadding()) {
-        return emit_.select(emit_.less(span.time, span.length), widen(operands[1], span.type),
-                            widen(operands[2], span.type));
-      }
       if (llvm::any_of(operands, [&](Value operand) { return operand.getType() == span.type; })) {
         for (Value& operand : operands) operand = widen(operand, span.type);
       }
@@ -73,10 +68,13 @@ class UnitWriter {
       return read(lookup.getTable(), entry + lookup.getOffset(), lookup.getUniform(), span);
     }
     if (auto total = dyn_cast<TotalOp>(op)) {
-      return emit_.load(view_.viewOf(total.getBuffer()), span.row + view_.memory().rows);
+      return emit_.load(view_.viewOf(total.getBuffer()), span.row + view_.job().getRows());
     }
-    if (auto active = dyn_cast<ActiveOp>(op)) {
-      return emit_.select(isAt(emit_, active.getOnly(), span.time, span.length), emit_.number(1), emit_.number(0));
+    if (auto active = dyn_cast<ActiveOp>(op)) return isAt(emit_, active.getOnly(), span.time, span.length);
+    if (auto select = dyn_cast<arith::SelectOp>(op)) {
+      const Value yes = widen(values.lookup(select.getTrueValue()), span.type);
+      const Value no = widen(values.lookup(select.getFalseValue()), span.type);
+      return emit_.select(values.lookup(select.getCondition()), yes, no);
     }
     return emit_.clone(*op)->getResult(0);
   }
@@ -91,7 +89,6 @@ class UnitWriter {
 
   JobView& view_;
   Emitter& emit_;
-  TargetAttr target_;
 };
 
 }  // namespace

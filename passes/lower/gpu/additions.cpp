@@ -124,14 +124,10 @@ void joinPartials(Emitter& plan, AddOuterOp outer, const GpuProgram& program, co
 
 }  // namespace
 
-int64_t additionBytes(JobOp job) {
-  int64_t floats = 0;
-  for (AddOuterOp outer : job.getOps<AddOuterOp>()) floats = std::max(floats, partialsOf(outer) * elementsOf(outer));
-  for (AddRowsOp add : job.getOps<AddRowsOp>()) {
-    auto gradient = add.getGradient().getDefiningOp<ArrayOp>();
-    if (add.getToken()) floats = std::max(floats, *gradient.getEntries() * gradient.getWidth());
-  }
-  return 4 * floats;
+int64_t additionBytes(Operation* addition) {
+  if (auto outer = dyn_cast<AddOuterOp>(addition)) return 4 * partialsOf(outer) * elementsOf(outer);
+  auto gradient = cast<AddRowsOp>(addition).getGradient().getDefiningOp<ArrayOp>();
+  return cast<AddRowsOp>(addition).getToken() ? 4 * *gradient.getEntries() * gradient.getWidth() : 0;
 }
 
 // cuBLAS may add a product's rows one after another, in f32. So a long call gives it only a few at a time.

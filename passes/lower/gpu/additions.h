@@ -5,8 +5,8 @@
 
 namespace rnnc::lower {
 
-/// The memory that any of a job's additions needs while it runs.
-int64_t additionBytes(kernel::JobOp job);
+/// The memory that an addition needs while it runs.
+int64_t additionBytes(mlir::Operation* addition);
 
 /// Adds `rows` rows, from those of step `time` on.
 void emitAddRows(Emitter& plan, kernel::AddRowsOp add, const GpuProgram& program, const Frame& frame, Int time,

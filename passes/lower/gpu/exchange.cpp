@@ -7,40 +7,18 @@ using namespace mlir;
 namespace rnnc::lower {
 
 using namespace kernel;
-using schedule::BufferShape;
 
-namespace {
-
-// The counter has a cache line to itself.
-constexpr int64_t kLineBytes = 128;
-
-}  // namespace
-
-// A block may write a mirror for the next round while a slower one still copies this round's, hence two.
-GridMemory::GridMemory(const schedule::ScanOutline& scan, TargetAttr target) {
-  Arena arena(kLineBytes);
-  arena.take(kLineBytes);
-  for (BufferOp buffer : scan.buffers()) {
-    if (!buffer.getOwned()) offsets[buffer] = arena.take(2 * BufferShape(scan, buffer, target).bytes());
-  }
-  bytes = arena.bytes();
-}
-
-Exchange::Exchange(KernelWriter& kernel, const schedule::ScanOutline& scan, const schedule::SharedMemory& memory,
-                   const GridPlace& grid)
+Exchange::Exchange(KernelWriter& kernel, JobOp scan, const GridPlace& grid)
     : kernel_(kernel),
       emit_(kernel.emit()),
       scan_(scan),
-      schedule_(scan.job().getSchedule()),
-      blocks_(scan.job().getBlocks()),
-      threads_(scan.job().getWarps() * kWarpSize),
-      grid_(grid),
-      gridMemory_(scan, kernel.target()) {
-  for (BufferOp buffer : scan.buffers()) {
-    if (buffer.getOwned()) continue;
-    const BufferShape& shape = shapes_.try_emplace(buffer, scan, buffer, kernel.target()).first->second;
-    memories_[buffer] =
-        emit_.named(SharedOp::create(emit_, emit_.flat(shape.element), memory.offsets.at(buffer)), buffer.getLabel());
+      schedule_(scan.getSchedule()),
+      blocks_(scan.getBlocks()),
+      threads_(scan.getWarps() * kWarpSize),
+      grid_(grid) {
+  for (BufferOp buffer : scan.getOps<BufferOp>()) {
+    if (const PlaceAttr shape = shapeOf(buffer))
+      memories_[buffer] = kernel.shared(buffer, buffer.getLabel(), shape.getElement());
   }
 }
 
@@ -52,7 +30,7 @@ void Exchange::open() {
     return;
   }
   if (schedule_ == Schedule::Cluster) BarrierOp::create(emit_, "This block has started.", Sync::ClusterArrive);
-  for (BufferOp buffer : scan_.buffers()) {
+  for (BufferOp buffer : scan_.getOps<BufferOp>()) {
     if (buffer.getDepth()) clearPadding(buffer);
   }
 }
@@ -65,21 +43,21 @@ void Exchange::awaitOpen() {
 // The weights that pad K are zero, but a NaN left in the operand's padding would still spread. A grid's padding comes
 // from its mirrors, which the plan clears.
 void Exchange::clearPadding(BufferOp operand) {
-  const BufferShape& shape = shapeOf(operand);
-  const int64_t depth = *operand.getDepth(), padding = shape.depth - depth;
-  const int64_t parts = operand.getWidth() / depth, rows = schedule::rowsOf(scan_.job());
+  const PlaceAttr shape = shapeOf(operand);
+  const int64_t depth = *operand.getDepth(), padding = shape.getDepth() - depth;
+  const int64_t parts = operand.getWidth() / depth, rows = schedule::rowsOf(scan_);
   if (padding == 0) return;
-  emit_.loop("i", kernel_.thread(), scan_.copiesOf(operand) * rows * parts * padding, threads_, [&](Int i) {
+  emit_.loop("i", kernel_.thread(), shape.getCopies() * rows * parts * padding, threads_, [&](Int i) {
     const Int part = i / padding, row = part / parts;
-    const Int index = row / rows * shape.size + row % rows * shape.pitch + part % parts * shape.depth;
-    emit_.store(roundFor(emit_, operand, emit_.number(0), shape.element, kernel_.target()), memories_.at(operand),
+    const Int index = row / rows * shape.elements() + row % rows * shape.getPitch() + part % parts * shape.getDepth();
+    emit_.store(roundFor(emit_, operand, emit_.number(0), shape.getElement(), kernel_.target()), memories_.at(operand),
                 index + depth + i % padding);
   });
 }
 
 Int Exchange::baseOf(BufferOp buffer, bool writing) const {
-  if (scan_.copiesOf(buffer) == 1) return 0;
-  return (writing && buffer.getState() ? 1 - parity_ : parity_) * shapeOf(buffer).size;
+  if (shapeOf(buffer).getCopies() == 1) return 0;
+  return (writing && buffer.getState() ? 1 - parity_ : parity_) * shapeOf(buffer).elements();
 }
 
 Operand Exchange::operandOf(BufferOp buffer) const {
@@ -91,10 +69,11 @@ Value Exchange::read(BufferOp buffer, Int index) {
 }
 
 std::pair<Value, Int> Exchange::mirrorOf(BufferOp buffer) {
-  const BufferShape& shape = shapeOf(buffer);
-  const Value memory = kernel_.pointer(buffer, buffer.getLabel().str() + "_mirror", shape.element,
-                                       [&] { return grid_.address + gridMemory_.offsets.at(buffer); });
-  return {memory, grid_.number * (grid_.stride / shape.elementBytes()) + emit_.loadInt(mirror_, 0) % 2 * shape.size};
+  const PlaceAttr shape = shapeOf(buffer);
+  const Value memory = kernel_.pointer(buffer, buffer.getLabel().str() + "_mirror", shape.getElement(),
+                                       [&] { return grid_.address + placeOf(buffer, Space::Grid).getOffset(); });
+  return {memory,
+          grid_.number * (grid_.stride / shape.elementBytes()) + emit_.loadInt(mirror_, 0) % 2 * shape.elements()};
 }
 
 std::pair<Value, Value> Exchange::counter() {
@@ -103,7 +82,7 @@ std::pair<Value, Value> Exchange::counter() {
 }
 
 void Exchange::write(BufferOp buffer, Int index, Value value) {
-  value = roundFor(emit_, buffer, value, shapeOf(buffer).element, kernel_.target());
+  value = roundFor(emit_, buffer, value, shapeOf(buffer).getElement(), kernel_.target());
   if (schedule_ == Schedule::Grid) {
     const auto [mirror, base] = mirrorOf(buffer);
     return emit_.store(value, mirror, base + index);
@@ -120,12 +99,12 @@ void Exchange::inLastThread(function_ref<void()> body) {
   emit_.when(emit_.equal(kernel_.thread(), threads_ - 1), body);
 }
 
-void Exchange::arrive(ArrayRef<BufferOp> buffers) {
-  if (schedule_ == Schedule::Cluster) {
-    BarrierOp::create(emit_, buffers.empty() ? "This thread has read." : "This thread has written.",
+void Exchange::arrive(ExchangeOp exchange) {
+  if (exchange.getScope() == Scope::Cluster) {
+    BarrierOp::create(emit_, exchange.getBuffers().empty() ? "This thread has read." : "This thread has written.",
                       Sync::ClusterArrive);
   }
-  if (schedule_ != Schedule::Grid) return;
+  if (exchange.getScope() != Scope::Grid) return;
   BarrierOp::create(emit_, "The whole block has written before one thread signals for it.");
   inLastThread([&] {
     const auto [counters, index] = counter();
@@ -133,12 +112,10 @@ void Exchange::arrive(ArrayRef<BufferOp> buffers) {
   });
 }
 
-void Exchange::wait(ArrayRef<BufferOp> buffers, function_ref<void()> startCopies) {
-  if (schedule_ != Schedule::Grid) {
-    const Sync kind = schedule_ == Schedule::Cluster ? Sync::ClusterWait
-                      : schedule_ == Schedule::Lane  ? Sync::Warp
-                                                     : Sync::Block;
-    BarrierOp::create(emit_, exchangeOf(buffers), kind);
+void Exchange::wait(ExchangeOp exchange, function_ref<void()> startCopies) {
+  if (const Scope scope = exchange.getScope(); scope != Scope::Grid) {
+    const Sync kind = scope == Scope::Cluster ? Sync::ClusterWait : scope == Scope::Warp ? Sync::Warp : Sync::Block;
+    BarrierOp::create(emit_, reasonFor(exchange), kind);
     return;
   }
   emit_.store(emit_.valueOf(emit_.loadInt(signals_, 0) + blocks_), signals_, 0);
@@ -147,11 +124,11 @@ void Exchange::wait(ArrayRef<BufferOp> buffers, function_ref<void()> startCopies
     AwaitOp::create(emit_, counters, index, emit_.load(signals_, 0));
   });
   BarrierOp::create(emit_, "Every block has signalled before any thread copies.");
-  for (BufferOp buffer : buffers) {
-    const BufferShape& shape = shapeOf(buffer);
+  for (BufferOp buffer : exchange.completes()) {
+    const PlaceAttr shape = shapeOf(buffer);
     const int64_t piece = schedule::kPieceBytes / shape.elementBytes();
     const std::pair<Value, Int> mirror = mirrorOf(buffer);
-    emit_.loop("i", kernel_.thread() * piece, shape.size, threads_ * piece, [&](Int i) {
+    emit_.loop("i", kernel_.thread() * piece, shape.elements(), threads_ * piece, [&](Int i) {
       CopyOp::create(emit_, mirror.first, emit_.valueOf(mirror.second + i), memories_.at(buffer),
                      emit_.valueOf(baseOf(buffer, true) + i), schedule::kPieceBytes);
     });
@@ -162,7 +139,7 @@ void Exchange::wait(ArrayRef<BufferOp> buffers, function_ref<void()> startCopies
   }
   AwaitCopiesOp::create(emit_, "This thread's copies have arrived.",
                         startCopies ? emit_.getI64IntegerAttr(0) : nullptr);
-  BarrierOp::create(emit_, exchangeOf(buffers));
+  BarrierOp::create(emit_, reasonFor(exchange));
 }
 
 void Exchange::endRound() {

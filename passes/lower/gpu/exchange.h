@@ -10,15 +10,7 @@
 
 namespace rnnc::lower {
 
-/// The global memory of the blocks that share one copy of the weights: a counter, and two mirrors of each buffer.
-struct GridMemory {
-  GridMemory(const schedule::ScanOutline& scan, kernel::TargetAttr target);
-
-  llvm::DenseMap<mlir::Operation*, int64_t> offsets;
-  int64_t bytes = 0;
-};
-
-/// Where a grid's block finds its GridMemory.
+/// Where a block finds the space `grid` of its group.
 struct GridPlace {
   /// In the plan: the address of the first. In the kernel: the number of this one.
   Int address, number;
@@ -27,8 +19,7 @@ struct GridPlace {
 
 class Exchange {
  public:
-  Exchange(KernelWriter& kernel, const schedule::ScanOutline& scan, const schedule::SharedMemory& memory,
-           const GridPlace& grid);
+  Exchange(KernelWriter& kernel, kernel::JobOp scan, const GridPlace& grid);
 
   /// The first must come before the second, and both before any write. Work between them hides a wait.
   void open();
@@ -37,15 +28,15 @@ class Exchange {
   /// Picks the copies of the buffers. The initial states are written as if by step -1.
   void setParity(Int parity) { parity_ = parity; }
 
-  const schedule::BufferShape& shapeOf(kernel::BufferOp buffer) const { return shapes_.at(buffer); }
+  static kernel::PlaceAttr shapeOf(kernel::BufferOp buffer) { return placeOf(buffer, kernel::Space::Shared); }
   Operand operandOf(kernel::BufferOp buffer) const;
   mlir::Value read(kernel::BufferOp buffer, Int index);
   void write(kernel::BufferOp buffer, Int index, mlir::Value value);
 
-  /// The two halves of the barrier after which `buffers` can be read. What comes between them delays no other block.
-  void arrive(llvm::ArrayRef<kernel::BufferOp> buffers);
+  /// The two halves of an exchange. What comes between them delays no other block.
+  void arrive(kernel::ExchangeOp exchange);
   /// A grid's wait is also for all the thread's asynchronous copies, except those that `startCopies` starts.
-  void wait(llvm::ArrayRef<kernel::BufferOp> buffers, llvm::function_ref<void()> startCopies = {});
+  void wait(kernel::ExchangeOp exchange, llvm::function_ref<void()> startCopies = {});
   /// After the last exchange of a step, or that of the initial states.
   void endRound();
 
@@ -58,12 +49,10 @@ class Exchange {
 
   KernelWriter& kernel_;
   Emitter& emit_;
-  const schedule::ScanOutline& scan_;
+  kernel::JobOp scan_;
   kernel::Schedule schedule_;
   int64_t blocks_, threads_;
   GridPlace grid_;
-  GridMemory gridMemory_;
-  llvm::DenseMap<mlir::Operation*, schedule::BufferShape> shapes_;
   llvm::DenseMap<mlir::Operation*, mlir::Value> memories_;
   Int parity_;
   /// Of a grid: the signals that its counter must have had, and which mirrors are in use.

@@ -21,7 +21,7 @@ Fold::Fold(Emitter& emit, BufferOp buffer, const WarpTiles& tiles, Exchange& exc
       tiles_(tiles),
       exchange_(exchange),
       rowLanes_(tiles.rows() / tiles.rowsPerThread()),
-      parts_(exchange.shapeOf(buffer).pitch),
+      parts_(exchange.shapeOf(buffer).getPitch()),
       values_(emit.local(buffer.getLabel().str() + "_own", emit.getF32Type(), tiles.rowsPerThread())) {}
 
 Int Fold::partIndex(Int inThread, Int part) const {

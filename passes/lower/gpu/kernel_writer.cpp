@@ -69,6 +69,10 @@ Value KernelWriter::array(ArrayOp array) {
                       [&] { return program_->addressOf(array, *frame_); });
 }
 
+Value KernelWriter::shared(Operation* op, StringRef name, Type element) {
+  return emit_.named(SharedOp::create(emit_, emit_.flat(element), placeOf(op, Space::Shared).getOffset()), name);
+}
+
 Int KernelWriter::lengthOf(Int sequence) {
   const Value lengths =
       callArgument(nullptr, "lengths", emit_.flat(emit_.getIndexType()), [&] { return frame_->lengths; });

@@ -1,7 +1,7 @@
 // Writes one GPU kernel together with its launch.
 #pragma once
 
-#include "passes/lower/phases.h"
+#include "passes/lower/frame.h"
 
 namespace rnnc::lower {
 
@@ -9,20 +9,18 @@ namespace rnnc::lower {
 struct GpuProgram {
   mlir::ModuleOp module;
   kernel::TargetAttr target;
-  const Phases& phases;
-  /// The offset of each product's packed weights.
-  const llvm::DenseMap<mlir::Operation*, int64_t>& weights;
+  ArrayMemory arrays;
   bool backward;
   /// Set while frames are pieces of a chunk, since the arrays still hold the whole chunk.
   std::optional<Int> chunkBegin = {};
 
   Int addressOf(kernel::ArrayOp array, Frame frame) const {
     frame.begin = chunkBegin.value_or(frame.begin);
-    return phases.addressOf(array, frame);
+    return arrays.addressOf(array, frame);
   }
 
   std::string nameOf(llvm::StringRef kind, llvm::StringRef label) const {
-    return fmt::format("{}_{}{}", kind.str(), backward ? "backward_" : "", identifierOf(label));
+    return fmt::format("{}_{}{}", kind.str(), backward ? "backward_" : "", kernel::identifierOf(label));
   }
 };
 
@@ -72,6 +70,8 @@ class KernelWriter {
   /// Requests with the same `owner` and `name` share a parameter.
   mlir::Value pointer(const void* owner, llvm::StringRef name, mlir::Type element, llvm::function_ref<Int()> address);
   mlir::Value array(kernel::ArrayOp array);
+  /// The op's place in shared memory.
+  mlir::Value shared(mlir::Operation* op, llvm::StringRef name, mlir::Type element);
 
   Int batch() { return scalar("batch", frame_->batch); }
   Int begin() { return scalar("begin", frame_->begin, frame_); }

@@ -2,7 +2,6 @@
 // tile of the batch at a time. Where two scans share the launch, the groups take them in turn.
 #include "passes/lower/gpu/scan_writer.h"
 #include "passes/lower/gpu/schedules.h"
-#include "passes/schedule/gpu/tilings.h"
 
 using namespace mlir;
 
@@ -15,12 +14,12 @@ using namespace kernel;
 constexpr int64_t kMostMultiprocessors = 256;
 
 struct PersistentLaunch {
-  PersistentLaunch(ArrayRef<JobOp> jobs, TargetAttr target)
+  explicit PersistentLaunch(ArrayRef<JobOp> jobs)
       : job(jobs.front()), rows(schedule::rowsOf(job)), blocksPerTile(job.getBlocks() * std::ssize(jobs)) {
     for (JobOp scan : jobs) {
       scans.emplace_back(scan);
-      sharedBytes = std::max(sharedBytes, schedule::SharedMemory(scans.back(), target).bytes);
-      if (isGrid()) groupBytes = std::max(groupBytes, GridMemory(scans.back(), target).bytes);
+      sharedBytes = std::max(sharedBytes, bytesIn(scan, Space::Shared));
+      groupBytes = std::max(groupBytes, bytesIn(scan, Space::Grid));
     }
   }
 
@@ -50,18 +49,15 @@ struct PersistentLaunch {
 
 }  // namespace
 
-PersistentNeeds persistentNeeds(ArrayRef<JobOp> scans, TargetAttr target, Int batch) {
-  const PersistentLaunch launch(scans, target);
-  return {.arch = schedule::oldestArchFor(JobOp(launch.job).getSchedule()),
-          .sharedBytes = launch.sharedBytes,
-          .multiprocessors = launch.isGrid() ? launch.blocksPerTile : 0,
-          .scratchBytes = launch.isGrid() ? launch.bytesFor(launch.mostTiles(batch)) : 0};
+Int gridBytes(ArrayRef<JobOp> scans, Int batch) {
+  const PersistentLaunch launch(scans);
+  return launch.bytesFor(launch.mostTiles(batch));
 }
 
 void emitPersistentScans(Emitter& plan, ArrayRef<JobOp> scans, ArrayRef<Stretch> stretches, Int memory) {
   const GpuProgram& program = stretches.front().program;
   const Frame& frame = stretches.front().frame;
-  PersistentLaunch launch(scans, program.target);
+  PersistentLaunch launch(scans);
   JobOp job = launch.job;
   Int tiles = launch.mostTiles(frame.batch);
   if (launch.isGrid()) {
@@ -79,7 +75,7 @@ void emitPersistentScans(Emitter& plan, ArrayRef<JobOp> scans, ArrayRef<Stretch>
                        .grid = {memory, group, launch.groupBytes}};
   auto write = [&](size_t scan) {
     kernel.turnTo(stretches[scan]);
-    writeScan(kernel, launch.scans[scan], program, frame, role);
+    writeScan(kernel, launch.scans[scan], frame, role);
   };
   emit.when(emit.equal(group % std::ssize(scans), 0), [&] { write(0); }, [&] { write(scans.size() - 1); });
 

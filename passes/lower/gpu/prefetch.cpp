@@ -7,7 +7,7 @@ namespace rnnc::lower {
 using namespace kernel;
 using schedule::StageOutline;
 
-Prefetcher::Prefetcher(KernelWriter& kernel, const schedule::ScanOutline& scan, const schedule::SharedMemory& memory)
+Prefetcher::Prefetcher(KernelWriter& kernel, const schedule::ScanOutline& scan)
     : kernel_(kernel),
       emit_(kernel.emit()),
       scan_(scan),
@@ -16,8 +16,7 @@ Prefetcher::Prefetcher(KernelWriter& kernel, const schedule::ScanOutline& scan, 
   if (lookahead_ == 0) return;
   for (const schedule::TasksOutline* tasks : scan.tasks()) {
     for (ReadOp read : tasks->stepReads) {
-      rings_[read] = emit_.named(SharedOp::create(emit_, emit_.flat(emit_.getF32Type()), memory.offsets.at(read)),
-                                 labelOf(read) + "_ahead");
+      rings_[read] = kernel.shared(read, labelOf(read) + "_ahead", emit_.getF32Type());
     }
   }
 }

@@ -11,14 +11,14 @@ namespace rnnc::lower {
 
 class Prefetcher {
  public:
-  Prefetcher(KernelWriter& kernel, const schedule::ScanOutline& scan, const schedule::SharedMemory& memory);
+  Prefetcher(KernelWriter& kernel, const schedule::ScanOutline& scan);
 
   /// The steps in the ring.
   int64_t lookahead() const { return lookahead_; }
   bool serves(const schedule::StageOutline& stage) const;
   /// Whether a stage's fetches belong inside the wait of its exchange, which would otherwise wait for them too.
   bool fetchesInWait(const schedule::StageOutline& stage) const {
-    return exchangesWait_ && lookahead_ > 1 && serves(stage) && scan_.endsWithExchange(stage);
+    return exchangesWait_ && lookahead_ > 1 && serves(stage) && kernel::ExchangeOp::after(stage.op);
   }
   bool serves(kernel::ReadOp read) const { return rings_.contains(read); }
 

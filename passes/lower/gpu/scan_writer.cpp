@@ -24,20 +24,16 @@ class ScanWriter : UnitWriter {
         scan_(scan),
         job_(scan.job()),
         role_(role),
-        memory_(scan, kernel.target()),
-        use_(scan, kernel.target()),
-        prefetcher_(kernel, scan, memory_),
+        prefetcher_(kernel, scan),
         tiles_(kernel, job_, role.rank),
-        exchange_(kernel, scan, memory_, role.grid) {}
+        exchange_(kernel, job_, role.grid) {}
 
-  void write(const GpuProgram& program, const Frame& frame) {
+  void write(const Frame& frame) {
     exchange_.open();
     for (const TasksOutline* tasks : scan_.tasks()) {
       for (ProductOp product : tasks->products) {
-        const Int address = frame.packed + program.weights.at(product);
-        WarpProduct& added =
-            products_.try_emplace(product, kernel_, product, address, memory_.offsets.at(product), tiles_.lane())
-                .first->second;
+        const Int address = packedAddress(product.pack(), frame);
+        WarpProduct& added = products_.try_emplace(product, kernel_, product, address, tiles_.lane()).first->second;
         tiles_.forEachSlice(tasks->op, [&](const WarpTile& tile) { added.load(tile); });
       }
     }
@@ -58,9 +54,7 @@ class ScanWriter : UnitWriter {
     emit_.loop("step", 0, prefetcher_.lookahead(), 1, [&](Int step) {
       for (const StageOutline& stage : scan_.stages()) prefetch(stage, step);
     });
-    for (const TasksOutline* tasks : scan_.tasks()) {
-      if (use_.hoisting.contains(tasks->op)) hoist(*tasks);
-    }
+    for (const TasksOutline* tasks : scan_.tasks()) hoist(*tasks);
     prefetcher_.awaitFirst(loadStates());
     const scf::ForOp loop = emit_.loop("step", 0, count_, 1, [&](Int step) { writeStep(step); });
     loop->setAttr(kCommentAttribute, emit_.getStringAttr("The time loop."));
@@ -111,15 +105,19 @@ class ScanWriter : UnitWriter {
 
   void declareRegisters() {
     for (BufferOp buffer : scan_.buffers()) {
-      if (buffer.getOwned()) declare(buffer, buffer.getLabel(), TaskShare(scan_.of(buffer).writer).held);
+      if (const PlaceAttr place = placeOf(buffer, Space::Registers))
+        declare(buffer, buffer.getLabel(), place.getBytes() / 4);
       if (buffer.getReduction()) folds_.try_emplace(buffer, emit_, buffer, tiles_, exchange_);
     }
   }
 
   void hoist(const TasksOutline& tasks) {
-    for (ReadOp read : tasks.fixedReads) declare(read, labelOf(read) + "_held", TaskShare(tasks.op).held);
+    const auto held =
+        llvm::filter_to_vector(tasks.fixedReads, [](ReadOp read) { return placeOf(read, Space::Registers); });
+    if (held.empty()) return;
+    for (ReadOp read : held) declare(read, labelOf(read) + "_held", TaskShare(tasks.op).held);
     forEachUnit(tasks.op, 0, [&](const Unit& unit) {
-      for (ReadOp read : tasks.fixedReads) {
+      for (ReadOp read : held) {
         emit_.store(UnitWriter::readArray(read, unit), registers_.at(read), element_.held);
       }
     });
@@ -142,7 +140,6 @@ class ScanWriter : UnitWriter {
   // Returns whether any had to be exchanged.
   bool loadStates() {
     exchange_.setParity(1);
-    SmallVector<BufferOp> shared;
     for (BufferOp buffer : scan_.buffers()) {
       if (!buffer.getState()) continue;
       auto state = buffer.getState().getDefiningOp<ArrayOp>();
@@ -151,11 +148,11 @@ class ScanWriter : UnitWriter {
         const Value value = emit_.choose(emit_.both(unit.ownsColumn, unit.ownsSequence), load, emit_.number(0));
         writeBuffer(buffer, unit.column, value, unit.ownsColumn);
       });
-      if (!buffer.getOwned()) shared.push_back(buffer);
     }
-    if (shared.empty()) return false;
-    exchange_.arrive(shared);
-    exchange_.wait(shared);
+    const ExchangeOp exchange = ExchangeOp::ofStates(job_);
+    if (!exchange) return false;
+    exchange_.arrive(exchange);
+    exchange_.wait(exchange);
     exchange_.endRound();
     return true;
   }
@@ -200,17 +197,17 @@ class ScanWriter : UnitWriter {
     for (const StageOutline& stage : scan_.stages()) {
       if (prefetcher_.serves(stage)) prefetcher_.awaitStage();
       writeStage(stage);
-      const bool exchanges = scan_.endsWithExchange(stage);
-      if (exchanges) exchange_.arrive(stage.completes);
+      ExchangeOp exchange = ExchangeOp::after(stage.op);
+      if (exchange) exchange_.arrive(exchange);
       const auto fetch = [&] { prefetch(stage, step + prefetcher_.lookahead()); };
       if (!prefetcher_.fetchesInWait(stage)) fetch();
       for (const TasksOutline& tasks : stage.tasks) {
-        if (!use_.deferring.contains(tasks.op)) continue;
-        // A signal waits for the stores before it, so those that no other block needs come after.
+        if (!TasksOp(tasks.op).getLate()) continue;
         forEachUnit(tasks.op, time_, [&](const Unit& unit) { flushResults(tasks, unit); });
       }
-      if (exchanges) exchange_.wait(stage.completes, prefetcher_.fetchesInWait(stage) ? fetch : function_ref<void()>());
-      for (BufferOp buffer : stage.completes) {
+      if (!exchange) continue;
+      exchange_.wait(exchange, prefetcher_.fetchesInWait(stage) ? fetch : function_ref<void()>());
+      for (BufferOp buffer : exchange.completes()) {
         if (buffer.getReduction()) folds_.at(buffer).gather();
       }
     }
@@ -222,8 +219,7 @@ class ScanWriter : UnitWriter {
   void writeStage(const StageOutline& stage) {
     const auto joined = llvm::make_filter_range(stage.tasks, joinsSlices);
     for (const TasksOutline& tasks : joined) {
-      sums_[tasks.op] = emit_.named(
-          SharedOp::create(emit_, emit_.flat(emit_.getF32Type()), memory_.offsets.at(tasks.op)), "partial_sums");
+      sums_[tasks.op] = kernel_.shared(tasks.op, "partial_sums", emit_.getF32Type());
       tiles_.forEachSlice(tasks.op, [&](const WarpTile& tile) { multiply(tasks, tile); });
     }
     if (!joined.empty()) BarrierOp::create(emit_, "Every slice of K is summed before the slices are joined.");
@@ -245,7 +241,7 @@ class ScanWriter : UnitWriter {
       // A store might alias the next element's loads, so the stores come last and the elements can overlap.
       forEachUnit(tasks.op, tile, time_, [&](const Unit& unit) { writeUnit(tasks.op, unit); });
       forEachUnit(tasks.op, tile, time_, [&](const Unit& unit) { flush(tasks.sharedWrites, unit); });
-      if (use_.deferring.contains(tasks.op)) return;
+      if (TasksOp(tasks.op).getLate()) return;
       forEachUnit(tasks.op, tile, time_, [&](const Unit& unit) { flushResults(tasks, unit); });
     });
     for (BufferOp fold : tasks.folds) folds_.at(fold).publish(share.owners);
@@ -294,15 +290,15 @@ class ScanWriter : UnitWriter {
 
   Value readBuffer(BufferOp buffer, Int column) override {
     if (buffer.getOwned()) return emit_.load(registers_.at(buffer), element_.held);
-    return exchange_.read(buffer, element_.row * exchange_.shapeOf(buffer).pitch + column);
+    return exchange_.read(buffer, element_.row * exchange_.shapeOf(buffer).getPitch() + column);
   }
 
   void writeBuffer(BufferOp buffer, Int column, Value value, Value ownsColumn) override {
     if (buffer.getOwned()) return emit_.store(value, registers_.at(buffer), element_.held);
-    const schedule::BufferShape& shape = exchange_.shapeOf(buffer);
+    const PlaceAttr shape = exchange_.shapeOf(buffer);
     emit_.when(ownsColumn, [&] {
-      if (buffer.getDepth()) column = operandPosition(buffer, shape.depth, column);
-      exchange_.write(buffer, element_.row * shape.pitch + column, value);
+      if (buffer.getDepth()) column = operandPosition(buffer, shape.getDepth(), column);
+      exchange_.write(buffer, element_.row * shape.getPitch() + column, value);
     });
   }
 
@@ -322,8 +318,6 @@ class ScanWriter : UnitWriter {
   const schedule::ScanOutline& scan_;
   JobOp job_;
   const BlockRole& role_;
-  const schedule::SharedMemory memory_;
-  const schedule::RegisterUse use_;
   Prefetcher prefetcher_;
   WarpTiles tiles_;
   Exchange exchange_;
@@ -345,9 +339,8 @@ class ScanWriter : UnitWriter {
 
 }  // namespace
 
-void writeScan(KernelWriter& kernel, const schedule::ScanOutline& scan, const GpuProgram& program, const Frame& frame,
-               const BlockRole& role) {
-  ScanWriter(kernel, scan, role).write(program, frame);
+void writeScan(KernelWriter& kernel, const schedule::ScanOutline& scan, const Frame& frame, const BlockRole& role) {
+  ScanWriter(kernel, scan, role).write(frame);
 }
 
 }  // namespace rnnc::lower

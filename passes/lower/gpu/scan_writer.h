@@ -14,7 +14,6 @@ struct BlockRole {
   GridPlace grid;
 };
 
-void writeScan(KernelWriter& kernel, const schedule::ScanOutline& scan, const GpuProgram& program, const Frame& frame,
-               const BlockRole& role);
+void writeScan(KernelWriter& kernel, const schedule::ScanOutline& scan, const Frame& frame, const BlockRole& role);
 
 }  // namespace rnnc::lower

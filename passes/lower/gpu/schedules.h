@@ -5,23 +5,15 @@
 
 namespace rnnc::lower {
 
-/// One scan, or two side by side, as one kernel that runs every step of each one's stretch. `memory` has
-/// PersistentNeeds::scratchBytes.
+/// One scan, or two side by side, as one kernel that runs every step of each one's stretch.
 void emitPersistentScans(Emitter& plan, llvm::ArrayRef<kernel::JobOp> scans, llvm::ArrayRef<Stretch> stretches,
                          Int memory);
 
-struct PersistentNeeds {
-  int64_t arch, sharedBytes, multiprocessors;
-  Int scratchBytes;
-};
-
-PersistentNeeds persistentNeeds(llvm::ArrayRef<kernel::JobOp> scans, kernel::TargetAttr target, Int batch);
+/// The `memory` that they need if they are a grid.
+Int gridBytes(llvm::ArrayRef<kernel::JobOp> scans, Int batch);
 
 /// Any job as library products and the fused kernels between them: once for a map, and at each step for a scan.
-/// `memory` has stepwiseFixedBytes, and then stepwiseRowBytes for each row.
+/// `memory` has the space `job`, and then `rows`.
 void emitStepwiseJob(Emitter& plan, kernel::JobOp job, const GpuProgram& program, const Frame& frame, Int memory);
-
-int64_t stepwiseFixedBytes(kernel::JobOp job, kernel::TargetAttr target);
-int64_t stepwiseRowBytes(kernel::JobOp job, kernel::TargetAttr target);
 
 }  // namespace rnnc::lower

@@ -6,8 +6,6 @@
 #include "passes/lower/gpu/units.h"
 #include "passes/lower/gpu/weights.h"
 #include "passes/lower/packing.h"
-#include "passes/schedule/gpu/shares.h"
-#include "passes/schedule/layouts.h"
 
 using namespace mlir;
 
@@ -16,122 +14,26 @@ namespace {
 
 using namespace kernel;
 
-constexpr int64_t kMostThreads = 512;
 // Even, so that every chunk starts with the same copy of the states.
 constexpr int64_t kGraphSteps = 16;
-
-/// Where a job's buffers and sums are, and which copies a map can do without.
-struct StepwiseMemory {
-  struct Place {
-    Type element;
-    int64_t pitch;
-    /// In bytes for each row: the place begins at this many times the number of rows.
-    int64_t offset;
-    int64_t rowBytes() const { return pitch * element.getIntOrFloatBitWidth() / 8; }
-  };
-
-  StepwiseMemory(JobOp job, TargetAttr target) {
-    const Type f32 = Float32Type::get(job.getContext());
-    for (BufferOp buffer : job.getOps<BufferOp>()) {
-      if (const std::optional<int64_t> depth = buffer.getDepth()) {
-        const LayoutAttr layout = schedule::libraryLayout(*depth, target);
-        if (job.isScan() || !borrowInput(job, buffer, target)) {
-          place(buffer, layout.getElement(), buffer.getWidth() / *depth * layout.getDepth(), buffer.copies());
-        }
-      } else {
-        place(buffer, f32, roundUp(buffer.getReduction() ? kMostThreads / kWarpSize : buffer.getWidth(), 8),
-              buffer.copies());
-      }
-    }
-    for (ProductOp product : allIn<ProductOp>(job)) {
-      if (job.isScan() || !borrowResult(product))
-        place(product, f32, roundUp(product.tasks().getWidth() * product.gateCount(), 8), 1);
-    }
-    // A map has rows enough to fill the GPU with smaller blocks.
-    const int64_t most = job.isScan() ? kMostThreads : kMostThreads / 4;
-    for (TasksOp tasks : allIn<TasksOp>(job)) {
-      if (isNeeded(tasks)) threads = std::clamp(roundUp(tasks.getWidth(), kWarpSize), threads, most);
-    }
-  }
-
-  bool isNeeded(TasksOp tasks) const {
-    return llvm::any_of(*tasks.getBody(),
-                        [&](Operation& op) { return isa<WriteOp, AccumulateOp>(op) && !skipped.contains(&op); });
-  }
-
-  void place(Operation* op, Type element, int64_t pitch, int64_t copies) {
-    Place& added = places[op] = {element, pitch, 0};
-    added.offset = arena.take(copies * added.rowBytes());
-  }
-
-  // An operand that is a plain copy of an array is read from that array, if cuBLAS does what rounding is due.
-  bool borrowInput(JobOp job, BufferOp operand, TargetAttr target) {
-    const auto writes = llvm::filter_to_vector(operand->getUsers(), llvm::IsaPred<WriteOp>);
-    const bool rounds = target.getPrecision() != Precision::F32 && target.getPrecision() != Precision::Tf32;
-    if (rounds || operand.getState() || writes.size() != 1) return false;
-    auto read = cast<WriteOp>(writes.front()).getValue().getDefiningOp<ReadOp>();
-    auto array = read && !read.getUniform() ? read.getMemory().getDefiningOp<ArrayOp>() : nullptr;
-    if (!array || array.getRate() != job.getRate()) return false;
-    borrowed[operand] = {array, read.getOffset()};
-    skipped.insert(writes.front());
-    return true;
-  }
-
-  // A product that is only stored is made in its array.
-  bool borrowResult(ProductOp product) {
-    if (product.gateCount() != 1 || !product->hasOneUse()) return false;
-    auto write = dyn_cast<WriteOp>(*product->user_begin());
-    auto array = write && !write.getOnly() ? write.getMemory().getDefiningOp<ArrayOp>() : nullptr;
-    if (!array) return false;
-    borrowed[product] = {array, write.getOffset()};
-    skipped.insert(write);
-    return true;
-  }
-
-  int64_t threads = kWarpSize;
-  Arena arena{16};
-  DenseMap<Operation*, Place> places;
-  DenseMap<Operation*, std::pair<ArrayOp, int64_t>> borrowed;
-  DenseSet<Operation*> skipped;
-};
-
-/// A job's memory that does not grow with its rows: a scan's ArgumentTable, quantised weights once widened, and what
-/// additions to gradients need.
-struct FixedMemory {
-  FixedMemory(JobOp job, TargetAttr target) {
-    // The table holds arrays, the lengths, T and the chunk's time.
-    if (job.isScan()) arena.take(8 * (std::ssize(arraysReadBy(job)) + std::ssize(arraysWrittenBy(job)) + 3));
-    for (ProductOp product : allIn<ProductOp>(job)) {
-      const PackedWeights weights(product, target);
-      if (weights.quantised) widened[product] = arena.take(weights.widenedBytes());
-    }
-    additions = arena.take(additionBytes(job));
-  }
-
-  Arena arena{256};
-  llvm::MapVector<Operation*, int64_t> widened;
-  int64_t additions = 0;
-};
 
 /// The rows of one round of launches, in terms of the plan's values.
 struct Round {
   JobOp job;
-  const StepwiseMemory& memory;
   Int base, rows = 1;
   /// A scan's step is at `time`, which is that of its chunk, plus `offset`.
   Int time = 0, offset = 0, parity = 0;
 
   Int addressOf(Operation* op, bool writing) const {
-    const StepwiseMemory::Place& place = memory.places.at(op);
-    auto buffer = dyn_cast<BufferOp>(op);
-    const Int copy = buffer ? copyOf(buffer, parity, writing) : 0;
-    return base + rows * (copy * place.rowBytes() + place.offset);
+    const PlaceAttr place = placeOf(op, Space::Rows);
+    return base + rows * (copyOf(place, parity, writing) * (place.getBytes() / place.getCopies()) + place.getOffset());
   }
 };
 
 class RowKernel : UnitWriter {
  public:
-  RowKernel(KernelWriter& kernel, const Round& round) : UnitWriter(kernel), round_(round), memory_(round.memory) {
+  RowKernel(KernelWriter& kernel, const Round& round)
+      : UnitWriter(kernel), round_(round), threads_(JobOp(round.job).getWarps() * kWarpSize) {
     JobOp job = round.job;
     row_ = emit_.named(kernel.block(), "row");
     unit_.sequence = row_;
@@ -150,7 +52,7 @@ class RowKernel : UnitWriter {
       partials_[fold] = emit_.local(fold.getLabel().str() + "_own", emit_.getF32Type(), 1);
       emit_.store(identityOf(emit_, fold), partials_[fold], 0);
     }
-    forEachUnit(tasks.getWidth(), [&] { writeUnit(tasks, unit_, memory_.skipped); });
+    forEachUnit(tasks.getWidth(), [&] { writeUnit(tasks, unit_); });
     for (BufferOp fold : folds) {
       const Value partial = foldLanes(emit_, functionOf(fold), emit_.load(partials_[fold], 0), 1);
       emit_.when(emit_.equal(kernel_.thread() % kWarpSize, 0),
@@ -172,7 +74,7 @@ class RowKernel : UnitWriter {
 
  private:
   void forEachUnit(int64_t width, function_ref<void()> body) {
-    emit_.loop("unit", kernel_.thread(), width, memory_.threads, [&](Int column) {
+    emit_.loop("unit", kernel_.thread(), width, threads_, [&](Int column) {
       unit_.column = column;
       body();
     });
@@ -181,22 +83,22 @@ class RowKernel : UnitWriter {
   Value memoryOf(Operation* op, bool writing) {
     auto buffer = dyn_cast<BufferOp>(op);
     std::string name = buffer ? buffer.getLabel().str() : "products";
-    if (buffer && buffer.copies() == 2 && writing) name += "_next";
-    return kernel_.pointer(op, name, memory_.places.at(op).element, [&] { return round_.addressOf(op, writing); });
+    const PlaceAttr place = placeOf(op, Space::Rows);
+    if (place.getCopies() == 2 && writing) name += "_next";
+    return kernel_.pointer(op, name, place.getElement(), [&] { return round_.addressOf(op, writing); });
   }
 
-  Int rowIn(Operation* op) const { return row_ * memory_.places.at(op).pitch; }
+  Int rowIn(Operation* op) const { return row_ * placeOf(op, Space::Rows).getPitch(); }
 
   Value readBuffer(BufferOp buffer, Int column) override {
     return emit_.load(memoryOf(buffer, false), rowIn(buffer) + column);
   }
 
   void writeBuffer(BufferOp buffer, Int column, Value value, Value /*ownsColumn*/) override {
-    if (const std::optional<int64_t> depth = buffer.getDepth()) {
-      column = operandPosition(buffer, schedule::libraryLayout(*depth, kernel_.target()).getDepth(), column);
-    }
-    emit_.store(roundFor(emit_, buffer, value, memory_.places.at(buffer).element, kernel_.target()),
-                memoryOf(buffer, true), rowIn(buffer) + column);
+    const PlaceAttr place = placeOf(buffer, Space::Rows);
+    if (buffer.getDepth()) column = operandPosition(buffer, place.getDepth(), column);
+    emit_.store(roundFor(emit_, buffer, value, place.getElement(), kernel_.target()), memoryOf(buffer, true),
+                rowIn(buffer) + column);
   }
 
   Value sumOf(ProductOp product, unsigned gate, const Unit& unit) override {
@@ -205,7 +107,7 @@ class RowKernel : UnitWriter {
 
   Value totalOf(BufferOp fold) override {
     Value total = readBuffer(fold, 0);
-    for (int64_t warp = 1; warp < memory_.threads / kWarpSize; ++warp)
+    for (int64_t warp = 1; warp < threads_ / kWarpSize; ++warp)
       total = combine(emit_, fold, total, readBuffer(fold, warp));
     return emit_.named(total, fold.getLabel());
   }
@@ -215,20 +117,11 @@ class RowKernel : UnitWriter {
   }
 
   const Round& round_;
-  const StepwiseMemory& memory_;
+  int64_t threads_;
   Int row_;
   Unit unit_;
   DenseMap<Operation*, Value> partials_;
 };
-
-SmallVector<BufferOp> sharedWritesOf(StageOp stage) {
-  SmallVector<BufferOp> buffers;
-  stage.walk([&](Operation* op) {
-    auto buffer = isa<WriteOp, AccumulateOp>(op) ? op->getOperand(1).getDefiningOp<BufferOp>() : nullptr;
-    if (buffer && !buffer.getOwned()) buffers.push_back(buffer);
-  });
-  return buffers;
-}
 
 class StepwiseWriter {
  public:
@@ -238,13 +131,11 @@ class StepwiseWriter {
         program_(program),
         frame_(frame),
         base_(base),
-        memory_(job, program.target),
-        fixed_(job, program.target),
-        round_{job, memory_, base + fixed_.arena.bytes()} {}
+        round_{job, base + bytesIn(job, Space::Job)} {}
 
   void write() {
-    for (const auto& [product, offset] : fixed_.widened) {
-      emitWiden(plan_, cast<ProductOp>(product), program_, frame_, base_ + offset);
+    for (ProductOp product : allIn<ProductOp>(job_)) {
+      if (product.layout().getQuantised()) emitWiden(plan_, product.pack(), program_, frame_, addressOf(product));
     }
     const Int steps = frame_.end - frame_.begin;
     if (job_.getRate() != rnn::Rate::Constant) round_.rows = frame_.batch;
@@ -254,7 +145,7 @@ class StepwiseWriter {
       writeStages();
       for (AddOuterOp outer : job_.getOps<AddOuterOp>()) writeOuter(outer);
       for (AddRowsOp add : job_.getOps<AddRowsOp>())
-        emitAddRows(plan_, add, program_, frame_, round_.time, round_.rows, base_ + fixed_.additions);
+        emitAddRows(plan_, add, program_, frame_, round_.time, round_.rows, addressOf(add));
       return;
     }
     round_.parity = 1;  // As if step -1 wrote them.
@@ -296,7 +187,7 @@ class StepwiseWriter {
   }
 
   void launch(StringRef suffix, StringRef purpose, function_ref<void(RowKernel&, Emitter&)> body) {
-    KernelWriter kernel(plan_, program_, frame_, nameOf(suffix), memory_.threads,
+    KernelWriter kernel(plan_, program_, frame_, nameOf(suffix), job_.getWarps() * kWarpSize,
                         purpose.str() + " A block takes a row.", table_ ? &*table_ : nullptr);
     RowKernel rows(kernel, round_);
     body(rows, kernel.emit());
@@ -306,78 +197,74 @@ class StepwiseWriter {
   void writeStages() {
     SmallVector<StageOp> fused;
     for (StageOp stage : job_.getOps<StageOp>()) {
-      const SmallVector<ProductOp> products = allIn<ProductOp>(stage);
-      if (!products.empty() || job_.getUnfused()) launchStages(std::exchange(fused, {}));
-      for (ProductOp product : products) writeProduct(product);
-      if (llvm::any_of(stage.getOps<TasksOp>(), [&](TasksOp tasks) { return memory_.isNeeded(tasks); }))
-        fused.push_back(stage);
+      for (ProductOp product : allIn<ProductOp>(stage)) writeProduct(product);
+      ExchangeOp exchange = ExchangeOp::after(stage);
+      if (exchange) fused.push_back(stage);
+      if (exchange && exchange.getScope() == Scope::Launch) launchStages(std::exchange(fused, {}));
     }
-    launchStages(fused);
   }
 
   void launchStages(SmallVector<StageOp> stages) {
-    if (stages.empty()) return;
     const char* purpose = job_.isScan() ? "One step's work up to the next product." : "Work outside every recurrence.";
     launch("", purpose, [&](RowKernel& kernel, Emitter& emit) {
       for (StageOp stage : stages) {
         for (TasksOp tasks : stage.getOps<TasksOp>()) {
-          if (memory_.isNeeded(tasks)) kernel.writeTasks(tasks);
+          if (tasks.isNeeded()) kernel.writeTasks(tasks);
         }
-        if (stage != stages.back()) BarrierOp::create(emit, exchangeOf(sharedWritesOf(stage)));
+        if (stage != stages.back()) BarrierOp::create(emit, reasonFor(ExchangeOp::after(stage)));
       }
     });
   }
 
-  /// The address and pitch of the rows of an operand or of a product's sums.
-  std::pair<Int, int64_t> matrixOf(Operation* op) const {
-    const auto borrowed = memory_.borrowed.find(op);
-    if (borrowed == memory_.borrowed.end()) return {round_.addressOf(op, false), memory_.places.at(op).pitch};
-    const auto [array, offset] = borrowed->second;
+  Int addressOf(Operation* op) const { return base_ + placeOf(op, Space::Job).getOffset(); }
+
+  OperandRows rowsIn(Value memory, int64_t offset, int64_t blockPitch) const {
+    auto array = memory.getDefiningOp<ArrayOp>();
     const Int first = rowIndex(array, round_.time, 0, frame_.batch) + offset;
-    return {program_.addressOf(array, frame_) + first * 4, pitchOf(array)};
+    return {program_.addressOf(array, frame_) + first * 4, pitchOf(array), blockPitch};
   }
 
-  Int weightsOf(ProductOp product) const {
-    return fixed_.widened.contains(product) ? base_ + fixed_.widened.lookup(product)
-                                            : frame_.packed + program_.weights.at(product);
+  OperandRows ownRowsOf(Operation* op) const {
+    const PlaceAttr place = placeOf(op, Space::Rows);
+    return {round_.addressOf(op, false), place.getPitch(), place.getDepth()};
   }
 
-  int64_t blockPitchOf(BufferOp operand) const {
-    const int64_t depth = *operand.getDepth();
-    return memory_.borrowed.contains(operand) ? depth : schedule::libraryLayout(depth, program_.target).getDepth();
+  OperandRows rowsOf(Value operand) const {
+    auto buffer = operand.getDefiningOp<BufferOp>();
+    ReadOp source = buffer.source();
+    return source ? rowsIn(source.getMemory(), source.getOffset(), *buffer.getDepth()) : ownRowsOf(buffer);
   }
 
   // Where the GPU lacks the precision's type, the operands are rounded but stored and multiplied as f32.
   Precision precision() const {
-    const Precision wanted = schedule::productPrecision(program_.target);
-    return schedule::storageType(program_.target).isF32() && wanted != Precision::Tf32 ? Precision::F32 : wanted;
+    const Precision wanted = program_.target.productPrecision();
+    return program_.target.storageType().isF32() && wanted != Precision::Tf32 ? Precision::F32 : wanted;
   }
 
   void writeOuter(AddOuterOp outer) {
-    const auto rowsOf = [&](Value operand) {
-      auto buffer = operand.getDefiningOp<BufferOp>();
-      const auto [address, pitch] = matrixOf(buffer);
-      return OperandRows{address, pitch, blockPitchOf(buffer)};
-    };
     const OperandRows left = rowsOf(outer.getLeft()), right = rowsOf(outer.getRight());
-    emitAddOuter(plan_, outer, program_, frame_, precision(), left, right, round_.rows, base_ + fixed_.additions);
+    emitAddOuter(plan_, outer, program_, frame_, precision(), left, right, round_.rows, addressOf(outer));
   }
 
   void writeProduct(ProductOp product) {
     TasksOp tasks = product.tasks();
-    const LayoutAttr layout = schedule::libraryLayout(product.depth(), program_.target);
-    const auto [input, inputPitch] = matrixOf(product.buffer());
-    const auto [sums, sumsPitch] = matrixOf(product);
-    const int64_t blockPitch = blockPitchOf(product.buffer());
+    const LayoutAttr layout = product.layout();
+    WriteOp destination = product.destination();
+    const OperandRows input = rowsOf(product.getInput());
+    const OperandRows sums =
+        destination ? rowsIn(destination.getMemory(), destination.getOffset(), 0) : ownRowsOf(product);
+    const LayoutMap map(layout);
 
     auto multiply = [&](Int segment, int64_t units, int64_t count) {
-      const Int first = weightsOf(product);
-      const Int weights = first + segment * (units * layout.getDepth() * layout.elementBytes());
-      GemmOp::create(plan_, precision(), plan_.valueOf(round_.rows),
-                     plan_.valueOf(input + blockOf(product, segment) * (blockPitch * layout.elementBytes())),
-                     plan_.valueOf(weights), plan_.valueOf(sums + segment * (units * 4)), units, product.depth(), count,
-                     ArrayRef<int64_t>{inputPitch, layout.getDepth(), sumsPitch},
-                     ArrayRef<int64_t>{blockPitch, units * layout.getDepth(), units});
+      const Int first = layout.getQuantised() ? addressOf(product) : packedAddress(product.pack(), frame_);
+      const int64_t stride = map.indexOf({.panel = units}).number();
+      const Int weights = first + segment * (stride * layout.elementBytes());
+      GemmOp::create(
+          plan_, precision(), plan_.valueOf(round_.rows),
+          plan_.valueOf(input.address + blockOf(product, segment) * (input.blockPitch * layout.elementBytes())),
+          plan_.valueOf(weights), plan_.valueOf(sums.address + segment * (units * 4)), units, product.depth(), count,
+          ArrayRef<int64_t>{input.pitch, map.indexOf({.panel = 1}).number(), sums.pitch},
+          ArrayRef<int64_t>{input.blockPitch, stride, units});
     };
     const int64_t perSegment = tasks.getSegment() * product.gateCount();
     if (!product.getBlockRows()) return multiply(0, tasks.segments() * perSegment, 1);
@@ -390,8 +277,6 @@ class StepwiseWriter {
   const GpuProgram& program_;
   const Frame& frame_;
   Int base_;
-  const StepwiseMemory memory_;
-  const FixedMemory fixed_;
   Round round_;
   std::optional<ArgumentTable> table_;
 };
@@ -401,9 +286,5 @@ class StepwiseWriter {
 void emitStepwiseJob(Emitter& plan, JobOp job, const GpuProgram& program, const Frame& frame, Int memory) {
   StepwiseWriter(plan, job, program, frame, memory).write();
 }
-
-int64_t stepwiseFixedBytes(JobOp job, TargetAttr target) { return FixedMemory(job, target).arena.bytes(); }
-
-int64_t stepwiseRowBytes(JobOp job, TargetAttr target) { return StepwiseMemory(job, target).arena.bytes(); }
 
 }  // namespace rnnc::lower

@@ -1,7 +1,6 @@
 #include "passes/lower/gpu/units.h"
 
 #include "passes/lower/padding.h"
-#include "passes/schedule/gpu/shares.h"
 
 using namespace mlir;
 
@@ -9,8 +8,10 @@ namespace rnnc::lower {
 
 using namespace kernel;
 
-void UnitWriter::writeUnit(TasksOp tasks, const Unit& unit, const DenseSet<Operation*>& skipped) {
-  auto isSink = [&](Operation& op) { return isa<WriteOp, AccumulateOp>(op) && !skipped.contains(&op); };
+void UnitWriter::writeUnit(TasksOp tasks, const Unit& unit) {
+  auto isSink = [](Operation& op) {
+    return isa<AccumulateOp>(op) || (isa<WriteOp>(op) && !cast<WriteOp>(op).getElided());
+  };
   DenseSet<Value> needed;
   for (Operation& op : llvm::reverse(*tasks.getBody())) {
     if (isSink(op) || llvm::any_of(op.getResults(), [&](Value result) { return needed.contains(result); })) {
@@ -20,10 +21,7 @@ void UnitWriter::writeUnit(TasksOp tasks, const Unit& unit, const DenseSet<Opera
   IRMapping values;
   for (Operation& op : *tasks.getBody()) {
     for (Value result : op.getResults()) {
-      if (!needed.contains(result)) continue;
-      Value value = compute(result, values, unit);
-      if (isa<ApplyOp>(op) && isa<ApplyOp>(value.getDefiningOp())) value.setLoc(op.getLoc());
-      values.map(result, value);
+      if (needed.contains(result)) values.map(result, compute(result, values, unit));
     }
     if (!isSink(op)) continue;
     const Value value = values.lookup(op.getOperand(0));
@@ -46,13 +44,8 @@ Value UnitWriter::compute(Value value, IRMapping& values, const Unit& unit) {
     return buffer ? readBuffer(buffer, (read.getUniform() ? 0 : unit.column) + read.getOffset())
                   : readArray(read, unit);
   }
-  auto isActive = [&] { return emit_.named(emit_.less(unit.time, unit.length), "active"); };
   if (auto active = dyn_cast<ActiveOp>(op)) {
-    const Value holds = active.getOnly() ? isAt(emit_, active.getOnly(), unit.time, unit.length) : isActive();
-    return emit_.select(holds, emit_.number(1), emit_.number(0));
-  }
-  if (auto apply = dyn_cast<ApplyOp>(op); apply && apply.masksPadding()) {
-    return emit_.select(isActive(), values.lookup(apply.getInputs()[1]), values.lookup(apply.getInputs()[2]));
+    return emit_.named(isAt(emit_, active.getOnly(), unit.time, unit.length), active.getOnly() ? "at_end" : "active");
   }
   return emit_.clone(*op, values)->getResult(0);
 }
@@ -121,12 +114,12 @@ Value roundFor(Emitter& emit, BufferOp buffer, Value value, Type element, Target
   if (!buffer.getDepth() || target.getPrecision() == Precision::F32) return value;
   // As where operands are quantised too, and a row with an infinity has no scale.
   if (target.getPrecision() == Precision::Int8) value = finiteOrNan(emit, value);
-  return RoundOp::create(emit, element, schedule::productPrecision(target), value);
+  return RoundOp::create(emit, element, target.productPrecision(), value);
 }
 
-std::string exchangeOf(ArrayRef<BufferOp> buffers) {
+std::string reasonFor(ExchangeOp exchange) {
   llvm::SetVector<StringRef> labels;
-  for (BufferOp buffer : buffers) labels.insert(buffer.getLabel());
+  for (BufferOp buffer : exchange.completes()) labels.insert(buffer.getLabel());
   if (labels.empty()) return "This step's reads are done before the next step writes.";
   std::string names;
   for (const StringRef label : labels) names += (names.empty() ? "" : ", ") + identifierOf(label);

@@ -23,8 +23,8 @@ class UnitWriter {
   UnitWriter(const UnitWriter&) = delete;
   virtual ~UnitWriter() = default;
 
-  /// Leaves out the `skipped` writes, and all that only they need.
-  void writeUnit(kernel::TasksOp tasks, const Unit& unit, const llvm::DenseSet<mlir::Operation*>& skipped = {});
+  /// Leaves out the elided writes, and all that only they need.
+  void writeUnit(kernel::TasksOp tasks, const Unit& unit);
 
  protected:
   virtual mlir::Value readArray(kernel::ReadOp read, const Unit& unit);
@@ -61,7 +61,7 @@ mlir::Value foldLanes(Emitter& emit, rnn::Function function, mlir::Value value, 
 mlir::Value roundFor(Emitter& emit, kernel::BufferOp buffer, mlir::Value value, mlir::Type element,
                      kernel::TargetAttr target);
 
-/// What the barrier after writes to these buffers protects.
-std::string exchangeOf(llvm::ArrayRef<kernel::BufferOp> buffers);
+/// What an exchange's barrier protects.
+std::string reasonFor(kernel::ExchangeOp exchange);
 
 }  // namespace rnnc::lower

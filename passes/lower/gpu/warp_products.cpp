@@ -2,7 +2,6 @@
 
 #include "passes/lower/gpu/units.h"
 #include "passes/lower/packing.h"
-#include "passes/schedule/layouts.h"
 
 using namespace mlir;
 
@@ -10,11 +9,11 @@ namespace rnnc::lower {
 
 using namespace kernel;
 
-WarpProduct::WarpProduct(KernelWriter& kernel, ProductOp product, Int address, int64_t sharedOffset, Int lane)
+WarpProduct::WarpProduct(KernelWriter& kernel, ProductOp product, Int address, Int lane)
     : emit_(kernel.emit()),
       target_(kernel.target()),
       product_(product),
-      layout_(schedule::layoutOf(product, target_)),
+      layout_(product.layout()),
       tasks_(product.tasks()),
       share_(product, target_),
       lane_(lane),
@@ -22,23 +21,24 @@ WarpProduct::WarpProduct(KernelWriter& kernel, ProductOp product, Int address, i
       stepDepth_(schedule::stepDepth(product.tasks().getTile(), target_)),
       lanesPerUnit_(tasks_.units == kWarpSize ? 1 : 4),
       chainSums_(product.gateCount() * share_.sumsPerGate),
-      global_(kernel, product, address) {
+      global_(kernel, product.pack(), address) {
   const Type piece = global_.pieceType();
   if (resident_ > 0) registers_ = emit_.local("weights", piece, tasks_.turns * resident_ * share_.piecesPerStep);
-  if (resident_ < share_.steps) {
-    shared_ = emit_.named(SharedOp::create(emit_, emit_.flat(piece), sharedOffset), "more_weights");
-  }
+  if (resident_ < share_.steps) shared_ = kernel.shared(product, "more_weights", piece);
 }
 
 Int WarpProduct::globalIndex(const WarpTile& tile, Int step, Int piece) {
-  const int64_t allSteps = share_.steps * tasks_.slices, gates = product_.gateCount();
-  const int64_t perGate = share_.piecesPerStep / gates;
+  const LayoutMap map(layout_);
+  const int64_t gates = product_.gateCount(), perGate = share_.piecesPerStep / gates;
+  const int64_t perPiece = schedule::kPieceBytes / layout_.elementBytes();
   const Int k = tile.slice * share_.steps + step, gate = piece / perGate, half = piece % perGate;
-  if (layout_.getLanes() > 1)
-    return (((tile.number * gates + gate) * allSteps + k) * perGate + half) * kWarpSize + lane_;
+  // In a tile's own layout, the threads take the pieces of a step in their order.
+  if (layout_.getForm() != Form::Plain) {
+    return map.indexOf({.panel = tile.number * gates + gate, .step = k}, perPiece) + half * kWarpSize + lane_;
+  }
   const int64_t segment = product_.tasks().getSegment();
   const Int unit = tile.segment * segment + min(tile.firstInSegment + half * 8 + lane_ / lanesPerUnit_, segment - 1);
-  return ((unit * gates + gate) * allSteps + k) * lanesPerUnit_ + lane_ % lanesPerUnit_;
+  return map.indexOf({.panel = unit * gates + gate, .step = k * lanesPerUnit_ + lane_ % lanesPerUnit_}, perPiece);
 }
 
 std::pair<Value, Int> WarpProduct::heldAt(const WarpTile& tile, const Step& step, Int piece) {
@@ -76,15 +76,15 @@ void WarpProduct::load(const WarpTile& tile) {
 void WarpProduct::multiply(const WarpTile& tile, const Operand& operand, function_ref<void(Int, Int, Value)> take) {
   const Value sums = emit_.local("own_sums", emit_.getF32Type(), share_.chains * chainSums_);
   emit_.unrolled("i", 0, share_.chains * chainSums_, [&](Int i) { emit_.store(emit_.number(0), sums, i); });
-  const Int start =
-      operand.base + blockOf(product_, tile.segment) * operand.shape.depth + tile.slice * (share_.steps * stepDepth_);
-  layout_.getFragments() ? addMmas(tile, operand, start, sums) : addFmas(tile, operand, start, sums);
+  const Int start = operand.base + blockOf(product_, tile.segment) * operand.shape.getDepth() +
+                    tile.slice * (share_.steps * stepDepth_);
+  layout_.isFragments() ? addMmas(tile, operand, start, sums) : addFmas(tile, operand, start, sums);
   emit_.unrolled("chain", 1, share_.chains, [&](Int chain) {
     emit_.unrolled("i", 0, chainSums_, [&](Int i) {
       emit_.store(add(emit_, emit_.load(sums, i), emit_.load(sums, chain * chainSums_ + i)), sums, i);
     });
   });
-  const bool byLanes = !layout_.getFragments() && lanesPerUnit_ > 1;
+  const bool byLanes = !layout_.isFragments() && lanesPerUnit_ > 1;
   if (byLanes) joinLanes(sums);
   emit_.unrolled("gate", 0, product_.gateCount(), [&](Int gate) {
     emit_.unrolled("e", 0, tasks_.elements, [&](Int e) {
@@ -95,14 +95,14 @@ void WarpProduct::multiply(const WarpTile& tile, const Operand& operand, functio
 
 void WarpProduct::addMmas(const WarpTile& tile, const Operand& operand, Int start, Value sums) {
   // Lanes 0 to 7 point at the first half of each row's K step, and lanes 8 to 15 at the second.
-  start = emit_.named(start + lane_ % 8 * operand.shape.pitch + lane_ / 8 % 2 * (stepDepth_ / 2), "operand_at");
+  start = emit_.named(start + lane_ % 8 * operand.shape.getPitch() + lane_ / 8 % 2 * (stepDepth_ / 2), "operand_at");
   forEachStep([&](const Step& step) {
     const Value input = emit_.named(LdmatrixOp::create(emit_, VectorType::get({2}, emit_.getI32Type()), operand.memory,
                                                        emit_.valueOf(start + step.number * stepDepth_)),
                                     "input");
     emit_.unrolled("gate", 0, product_.gateCount(), [&](Int gate) {
       const Value first = emit_.valueOf(step.chain * chainSums_ + gate * share_.sumsPerGate);
-      MmaOp::create(emit_, schedule::productPrecision(target_), sums, first, weightsAt(tile, step, gate), input);
+      MmaOp::create(emit_, target_.productPrecision(), sums, first, weightsAt(tile, step, gate), input);
     });
   });
 }
@@ -115,7 +115,7 @@ void WarpProduct::addFmas(const WarpTile& tile, const Operand& operand, Int star
     emit_.unrolled("piece", 0, share_.piecesPerStep,
                    [&](Int piece) { emit_.store(weightsAt(tile, step, piece), pieces, piece); });
     emit_.unrolled("r", 0, tasks_.rows, [&](Int row) {
-      const Value index = emit_.valueOf(start + row * operand.shape.pitch + step.number * stepDepth_);
+      const Value index = emit_.valueOf(start + row * operand.shape.getPitch() + step.number * stepDepth_);
       const Value input = emit_.named(vector::LoadOp::create(emit_, four, operand.memory, index), "input");
       emit_.unrolled("piece", 0, share_.piecesPerStep, [&](Int piece) {
         const Value weights = emit_.named(emit_.load(pieces, piece), "w");

@@ -3,7 +3,7 @@
 
 #include "passes/lower/gpu/warp_tiles.h"
 #include "passes/lower/gpu/weights.h"
-#include "passes/schedule/gpu/footprint.h"
+#include "passes/schedule/gpu/outline.h"
 
 namespace rnnc::lower {
 
@@ -11,13 +11,13 @@ namespace rnnc::lower {
 struct Operand {
   mlir::Value memory;
   Int base;
-  schedule::BufferShape shape;
+  kernel::PlaceAttr shape;
 };
 
 /// A thread takes its weights in pieces of 16 bytes, from registers first and then from shared memory.
 class WarpProduct {
  public:
-  WarpProduct(KernelWriter& kernel, kernel::ProductOp product, Int address, int64_t sharedOffset, Int lane);
+  WarpProduct(KernelWriter& kernel, kernel::ProductOp product, Int address, Int lane);
 
   /// Reads the warp's weights from global memory.
   void load(const WarpTile& tile);

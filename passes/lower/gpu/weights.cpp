@@ -3,7 +3,6 @@
 #include "passes/lower/gpu/units.h"
 #include "passes/lower/packing.h"
 #include "passes/schedule/gpu/shares.h"
-#include "passes/schedule/layouts.h"
 
 using namespace mlir;
 
@@ -16,32 +15,21 @@ using rnn::Function;
 constexpr int64_t kThreads = 256;
 constexpr double kLargestByte = 127;
 
-/// The row of the element at `index`, where rows are numbered as the layout orders its columns and lanes.
-Int rowOf(LayoutAttr layout, Int index) {
-  const int64_t together = layout.getPanel() * layout.getLanes();
-  // In a fragment, threads 4g to 4g + 3 have eight elements each, whose pairs are of units g and g + 8 in turn.
-  const Int inPanel =
-      layout.getFragments() ? index / 32 % 8 + index / 2 % 2 * 8 : index / layout.getInterleave() % together;
-  return index / (together * layout.getDepth()) * together + inPanel;
-}
-
 /// A kernel that passes over one product's weights.
 class WeightsKernel : public KernelWriter {
  public:
-  WeightsKernel(Emitter& plan, ProductOp product, const GpuProgram& program, const Frame& frame, StringRef kind,
+  WeightsKernel(Emitter& plan, PackOp pack, const GpuProgram& program, const Frame& frame, StringRef kind,
                 const std::string& comment)
-      : KernelWriter(plan, program, frame, program.nameOf(kind, product->getParentOfType<JobOp>().getLabel()), kThreads,
-                     comment),
-        product_(product),
-        tensors_(frame),
-        address_([&, product] { return frame.packed + program.weights.at(product); }) {}
+      : KernelWriter(plan, program, frame, program.nameOf(kind, pack.getLabel()), kThreads, comment),
+        pack_(pack),
+        tensors_(frame) {}
 
   Value packed(StringRef name, Type element, int64_t offset) {
-    return pointer(product_, name, element, [&] { return address_() + offset; });
+    return pointer(pack_, name, element, [&] { return packedAddress(pack_, tensors_) + offset; });
   }
 
   SmallVector<Value> params() {
-    return llvm::map_to_vector(product_.sources(), [&](const Piece& piece) {
+    return llvm::map_to_vector(pack_.sources(), [&](const Piece& piece) {
       return pointer(nullptr, fmt::format("tensor{}", piece.slot), emit().getF32Type(),
                      [&] { return tensors_.tensor(piece.slot); });
     });
@@ -55,27 +43,22 @@ class WeightsKernel : public KernelWriter {
   }
 
  private:
-  ProductOp product_;
+  PackOp pack_;
   const Frame& tensors_;
-  std::function<Int()> address_;
 };
 
-void emitScales(Emitter& plan, ProductOp product, const GpuProgram& program, const Frame& frame) {
-  const PackedWeights weights(product, program.target);
-  const int64_t depth = weights.layout.getDepth();
-  // The same rows, each in one run.
-  const auto byRows = LayoutAttr::get(plan.getContext(), plan.getF32Type(), weights.layout.getLanes(),
-                                      weights.layout.getPanel(), depth, depth, false);
-  WeightsKernel kernel(plan, product, program, frame, "scale", "Finds the scales of a product. A warp takes a row.");
+void emitScales(Emitter& plan, PackOp pack, const GpuProgram& program, const Frame& frame) {
+  const int64_t depth = pack.getLayout()->getDepth();
+  WeightsKernel kernel(plan, pack, program, frame, "scale", "Finds the scales of a product. A warp takes a row.");
   Emitter& emit = kernel.emit();
-  const Value scales = kernel.packed("scales", emit.getF32Type(), weights.scalesOffset());
+  const Value scales = kernel.packed("scales", emit.getF32Type(), pack.scalesOffset());
   const SmallVector<Value> params = kernel.params();
-  kernel.forEach("packed_row", weights.rows, kWarpSize, [&](Int row) {
+  kernel.forEach("packed_row", pack.rows(), kWarpSize, [&](Int row) {
     const Int lane = kernel.thread() % kWarpSize;
     const Value own = emit.local("own", emit.getF32Type(), 1);
     emit.store(emit.number(0), own, 0);
     emit.loop("column", lane, depth, kWarpSize, [&](Int k) {
-      const Value size = apply(emit, Function::Abs, packedElement(emit, product, byRows, row * depth + k, params));
+      const Value size = apply(emit, Function::Abs, packedElement(emit, pack, row, k, params));
       emit.store(apply(emit, Function::Max, {emit.load(own, 0), size}), own, 0);
     });
     const Value largest = finiteOrNan(emit, foldLanes(emit, Function::Max, emit.load(own, 0), 1));
@@ -95,50 +78,44 @@ Value quantise(Emitter& emit, Value weight, Value scale) {
 
 }  // namespace
 
-PackedWeights::PackedWeights(ProductOp product, TargetAttr target)
-    : layout(product->getParentOfType<JobOp>().isPersistent() ? schedule::layoutOf(product, target)
-                                                              : schedule::libraryLayout(product.depth(), target)),
-      quantised(target.getPrecision() == Precision::Int8),
-      elements(schedule::packedElements(product, layout)),
-      rows(elements / layout.getDepth()) {}
-
-WeightReader::WeightReader(KernelWriter& kernel, ProductOp product, Int address)
-    : emit_(kernel.emit()),
-      weights_(product, kernel.target()),
-      perPiece_(schedule::kPieceBytes / weights_.layout.elementBytes()) {
-  const bool holdsWords = weights_.layout.getFragments() || !weights_.layout.getElement().isF32();
+WeightReader::WeightReader(KernelWriter& kernel, PackOp pack, Int address)
+    : emit_(kernel.emit()), layout_(pack.getLayoutAttr()), perPiece_(schedule::kPieceBytes / layout_.elementBytes()) {
+  const bool holdsWords = layout_.isFragments() || !layout_.getElement().isF32();
   piece_ = VectorType::get({4}, holdsWords ? Type(emit_.getI32Type()) : emit_.getF32Type());
-  const Type stored = weights_.quantised ? VectorType::get({perPiece_}, emit_.getI8Type()) : piece_;
-  pieces_ = kernel.pointer(product, "packed_weights", stored, [&] { return address; });
-  if (!weights_.quantised) return;
-  scales_ = kernel.pointer(product, "scales", emit_.getF32Type(), [&] { return address + weights_.scalesOffset(); });
+  const Type stored = layout_.getQuantised() ? VectorType::get({perPiece_}, emit_.getI8Type()) : piece_;
+  pieces_ = kernel.pointer(pack, "packed_weights", stored, [&] { return address; });
+  if (!layout_.getQuantised()) return;
+  scales_ = kernel.pointer(pack, "scales", emit_.getF32Type(), [&] { return address + pack.scalesOffset(); });
 }
 
 Value WeightReader::read(Int piece) {
   const Value stored = emit_.load(pieces_, piece);
-  if (!weights_.quantised) return stored;
+  if (!layout_.getQuantised()) return stored;
+  const LayoutMap map(layout_);
   auto scaleAt = [&](int64_t element) {
-    return emit_.load(scales_, rowOf(weights_.layout, piece * perPiece_ + element));
+    return emit_.load(scales_, map.rowOf(map.placeOf(piece * perPiece_ + element)));
   };
   SmallVector<Value> scales = {scaleAt(0)};
-  if (perPiece_ == 8) scales.push_back(weights_.layout.getFragments() ? scaleAt(2) : scales.front());
+  if (perPiece_ == 8) scales.push_back(layout_.isFragments() ? scaleAt(2) : scales.front());
   return WidenOp::create(emit_, piece_, stored, scales);
 }
 
-void emitPack(Emitter& plan, ProductOp product, const GpuProgram& program, const Frame& frame) {
-  const PackedWeights weights(product, program.target);
-  const LayoutAttr layout = weights.layout;
-  if (weights.quantised) emitScales(plan, product, program, frame);
-  const char* form = layout.getFragments() ? "as mma fragments" : layout.getLanes() > 1 ? "by warps" : "by rows";
-  WeightsKernel kernel(plan, product, program, frame, "pack", fmt::format("Packs the weights of a product {}.", form));
+void emitPack(Emitter& plan, PackOp pack, const GpuProgram& program, const Frame& frame) {
+  const LayoutAttr layout = pack.getLayoutAttr();
+  if (layout.getQuantised()) emitScales(plan, pack, program, frame);
+  const char* form = layout.isFragments() ? "as mma fragments" : layout.getLanes() > 1 ? "by warps" : "by rows";
+  WeightsKernel kernel(plan, pack, program, frame, "pack", fmt::format("Packs the weights of a product {}.", form));
   Emitter& emit = kernel.emit();
-  const Value to = kernel.packed("packed", weights.quantised ? emit.getI8Type() : layout.getElement(), 0);
+  const Value to = kernel.packed("packed", layout.getQuantised() ? emit.getI8Type() : layout.getElement(), 0);
   const SmallVector<Value> params = kernel.params();
-  kernel.forEach("index", weights.elements, 1, [&](Int index) {
-    Value value = packedElement(emit, product, layout, index, params);
-    if (weights.quantised) {
-      const Value scales = kernel.packed("scales", emit.getF32Type(), weights.scalesOffset());
-      value = quantise(emit, value, emit.named(emit.load(scales, rowOf(layout, index)), "scale"));
+  kernel.forEach("index", pack.elements(), 1, [&](Int index) {
+    const LayoutMap map(layout);
+    const LayoutPlace place = map.placeOf(index);
+    const Int row = emit.named(map.rowOf(place), "packed_row");
+    Value value = packedElement(emit, pack, row, emit.named(map.depthOf(place), "k"), params);
+    if (layout.getQuantised()) {
+      const Value scales = kernel.packed("scales", emit.getF32Type(), pack.scalesOffset());
+      value = quantise(emit, value, emit.named(emit.load(scales, row), "scale"));
     } else if (const Precision precision = program.target.getPrecision(); precision != Precision::F32) {
       value = RoundOp::create(emit, layout.getElement(), precision, value);
     }
@@ -146,11 +123,11 @@ void emitPack(Emitter& plan, ProductOp product, const GpuProgram& program, const
   });
 }
 
-void emitWiden(Emitter& plan, ProductOp product, const GpuProgram& program, const Frame& frame, Int address) {
-  WeightsKernel kernel(plan, product, program, frame, "widen", "Widens the weights of a product for cuBLAS.");
-  WeightReader reader(kernel, product, frame.packed + program.weights.at(product));
+void emitWiden(Emitter& plan, PackOp pack, const GpuProgram& program, const Frame& frame, Int address) {
+  WeightsKernel kernel(plan, pack, program, frame, "widen", "Widens the weights of a product for cuBLAS.");
+  WeightReader reader(kernel, pack, packedAddress(pack, frame));
   const Value to = kernel.pointer(nullptr, "widened", reader.pieceType(), [&] { return address; });
-  kernel.forEach("piece", PackedWeights(product, program.target).widenedBytes() / schedule::kPieceBytes, 1,
+  kernel.forEach("piece", pack.elements() * pack.getLayout()->elementBytes() / schedule::kPieceBytes, 1,
                  [&](Int piece) { kernel.emit().store(reader.read(piece), to, piece); });
 }
 

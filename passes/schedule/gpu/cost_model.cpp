@@ -2,7 +2,6 @@
 
 #include "passes/schedule/gpu/footprint.h"
 #include "passes/schedule/gpu/shares.h"
-#include "passes/schedule/layouts.h"
 
 using namespace mlir;
 
@@ -147,7 +146,7 @@ StepCost StepCost::persistent(Launch scans, TargetAttr target) {
 
 StepCost StepCost::stepwise(const ScanOutline& scan, TargetAttr target) {
   const double sms = real(target.getMultiprocessors());
-  const double weightBytes = real(storageType(target).getIntOrFloatBitWidth() / 8);
+  const double weightBytes = real(target.storageType().getIntOrFloatBitWidth() / 8);
   const double perMma = 16 * 8 * (target.getPrecision() == Precision::Tf32 ? 8 : 16);
   const double fmasPerCycle =
       kSchedulers * (target.getTensorCores() ? perMma / kCyclesPerMma / real(mmaSlowdown(target))

@@ -1,7 +1,6 @@
 #include "passes/schedule/gpu/footprint.h"
 
 #include "passes/schedule/gpu/shares.h"
-#include "passes/schedule/layouts.h"
 
 using namespace mlir;
 
@@ -68,7 +67,7 @@ RegisterUse::RegisterUse(const ScanOutline& scan, TargetAttr target) {
 
 // Rows are an odd number of 16-byte units apart, so that those which a warp reaches together lie in different banks.
 BufferShape::BufferShape(const ScanOutline& scan, BufferOp buffer, TargetAttr target)
-    : element(buffer.getDepth() && target.getTensorCores() ? storageType(target)
+    : element(buffer.getDepth() && target.getTensorCores() ? target.storageType()
                                                            : Float32Type::get(buffer.getContext())) {
   const int64_t rows = rowsOf(scan.job());
   if (buffer.getReduction()) {
@@ -82,7 +81,9 @@ BufferShape::BufferShape(const ScanOutline& scan, BufferOp buffer, TargetAttr ta
 }
 
 SharedMemory::SharedMemory(const ScanOutline& scan, TargetAttr target) {
-  auto place = [&](Operation* op, int64_t size) { offsets[op] = std::exchange(bytes, bytes + size); };
+  auto place = [&](Operation* op, int64_t size) {
+    if (size > 0) parts.push_back({op, std::exchange(bytes, bytes + size), size});
+  };
   for (BufferOp buffer : scan.buffers()) {
     if (!buffer.getOwned()) place(buffer, scan.copiesOf(buffer) * BufferShape(scan, buffer, target).bytes());
   }

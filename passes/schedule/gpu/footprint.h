@@ -32,8 +32,13 @@ struct SharedMemory {
   /// Needs each product's `residentSteps`.
   SharedMemory(const ScanOutline& scan, kernel::TargetAttr target);
 
-  /// Byte offsets: of a buffer, the partial sums of tasks that split K, a product's weights, and a read's ring.
-  llvm::DenseMap<mlir::Operation*, int64_t> offsets;
+  struct Part {
+    mlir::Operation* op;
+    int64_t offset, bytes;
+  };
+
+  /// Of a buffer, the partial sums of tasks that split K, a product's weights, and a read's ring.
+  llvm::SmallVector<Part> parts;
   /// All of it, and the part that the rings take.
   int64_t bytes = 0, ringBytes = 0;
 };

@@ -11,6 +11,7 @@ namespace {
 int64_t instructionsOf(Operation& op) {
   using enum rnn::Function;
   auto apply = dyn_cast<ApplyOp>(op);
+  if (isa<arith::SelectOp>(op)) return 1;
   if (!apply) return isa<ReadOp, WriteOp, LookupOp, AccumulateOp>(op) ? 2 : 0;
   const rnn::Function function = apply.getFunction();
   if (llvm::is_contained({Sigmoid, Exp, Silu, Div}, function)) return 8;
@@ -24,7 +25,7 @@ int64_t instructionsOf(Operation& op) {
 ScanOutline::ScanOutline(JobOp scan) : job_(scan), buffers_(scan.getOps<BufferOp>()) {
   for (BufferOp buffer : buffers_) outlines_[buffer] = {};
   for (StageOp stage : scan.getOps<StageOp>()) {
-    StageOutline& added = stages_.emplace_back();
+    StageOutline& added = stages_.emplace_back(stage);
     for (TasksOp tasks : stage.getOps<TasksOp>()) {
       added.tasks.push_back({.op = tasks});
       for (Operation& op : *tasks.getBody()) add(op, added.tasks.back(), std::ssize(stages_) - 1);

@@ -19,9 +19,10 @@ struct TasksOutline {
 };
 
 struct StageOutline {
-  llvm::SmallVector<TasksOutline, 1> tasks;
+  kernel::StageOp op;
+  llvm::SmallVector<TasksOutline, 1> tasks = {};
   /// The buffers, owned ones aside, that are whole once this stage ends.
-  llvm::SmallVector<kernel::BufferOp> completes;
+  llvm::SmallVector<kernel::BufferOp> completes = {};
 
   bool readsSteps() const {
     return llvm::any_of(tasks, [](const TasksOutline& some) { return !some.stepReads.empty(); });

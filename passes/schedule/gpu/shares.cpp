@@ -35,10 +35,6 @@ ProductShare::ProductShare(ProductOp product, TargetAttr target) {
   chains = independent || steps < kShortestSplitChain ? 1 : std::max<int64_t>(1, kChainsInFlight / gates);
 }
 
-Precision productPrecision(TargetAttr target) {
-  return target.getPrecision() == Precision::Int8 ? Precision::Bf16 : target.getPrecision();
-}
-
 int64_t stepDepth(TileAttr tile, TargetAttr target) {
   if (target.getTensorCores()) return target.getPrecision() == Precision::Tf32 ? 8 : 16;
   return tile.getUnits() == kWarpSize ? 4 : 16;

@@ -42,9 +42,6 @@ struct ProductShare {
   int64_t sumsPerGate;
 };
 
-/// What a GPU multiplies in. It widens int8 to bf16.
-kernel::Precision productPrecision(kernel::TargetAttr target);
-
 /// The elements of K in one step of a warp that has such a tile.
 int64_t stepDepth(kernel::TileAttr tile, kernel::TargetAttr target);
 

@@ -10,8 +10,6 @@ constexpr double kWorkRate = 4, kNearRate = 90, kFarRate = 60, kTransferRate = 1
 constexpr double kStageTime = 40, kExchangeTime = 1000;
 // Choosing a task, and moving a scan's states in and out.
 constexpr double kTaskTime = 500;
-// The rows that share one reading of the weights.
-constexpr int64_t kRowsInHand = 96;
 
 int64_t sharers(const Job& job, const Division& division) { return std::min<int64_t>(division.members, job.team); }
 

@@ -11,7 +11,7 @@ namespace {
 // The multiply-adds that pay for waking one more thread.
 constexpr double kWorkPerWorker = 1'500'000;
 // With fewer sequences than this each, threads do better to divide the weights.
-constexpr int64_t kRowsPerTeam = 6;
+constexpr int64_t kRowsPerTeam = kTileRows;
 // The multiply-adds that pay for clearing and joining one more copy of an element of a gradient.
 constexpr double kWorkPerGradient = 64;
 // Lets one chunk be written while another is read, with a third to absorb their jitter.
@@ -19,7 +19,7 @@ constexpr int64_t kDepth = 3;
 // The model is rough, so threads that would otherwise sleep must promise to leave at most this much of the time.
 constexpr double kWorthwhile = 0.92;
 // A wavefront fills sooner in shorter chunks. They keep whole the groups of rows in which a product runs.
-constexpr int64_t kShortestChunkRows = 12, kProductRows = 6;
+constexpr int64_t kShortestChunkRows = 2 * kTileRows;
 
 int64_t countOf(double number, int64_t most) { return static_cast<int64_t>(std::clamp<double>(number, 1, most)); }
 
@@ -57,7 +57,7 @@ class Contest {
   void enterWavefronts(int teams, int members, int64_t fewestTiles) {
     for (int64_t tiles = fewestTiles; tiles <= std::min<int64_t>(teams, mostTiles(graph_, shape_)); tiles *= 2) {
       Division division{teams, members, tiles};
-      const int64_t rows = division.rows(shape_.batch), unit = kProductRows / std::gcd(kProductRows, rows);
+      const int64_t rows = division.rows(shape_.batch), unit = kTileRows / std::gcd(kTileRows, rows);
       for (division.chunk = naturalChunk(graph_, rows); division.chunk * rows >= kShortestChunkRows;
            division.chunk = division.chunk / 2 / unit * unit) {
         division.depth = std::min(kDepth + std::min<int64_t>(teams / tiles - 1, graph_.size()), kDeepestRing);

@@ -33,28 +33,28 @@ module @empty_tile attributes {kernel.attribute = #kernel.tile<units = 4, rows =
 
 module @f64_layout attributes {
   // expected-error @+1 {{an element is f32, bf16, f16 or i8}}
-  kernel.attribute = #kernel.layout<element = f64, lanes = 8, panel = 1, interleave = 1, depth = 8>
+  kernel.attribute = #kernel.layout<form = panels, element = f64, lanes = 8, panel = 1, interleave = 1, depth = 8>
 } {}
 
 // -----
 
 module @no_interleave attributes {
   // expected-error @+1 {{the sizes must be positive, and the depth a multiple of the interleave}}
-  kernel.attribute = #kernel.layout<element = f32, lanes = 8, panel = 1, interleave = 0, depth = 8>
+  kernel.attribute = #kernel.layout<form = panels, element = f32, lanes = 8, panel = 1, interleave = 0, depth = 8>
 } {}
 
 // -----
 
 module @ragged_depth attributes {
   // expected-error @+1 {{the sizes must be positive, and the depth a multiple of the interleave}}
-  kernel.attribute = #kernel.layout<element = f32, lanes = 8, panel = 1, interleave = 4, depth = 6>
+  kernel.attribute = #kernel.layout<form = panels, element = f32, lanes = 8, panel = 1, interleave = 4, depth = 6>
 } {}
 
 // -----
 
 module @short_fragment attributes {
   // expected-error @+1 {{a fragment is 16 units by 32 bytes}}
-  kernel.attribute = #kernel.layout<element = bf16, lanes = 16, panel = 1, interleave = 8, depth = 8, fragments = true>
+  kernel.attribute = #kernel.layout<form = fragments, element = bf16, lanes = 16, panel = 1, interleave = 8, depth = 8>
 } {}
 
 // -----
@@ -252,12 +252,13 @@ kernel.program "accumulate_into_a_plain_buffer" tensors 1 {
 
 kernel.program "product_of_a_plain_buffer" tensors 1 {
   %s = kernel.array "s" seq width 8 slot 0
+  %w = kernel.pack "j" pieces [0, 0, 0, 4, 8] gates 1 width 4 segment 4 depth 8
   kernel.job "j" step forward {
     %b = kernel.buffer "b" width 8 state %s
     kernel.stage {
       kernel.tasks 4 segment 4 <units = 4, rows = 1, slices = 1> {
         // expected-error @+1 {{needs an operand's buffer}}
-        %p = kernel.product %b pieces [0, 0, 0, 4, 8] : f32
+        %p = kernel.product %w, %b : f32
       }
     }
   }
@@ -266,47 +267,23 @@ kernel.program "product_of_a_plain_buffer" tensors 1 {
 // -----
 
 kernel.program "too_few_rows" tensors 1 {
-  %s = kernel.array "s" seq width 8 slot 0
-  kernel.job "j" step forward {
-    %b = kernel.buffer "b" width 8 state %s {depth = 8}
-    kernel.stage {
-      kernel.tasks 4 segment 4 <units = 4, rows = 1, slices = 1> {
-        // expected-error @+1 {{needs one row of weights for each unit of each gate}}
-        %p:2 = kernel.product %b pieces [0, 0, 0, 4, 8] : f32, f32
-      }
-    }
-  }
+  // expected-error @+1 {{needs one row of weights for each unit of each gate}}
+  %w = kernel.pack "j" pieces [0, 0, 0, 4, 8] gates 2 width 4 segment 4 depth 8
 }
 
 // -----
 
 kernel.program "broken_piece" tensors 1 {
-  %s = kernel.array "s" seq width 8 slot 0
-  kernel.job "j" step forward {
-    %b = kernel.buffer "b" width 8 state %s {depth = 8}
-    kernel.stage {
-      kernel.tasks 4 segment 4 <units = 4, rows = 1, slices = 1> {
-        // expected-error @+1 {{needs one row of weights for each unit of each gate}}
-        %p = kernel.product %b pieces [0, 0, 0, 4, 8, 0] : f32
-      }
-    }
-  }
+  // expected-error @+1 {{needs one row of weights for each unit of each gate}}
+  %w = kernel.pack "j" pieces [0, 0, 0, 4, 8, 0] gates 1 width 4 segment 4 depth 8
 }
 
 // -----
 
 kernel.program "shallow_layout" tensors 1 {
-  %s = kernel.array "s" seq width 8 slot 0
-  kernel.job "j" step forward {
-    %b = kernel.buffer "b" width 8 state %s {depth = 8}
-    kernel.stage {
-      kernel.tasks 4 segment 4 <units = 4, rows = 1, slices = 1> {
-        // expected-error @+1 {{has a layout that is shallower than its operand}}
-        %p = kernel.product %b pieces [0, 0, 0, 4, 8] {
-          layout = #kernel.layout<element = f32, lanes = 8, panel = 1, interleave = 1, depth = 4>
-        } : f32
-      }
-    }
+  // expected-error @+1 {{has a layout that is too shallow}}
+  %w = kernel.pack "j" pieces [0, 0, 0, 4, 8] gates 1 width 4 segment 4 depth 8 {
+    layout = #kernel.layout<form = panels, element = f32, lanes = 8, panel = 1, interleave = 1, depth = 4>
   }
 }
 
@@ -358,3 +335,33 @@ func.func @too_many_arguments(%n: index) {
   kernel.launch @kernel[%n] (%n, %n)
   return
 }
+
+// -----
+
+kernel.program "weights_of_another_product" tensors 1 {
+  %s = kernel.array "s" seq width 8 slot 0
+  %w = kernel.pack "j" pieces [0, 0, 0, 8, 8] gates 1 width 8 segment 8 depth 8
+  kernel.job "j" step forward {
+    %b = kernel.buffer "b" width 8 state %s {depth = 8}
+    kernel.stage {
+      kernel.tasks 4 segment 4 <units = 4, rows = 1, slices = 1> {
+        // expected-error @+1 {{needs weights with its own gates, width, segment and depth}}
+        %p = kernel.product %w, %b : f32
+      }
+    }
+  }
+}
+
+// -----
+
+kernel.program "ragged_pack" tensors 1 {
+  // expected-error @+1 {{needs whole segments}}
+  %w = kernel.pack "j" pieces [0, 0, 0, 8, 8] gates 1 width 8 segment 3 depth 8
+}
+
+// -----
+
+module @bytes_without_scales attributes {
+  // expected-error @+1 {{an element of i8 is quantised}}
+  kernel.attribute = #kernel.layout<form = panels, element = i8, lanes = 8, panel = 1, interleave = 4, depth = 8>
+} {}

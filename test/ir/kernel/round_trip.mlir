@@ -19,6 +19,9 @@ kernel.program "Tasks" tensors 5 {
   %state = kernel.array "h" seq width 32 slot 3
   // CHECK-NEXT: %[[END:.+]] = kernel.array "end" seq width 32{{$}}
   %end = kernel.array "end" seq width 32
+  // CHECK-NEXT: %[[W:.+]] = kernel.pack "h" pieces [2, 0, 0, 64, 16] gates 2 width 32 segment 16 depth 16 {layout =
+  // CHECK-SAME: <form = fragments, element = f16, lanes = 16, panel = 1, interleave = 16, depth = 32>}
+  %w = kernel.pack "h" pieces [2, 0, 0, 64, 16] gates 2 width 32 segment 16 depth 16 {layout = #kernel.layout<form = fragments, element = f16, lanes = 16, panel = 1, interleave = 16, depth = 32>}
   // CHECK-NEXT: kernel.job "map" const attributes {team = 3 : i64, unfused} {
   kernel.job "map" const attributes {team = 3, unfused} {}
   // CHECK: kernel.job "h" step reverse as cluster attributes {remarks = ["it fits"], warps = 4 : i64} {
@@ -33,27 +36,24 @@ kernel.program "Tasks" tensors 5 {
     kernel.stage {
       // CHECK-NEXT: kernel.tasks 32 segment 16 <units = 16, rows = 8, slices = 2> {
       kernel.tasks 32 segment 16 <units = 16, rows = 8, slices = 2> {
-        // CHECK-NEXT: %[[P:.+]]:2 = kernel.product %[[IN]] pieces [2, 0, 0, 64, 16] {blockRows = 16 : i64,
-        // CHECK-SAME: layout = #kernel.layout<element = f16, lanes = 16, panel = 1, interleave = 16, depth = 32,
-        // CHECK-SAME: fragments = true>, residentSteps = 1 : i64} : f32, f32
-        %p:2 = kernel.product %in pieces [2, 0, 0, 64, 16] {
-          blockRows = 16, residentSteps = 1,
-          layout = #kernel.layout<element = f16, lanes = 16, panel = 1, interleave = 16, depth = 32, fragments = true>
-        } : f32, f32
+        // CHECK-NEXT: %[[P:.+]]:2 = kernel.product %[[W]], %[[IN]] {blockRows = 16 : i64, residentSteps = 1 : i64}
+        %p:2 = kernel.product %w, %in {blockRows = 16, residentSteps = 1} : f32, f32
         // CHECK-NEXT: %[[ROW:.+]] = kernel.lookup %[[TABLE]][%[[TOKEN]]] at 39 uniform
         %row = kernel.lookup %table[%t] at 39 uniform
         // CHECK-NEXT: %[[OLD:.+]] = kernel.read %[[H]] at 0 : !kernel.buffer
         %old = kernel.read %h at 0 : !kernel.buffer
         // CHECK-NEXT: %[[ACTIVE:.+]] = kernel.active
         %active = kernel.active
-        // CHECK-NEXT: %[[NEW:.+]] = kernel.apply where(%[[ACTIVE]], %[[P]]#1, %[[OLD]])
-        %new = kernel.apply where(%active, %p#1, %old)
+        // CHECK-NEXT: %[[NEW:.+]] = arith.select %[[ACTIVE]], %[[P]]#1, %[[OLD]]
+        %new = arith.select %active, %p#1, %old : f32
         // CHECK-NEXT: kernel.write %[[NEW]], %[[H]] at 0 : !kernel.buffer
         kernel.write %new, %h at 0 : !kernel.buffer
         // CHECK-NEXT: kernel.accumulate %[[ROW]], %[[PEAK]]
         kernel.accumulate %row, %peak
       }
     }
+    // CHECK: kernel.exchange cluster(%[[IN]], %[[PEAK]])
+    kernel.exchange cluster(%in, %peak)
     kernel.stage {
       kernel.tasks 30 segment 30 <units = 16, rows = 8, slices = 1> {
         // CHECK: %[[TOTAL:.+]] = kernel.total %[[PEAK]]

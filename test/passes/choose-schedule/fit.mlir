@@ -11,11 +11,12 @@ module attributes {
 // CHECK:       residentSteps = 4 :
 kernel.program "weights_fit_in_registers" tensors 2 {
   %s = kernel.array "h" seq width 64 slot 1
+  %w = kernel.pack "h" pieces [0, 0, 0, 256, 64] gates 4 width 64 segment 64 depth 64
   kernel.job "h" step forward {
     %in = kernel.buffer "in" width 64 state %s {depth = 64}
     kernel.stage {
       kernel.tasks 64 segment 64 <units = 32, rows = 1, slices = 1> {
-        %p:4 = kernel.product %in pieces [0, 0, 0, 256, 64] : f32, f32, f32, f32
+        %p:4 = kernel.product %w, %in : f32, f32, f32, f32
         kernel.write %p#0, %in at 0 : !kernel.buffer
       }
     }
@@ -28,11 +29,12 @@ kernel.program "weights_fit_in_registers" tensors 2 {
 // CHECK:       residentSteps = {{[1-9]|1[0-5]}} :
 kernel.program "weights_spill_over_into_shared_memory" tensors 2 {
   %s = kernel.array "h" seq width 256 slot 1
+  %w = kernel.pack "h" pieces [0, 0, 0, 512, 256] gates 4 width 128 segment 128 depth 256
   kernel.job "h" step forward {
     %in = kernel.buffer "in" width 256 state %s {depth = 256}
     kernel.stage {
       kernel.tasks 128 segment 128 <units = 32, rows = 1, slices = 1> {
-        %p:4 = kernel.product %in pieces [0, 0, 0, 512, 256] : f32, f32, f32, f32
+        %p:4 = kernel.product %w, %in : f32, f32, f32, f32
         kernel.write %p#0, %in at 0 : !kernel.buffer
       }
     }
@@ -44,11 +46,12 @@ kernel.program "weights_spill_over_into_shared_memory" tensors 2 {
 // CHECK-NOT:   residentSteps
 kernel.program "weights_do_not_fit" tensors 2 {
   %s = kernel.array "h" seq width 256 slot 1
+  %w = kernel.pack "h" pieces [0, 0, 0, 1024, 256] gates 4 width 256 segment 256 depth 256
   kernel.job "h" step forward {
     %in = kernel.buffer "in" width 256 state %s {depth = 256}
     kernel.stage {
       kernel.tasks 256 segment 256 <units = 32, rows = 1, slices = 1> {
-        %p:4 = kernel.product %in pieces [0, 0, 0, 1024, 256] : f32, f32, f32, f32
+        %p:4 = kernel.product %w, %in : f32, f32, f32, f32
         kernel.write %p#0, %in at 0 : !kernel.buffer
       }
     }
@@ -60,11 +63,12 @@ kernel.program "weights_do_not_fit" tensors 2 {
 // CHECK-NOT:   residentSteps
 kernel.program "unfused_scan_stays_stepwise" tensors 2 {
   %s = kernel.array "h" seq width 128 slot 1
+  %w = kernel.pack "h" pieces [0, 0, 0, 128, 128] gates 1 width 128 segment 128 depth 128
   kernel.job "h" step forward attributes {unfused} {
     %in = kernel.buffer "in" width 128 state %s {depth = 128}
     kernel.stage {
       kernel.tasks 128 segment 128 <units = 32, rows = 1, slices = 1> {
-        %p = kernel.product %in pieces [0, 0, 0, 128, 128] : f32
+        %p = kernel.product %w, %in : f32
         kernel.write %p, %in at 0 : !kernel.buffer
       }
     }
@@ -77,6 +81,7 @@ kernel.program "unfused_scan_stays_stepwise" tensors 2 {
 kernel.program "map_is_left_alone" tensors 3 {
   %x = kernel.array "x" step width 64 slot 1
   %y = kernel.array "y" step width 64 slot 2
+  %w = kernel.pack "y" pieces [0, 0, 0, 64, 64] gates 1 width 64 segment 64 depth 64
   kernel.job "y" step {
     %in = kernel.buffer "in" width 64 {depth = 64}
     kernel.stage {
@@ -87,7 +92,7 @@ kernel.program "map_is_left_alone" tensors 3 {
     }
     kernel.stage {
       kernel.tasks 64 segment 64 <units = 32, rows = 1, slices = 1> {
-        %p = kernel.product %in pieces [0, 0, 0, 64, 64] : f32
+        %p = kernel.product %w, %in : f32
         kernel.write %p, %y at 0 : !kernel.array
       }
     }
@@ -107,11 +112,12 @@ module attributes {
 // CHECK-NOT:   residentSteps
 kernel.program "the_same_weights_do_not_fit_less_shared_memory" tensors 2 {
   %s = kernel.array "h" seq width 256 slot 1
+  %w = kernel.pack "h" pieces [0, 0, 0, 512, 256] gates 4 width 128 segment 128 depth 256
   kernel.job "h" step forward {
     %in = kernel.buffer "in" width 256 state %s {depth = 256}
     kernel.stage {
       kernel.tasks 128 segment 128 <units = 32, rows = 1, slices = 1> {
-        %p:4 = kernel.product %in pieces [0, 0, 0, 512, 256] : f32, f32, f32, f32
+        %p:4 = kernel.product %w, %in : f32, f32, f32, f32
         kernel.write %p#0, %in at 0 : !kernel.buffer
       }
     }
@@ -151,11 +157,12 @@ module attributes {kernel.target = #kernel.target<precision = f32, lanes = 8, re
 // CHECK-NOT:   residentSteps
 kernel.program "cpu_has_no_schedule_to_choose" tensors 2 {
   %s = kernel.array "h" seq width 64 slot 1
+  %w = kernel.pack "h" pieces [0, 0, 0, 64, 64] gates 1 width 64 segment 64 depth 64
   kernel.job "h" step forward {
     %in = kernel.buffer "in" width 64 state %s {depth = 64}
     kernel.stage {
       kernel.tasks 64 segment 64 <units = 32, rows = 6, slices = 1> {
-        %p = kernel.product %in pieces [0, 0, 0, 64, 64] : f32
+        %p = kernel.product %w, %in : f32
         kernel.write %p, %in at 0 : !kernel.buffer
       }
     }

@@ -1,4 +1,4 @@
-// RUN: rnnc-opt %s -split-input-file -lower-cpu | FileCheck %s
+// RUN: rnnc-opt %s -split-input-file -form-layouts -elide-copies -form-phases -place-values -make-exchanges -lower-cpu | FileCheck %s
 
 // Scans of one direction take turns on each chunk of time.
 // CHECK-LABEL: func.func @rnnc_run(

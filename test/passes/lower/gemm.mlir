@@ -1,4 +1,4 @@
-// RUN: rnnc-opt %s -split-input-file -lower-gpu | FileCheck %s
+// RUN: rnnc-opt %s -split-input-file -form-layouts -elide-copies -form-phases -place-values -make-exchanges -lower-gpu | FileCheck %s
 // A routine's arguments are T, B, the lengths, the packed weights, the scratch memory, and then the tensors.
 
 // In f32, cuBLAS reads x and writes y where they lie: their rows are 20 and 12 floats apart, and no kernel copies them.
@@ -14,6 +14,7 @@ module attributes {kernel.target = #kernel.target<precision = f32, arch = 80, sh
 kernel.program "Linear" tensors 3 {
   %x = kernel.array "x" step width 20 slot 1
   %y = kernel.array "y" step width 12 slot 2
+  %w = kernel.pack "y" pieces [0, 0, 0, 12, 20] gates 1 width 12 segment 12 depth 20
   kernel.job "y" step {
     %in = kernel.buffer "in" width 20 {depth = 20}
     kernel.stage {
@@ -24,7 +25,7 @@ kernel.program "Linear" tensors 3 {
     }
     kernel.stage {
       kernel.tasks 12 segment 12 <units = 32, rows = 1, slices = 1> {
-        %p = kernel.product %in pieces [0, 0, 0, 12, 20] : f32
+        %p = kernel.product %w, %in : f32
         kernel.write %p, %y at 0 : !kernel.array
       }
     }
@@ -48,6 +49,7 @@ module attributes {
 kernel.program "Linear" tensors 3 {
   %x = kernel.array "x" step width 20 slot 1
   %y = kernel.array "y" step width 12 slot 2
+  %w = kernel.pack "y" pieces [0, 0, 0, 12, 20] gates 1 width 12 segment 12 depth 20
   kernel.job "y" step {
     %in = kernel.buffer "in" width 20 {depth = 20}
     kernel.stage {
@@ -58,7 +60,7 @@ kernel.program "Linear" tensors 3 {
     }
     kernel.stage {
       kernel.tasks 12 segment 12 <units = 16, rows = 8, slices = 1> {
-        %p = kernel.product %in pieces [0, 0, 0, 12, 20] : f32
+        %p = kernel.product %w, %in : f32
         kernel.write %p, %y at 0 : !kernel.array
       }
     }

@@ -3,10 +3,11 @@
 module attributes {kernel.target = #kernel.target<precision = f32, lanes = 8, registers = 16>} {
 
 // CHECK-LABEL: "each_op_has_a_stage"
+// CHECK:       %[[W1:.+]] = kernel.pack {{.+}} pieces [0, 0, 0, 16, 8]
 // CHECK:       kernel.job "h" step forward attributes {unfused}
 // CHECK:       kernel.stage
 // CHECK-NEXT:    kernel.tasks 16
-// CHECK-NEXT:      kernel.product %{{.+}} pieces [0, 0, 0, 16, 8] : f32{{$}}
+// CHECK-NEXT:      kernel.product %[[W1]], %{{.+}} : f32{{$}}
 // CHECK:       kernel.stage
 // CHECK:           kernel.apply mul
 // CHECK:       kernel.stage

@@ -8,7 +8,7 @@ module attributes {kernel.target = #kernel.target<precision = f32, lanes = 8, re
 // CHECK-DAG:   %[[ACTIVE:.+]] = kernel.active
 // CHECK-DAG:   %[[OLD:.+]] = kernel.read %[[H]] at 0
 // CHECK-DAG:   %[[NEW:.+]] = kernel.apply tanh(%[[OLD]])
-// CHECK:       %[[HELD:.+]] = kernel.apply where(%[[ACTIVE]], %[[NEW]], %[[OLD]])
+// CHECK:       %[[HELD:.+]] = arith.select %[[ACTIVE]], %[[NEW]], %[[OLD]] : f32
 // CHECK-NEXT:  kernel.write %[[HELD]], %[[H]] at 0
 rnn.model "state_holds_its_value_in_the_padding" {
   %h0 = rnn.initial "h" = 0.0 : <8, seq>
@@ -25,7 +25,7 @@ rnn.model "state_holds_its_value_in_the_padding" {
 // CHECK-DAG:   %[[ACTIVE:.+]] = kernel.active
 // CHECK-DAG:   %[[VALUE:.+]] = kernel.apply exp
 // CHECK-DAG:   %[[ZERO:.+]] = arith.constant 0.0
-// CHECK:       %[[MASKED:.+]] = kernel.apply where(%[[ACTIVE]], %[[VALUE]], %[[ZERO]])
+// CHECK:       %[[MASKED:.+]] = arith.select %[[ACTIVE]], %[[VALUE]], %[[ZERO]] : f32
 // CHECK-NEXT:  kernel.write %[[MASKED]], %[[Y]] at 0
 rnn.model "output_is_zero_in_the_padding" {
   %x = rnn.input "x" : !rnn.vec<8, step>

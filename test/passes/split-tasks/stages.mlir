@@ -4,9 +4,10 @@
 module attributes {kernel.target = #kernel.target<precision = f32, lanes = 8, registers = 16>} {
 
 // CHECK-LABEL: "gates_of_a_unit_are_one_product_in_one_stage"
+// CHECK:       %[[W1:.+]] = kernel.pack {{.+}} pieces [0, 0, 0, 16, 8]
 // CHECK:       kernel.stage
 // CHECK-NEXT:    kernel.tasks 8 segment 8
-// CHECK-NEXT:      %[[P:.+]]:2 = kernel.product %{{.+}} pieces [0, 0, 0, 16, 8] : f32, f32
+// CHECK-NEXT:      %[[P:.+]]:2 = kernel.product %[[W1]], %{{.+}} : f32, f32
 // CHECK:           kernel.apply mul(%[[P]]#0, %[[P]]#1)
 // CHECK-NOT:   {{kernel.(stage|tasks|product)}}
 rnn.model "gates_of_a_unit_are_one_product_in_one_stage" {
@@ -24,7 +25,8 @@ rnn.model "gates_of_a_unit_are_one_product_in_one_stage" {
 }
 
 // CHECK-LABEL: "products_of_one_operand_share_an_op"
-// CHECK:       kernel.product %{{.+}} pieces [0, 0, 0, 8, 8, 1, 0, 0, 8, 8] : f32, f32
+// CHECK:       %[[W1:.+]] = kernel.pack {{.+}} pieces [0, 0, 0, 8, 8, 1, 0, 0, 8, 8]
+// CHECK:       kernel.product %[[W1]], %{{.+}} : f32, f32
 // CHECK-NOT:   kernel.product
 rnn.model "products_of_one_operand_share_an_op" {
   %R = rnn.param "R" [8, 8] : !rnn.matrix<1, 8, 8>
@@ -41,11 +43,13 @@ rnn.model "products_of_one_operand_share_an_op" {
 }
 
 // CHECK-LABEL: "dependent_product_starts_a_stage"
+// CHECK:       %[[W1:.+]] = kernel.pack {{.+}} pieces [0,
+// CHECK:       %[[W2:.+]] = kernel.pack {{.+}} pieces [1,
 // CHECK:       kernel.stage
-// CHECK:         %[[A:.+]] = kernel.product %{{.+}} pieces [0,
+// CHECK:         %[[A:.+]] = kernel.product %[[W1]], %{{.+}}
 // CHECK-NEXT:    kernel.write %[[A]], %[[OPERAND:.+]] at 0 : !kernel.buffer
 // CHECK:       kernel.stage
-// CHECK:         kernel.product %[[OPERAND]] pieces [1,
+// CHECK:         kernel.product %[[W2]], %[[OPERAND]]
 // CHECK-NOT:   kernel.stage
 rnn.model "dependent_product_starts_a_stage" {
   %R = rnn.param "R" [8, 8] : !rnn.matrix<1, 8, 8>
@@ -132,8 +136,9 @@ rnn.model "state_that_other_units_read_is_not_owned" {
 }
 
 // CHECK-LABEL: "overlapping_slices_do_not_repeat_a_product"
+// CHECK:       %[[W1:.+]] = kernel.pack {{.+}} pieces [0, 0, 0, 10, 8]
 // CHECK:       kernel.tasks 10
-// CHECK-NEXT:    %[[P:.+]] = kernel.product %{{.+}} pieces [0, 0, 0, 10, 8] : f32
+// CHECK-NEXT:    %[[P:.+]] = kernel.product %[[W1]], %{{.+}} : f32
 // CHECK-NEXT:    kernel.write %[[P]], %[[WHOLE:.+]] at 0
 // CHECK:       kernel.stage
 // CHECK-NOT:     kernel.product
@@ -194,9 +199,10 @@ rnn.model "input_is_read_again_in_a_later_stage" {
 }
 
 // CHECK-LABEL: "blocks_of_a_matrix_are_segments"
+// CHECK:       %[[W1:.+]] = kernel.pack {{.+}} pieces [0, 0, 0, 12, 4]
 // CHECK:       kernel.buffer "{{.+}}" width 12 state %{{.+}} {depth = 4 : i64}
 // CHECK:       kernel.tasks 12 segment 4
-// CHECK-NEXT:    kernel.product %{{.+}} pieces [0, 0, 0, 12, 4] {blockRows = 4 : i64}
+// CHECK-NEXT:    kernel.product %[[W1]], %{{.+}} {blockRows = 4 : i64}
 rnn.model "blocks_of_a_matrix_are_segments" {
   %R = rnn.param "R" [3, 4, 4] : !rnn.matrix<3, 4, 4>
   %h0 = rnn.initial "h" = 0.0 : <12, seq>
@@ -209,9 +215,11 @@ rnn.model "blocks_of_a_matrix_are_segments" {
 }
 
 // CHECK-LABEL: "gates_within_one_block_each_need_no_segments"
+// CHECK:       %[[W1:.+]] = kernel.pack {{.+}} pieces [0, 0, 0, 8, 4]
+// CHECK:       %[[W2:.+]] = kernel.pack {{.+}} pieces [0, 8, 0, 8, 4]
 // CHECK:       kernel.tasks 8 segment 8
-// CHECK-NEXT:    kernel.product %{{.+}} pieces [0, 0, 0, 8, 4] {blockRows = 8 : i64}
-// CHECK-NEXT:    kernel.product %{{.+}} pieces [0, 8, 0, 8, 4] {blockRows = 8 : i64, firstRow = 8 : i64}
+// CHECK-NEXT:    kernel.product %[[W1]], %{{.+}} {blockRows = 8 : i64}
+// CHECK-NEXT:    kernel.product %[[W2]], %{{.+}} {blockRows = 8 : i64, firstRow = 8 : i64}
 rnn.model "gates_within_one_block_each_need_no_segments" {
   %R = rnn.param "R" [2, 8, 4] : !rnn.matrix<2, 8, 4>
   %h0 = rnn.initial "h" = 0.0 : <8, seq>

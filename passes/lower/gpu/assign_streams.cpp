@@ -1,8 +1,15 @@
-#include "passes/lower/gpu/overlap.h"
-
 #include <bitset>
 
+#include "passes/lower/frame.h"
+#include "passes/lower/stages.h"
+#include "passes/passes.h"
 #include "passes/schedule/gpu/cost_model.h"
+#include "support/abi/plan.h"
+
+namespace rnnc {
+#define GEN_PASS_DEF_ASSIGNSTREAMSPASS
+#include "passes/Passes.h.inc"
+}  // namespace rnnc
 
 using namespace mlir;
 
@@ -10,7 +17,7 @@ namespace rnnc::lower {
 namespace {
 
 using namespace kernel;
-using TaskSet = std::bitset<kMostTasks>;
+using TaskSet = std::bitset<plan::kMostEvents>;
 
 constexpr double kQueueing = schedule::kQueueTask.microseconds();
 constexpr double kStarting = schedule::kStartTask.microseconds();
@@ -18,6 +25,23 @@ constexpr double kClearGain = 1.2;
 // A wavefront takes a piece for each scan to fill and drain, which is then an eighth of its time.
 constexpr int64_t kPiecesPerScan = 8;
 constexpr int64_t kLongestTried = 1 << 16, kLargestBatch = 4096;
+
+/// A job, or two scans that share a launch. Its place among the tasks is the number of its event.
+struct StreamTask {
+  SmallVector<JobOp, 2> jobs;
+  size_t phase;
+  int64_t stream = 0;
+  SmallVector<int64_t> after = {}, readers = {};
+  bool isAwaited = false;
+};
+
+/// One way to use streams, with what would become the attributes of the jobs, phases and program.
+struct Overlap {
+  SmallVector<StreamTask, 0> tasks;
+  int64_t streams = 1;
+  std::map<size_t, std::array<int64_t, 2>> pieces = {};
+  int64_t leastSteps = 0, mostBatch = 0;
+};
 
 struct Facts {
   /// A gradient is written, and so is a scan's state.
@@ -69,7 +93,7 @@ class Planner {
       Overlap overlap = serial_;
       placeScans(overlap, scansPerStream);
       if (overlap.streams == 1) break;
-      if (overlap.streams > kMostStreams || !fits(overlap, 1)) continue;
+      if (overlap.streams > plan::kMostStreams || !fits(overlap, 1)) continue;
       placeMaps(overlap);
       link(overlap);
       cut(overlap);
@@ -156,7 +180,8 @@ class Planner {
     double host = kQueueing * static_cast<double>(overlap.streams - 1);
     SmallVector<double> streamEnds(overlap.streams), taskEnds(overlap.tasks.size());
     for (size_t phase = 0; phase <= overlap.tasks.back().phase; ++phase) {
-      const int64_t piece = overlap.pieces.contains(phase) ? overlap.pieces.at(phase).lengthFor(steps).number() : steps;
+      const int64_t piece =
+          overlap.pieces.contains(phase) ? pieceLength(overlap.pieces.at(phase), steps).number() : steps;
       for (int64_t done = 0; done < steps; done += piece) {
         for (const auto& [number, task] : llvm::enumerate(overlap.tasks)) {
           if (task.phase != phase) continue;
@@ -187,22 +212,37 @@ class Planner {
   SmallVector<size_t> scans_;
 };
 
-}  // namespace
-
-Int Overlap::suits(Int steps, Int batch) const {
-  if (streams == 1) return 0;
-  return max(min(min(steps - (leastSteps - 1), (mostBatch + 1) - batch), 1), 0);
-}
-
-Overlap planOverlap(const Phases& phases, TargetAttr target, bool wavefront) {
+void assignStreams(ProgramOp program, TargetAttr target, bool wavefront) {
+  const SmallVector<PhaseOp> phases = allIn<PhaseOp>(program);
   Overlap serial;
-  for (const auto& [number, phase] : llvm::enumerate(phases.phases())) {
-    for (JobOp job : phase.jobs) {
-      if (!job.getBeside()) serial.tasks.push_back({{}, number});
-      serial.tasks.back().jobs.push_back(job);
+  for (const auto& [number, phase] : llvm::enumerate(phases)) {
+    for (JobOp job : allIn<JobOp>(phase)) {
+      if (!job.getBeside()) serial.tasks.push_back({job.launch(), number});
     }
   }
-  return std::ssize(serial.tasks) > kMostTasks ? serial : Planner(serial, target, wavefront).plan();
+  if (!target.isGpu() || std::ssize(serial.tasks) > plan::kMostEvents) return;
+  const Overlap overlap = Planner(serial, target, wavefront).plan();
+  if (overlap.streams == 1) return;
+  program.setLeastSteps(overlap.leastSteps);
+  program.setMostBatch(overlap.mostBatch);
+  for (const auto& [phase, pieces] : overlap.pieces) PhaseOp(phases[phase]).setPieces(pieces);
+  for (const auto& [number, task] : llvm::enumerate(overlap.tasks)) {
+    JobOp job = task.jobs.front();
+    job.setStream(task.stream);
+    if (task.isAwaited) job.setEvent(number);
+    if (!task.after.empty()) job.setAfter(task.after);
+    if (!task.readers.empty()) job.setReaders(task.readers);
+  }
 }
 
+struct AssignStreamsPass : impl::AssignStreamsPassBase<AssignStreamsPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    const auto assign = [&](ProgramOp program, TargetAttr target) { assignStreams(program, target, wavefront); };
+    if (failed(runStage(getOperation(), getArgument(), "form-phases", assign))) signalPassFailure();
+  }
+};
+
+}  // namespace
 }  // namespace rnnc::lower

@@ -1,0 +1,86 @@
+// Where a CPU keeps a job's values.
+#include "passes/lower/cpu/additions.h"
+#include "passes/lower/cpu/elements.h"
+#include "passes/lower/cpu/products.h"
+#include "passes/lower/stages.h"
+#include "support/abi/cpu_entry_points.h"
+#include "support/abi/task_graph.h"
+
+using namespace mlir;
+
+namespace rnnc::lower {
+namespace {
+
+using namespace kernel;
+using tasks::kRowsInHand;
+using tasks::kTileRows;
+
+constexpr int64_t kAlignment = CpuEntryPoints::kAlignment;
+// The buffers of the rows in hand should stay near L2.
+constexpr int64_t kBufferBytes = 1 << 20;
+// So should a chunk's arrays, but a chunk must also pay for bringing each job's weights back.
+constexpr int64_t kChunkBytes = 256 << 10, kMostChunkRows = 8 * kRowsInHand;
+
+int64_t pitchOf(BufferOp buffer) {
+  // An outer product reads a whole vector past a ragged block, and walks down the rows. Those are then an odd number
+  // of cache lines apart, so that they fall into all the cache's sets.
+  if (llvm::any_of(buffer->getUsers(), llvm::IsaPred<AddOuterOp>)) {
+    return roundUp(buffer.getWidth() + (*buffer.getDepth() % 16 == 0 ? 0 : 15), 16) | 16;
+  }
+  const int64_t pitch = roundUp(buffer.getWidth(), 16);
+  // Rows that are 1 KiB apart would fall into few cache sets.
+  return pitch % 256 == 0 ? pitch + 16 : pitch;
+}
+
+int64_t rowsInHand(JobOp job) {
+  if (job.getRate() == rnn::Rate::Constant) return 1;
+  int64_t rowBytes = 1;
+  for (BufferOp buffer : job.getOps<BufferOp>()) rowBytes += copiesOf(buffer) * pitchOf(buffer) * 4;
+  const int64_t rows = std::clamp(kBufferBytes / rowBytes / kTileRows * kTileRows, kTileRows, kRowsInHand);
+  const std::optional<int64_t> chunk = job->getParentOfType<ProgramOp>().getLoneChunk();
+  if (!chunk) return rows;
+  return job.getRate() == rnn::Rate::Step && !job.isScan() ? std::min(rows, *chunk) : 1;
+}
+
+}  // namespace
+
+int64_t placeCpuJob(JobOp job, TargetAttr target) {
+  const Type f32 = Float32Type::get(job.getContext());
+  const int64_t rows = rowsInHand(job);
+  job.setRows(rows);
+  Arena team(Space::Team, kAlignment), own(Space::Own, kAlignment);
+  for (BufferOp buffer : job.getOps<BufferOp>()) {
+    if (buffer.getReduction()) {
+      own.place(buffer, 2 * rows * 4);  // The member's partial results, and then the totals.
+    } else if (!buffer.source()) {
+      team.place(buffer, copiesOf(buffer) * rows * pitchOf(buffer) * 4, f32, pitchOf(buffer), 0, copiesOf(buffer));
+    }
+    if (buffer.getDepth() && target.getPrecision() == Precision::Int8) {
+      own.place(buffer, rows * QuantizedOperand(buffer).rowWords() * 4);
+    }
+  }
+  own.place(job, rows * kRowTableColumns * 8);
+  for (TasksOp tasks : allIn<TasksOp>(job)) {
+    // Tasks run one after another, so their sums can lie in the same place.
+    Arena sums = own;
+    for (ProductOp product : tasks.getOps<ProductOp>()) {
+      const int64_t columns = tasks.getTile().getUnits() / target.getLanes() * product.gateCount();
+      const int64_t pitch =
+          roundUp(roundUp(columns, stripOf(product, target)), product.gateCount()) * target.getLanes();
+      sums.place(product, rows * pitch * 4, f32, pitch);
+    }
+  }
+  return bytesIn(job, Space::Team) + bytesIn(job, Space::Own);
+}
+
+void placeCpuProgram(ProgramOp program) {
+  Arena copies(Space::Gradients, kAlignment);
+  for (ArrayOp array : program.getOps<ArrayOp>()) {
+    if (!array.getGradient() || array->use_empty()) continue;
+    copies.place(array, tasks::countsOffset(*array.getEntries() * array.getWidth()) + 8 * countedGroupsOf(array));
+  }
+  const int64_t fitting = kChunkBytes / std::max<int64_t>(bytesIn(program, Space::Chunk), 1);
+  program.setChunkRows(std::clamp(fitting / kRowsInHand * kRowsInHand, kRowsInHand, kMostChunkRows));
+}
+
+}  // namespace rnnc::lower

@@ -1,0 +1,90 @@
+// Where a GPU keeps a job's values.
+#include "passes/lower/frame.h"
+#include "passes/lower/gpu/additions.h"
+#include "passes/lower/stages.h"
+#include "passes/schedule/gpu/footprint.h"
+#include "passes/schedule/gpu/shares.h"
+#include "passes/schedule/tiles.h"
+
+using namespace mlir;
+
+namespace rnnc::lower {
+namespace {
+
+using namespace kernel;
+
+constexpr int64_t kMostWarps = 16;
+constexpr int64_t kLineBytes = 128;
+
+void placeRegisters(Operation* op, TasksOp tasks) {
+  Arena(Space::Registers, 1).place(op, 4 * schedule::TaskShare(tasks).held);
+}
+
+void placePersistent(JobOp job, TargetAttr target) {
+  const schedule::ScanOutline scan(job);
+  Arena grid(Space::Grid, kLineBytes);
+  // The counter has a cache line to itself.
+  if (job.getSchedule() == Schedule::Grid) grid.place(job, 8);
+  for (const auto& [op, offset, bytes] : schedule::SharedMemory(scan, target).parts) {
+    auto buffer = dyn_cast<BufferOp>(op);
+    if (!buffer) {
+      addPlace(op, PlaceAttr::get(job.getContext(), Space::Shared, offset, bytes, nullptr, 0, 0, 1));
+      continue;
+    }
+    const schedule::BufferShape shape(scan, buffer, target);
+    addPlace(op, PlaceAttr::get(job.getContext(), Space::Shared, offset, bytes, shape.element, shape.pitch, shape.depth,
+                                scan.copiesOf(buffer)));
+    // A block may write a mirror for the next round while a slower one still copies this round's, hence two.
+    if (job.getSchedule() == Schedule::Grid) grid.place(buffer, 2 * shape.bytes());
+  }
+  for (BufferOp buffer : scan.buffers()) {
+    if (buffer.getOwned()) placeRegisters(buffer, scan.of(buffer).writer);
+  }
+  const schedule::RegisterUse use(scan, target);
+  for (const schedule::TasksOutline* tasks : scan.tasks()) {
+    if (!use.hoisting.contains(tasks->op)) continue;
+    for (ReadOp read : tasks->fixedReads) placeRegisters(read, tasks->op);
+  }
+}
+
+void placeStepwise(JobOp job, TargetAttr target) {
+  Arena rows(Space::Rows, 16), fixed(Space::Job, kGpuAlignment);
+  auto placeRows = [&](Operation* op, Type element, int64_t pitch, int64_t depth, int64_t copies) {
+    rows.place(op, copies * pitch * element.getIntOrFloatBitWidth() / 8, element, pitch, depth, copies);
+  };
+  const Type f32 = Float32Type::get(job.getContext());
+  for (BufferOp buffer : job.getOps<BufferOp>()) {
+    if (!buffer.getDepth()) {
+      placeRows(buffer, f32, roundUp(buffer.getReduction() ? kMostWarps : buffer.getWidth(), 8), 0, copiesOf(buffer));
+    } else if (!buffer.source()) {
+      const int64_t depth = schedule::libraryDepth(*buffer.getDepth());
+      placeRows(buffer, target.storageType(), buffer.getWidth() / *buffer.getDepth() * depth, depth, copiesOf(buffer));
+    }
+  }
+  // A scan's ArgumentTable holds arrays, the lengths, T and the chunk's time.
+  if (job.isScan()) fixed.place(job, 8 * (std::ssize(arraysReadBy(job)) + std::ssize(arraysWrittenBy(job)) + 3));
+  for (ProductOp product : allIn<ProductOp>(job)) {
+    const int64_t sums = product.tasks().getWidth() * product.gateCount();
+    if (!product.destination()) placeRows(product, f32, roundUp(sums, 8), 0, 1);
+    if (product.layout().getQuantised())
+      fixed.place(product, product.pack().elements() * product.layout().elementBytes());
+  }
+  // Additions run one after another, so they can use the same memory.
+  for (Operation& op : *job.getBody()) {
+    if (isa<AddOuterOp, AddRowsOp>(op)) Arena(fixed).place(&op, additionBytes(&op));
+  }
+  // A map has rows enough to fill the GPU with smaller blocks.
+  const int64_t most = job.isScan() ? kMostWarps : kMostWarps / 4;
+  for (TasksOp tasks : allIn<TasksOp>(job)) {
+    if (tasks.isNeeded()) job.setWarps(std::clamp(ceilDiv(tasks.getWidth(), kWarpSize), job.getWarps(), most));
+  }
+}
+
+}  // namespace
+
+int64_t placeGpuJob(JobOp job, TargetAttr target) {
+  job.isPersistent() ? placePersistent(job, target) : placeStepwise(job, target);
+  return bytesIn(job, Space::Job) + bytesIn(job, Space::Rows);
+}
+
+}  // namespace rnnc::lower

@@ -1,0 +1,97 @@
+#include "passes/lower/stages.h"
+#include "passes/passes.h"
+#include "passes/schedule/gpu/footprint.h"
+
+namespace rnnc {
+#define GEN_PASS_DEF_MAKEEXCHANGESPASS
+#include "passes/Passes.h.inc"
+}  // namespace rnnc
+
+using namespace mlir;
+
+namespace rnnc::lower {
+namespace {
+
+using namespace kernel;
+
+void exchangeAfter(Operation* op, Scope scope, ArrayRef<BufferOp> buffers = {}) {
+  OpBuilder builder(op->getContext());
+  builder.setInsertionPointAfter(op);
+  ExchangeOp::create(builder, op->getLoc(), scope,
+                     llvm::map_to_vector(buffers, [](BufferOp buffer) -> Value { return buffer; }));
+}
+
+SmallVector<BufferOp> sharedWritesOf(StageOp stage) {
+  llvm::SetVector<BufferOp> buffers;
+  stage.walk([&](Operation* op) {
+    auto buffer = isa<WriteOp, AccumulateOp>(op) ? op->getOperand(1).getDefiningOp<BufferOp>() : nullptr;
+    if (buffer && !buffer.getOwned() && !buffer.source()) buffers.insert(buffer);
+  });
+  return llvm::to_vector(buffers);
+}
+
+SmallVector<BufferOp> statesOf(JobOp scan, bool withOwned) {
+  return llvm::filter_to_vector(
+      scan.getOps<BufferOp>(), [&](BufferOp buffer) { return buffer.getState() && (withOwned || !buffer.getOwned()); });
+}
+
+void exchangeStates(JobOp scan, Scope scope, ArrayRef<BufferOp> states) {
+  if (!states.empty()) exchangeAfter(allIn<StageOp>(scan).front()->getPrevNode(), scope, states);
+}
+
+bool isNeeded(StageOp stage) {
+  return llvm::any_of(stage.getOps<TasksOp>(), [](TasksOp tasks) { return tasks.isNeeded(); });
+}
+
+// Members do not keep the same units from one stage to the next, so they meet after each.
+void exchangeOnCpu(JobOp job) {
+  const Scope scope = job.getTeam() > 1 ? Scope::Team : Scope::Thread;
+  exchangeStates(job, scope, statesOf(job, true));
+  for (Operation& op : llvm::make_early_inc_range(*job.getBody())) {
+    if (auto stage = dyn_cast<StageOp>(op); stage && isNeeded(stage))
+      exchangeAfter(stage, scope, sharedWritesOf(stage));
+    // The next may divide the same gradient in another way.
+    if (isa<AddOuterOp, AddRowsOp>(op)) exchangeAfter(&op, scope);
+  }
+}
+
+// A block takes a row, so only a library product, which takes all rows, ends a kernel.
+void exchangeStepwise(JobOp job) {
+  exchangeStates(job, Scope::Launch, statesOf(job, true));
+  Scope scope = Scope::Launch;
+  const SmallVector<StageOp> stages = allIn<StageOp>(job);
+  for (StageOp stage : llvm::reverse(stages)) {
+    if (isNeeded(stage)) exchangeAfter(stage, std::exchange(scope, Scope::Block), sharedWritesOf(stage));
+    if (job.getUnfused() || !allIn<ProductOp>(stage).empty()) scope = Scope::Launch;
+  }
+}
+
+void exchangePersistent(JobOp job, TargetAttr target) {
+  constexpr std::array kScopeBySchedule = {Scope::Warp, Scope::Block, Scope::Cluster, Scope::Grid};
+  const Scope scope = kScopeBySchedule[static_cast<size_t>(job.getSchedule())];
+  const schedule::ScanOutline scan(job);
+  exchangeStates(job, scope, statesOf(job, false));
+  for (const schedule::StageOutline& stage : scan.stages()) {
+    if (scan.endsWithExchange(stage)) exchangeAfter(stage.op, scope, stage.completes);
+  }
+  for (Operation* tasks : schedule::RegisterUse(scan, target).deferring) cast<TasksOp>(tasks).setLate(true);
+}
+
+void makeExchanges(ProgramOp program, TargetAttr target) {
+  for (JobOp job : allIn<JobOp>(program)) {
+    if (!target.isGpu()) {
+      exchangeOnCpu(job);
+    } else {
+      job.isPersistent() ? exchangePersistent(job, target) : exchangeStepwise(job);
+    }
+  }
+}
+
+struct MakeExchangesPass : impl::MakeExchangesPassBase<MakeExchangesPass> {
+  void runOnOperation() override {
+    if (failed(runStage(getOperation(), getArgument(), "place-values", makeExchanges))) signalPassFailure();
+  }
+};
+
+}  // namespace
+}  // namespace rnnc::lower
