@@ -3,6 +3,7 @@
 
 #include "runtime/core/binding.h"
 #include "runtime/core/load_plan.h"
+#include "runtime/core/plan_interpreter.h"
 #include "test/unit/model_support.h"
 
 namespace rnnc::test {
@@ -51,21 +52,33 @@ TEST(Tape, IsAsSmallOnTheGpu) {
   }
 }
 
-int64_t multiplyAddsOf(const plan::Routine& routine) {
-  int64_t total = 0;
-  for (const plan::Step& step : routine) {
-    if (const auto* loop = std::get_if<plan::Loop>(&step)) total += multiplyAddsOf(loop->body);
-    if (const auto* gemm = std::get_if<plan::Gemm>(&step)) total += gemm->units * gemm->depth * gemm->count;
+struct MultiplyAdds final : plan::Sink {
+  void launch(const plan::Launch&, size_t, int64_t, std::span<void*>) override {}
+  void clear(int64_t, int64_t) override {}
+  void gemm(const plan::Gemm& step, int64_t rows, int64_t, int64_t, int64_t) override {
+    total += rows * step.units * step.depth * step.count;
   }
-  return total;
-}
+
+  int64_t total = 0;
+};
 
 /// For each step and sequence. The stepwise schedule leaves every product to cuBLAS, so its plan lists them all.
-int64_t backwardMultiplyAdds(const Source& source, const std::vector<std::string>& frozen,
-                             const std::vector<std::string>& unused = {}) {
+double backwardMultiplyAdds(const Source& source, const std::vector<std::string>& frozen,
+                            const std::vector<std::string>& unused = {}) {
   const CompileOptions options{
       .arch = "sm_80", .schedule = "stepwise", .grad = true, .frozen = frozen, .unused = unused};
-  return multiplyAddsOf(plan::extract(emit(source, Stage::Cuda, options)).backward->variants.back().run);
+  const plan::Plan plan = *plan::extract(emit(source, Stage::Cuda, options)).backward;
+  const plan::ResolvedPlan resolved = plan::resolve(plan);
+  const std::vector<void*> tensors(plan.signature.tensors.size());
+  // A plan has other products for the gradients of a long call, which must do the same work.
+  std::vector<double> perRow;
+  for (const auto& [steps, batch] : {std::pair<int64_t, int64_t>{16, 3}, {2048, 20}}) {
+    MultiplyAdds count;
+    resolved.variants.back().run.execute({tensors.data(), nullptr, steps, batch, 1, {}}, nullptr, nullptr, 1, count);
+    perRow.push_back(static_cast<double>(count.total) / (steps * batch));
+  }
+  EXPECT_EQ(perRow.front(), perRow.back());
+  return perRow.front();
 }
 
 constexpr int64_t kInputProduct = 4 * kUnits * kInputs, kStateProduct = 4 * kUnits * kUnits;
