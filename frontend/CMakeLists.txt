@@ -3,5 +3,5 @@ rnnc_add_compiler_library(
   SOURCES arithmetic.cpp builtins.cpp diagnostic.cpp emit.cpp expression_parser.cpp
           foreign_functions.cpp frontend.cpp instance.cpp lexer.cpp library.cpp measure.cpp operand.cpp parser.cpp
           polynomial.cpp resolve.cpp size_solver.cpp source.cpp
-  LINK rnnc_interp rnnc_rnn)
+  LINK rnnc_rnn)
 add_subdirectory(onnx)

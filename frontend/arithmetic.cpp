@@ -5,7 +5,7 @@
 #include "frontend/builtins.h"
 #include "frontend/diagnostic.h"
 #include "frontend/limits.h"
-#include "ir/interp/scalar.h"
+#include "ir/rnn/functions.h"
 
 namespace rnnc::frontend {
 namespace {
@@ -89,7 +89,7 @@ double combine(TokenKind op, double left, double right, Span whole) {
 
 double evaluateFunction(rnn::Function function, llvm::ArrayRef<double> operands, Span whole) {
   using enum rnn::Function;
-  const double value = interp::evaluate(function, operands.front(), operands[operands.size() / 2], operands.back());
+  const double value = rnn::definitionOf(function).value(operands);
   // Of such operands, these functions give neither 0 nor an infinity.
   const bool areOrdinary =
       llvm::all_of(operands, [](double operand) { return operand != 0 && std::isfinite(operand); });

@@ -1,5 +1,7 @@
 #include "frontend/builtins.h"
 
+#include "ir/rnn/functions.h"
+
 namespace rnnc::frontend {
 namespace {
 
@@ -9,29 +11,8 @@ using enum rnn::Function;
 
 constexpr double kNormEpsilon = 1e-5;
 
-constexpr Builtin unary(std::string_view name, rnn::Function function) { return {name, "v", 1, Kind::Apply, function}; }
-
-constexpr Builtin kBuiltins[] = {
-    unary("sigmoid", Sigmoid),
-    unary("tanh", Tanh),
-    unary("relu", Relu),
-    unary("exp", Exp),
-    unary("log", Log),
-    unary("sqrt", Sqrt),
-    unary("rsqrt", Rsqrt),
-    unary("abs", Abs),
-    unary("sin", Sin),
-    unary("cos", Cos),
-    unary("softplus", Softplus),
-    unary("log_sigmoid", LogSigmoid),
-    unary("silu", Silu),
-    unary("gelu", Gelu),
-    unary("isnan", IsNan),
-    unary("stop_grad", StopGrad),
-    {"min", "a, b", 2, Kind::Apply, Min},
-    {"max", "a, b", 2, Kind::Apply, Max},
-    {"surrogate", "v, like", 2, Kind::Apply, Surrogate},
-    {"where", "c, a, b", 3, Kind::Apply, Where},
+// Those that are not one function of ir/rnn/functions.cpp.
+constexpr Builtin kComposites[] = {
     {"clamp", "v, lo, hi", 3, Kind::Clamp},
     {"mix", "z, a, b", 3, Kind::Mix},
     {"sum", "v", 1, Kind::Sum},
@@ -47,16 +28,10 @@ constexpr Builtin kBuiltins[] = {
     {"split", "v, n", 2, Kind::Split},
 };
 
-// Operands that emit ops stand in braces, which fix their order, so every C++ compiler gives the same IR.
-class Expander {
+class Expander : public rnn::Algebra {
  public:
-  explicit Expander(mlir::ImplicitLocOpBuilder& builder) : builder_(builder) {}
+  using Algebra::Algebra;
 
-  Value apply(rnn::Function function, mlir::ValueRange operands) {
-    return rnn::ApplyOp::create(builder_, function, operands);
-  }
-  Value reduce(rnn::Reduction kind, Value v) { return rnn::ReduceOp::create(builder_, kind, v); }
-  Value sum(Value v) { return reduce(rnn::Reduction::Sum, v); }
   Value mean(Value v) { return apply(Div, {sum(v), number(static_cast<double>(rnn::widthOf(v)))}); }
 
   Value mix(Value z, Value a, Value b) {
@@ -78,26 +53,33 @@ class Expander {
   }
 
  private:
-  Value number(double value) { return rnn::ConstantOp::create(builder_, builder_.getF64FloatAttr(value)); }
-
   // The shift keeps exp from overflowing. It cancels in the result, so it needs no gradient.
-  Value belowMaximum(Value v) { return apply(Sub, {v, apply(StopGrad, reduce(rnn::Reduction::Max, v))}); }
-
-  mlir::ImplicitLocOpBuilder& builder_;
+  Value belowMaximum(Value v) { return apply(Sub, {v, apply(StopGrad, amax(v))}); }
 };
 
 }  // namespace
 
-llvm::ArrayRef<Builtin> builtins() { return kBuiltins; }
+llvm::ArrayRef<Builtin> builtins() {
+  static const std::vector<Builtin> all = [] {
+    std::vector<Builtin> list;
+    for (const rnn::FunctionDefinition& f : rnn::functions()) {
+      if (!f.isOperator)
+        list.push_back({stringifyFunction(f.function), f.parameters, f.arity(), Kind::Apply, f.function});
+    }
+    llvm::append_range(list, kComposites);
+    return list;
+  }();
+  return all;
+}
 
 const Builtin* findBuiltin(std::string_view name) {
-  const Builtin* found = std::ranges::find(kBuiltins, name, &Builtin::name);
-  return found == std::end(kBuiltins) ? nullptr : found;
+  const Builtin* found = llvm::find_if(builtins(), [&](const Builtin& builtin) { return builtin.name == name; });
+  return found == builtins().end() ? nullptr : found;
 }
 
 Value expand(const Builtin& builtin, mlir::ValueRange operands, rnn::Direction direction,
              mlir::ImplicitLocOpBuilder& builder) {
-  Expander emit(builder);
+  Expander emit(builder.getLoc(), builder);
   const Value v = operands.front();
   switch (builtin.kind) {
     case Kind::Apply: return emit.apply(builtin.function, operands);
@@ -105,7 +87,7 @@ Value expand(const Builtin& builtin, mlir::ValueRange operands, rnn::Direction d
     case Kind::Mix: return emit.mix(v, operands[1], operands[2]);
     case Kind::Sum: return emit.sum(v);
     case Kind::Mean: return emit.mean(v);
-    case Kind::Amax: return emit.reduce(rnn::Reduction::Max, v);
+    case Kind::Amax: return emit.amax(v);
     case Kind::Softmax: return emit.softmax(v);
     case Kind::LogSoftmax: return emit.logSoftmax(v);
     case Kind::LayerNorm: return emit.rmsNorm(emit.apply(Sub, {v, emit.mean(v)}));
@@ -115,7 +97,7 @@ Value expand(const Builtin& builtin, mlir::ValueRange operands, rnn::Direction d
       const bool atStart = (builtin.kind == Kind::First) == (direction == rnn::Direction::Forward);
       return rnn::PickOp::create(builder, atStart ? rnn::End::First : rnn::End::Last, v);
     }
-    case Kind::Concat: return operands.size() == 1 ? v : rnn::ConcatOp::create(builder, operands).getResult();
+    case Kind::Concat: return emit.concat(operands);
     case Kind::Split: break;
   }
   llvm_unreachable("split has several results");

@@ -324,7 +324,7 @@ class Emitter {
   }
 
   Value slice(Value vector, int64_t offset, int64_t width, Span span) {
-    return width == rnn::widthOf(vector) ? vector : rnn::SliceOp::create(at(span), vector, offset, width).getResult();
+    return at(span).createOrFold<rnn::SliceOp>(vector, offset, width);
   }
 
   // Calls

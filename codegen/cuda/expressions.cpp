@@ -77,7 +77,6 @@ Expression printFunction(Function function, Operands in, Prelude& prelude) {
   switch (function) {
     case Function::Neg: return {"-" + in[0].within(Binding::Atom), Binding::Unary};
     case Function::Add: return infix(in[0], "+", in[1], Binding::Sum);
-
     case Function::Mul: return infix(in[0], "*", in[1], Binding::Product);
     case Function::Less: return truth("<");
     case Function::LessEqual: return truth("<=");
@@ -89,7 +88,6 @@ Expression printFunction(Function function, Operands in, Prelude& prelude) {
       return conditional({in[0].within(Binding::Sum) + " != 0.0f", Binding::Comparison}, in[1], in[2]);
     case Function::StopGrad:
     case Function::Surrogate: return in[0];
-    case Function::IsNan: return call(prelude.use("is_nan"), in);
     default: return call(prelude.use(stringifyFunction(function)), in);
   }
 }

@@ -1,6 +1,6 @@
 #include "codegen/cuda/prelude.h"
 
-#include "ir/mlir.h"
+#include "ir/rnn/functions.h"
 
 namespace rnnc::cuda {
 namespace {
@@ -55,52 +55,30 @@ std::string storeRemote(std::string_view type, std::string_view suffix, char con
                            suffix, constraint));
 }
 
+Definition define(const rnn::FunctionDefinition& function) {
+  const std::string_view name = stringifyFunction(function.function);
+  return {name, fmt::format("RNNC_INLINE float {}(float {}) {{\n  {}\n}}", name,
+                            llvm::join(llvm::split(function.parameters, ", "), ", float "), function.cuda)};
+}
+
 // Each comes after those that it calls.
-const std::vector<Definition>& definitions() {
-  static const std::vector<Definition> all = {
+std::vector<Definition> listDefinitions() {
+  std::vector<Definition> all = {
       {"least", "template <typename T>\nRNNC_INLINE T least(T a, T b) { return a < b ? a : b; }"},
       {"greatest", "template <typename T>\nRNNC_INLINE T greatest(T a, T b) { return a > b ? a : b; }"},
       {"global",
        "template <typename T>\nRNNC_INLINE T* global(long long at) { return (T*)__cvta_global_to_generic(at); }"},
       {"from_bits", "RNNC_INLINE float from_bits(unsigned bits) { return __uint_as_float(bits); }"},
       {"fma", "RNNC_INLINE float fma(float a, float b, float c) { return ::fmaf(a, b, c); }"},
-      {"sub", R"(// Never fused with a product, which would make a * a - b * b negative for equal a and b.
-RNNC_INLINE float sub(float a, float b) { return __fsub_rn(a, b); })"},
       {"ex2", unary("ex2", "ex2.approx.ftz.f32")},
       {"rcp", unary("rcp", "rcp.approx.ftz.f32")},
-      {"sqrt", unary("sqrt", "sqrt.approx.f32")},
-      {"rsqrt", unary("rsqrt", "rsqrt.approx.f32")},
-      {"div", R"(// Within 2 ulp, and without the call that `/` makes for rare operands.
-RNNC_INLINE float div(float a, float b) {
+      {"sqrt_approx", unary("sqrt_approx", "sqrt.approx.f32")},
+      {"rsqrt_approx", unary("rsqrt_approx", "rsqrt.approx.f32")},
+      {"div_full", R"(// Within 2 ulp, and without the call that `/` makes for rare operands.
+RNNC_INLINE float div_full(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 })"},
-      {"min", "RNNC_INLINE float min(float a, float b) { return a < b || a != a ? a : b; }"},
-      {"max", "RNNC_INLINE float max(float a, float b) { return a > b || a != a ? a : b; }"},
-      {"relu", "RNNC_INLINE float relu(float x) { return x < 0.0f ? 0.0f : x; }"},
-      {"abs", "RNNC_INLINE float abs(float x) { return ::fabsf(x); }"},
-      {"is_nan", "RNNC_INLINE float is_nan(float x) { return x != x ? 1.0f : 0.0f; }"},
-      {"exp", "RNNC_INLINE float exp(float x) { return ::expf(x); }"},
-      {"log", "RNNC_INLINE float log(float x) { return ::logf(x); }"},
-      {"sin", "RNNC_INLINE float sin(float x) { return ::sinf(x); }"},
-      {"cos", "RNNC_INLINE float cos(float x) { return ::cosf(x); }"},
-      {"sigmoid", R"(// Only the distance from the nearer limit is approximate, so a saturated gate has no bias.
-RNNC_INLINE float sigmoid(float x) {
-  const float small = rnnc::ex2(-1.44269504f * ::fabsf(x));
-  const float tail = small * rnnc::rcp(1.0f + small);
-  return x > 0.0f ? 1.0f - tail : tail;
-})"},
-      {"tanh", R"(RNNC_INLINE float tanh(float x) {
-  const float small = rnnc::ex2(-2.88539008f * ::fabsf(x));
-  const float far = ::copysignf(1.0f - 2.0f * small * rnnc::rcp(1.0f + small), x);
-  const float s = x * x;
-  const float near = x + x * s * (-0.333333333f + s * (0.133333333f + s * (-0.0539682540f + s * 0.0218694885f)));
-  return s < 0.09f ? near : far;
-})"},
-      {"softplus", "RNNC_INLINE float softplus(float x) { return rnnc::relu(x) + ::log1pf(::expf(-::fabsf(x))); }"},
-      {"log_sigmoid", "RNNC_INLINE float log_sigmoid(float x) { return -rnnc::softplus(-x); }"},
-      {"silu", "RNNC_INLINE float silu(float x) { return x < -87.0f ? 0.0f : x * rnnc::sigmoid(x); }"},
-      {"gelu", "RNNC_INLINE float gelu(float x) { return x < -15.0f ? 0.0f : 0.5f * x * ::erfcf(-0.707106781f * x); }"},
       {"to_bf16", R"(RNNC_INLINE unsigned short to_bf16(float x) {
 #if __CUDA_ARCH__ >= 800
   unsigned short bits;
@@ -174,6 +152,14 @@ RNNC_INLINE unsigned widen(unsigned bytes, float scale) { return rnnc::to_bf16((
       {"mma_f16", mma("f16", "m16n8k16")},
       {"mma_tf32", mma("tf32", "m16n8k8")},
   };
+  for (const rnn::FunctionDefinition& function : rnn::functions()) {
+    if (!function.cuda.empty()) all.push_back(define(function));
+  }
+  return all;
+}
+
+const std::vector<Definition>& definitions() {
+  static const std::vector<Definition> all = listDefinitions();
   return all;
 }
 

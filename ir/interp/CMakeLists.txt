@@ -1,1 +1,1 @@
-rnnc_add_compiler_library(rnnc_interp SOURCES interpreter.cpp scalar.cpp LINK rnnc_rnn)
+rnnc_add_compiler_library(rnnc_interp SOURCES interpreter.cpp rounding.cpp LINK rnnc_rnn)

@@ -7,7 +7,8 @@
 #include <span>
 #include <stdexcept>
 
-#include "ir/interp/scalar.h"
+#include "ir/interp/rounding.h"
+#include "ir/rnn/functions.h"
 
 namespace rnnc::interp {
 namespace {
@@ -262,7 +263,7 @@ class Interpreter {
         .Case([&](rnn::ReduceOp op) {
           const rnn::Function fold = op.getKind() == rnn::Reduction::Sum ? rnn::Function::Add : rnn::Function::Max;
           out[0] = in[0][0];
-          for (const double number : in[0].subspan(1)) out[0] = evaluate(fold, out[0], number, 0);
+          for (const double number : in[0].subspan(1)) out[0] = rnn::definitionOf(fold).value({out[0], number});
         })
         .Default([](mlir::Operation* op) {
           throw std::invalid_argument("cannot interpret " + op->getName().getStringRef().str());
@@ -270,9 +271,11 @@ class Interpreter {
   }
 
   static void apply(rnn::Function function, llvm::ArrayRef<Numbers> in, std::span<double> out) {
+    const auto value = rnn::definitionOf(function).value;
+    llvm::SmallVector<double> operands(in.size());
     for (size_t i = 0; i < out.size(); ++i) {
-      const auto operand = [&](size_t index) { return index < in.size() ? broadcast(in[index], i) : 0; };
-      out[i] = evaluate(function, operand(0), operand(1), operand(2));
+      for (size_t j = 0; j < in.size(); ++j) operands[j] = broadcast(in[j], i);
+      out[i] = value(operands);
     }
   }
 

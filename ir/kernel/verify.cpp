@@ -1,5 +1,6 @@
 // The rules of the kernel dialect.
 #include "ir/kernel/kernel.h"
+#include "ir/rnn/functions.h"
 
 using namespace mlir;
 
@@ -140,7 +141,7 @@ LogicalResult ProductOp::verify() {
 }
 
 LogicalResult ApplyOp::verify() {
-  return std::cmp_equal(getInputs().size(), rnn::arityOf(getFunction()))
+  return std::ssize(getInputs()) == rnn::definitionOf(getFunction()).arity()
              ? success()
              : emitOpError("has the wrong number of operands");
 }

@@ -12,6 +12,12 @@ class Rnn_TensorOp<string mnemonic> : Rnn_Op<mnemonic, [HasParent<"ModelOp">]>;
 // An op whose result's type follows from its operands. Inference is also its verifier.
 class Rnn_ValueOp<string mnemonic> : Rnn_Op<mnemonic, [Pure, InferTypeOpAdaptor]>;
 
+// One that folds to its operand where it changes nothing.
+class Rnn_ReshapeOp<string mnemonic> : Rnn_ValueOp<mnemonic> {
+  let hasFolder = 1;
+  let extraClassDefinition = [{ ::mlir::OpFoldResult $cppClass::fold(FoldAdaptor) { return foldIdentity(*this); } }];
+}
+
 def Rnn_ModelOp : Rnn_Op<"model", [IsolatedFromAbove, NoTerminator, SingleBlock, NoRegionArguments]> {
   let summary = "An entry cell with its layers inlined";
   let description = [{
@@ -174,21 +180,21 @@ def Rnn_LookupOp : Rnn_ValueOp<"lookup"> {
   let assemblyFormat = "$table `,` $token attr-dict `:` type($table) `,` type($token)";
 }
 
-def Rnn_SliceOp : Rnn_ValueOp<"slice"> {
+def Rnn_SliceOp : Rnn_ReshapeOp<"slice"> {
   let summary = "`width` elements from `offset` on";
   let arguments = (ins Rnn_Vec:$input, Rnn_Int:$offset, Rnn_Int:$width);
   let results = (outs Rnn_Vec:$result);
   let assemblyFormat = "$input `at` $offset `width` $width attr-dict `:` type($input)";
 }
 
-def Rnn_ConcatOp : Rnn_ValueOp<"concat"> {
+def Rnn_ConcatOp : Rnn_ReshapeOp<"concat"> {
   let summary = "Vectors joined end to end";
   let arguments = (ins Variadic<Rnn_Vec>:$inputs);
   let results = (outs Rnn_Vec:$result);
   let assemblyFormat = "$inputs attr-dict `:` type($inputs)";
 }
 
-def Rnn_RepeatOp : Rnn_ValueOp<"repeat"> {
+def Rnn_RepeatOp : Rnn_ReshapeOp<"repeat"> {
   let summary = "A vector of width 1, `width` times over";
   let arguments = (ins Rnn_Vec:$input, Rnn_Int:$width);
   let results = (outs Rnn_Vec:$result);
@@ -216,7 +222,7 @@ def Rnn_PickOp : Rnn_Op<"pick", [HasParent<"ModelOp">, Pure, InferTypeOpAdaptor]
   let assemblyFormat = "$end $input attr-dict `:` type($input)";
 }
 
-def Rnn_ColumnsOp : Rnn_ValueOp<"columns"> {
+def Rnn_ColumnsOp : Rnn_ReshapeOp<"columns"> {
   let summary = "`count` columns of a plain matrix, from `offset` on";
   let arguments = (ins Rnn_Matrix:$matrix, Rnn_Int:$offset, Rnn_Int:$count);
   let results = (outs Rnn_Matrix:$result);

@@ -3,6 +3,10 @@
 
 using namespace mlir;
 
+static OpFoldResult foldIdentity(Operation* op) {
+  return op->getOperand(0).getType() == op->getResult(0).getType() ? op->getOperand(0) : Value();
+}
+
 #include "ir/rnn/dialect.cpp.inc"
 #include "ir/rnn/enums.cpp.inc"
 #define GET_TYPEDEF_CLASSES
@@ -22,8 +26,6 @@ void RnnDialect::initialize() {
 #include "ir/rnn/ops.cpp.inc"
       >();
 }
-
-int arityOf(Function function) { return function <= Function::StopGrad ? 1 : function <= Function::Surrogate ? 2 : 3; }
 
 int64_t widthOf(Value vector) { return cast<VecType>(vector.getType()).getWidth(); }
 

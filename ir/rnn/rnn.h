@@ -19,8 +19,6 @@ class YieldOp;
 
 namespace rnnc::rnn {
 
-int arityOf(Function function);
-
 /// The number of elements of a vector.
 int64_t widthOf(mlir::Value vector);
 

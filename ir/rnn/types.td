@@ -36,7 +36,7 @@ def Rnn_Initializer : Rnn_Enum<"Initializer", "how a fresh param is drawn",
     [["Fill", "fill"], ["Xavier", "xavier"], ["Orthogonal", "orthogonal"], ["Uniform", "uniform"],
      ["Normal", "normal"]]>;
 
-// Ordered by the number of operands: one up to StopGrad, two up to Surrogate, then three.
+// functions.cpp defines each, in this order.
 def Rnn_Function : Rnn_Enum<"Function", "an element-wise function",
     [["Neg", "neg"], ["Sigmoid", "sigmoid"], ["Tanh", "tanh"], ["Relu", "relu"], ["Exp", "exp"], ["Log", "log"],
      ["Sqrt", "sqrt"], ["Rsqrt", "rsqrt"], ["Abs", "abs"], ["Sin", "sin"], ["Cos", "cos"], ["Softplus", "softplus"],

@@ -1,5 +1,5 @@
 // The rules of the rnn dialect: verifiers, and the inference of result types.
-#include "ir/rnn/rnn.h"
+#include "ir/rnn/functions.h"
 
 using namespace mlir;
 
@@ -122,7 +122,7 @@ LogicalResult ConstantOp::inferReturnTypes(MLIRContext* context, Where, Adaptor,
 
 LogicalResult ApplyOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
   if (failed(requireAll<VecType>(where, op.getInputs()))) return failure();
-  if (std::cmp_not_equal(op.getInputs().size(), arityOf(op.getFunction()))) {
+  if (std::ssize(op.getInputs()) != definitionOf(op.getFunction()).arity()) {
     return emitOptionalError(where, stringifyFunction(op.getFunction()), " has the wrong number of operands");
   }
   int64_t width = 1;

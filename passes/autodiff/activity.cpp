@@ -1,5 +1,7 @@
 #include "passes/autodiff/activity.h"
 
+#include "ir/rnn/functions.h"
+
 using namespace mlir;
 
 namespace rnnc::autodiff {
@@ -37,9 +39,8 @@ bool compares(Function function) {
 }  // namespace
 
 bool passesGradient(Function function, unsigned operand) {
-  using enum Function;
-  if (function == Surrogate || function == Where) return operand > 0;
-  return function != IsNan && function != StopGrad && !compares(function);
+  if (function == Function::Surrogate || function == Function::Where) return operand > 0;
+  return definitionOf(function).gradient != nullptr;
 }
 
 bool isDecisive(OpOperand& operand) {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "ir/rnn/compensation.h"
-#include "passes/autodiff/derivatives.h"
+#include "ir/rnn/functions.h"
 #include "rnnc/signature.h"
 
 using namespace mlir;
@@ -126,9 +126,9 @@ class AdjointWriter {
         const Value part = algebra_.slice(term.value, begin - term.offset, end - begin);
         total = total ? algebra_.apply(Function::Add, {total, part}) : part;
       }
-      parts.push_back(total ? total : algebra_.repeat(algebra_.number(0), end - begin));
+      parts.push_back(total ? total : algebra_.filled(0, end - begin));
     }
-    return {parts.size() == 1 ? parts.front() : ConcatOp::create(algebra_, ValueRange(parts)), *cuts.begin()};
+    return {algebra_.concat(parts), *cuts.begin()};
   }
 
   /// A value's terms, in groups of one rate.
@@ -141,7 +141,7 @@ class AdjointWriter {
 
   Value sumOverTime(Value value) {
     const auto startAtZero = [&]() -> Value {
-      return StateOp::create(algebra_, direction_, algebra_.repeat(algebra_.number(0), widthOf(value)));
+      return StateOp::create(algebra_, direction_, algebra_.filled(0, widthOf(value)));
     };
     const Value total = startAtZero(), rest = startAtZero();
     const SumAndRest next = addKeepingRest(
@@ -206,7 +206,8 @@ class AdjointWriter {
         .Case([&](ApplyOp apply) {
           for (auto [index, input] : llvm::enumerate(apply.getInputs())) {
             if (!activity_.isVaried(input) || !passesGradient(apply.getFunction(), index)) continue;
-            give(input, pullBack(algebra_, apply, index, adjoint));
+            Pullback pullback{algebra_, apply.getInputs(), index, input, apply, adjoint};
+            give(input, definitionOf(apply.getFunction()).gradient(pullback));
           }
         })
         .Case([&](ConcatOp concat) {
@@ -255,8 +256,8 @@ class AdjointWriter {
     }
     if (activity_.isVaried(param)) AddOuterOp::create(algebra_, gradientOf(param), adjoint, vector, column);
     if (!activity_.isVaried(vector)) return;
-    const bool whole = widthOf(vector) == type.getBlocks() * type.getColumns();
-    const Value columns = whole ? param : ColumnsOp::create(algebra_, param, column, widthOf(vector));
+    const Value columns =
+        type.getBlocks() > 1 ? param : algebra_.createOrFold<ColumnsOp>(param, column, widthOf(vector));
     give(vector, MatmulOp::create(algebra_, TransposeOp::create(algebra_, columns), adjoint));
   }
 
@@ -264,7 +265,7 @@ class AdjointWriter {
     const Value input = reduce.getInput();
     if (reduce.getKind() == Reduction::Sum) return give(input, algebra_.repeat(adjoint, widthOf(input)));
     // The maximum is taken again, from the very bits that it is compared with.
-    const Value wins = algebra_.apply(Function::Equal, {input, ReduceOp::create(algebra_, Reduction::Max, input)});
+    const Value wins = algebra_.apply(Function::Equal, {input, algebra_.amax(input)});
     const Value share = algebra_.apply(Function::Div, {wins, algebra_.sum(wins)});
     give(input, algebra_.apply(Function::Mul, {adjoint, share}));
   }

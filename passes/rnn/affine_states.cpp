@@ -3,6 +3,8 @@
 //            offset' = z * offset + (1 - z) * u,  from 0
 #include "passes/rnn/affine_states.h"
 
+#include "ir/rnn/algebra.h"
+
 using namespace mlir;
 
 namespace rnnc::rnn {
@@ -69,11 +71,6 @@ class SourceFinder {
   DenseMap<Value, Sources> sources_;
 };
 
-Value filled(OpBuilder& builder, Location location, double number, int64_t width) {
-  const Value constant = ConstantOp::create(builder, location, builder.getF64FloatAttr(number));
-  return width == 1 ? constant : RepeatOp::create(builder, location, constant, width).getResult();
-}
-
 /// Whether an operand that does not read the state is a term, which the slope leaves out, and not a factor or a choice.
 bool isTerm(OpOperand& operand) {
   auto apply = dyn_cast<ApplyOp>(operand.getOwner());
@@ -86,14 +83,13 @@ bool isTerm(OpOperand& operand) {
 Value copyRecurrence(OpBuilder& builder, const Dependences::Component& recurrence, double initial, bool keepsTerms) {
   auto state = cast<StateOp>(recurrence.front());
   IRMapping copies;
-  copies.map(state.getInitial(), filled(builder, state.getLoc(), initial, widthOf(state)));
+  copies.map(state.getInitial(), Algebra(state.getLoc(), builder).filled(initial, widthOf(state)));
   for (Operation* op : recurrence) {
     Operation* copy = builder.clone(*op, copies);
     if (keepsTerms || op == state) continue;
-    const OpBuilder::InsertionGuard guard(builder);
-    builder.setInsertionPoint(copy);
+    Algebra before(op->getLoc(), copy);
     for (auto [old, operand] : llvm::zip(op->getOperands(), copy->getOpOperands())) {
-      if (operand.get() == old && isTerm(operand)) operand.set(filled(builder, op->getLoc(), 0, widthOf(old)));
+      if (operand.get() == old && isTerm(operand)) operand.set(before.filled(0, widthOf(old)));
     }
   }
   return copies.lookup(state.getNext().getResult());

@@ -4,41 +4,16 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <numbers>
 #include <random>
 
 #include "test/codegen/support.h"
+#include "test/functions.h"
 
 namespace rnnc::test {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kLargest = std::numeric_limits<float>::max();
-
-struct Activation {
-  const char* name;
-  double (*exact)(double);
-  float atMinusInfinity, atInfinity;
-};
-
-double softplus(double x) { return x > 40 ? x : std::log1p(std::exp(x)); }
-
-const Activation kActivations[] = {
-    {"sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }, 0, 1},
-    {"tanh", [](double x) { return std::tanh(x); }, -1, 1},
-    {"relu", [](double x) { return std::fmax(x, 0); }, 0, kInfinity},
-    {"exp", [](double x) { return std::exp(x); }, 0, kInfinity},
-    {"log", [](double x) { return std::log(x); }, NAN, kInfinity},
-    {"sqrt", [](double x) { return std::sqrt(x); }, NAN, kInfinity},
-    {"rsqrt", [](double x) { return 1 / std::sqrt(x); }, NAN, 0},
-    {"abs", [](double x) { return std::fabs(x); }, kInfinity, kInfinity},
-    {"sin", [](double x) { return std::sin(x); }, NAN, NAN},
-    {"cos", [](double x) { return std::cos(x); }, NAN, NAN},
-    {"softplus", softplus, 0, kInfinity},
-    {"log_sigmoid", [](double x) { return -softplus(-x); }, -kInfinity, 0},
-    {"silu", [](double x) { return x / (1 + std::exp(-x)); }, 0, kInfinity},
-    {"gelu", [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); }, 0, kInfinity},
-};
 
 bool isSame(float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
@@ -59,13 +34,13 @@ class Numbers : public testing::TestWithParam<Device> {
   }
 
   /// Gives f(x) under the name of_f.
-  static Tensors activationsOf(std::vector<float> x) {
+  static Tensors activationsOf(std::vector<float> x, Device device) {
     constexpr int64_t kWidth = 64;
     std::string text = fmt::format("cell Activations {{\n  input x: [{}]\n", kWidth);
-    for (const Activation& f : kActivations) text += fmt::format("  output of_{0} = {0}(x)\n", f.name);
+    for (const KnownFunction& f : kFunctions) text += fmt::format("  output of_{0} = {0}(x)\n", f.name);
     const int64_t rows = (std::ssize(x) + kWidth - 1) / kWidth;
     x.resize(rows * kWidth);
-    return run({"activations.rnn", text + "}"}, {.device = GetParam()}, {},
+    return run({"activations.rnn", text + "}"}, {.device = device}, {},
                {{"x", Tensor::ofFloats({rows, 1, kWidth}, x)}});
   }
 };
@@ -81,14 +56,16 @@ TEST_P(Numbers, ActivationsAreAccurate) {
     for (const float digits : {1.0F, -1.0F, 1.41F, -1.42F, 1.99F, -1.99F}) x.push_back(std::ldexp(digits, exponent));
   }
   for (int i = 0; i < 4000; ++i) x.push_back(std::ldexp(x[3 + i], 14 + i % 114));
-  const Tensors results = activationsOf(x);
-  for (const Activation& f : kActivations) {
-    const std::span<const float> got = results.at(fmt::format("of_{}", f.name)).floats();
-    auto errorAt = [&](size_t i) { return errorOf(got[i], f.exact(x[i])); };
-    size_t worst = 0;
-    for (size_t i = 0; i < x.size(); ++i) worst = errorAt(i) > errorAt(worst) ? i : worst;
-    EXPECT_LE(errorAt(worst), 1) << fmt::format("{}({}) is {}, not {}", f.name, x[worst], got[worst],
-                                                f.exact(x[worst]));
+  for (const Device device : {GetParam(), Device::Reference}) {
+    const Tensors results = activationsOf(x, device);
+    for (const KnownFunction& f : kFunctions) {
+      const std::span<const float> got = results.at(fmt::format("of_{}", f.name)).floats();
+      auto errorAt = [&](size_t i) { return errorOf(got[i], f.exact(x[i])); };
+      size_t worst = 0;
+      for (size_t i = 0; i < x.size(); ++i) worst = errorAt(i) > errorAt(worst) ? i : worst;
+      EXPECT_LE(errorAt(worst), 1) << fmt::format("{}({}) is {}, not {}", f.name, x[worst], got[worst],
+                                                  f.exact(x[worst]));
+    }
   }
 }
 
@@ -123,12 +100,14 @@ TEST_P(Numbers, NumbersMayLeaveTheRangeOfFloatsOnTheWay) {
 }
 
 TEST_P(Numbers, ActivationsGiveTheirLimits) {
-  const Tensors results = activationsOf({-kInfinity, kInfinity, NAN});
-  for (const Activation& f : kActivations) {
-    const std::span<const float> got = results.at(fmt::format("of_{}", f.name)).floats();
-    EXPECT_PRED2(isSame, got[0], f.atMinusInfinity) << f.name;
-    EXPECT_PRED2(isSame, got[1], f.atInfinity) << f.name;
-    EXPECT_PRED2(isSame, got[2], NAN) << f.name;
+  for (const Device device : {GetParam(), Device::Reference}) {
+    const Tensors results = activationsOf({-kInfinity, kInfinity, NAN}, device);
+    for (const KnownFunction& f : kFunctions) {
+      const std::span<const float> got = results.at(fmt::format("of_{}", f.name)).floats();
+      EXPECT_PRED2(isSame, got[0], f.atMinusInfinity) << f.name;
+      EXPECT_PRED2(isSame, got[1], f.atInfinity) << f.name;
+      EXPECT_PRED2(isSame, got[2], NAN) << f.name;
+    }
   }
 }
 

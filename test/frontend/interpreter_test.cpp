@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ir/interp/scalar.h"
+#include "ir/interp/rounding.h"
 #include "mlir/Parser/Parser.h"
 #include "test/frontend/support.h"
 

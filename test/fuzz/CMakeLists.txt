@@ -33,7 +33,7 @@ target_link_libraries(fuzz_files PRIVATE nlohmann_json::nlohmann_json ${RNNC_MIN
 add_instrumented(fuzz_plan runtime/core/*plan*.cpp support/abi/plan*.cpp)
 target_link_libraries(fuzz_plan PRIVATE fuzz_files)
 add_instrumented(fuzz_frontend frontend/*.cpp)
-target_link_libraries(fuzz_frontend PUBLIC rnnc_interp rnnc_rnn)
+target_link_libraries(fuzz_frontend PUBLIC rnnc_rnn)
 target_precompile_headers(fuzz_frontend PRIVATE ${PROJECT_SOURCE_DIR}/ir/mlir.h)
 add_instrumented(fuzz_onnx frontend/onnx/*.cpp support/param_names.cpp)
 target_link_libraries(fuzz_onnx PRIVATE fuzz_files)

@@ -2,6 +2,8 @@
 
 #include <regex>
 
+#include "test/functions.h"
+
 namespace rnnc::random {
 namespace {
 
@@ -11,9 +13,8 @@ constexpr std::string_view kConstructNames[] = {
     // Words and operators.
     "fn", "input", "static", "param", "state", "layer", "reverse", "output", "int",
     "+", "-", "*", "/", "@", "<", "<=", ">", ">=", "==", "!=",
-    "sigmoid", "tanh", "relu", "exp", "log", "sqrt", "rsqrt", "abs", "sin", "cos", "softplus", "log_sigmoid", "silu",
-    "gelu", "isnan", "min", "max", "clamp", "where", "mix", "sum", "mean", "amax", "softmax", "log_softmax",
-    "layer_norm", "rms_norm", "first", "last", "concat", "split",
+    "isnan", "min", "max", "clamp", "where", "mix", "sum", "mean", "amax", "softmax", "log_softmax", "layer_norm",
+    "rms_norm", "first", "last", "concat", "split",
     "Linear", "Embedding", "Rnn", "Gru", "Lstm",
     // Structure.
     "block-diagonal product", "product of a concat", "shared matrix", "matrix passed to an fn", "odd slice",
@@ -39,9 +40,15 @@ constexpr std::string_view kBackwardCallNames[] = {
 };
 // clang-format on
 
+const std::vector<std::string_view> kAllConstructNames = [] {
+  std::vector<std::string_view> names(std::begin(kConstructNames), std::end(kConstructNames));
+  for (const test::KnownFunction& function : test::kFunctions) names.emplace_back(function.name);
+  return names;
+}();
+
 }  // namespace
 
-const Features kConstructs = kConstructNames, kGradientConstructs = kGradientConstructNames;
+const Features kConstructs = kAllConstructNames, kGradientConstructs = kGradientConstructNames;
 const Features kCalls = kCallNames, kCpuCalls = kCpuCallNames, kGpuCalls = kGpuCallNames;
 const Features kInferenceCalls = kInferenceCallNames, kBackwardCalls = kBackwardCallNames;
 

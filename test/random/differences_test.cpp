@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <regex>
 
+#include "test/functions.h"
+
 namespace rnnc::random {
 namespace {
 
@@ -70,10 +72,11 @@ TEST(Differences, AgreeWithTheReferencesGradients) {
 }
 
 TEST(Differences, NoticeAWrongDerivativeOfAnyFunction) {
-  for (const char* function :
-       {"sigmoid",  "tanh",        "relu",    "exp",         "log",        "sqrt",     "rsqrt", "abs",   "sin",   "cos",
-        "softplus", "log_sigmoid", "silu",    "gelu",        "min",        "max",      "clamp", "where", "mix",   "sum",
-        "mean",     "amax",        "softmax", "log_softmax", "layer_norm", "rms_norm", "first", "last",  "concat"}) {
+  std::vector<const char*> functions = {"min",        "max",      "clamp", "where",   "mix",
+                                        "sum",        "mean",     "amax",  "softmax", "log_softmax",
+                                        "layer_norm", "rms_norm", "first", "last",    "concat"};
+  for (const test::KnownFunction& function : test::kFunctions) functions.push_back(function.name);
+  for (const char* function : functions) {
     EXPECT_TRUE(someCaseFailsWithWrongDerivative(fmt::format(R"(\b{}\()", function))) << function;
   }
 }

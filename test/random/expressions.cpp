@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "test/functions.h"
+
 namespace rnnc::random {
 namespace {
 
@@ -10,19 +12,6 @@ namespace {
 // None subtracts equal things or nears a pole: that would magnify rounding inside the model, where no change to its
 // tensors shows it.
 constexpr std::string_view kFormulas[] = {
-    "sigmoid({a})",
-    "tanh({a})",
-    "relu({a})",
-    "exp(-abs({a}))",
-    "log(1.5 + abs({a}))",
-    "sqrt(0.5 + {a} * tanh({a}))",
-    "rsqrt(1 + {a} * {a})",
-    "sin({a})",
-    "cos({a})",
-    "softplus({a})",
-    "log_sigmoid({a})",
-    "silu({a})",
-    "gelu({a})",
     "stop_grad({a})",
     "surrogate({a}, {p})",
     "(-{a})",
@@ -113,6 +102,15 @@ bool suits(std::string_view formula, int64_t width, const Profile& profile) {
   if (profile.hasTrueSlopes && (formula.starts_with("stop_grad") || formula.starts_with("surrogate"))) return false;
   // The norm of a very short vector is close to a jump.
   return width >= 4 || formula.find("_norm") == std::string_view::npos;
+}
+
+/// About a third are calls of one function. Which one takes no draw, so a new function leaves each seed its structure.
+std::string drawFormula(FileDraft& file) {
+  constexpr int64_t kCalls = 13;
+  const int64_t drawn = file.random.between(0, kCalls + std::ssize(kFormulas) - 1);
+  if (drawn >= kCalls) return std::string(kFormulas[drawn - kCalls]);
+  const test::KnownFunction& function = test::kFunctions[(drawn + file.nameCount) % std::ssize(test::kFunctions)];
+  return fmt::format("{}({})", function.name, function.argument);
 }
 
 std::string substitute(std::string_view formula, const std::map<char, std::string>& texts) {
@@ -206,8 +204,8 @@ Term resize(CellDraft& cell, const Term& source, int64_t width, Rate limit) {
 Term drawExpression(CellDraft& cell, int64_t width, Rate limit, int depth) {
   if (depth == 0) return drawOperand(cell, width, limit);
   FileDraft& file = cell.file;
-  std::string_view formula = file.random.oneOf(kFormulas);
-  while (!suits(formula, width, file.profile)) formula = file.random.oneOf(kFormulas);
+  std::string formula = drawFormula(file);
+  while (!suits(formula, width, file.profile)) formula = drawFormula(file);
   Term result{"", width};
   std::map<char, std::string> texts;
   for (const char role : std::string_view("abcjkp")) {

@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <numbers>
 
+#include "test/functions.h"
 #include "test/unit/model_support.h"
 
 namespace rnnc::test {
@@ -59,35 +59,31 @@ class DerivativeTest : public DeviceTest {
 RNNC_ON_EVERY_DEVICE(DerivativeTest);
 
 /// By a central difference in f64, so that no formula for a derivative is shared with the compiler.
-Slope slopeOf(const std::string& name, double (*function)(double),
-              const Floats& points = {-5, -1.25, -0.01, 0, 0.5, 3}) {
+Slope slopeOf(const KnownFunction& function) {
   constexpr double kStep = 1e-6;
-  Slope slope{name + "(x)", points, {}};
-  for (const double x : points) {
-    slope.gradient.push_back(static_cast<float>((function(x + kStep) - function(x - kStep)) / (2 * kStep)));
+  Slope slope{fmt::format("{}(x)", function.name), {}, {}};
+  const auto expect = [&](float x, double gradient) {
+    slope.x.push_back(x);
+    slope.gradient.push_back(static_cast<float>(gradient));
+  };
+  for (const float x : {-5.0F, -1.25F, -0.01F, 0.0F, 0.01F, 0.5F, 1.0F, 3.0F, 30.0F}) {
+    const double left = (function.exact(x) - function.exact(x - kStep)) / kStep;
+    const double right = (function.exact(x + kStep) - function.exact(x)) / kStep;
+    // False outside the domain, and at a kink.
+    if (std::abs(left - right) < 1e-3 * std::max(std::abs(left), 1.0)) expect(x, (left + right) / 2);
+  }
+  EXPECT_GE(slope.x.size(), 3) << function.name;
+  for (const float far : {3e38F, kInf}) {
+    if (std::isfinite(function.atMinusInfinity)) expect(-far, 0);
+    if (std::isfinite(function.atInfinity)) expect(far, 0);
   }
   return slope;
 }
 
 TEST_P(DerivativeTest, SmoothFunctions) {
-  const Floats positive{0.01, 0.5, 1, 30};
-  expectSlopes({
-      slopeOf("sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }),
-      slopeOf("tanh", [](double x) { return std::tanh(x); }),
-      slopeOf("exp", [](double x) { return std::exp(x); }),
-      slopeOf("sin", [](double x) { return std::sin(x); }),
-      slopeOf("cos", [](double x) { return std::cos(x); }),
-      slopeOf("softplus", [](double x) { return std::log1p(std::exp(x)); }),
-      slopeOf("log_sigmoid", [](double x) { return -std::log1p(std::exp(-x)); }),
-      slopeOf("silu", [](double x) { return x / (1 + std::exp(-x)); }),
-      slopeOf("gelu", [](double x) { return x * std::erfc(-x / std::numbers::sqrt2) / 2; }),
-      slopeOf(
-          "log", [](double x) { return std::log(x); }, positive),
-      slopeOf(
-          "sqrt", [](double x) { return std::sqrt(x); }, positive),
-      slopeOf(
-          "rsqrt", [](double x) { return 1 / std::sqrt(x); }, positive),
-  });
+  std::vector<Slope> slopes;
+  for (const KnownFunction& function : kFunctions) slopes.push_back(slopeOf(function));
+  expectSlopes(slopes);
 }
 
 TEST_P(DerivativeTest, KinksAndTies) {

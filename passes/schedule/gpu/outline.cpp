@@ -1,5 +1,7 @@
 #include "passes/schedule/gpu/outline.h"
 
+#include "ir/rnn/functions.h"
+
 using namespace mlir;
 
 namespace rnnc::schedule {
@@ -9,15 +11,9 @@ using namespace kernel;
 namespace {
 
 int64_t instructionsOf(Operation& op) {
-  using enum rnn::Function;
-  auto apply = dyn_cast<ApplyOp>(op);
   if (isa<arith::SelectOp>(op)) return 1;
-  if (!apply) return isa<ReadOp, WriteOp, LookupOp, AccumulateOp>(op) ? 2 : 0;
-  const rnn::Function function = apply.getFunction();
-  if (llvm::is_contained({Sigmoid, Exp, Silu, Div}, function)) return 8;
-  if (llvm::is_contained({Sqrt, Rsqrt}, function)) return 4;
-  if (function == Tanh) return 14;
-  return llvm::is_contained({Log, Sin, Cos, Softplus, LogSigmoid, Gelu}, function) ? 30 : 1;
+  if (auto apply = dyn_cast<ApplyOp>(op)) return rnn::definitionOf(apply.getFunction()).gpuInstructions;
+  return isa<ReadOp, WriteOp, LookupOp, AccumulateOp>(op) ? 2 : 0;
 }
 
 }  // namespace

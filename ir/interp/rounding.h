@@ -1,15 +1,11 @@
-// The meaning of the element-wise functions and of the precisions, on plain numbers.
+// The meaning of the precisions, on plain numbers.
 #pragma once
 
 #include <span>
 
-#include "ir/rnn/rnn.h"
 #include "rnnc/signature.h"
 
 namespace rnnc::interp {
-
-/// Operands past the function's arity are ignored.
-double evaluate(rnn::Function function, double a, double b, double c);
 
 /// What an operand of a matrix product becomes. F32 leaves it as it is, in f64. So does Int8, which needs whole rows.
 double roundOperand(double value, Precision precision);

@@ -1,0 +1,149 @@
+#include "ir/rnn/float_math.h"
+
+#include <numbers>
+
+using namespace mlir;
+
+namespace rnnc::rnn {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+// Adding this leaves a float's nearest integer in its low bits.
+constexpr double kRounder = 0x1.8p23;
+
+// Minimax fits, lowest power first.
+constexpr double kExpm1OverSquare[] = {0.499999981, 0.166665432, 0.0416672018, 0.00836658034, 0.00138825101};
+constexpr double kShortExp[] = {1, 0.999999705, 0.499991461, 0.166676401, 0.0418983901, 0.0082902294};
+constexpr double kTwiceAtanh[] = {2, 0.666664131, 0.400216991, 0.279991411, 0.280244589};
+constexpr double kSine[] = {1, -0.166666666, 0.00833333132, -0.000198408934, 2.75265788e-06, -2.39084801e-08};
+// Of the normal distribution's tail times exp(x^2 / 2) / t, in t = 1 / (1 + 0.3 x).
+constexpr double kNormalTail[] = {0.119643869, 0.120473867,  0.102157028,  0.118777859,  -0.0282410788,
+                                  0.165859514, -0.118574079, 0.0154197539, 0.00448331104};
+
+}  // namespace
+
+Type like(Type type, Type element) {
+  auto vector = dyn_cast<VectorType>(type);
+  return vector ? vector.clone(element) : element;
+}
+
+Value FloatMath::splat(TypedAttr number) {
+  if (auto vector = dyn_cast<VectorType>(type_))
+    number = SplatElementsAttr::get(vector.clone(number.getType()), number);
+  return op<arith::ConstantOp>(number);
+}
+
+// Gates and vectors are independent chains enough, and Horner's form needs the fewest instructions and registers.
+Value FloatMath::polynomial(Value x, ArrayRef<double> terms) {
+  Value sum = of(terms.back());
+  for (const double term : llvm::reverse(terms.drop_back())) sum = fma(sum, x, of(term));
+  return sum;
+}
+
+/// The power and the rest in e^(factor x) = power e^rest, for results in the normal range.
+std::pair<Value, Value> FloatMath::splitExponential(Value x, double factor) {
+  const Value shifted = fma(x, of(factor * std::numbers::log2e), of(kRounder + 127));
+  const Value count = sub(shifted, of(kRounder + 127));
+  const Value scaled = factor == -1 ? neg(x) : mul(x, of(factor));
+  return {floatOf(shiftLeft(bitsOf(shifted), 23)), fma(count, of(-std::numbers::ln2), scaled)};
+}
+
+Value FloatMath::expm1Near0(Value x) { return fma(mul(x, x), polynomial(x, kExpm1OverSquare), x); }
+
+Value FloatMath::sigmoid(Value x) {
+  const auto [power, rest] = splitExponential(atMost(atLeast(x, -88), 87), -1);
+  return div(of(1), fma(polynomial(rest, kShortExp), power, of(1)));
+}
+
+// q / (q + 2) with q = e^2x - 1 is accurate both near zero and near saturation.
+Value FloatMath::tanh(Value x) {
+  const auto [power, rest] = splitExponential(atMost(atLeast(x, -10), 10), 2);
+  const Value q = fma(expm1Near0(rest), power, sub(power, of(1)));
+  return div(q, add(q, of(2)));
+}
+
+Value FloatMath::exp(Value x) {
+  constexpr double kLn2High = 0.693359375;
+  x = atMost(atLeast(x, -104), 89);
+  const Value shifted = fma(x, of(std::numbers::log2e), of(kRounder));
+  const Value count = sub(shifted, of(kRounder));
+  const Value rest = fma(count, of(kLn2High - std::numbers::ln2), fma(count, of(-kLn2High), x));
+  // The power comes in two halves, so that the result can reach both ends of the range.
+  const Value exponent = op<arith::SubIOp>(bitsOf(shifted), bitsOf(of(kRounder)));
+  const Value half = shiftRight(exponent, 1);
+  auto powerOf = [&](Value n) { return floatOf(shiftLeft(addBits(n, bits(127)), 23)); };
+  const Value result = mul(add(expm1Near0(rest), of(1)), powerOf(half));
+  return op<arith::MulFOp>(result, powerOf(op<arith::SubIOp>(exponent, half)));
+}
+
+/// log((1 + s) / (1 - s)), for |s| up to 1/3.
+Value FloatMath::twiceAtanh(Value s) { return mul(s, polynomial(mul(s, s), kTwiceAtanh)); }
+
+Value FloatMath::log(Value x) {
+  const Value exponent = shiftRight(op<arith::SubIOp>(bitsOf(x), bitsOf(of(std::numbers::sqrt2 / 2))), 23);
+  const Value near1 = floatOf(op<arith::SubIOp>(bitsOf(x), shiftLeft(exponent, 23)));
+  Value result = fma(op<arith::SIToFPOp>(type_, exponent), of(std::numbers::ln2),
+                     twiceAtanh(div(sub(near1, of(1)), add(near1, of(1)))));
+  result = select(is(Is::OLT, x, of(0x1p-126)), of(-kInfinity), result);
+  result = select(is(Is::OEQ, x, of(kInfinity)), x, result);
+  return select(is(Is::ULT, x, of(0)), of(kNan), result);
+}
+
+Value FloatMath::softplus(Value x) {
+  const Value small = exp(neg(abs(x)));
+  return add(atLeast(x, 0), twiceAtanh(div(small, add(small, of(2)))));
+}
+
+Value FloatMath::gelu(Value x) {
+  const Value size = atMost(abs(x), 15);
+  const Value t = div(of(1), fma(size, of(0.3), of(1)));
+  const Value tail = mul(mul(t, polynomial(t, kNormalTail)), exp(mul(mul(size, size), of(-0.5))));
+  return sub(atLeast(x, 0), mul(size, tail));
+}
+
+/// In f64, an angle within a few turns of 0 that points as the f32 `size` does. The parts of 1 / pi are short enough
+/// for their products to be exact, but for the last, whose product is tiny. So each can drop its whole turns.
+Value FloatMath::withoutTurns(Value size) {
+  constexpr double kInversePiParts[] = {0x1.45f306dp-2,  0x1.9391054p-31,  0x1.4fe13abp-60,
+                                        0x1.d1f534dp-89, 0x1.b81b6c5p-118, 0x1.5993c439041fep-149};
+  // From here on every f64 is even.
+  constexpr double kEven = 0x1p53;
+  Value halfTurns = of(0);
+  for (const double part : kInversePiParts) {
+    const Value product = mul(size, of(part));
+    const Value even = select(is(Is::OLT, product, of(kEven)), sub(add(product, of(kEven)), of(kEven)), product);
+    halfTurns = add(halfTurns, sub(product, even));
+  }
+  return mul(halfTurns, of(std::numbers::pi));
+}
+
+/// The same angle in f64, and below 2^24. Only a vector that holds a larger one pays for that.
+Value FloatMath::boundedAngle(Value x, FloatMath& wide) {
+  const Value angle = op<arith::ExtFOp>(wide.type_, x), isLarge = is(Is::OGT, abs(x), of(0x1p24));
+  const Value hasLarge = isa<VectorType>(type_) ? op<vector::ReductionOp>(vector::CombiningKind::OR, isLarge) : isLarge;
+  const auto reduce = [&](OpBuilder&, Location) {
+    const Value size = wide.withoutTurns(wide.abs(angle));
+    scf::YieldOp::create(builder_, select(isLarge, select(is(Is::OLT, x, of(0)), wide.neg(size), size), angle));
+  };
+  const auto keep = [&](OpBuilder&, Location) { scf::YieldOp::create(builder_, angle); };
+  return scf::IfOp::create(builder_, hasLarge, reduce, keep).getResult(0);
+}
+
+// Multiples of pi come off in f64, in parts short enough for their products to be exact.
+Value FloatMath::sine(Value x, double turns) {
+  constexpr double kPiParts[] = {0x1.921fb4p+1, 0x1.4442dp-23, 0x1.8469898cc517p-47};
+  constexpr double kWideRounder = 0x1.8p52;
+  FloatMath wide(builder_, like(type_, builder_.getF64Type()));
+  Value rest = boundedAngle(x, wide);
+  const Value shifted = wide.add(wide.fma(rest, wide.of(std::numbers::inv_pi), wide.of(turns)), wide.of(kWideRounder));
+  const Value count = wide.sub(wide.sub(shifted, wide.of(kWideRounder)), wide.of(turns));
+  for (const double part : kPiParts) rest = wide.fma(count, wide.of(-part), rest);
+  const Value low = op<arith::TruncIOp>(like(type_, builder_.getI32Type()),
+                                        op<arith::BitcastOp>(like(type_, builder_.getI64Type()), shifted));
+  Value angle = floatOf(op<arith::XOrIOp>(bitsOf(op<arith::TruncFOp>(type_, rest)), shiftLeft(low, 31)));
+  angle = atMost(atLeast(angle, -1.572), 1.572);
+  return mul(angle, polynomial(mul(angle, angle), kSine));
+}
+
+}  // namespace rnnc::rnn
