@@ -27,7 +27,7 @@ std::vector<std::string> tensorsReachingLoss(const Source& source, const Compile
     std::vector<std::string> names;
     for (mlir::Operation& op : *model.getBody()) {
       if (mlir::isa<rnn::InputOp, rnn::ParamOp, rnn::InitialOp>(op) && activity.isUseful(op.getResult(0))) {
-        names.push_back(autodiff::tensorName(&op).str());
+        names.push_back(rnn::tensorName(&op).str());
       }
     }
     return names;

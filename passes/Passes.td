@@ -56,7 +56,8 @@ def BatchTimePass : Rnnc_Pass<"batch-time"> {
     Flag<"keepShallowInScan", "keep-shallow-in-scan",
          "Multiply a vector of a few elements in the small scan that reads the product">,
     Flag<"keepDirectionsApart", "keep-directions-apart",
-         "Do not merge products that feed scans in opposite directions">];
+         "Do not merge products that feed scans in opposite directions">,
+    Flag<"remarks", "remarks", "Say why a product is not split or merged, or a sum not regrouped">];
 }
 
 def FormScansPass : Rnnc_Pass<"form-scans"> {

@@ -59,6 +59,14 @@ Dependences::Dependences(ModelOp model) : body_(model.getBody()) {
 
 size_t Dependences::componentOf(Operation* op) const { return componentOf_.at(body_->findAncestorOpInBlock(*op)); }
 
+void Dependences::forEachUse(size_t component, function_ref<void(Operation* source, size_t user)> visit) const {
+  for (Operation* op : components_[component]) {
+    for (Operation* user : op->getUsers()) {
+      if (const size_t other = componentOf(user); other != component) visit(op, other);
+    }
+  }
+}
+
 Tier Dependences::tierOf(Value value, Operation* user) const {
   if (rateOf(value) == Rate::Constant) return Tier::Constant;
   if (rateOf(value) == Rate::Sequence) return Tier::Sequence;
@@ -89,6 +97,11 @@ LogicalResult Dependences::verifyRecurrences() const {
   auto pick = dyn_cast<PickOp>(knot->through);
   return error << (pick ? "'" + stringifyEnd(pick.getEnd()).str() + "'" : "a final state")
                << ", which needs the whole sequence";
+}
+
+std::optional<Direction> directionOf(const Dependences::Component& component) {
+  const auto* state = llvm::find_if(component, llvm::IsaPred<StateOp>);
+  return state == component.end() ? std::nullopt : std::optional(cast<StateOp>(*state).getDirection());
 }
 
 StringRef nameOf(StateOp state) {

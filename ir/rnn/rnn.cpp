@@ -57,6 +57,21 @@ StringRef nameOf(Location location) {
   return named ? named.getName().getValue() : "";
 }
 
+Location withName(Location location, const Twine& name) {
+  if (auto named = dyn_cast<NameLoc>(location)) location = named.getChildLoc();
+  const auto text = StringAttr::get(location.getContext(), name);
+  return text.empty() ? location : NameLoc::get(text, location);
+}
+
+void visitNeeded(Operation* root, function_ref<bool(Operation*)> enter) {
+  for (SmallVector<Operation*> pending = {root}; !pending.empty();) {
+    Operation* op = pending.pop_back_val();
+    if (!enter(op)) continue;
+    for (const Value operand : op->getOperands()) pending.push_back(operand.getDefiningOp());
+    if (auto state = dyn_cast<StateOp>(op)) pending.push_back(state.getNext());
+  }
+}
+
 SmallVector<Operation*> tensorsOf(ModelOp model) {
   SmallVector<Operation*> tensors;
   for (Operation& op : *model.getBody()) {
@@ -65,12 +80,7 @@ SmallVector<Operation*> tensorsOf(ModelOp model) {
   return tensors;
 }
 
-NextOp StateOp::getNext() {
-  for (OpOperand& use : getResult().getUses()) {
-    if (isa<NextOp>(use.getOwner()) && use.getOperandNumber() == 0) return cast<NextOp>(use.getOwner());
-  }
-  return {};
-}
+NextOp StateOp::getNext() { return cast<NextOp>(llvm::find_if(getResult().getUses(), namesState)->getOwner()); }
 
 YieldOp ScanOp::getYield() { return cast<YieldOp>(getBody()->back()); }
 

@@ -40,6 +40,20 @@ inline bool addsToGradient(mlir::Operation* op) { return mlir::isa<AddVectorOp, 
 /// The user's name for what an op computes, which its location carries as a NameLoc; or "".
 llvm::StringRef nameOf(mlir::Location location);
 
+/// The same place under another name, or under none if that is "".
+mlir::Location withName(mlir::Location location, const llvm::Twine& name);
+
+/// The name of the tensor that an op stands for or returns.
+inline llvm::StringRef tensorName(mlir::Operation* op) { return op->getAttrOfType<mlir::StringAttr>("tensor"); }
+
+/// Whether this is the use by which an rnn.next names its state, and which reads nothing.
+inline bool namesState(mlir::OpOperand& use) {
+  return mlir::isa<NextOp>(use.getOwner()) && use.getOperandNumber() == 0;
+}
+
+/// Visits an op of equations and all that it needs, a state's rnn.next too. It goes no further where `enter` says no.
+void visitNeeded(mlir::Operation* root, llvm::function_ref<bool(mlir::Operation*)> enter);
+
 /// The ops that stand for the model's tensors. A tensor's place in this list is its slot.
 llvm::SmallVector<mlir::Operation*> tensorsOf(ModelOp model);
 

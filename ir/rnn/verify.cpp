@@ -78,8 +78,7 @@ LogicalResult StateOp::inferReturnTypes(MLIRContext* context, Where, Adaptor op,
 
 LogicalResult StateOp::verify() {
   if (rateOf(getInitial()) == Rate::Step) return emitOpError("needs an initial value of rate seq or const");
-  const auto updates = llvm::count_if(
-      getResult().getUses(), [](OpOperand& use) { return isa<NextOp>(use.getOwner()) && use.getOperandNumber() == 0; });
+  const auto updates = llvm::count_if(getResult().getUses(), namesState);
   return updates == 1 ? success() : emitOpError("needs exactly one rnn.next, but has ") << updates;
 }
 

@@ -24,7 +24,4 @@ bool passesGradient(rnn::Function function, unsigned operand);
 /// Whether the last bit of an operand can decide which way its op goes.
 bool isDecisive(mlir::OpOperand& operand);
 
-/// The name of the tensor that an op stands for or returns.
-inline llvm::StringRef tensorName(mlir::Operation* op) { return op->getAttrOfType<mlir::StringAttr>("tensor"); }
-
 }  // namespace rnnc::autodiff

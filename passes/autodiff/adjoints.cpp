@@ -29,11 +29,6 @@ Direction opposite(Direction direction) {
   return direction == Direction::Forward ? Direction::Reverse : Direction::Forward;
 }
 
-Location unnamed(Location location) {
-  auto named = dyn_cast<NameLoc>(location);
-  return named ? named.getChildLoc() : location;
-}
-
 class AdjointWriter {
  public:
   AdjointWriter(ModelOp model, const Activity& activity)
@@ -45,12 +40,12 @@ class AdjointWriter {
   Demands write(ArrayRef<std::string> unused) {
     const auto old = llvm::to_vector(llvm::make_pointer_range(body_));
     for (Operation* op : old) {
-      algebra_.setLoc(unnamed(op->getLoc()));
+      algebra_.setLoc(withName(op->getLoc(), ""));
       if (auto output = dyn_cast<OutputOp>(op); output && !llvm::is_contained(unused, output.getTensor())) seed(output);
       if (auto state = dyn_cast<StateOp>(op)) startState(state);
     }
     for (Operation* op : llvm::reverse(old)) {
-      algebra_.setLoc(unnamed(op->getLoc()));
+      algebra_.setLoc(withName(op->getLoc(), ""));
       if (op->getNumResults() == 1 && activity_.isVaried(op->getResult(0))) visit(op);
     }
     for (const auto& [input, gradient] : llvm::reverse(outputs_)) {
@@ -80,9 +75,7 @@ class AdjointWriter {
   /// Calls the adjoint of `x` "d_x" in generated code, unless it has a name.
   static Value named(Value adjoint, Value value) {
     const StringRef name = nameOf(value.getLoc());
-    if (!name.empty() && nameOf(adjoint.getLoc()).empty()) {
-      adjoint.setLoc(NameLoc::get(StringAttr::get(value.getContext(), "d_" + name), adjoint.getLoc()));
-    }
+    if (!name.empty() && nameOf(adjoint.getLoc()).empty()) adjoint.setLoc(withName(adjoint.getLoc(), "d_" + name));
     return adjoint;
   }
 

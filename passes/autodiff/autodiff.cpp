@@ -50,17 +50,12 @@ StringRef originOf(Value value) {
 }
 
 /// Erases what no gradient needs. Unlike other dead ops, a recurrence keeps itself in use.
-void sweep(ModelOp backward, ArrayRef<Operation*> kept) {
-  SmallVector<Operation*> pending(kept);
-  for (Operation& op : *backward.getBody()) {
-    if (isa<OutputOp, FinalOp, GradientOp, InitialOp>(op) || addsToGradient(&op)) pending.push_back(&op);
-  }
+void sweep(ModelOp backward, const DenseSet<Operation*>& kept) {
   DenseSet<Operation*> live;
-  while (!pending.empty()) {
-    Operation* op = pending.pop_back_val();
-    if (!live.insert(op).second) continue;
-    for (const Value operand : op->getOperands()) pending.push_back(operand.getDefiningOp());
-    if (auto state = dyn_cast<StateOp>(op)) pending.push_back(state.getNext());
+  for (Operation& op : *backward.getBody()) {
+    if (isa<OutputOp, FinalOp, GradientOp, InitialOp>(op) || addsToGradient(&op) || kept.contains(&op)) {
+      visitNeeded(&op, [&](Operation* needed) { return live.insert(needed).second; });
+    }
   }
   for (Operation& op : llvm::make_early_inc_range(llvm::reverse(*backward.getBody()))) {
     if (!live.contains(&op)) op.erase();
@@ -70,7 +65,8 @@ void sweep(ModelOp backward, ArrayRef<Operation*> kept) {
 void differentiate(ModelOp forward, const AutodiffPassOptions& options) {
   const SmallVector<Value> saved = valuesToSave(forward, options);
   Joint joint(forward, options.frozen, options.unused);
-  const auto kept = llvm::filter_to_vector(tensorsOf(*joint.model), llvm::IsaPred<InputOp, ParamOp>);
+  const DenseSet<Operation*> kept(llvm::from_range,
+                                  llvm::filter_to_vector(tensorsOf(*joint.model), llvm::IsaPred<InputOp, ParamOp>));
 
   auto outputs = OpBuilder::atBlockEnd(forward.getBody()), inputs = OpBuilder::atBlockBegin(joint.model->getBody());
   llvm::StringSet<> names;
@@ -80,8 +76,7 @@ void differentiate(ModelOp forward, const AutodiffPassOptions& options) {
     names.insert(name);
     OutputOp::create(outputs, value.getLoc(), name, value);
     const Value input = InputOp::create(inputs, value.getLoc(), value.getType(), name, nullptr);
-    joint.copies.lookup(value).replaceUsesWithIf(
-        input, [](OpOperand& use) { return !isa<NextOp>(use.getOwner()) || use.getOperandNumber() != 0; });
+    joint.copies.lookup(value).replaceUsesWithIf(input, std::not_fn(namesState));
   }
   // An initial state is no tensor of the backward model. If one is still read here, that is by a dead state.
   for (InitialOp initial : forward.getOps<InitialOp>()) {

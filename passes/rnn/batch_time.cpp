@@ -2,6 +2,7 @@
 #include "ir/rnn/dependences.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "passes/passes.h"
 #include "passes/rnn/rewrites.h"
 #include "passes/rnn/scans.h"
@@ -130,16 +131,41 @@ void shareEqualOps(ModelOp model) {
   eliminateCommonSubExpressions(rewriter, dominance, model);
 }
 
+/// One walk of a pattern over a model.
+struct Walk : RewriterBase::Listener {
+  Walk(ModelOp model, bool remarks) : model(model), dependences(model), remarks(remarks) {}
+
+  template <typename Pattern, typename... Options>
+  void apply(Options... options) {
+    MLIRContext* context = model.getContext();
+    walkAndApplyPatterns(model, RewritePatternSet(context, std::make_unique<Pattern>(context, dependences, options...)),
+                         this);
+    eraseDeadOps(model);
+  }
+
+  void notifyOperationReplaced(Operation* op, ValueRange values) override {
+    dependences.replace(op, values.front().getDefiningOp());
+  }
+
+  void notifyMatchFailure(Location location, function_ref<void(Diagnostic&)> explain) override {
+    if (remarks) explain(*emitRemark(location).getUnderlyingDiagnostic());
+  }
+
+  ModelOp model;
+  Dependences dependences;
+  bool remarks;
+};
+
 struct BatchTimePass : impl::BatchTimePassBase<BatchTimePass> {
   using Base::Base;
 
   void runOnOperation() override {
     for (ModelOp model : getOperation().getOps<ModelOp>()) {
       if (failed(prepareEquations(model))) return signalPassFailure();
-      splitProducts(model);
+      Walk(model, remarks).apply<SplitProduct>();
       shareEqualOps(model);
-      regroupSums(model);
-      mergeProducts(model, keepDirectionsApart);
+      Walk(model, remarks).apply<RegroupSum>();
+      Walk(model, remarks).apply<MergeProducts>(keepDirectionsApart.getValue());
 
       ScanPlan plan = planRecurrences(model);
       narrowOutputs(model, plan);

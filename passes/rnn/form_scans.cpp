@@ -19,11 +19,8 @@ namespace {
 enum class Place { ForwardScan, ReverseScan, AnyScan, Outside };
 
 Place placeOf(const Dependences::Component& component) {
-  for (Operation* op : component) {
-    if (auto state = dyn_cast<StateOp>(op)) {
-      return state.getDirection() == Direction::Forward ? Place::ForwardScan : Place::ReverseScan;
-    }
-  }
+  if (const auto way = directionOf(component))
+    return way == Direction::Forward ? Place::ForwardScan : Place::ReverseScan;
   Operation* op = component.front();
   const bool isStepWork =
       !isa<InputOp, ScanOp>(op) && op->getNumResults() == 1 && rateOf(op->getResult(0)) == Rate::Step;
@@ -40,7 +37,7 @@ class Scheduler {
         places_(llvm::map_to_vector(dependences.components(), placeOf)),
         unmet_(places_.size()) {
     for (size_t component = 0; component < places_.size(); ++component) {
-      forEachUse(component, [&](Operation*, size_t user) { ++unmet_[user]; });
+      dependences_.forEachUse(component, [&](Operation*, size_t user) { ++unmet_[user]; });
     }
     for (size_t component = 0; component < places_.size(); ++component) {
       if (unmet_[component] == 0) ready(places_[component]).push_back(component);
@@ -59,14 +56,6 @@ class Scheduler {
  private:
   SmallVector<size_t>& ready(Place place) { return ready_[static_cast<size_t>(place)]; }
 
-  void forEachUse(size_t component, function_ref<void(Operation* source, size_t user)> visit) const {
-    for (Operation* op : dependences_.components()[component]) {
-      for (Operation* user : op->getUsers()) {
-        if (const size_t other = dependences_.componentOf(user); other != component) visit(op, other);
-      }
-    }
-  }
-
   void meetDependence(size_t component) {
     if (--unmet_[component] == 0) ready(places_[component]).push_back(component);
   }
@@ -75,7 +64,8 @@ class Scheduler {
   void runOutside() {
     for (const size_t component : std::exchange(afterScan_, {})) meetDependence(component);
     while (!ready(Place::Outside).empty()) {
-      forEachUse(ready(Place::Outside).pop_back_val(), [&](Operation*, size_t user) { meetDependence(user); });
+      dependences_.forEachUse(ready(Place::Outside).pop_back_val(),
+                              [&](Operation*, size_t user) { meetDependence(user); });
     }
   }
 
@@ -83,7 +73,7 @@ class Scheduler {
     while (!ready(place).empty()) {
       const size_t component = ready(place).pop_back_val();
       for (Operation* op : dependences_.components()[component]) plan_[op] = scanCount_;
-      forEachUse(component, [&](Operation* source, size_t user) {
+      dependences_.forEachUse(component, [&](Operation* source, size_t user) {
         if (places_[user] == Place::Outside || isa<NextOp>(source)) {
           afterScan_.push_back(user);
         } else {

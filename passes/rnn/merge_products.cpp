@@ -3,7 +3,6 @@
 //   After:   a, b = split(stack(A, B) @ x)
 // Products in a recurrence are left to the scheduler, which tiles them by unit. Constant ones run only once.
 // Scans in opposite directions need different chunks of time at any moment, so a product for both is held for all of T.
-#include "ir/rnn/dependences.h"
 #include "passes/rnn/rewrites.h"
 
 using namespace mlir;
@@ -11,36 +10,12 @@ using namespace mlir;
 namespace rnnc::rnn {
 namespace {
 
-void merge(ArrayRef<MatmulOp> products) {
-  SmallVector<Value> matrices;
-  SmallVector<Location> locations;
-  for (MatmulOp product : products) {
-    matrices.push_back(product.getMatrix());
-    locations.push_back(product.getLoc());
-  }
-  MatmulOp first = products.front();
-  OpBuilder builder(first);
-  const Location location = builder.getFusedLoc(locations);
-  const Value stack = StackOp::create(builder, location, ValueRange(matrices));
-  const Value whole = MatmulOp::create(builder, location, stack, first.getVector());
-  int64_t offset = 0;
-  for (MatmulOp product : products) {
-    const int64_t width = widthOf(product);
-    product.replaceAllUsesWith(SliceOp::create(builder, product.getLoc(), whole, offset, width).getResult());
-    offset += width;
-  }
-  for (MatmulOp product : products) product.erase();
-}
-
 /// The batched ops that feed a reversed recurrence, with no other recurrence between.
 DenseSet<Operation*> findReverseFeeders(const Dependences& dependences) {
   DenseSet<Operation*> feeders, reversed;
   for (const Dependences::Component& component : llvm::reverse(dependences.components())) {
-    auto isReversed = [](Operation* op) {
-      return isa<StateOp>(op) && cast<StateOp>(op).getDirection() == Direction::Reverse;
-    };
     auto passesOn = [&](Operation* user) { return feeders.contains(user) || reversed.contains(user); };
-    if (llvm::any_of(component, isReversed)) reversed.insert_range(component);
+    if (directionOf(component) == Direction::Reverse) reversed.insert_range(component);
     if (component.size() == 1 && llvm::any_of(component.front()->getUsers(), passesOn)) {
       feeders.insert(component.front());
     }
@@ -48,22 +23,49 @@ DenseSet<Operation*> findReverseFeeders(const Dependences& dependences) {
   return feeders;
 }
 
+/// Empty if a product may merge.
+StringRef whyAlone(MatmulOp product, const Dependences& dependences) {
+  if (!hasPlainMatrix(product)) return "the matrix has blocks";
+  if (rateOf(product) == Rate::Constant) return "it runs only once";
+  return dependences.isRecurrent(product) ? "it is in a recurrence" : "";
+}
+
 }  // namespace
 
-void mergeProducts(ModelOp model, bool keepDirectionsApart) {
-  const Dependences dependences(model);
-  auto isForward = [](StateOp state) { return state.getDirection() == Direction::Forward; };
-  DenseSet<Operation*> apart;
-  if (keepDirectionsApart && llvm::any_of(model.getOps<StateOp>(), isForward)) apart = findReverseFeeders(dependences);
-  llvm::MapVector<std::tuple<Value, int, int>, SmallVector<MatmulOp>> productsOf;
-  for (MatmulOp product : model.getOps<MatmulOp>()) {
-    if (hasPlainMatrix(product) && rateOf(product) != Rate::Constant && !dependences.isRecurrent(product)) {
-      productsOf[{product.getVector(), isTransposed(product.getMatrix()), apart.contains(product)}].push_back(product);
-    }
+MergeProducts::MergeProducts(MLIRContext* context, const Dependences& dependences, bool keepDirectionsApart)
+    : EquationPattern(context, dependences) {
+  if (keepDirectionsApart &&
+      llvm::is_contained(llvm::map_range(dependences.components(), directionOf), Direction::Forward)) {
+    apart = findReverseFeeders(dependences);
   }
-  for (const auto& products : llvm::make_second_range(productsOf)) {
-    if (products.size() > 1) merge(products);
+}
+
+LogicalResult MergeProducts::matchAndRewrite(MatmulOp first, PatternRewriter& rewriter) const {
+  if (first->use_empty()) return failure();  // An earlier product took it along.
+  if (const StringRef why = whyAlone(first, dependences); !why.empty()) {
+    return rewriter.notifyMatchFailure(first, "not merged: " + why);
   }
+  const auto kindOf = [&](MatmulOp op) { return std::pair(isTransposed(op.getMatrix()), apart.contains(op)); };
+  SmallVector<MatmulOp> products;
+  for (Operation* user : first.getVector().getUsers()) {
+    auto other = dyn_cast<MatmulOp>(user);
+    if (!other || other->isBeforeInBlock(first)) continue;
+    if (whyAlone(other, dependences).empty() && kindOf(other) == kindOf(first)) products.push_back(other);
+  }
+  if (products.size() == 1) return rewriter.notifyMatchFailure(first, "not merged: no like product has its vector");
+
+  llvm::sort(products, [](MatmulOp a, MatmulOp b) { return a->isBeforeInBlock(b); });
+  const auto matrices = llvm::map_to_vector(products, [](MatmulOp op) -> Value { return op.getMatrix(); });
+  const Location location =
+      rewriter.getFusedLoc(llvm::map_to_vector(products, [](MatmulOp op) { return op.getLoc(); }));
+  const Value stack = StackOp::create(rewriter, location, ValueRange(matrices));
+  const Value whole = MatmulOp::create(rewriter, location, stack, first.getVector());
+  int64_t offset = 0;
+  for (MatmulOp product : products) {
+    rewriter.replaceAllUsesWith(product, SliceOp::create(rewriter, product.getLoc(), whole, offset, widthOf(product)));
+    offset += widthOf(product);
+  }
+  return success();
 }
 
 }  // namespace rnnc::rnn

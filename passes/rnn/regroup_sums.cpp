@@ -6,9 +6,7 @@
 // what makes it accurate: 1 - p + 1e-8 is not (1 + 1e-8) - p. A partial sum that has another user stays whole too.
 #include <array>
 
-#include "ir/rnn/dependences.h"
 #include "passes/rnn/rewrites.h"
-#include "passes/rnn/scans.h"
 
 using namespace mlir;
 
@@ -63,35 +61,26 @@ SmallVector<Term> termsOf(ApplyOp sum, const Dependences& dependences, Cost& cos
   return terms;
 }
 
-void regroup(ApplyOp sum, const Dependences& dependences) {
+}  // namespace
+
+LogicalResult RegroupSum::matchAndRewrite(ApplyOp sum, PatternRewriter& rewriter) const {
+  if (!isAddition(sum) || isPartialSum(sum)) return failure();
   Cost before = {};
   SmallVector<Term> terms = termsOf(sum, dependences, before);
-  if (!isFreeToReorder(terms)) return;
+  if (!isFreeToReorder(terms)) return rewriter.notifyMatchFailure(sum, "not regrouped: not just products and biases");
   llvm::sort(terms,
              [](const Term& a, const Term& b) { return std::tie(a.tier, a.position) < std::tie(b.tier, b.position); });
   Cost after = {};
   for (const Term& term : llvm::drop_begin(terms)) ++after[static_cast<size_t>(term.tier)];
-  if (after == before) return;
+  if (after == before) return rewriter.notifyMatchFailure(sum, "not regrouped: no order is cheaper");
 
-  OpBuilder builder(sum);
   Value total = terms.front().value;
   for (const Term& term : ArrayRef(terms).drop_front().drop_back()) {
-    total = ApplyOp::create(builder, locationOfPart(sum.getLoc()), Function::Add, ValueRange{total, term.value});
+    total = ApplyOp::create(rewriter, locationOfPart(sum.getLoc()), Function::Add, ValueRange{total, term.value});
   }
   // `sum` takes over the last step, and so stays an op that `dependences` knows when a later sum has it as a term.
-  sum->setOperands({total, terms.back().value});
-}
-
-}  // namespace
-
-void regroupSums(ModelOp model) {
-  const Dependences dependences(model);
-  SmallVector<ApplyOp> sums;
-  for (ApplyOp op : model.getOps<ApplyOp>()) {
-    if (isAddition(op) && !isPartialSum(op)) sums.push_back(op);
-  }
-  for (ApplyOp sum : sums) regroup(sum, dependences);
-  eraseDeadOps(model);
+  rewriter.modifyOpInPlace(sum, [&] { sum->setOperands({total, terms.back().value}); });
+  return success();
 }
 
 }  // namespace rnnc::rnn

@@ -49,11 +49,7 @@ LogicalResult verifyOutputsComeLast(ModelOp model) {
   return success();
 }
 
-Location namedLocation(StateOp state) {
-  const StringRef name = nameOf(state);
-  if (name == nameOf(state.getLoc())) return state.getLoc();
-  return NameLoc::get(StringAttr::get(state.getContext(), name), state.getLoc());
-}
+Location namedLocation(StateOp state) { return withName(state.getLoc(), nameOf(state)); }
 
 /// Fills a scan's body with `ops`, but for the rnn.next ops, which the yield replaces. Returns the next states.
 SmallVector<Value> fillBody(Block& body, ArrayRef<Operation*> ops, ArrayRef<NextOp> nexts) {
@@ -124,10 +120,8 @@ void sortBody(ModelOp model) {
     if (isa<InputOp, ParamOp, InitialOp, GradientOp, OutputOp, FinalOp>(op)) continue;
     const Kind kind = kindOf(op);
     work.emplace_back(waves[index], kind, index);
-    for (Operation* user : op->getUsers()) {
-      size_t& wave = waves[dependences.componentOf(user)];
-      wave = std::max(wave, waves[index] + (kind >= Kind::Pick ? 1 : 0));
-    }
+    const size_t next = waves[index] + (kind >= Kind::Pick ? 1 : 0);
+    dependences.forEachUse(index, [&](Operation*, size_t user) { waves[user] = std::max(waves[user], next); });
   }
   llvm::sort(work);
 

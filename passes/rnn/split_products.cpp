@@ -2,9 +2,7 @@
 //   Before:  W @ concat(x, h)
 //   After:   W[:, :I] @ x + W[:, I:] @ h
 // Neighbouring parts of one tier stay together. A matrix with blocks stays whole: its columns do not follow the parts.
-#include "ir/rnn/dependences.h"
 #include "passes/rnn/rewrites.h"
-#include "passes/rnn/scans.h"
 
 using namespace mlir;
 
@@ -33,8 +31,13 @@ SmallVector<Run> runsOf(MatmulOp product, const Dependences& dependences) {
   return runs;
 }
 
-void split(MatmulOp product, ArrayRef<Run> runs) {
-  OpBuilder builder(product);
+}  // namespace
+
+LogicalResult SplitProduct::matchAndRewrite(MatmulOp product, PatternRewriter& rewriter) const {
+  if (!hasPlainMatrix(product)) return rewriter.notifyMatchFailure(product, "not split: the matrix has blocks");
+  const SmallVector<Run> runs = runsOf(product, dependences);
+  if (runs.size() == 1) return rewriter.notifyMatchFailure(product, "not split: all parts change equally often");
+
   const Location location = locationOfPart(product.getLoc());
   const Value matrix = product.getMatrix();
   Value sum;
@@ -42,29 +45,16 @@ void split(MatmulOp product, ArrayRef<Run> runs) {
   for (const Run& run : runs) {
     Value vector = run.parts.front();
     if (run.parts.size() > 1) {
-      vector = ConcatOp::create(builder, locationOfPart(product.getVector().getLoc()), ValueRange(run.parts));
+      vector = ConcatOp::create(rewriter, locationOfPart(product.getVector().getLoc()), ValueRange(run.parts));
     }
-    const Value columns = ColumnsOp::create(builder, locationOfPart(matrix.getLoc()), matrix, offset, widthOf(vector));
-    const Value term = MatmulOp::create(builder, location, columns, vector);
-    sum = sum ? ApplyOp::create(builder, location, Function::Add, ValueRange{sum, term}) : term;
+    const Value columns = ColumnsOp::create(rewriter, locationOfPart(matrix.getLoc()), matrix, offset, widthOf(vector));
+    const Value term = MatmulOp::create(rewriter, location, columns, vector);
+    sum = sum ? ApplyOp::create(rewriter, location, Function::Add, ValueRange{sum, term}) : term;
     offset += widthOf(vector);
   }
   sum.setLoc(product.getLoc());
-  product.replaceAllUsesWith(sum);
-}
-
-}  // namespace
-
-void splitProducts(ModelOp model) {
-  const Dependences dependences(model);
-  // From the bottom up, so that the parts asked about are still ops that `dependences` knows.
-  const auto products = llvm::to_vector(model.getOps<MatmulOp>());
-  for (MatmulOp product : llvm::reverse(products)) {
-    if (!hasPlainMatrix(product)) continue;
-    const SmallVector<Run> runs = runsOf(product, dependences);
-    if (runs.size() > 1) split(product, runs);
-  }
-  eraseDeadOps(model);
+  rewriter.replaceOp(product, sum);
+  return success();
 }
 
 }  // namespace rnnc::rnn

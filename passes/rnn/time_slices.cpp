@@ -30,13 +30,7 @@ SmallVector<int64_t> levelsOf(const Dependences& dependences) {
   SmallVector<int64_t> levels(dependences.components().size());
   for (auto [index, component] : llvm::enumerate(dependences.components())) {
     const int64_t next = levels[index] + (initialOf(component) ? 1 : 0);
-    for (Operation* op : component) {
-      for (Operation* user : op->getUsers()) {
-        if (const size_t other = dependences.componentOf(user); other != index) {
-          levels[other] = std::max(levels[other], next);
-        }
-      }
-    }
+    dependences.forEachUse(index, [&](Operation*, size_t user) { levels[user] = std::max(levels[user], next); });
   }
   return levels;
 }
@@ -112,12 +106,7 @@ class StageCutter {
 
   /// Puts an op in a stage, with all that it needs and no earlier stage has.
   void claim(Operation* root, int64_t stage) {
-    for (SmallVector<Operation*> pending = {root}; !pending.empty();) {
-      Operation* op = pending.pop_back_val();
-      if (isShared(op) || !stageOf_.try_emplace(op, stage).second) continue;
-      for (const Value operand : op->getOperands()) pending.push_back(operand.getDefiningOp());
-      if (auto state = dyn_cast<StateOp>(op)) pending.push_back(state.getNext());
-    }
+    visitNeeded(root, [&](Operation* op) { return !isShared(op) && stageOf_.try_emplace(op, stage).second; });
   }
 
   /// Makes a value a tensor if it passes into or out of the stage. One that is an output already is not stored twice.

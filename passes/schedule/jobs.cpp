@@ -6,6 +6,7 @@ namespace rnnc::schedule {
 namespace {
 
 using rnn::Rate;
+using rnn::tensorName;
 
 /// The order of the jobs at one depth. Each side has a rank for either direction.
 enum Rank { kConstant, kSequence, kFollowers, kStep = kFollowers + 2, kFeeders, kFirstScan = kFeeders + 2 };
@@ -18,8 +19,6 @@ int rankOf(Rate rate, std::optional<Side> side) {
 Value yieldedAs(Value result) {
   return result.getDefiningOp<rnn::ScanOp>().getYield().getOperand(cast<OpResult>(result).getResultNumber());
 }
-
-StringRef tensorName(Operation* op) { return op->getAttrOfType<StringAttr>("tensor"); }
 
 /// A name for an unnamed value, from the nearest weights or tensor that it comes from.
 std::string originOf(Value value) {

@@ -135,3 +135,26 @@ rnn.model "block_matrix_stays_whole" {
   rnn.final "h" %hT : <4, seq>
   rnn.output "h1" %h1 : <4, step>
 }
+
+// The sum that replaces the inner product is as recurrent as that was.
+// CHECK-LABEL: "split_product_is_a_part_of_the_next"
+// CHECK:       rnn.scan
+// CHECK-NEXT:  ^bb0(%[[H:[a-z0-9]+]]:
+// CHECK-NEXT:  %[[P:.+]] = rnn.matmul %{{.+}}, %[[H]] : <1, 2, 4>
+// CHECK-NEXT:  %[[INNER:.+]] = rnn.apply add(%{{.+}}, %[[P]])
+// CHECK-NEXT:  rnn.matmul %{{.+}}, %[[INNER]] : <1, 4, 2>
+// CHECK-NEXT:  rnn.apply add
+// CHECK-NEXT:  rnn.yield
+rnn.model "split_product_is_a_part_of_the_next" {
+  %x = rnn.input "x" : !rnn.vec<3, step>
+  %V = rnn.param "V" [2, 7] : !rnn.matrix<1, 2, 7>
+  %W = rnn.param "W" [4, 5] : !rnn.matrix<1, 4, 5>
+  %h0 = rnn.initial "h" = 0.0 : <4, seq>
+  %h = rnn.state forward %h0 : <4, seq>
+  %u = rnn.concat %x, %h : !rnn.vec<3, step>, !rnn.vec<4, step>
+  %inner = rnn.matmul %V, %u : <1, 2, 7>, <7, step>
+  %v = rnn.concat %x, %inner : !rnn.vec<3, step>, !rnn.vec<2, step>
+  %h1 = rnn.matmul %W, %v : <1, 4, 5>, <5, step>
+  %hT = rnn.next %h, %h1 : <4, step>, <4, step>
+  rnn.final "h" %hT : <4, seq>
+}
