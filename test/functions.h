@@ -33,6 +33,7 @@ inline constexpr KnownFunction kFunctions[] = {
     {"log_sigmoid", [](double x) { return -softplus(-x); }, -INFINITY, 0},
     {"silu", [](double x) { return x / (1 + std::exp(-x)); }, 0, INFINITY},
     {"gelu", [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); }, 0, INFINITY},
+    {"erf", [](double x) { return std::erf(x); }, -1, 1},
 };
 
 }  // namespace rnnc::test

@@ -71,6 +71,18 @@ Value whereGradient(Pullback& p) {
   return p.apply(Where, {p.inputs[0], p.operand == 1 ? p.gradient : zero, p.operand == 1 ? zero : p.gradient});
 }
 
+Value erfGradient(Pullback& p) {
+  const Value bell = p.apply(Exp, p.apply(Neg, p.apply(Mul, {p.x, p.x})));
+  return p.times(p.apply(Mul, {bell, p.number(2 * std::numbers::inv_sqrtpi)}));
+}
+
+// A minimax fit of atanh(erf(x)) / x in x^2, up to where erf rounds to 1. It only grows from there, so tanh stays at 1.
+Value erfOnCpu(FloatMath& m, ValueRange v) {
+  constexpr double kTerms[] = {1.12837927,     0.102769055,     -0.000191827144, -0.000619789375,
+                               8.76397919e-05, -5.66901529e-06, 1.41892981e-07};
+  return m.tanh(m.mul(v[0], m.polynomial(m.mul(v[0], v[0]), kTerms)));
+}
+
 template <typename Holds, Is Predicate>
 constexpr FunctionDefinition comparison(Function function) {
   return {.function = function,
@@ -239,6 +251,12 @@ constexpr FunctionDefinition kFunctions[] = {
      .value = [](Numbers n) { return n[0] != 0 ? n[1] : n[2]; },
      .gradient = whereGradient,
      .cpu = [](FloatMath& m, ValueRange v) { return m.select(m.is(Is::UNE, v[0], m.of(0)), v[1], v[2]); }},
+    {.function = Erf,
+     .value = [](Numbers n) { return std::erf(n[0]); },
+     .gradient = erfGradient,
+     .cpu = erfOnCpu,
+     .cuda = "return ::erff(v);",
+     .gpuInstructions = 30},
 };
 
 static_assert(std::size(kFunctions) == getMaxEnumValForFunction() + 1 &&

@@ -43,7 +43,7 @@ def Rnn_Function : Rnn_Enum<"Function", "an element-wise function",
      ["LogSigmoid", "log_sigmoid"], ["Silu", "silu"], ["Gelu", "gelu"], ["IsNan", "isnan"], ["StopGrad", "stop_grad"],
      ["Add", "add"], ["Sub", "sub"], ["Mul", "mul"], ["Div", "div"], ["Min", "min"], ["Max", "max"],
      ["Less", "lt"], ["LessEqual", "le"], ["Greater", "gt"], ["GreaterEqual", "ge"], ["Equal", "eq"],
-     ["NotEqual", "ne"], ["Surrogate", "surrogate"], ["Where", "where"]]>;
+     ["NotEqual", "ne"], ["Surrogate", "surrogate"], ["Where", "where"], ["Erf", "erf"]]>;
 
 // Unlike I64Attr it reads back as a signed number.
 def Rnn_Int : TypedSignlessIntegerAttrBase<I64, "int64_t", "64-bit integer"> {
