@@ -198,6 +198,10 @@ void CellWriter::finish() {
       }
     }
   }
+  // A function that kReserved lacks takes its name from the tensors only where it is called.
+  for (const Vector& vector : vectors_) {
+    if (vector.uses > 0) taken_.emplace(vector.formula.pattern.substr(0, vector.formula.pattern.find('(')), 0);
+  }
   // The tensors that a caller sees have the first choice of names.
   for (Vector& vector : vectors_) {
     const std::string& keyword = vector.declaration.keyword;

@@ -65,10 +65,7 @@ const std::vector<Activation>& activations() {
       {"Mish", function("mish($0)", "fn mish(v) = v * tanh(softplus(v))")},
       {"Sign", function("sign($0)", "fn sign(v) = where(isnan(v), v, (v > 0) - (v < 0))")},
       {"HardSwish", function("hard_swish($0)", "fn hard_swish(v) = v * clamp(v / 6 + 0.5, 0, 1)")},
-      {"Erf", function("erf($0)",
-                       "# gelu(v) is v * (1 + erf(v / sqrt(2))) / 2.\n"
-                       "fn erf(v) = where(abs(v) < 0.001, 1.1283792 * v,\n"
-                       "                  gelu(1.4142135 * clamp(v, -6, 6)) / (0.70710677 * clamp(v, -6, 6)) - 1)")},
+      {"Erf", {"erf($0)"}},
       {"Swish", function("swish($0, $1)", "fn swish(v, alpha) = v * sigmoid(alpha * v)"), {1}},
       {"LeakyRelu", function("leaky_relu($0, $1)", "fn leaky_relu(v, alpha) = where(v < 0, alpha * v, v)"), {0.01F}},
       {"ThresholdedRelu",

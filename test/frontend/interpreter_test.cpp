@@ -186,6 +186,21 @@ TEST(Meaning, RatesAndNextValues) {
   EXPECT_EQ(got["share"], (Floats{0.25, 0.5, 1}));
 }
 
+// Programs from before a function was built in may have their own.
+TEST(Meaning, AnyKindOfNameHidesErf) {
+  for (const char* source :
+       {"fn erf(v, k) = k * v\ncell C { input x: [1]; output y = erf(x, 2) }",
+        "fn f(erf) = 2 * erf\ncell C { input x: [1]; output y = f(x) }",
+        "cell erf { input v: [1]; output w = 2 * v }\n"
+        "cell C { input x: [1]; layer erf = erf(); output y = erf(x) }",
+        "cell C(erf = 2) { input x: [1]; output y = erf * x }", "cell C { input x: [1]; erf = 2 * x; output y = erf }",
+        "cell C { input x: [1]; state erf: [1]; erf' = 2 * x; output y = erf' }"}) {
+    EXPECT_TRUE(near(run(source, {.floats = {{"x", {3}}}})["y"], {6})) << source;
+  }
+  const char* source = "cell C { input x: [1]; param erf: [1]; output y = erf * x }";
+  EXPECT_TRUE(near(run(source, {.floats = {{"x", {3}}, {"erf", {2}}}})["y"], {6}));
+}
+
 TEST(Meaning, UserNamesHideBuiltInsAndLibraryCells) {
   EXPECT_EQ(run("fn tanh(v) = 2 * tanh(0) + v\ncell Linear() { input x: [1]; output y = tanh(x) }\n"
                 "cell C() { input x: [1]; layer l = Linear(); output y = l(l(x)) }",

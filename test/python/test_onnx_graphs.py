@@ -43,6 +43,14 @@ def test_every_element_wise_op(tmp_path):
     agrees(around_gru(tmp_path / "a.onnx", nodes, constants, outputs=outputs), {"x": X})
 
 
+@pytest.mark.parametrize(("op", "name"), [("Erf", "erf_1"), ("Tanh", "erf")])
+def test_a_tensor_named_erf_gives_way_only_to_a_call(op, name, tmp_path):
+    nodes = [node("Add", "y erf", "v"), node(op, "v", "out")]
+    path = around_gru(tmp_path / "a.onnx", nodes, inputs={"erf": ["T", "B", 4]})
+    shift = normal(5, 2, 4)
+    assert_same(run_rnnc(path, {"x": X, name: shift}), run_onnxruntime(path, {"x": X, "erf": shift}))
+
+
 def test_products_and_norms(tmp_path):
     nodes = [
         node("Gather", "h zero", "last"),
