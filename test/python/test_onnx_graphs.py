@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto
 
 import rnnc
+from command_line import command
 from onnx_support import around_gru, assert_same, node, normal, run_onnxruntime, run_rnnc, save_graph
 
 X = normal(5, 2, 3)
@@ -47,8 +48,9 @@ def test_every_element_wise_op(tmp_path):
 def test_a_tensor_named_erf_gives_way_only_to_a_call(op, name, tmp_path):
     nodes = [node("Add", "y erf", "v"), node(op, "v", "out")]
     path = around_gru(tmp_path / "a.onnx", nodes, inputs={"erf": ["T", "B", 4]})
-    shift = normal(5, 2, 4)
-    assert_same(run_rnnc(path, {"x": X, name: shift}), run_onnxruntime(path, {"x": X, "erf": shift}))
+    agrees(path, {"x": X, "erf": normal(5, 2, 4)})
+    command("import", path, "-o", tmp_path / "a.rnn")
+    assert f"input {name}:" in (tmp_path / "a.rnn").read_text()
 
 
 def test_products_and_norms(tmp_path):
