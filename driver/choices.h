@@ -1,13 +1,18 @@
-// The values of compile options that both the pipeline and the command line must know.
+// The compiler's choices, as far as the command line offers or tunes them.
 #pragma once
 
 #include <array>
 #include <string_view>
+
+#include "rnnc/compile.h"
 
 namespace rnnc {
 
 inline constexpr std::array<std::string_view, 3> kPassNames{"batch-time", "split-tasks", "tensor-layout"};
 inline constexpr std::array<std::string_view, 5> kScheduleNames{"lane", "block", "cluster", "grid", "stepwise"};
 inline constexpr int kDefaultArch = 80;
+
+/// As compile() for the CPU without gradients, but a tile has this many vectors of units.
+Program compileWithTileVectors(const Source& source, const CompileOptions& options, int64_t vectors);
 
 }  // namespace rnnc

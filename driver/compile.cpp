@@ -2,7 +2,6 @@
 #include "rnnc/compile.h"
 
 #include "codegen/cpu/native.h"
-#include "driver/explain.h"
 #include "driver/memory_guard.h"
 #include "driver/spills.h"
 #include "driver/time_slices.h"

@@ -1,5 +1,5 @@
-#include "driver/explain.h"
-
+// Says in words what each pass decided.
+#include "driver/pipeline.h"
 #include "passes/lower/frame.h"
 #include "passes/schedule/gpu/footprint.h"
 #include "passes/schedule/gpu/shares.h"

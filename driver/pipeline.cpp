@@ -8,7 +8,6 @@
 #include "driver/memory_guard.h"
 #include "driver/reference.h"
 #include "driver/signature.h"
-#include "driver/tile_widths.h"
 #include "frontend/frontend.h"
 #include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
@@ -87,6 +86,14 @@ SmallVector<Part, 2> partsOf(const CompileOptions& options) {
   return {Part::Forward};
 }
 
+template <typename... Passes>
+void Pipeline::run(Passes... passes) {
+  PassManager manager(context_.get());
+  if (trace::isOn()) manager.addInstrumentation(std::make_unique<PassTracer>());
+  ((isEnabled(passes->getArgument()) ? manager.addPass(std::move(passes)) : void()), ...);
+  orFail([&] { return manager.run(*module_); });
+}
+
 Pipeline::Pipeline(const Source& source, const CompileOptions& options, const std::optional<GpuTarget>& gpu, Part part)
     : options_(options), context_(std::make_shared<MLIRContext>(MLIRContext::Threading::DISABLED)), part_(part) {
   checkOptions(options, gpu.has_value());
@@ -135,11 +142,8 @@ void Pipeline::targetCpu(cpu::Vectors vectors) {
 
 void Pipeline::deriveGradients() {
   checkGradientNames(options_, signatureOf(*module_->getOps<rnn::ModelOp>().begin()));
-  std::vector<std::unique_ptr<Pass>> passes;
-  passes.push_back(createCSEPass());
-  passes.push_back(createAutodiffPass(
-      {llvm::to_vector(options_.frozen), llvm::to_vector(options_.unused), options_.device == Device::Reference}));
-  run(std::move(passes));
+  run(createCSEPass(), createAutodiffPass({llvm::to_vector(options_.frozen), llvm::to_vector(options_.unused),
+                                           options_.device == Device::Reference}));
   for (rnn::ModelOp model : kernel::allIn<rnn::ModelOp>(*module_)) {
     if (part_ == (model.getBackward() ? Part::Forward : Part::Backward)) model.erase();
   }
@@ -164,45 +168,25 @@ void Pipeline::orFail(function_ref<LogicalResult()> work) {
   if (failed(work())) throw Error(errors);
 }
 
-void Pipeline::run(std::vector<std::unique_ptr<Pass>> passes) {
-  PassManager manager(context_.get());
-  if (trace::isOn()) manager.addInstrumentation(std::make_unique<PassTracer>());
-  for (std::unique_ptr<Pass>& pass : passes) manager.addPass(std::move(pass));
-  orFail([&] { return manager.run(*module_); });
-}
-
 void Pipeline::schedule(int64_t remarkBatch) {
   module()->setAttr(kernel::kTargetAttribute, target_);
-  std::vector<std::unique_ptr<Pass>> passes;
-  passes.push_back(createCSEPass());
-  if (isEnabled("batch-time"))
-    passes.push_back(createBatchTimePass({target_.isGpu(), !target_.isGpu(), target_.isGpu()}));
-  passes.push_back(createFormScansPass());
-  if (isEnabled("split-tasks")) passes.push_back(createSplitTasksPass());
-  passes.push_back(createFormTasksPass());
-  passes.push_back(createChooseSchedulePass({options_.schedule, reserves_, remarkBatch}));
-  if (isEnabled("tensor-layout")) passes.push_back(createTensorLayoutPass());
-  passes.push_back(createFormLayoutsPass());
-  run(std::move(passes));
+  run(createCSEPass(), createBatchTimePass({target_.isGpu(), !target_.isGpu(), target_.isGpu()}), createFormScansPass(),
+      createSplitTasksPass(), createFormTasksPass(),
+      createChooseSchedulePass({options_.schedule, reserves_, remarkBatch}), createTensorLayoutPass(),
+      createFormLayoutsPass());
 }
 
 void Pipeline::place() {
   if (std::exchange(placed_, true)) return;
-  std::vector<std::unique_ptr<Pass>> passes;
-  passes.push_back(createElideCopiesPass());
-  passes.push_back(createFormPhasesPass());
-  passes.push_back(createAssignStreamsPass({options_.gpuWavefront}));
-  passes.push_back(createPlaceValuesPass());
-  passes.push_back(createMakeExchangesPass());
-  run(std::move(passes));
+  run(createElideCopiesPass(), createFormPhasesPass(), createAssignStreamsPass({options_.gpuWavefront}),
+      createPlaceValuesPass(), createMakeExchangesPass());
 }
 
 void Pipeline::lower() {
   place();
-  if (!target_.isGpu()) graph_ = lower::describeProgram(*module_->getOps<kernel::ProgramOp>().begin());
-  std::vector<std::unique_ptr<Pass>> passes;
-  passes.push_back(target_.isGpu() ? createLowerGpuPass({options_.gpuScratchBytes}) : createLowerCpuPass());
-  run(std::move(passes));
+  if (target_.isGpu()) return run(createLowerGpuPass({options_.gpuScratchBytes}));
+  graph_ = lower::describeProgram(*module_->getOps<kernel::ProgramOp>().begin());
+  run(createLowerCpuPass());
 }
 
 plan::Plan Pipeline::plan() {

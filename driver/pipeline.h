@@ -64,7 +64,9 @@ class Pipeline {
 
  private:
   void deriveGradients();
-  void run(std::vector<std::unique_ptr<mlir::Pass>> passes);
+  /// Leaves out those that are disabled.
+  template <typename... Passes>
+  void run(Passes... passes);
   /// Throws what `work` reports.
   void orFail(llvm::function_ref<mlir::LogicalResult()> work);
 
@@ -79,5 +81,8 @@ class Pipeline {
   bool placed_ = false;
   tasks::Graph graph_;
 };
+
+/// Runs a fresh pipeline to its end.
+std::string explainPipeline(Pipeline& pipeline, int64_t steps, int64_t batch);
 
 }  // namespace rnnc

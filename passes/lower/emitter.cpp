@@ -102,6 +102,14 @@ void Emitter::store(Value value, Value memory, Int index) {
   memref::StoreOp::create(*this, value, memory, valueOf(index));
 }
 
+Value Emitter::fold(Int begin, Int end, Int step, Value start, function_ref<Value(Int, Value)> body) {
+  auto op = scf::ForOp::create(*this, valueOf(begin), valueOf(end), valueOf(step), ValueRange(start));
+  const InsertionGuard guard(*this);
+  setInsertionPointToStart(op.getBody());
+  scf::YieldOp::create(*this, body(wrap(op.getInductionVar()), op.getRegionIterArg(0)));
+  return op.getResult(0);
+}
+
 scf::ForOp Emitter::loop(StringRef counter, Int begin, Int end, Int step, Body body) {
   if (begin.isKnown() && end.isKnown() && step.isKnown() && end.number() <= begin.number() + step.number()) {
     if (begin.number() < end.number()) body(begin);

@@ -70,6 +70,9 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   using Body = llvm::function_ref<void(Int)>;
   /// Writes no loop where the count is known to be 0 or 1, and then returns null.
   mlir::scf::ForOp loop(llvm::StringRef counter, Int begin, Int end, Int step, Body body);
+  /// A loop that hands a value from each turn to the next. Only a CPU has these.
+  mlir::Value fold(Int begin, Int end, Int step, mlir::Value start,
+                   llvm::function_ref<mlir::Value(Int, mlir::Value)> body);
   void unrolled(llvm::StringRef counter, Int begin, Int end, Body body);
   void when(mlir::Value condition, llvm::function_ref<void()> yes, llvm::function_ref<void()> no = {});
   mlir::Value choose(mlir::Value condition, llvm::function_ref<mlir::Value()> yes, mlir::Value no);

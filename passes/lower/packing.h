@@ -5,6 +5,9 @@
 
 namespace rnnc::lower {
 
+/// What int8 scales the largest magnitude of a row to.
+constexpr double kLargestByte = 127;
+
 /// Where element `k` of a piece's `row`-th row lies in its param.
 Int indexInParam(kernel::PackOp pack, const kernel::Piece& piece, Int row, Int k);
 

@@ -6,6 +6,7 @@
 #include "passes/passes.h"
 #include "passes/rnn/rewrites.h"
 #include "passes/rnn/scans.h"
+#include "support/abi/task_graph.h"
 
 namespace rnnc {
 #define GEN_PASS_DEF_BATCHTIMEPASS
@@ -93,12 +94,15 @@ void sinkBiases(ModelOp model, ScanPlan& plan) {
 /// A CPU does a few multiply-adds sooner than it stores their sum and loads it again. But the operand takes a stage,
 /// and so would cost a barrier in a scan that is large enough for threads to share.
 void sinkShallowProducts(ModelOp model, ScanPlan& plan) {
-  constexpr int64_t kMostDepth = 4, kMostWork = 24'000;
+  const double trip = 2 * sizeof(float) / tasks::kFarRate;
+  const auto mostDepth = static_cast<int64_t>(trip * tasks::kWorkRate * static_cast<double>(tasks::Graph().lanes));
   DenseMap<size_t, int64_t> work;
-  for (MatmulOp product : model.getOps<MatmulOp>()) {
-    if (plan.contains(product)) work[plan.at(product)] += widthOf(product) * widthOf(product.getVector());
+  for (const auto& [op, scan] : plan) {
+    if (!isa<MatmulOp, ApplyOp>(op)) continue;
+    work[scan] += widthOf(op->getResult(0)) * (isa<MatmulOp>(op) ? widthOf(op->getOperand(1)) : tasks::kWorkPerOp);
   }
-  sinkSums(model, plan, kMostDepth, [&](Operation*, size_t scan) { return work.lookup(scan) <= kMostWork; });
+  sinkSums(model, plan, mostDepth,
+           [&](Operation*, size_t scan) { return work.lookup(scan) < 2 * tasks::kWorkPerExchange; });
 }
 
 /// Moves the element-wise work that only one scan reads into it. In a backward model that is the computing again of

@@ -15,8 +15,6 @@ constexpr int64_t kCpuByteRows = 4;
 constexpr int64_t kCpuVectors = 4;
 // Longer tasks take one vector at a time, since LLVM's time grows with the square of their code.
 constexpr size_t kCpuLongestWide = 200;
-// What a thread must have to do between two exchanges to gain from them: about half a microsecond.
-constexpr int64_t kWorkPerExchange = 16'000;
 
 int64_t vectorsPerTile(TasksOp tasks, TargetAttr target) {
   if (tasks.getBody()->getOperations().size() > kCpuLongestWide) return 1;
@@ -26,7 +24,7 @@ int64_t vectorsPerTile(TasksOp tasks, TargetAttr target) {
   // With one sum for each unit it takes twice the units to keep as many going, but threads must have tiles to share.
   SmallVector<ProductOp> products = allIn<ProductOp>(tasks);
   if (products.size() != 1 || products.front().gateCount() != 1 || vectors < 8 * usual) return usual;
-  const bool isShort = 2 * usual * target.getLanes() * products.front().depth() <= kWorkPerExchange;
+  const bool isShort = 2 * usual * target.getLanes() * products.front().depth() <= tasks::kWorkPerExchange;
   return isShort || !tasks->getParentOfType<JobOp>().isScan() ? 2 * usual : usual;
 }
 
@@ -44,7 +42,7 @@ void tileForCpu(JobOp job, TargetAttr target) {
   // A map's exchange serves many rows at once.
   const auto exchanges = std::max<int64_t>(std::ssize(allIn<StageOp>(job)), 1);
   const int64_t work = workPerRow(job) * (job.isScan() ? 1 : 16) / exchanges;
-  job.setTeam(std::clamp<int64_t>(work / kWorkPerExchange, 1, mostTiles));
+  job.setTeam(std::clamp<int64_t>(work / tasks::kWorkPerExchange, 1, mostTiles));
 }
 
 // This serves a stepwise job. `choose-schedule` tiles each persistent scan again.
@@ -65,7 +63,7 @@ int64_t plainStrip(ProductOp product, TargetAttr target) {
 int64_t workPerRow(JobOp job) {
   int64_t work = 0;
   for (TasksOp tasks : allIn<TasksOp>(job)) {
-    int64_t perUnit = 4 * static_cast<int64_t>(tasks.getBody()->getOperations().size());
+    int64_t perUnit = tasks::kWorkPerOp * static_cast<int64_t>(tasks.getBody()->getOperations().size());
     for (ProductOp product : tasks.getOps<ProductOp>()) perUnit += product.gateCount() * product.depth();
     work += perUnit * tasks.getWidth();
   }

@@ -17,6 +17,14 @@ inline constexpr int64_t kTileRows = 6;
 /// The most rows that a job has in hand: enough to pay for fetching a panel of weights from any cache.
 inline constexpr int64_t kRowsInHand = 16 * kTileRows;
 
+/// Fitted to an EPYC of family 25. In a nanosecond: multiply-adds for each lane of a vector, and bytes from a
+/// core's own caches, from the shared one, and from another core's.
+inline constexpr double kWorkRate = 4, kNearRate = 90, kFarRate = 60, kTransferRate = 12;
+/// What a thread must have to do between two exchanges to gain from them: about half a microsecond.
+inline constexpr int64_t kWorkPerExchange = 16'000;
+/// The multiply-adds that an element-wise op counts as.
+inline constexpr int64_t kWorkPerOp = 4;
+
 /// What a task waits for, of another job in its tile.
 enum class Wait {
   SameChunk,

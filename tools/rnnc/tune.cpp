@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstdio>
 
-#include "driver/tile_widths.h"
+#include "driver/choices.h"
 #include "driver/tune/trial.h"
 #include "driver/tune/tuner.h"
 #include "driver/tune/tuning.h"

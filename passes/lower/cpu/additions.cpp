@@ -14,7 +14,6 @@ using namespace kernel;
 // The other products' register tile, with units in place of rows.
 constexpr int64_t kUnits = tasks::kTileRows;
 constexpr int64_t kRowsPerIteration = 2;
-constexpr int64_t kFloatsPerLine = 16;
 
 VectorType floats(Emitter& emit, int64_t count) { return VectorType::get({count}, emit.getF32Type()); }
 
@@ -153,16 +152,11 @@ void emitCpuSum(Emitter& emit, TargetAttr target, Run to, Run from, int64_t coun
 void emitCpuRowSum(Emitter& emit, TargetAttr target, const CpuTeam& team, Run to, function_ref<Run(Int row)> rowAt,
                    Int rows, int64_t width) {
   forEachPiece(emit, target, width, team.member, team.size, [&](Int at, int64_t size) {
-    const Value zeros = emit.number(0, floats(emit, size));
-    auto loop = scf::ForOp::create(emit, emit.valueOf(0), emit.valueOf(rows), emit.valueOf(1), ValueRange(zeros));
-    {
-      const OpBuilder::InsertionGuard guard(emit);
-      emit.setInsertionPointToStart(loop.getBody());
-      const Run row = rowAt(emit.wrap(loop.getInductionVar()));
-      const Value term = loadRun(emit, {row.memory, row.first + at}, size);
-      scf::YieldOp::create(emit, arith::AddFOp::create(emit, loop.getRegionIterArg(0), term).getResult());
-    }
-    addTo(emit, {to.memory, to.first + at}, loop.getResult(0));
+    const Value sum = emit.fold(0, rows, 1, emit.number(0, floats(emit, size)), [&](Int number, Value sofar) -> Value {
+      const Run row = rowAt(number);
+      return arith::AddFOp::create(emit, sofar, loadRun(emit, {row.memory, row.first + at}, size));
+    });
+    addTo(emit, {to.memory, to.first + at}, sum);
   });
 }
 

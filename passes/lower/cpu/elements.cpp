@@ -1,6 +1,7 @@
 #include "passes/lower/cpu/elements.h"
 
 #include "passes/lower/cpu/activations.h"
+#include "passes/lower/packing.h"
 
 using namespace mlir;
 
@@ -9,7 +10,6 @@ namespace {
 
 using namespace kernel;
 
-constexpr double kLargestByte = 127;
 // The least magnitude for which a scale and its inverse are both normal.
 constexpr double kTiny = 0x1p-119;
 
@@ -24,13 +24,9 @@ Value magnitudeOf(Emitter& emit, Value floats) {
 }
 
 Value largestMagnitude(Emitter& emit, VectorType type, int64_t count, function_ref<Value(Int)> floatsAt) {
-  const Value tiny = magnitudeOf(emit, emit.number(kTiny, type));
-  auto loop = scf::ForOp::create(emit, emit.valueOf(0), emit.valueOf(count), emit.valueOf(1), ValueRange(tiny));
-  const OpBuilder::InsertionGuard guard(emit);
-  emit.setInsertionPointToStart(loop.getBody());
-  const Value magnitude = magnitudeOf(emit, floatsAt(emit.wrap(loop.getInductionVar())));
-  scf::YieldOp::create(emit, arith::MaxSIOp::create(emit, loop.getRegionIterArg(0), magnitude).getResult());
-  return loop.getResult(0);
+  return emit.fold(0, count, 1, magnitudeOf(emit, emit.number(kTiny, type)), [&](Int i, Value largest) -> Value {
+    return arith::MaxSIOp::create(emit, largest, magnitudeOf(emit, floatsAt(i)));
+  });
 }
 
 struct Scale {
@@ -87,20 +83,16 @@ Value quantizeColumn(Emitter& emit, LayoutAttr layout, int64_t depth, function_r
   const Scale scale(emit, largestMagnitude(emit, type, depth, unitsAt));
   emit.loop("group", 0, ceilDiv(depth, 4), 1, [&](Int group) {
     const Int first = group * 4;
-    auto loop = scf::ForOp::create(emit, emit.valueOf(first), emit.valueOf(min(first + 4, depth)), emit.valueOf(1),
-                                   ValueRange(integers(emit, type, 0)));
-    {
-      const OpBuilder::InsertionGuard guard(emit);
-      emit.setInsertionPointToStart(loop.getBody());
-      const Int k = emit.wrap(loop.getInductionVar());
-      const Value byte =
-          arith::AndIOp::create(emit, roundToBytes(emit, unitsAt(k), scale.inverse), integers(emit, type, 0xff));
-      const Value shift = arith::IndexCastOp::create(emit, emit.getI32Type(), emit.valueOf((k - first) * 8));
-      const Value placed = arith::ShLIOp::create(emit, byte, vector::BroadcastOp::create(emit, byte.getType(), shift));
-      scf::YieldOp::create(emit, arith::OrIOp::create(emit, loop.getRegionIterArg(0), placed).getResult());
-    }
-    vector::StoreOp::create(emit, vector::BitCastOp::create(emit, bytes, loop.getResult(0)), memory,
-                            emit.valueOf(indexOf(group)));
+    const Value words =
+        emit.fold(first, min(first + 4, depth), 1, integers(emit, type, 0), [&](Int k, Value sofar) -> Value {
+          const Value byte =
+              arith::AndIOp::create(emit, roundToBytes(emit, unitsAt(k), scale.inverse), integers(emit, type, 0xff));
+          const Value shift = arith::IndexCastOp::create(emit, emit.getI32Type(), emit.valueOf((k - first) * 8));
+          const Value placed =
+              arith::ShLIOp::create(emit, byte, vector::BroadcastOp::create(emit, byte.getType(), shift));
+          return arith::OrIOp::create(emit, sofar, placed);
+        });
+    vector::StoreOp::create(emit, vector::BitCastOp::create(emit, bytes, words), memory, emit.valueOf(indexOf(group)));
   });
   return scale.value;
 }

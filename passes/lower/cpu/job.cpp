@@ -1,8 +1,8 @@
 #include "passes/lower/cpu/job.h"
 
-#include "passes/lower/buffers.h"
 #include "passes/lower/cpu/additions.h"
-#include "passes/lower/cpu/task_tiles.h"
+#include "passes/lower/cpu/job_view.h"
+#include "passes/lower/units.h"
 #include "support/abi/cpu_entry_points.h"
 
 using namespace mlir;

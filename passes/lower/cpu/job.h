@@ -5,6 +5,8 @@
 
 namespace rnnc::lower {
 
+constexpr int64_t kFloatsPerLine = 16;
+
 /// The threads that work on the same sequences, and their scratch memory.
 struct CpuTeam {
   Int member, size;

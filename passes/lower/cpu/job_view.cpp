@@ -1,7 +1,7 @@
 #include "passes/lower/cpu/job_view.h"
 
-#include "passes/lower/buffers.h"
 #include "passes/lower/cpu/activations.h"
+#include "passes/lower/units.h"
 
 using namespace mlir;
 

@@ -65,4 +65,10 @@ class JobView {
   Int rows_, time_, parity_;
 };
 
+/// One member's tiles of some tasks, for the rows in hand.
+void emitCpuTasks(JobView& view, kernel::TasksOp tasks);
+
+/// Their element-wise work on one vector of units. The sums of the products must be in their memory.
+void emitCpuUnits(JobView& view, kernel::TasksOp tasks, const Span& span);
+
 }  // namespace rnnc::lower

@@ -23,19 +23,6 @@ Value loadUnits(Emitter& emit, PackOp pack, const Piece& piece, Value param, Int
   return units;
 }
 
-/// The floats of a vector, one at a time.
-Value gatherLanes(Emitter& emit, VectorType type, function_ref<Value(Int lane)> element) {
-  auto loop = scf::ForOp::create(emit, emit.valueOf(0), emit.valueOf(type.getNumElements()), emit.valueOf(1),
-                                 ValueRange(emit.number(0, type)));
-  const OpBuilder::InsertionGuard guard(emit);
-  emit.setInsertionPointToStart(loop.getBody());
-  const Value lane = loop.getInductionVar();
-  const Value units =
-      vector::InsertOp::create(emit, element(emit.wrap(lane)), loop.getRegionIterArg(0), OpFoldResult(lane));
-  scf::YieldOp::create(emit, units);
-  return loop.getResult(0);
-}
-
 }  // namespace
 
 void emitCpuPack(Emitter& emit, PackOp pack, TargetAttr target, ArrayRef<Value> params, Int address) {
@@ -73,8 +60,10 @@ void emitCpuPack(Emitter& emit, PackOp pack, TargetAttr target, ArrayRef<Value> 
     }
     emit.when(emit.equal(done, 0), [&] {
       writeColumn([&](Int k) {
-        return gatherLanes(emit, type,
-                           [&](Int lane) { return packedElement(emit, pack, column * lanes + lane, k, params); });
+        return emit.fold(0, lanes, 1, emit.number(0, type), [&](Int lane, Value units) -> Value {
+          const Value element = packedElement(emit, pack, column * lanes + lane, k, params);
+          return vector::InsertOp::create(emit, element, units, OpFoldResult(emit.valueOf(lane)));
+        });
       });
     });
   });

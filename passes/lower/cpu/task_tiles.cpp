@@ -1,8 +1,7 @@
-#include "passes/lower/cpu/task_tiles.h"
-
+// Walks a member's tiles.
 #include "passes/lower/cpu/elements.h"
+#include "passes/lower/cpu/job_view.h"
 #include "passes/lower/cpu/products.h"
-#include "passes/lower/cpu/unit_code.h"
 
 using namespace mlir;
 
@@ -76,7 +75,6 @@ class TileWriter {
 
   /// A tile touches a few lines of each row of an array, which is no pattern that the hardware foresees.
   void fetchArrays(TasksOp tasks, const Span& span) {
-    constexpr int64_t kFloatsPerLine = 16;
     const int64_t units = span.type.getNumElements();
     auto fetch = [&](Value memory, int64_t offset, bool writing) {
       auto array = memory.getDefiningOp<ArrayOp>();

@@ -24,7 +24,7 @@ constexpr double kStarting = schedule::kStartTask.microseconds();
 constexpr double kClearGain = 1.2;
 // A wavefront takes a piece for each scan to fill and drain, which is then an eighth of its time.
 constexpr int64_t kPiecesPerScan = 8;
-constexpr int64_t kLongestTried = 1 << 16, kLargestBatch = 4096;
+constexpr int64_t kLongestTried = 1 << 16;
 
 /// A job, or two scans that share a launch. Its place among the tasks is the number of its event.
 struct StreamTask {
@@ -202,7 +202,7 @@ class Planner {
          steps > 0 && microseconds(overlap, steps) * kClearGain <= microseconds(serial_, steps); steps /= 2) {
       overlap.leastSteps = steps;
     }
-    while (overlap.mostBatch < kLargestBatch && fits(overlap, overlap.mostBatch + 1)) ++overlap.mostBatch;
+    while (overlap.mostBatch < schedule::kLargestBatch && fits(overlap, overlap.mostBatch + 1)) ++overlap.mostBatch;
     return overlap.leastSteps > 0;
   }
 

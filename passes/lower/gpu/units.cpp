@@ -1,7 +1,5 @@
 #include "passes/lower/gpu/units.h"
 
-#include "passes/lower/padding.h"
-
 using namespace mlir;
 
 namespace rnnc::lower {

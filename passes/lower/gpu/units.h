@@ -1,8 +1,8 @@
 // The code of one unit of one row on a GPU. The schedules share it, and say where their buffers and sums are.
 #pragma once
 
-#include "passes/lower/buffers.h"
 #include "passes/lower/gpu/kernel_writer.h"
+#include "passes/lower/units.h"
 
 namespace rnnc::lower {
 

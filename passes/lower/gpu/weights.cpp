@@ -13,7 +13,6 @@ using namespace kernel;
 using rnn::Function;
 
 constexpr int64_t kThreads = 256;
-constexpr double kLargestByte = 127;
 
 /// A kernel that passes over one product's weights.
 class WeightsKernel : public KernelWriter {

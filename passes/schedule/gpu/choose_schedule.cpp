@@ -16,7 +16,6 @@ namespace {
 
 using namespace kernel;
 
-constexpr int64_t kLargestBatch = 4096;
 // Each counts the same in the choice. Larger batches are rare, and have stepwise to fall back on.
 constexpr std::array<int64_t, 7> kUsualBatches = {1, 8, 16, 32, 64, 128, 256};
 // What a second copy must gain, as a geometric mean over those batches.

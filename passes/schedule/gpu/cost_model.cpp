@@ -12,7 +12,7 @@ using namespace kernel;
 namespace {
 
 constexpr double kSchedulers = 4;
-constexpr double kSharedPassBytes = 128, kSectorBytes = 32;
+constexpr double kSharedPassBytes = 128;
 // At the full rate.
 constexpr double kCyclesPerMma = 8;
 

@@ -6,6 +6,9 @@
 
 namespace rnnc::schedule {
 
+/// The largest that choices are weighed for.
+constexpr int64_t kLargestBatch = 4096;
+
 /// How many times as long as at the full rate a warp's FMA, and its mma, hold their pipes.
 int64_t fmaSlowdown(kernel::TargetAttr target);
 int64_t mmaSlowdown(kernel::TargetAttr target);

@@ -14,7 +14,6 @@ namespace {
 constexpr int64_t kWorkingRegisters = 48;
 constexpr int64_t kMostHoisted = 32;
 constexpr int64_t kMostDeferred = 32;
-constexpr int64_t kSectorBytes = 32;
 
 /// A thread's two rows share what is constant.
 int64_t fixedValues(const TasksOutline& tasks, const TaskShare& share) {

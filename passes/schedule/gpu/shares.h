@@ -15,6 +15,7 @@ namespace rnnc::schedule {
 
 /// What a thread loads of one gate's weights at a time.
 constexpr int64_t kPieceBytes = 16;
+constexpr int64_t kSectorBytes = 32;
 constexpr int64_t kRegistersPerSm = 65536;
 
 struct TaskShare {

@@ -3,9 +3,6 @@
 namespace rnnc::tasks {
 namespace {
 
-// Fitted to an EPYC of family 25. In a nanosecond: multiply-adds for each lane of a vector, and bytes from a
-// core's own caches, from the shared one, and from another core's.
-constexpr double kWorkRate = 4, kNearRate = 90, kFarRate = 60, kTransferRate = 12;
 // The latency of one stage of a step, and what a team's exchange adds to that.
 constexpr double kStageTime = 40, kExchangeTime = 1000;
 // Choosing a task, and moving a scan's states in and out.
