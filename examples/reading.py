@@ -52,7 +52,7 @@ class Row:
     def number(self, column: str) -> float:
         text = self.text(column)
         try:
-            value = float(text)
+            value = math.nan if "_" in text else float(text)
         except ValueError:
             value = math.nan
         if not math.isfinite(value):

@@ -14,8 +14,6 @@ constexpr int kVersion = 1;
 constexpr uint64_t kMaxFileBytes = 16 << 20;
 constexpr int64_t kMaxCount = int64_t{1} << 40;
 constexpr int64_t kMaxTileVectors = 16;
-// Even a short call may have a chunk this long.
-constexpr int64_t kLongestNaturalChunk = 768;
 
 void joinPlacement(Field field, Placement& placement, const Tuning& tuning) {
   const CallShape& shape = tuning.shape;
@@ -25,7 +23,7 @@ void joinPlacement(Field field, Placement& placement, const Tuning& tuning) {
   field["members"].integer(division.members);
   field["tiles"].integer(division.tiles, 1, shape.batch);
   // These bounds keep the ring within a few times the memory of all the steps.
-  field["chunk"].integer(division.chunk, 1, std::max(shape.steps, kLongestNaturalChunk));
+  field["chunk"].integer(division.chunk, 1, std::max(shape.steps, kMostChunkRows));
   field["depth"].integer(division.depth, 1, std::max(division.chunks(shape.steps), kDeepestRing));
   field["homes"].list(placement.homes, [&](Field item, int& home) { item.integer(home, 0, division.teams - 1); });
   if (!placement.homes.empty() && placement.homes.size() != division.tiles * tuning.jobs.size()) {

@@ -97,12 +97,12 @@ void sinkShallowProducts(ModelOp model, ScanPlan& plan) {
   const double trip = 2 * sizeof(float) / tasks::kFarRate;
   const auto mostDepth = static_cast<int64_t>(trip * tasks::kWorkRate * static_cast<double>(tasks::Graph().lanes));
   DenseMap<size_t, int64_t> work;
-  for (const auto& [op, scan] : plan) {
-    if (!isa<MatmulOp, ApplyOp>(op)) continue;
-    work[scan] += widthOf(op->getResult(0)) * (isa<MatmulOp>(op) ? widthOf(op->getOperand(1)) : tasks::kWorkPerOp);
+  for (MatmulOp product : model.getOps<MatmulOp>()) {
+    if (plan.contains(product)) work[plan.at(product)] += widthOf(product) * widthOf(product.getVector());
   }
-  sinkSums(model, plan, mostDepth,
-           [&](Operation*, size_t scan) { return work.lookup(scan) < 2 * tasks::kWorkPerExchange; });
+  // Half way to what two threads need. Tuning files list the jobs that result, so the limit must not move.
+  const int64_t mostWork = 3 * tasks::kWorkPerExchange / 2;
+  sinkSums(model, plan, mostDepth, [&](Operation*, size_t scan) { return work.lookup(scan) <= mostWork; });
 }
 
 /// Moves the element-wise work that only one scan reads into it. In a backward model that is the computing again of

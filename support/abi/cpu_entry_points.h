@@ -41,12 +41,12 @@ struct CpuEntryPoints {
   /// How many workers `run` uses when it may have `threads`: from 1 to `threads`.
   int64_t (*workers)(int64_t steps, int64_t batch, int64_t threads);
   int64_t (*scratchBytes)(int64_t steps, int64_t batch, int64_t threads);
-  /// One worker's part of a call in which one team takes all the tasks in order. Workers wait for each other, so all
+  /// One worker's part of a call in which one team takes all the items in order. Workers wait for each other, so all
   /// must run at once, each on its own thread, with denormals flushed to zero. `lengths` may be null. `batch` is at
   /// least 1. If there are gradients, their totals lie just before `scratch`.
   void (*run)(void* const* tensors, const void* packed, void* scratch, const int64_t* lengths, int64_t steps,
               int64_t batch, int64_t threads, int64_t worker);
-  /// One member's part of a task, for the scheduler. Of a job that a team cannot share, member 0 does all.
+  /// One member's part of a work item, for the scheduler. Of a job that a team cannot share, member 0 does all.
   void (*runTask)(const CpuTask* task) = nullptr;
 };
 

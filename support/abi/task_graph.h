@@ -1,7 +1,7 @@
 // What the scheduler knows of a program. lower-cpu fills it in.
 //
-// A task is one job on one chunk of time of one tile of the batch. Tiles never depend on each other, and every tile and
-// chunk has the same dependences, so the graph has only the jobs and does not grow with the call.
+// A work item is one job on one chunk of time of one tile of the batch. Tiles never depend on each other, and every
+// tile and chunk has the same dependences, so the graph has only the jobs and does not grow with the call.
 #pragma once
 
 #include <algorithm>
@@ -16,6 +16,7 @@ namespace rnnc::tasks {
 inline constexpr int64_t kTileRows = 6;
 /// The most rows that a job has in hand: enough to pay for fetching a panel of weights from any cache.
 inline constexpr int64_t kRowsInHand = 16 * kTileRows;
+inline constexpr int64_t kMostChunkRows = 8 * kRowsInHand;
 
 /// Fitted to an EPYC of family 25. In a nanosecond: multiply-adds for each lane of a vector, and bytes from a
 /// core's own caches, from the shared one, and from another core's.
@@ -25,7 +26,7 @@ inline constexpr int64_t kWorkPerExchange = 16'000;
 /// The multiply-adds that an element-wise op counts as.
 inline constexpr int64_t kWorkPerOp = 4;
 
-/// What a task waits for, of another job in its tile.
+/// What a work item waits for, of another job in its tile.
 enum class Wait {
   SameChunk,
   /// The two jobs take turns at something that has no time, such as a gradient.
@@ -65,7 +66,7 @@ struct Job {
   std::string label;
   /// Jobs of one phase take the chunks in the same order.
   int phase = 0;
-  /// Otherwise it has one task for each tile.
+  /// Otherwise it has one work item for each tile.
   bool perStep = true;
   bool isScan = false, reverse = false;
   /// Whether each chunk must wait for the one before.

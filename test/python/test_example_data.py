@@ -82,6 +82,7 @@ def test_a_table_without_cycles_is_in_their_order(tmp_path):
         ("é0,1,-999", "line 2: the capacity -999.0 is negative"),
         ("é0,1,1,07", "line 2: .* more fields than the header"),
         ('é0,1,"1,07"', "line 2: .* decimal point"),
+        ("é0,1,1_07", "line 2: .* not a number"),
         ("é0,one,1.1", "line 2: cycle is 'one'"),
         ("é0,1.5,1.1", "line 2: the cycle 1.5 is not a whole number"),
         ('é0,1,"1.1', "this is not CSV"),

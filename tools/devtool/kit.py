@@ -93,7 +93,8 @@ def assemble() -> None:
     shutil.rmtree(KIT, ignore_errors=True)
     for source, copy in (("tools/gpu-kit", KIT), ("tools/bench", KIT / "bench"), ("examples", KIT / "examples")):
         shutil.copytree(ROOT / source, copy, ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copy(ROOT / "docs/internals/gpu-kit.md", KIT / "README.md")
+    page = (ROOT / "docs/internals/gpu-kit.md").read_text()
+    (KIT / "README.md").write_text(re.sub(r"\[([^]]*)\]\([^#)][^)]*\)", r"\1", page))  # Other pages do not travel.
     shutil.copy(archive, KIT / "rnnc.tar.xz")
     copy_data()
     size = sum(file.stat().st_size for file in KIT.rglob("*")) / 2**20

@@ -123,7 +123,7 @@ std::string describe(const Outcome& outcome, const Forecast& forecast, bool meas
                             measured ? "measured" : "forecast", 100 * outcome.ratio, effort);
 }
 
-/// Every worker is a team. The tasks are timed on one of them, so there can be more than this machine has.
+/// Every worker is a team. Work items are timed on one of them, so there can be more than this machine has.
 void comparePlacements(const Program& program, const Workload& workload, uint64_t seed) {
   const CallShape& shape = workload.shape;
   const Graph& graph = CpuExecutable::of(program)->code().graph;
@@ -138,7 +138,7 @@ void comparePlacements(const Program& program, const Workload& workload, uint64_
   }
   const Placements times = tasks::comparePlacements(training, test, division, kComparedPlacements, seed);
   printOutput(fmt::format(
-      "{}, simulated on measured task times; each search tried {} placements\n"
+      "{}, simulated on work items as measured; each search tried {} placements\n"
       "round-robin: {:.4g} ms\ncritical path: {:.4g} ms\nrandom search: {:.4g} ms\ngenetic search: {:.4g} ms\n",
       tasks::describe(division, shape.steps), kComparedPlacements, times.roundRobin / 1e6, times.criticalPath / 1e6,
       times.random / 1e6, times.genetic / 1e6));

@@ -19,7 +19,7 @@ constexpr int64_t kAlignment = CpuEntryPoints::kAlignment;
 // The buffers of the rows in hand should stay near L2.
 constexpr int64_t kBufferBytes = 1 << 20;
 // So should a chunk's arrays, but a chunk must also pay for bringing each job's weights back.
-constexpr int64_t kChunkBytes = 256 << 10, kMostChunkRows = 8 * kRowsInHand;
+constexpr int64_t kChunkBytes = 256 << 10;
 
 int64_t pitchOf(BufferOp buffer) {
   // An outer product reads a whole vector past a ragged block, and walks down the rows. Those are then an odd number
@@ -80,7 +80,7 @@ void placeCpuProgram(ProgramOp program) {
     copies.place(array, tasks::countsOffset(*array.getEntries() * array.getWidth()) + 8 * countedGroupsOf(array));
   }
   const int64_t fitting = kChunkBytes / std::max<int64_t>(bytesIn(program, Space::Chunk), 1);
-  program.setChunkRows(std::clamp(fitting / kRowsInHand * kRowsInHand, kRowsInHand, kMostChunkRows));
+  program.setChunkRows(std::clamp(fitting / kRowsInHand * kRowsInHand, kRowsInHand, tasks::kMostChunkRows));
 }
 
 }  // namespace rnnc::lower

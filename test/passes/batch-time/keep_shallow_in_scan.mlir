@@ -36,18 +36,35 @@ rnn.model "a_deeper_one_leaves" {
 }
 
 // CHECK-LABEL: "so_does_that_of_a_large_scan"
-// CHECK:       rnn.matmul {{.*}} <1, 256, 1>
+// CHECK:       rnn.matmul {{.*}} <1, 155, 1>
 // CHECK-NEXT:  rnn.scan
 rnn.model "so_does_that_of_a_large_scan" {
   %x = rnn.input "x" : !rnn.vec<1, step>
-  %W = rnn.param "W" [256, 1] : !rnn.matrix<1, 256, 1>
-  %R = rnn.param "R" [256, 256] : !rnn.matrix<1, 256, 256>
-  %h0 = rnn.initial "h" = 0.0 : <256, seq>
-  %h = rnn.state forward %h0 : <256, seq>
-  %wx = rnn.matmul %W, %x : <1, 256, 1>, <1, step>
-  %rh = rnn.matmul %R, %h : <1, 256, 256>, <256, step>
-  %h1 = rnn.apply add(%wx, %rh) : !rnn.vec<256, step>, !rnn.vec<256, step>
-  %hT = rnn.next %h, %h1 : <256, step>, <256, step>
-  rnn.final "h" %hT : <256, seq>
-  rnn.output "h1" %h1 : <256, step>
+  %W = rnn.param "W" [155, 1] : !rnn.matrix<1, 155, 1>
+  %R = rnn.param "R" [155, 155] : !rnn.matrix<1, 155, 155>
+  %h0 = rnn.initial "h" = 0.0 : <155, seq>
+  %h = rnn.state forward %h0 : <155, seq>
+  %wx = rnn.matmul %W, %x : <1, 155, 1>, <1, step>
+  %rh = rnn.matmul %R, %h : <1, 155, 155>, <155, step>
+  %h1 = rnn.apply add(%wx, %rh) : !rnn.vec<155, step>, !rnn.vec<155, step>
+  %hT = rnn.next %h, %h1 : <155, step>, <155, step>
+  rnn.final "h" %hT : <155, seq>
+  rnn.output "h1" %h1 : <155, step>
+}
+
+// CHECK-LABEL: "but_not_that_of_one_a_unit_smaller"
+// CHECK-NOT:   rnn.matmul
+// CHECK:       rnn.scan
+rnn.model "but_not_that_of_one_a_unit_smaller" {
+  %x = rnn.input "x" : !rnn.vec<1, step>
+  %W = rnn.param "W" [154, 1] : !rnn.matrix<1, 154, 1>
+  %R = rnn.param "R" [154, 154] : !rnn.matrix<1, 154, 154>
+  %h0 = rnn.initial "h" = 0.0 : <154, seq>
+  %h = rnn.state forward %h0 : <154, seq>
+  %wx = rnn.matmul %W, %x : <1, 154, 1>, <1, step>
+  %rh = rnn.matmul %R, %h : <1, 154, 154>, <154, step>
+  %h1 = rnn.apply add(%wx, %rh) : !rnn.vec<154, step>, !rnn.vec<154, step>
+  %hT = rnn.next %h, %h1 : <154, step>, <154, step>
+  rnn.final "h" %hT : <154, seq>
+  rnn.output "h1" %h1 : <154, step>
 }
