@@ -91,9 +91,14 @@ TEST_F(CudaTest, RunsFilesOfEarlierReleases) {
         floatsOf(Session(program, weights).run(inputs)["y"]),
         testing::Pointwise(testing::FloatNear(1e-6F), {first, first, first, first, second, second, second, second}));
 
-    // In int8 the old state is rounded to bf16.
-    EXPECT_NEAR(Session(loadProgram(RNNC_TEST_INPUTS "/version_3.cu", schedule), weights).run(inputs)["y"].floats()[7],
-                second, 2e-3F);
+    const auto runInt8 = [&] {
+      return Session(loadProgram(RNNC_TEST_INPUTS "/version_3.cu", schedule), weights).run(inputs)["y"].floats()[7];
+    };
+    if (probeGpu().arch >= 80) {
+      EXPECT_NEAR(runInt8(), second, 2e-3F);  // The old state is rounded to bf16.
+    } else {
+      EXPECT_ERROR(runInt8(), "needs sm_80 or later");
+    }
 
     Session session(loadProgram(RNNC_TEST_INPUTS "/version_2.cu", schedule), weights);
     Tape tape;
