@@ -45,7 +45,8 @@ def source_seeds():
 
 
 def safetensors_seeds():
-    for name, size in re.findall(r'\("([A-Z0-9]+)", "(?:\w(\d))?"\)', (ROOT / "support/tensors/stored_types.cpp").read_text()):
+    source = (ROOT / "support/tensors/stored_types.cpp").read_text()
+    for name, size in re.findall(r'\("([A-Z0-9]+)", "(?:\w(\d))?"\)', source):
         end = 6 * int(size or 2)
         tensors = {
             "__metadata__": {"format": "pt"},
