@@ -191,8 +191,7 @@ TEST(Meaning, AnyKindOfNameHidesErf) {
   for (const char* source :
        {"fn erf(v, k) = k * v\ncell C { input x: [1]; output y = erf(x, 2) }",
         "fn f(erf) = 2 * erf\ncell C { input x: [1]; output y = f(x) }",
-        "cell erf { input v: [1]; output w = 2 * v }\n"
-        "cell C { input x: [1]; layer erf = erf(); output y = erf(x) }",
+        "cell erf { input v: [1]; output w = 2 * v }\ncell C { input x: [1]; layer erf = erf(); output y = erf(x) }",
         "cell C(erf = 2) { input x: [1]; output y = erf * x }", "cell C { input x: [1]; erf = 2 * x; output y = erf }",
         "cell C { input x: [1]; state erf: [1]; erf' = 2 * x; output y = erf' }"}) {
     EXPECT_TRUE(near(run(source, {.floats = {{"x", {3}}}})["y"], {6})) << source;
