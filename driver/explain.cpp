@@ -79,6 +79,7 @@ class Explainer {
     SmallVector<std::string> work =
         llvm::map_to_vector(allIn<ProductOp>(job), [&](ProductOp op) { return weightsOf(op); });
     if (const auto lookups = std::ssize(allIn<LookupOp>(job))) work.push_back(countOf(lookups, "table look-up"));
+    if (const auto count = std::ssize(allIn<ContractOp>(job))) work.push_back(countOf(count, "contraction"));
     if (const auto folds = std::ssize(allIn<AccumulateOp>(job))) work.push_back(countOf(folds, "reduction"));
     llvm::SetVector<StringRef> gradients;
     for (Operation& op : *job.getBody()) {

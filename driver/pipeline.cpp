@@ -102,7 +102,8 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
   context_->printOpOnDiagnostic(false);
   frontend::Result result = [&] {
     const trace::Span span("front end");
-    return frontend::translate(*context_, source.name, source.text, {options.cell, options.sizes, options.shapes});
+    return frontend::translate(*context_, source.name, source.text,
+                               {options.cell, options.sizes, options.shapes, options.constants});
   }();
   if (!result.module) throw Error(result.errors);
   module_ = std::move(result.module);

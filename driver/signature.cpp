@@ -5,32 +5,34 @@
 namespace rnnc {
 namespace {
 
-TensorSpec specOf(llvm::StringRef name, Role role, mlir::Value value) {
+TensorSpec specOf(mlir::Operation* tensor, Role role, mlir::Value value) {
   TensorSpec spec;
-  spec.name = name.str();
+  spec.name = rnn::tensorName(tensor).str();
   spec.role = role;
   spec.perStep = rnn::rateOf(value) == rnn::Rate::Step;
-  spec.isToken = mlir::isa<rnn::TokenType>(value.getType());
-  if (mlir::isa<rnn::VecType>(value.getType())) spec.shape = {rnn::widthOf(value)};
+  spec.isToken = rnn::holdsTokens(tensor);
+  if (const auto limit = tensor->getAttrOfType<mlir::IntegerAttr>("limit")) spec.tokenLimit = limit.getInt();
+  if (const auto shape = tensor->getAttrOfType<mlir::DenseI64ArrayAttr>("shape")) {
+    spec.shape = shape.asArrayRef().vec();
+  } else if (!spec.isToken) {
+    spec.shape = {rnn::widthOf(value)};
+  }
   return spec;
 }
 
 TensorSpec specOf(mlir::Operation* op) {
   if (auto input = mlir::dyn_cast<rnn::InputOp>(op)) {
     const Role role = rnn::rateOf(input) == rnn::Rate::Step ? Role::Input : Role::Static;
-    TensorSpec spec = specOf(input.getTensor(), role, input);
-    spec.tokenLimit = input.getLimit().value_or(0);
-    return spec;
+    return specOf(op, role, input);
   }
   if (auto param = mlir::dyn_cast<rnn::ParamOp>(op)) {
-    TensorSpec spec = specOf(param.getTensor(), Role::Param, param);
-    spec.shape = param.getShape().vec();
+    TensorSpec spec = specOf(op, Role::Param, param);
     spec.initializer = kInitializerNames.find(stringifyInitializer(param.getInitializer())).value();
     spec.fill = param.getScale().convertToDouble();
     return spec;
   }
   if (auto initial = mlir::dyn_cast<rnn::InitialOp>(op)) {
-    TensorSpec spec = specOf(initial.getTensor(), Role::State, initial);
+    TensorSpec spec = specOf(op, Role::State, initial);
     spec.fill = initial.getFill().convertToDouble();
     return spec;
   }
@@ -38,7 +40,7 @@ TensorSpec specOf(mlir::Operation* op) {
     return {.name = gradient.getTensor().str(), .role = Role::Gradient, .shape = gradient.getShape().vec()};
   }
   auto output = mlir::cast<rnn::OutputOp>(op);
-  return specOf(output.getTensor(), Role::Output, output.getValue());
+  return specOf(op, Role::Output, output.getValue());
 }
 
 }  // namespace

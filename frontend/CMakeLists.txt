@@ -1,7 +1,7 @@
 rnnc_add_compiler_library(
   rnnc_frontend
-  SOURCES arithmetic.cpp builtins.cpp diagnostic.cpp emit.cpp expression_parser.cpp
-          foreign_functions.cpp frontend.cpp instance.cpp lexer.cpp library.cpp measure.cpp operand.cpp parser.cpp
-          polynomial.cpp resolve.cpp size_solver.cpp source.cpp
+  SOURCES along.cpp arithmetic.cpp builtins.cpp call.cpp diagnostic.cpp emit.cpp expression_parser.cpp
+          foreign_functions.cpp frontend.cpp instance.cpp layer_call.cpp lexer.cpp library.cpp measure.cpp operand.cpp parser.cpp
+          polynomial.cpp resolve.cpp shape_functions.cpp size_solver.cpp source.cpp subscripts.cpp tensors.cpp tokens.cpp value_writer.cpp
   LINK rnnc_rnn)
 add_subdirectory(onnx)

@@ -21,9 +21,9 @@ int64_t requireInteger(double value, Span span) {
                     "numbers go up to 3.4e38");
 }
 
-double evaluateReal(const Expr& expr, SizeLookup lookup) {
+double evaluateReal(const Expr& expr, NumberLookup lookup) {
   if (expr.kind == Expr::Kind::Number) return expr.number;
-  if (expr.kind == Expr::Kind::Name) return static_cast<double>(lookup(expr.name));
+  if (expr.kind == Expr::Kind::Name) return lookup(expr.name);
   double value = evaluateReal(expr.operands.front(), lookup);
   if (expr.kind == Expr::Kind::Negate) return -value;
   if (expr.kind == Expr::Kind::Call) return evaluateFunction(expr.builtin->function, value, expr.span);
@@ -48,6 +48,10 @@ int64_t evaluateInteger(const Expr& expr, SizeLookup lookup) {
       throw SourceError(span, op.span, fmt::format("{} cannot be divided by {} exactly", left, right),
                         "sizes, dimensions and slice bounds are whole numbers");
     }
+    if (op.kind == TokenKind::Power && right < 0) {
+      throw SourceError(span, op.span, "a negative power is no whole number",
+                        "sizes, dimensions and bounds are whole numbers");
+    }
     left = requireInteger(combine(op.kind, static_cast<double>(left), static_cast<double>(right), span), span);
   }
   return left;
@@ -59,7 +63,7 @@ int64_t evaluateDimension(const Expr& expr, SizeLookup lookup, std::string_view 
   throw SourceError(expr.span, fmt::format("{} must be from 1 to {}, but this is {}", what, kMaxDimension, value));
 }
 
-double evaluateNumber(const Expr& expr, SizeLookup lookup) {
+double evaluateNumber(const Expr& expr, NumberLookup lookup) {
   const double value = evaluateReal(expr, lookup);
   checkFitsFloat(value, expr.span);
   if (std::isfinite(value)) return value;
@@ -73,6 +77,7 @@ rnn::Function functionOf(TokenKind op) {
     case TokenKind::Minus: return rnn::Function::Sub;
     case TokenKind::Star: return rnn::Function::Mul;
     case TokenKind::Slash: return rnn::Function::Div;
+    case TokenKind::Power: return rnn::Function::Pow;
     case TokenKind::Less: return rnn::Function::Less;
     case TokenKind::LessEqual: return rnn::Function::LessEqual;
     case TokenKind::Greater: return rnn::Function::Greater;

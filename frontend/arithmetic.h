@@ -6,6 +6,7 @@
 namespace rnnc::frontend {
 
 using SizeLookup = llvm::function_ref<int64_t(const Identifier&)>;
+using NumberLookup = llvm::function_ref<double(const Identifier&)>;
 
 /// Exact. Throws SourceError on overflow, or for a division that leaves a remainder.
 int64_t evaluateInteger(const Expr& expr, SizeLookup lookup);
@@ -14,12 +15,12 @@ int64_t evaluateInteger(const Expr& expr, SizeLookup lookup);
 int64_t evaluateDimension(const Expr& expr, SizeLookup lookup, std::string_view what);
 
 /// With real quotients. Throws SourceError unless the result is finite, and an f32 can hold it.
-double evaluateNumber(const Expr& expr, SizeLookup lookup);
+double evaluateNumber(const Expr& expr, NumberLookup lookup);
 
 /// Of a binary operator.
 rnn::Function functionOf(TokenKind op);
 
-/// `left op right` for + - * and /. Throws SourceError at `whole` if not even a double can hold that.
+/// `left op right` for + - * / and **. Throws SourceError at `whole` if not even a double can hold that.
 double combine(TokenKind op, double left, double right, Span whole);
 
 /// An element-wise function of numbers, which throws as `combine` does.

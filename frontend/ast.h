@@ -34,16 +34,22 @@ struct Expr {
     /// matrix @ vector
     Product,
     Call,
-    /// operands[0][operands[1]:operands[2]]
-    Slice,
-    /// operands[0][operands[1]]
-    Index,
+    /// operands[0][operands[1], operands[2], ...]
+    Subscript,
+    /// These stand only in a subscript. A Range has a start, an end and a step, each of which may be Absent.
+    Range,
+    Absent,
+    NewAxis,
+    Ellipsis,
+    /// These stand only as arguments: [a, b], and name = operands[0].
+    List,
+    Keyword,
   };
 
   Kind kind = Kind::Number;
   Span span;
   double number = 0;
-  /// Of a Name, Next or Call.
+  /// Of a Name, Next, Call or Keyword.
   Identifier name;
   std::vector<Expr> operands;
   /// Of a Chain or Product.
@@ -70,14 +76,36 @@ struct TensorDecl {
 };
 
 struct LayerDecl {
+  struct Modifier {
+    enum class Kind { Reverse, Each, Along, Stack };
+
+    Kind kind;
+    Span span;
+    Expr count = {};
+  };
+
   Identifier name;
-  bool reversed = false;
+  /// Outermost first.
+  std::vector<Modifier> modifiers;
   Identifier cellName;
   std::vector<Expr> sizes;
   /// The cell's name and the sizes.
   Span span;
   /// Resolved.
   const Cell* cell = nullptr;
+  /// Resolved: for each of the cell's sizes, its expression or null.
+  std::vector<const Expr*> given;
+
+  bool has(Modifier::Kind kind) const {
+    return llvm::is_contained(llvm::map_range(modifiers, std::mem_fn(&Modifier::kind)), kind);
+  }
+  /// States inside `along` start anew at every call.
+  bool holdsState() const;
+};
+
+struct ConstDecl {
+  Identifier name;
+  Expr value;
 };
 
 struct Target {
@@ -91,7 +119,7 @@ struct Assignment {
   Expr value;
 };
 
-using Statement = std::variant<TensorDecl, LayerDecl, Assignment>;
+using Statement = std::variant<TensorDecl, LayerDecl, ConstDecl, Assignment>;
 
 struct SizeDecl {
   Identifier name;
@@ -109,6 +137,8 @@ struct Cell {
   /// Resolved: whether it or a layer at any depth has a state.
   bool holdsState = false;
 };
+
+inline bool LayerDecl::holdsState() const { return cell->holdsState && !has(Modifier::Kind::Along); }
 
 struct Function {
   Identifier name;

@@ -3,38 +3,28 @@
 
 #include <string_view>
 
-#include "ir/rnn/rnn.h"
+#include "frontend/subscripts.h"
 
 namespace rnnc::frontend {
 
+class Call;
+
 struct Builtin {
-  /// Apply is one rnn.apply. Up to Mix, operands broadcast against each other.
-  enum class Kind {
-    Apply,
-    Clamp,
-    Mix,
-    Sum,
-    Mean,
-    Amax,
-    Softmax,
-    LogSoftmax,
-    LayerNorm,
-    RmsNorm,
-    First,
-    Last,
-    Concat,
-    Split
-  };
-  static constexpr int kAnyArity = -1;
+  static constexpr int kAny = INT32_MAX;
 
   std::string_view name;
   /// As a hint shows them.
   std::string_view parameters;
-  int arity;
-  Kind kind;
+  /// Of the arguments without a name: how many there may be, and how many come before the sizes.
+  int fewest, most, values;
+  /// The names of the others, with spaces between.
+  llvm::StringRef keywords;
+  Operands (*write)(Call&);
+  /// If it is one rnn.apply.
   rnn::Function function = {};
 
-  bool broadcasts() const { return kind <= Kind::Mix; }
+  bool takesValueAt(size_t position) const { return std::cmp_less(position, values); }
+  std::vector<std::string> keywordNames() const;
 };
 
 llvm::ArrayRef<Builtin> builtins();
@@ -42,8 +32,7 @@ llvm::ArrayRef<Builtin> builtins();
 /// Null if there is none.
 const Builtin* findBuiltin(std::string_view name);
 
-/// Emits a call of any built-in but `split`, whose operands have been checked. `direction` is the calling cell's.
-mlir::Value expand(const Builtin& builtin, mlir::ValueRange operands, rnn::Direction direction,
-                   mlir::ImplicitLocOpBuilder& builder);
+/// `direction` is the calling cell's. Throws SourceError.
+Operands callBuiltin(ValueWriter& writer, const Expr& call, Evaluator evaluate, rnn::Direction direction);
 
 }  // namespace rnnc::frontend

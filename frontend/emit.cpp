@@ -2,8 +2,8 @@
 #include "frontend/builtins.h"
 #include "frontend/diagnostic.h"
 #include "frontend/instance.h"
+#include "frontend/layer_call.h"
 #include "frontend/limits.h"
-#include "frontend/operand.h"
 #include "frontend/stages.h"
 #include "ir/rnn/dependences.h"
 
@@ -11,7 +11,7 @@ namespace rnnc::frontend {
 namespace {
 
 using mlir::Value;
-using Operands = llvm::SmallVector<Operand, 3>;
+using Modifier = LayerDecl::Modifier;
 
 /// One inlined copy of a cell or function.
 struct Scope {
@@ -19,36 +19,45 @@ struct Scope {
   const Instance* instance = nullptr;
   /// The call of the innermost reversed layer around it.
   std::optional<Span> reversedAt;
-  std::map<std::string_view, Operand> values;
-  std::map<std::string_view, Value> nextValues;
+  std::map<std::string_view, Operand> values, nextValues;
 };
 
 class Emitter {
  public:
-  explicit Emitter(mlir::MLIRContext& context) : builder_(mlir::UnknownLoc::get(&context), &context) {}
+  explicit Emitter(mlir::MLIRContext& context) : builder_(&context) {}
 
   mlir::OwningOpRef<mlir::ModuleOp> run(const Instance& entry) {
     const Cell& cell = *entry.cell;
     mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(at(cell.name.span).getLoc());
     builder_.setInsertionPointToEnd(module->getBody());
-    auto model = rnn::ModelOp::create(builder_, builder_.getStringAttr(cell.name.text), sizesOf(entry), nullptr);
+    auto model = model_ =
+        rnn::ModelOp::create(builder_, builder_.getStringAttr(cell.name.text), sizesOf(entry), nullptr);
     builder_.createBlock(&model.getRegion());
     declareTensors(entry);
     Scope scope;
     scope.instance = &entry;
     const Operands outputs = inlineCell(scope);
     for (auto [name, output] : llvm::zip(cell.outputs, outputs)) {
-      const Value value = vectorOf(output);
-      rnn::OutputOp::create(at(name.span), name.text, value);
+      if (output.rank() > kMaxAxes) {
+        throw SourceError(name.span, fmt::format("the output '{}' has {}, but can have at most {} axes", name.text,
+                                                 describe(output.shape), kMaxAxes));
+      }
+      const Value value = at(name.span).floatsOf(output);
+      rnn::OutputOp::create(at(name.span), name.text, value, shapeAttribute(output.shape, output.isToken()),
+                            output.isToken());
     }
     for (auto initial : llvm::to_vector(model.getOps<rnn::InitialOp>())) {
       rnn::FinalOp::create(builder_, initial.getLoc(), initial.getTensor(), finals_.at(initial));
     }
-    if (const auto knot = rnn::Dependences(model).findKnot()) refuse(*knot);
+    refuseKnots();
     return module;
   }
 
  private:
+  void refuseKnots() const {
+    if (const auto knot = rnn::Dependences(model_).findKnot()) refuse(*knot);
+  }
+
   [[noreturn]] void refuse(rnn::Dependences::Knot knot) const {
     auto inner = mlir::dyn_cast<rnn::StateOp>(knot.through);
     if (!inner) {
@@ -68,13 +77,8 @@ class Emitter {
 
   // Locations
 
-  /// The builder, set to `span`. Inside a library cell it keeps the place of the user's call.
-  mlir::ImplicitLocOpBuilder& at(Span span) {
-    if (!span.file->isLibrary()) {
-      const Position position = span.position();
-      builder_.setLoc(
-          mlir::FileLineColLoc::get(builder_.getStringAttr(span.file->name()), position.line, position.column));
-    }
+  ValueWriter& at(Span span) {
+    builder_.at(span);
     return builder_;
   }
 
@@ -97,37 +101,46 @@ class Emitter {
     return pairs.empty() ? nullptr : builder_.getArrayAttr(pairs);
   }
 
+  /// Null for the shape that a tensor has without it.
+  mlir::DenseI64ArrayAttr shapeAttribute(llvm::ArrayRef<int64_t> shape, bool isToken) {
+    return shape.size() == (isToken ? 0 : 1) ? nullptr : builder_.getDenseI64ArrayAttr(shape);
+  }
+
   void declareTensors(const Instance& instance) {
     for (const Statement& statement : instance.cell->statements) {
       if (const auto* layer = std::get_if<LayerDecl>(&statement)) {
         at(layer->span);
-        declareTensors(*instance.layers.at(layer->name.text));
+        for (const Instance& copy : instance.layers.at(layer->name.text).copies) declareTensors(copy);
       }
       const auto* declaration = std::get_if<TensorDecl>(&statement);
       if (!declaration || (declaration->isArgument() && instance.layer)) continue;
       const Instance::Tensor& tensor = instance.tensors.at(declaration->name.text);
+      const bool isState = declaration->kind == TensorDecl::Kind::State;
+      if (isState && (instance.isInAlong || llvm::is_contained(tensor.shape, 0))) continue;
+      Shape shape = isState ? instance.lead : Shape();
+      shape.append(tensor.shape);
       const std::string name = instance.qualify(declaration->name.text);
-      tensors_[&tensor] = named(declare(*declaration, tensor, name), name);
+      tensors_[&tensor] = named(declare(*declaration, shape, tensor.scale, name), name);
     }
   }
 
-  Value declare(const TensorDecl& declaration, const Instance::Tensor& tensor, const std::string& name) {
+  Value declare(const TensorDecl& declaration, const Shape& shape, double scale, const std::string& name) {
     mlir::MLIRContext* context = at(declaration.name.span).getContext();
-    const llvm::ArrayRef<int64_t> shape = tensor.shape;
-    const auto vectorType = [&](rnn::Rate rate) -> mlir::Type { return rnn::VecType::get(context, shape[0], rate); };
+    const auto vectorType = [&](rnn::Rate rate) -> mlir::Type {
+      return rnn::VecType::get(context, llvm::product_of(shape), rate);
+    };
+    const bool isToken = declaration.isToken();
     if (declaration.isArgument()) {
       const rnn::Rate rate = declaration.kind == TensorDecl::Kind::Input ? rnn::Rate::Step : rnn::Rate::Sequence;
-      const mlir::Type type = declaration.isToken() ? rnn::TokenType::get(context, rate) : vectorType(rate);
-      return rnn::InputOp::create(builder_, type, name, /*limit=*/nullptr);
+      const mlir::Type type = isToken ? rnn::TokenType::get(context, rate) : vectorType(rate);
+      return rnn::InputOp::create(builder_, type, name, /*limit=*/nullptr, shapeAttribute(shape, isToken));
     }
-    const llvm::APFloat scale(tensor.scale);
     if (declaration.kind == TensorDecl::Kind::State) {
-      return rnn::InitialOp::create(builder_, vectorType(rnn::Rate::Sequence), name, scale);
+      return rnn::InitialOp::create(builder_, vectorType(rnn::Rate::Sequence), name, llvm::APFloat(scale),
+                                    shapeAttribute(shape, isToken), isToken, /*limit=*/nullptr);
     }
-    const mlir::Type type = shape.size() == 1 ? vectorType(rnn::Rate::Constant)
-                                              : rnn::MatrixType::get(context, shape.size() == 3 ? shape[0] : 1,
-                                                                     shape[shape.size() - 2], shape.back());
-    return rnn::ParamOp::create(builder_, type, name, shape, declaration.initializer, scale);
+    const mlir::Type type = shape.size() == 1 ? vectorType(rnn::Rate::Constant) : rnn::matrixOf(context, shape);
+    return rnn::ParamOp::create(builder_, type, name, shape, declaration.initializer, llvm::APFloat(scale));
   }
 
   // Statements
@@ -136,6 +149,7 @@ class Emitter {
   Operands inlineCell(Scope& scope) {
     const Instance& instance = *scope.instance;
     for (const auto& [name, size] : instance.sizes) scope.values[name].number = static_cast<double>(size.value);
+    for (const auto& [name, number] : instance.constants) scope.values[name].number = number;
     for (const Statement& statement : instance.cell->statements) {
       if (const auto* tensor = std::get_if<TensorDecl>(&statement)) bind(*tensor, scope);
       if (const auto* assignment = std::get_if<Assignment>(&statement)) assign(*assignment, scope);
@@ -145,16 +159,25 @@ class Emitter {
     return outputs;
   }
 
-  void bind(const TensorDecl& tensor, Scope& scope) {
+  void bind(const TensorDecl& declaration, Scope& scope) {
     const Instance& instance = *scope.instance;
-    if (tensor.isArgument() && instance.layer) return;
-    Value value = tensors_.at(&instance.tensors.at(tensor.name.text));
-    if (tensor.kind == TensorDecl::Kind::State) {
-      auto state = rnn::StateOp::create(at(tensor.name.span), instance.direction, value);
-      if (scope.reversedAt) sites_[state] = *scope.reversedAt;
-      value = named(state, instance.qualify(tensor.name.text));
+    if (declaration.isArgument() && instance.layer) return;
+    const Instance::Tensor& tensor = instance.tensors.at(declaration.name.text);
+    const Span span = declaration.name.span;
+    Operand& bound = scope.values[declaration.name.text] = {tensors_.lookup(&tensor), 0, span, tensor.shape};
+    const bool isState = declaration.kind == TensorDecl::Kind::State;
+    if (declaration.isToken()) {
+      bound.token = builder_.addToken(bound.value ? bound.value.getDefiningOp() : nullptr,
+                                      isState ? std::llround(tensor.scale) + 1 : 0, span);
+      if (isState) bound.token->keepBelow(kMaxDimension, span);
     }
-    scope.values[tensor.name.text] = {value, 0, tensor.name.span};
+    if (!isState || bound.isEmpty()) return;
+    bound.lead = instance.lead;
+    const int64_t width = llvm::product_of(bound.lead) * llvm::product_of(bound.shape);
+    const Value initial = bound.value ? bound.value : at(span).filled(tensor.scale, width);
+    auto state = rnn::StateOp::create(at(span), instance.direction, initial);
+    if (scope.reversedAt) sites_[state] = *scope.reversedAt;
+    bound.value = named(state, instance.qualify(declaration.name.text));
   }
 
   void assign(const Assignment& assignment, Scope& scope) {
@@ -168,60 +191,37 @@ class Emitter {
     }
     for (auto [target, result] : llvm::zip(assignment.targets, results)) {
       if (target.primed) {
-        update(target.name, result, scope);
+        if (!result.isEmpty()) update(target.name, result, scope);
         continue;
       }
-      if (assignment.isOutput || !result.isToken()) checkVector(result);
       if (result.value) named(result.value, scope.instance->qualify(target.name.text));
       scope.values[target.name.text] = result;
     }
   }
 
   void update(const Identifier& name, const Operand& next, Scope& scope) {
-    const Value state = scope.values.at(name.text).value;
-    checkNextValue(next, name, rnn::widthOf(state));
+    Operand state = scope.values.at(name.text);
+    checkNextValue(next, name, state);
+    if (state.isToken()) state.token->setNext(*next.token);
     const std::string primed = scope.instance->qualify(name.text) + "'";
-    Value value = named(vectorOf(next), primed);
-    finals_[state.getDefiningOp<rnn::StateOp>().getInitial()] = rnn::NextOp::create(at(name.span), state, value);
+    const Tensor given = at(name.span).tensorOf(next, state.lead.size(), state.rank()), old = builder_.tensorOf(state);
+    Value value =
+        named(rnn::widthOf(given.value) == 1 ? given.value : at(name.span).broadcast(given, old.shape).value, primed);
+    finals_[old.value.getDefiningOp<rnn::StateOp>().getInitial()] =
+        rnn::NextOp::create(at(name.span), old.value, value);
     // h' has the length and rate of h even if its expression is shorter or slower. where(1, value, h) gives it both.
-    if (value.getType() != state.getType()) {
-      const Operands choice = {{nullptr, 1, name.span}, {value, 0, name.span}, {state, 0, name.span}};
-      value = named(apply(rnn::Function::Where, choice, name.span), primed);
-    }
-    scope.nextValues[name.text] = value;
+    if (value.getType() != old.value.getType())
+      value = named(builder_.apply(rnn::Function::Where, {builder_.number(1), value, old.value}), primed);
+    state.value = value;
+    if (state.isToken()) state.token = next.token;
+    scope.nextValues[name.text] = state;
   }
 
   // Expressions
 
-  Value vectorOf(const Operand& operand) {
-    if (operand.value) return operand.value;
-    checkFitsFloat(operand.number, operand.span);
-    const Value constant = rnn::ConstantOp::create(at(operand.span), builder_.getF64FloatAttr(operand.number));
-    numbers_[constant] = operand.number;
-    return constant;
-  }
-
-  /// A function of numbers alone, such as exp(-100), is a number that the source spells out too.
-  Value checkIfNumber(Value value, Span span) {
-    auto call = value.getDefiningOp<rnn::ApplyOp>();
-    if (!call || !llvm::all_of(call.getInputs(), [&](Value input) { return numbers_.contains(input); })) return value;
-    const auto operands = llvm::map_to_vector(call.getInputs(), [&](Value input) { return numbers_.at(input); });
-    checkFitsFloat(numbers_[value] = evaluateFunction(call.getFunction(), operands, span), span);
-    return value;
-  }
-
-  llvm::SmallVector<Value> vectorsOf(llvm::ArrayRef<Operand> operands) {
-    return llvm::map_to_vector(operands, [&](const Operand& operand) { return vectorOf(operand); });
-  }
-
-  Value apply(rnn::Function function, llvm::ArrayRef<Operand> operands, Span span) {
-    const llvm::SmallVector<Value> inputs = vectorsOf(operands);
-    return rnn::ApplyOp::create(at(span), function, inputs);
-  }
-
   Operands evaluateAll(const Expr& expr, Scope& scope) {
     if (expr.kind != Expr::Kind::Call) return {evaluate(expr, scope)};
-    Operands results = expr.builtin    ? callBuiltin(expr, scope)
+    Operands results = expr.builtin    ? evaluateForm(expr, scope)
                        : expr.function ? callFunction(expr, scope)
                                        : callLayer(expr, scope);
     for (Operand& result : results) result.span = expr.span;
@@ -231,17 +231,13 @@ class Emitter {
   Operand evaluate(const Expr& expr, Scope& scope) {
     switch (expr.kind) {
       case Expr::Kind::Number: return {nullptr, expr.number, expr.span};
-      case Expr::Kind::Name: {
-        const Operand& known = scope.values.at(expr.name.text);
-        return {known.value, known.number, expr.span};
-      }
-      case Expr::Kind::Next: return {scope.nextValues.at(expr.name.text), 0, expr.span};
+      case Expr::Kind::Name: return scope.values.at(expr.name.text).at(expr.span);
+      case Expr::Kind::Next: return scope.nextValues.at(expr.name.text).at(expr.span);
       case Expr::Kind::Negate: return negate(expr, scope);
       case Expr::Kind::Chain: return evaluateChain(expr, scope);
-      case Expr::Kind::Product: return {multiply(expr, scope), 0, expr.span};
-      case Expr::Kind::Slice: return {slice(expr, scope), 0, expr.span};
-      case Expr::Kind::Index: return {lookUp(expr, scope), 0, expr.span};
-      case Expr::Kind::Call: break;
+      case Expr::Kind::Product: return multiply(expr, scope).at(expr.span);
+      case Expr::Kind::Subscript: return evaluateForm(expr, scope).front();
+      default: break;
     }
     const Operands results = evaluateAll(expr, scope);
     if (results.size() == 1) return results.front();
@@ -250,27 +246,27 @@ class Emitter {
                       fmt::format("name them first, as in 'a, b = {}(...)'", expr.name.text));
   }
 
-  Operands evaluateOperands(const Expr& expr, Scope& scope) {
-    Operands operands;
-    for (const Expr& operand : expr.operands) operands.push_back(evaluate(operand, scope));
-    return operands;
-  }
-
-  static auto sizesIn(const Scope& scope) {
-    return [&scope](const Identifier& name) {
+  /// A subscript, or a call of a built-in function.
+  Operands evaluateForm(const Expr& expr, Scope& scope) {
+    const auto sizeOf = [&](const Identifier& name) {
       const Operand& operand = scope.values.at(name.text);
       const std::optional<int64_t> integer = operand.isNumber() ? asInteger(operand.number) : std::nullopt;
       if (integer) return *integer;
       throw SourceError(name.span, fmt::format("'{}' is not a size or a whole number in this call", name.text),
                         "only sizes, whole numbers, + - * / and brackets can stand here");
     };
+    const auto value = [&](const Expr& part) { return evaluate(part, scope); };
+    const auto integer = [&](const Expr& part) { return evaluateInteger(part, sizeOf); };
+    if (!expr.builtin) return {subscript(builder_, expr, {value, integer})};
+    const Operands results = callBuiltin(builder_, expr, {value, integer}, scope.instance->direction);
+    if (auto pick = results.front().value.getDefiningOp<rnn::PickOp>()) sites_[pick] = expr.span;
+    return results;
   }
 
   Operand negate(const Expr& expr, Scope& scope) {
     const Operand operand = evaluate(expr.operands.front(), scope);
     if (operand.isNumber()) return {nullptr, -operand.number, expr.span};
-    checkVector(operand);
-    return {checkIfNumber(apply(rnn::Function::Neg, operand, expr.span), expr.span), 0, expr.span};
+    return builder_.call(rnn::Function::Neg, operand, expr.span, expr.span);
   }
 
   Operand evaluateChain(const Expr& expr, Scope& scope) {
@@ -285,91 +281,32 @@ class Emitter {
           continue;
         }
       }
-      checkBroadcast({left, right}, whole, op.span);
-      left = {checkIfNumber(apply(functionOf(op.kind), {left, right}, op.span), whole), 0, whole};
+      left = op.kind == TokenKind::Power ? builder_.power(left, right, op.span, whole)
+                                         : builder_.call(functionOf(op.kind), {left, right}, op.span, whole);
     }
-    left.span = expr.span;
-    return left;
+    return left.at(expr.span);
   }
 
-  Value multiply(const Expr& expr, Scope& scope) {
-    const Operands operands = evaluateOperands(expr, scope);
+  Operand multiply(const Expr& expr, Scope& scope) {
+    const Operand matrix = evaluate(expr.operands[0], scope), vector = evaluate(expr.operands[1], scope);
     const Span op = expr.operators.front().span;
-    checkProduct(operands[0], operands[1], op, [&] {
+    checkProduct(matrix, vector, op, [&] {
       std::vector<Operand> matrices;
       for (const auto& [name, operand] : scope.values) {
         if (operand.isMatrix() && operand.span.text() == name) matrices.push_back(operand);
       }
       return matrices;
     });
-    const Value vector = vectorOf(operands[1]);
-    return rnn::MatmulOp::create(at(op), operands[0].value, vector);
-  }
-
-  Value lookUp(const Expr& expr, Scope& scope) {
-    const Operands operands = evaluateOperands(expr, scope);
-    checkLookup(operands[0], operands[1]);
-    const int64_t rows = mlir::cast<rnn::MatrixType>(operands[0].value.getType()).getRows();
-    auto input = operands[1].value.getDefiningOp<rnn::InputOp>();
-    input.setLimit(std::min(rows, input.getLimit().value_or(rows)));
-    return rnn::LookupOp::create(at(expr.span), operands[0].value, input);
-  }
-
-  Value slice(const Expr& expr, Scope& scope) {
-    const Operand vector = evaluate(expr.operands[0], scope);
-    const int64_t begin = evaluateInteger(expr.operands[1], sizesIn(scope));
-    const int64_t end = evaluateInteger(expr.operands[2], sizesIn(scope));
-    checkSlice(vector, begin, end, expr.operands[1].span.through(expr.operands[2].span));
-    return slice(vectorOf(vector), begin, end - begin, expr.span);
-  }
-
-  Value slice(Value vector, int64_t offset, int64_t width, Span span) {
-    return at(span).createOrFold<rnn::SliceOp>(vector, offset, width);
+    return builder_.multiply(matrix, vector, op);
   }
 
   // Calls
-
-  Operands split(const Expr& call, Scope& scope) {
-    const Operand whole = evaluate(call.operands[0], scope);
-    const int64_t count = evaluateDimension(call.operands[1], sizesIn(scope), "the number of parts");
-    checkSplit(whole, count, call.span);
-    if (count > kMaxInlinedTerms) {
-      throw SourceError(call.span, fmt::format("{} parts are over the limit of {} terms", count, kMaxInlinedTerms),
-                        "the second argument is the number of parts, not their length");
-    }
-    const Value vector = vectorOf(whole);
-    const int64_t width = whole.width() / count;
-    Operands parts;
-    for (int64_t i = 0; i < count; ++i) parts.push_back({slice(vector, i * width, width, call.span), 0, call.span});
-    return parts;
-  }
-
-  Operands callBuiltin(const Expr& call, Scope& scope) {
-    const Builtin& builtin = *call.builtin;
-    if (builtin.kind == Builtin::Kind::Split) return split(call, scope);
-    const Operands arguments = evaluateOperands(call, scope);
-    if (builtin.broadcasts()) checkBroadcast(arguments, call.span, call.name.span);
-    int64_t total = 0;
-    for (const Operand& argument : arguments) {
-      checkVector(argument);
-      total += argument.width();
-    }
-    if (builtin.kind == Builtin::Kind::Concat && total > kMaxDimension) {
-      throw SourceError(call.span,
-                        fmt::format("this vector has {} elements, over the limit of {}", total, kMaxDimension));
-    }
-    const llvm::SmallVector<Value> inputs = vectorsOf(arguments);
-    const Value result = expand(builtin, inputs, scope.instance->direction, at(call.span));
-    if (auto pick = result.getDefiningOp<rnn::PickOp>()) sites_.try_emplace(pick, call.span);
-    return {{checkIfNumber(result, call.span), 0, call.span}};
-  }
 
   Operands callFunction(const Expr& call, Scope& caller) {
     Scope scope;
     scope.instance = caller.instance;
     for (auto [parameter, argument] : llvm::zip(call.function->parameters, call.operands)) {
-      Operand& bound = scope.values[parameter.text] = evaluate(argument, caller);
-      bound.span = parameter.span;
+      scope.values[parameter.text] = evaluate(argument, caller).at(parameter.span);
     }
     try {
       return evaluateAll(call.function->body, scope);
@@ -380,31 +317,36 @@ class Emitter {
   }
 
   Operands callLayer(const Expr& call, Scope& caller) {
-    const Instance& instance = *caller.instance->layers.at(call.name.text);
-    Scope scope;
-    scope.instance = &instance;
-    scope.reversedAt = instance.layer->reversed ? call.span : caller.reversedAt;
-    for (auto [parameter, expr] : llvm::zip(instance.cell->arguments, call.operands)) {
-      const Operand& argument = scope.values[parameter->name.text] = evaluate(expr, caller);
-      const llvm::ArrayRef<int64_t> shape = instance.tensors.at(parameter->name.text).shape;
-      checkArgument(argument, call.name.text, *parameter, shape.empty() ? 0 : shape.front());
-    }
-    at(call.span);
-    try {
-      return inlineCell(scope);
-    } catch (SourceError& error) {
-      error.reachedThrough(call.span, instance.describe());
-      throw;
-    }
+    const Instance::Layer& layer = caller.instance->layers.at(call.name.text);
+    Operands arguments;
+    for (const Expr& argument : call.operands) arguments.push_back(evaluate(argument, caller));
+    const auto inlineCopy = [&](const Instance& instance, const Operands& given) {
+      Scope scope;
+      scope.instance = &instance;
+      scope.reversedAt = instance.layer->has(Modifier::Kind::Reverse) ? call.span : caller.reversedAt;
+      for (auto [parameter, argument] : llvm::zip(instance.cell->arguments, given))
+        scope.values[parameter->name.text] = argument;
+      at(call.span);
+      try {
+        return inlineCell(scope);
+      } catch (SourceError& error) {
+        error.reachedThrough(call.span, instance.describe());
+        throw;
+      }
+    };
+    const auto check = [&] { refuseKnots(); };
+    return LayerCall{at(call.span), call, layer, inlineCopy, check, copiedOps_}.write(arguments,
+                                                                                      caller.instance->lead.size());
   }
 
-  mlir::ImplicitLocOpBuilder builder_;
+  ValueWriter builder_;
+  rnn::ModelOp model_;
   llvm::DenseMap<const Instance::Tensor*, Value> tensors_;
   /// By initial state.
   llvm::DenseMap<Value, Value> finals_;
-  llvm::DenseMap<Value, double> numbers_;
   /// For each rnn.pick, the call of `first` or `last`. For each rnn.state, that of any layer that set its direction.
   llvm::DenseMap<mlir::Operation*, Span> sites_;
+  int64_t copiedOps_ = 0;
 };
 
 }  // namespace

@@ -68,7 +68,43 @@ class ExpressionParser {
     return expr;
   }
 
+  /// After the opening bracket.
+  std::vector<Expr> parseArguments(std::string_view hint) {
+    std::vector<Expr> arguments;
+    tokens_.parseList(CloseParen, hint, [&] {
+      if (tokens_.at(Name) && tokens_.at(Assign, 1)) {
+        Expr& keyword = arguments.emplace_back(makeExpr(Expr::Kind::Keyword, tokens_.peek().span));
+        keyword.name = tokens_.expectName("a name");
+        tokens_.take();
+        keyword.operands.push_back(parseArgument());
+        return finish(keyword);
+      }
+      if (!arguments.empty() && arguments.back().kind == Expr::Kind::Keyword) {
+        throw tokens_.unexpected("a named argument", "those without a name come first");
+      }
+      arguments.push_back(parseArgument());
+    });
+    return arguments;
+  }
+
  private:
+  Expr parseArgument() {
+    if (!tokens_.at(OpenBracket)) return parse();
+    Expr list = makeExpr(Expr::Kind::List, tokens_.take().span);
+    tokens_.parseList(CloseBracket, "", [&] { list.operands.push_back(parse()); });
+    finish(list);
+    return list;
+  }
+
+  // It binds tighter than '@' on both sides, and tighter than a minus before it.
+  void parseExponent(Expr& base) {
+    if (!tokens_.at(Power)) return;
+    wrap(base, Expr::Kind::Chain);
+    base.operators.push_back(tokens_.take());
+    base.operands.push_back(parseUnary(/*takesProduct=*/false));
+    finish(base);
+  }
+
   Expr parseOperand(Level level) {
     if (level == Level::Term) return parseUnary();
     return parse(level == Level::Comparison ? Level::Sum : Level::Term);
@@ -83,20 +119,21 @@ class ExpressionParser {
   }
 
   // Every cycle of the grammar passes through here.
-  Expr parseUnary() {
+  Expr parseUnary(bool takesProduct = true) {
     const int outerDepth = depth_;
     descend();
     Expr expr;
     if (tokens_.at(Minus)) {
       expr = makeExpr(Expr::Kind::Negate, tokens_.take().span);
-      expr.operands.push_back(parseUnary());
+      expr.operands.push_back(parseUnary(takesProduct));
     } else if (tokens_.accept(Plus)) {
-      expr = parseUnary();
+      expr = parseUnary(takesProduct);
     } else {
       expr = parsePrimary();
       while (tokens_.at(OpenBracket)) parseSubscript(expr);
       refuseSuffix(expr);
-      if (tokens_.at(At)) {
+      parseExponent(expr);
+      if (takesProduct && tokens_.at(At)) {
         wrap(expr, Expr::Kind::Product);
         expr.operators.push_back(tokens_.take());
         expr.operands.push_back(parseUnary());
@@ -127,52 +164,50 @@ class ExpressionParser {
       expr.kind = Expr::Kind::Next;
     } else if (tokens_.accept(OpenParen)) {
       expr.kind = Expr::Kind::Call;
-      tokens_.parseList(CloseParen, "", [&] {
-        refuseNamedArgument();
-        expr.operands.push_back(parse());
-      });
+      expr.operands = parseArguments("");
     }
     finish(expr);
     return expr;
   }
 
   void parseSubscript(Expr& expr) {
-    constexpr std::string_view kHint = "a slice has both of its bounds and no step, as in v[0:H]";
     descend();
     tokens_.take();
-    wrap(expr, Expr::Kind::Index);
-    if (tokens_.at(Colon)) throw tokens_.unexpected("the start of the slice", kHint);
-    expr.operands.push_back(parse());
-    if (tokens_.accept(Colon)) {
-      if (tokens_.at(CloseBracket)) throw tokens_.unexpected("the end of the slice", kHint);
-      expr.kind = Expr::Kind::Slice;
-      expr.operands.push_back(parse());
-    }
-    tokens_.expect(CloseBracket, "']'", kHint);
+    wrap(expr, Expr::Kind::Subscript);
+    if (tokens_.at(CloseBracket)) throw tokens_.unexpected("an index", "write v[0], v[a:b] or v[:, None]");
+    tokens_.parseList(CloseBracket, "a range is start:end or start:end:step",
+                      [&] { expr.operands.push_back(parseIndex()); });
     finish(expr);
+  }
+
+  Expr parseIndex() {
+    if (tokens_.at(Ellipsis)) return makeExpr(Expr::Kind::Ellipsis, tokens_.take().span);
+    const auto parseBound = [&] {
+      const bool absent = tokens_.at(Colon) || tokens_.at(Comma) || tokens_.at(CloseBracket);
+      return absent ? makeExpr(Expr::Kind::Absent, tokens_.peek().span) : parse();
+    };
+    Expr index = tokens_.at(Colon) ? parseBound() : parse();
+    if (!tokens_.accept(Colon)) return index;
+    wrap(index, Expr::Kind::Range);
+    index.operands.push_back(parseBound());
+    index.operands.push_back(tokens_.accept(Colon) ? parseBound() : makeExpr(Expr::Kind::Absent, index.span));
+    finish(index);
+    return index;
   }
 
   [[noreturn]] void refuseChainedComparison() const {
     throw SourceError(tokens_.peek().span, "comparisons do not chain", "write '(a < b) * (b < c)'");
   }
 
-  void refuseNamedArgument() const {
-    if (!tokens_.at(Name) || !tokens_.at(Assign, 1)) return;
-    throw SourceError(
-        tokens_.peek().span, "arguments cannot be named",
-        "leave out an axis, since every value is one vector, and pass the others in the function's order");
-  }
-
   void refuseSuffix(const Expr& expr) const {
     if (tokens_.at(Prime)) {
       throw SourceError(tokens_.peek().span, "a prime can only follow the name of a state",
-                        "h' is the next value of the state h; there is no transpose");
+                        "h' is the next value of the state h; a transpose is transpose(M)");
     }
     if (!tokens_.at(Dot)) return;
     const std::string_view member = tokens_.at(Name, 1) ? tokens_.peek(1).span.text() : "";
     std::string hint = "a layer shows only its outputs; to share a weight, declare it as a param of this cell";
-    if (member == "T" || member == "t")
-      hint = "there is no transpose; 'x @ W.T' is 'W @ x', and for 'W.T @ x' the host transposes the weights";
+    if (member == "T" || member == "t") hint = "'x @ W.T' is 'W @ x', and 'W.T @ x' is 'transpose(W) @ x'";
     if (tokens_.at(OpenParen, 2)) hint = "functions are called by their plain names, as in tanh(x)";
     throw SourceError(expr.span.through(tokens_.peek(member.empty() ? 0 : 1).span), tokens_.peek().span,
                       "'.' cannot be used in an expression", hint);
@@ -197,6 +232,10 @@ class ExpressionParser {
 };
 
 }  // namespace
+
+std::vector<Expr> parseArguments(TokenCursor& tokens, std::string_view hint) {
+  return ExpressionParser(tokens).parseArguments(hint);
+}
 
 Expr parseExpression(TokenCursor& tokens) { return ExpressionParser(tokens).parse(); }
 

@@ -8,4 +8,7 @@ namespace rnnc::frontend {
 /// Throws SourceError.
 Expr parseExpression(TokenCursor& tokens);
 
+/// Those of a call or of a layer's cell, whose opening bracket has been taken.
+std::vector<Expr> parseArguments(TokenCursor& tokens, std::string_view hint);
+
 }  // namespace rnnc::frontend

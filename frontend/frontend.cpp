@@ -42,13 +42,13 @@ void checkEntry(const Cell& entry) {
   }
 }
 
-void findLibraryLayers(const Cell& cell, const std::string& prefix, std::map<std::string, std::string>& found) {
-  for (const Statement& statement : cell.statements) {
-    const auto* layer = std::get_if<LayerDecl>(&statement);
-    if (!layer) continue;
-    const std::string name = prefix + std::string(layer->name.text);
-    if (layer->cell->name.span.file->isLibrary()) found[name] = layer->cell->name.text;
-    findLibraryLayers(*layer->cell, name + ".", found);
+void findLibraryLayers(const Instance& instance, std::map<std::string, std::string>& found) {
+  for (const auto& [name, layer] : instance.layers) {
+    for (const Instance& copy : layer.copies) {
+      if (copy.cell->name.span.file->isLibrary())
+        found[copy.prefix.substr(0, copy.prefix.size() - 1)] = copy.cell->name.text;
+      findLibraryLayers(copy, found);
+    }
   }
 }
 
@@ -74,8 +74,9 @@ Result translate(mlir::MLIRContext& context, std::string_view fileName, std::str
     checkInlinedSize(definitions, library());
     const Cell& entry = findEntry(definitions, file, options.cell);
     checkEntry(entry);
-    Result result{emitModel(context, instantiate(entry, solveSizes(entry, options), options)), {}};
-    findLibraryLayers(entry, "", result.libraryLayers);
+    const Instance instance = instantiate(entry, solveSizes(entry, options), options);
+    Result result{emitModel(context, instance), {}};
+    findLibraryLayers(instance, result.libraryLayers);
     return result;
   } catch (const SourceError& error) {
     return {nullptr, error.render()};

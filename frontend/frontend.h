@@ -18,6 +18,8 @@ struct Options {
   /// Whole shapes of the tensors at hand, by name. They fix the sizes that `sizes` leaves out, and must agree with
   /// the rest. Names that the model lacks are ignored.
   std::map<std::string, std::vector<int64_t>> shapes = {};
+  /// By their full names. A whole number may stand in `sizes` instead.
+  std::map<std::string, double> constants = {};
 };
 
 struct Result {

@@ -5,6 +5,8 @@
 #include "frontend/arithmetic.h"
 #include "frontend/diagnostic.h"
 #include "frontend/limits.h"
+#include "frontend/stages.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 namespace rnnc::frontend {
 namespace {
@@ -13,6 +15,13 @@ static_assert(kMaxSizesPerCell <= 64, "Size::roots has a bit for each");
 
 auto lookupIn(const Instance& instance) {
   return [&instance](const Identifier& name) { return instance.sizes.at(name.text).value; };
+}
+
+auto numbersIn(const Instance& instance) {
+  return [&instance](const Identifier& name) {
+    const auto found = instance.constants.find(name.text);
+    return found == instance.constants.end() ? static_cast<double>(lookupIn(instance)(name)) : found->second;
+  };
 }
 
 Instance::Size evaluateSize(const Expr& expr, const Instance& instance, std::string_view what) {
@@ -33,61 +42,148 @@ class Instantiator {
   Instantiator(llvm::ArrayRef<EntrySize> entrySizes, const Options& options)
       : entrySizes_(entrySizes), options_(options) {}
 
-  void fill(Instance& instance) const {
+  void fill(Instance& instance) {
     for (const Statement& statement : instance.cell->statements) {
       if (const auto* tensor = std::get_if<TensorDecl>(&statement)) addTensor(*tensor, instance);
       if (const auto* layer = std::get_if<LayerDecl>(&statement)) addLayer(*layer, instance);
+      if (const auto* constant = std::get_if<ConstDecl>(&statement)) addConstant(*constant, instance);
     }
   }
 
+  void checkOptions(const Instance& entry) const {
+    const auto check = [&](const std::string& name, bool isWhole) {
+      if (llvm::is_contained(constants_, name) || (isWhole && entry.sizes.contains(name))) return;
+      const Span cell = entry.cell->name.span;
+      if (entry.sizes.contains(name))
+        throw SourceError(cell, fmt::format("the size '{}' must be a whole number", name));
+      std::vector<std::string> names = constants_;
+      for (const auto& [size, value] : entry.sizes) names.emplace_back(size);
+      throw SourceError(cell, fmt::format("-D sets '{}', which is no size or const of '{}'", name, cell.text()),
+                        suggest(name, names, names.empty() ? "it has none" : "it has " + listOf(names)));
+    };
+    for (const auto& [name, value] : options_.sizes) check(name, true);
+    for (const auto& [name, value] : options_.constants) check(name, false);
+  }
+
  private:
-  void addLayer(const LayerDecl& layer, Instance& outer) const {
-    Instance& inner = *(outer.layers[layer.name.text] = std::make_unique<Instance>());
+  using Modifier = LayerDecl::Modifier;
+
+  void addConstant(const ConstDecl& declaration, Instance& instance) {
+    const std::string& name = constants_.emplace_back(instance.qualify(declaration.name.text));
+    double value = evaluateNumber(declaration.value, numbersIn(instance));
+    if (options_.sizes.contains(name)) value = static_cast<double>(options_.sizes.at(name));
+    if (options_.constants.contains(name)) value = options_.constants.at(name);
+    if (!std::isfinite(value))
+      throw SourceError(declaration.name.span, fmt::format("-D sets '{}' to {}, but a const is finite", name, value));
+    checkFitsFloat(value, declaration.name.span);
+    instance.constants[declaration.name.text] = value;
+  }
+
+  void addLayer(const LayerDecl& layer, Instance& outer) {
+    Instance::Layer& added = outer.layers[layer.name.text];
+    Instance inner;
     inner.cell = layer.cell;
     inner.layer = &layer;
-    inner.prefix = outer.qualify(layer.name.text) + ".";
-    const bool reversed = (outer.direction == rnn::Direction::Reverse) != layer.reversed;
-    inner.direction = reversed ? rnn::Direction::Reverse : rnn::Direction::Forward;
-    for (auto [size, given] : llvm::zip(layer.cell->sizes, layer.sizes)) {
-      inner.sizes[size.name.text] = evaluateSize(given, outer, "a size");
+    inner.direction = outer.direction;
+    inner.lead = outer.lead;
+    inner.isInAlong = outer.isInAlong;
+    const llvm::SaveAndRestore counts(eachCounts_);
+    const llvm::SaveAndRestore countSizes(eachSizes_);
+    std::vector<std::string> prefixes = {outer.qualify(layer.name.text) + "."};
+    for (const Modifier& modifier : layer.modifiers) {
+      const Instance::Size count =
+          modifier.kind == Modifier::Kind::Reverse ? Instance::Size() : evaluateSize(modifier.count, outer, "a count");
+      added.counts.push_back(count.value);
+      switch (modifier.kind) {
+        case Modifier::Kind::Reverse:
+          inner.direction =
+              inner.direction == rnn::Direction::Forward ? rnn::Direction::Reverse : rnn::Direction::Forward;
+          break;
+        case Modifier::Kind::Each:
+          inner.lead.push_back(count.value);
+          eachCounts_.push_back(&modifier.count);
+          eachSizes_.push_back(count);
+          break;
+        case Modifier::Kind::Along:
+          inner.direction = rnn::Direction::Forward;
+          inner.isInAlong = true;
+          break;
+        case Modifier::Kind::Stack: prefixes = stacked(prefixes, count.value, modifier.span); break;
+      }
+    }
+    for (auto [size, given] : llvm::zip(layer.cell->sizes, layer.given)) {
+      if (given) inner.sizes[size.name.text] = evaluateSize(*given, outer, "a size");
     }
     try {
-      for (const SizeDecl& size : llvm::drop_begin(layer.cell->sizes, layer.sizes.size())) {
-        inner.sizes[size.name.text] = evaluateSize(*size.byDefault, inner, "a size");
+      for (auto [size, given] : llvm::zip(layer.cell->sizes, layer.given)) {
+        if (!given) inner.sizes[size.name.text] = evaluateSize(*size.byDefault, inner, "a size");
       }
-      fill(inner);
+      added.copies.assign(prefixes.size(), inner);
+      for (auto [copy, prefix] : llvm::zip(added.copies, prefixes)) {
+        copy.prefix = prefix;
+        if (prefixes.size() > 1) charge(std::ssize(layer.cell->statements), layer.span);
+        fill(copy);
+      }
     } catch (SourceError& error) {
       error.reachedThrough(layer.span, inner.describe());
       throw;
     }
   }
 
-  void addTensor(const TensorDecl& declaration, Instance& instance) const {
+  std::vector<std::string> stacked(const std::vector<std::string>& prefixes, int64_t count, Span span) {
+    charge(std::ssize(prefixes) * count, span);
+    std::vector<std::string> longer;
+    for (const std::string& prefix : prefixes) {
+      for (int64_t copy = 0; copy < count; ++copy) longer.push_back(fmt::format("{}{}.", prefix, copy));
+    }
+    return longer;
+  }
+
+  void charge(int64_t terms, Span span) {
+    if ((terms_ += terms) > kMaxInlinedTerms) refuseManyTerms(span);
+  }
+
+  void addTensor(const TensorDecl& declaration, Instance& instance) {
     const std::string name = instance.qualify(declaration.name.text);
+    const bool isState = declaration.kind == TensorDecl::Kind::State;
     Instance::Tensor& tensor = instance.tensors[declaration.name.text];
-    llvm::SmallVector<Instance::Size, 3> dimensions;
-    double elements = 1;
+    std::vector<Instance::Size> dimensions = isState ? eachSizes_ : std::vector<Instance::Size>();
     for (const Expr& dimension : declaration.dimensions) {
-      dimensions.push_back(evaluateSize(dimension, instance, fmt::format("a dimension of '{}'", name)));
+      // A library cell's state may be empty, and then does not exist.
+      const bool isEmpty =
+          isState && dimension.span.file->isLibrary() && evaluateInteger(dimension, lookupIn(instance)) == 0;
+      dimensions.push_back(isEmpty ? Instance::Size()
+                                   : evaluateSize(dimension, instance, fmt::format("a dimension of '{}'", name)));
       tensor.shape.push_back(dimensions.back().value);
-      elements *= static_cast<double>(tensor.shape.back());
     }
-    if (elements > kMaxParamElements) {
+    double elements = 1;
+    for (const Instance::Size& dimension : dimensions) elements *= static_cast<double>(dimension.value);
+    if (dimensions.size() > kMaxAxes) {
+      throw SourceError(declaration.typeSpan,
+                        fmt::format("with those of 'each', '{}' has more than {} axes", name, kMaxAxes));
+    }
+    const int64_t limit = declaration.kind == TensorDecl::Kind::Param ? kMaxParamElements : kMaxDimension;
+    if (elements > static_cast<double>(limit)) {
       throw SourceError(declaration.typeSpan, fmt::format("'{}' has shape [{}], which is over the limit of {} elements",
-                                                          name, fmt::join(tensor.shape, ", "), kMaxParamElements));
+                                                          name, fmt::join(tensor.shape, ", "), limit));
     }
-    if (declaration.scale) tensor.scale = evaluateNumber(*declaration.scale, lookupIn(instance));
+    if (declaration.scale) tensor.scale = evaluateNumber(*declaration.scale, numbersIn(instance));
+    if (declaration.isToken() && (!asInteger(tensor.scale) || tensor.scale < 0 || tensor.scale >= kMaxDimension)) {
+      throw SourceError(declaration.scale->span, fmt::format("the int '{}' cannot start from {}", name, tensor.scale),
+                        fmt::format("an int is a whole number from 0 to {}", kMaxDimension - 1));
+    }
     if (tensor.scale < 0 && declaration.initializer != rnn::Initializer::Fill) {
       throw SourceError(declaration.scale->span, fmt::format("the spread of '{}' is negative", name),
                         "uniform(a) draws from -a to a, and normal(s) has mean 0 and deviation s");
     }
     if (!instance.layer) refuseReservedName(declaration.name);
+    if (isState && instance.isInAlong) return;
     if (!instance.layer || !declaration.isArgument()) checkGivenShape(declaration, name, dimensions);
   }
 
   void checkGivenShape(const TensorDecl& declaration, const std::string& name,
                        llvm::ArrayRef<Instance::Size> dimensions) const {
-    const std::vector<int64_t>* shape = givenShapeOf(declaration, name, options_);
+    const std::vector<int64_t>* shape = givenShapeOf(declaration, name, eachCounts_, options_);
     if (!shape) return;
     const llvm::ArrayRef<int64_t> given = llvm::ArrayRef(*shape).take_back(dimensions.size());
     std::vector<std::string> wanted = leadingAxesOf(declaration);
@@ -119,6 +215,12 @@ class Instantiator {
 
   llvm::ArrayRef<EntrySize> entrySizes_;
   const Options& options_;
+  /// Of the `each` modifiers around the cell that is being filled.
+  std::vector<const Expr*> eachCounts_;
+  std::vector<Instance::Size> eachSizes_;
+  std::vector<std::string> constants_;
+  /// What stacks have added to those that checkInlinedSize counted.
+  int64_t terms_ = 0;
 };
 
 }  // namespace
@@ -137,7 +239,9 @@ Instance instantiate(const Cell& entry, llvm::ArrayRef<EntrySize> sizes, const O
   Instance instance;
   instance.cell = &entry;
   for (auto [index, size] : llvm::enumerate(sizes)) instance.sizes[size.name] = {size.value, uint64_t{1} << index};
-  Instantiator(sizes, options).fill(instance);
+  Instantiator instantiator(sizes, options);
+  instantiator.fill(instance);
+  instantiator.checkOptions(instance);
   return instance;
 }
 

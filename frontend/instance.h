@@ -1,9 +1,8 @@
 // The entry cell and its layers, with every size and shape worked out.
 #pragma once
 
-#include <memory>
-
 #include "frontend/size_solver.h"
+#include "ir/rnn/contraction.h"
 
 namespace rnnc::frontend {
 
@@ -15,8 +14,15 @@ struct Instance {
   };
   struct Tensor {
     /// As declared, without T and B.
-    llvm::SmallVector<int64_t, 3> shape;
+    rnn::Shape shape;
     double scale = 0;
+  };
+
+  struct Layer {
+    /// For each modifier.
+    rnn::Shape counts;
+    /// One, unless it is a stack.
+    std::vector<Instance> copies;
   };
 
   const Cell* cell = nullptr;
@@ -26,9 +32,14 @@ struct Instance {
   std::string prefix;
   /// After all reversals.
   rnn::Direction direction = rnn::Direction::Forward;
+  /// The counts of the `each` modifiers around it, which are the first axes of its states.
+  rnn::Shape lead;
+  /// Its states then are no tensors of the model.
+  bool isInAlong = false;
   std::map<std::string_view, Size> sizes;
+  std::map<std::string_view, double> constants;
   std::map<std::string_view, Tensor> tensors;
-  std::map<std::string_view, std::unique_ptr<Instance>> layers;
+  std::map<std::string_view, Layer> layers;
 
   std::string qualify(std::string_view name) const { return prefix + std::string(name); }
   /// A note for an error inside a layer: "in the layer 'lower', where I = 3 and H = 8".

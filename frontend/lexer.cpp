@@ -21,11 +21,13 @@ struct Spelling {
 
 // A longer spelling stands before its prefix.
 constexpr Spelling kSpellings[] = {
-    {U"<=", LessEqual},   {U">=", GreaterEqual}, {U"==", Equal},      {U"!=", NotEqual},    {U"≤", LessEqual},
-    {U"≥", GreaterEqual}, {U"≠", NotEqual},      {U"<", Less},        {U">", Greater},      {U"=", Assign},
-    {U"+", Plus},         {U"-", Minus},         {U"*", Star},        {U"/", Slash},        {U"@", At},
-    {U"'", Prime},        {U",", Comma},         {U":", Colon},       {U".", Dot},          {U";", EndOfStatement},
-    {U"(", OpenParen},    {U")", CloseParen},    {U"[", OpenBracket}, {U"]", CloseBracket}, {U"{", OpenBrace},
+    {U"**", Power},        {U"...", Ellipsis},  {U"…", Ellipsis},       {U"<=", LessEqual},
+    {U">=", GreaterEqual}, {U"==", Equal},      {U"!=", NotEqual},      {U"≤", LessEqual},
+    {U"≥", GreaterEqual},  {U"≠", NotEqual},    {U"<", Less},           {U">", Greater},
+    {U"=", Assign},        {U"+", Plus},        {U"-", Minus},          {U"*", Star},
+    {U"/", Slash},         {U"@", At},          {U"'", Prime},          {U",", Comma},
+    {U":", Colon},         {U".", Dot},         {U";", EndOfStatement}, {U"(", OpenParen},
+    {U")", CloseParen},    {U"[", OpenBracket}, {U"]", CloseBracket},   {U"{", OpenBrace},
     {U"}", CloseBrace},
 };
 
@@ -34,8 +36,7 @@ struct Habit {
   std::string_view hint;
 };
 
-constexpr std::string_view kPowerHint =
-    "there is no power operator; write 'x * x', 'sqrt(x)' or, for x > 0, 'exp(p * log(x))'";
+constexpr std::string_view kPowerHint = "write a power as in 'x ** 2'";
 constexpr std::string_view kProductHint =
     "write '*' to multiply element by element, '@' for matrix times vector, and 'sum(a * b)' for a dot product";
 constexpr std::string_view kUpdateHint = "a name is defined once; give a state its next value as in h' = h + x";
@@ -44,7 +45,6 @@ constexpr std::string_view kLogicHint =
 
 // Operators of other languages.
 constexpr Habit kHabits[] = {
-    {U"**", kPowerHint},
     {U"^", kPowerHint},
     {U"²", kPowerHint},
     {U"//", "a comment starts with '#'; there is no floor division, and '/' must divide sizes exactly"},

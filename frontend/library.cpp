@@ -3,7 +3,8 @@
 namespace rnnc::frontend {
 namespace {
 
-// Names, gate order and initial values are those of torch.nn's Linear, Embedding, RNNCell, GRUCell and LSTMCell.
+// Names, gate order and initial values are those of torch.nn's Linear, Embedding, Conv1d, RNNCell, GRUCell and
+// LSTMCell.
 constexpr std::string_view kSource = R"rnn(
 cell Linear(I, O) {
   input x: [I]
@@ -18,6 +19,17 @@ cell Embedding(V, E) {
   param weight: [V, E] = normal(1)
 
   output y = weight[token]
+}
+
+cell Conv1d(I, O, K, D = 1, G = 1) {
+  input x: [I]
+  param weight: [O, I / G, K] = uniform(1 / sqrt(I / G * K))
+  param bias: [O] = uniform(1 / sqrt(I / G * K))
+  state past: [I, (K - 1) * D]
+
+  window = concat(past, x[:, None])
+  past' = window[:, 1:]
+  output y = conv(window, weight, dilation = D, groups = G)[:, 0] + bias
 }
 
 cell Rnn(I, H) {

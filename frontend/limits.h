@@ -13,7 +13,9 @@ constexpr int kMaxNesting = 200;
 /// The terms of a model once its functions and layers are inlined.
 constexpr int64_t kMaxInlinedTerms = 200'000;
 constexpr int kMaxSizesPerCell = 64;
-/// Of a size, a dimension and the length of any vector.
+/// Of a tensor, besides T and B.
+constexpr size_t kMaxAxes = 6;
+/// Of a size, a dimension and the elements of any value but a param.
 constexpr int64_t kMaxDimension = 1 << 24;
 constexpr int64_t kMaxParamElements = int64_t{1} << 36;
 

@@ -51,7 +51,15 @@ class Measurer {
     const Measure& inner = layers_[layer.name.text] = measures_.at(layer.cell);
     addName(layer.name, 1 + inner.longestName);
     for (const Expr& size : layer.sizes) add(size, 1, current_.declarationTerms);
+    for (const auto& modifier : layer.modifiers)
+      add(modifier.count, std::ssize(layer.modifiers), current_.declarationTerms);
+    layers_[layer.name.text].depth += std::ssize(layer.modifiers);
     charge(1 + inner.declarationTerms, layer.span, current_.declarationTerms);
+  }
+
+  void add(const ConstDecl& constant) {
+    addName(constant.name);
+    add(constant.value, 1, current_.declarationTerms);
   }
 
   void add(const Assignment& assignment) {
@@ -84,9 +92,7 @@ class Measurer {
 
   void charge(int64_t count, Span span, int64_t& terms) const {
     terms += count;
-    if (current_.declarationTerms + current_.bodyTerms <= kMaxInlinedTerms) return;
-    throw SourceError(span, fmt::format("once inlined, the model passes the limit of {} terms here", kMaxInlinedTerms),
-                      "every call of a function or layer counts as a copy of it");
+    if (current_.declarationTerms + current_.bodyTerms > kMaxInlinedTerms) refuseManyTerms(span);
   }
 
   std::map<const void*, Measure> measures_;
@@ -95,6 +101,11 @@ class Measurer {
 };
 
 }  // namespace
+
+void refuseManyTerms(Span span) {
+  throw SourceError(span, fmt::format("once inlined, the model passes the limit of {} terms here", kMaxInlinedTerms),
+                    "every call of a function or layer counts as a copy of it");
+}
 
 void checkInlinedSize(const Definitions& definitions, const Definitions& library) {
   Measurer measurer;

@@ -7,157 +7,197 @@
 namespace rnnc::frontend {
 namespace {
 
-std::string elementsOf(const Operand& vector) { return countOf(vector.width(), "element"); }
+using Axes = llvm::ArrayRef<int64_t>;
 
-rnn::MatrixType typeOf(const Operand& matrix) { return mlir::cast<rnn::MatrixType>(matrix.value.getType()); }
+/// The nearest axis to the end, as a negative number, on which two shapes do not broadcast; or 0.
+int64_t clashOf(Axes a, Axes b) {
+  for (const auto [back, pair] : llvm::enumerate(llvm::zip(llvm::reverse(a), llvm::reverse(b)))) {
+    const auto [first, second] = pair;
+    if (first != second && first != 1 && second != 1) return -static_cast<int64_t>(back) - 1;
+  }
+  return 0;
+}
 
-llvm::ArrayRef<int64_t> shapeOf(const Operand& matrix) { return matrix.value.getDefiningOp<rnn::ParamOp>().getShape(); }
-
-std::string_view kindOf(const Operand& operand) {
-  if (operand.isNumber()) return "a number";
-  return operand.isMatrix() ? "a matrix" : operand.isToken() ? "an int" : "a vector";
+/// How to index the shorter operand so that its axes meet the first of the other's, if they then fit.
+std::optional<std::string> hintAtNewAxes(const Operand& a, const Operand& b, size_t ignored) {
+  const auto& [shorter, longer] = a.rank() < b.rank() ? std::tie(a, b) : std::tie(b, a);
+  const Axes own = Axes(shorter.shape).drop_back(ignored);
+  if (own.empty() || shorter.rank() == longer.rank() || clashOf(own, Axes(longer.shape).take_front(own.size())) != 0)
+    return {};
+  std::vector<std::string_view> indices(own.size(), ":");
+  indices.resize(longer.rank() - ignored, "None");
+  const std::string_view text = shorter.span.text();
+  const bool isName = text.find_first_of(" (") == std::string_view::npos;
+  return fmt::format("axes are matched from the last; to match {} with the first, write {}[{}]",
+                     quote(shorter.span, "the shorter one"), isName ? text : "(...)", fmt::join(indices, ", "));
 }
 
 bool fits(const Operand& matrix, const Operand& vector) {
-  return typeOf(matrix).getBlocks() * typeOf(matrix).getColumns() == vector.width();
+  if (matrix.rank() == 3 && vector.rank() == 1) return matrix.shape[0] * matrix.shape[2] == vector.shape[0];
+  return matrix.rank() > 1 && matrix.shape.back() == vector.shape.back();
+}
+
+int64_t rowsOf(const Operand& matrix) { return matrix.shape[matrix.rank() - 2]; }
+
+[[noreturn]] void refuseColumns(const Operand& matrix, const Operand& vector, Span caret,
+                                const std::vector<Operand>& others) {
+  const int64_t blocks = matrix.rank() == 3 && vector.rank() == 1 ? matrix.shape[0] : 1;
+  std::string hint = blocks == 1 ? "a matrix of shape [O, K] takes K elements and gives O"
+                                 : "a matrix of shape [G, O, K] takes G*K elements and gives G*O";
+  if (blocks * rowsOf(matrix) == vector.shape.back()) {
+    hint += matrix.isMatrix() ? ", so it may be declared transposed" : ", so it may need transpose(...)";
+  }
+  if (blocks > 1 && matrix.shape.back() == vector.shape.back()) {
+    hint = fmt::format("to give every block the same vector, write {}[None]", vector.span.text());
+  }
+  const auto fitting = llvm::filter_to_vector(others, [&](const Operand& other) {
+    return other.isMatrix() && fits(other, vector) && rowsOf(other) == rowsOf(matrix);
+  });
+  if (fitting.size() == 1)
+    hint = fmt::format("{} has {} and would fit here", quote(fitting[0].span), describe(fitting[0].shape));
+  const std::string columns =
+      (blocks == 1 ? "" : fmt::format("{} blocks of ", blocks)) + countOf(matrix.shape.back(), "column");
+  throw SourceError(matrix.span.through(vector.span), caret,
+                    fmt::format("{} has {}, but {} has {}", quote(matrix.span, "the matrix"),
+                                vector.rank() == 1 ? columns : describe(matrix.shape) + " and so " + columns,
+                                quote(vector.span, "the vector"), describe(vector.shape)),
+                    hint);
+}
+
+std::string slotOf(const TensorDecl& parameter, std::string_view layer) {
+  const bool isStatic = parameter.kind == TensorDecl::Kind::Static;
+  return fmt::format("the {} '{}' of '{}'", isStatic ? "static" : "input", parameter.name.text, layer);
+}
+
+/// The second half of "... has 4 elements, but ... has 3".
+std::string describeAfter(Axes first, Axes second) {
+  return first.size() == 1 && second.size() == 1 ? std::to_string(second[0]) : describe(second);
 }
 
 }  // namespace
 
-void checkVector(const Operand& operand) {
-  if (!operand.isMatrix() && !operand.isToken()) return;
-  throw SourceError(
-      operand.span, fmt::format("{} is {}, but a vector is needed here", quote(operand.span), kindOf(operand)),
-      operand.isMatrix() ? "a matrix can only be multiplied as in W @ v, indexed as in W[token], or passed to an fn"
-                         : "an int can only index a table, as in table[token], or be passed on");
+std::string describe(Axes shape) {
+  return shape.size() == 1 ? countOf(shape[0], "element") : fmt::format("shape [{}]", fmt::join(shape, ", "));
 }
 
-void checkBroadcast(llvm::ArrayRef<Operand> operands, Span whole, Span caret) {
-  const Operand* matrix = llvm::find_if(operands, std::mem_fn(&Operand::isMatrix));
-  if (caret.text() == "*" && matrix != operands.end()) {
-    const Operand& other = matrix == operands.begin() ? operands.back() : operands.front();
-    const bool meansProduct = !other.isNumber() && !other.isMatrix() && !other.isToken();
-    throw SourceError(
-        whole, caret, fmt::format("'*' works element by element, but {} is a matrix", quote(matrix->span)),
-        meansProduct ? fmt::format("write {} @ {} for matrix times vector", matrix->span.text(), other.span.text())
-                     : "scale the product, as in 2 * (W @ v); the host computes weights from other weights");
-  }
-  const Operand* widest = nullptr;
-  for (const Operand& operand : operands) {
-    checkVector(operand);
-    if (operand.width() == 1) continue;
-    if (widest && widest->width() != operand.width()) {
-      const bool isPair = operands.size() == 2;
+std::string_view kindOf(const Operand& operand) {
+  if (operand.isNumber()) return "a number";
+  if (operand.isToken()) return operand.rank() == 0 ? "an int" : "several ints";
+  return operand.rank() == 1 ? "a vector" : "a matrix";
+}
+
+void checkFloats(const Operand& operand) {
+  if (!operand.isToken()) return;
+  throw SourceError(operand.span,
+                    fmt::format("{} is {}, but a vector is needed here", quote(operand.span), kindOf(operand)),
+                    "an int can index a table, as in table[token], go into one_hot(token, N), or be passed on");
+}
+
+void checkBroadcast(llvm::ArrayRef<Operand> operands, Span whole, Span caret, size_t ignored) {
+  for (const auto& [index, b] : llvm::enumerate(operands)) {
+    checkFloats(b);
+    for (const Operand& a : operands.take_front(index)) {
+      const int64_t axis = clashOf(Axes(a.shape).drop_back(ignored), Axes(b.shape).drop_back(ignored));
+      if (axis == 0) continue;
+      const bool isPair = operands.size() == 2, areVectors = a.rank() == 1 && b.rank() == 1;
+      std::string hint = fmt::format("'{}' needs equal lengths, or a length of 1", caret.text());
+      if (caret.text() == "*" && a.rank() == 2 && b.rank() == 1 && a.isMatrix()) hint += "; matrix times vector is '@'";
       throw SourceError(
           whole, caret,
-          fmt::format("{} has {}, but {} has {}", quote(widest->span, isPair ? "the left side" : "one argument"),
-                      elementsOf(*widest), quote(operand.span, isPair ? "the right side" : "another"), operand.width()),
-          fmt::format("'{}' needs equal lengths, or a length of 1", caret.text()));
+          fmt::format(
+              "{} has {}, but {} has {}{}", quote(a.span, isPair ? "the left side" : "one argument"), describe(a.shape),
+              quote(b.span, isPair ? "the right side" : "another"), describeAfter(a.shape, b.shape),
+              areVectors ? "" : fmt::format(": they disagree on axis {}", axis - static_cast<int64_t>(ignored))),
+          hintAtNewAxes(a, b, ignored).value_or(hint));
     }
-    widest = &operand;
   }
 }
 
 void checkProduct(const Operand& matrix, const Operand& vector, Span caret,
                   llvm::function_ref<std::vector<Operand>()> others) {
   const Span whole = matrix.span.through(vector.span);
-  if (!matrix.isMatrix()) {
+  const std::string_view left = matrix.span.text(), right = vector.span.text();
+  if (matrix.rank() < 2 || matrix.isToken()) {
     throw SourceError(
         whole, caret,
         fmt::format("the left side of '@' must be a matrix, but {} is {}", quote(matrix.span, "it"), kindOf(matrix)),
-        vector.isMatrix() ? fmt::format("write {} @ {}, and transpose the matrix's weights to [outputs, inputs]",
-                                        vector.span.text(), matrix.span.text())
-                          : "write 'a * b' to multiply element by element, or 'sum(a * b)' for a dot product");
+        vector.isMatrix()
+            ? fmt::format("write {} @ {}, and transpose the matrix's weights to [outputs, inputs]", right, left)
+        : vector.rank() > 1 ? fmt::format("write transpose({}) @ {}", right, left)
+                            : "write 'a * b' to multiply element by element, or 'sum(a * b)' for a dot product");
   }
-  checkVector(vector);
-  if (fits(matrix, vector)) return;
-  const rnn::MatrixType type = typeOf(matrix);
-  std::string hint = type.getBlocks() == 1 ? "a matrix of shape [O, K] takes K elements and gives O"
-                                           : "a matrix of shape [G, O, K] takes G*K elements and gives G*O";
-  if (type.getBlocks() * type.getRows() == vector.width()) hint += ", so it may be declared transposed";
-  const auto fitting = llvm::filter_to_vector(
-      others(), [&](const Operand& other) { return fits(other, vector) && typeOf(other).getRows() == type.getRows(); });
-  if (fitting.size() == 1) {
-    const Operand& other = fitting.front();
-    hint = fmt::format("{} has shape [{}] and would fit here", quote(other.span), fmt::join(shapeOf(other), ", "));
+  checkFloats(vector);
+  if (!fits(matrix, vector)) refuseColumns(matrix, vector, caret, others());
+  const std::string shapes =
+      fmt::format("{} has {}, and {} has {}", quote(matrix.span, "the matrix"), describe(matrix.shape),
+                  quote(vector.span, "the right side"), describe(vector.shape));
+  if (matrix.rank() == 2) {
+    if (vector.rank() == 1 || rowsOf(vector) != vector.shape.back()) return;
+    throw SourceError(whole, caret, shapes + ", so '@' could mean two things",
+                      fmt::format("write matmul({0}, {1}) for the product of matrices, or matmul({1}, transpose({0})) "
+                                  "to apply it to each row",
+                                  left, right));
   }
-  const std::string blocks = type.getBlocks() == 1 ? "" : fmt::format("{} blocks of ", type.getBlocks());
-  throw SourceError(
-      whole, caret,
-      fmt::format("{} has {}{}, but {} has {}", quote(matrix.span, "the matrix"), blocks,
-                  countOf(type.getColumns(), "column"), quote(vector.span, "the vector"), elementsOf(vector)),
-      hint);
+  if (vector.rank() == 1 && matrix.rank() == 3) return;
+  if (vector.rank() + 1 != matrix.rank()) {
+    throw SourceError(whole, caret, shapes + ", but the vector needs as many leading axes as the matrix",
+                      vector.rank() < matrix.rank() ? "add one of length 1, as in S @ c[None]"
+                                                    : "the product of two matrices is matmul(a, b)");
+  }
+  if (const int64_t axis = clashOf(Axes(matrix.shape).drop_back(2), Axes(vector.shape).drop_back())) {
+    throw SourceError(whole, caret,
+                      fmt::format("{}: they disagree on axis {}", shapes, std::ssize(vector.shape) - 1 + axis),
+                      "the leading axes of '@' need equal lengths, or a length of 1");
+  }
 }
 
-void checkLookup(const Operand& table, const Operand& token) {
-  if (!table.isMatrix()) {
-    throw SourceError(
-        table.span.through(token.span), token.span,
-        fmt::format("only a matrix can be indexed, but {} is {}", quote(table.span), kindOf(table)),
-        "take elements of a vector with a slice, as in v[2:3]; a step sees only its own input and states");
-  }
-  if (shapeOf(table).size() != 2) {
-    throw SourceError(table.span, fmt::format("{} has blocks, so it cannot be a table", quote(table.span)),
-                      "a table is a param of shape [rows, width]");
-  }
-  if (token.isToken()) return;
-  throw SourceError(token.span,
-                    fmt::format("a table is indexed by an int, but {} is {}", quote(token.span), kindOf(token)),
-                    "declare it as in 'input token: int' or 'static speaker: int'");
-}
-
-void checkSlice(const Operand& vector, int64_t begin, int64_t end, Span bounds) {
-  checkVector(vector);
-  if (begin >= 0 && begin < end && end <= vector.width()) return;
-  const bool isNegative = begin < 0 || end < 0;
-  throw SourceError(
-      bounds,
-      !isNegative && end <= begin ? fmt::format("the slice {}:{} is empty", begin, end)
-                                  : fmt::format("the slice {}:{} does not fit in {}, which has {}", begin, end,
-                                                quote(vector.span, "the vector"), elementsOf(vector)),
-      isNegative ? "bounds count from 0, never from the end" : "v[a:b] is elements a to b-1, counted from 0");
-}
-
-void checkSplit(const Operand& vector, int64_t parts, Span whole) {
-  checkVector(vector);
-  if (vector.width() % parts == 0) return;
-  throw SourceError(whole,
-                    fmt::format("{} has {}, which cannot be split into {} equal parts",
-                                quote(vector.span, "the vector"), elementsOf(vector), parts),
-                    "the second argument is the number of parts; take unequal parts with v[a:b]");
-}
-
-void checkArgument(const Operand& argument, std::string_view layer, const TensorDecl& parameter, int64_t width) {
-  const bool isStatic = parameter.kind == TensorDecl::Kind::Static;
-  const std::string slot =
-      fmt::format("the {} '{}' of '{}'", isStatic ? "static" : "input", parameter.name.text, layer);
-  const std::string name = quote(argument.span, "the argument");
-  if (parameter.isToken() != argument.isToken() || argument.isMatrix()) {
+void checkArgument(const Operand& argument, std::string_view layer, const TensorDecl& parameter, const Shape& shape) {
+  const std::string slot = slotOf(parameter, layer), name = quote(argument.span, "the argument");
+  if (parameter.isToken() != argument.isToken() || (argument.isToken() && argument.rank() > 0)) {
     throw SourceError(argument.span,
-                      fmt::format("{} is {}, but {} is {}", slot, parameter.isToken() ? "an int" : "a vector", name,
-                                  kindOf(argument)),
+                      fmt::format("{} is {}, but {} is {}", slot,
+                                  parameter.isToken() ? "an int"
+                                  : shape.size() > 1  ? "a matrix"
+                                                      : "a vector",
+                                  name, kindOf(argument)),
                       argument.isToken() ? "turn an int into a vector with an Embedding layer"
                                          : "a layer takes its cell's inputs and statics in the order declared");
   }
-  if (!parameter.isToken() && argument.width() != width) {
-    throw SourceError(argument.span,
-                      fmt::format("{} has {}, but {} has {}", slot, countOf(width, "element"), name, argument.width()),
-                      fmt::format("check the sizes in the line 'layer {} = ...'", layer));
-  }
-  if (isStatic && argument.rate() == rnn::Rate::Step) {
-    throw SourceError(
-        argument.span, fmt::format("{} has one value for each sequence, but {} changes at every step", slot, name),
-        fmt::format("pass first(...) or last(...) of it, or declare '{}' as an input", parameter.name.text));
-  }
+  if (parameter.isToken() || argument.shape == shape) return;
+  throw SourceError(
+      argument.span,
+      fmt::format("{} has {}, but {} has {}", slot, describe(shape), name, describeAfter(shape, argument.shape)),
+      argument.rank() == shape.size() + 1 && Axes(argument.shape).drop_front() == Axes(shape)
+          ? fmt::format("to take its first axis part by part, put each({0}) or along({0}) before the cell",
+                        argument.shape[0])
+          : fmt::format("check the sizes in the line 'layer {} = ...'", layer));
 }
 
-void checkNextValue(const Operand& value, const Identifier& state, int64_t width) {
-  checkVector(value);
-  if (value.width() == width || value.width() == 1) return;
+void checkStatic(const Operand& argument, std::string_view layer, const TensorDecl& parameter) {
+  if (parameter.kind != TensorDecl::Kind::Static || argument.rate() != rnn::Rate::Step) return;
+  throw SourceError(
+      argument.span,
+      fmt::format("{} has one value for each sequence, but {} changes at every step", slotOf(parameter, layer),
+                  quote(argument.span, "the argument")),
+      fmt::format("pass first(...) or last(...) of it, or declare '{}' as an input", parameter.name.text));
+}
+
+void checkNextValue(const Operand& value, const Identifier& name, const Operand& state) {
+  if (state.isToken()) {
+    if (value.isToken() && value.rank() == 0) return;
+    throw SourceError(value.span,
+                      fmt::format("the state '{}' is an int, but its next value is {}", name.text, kindOf(value)),
+                      "an int comes from argmax(v), or from an input or state that is one");
+  }
+  checkFloats(value);
+  const auto spreads = [](int64_t given, int64_t wanted) { return given == wanted || given == 1; };
+  if (value.rank() <= state.rank() && llvm::all_of_zip(value.shape, Axes(state.shape).take_back(value.rank()), spreads))
+    return;
   throw SourceError(value.span,
-                    fmt::format("the state '{}' has {}, but its next value has {}", state.text,
-                                countOf(width, "element"), value.width()),
-                    "a state keeps the length that it is declared with");
+                    fmt::format("the state '{}' has {}, but its next value has {}", name.text, describe(state.shape),
+                                describeAfter(state.shape, value.shape)),
+                    state.rank() == 1 && value.rank() == 1 ? "a state keeps the length that it is declared with"
+                                                           : "a state keeps the shape that it is declared with");
 }
 
 }  // namespace rnnc::frontend

@@ -96,6 +96,7 @@ class Parser {
       if (tokens_.atKeyword(syntax.keyword)) return parseTensor(syntax);
     }
     if (tokens_.atKeyword("layer")) return parseLayer();
+    if (tokens_.atKeyword("const")) return parseConst();
     if (tokens_.at(Name) && tokens_.at(Name, 1) && !tokens_.atWord("output")) throw unknownKeyword();
     if (tokens_.peek().kind > Assign) {
       throw tokens_.unexpected("a statement", "to continue a line, put the operator at the end of the line above");
@@ -109,8 +110,8 @@ class Parser {
     if (word == "cell" || word == "fn") {
       return {span, fmt::format("a '{}' cannot stand inside a cell", word), "move it above this cell"};
     }
-    std::string hint = suggest(word, {"input", "static", "param", "state", "layer", "output"},
-                               "a statement starts with input, static, param, state, layer, output or 'name ='");
+    std::string hint = suggest(word, {"input", "static", "param", "state", "layer", "const", "output"},
+                               "a statement starts with input, static, param, state, layer, const, output or 'name ='");
     if (word == "return") hint = "write 'output y = ...'";
     if (word == "parameter" || word == "weight") hint = "did you mean 'param'?";
     if (word == "for" || word == "while") hint = "a cell describes one step; the compiler supplies the loop over time";
@@ -141,18 +142,18 @@ class Parser {
 
   void parseType(TensorDecl& tensor, const TensorSyntax& syntax) {
     const Span begin = tokens_.peek().span;
-    if (tensor.isArgument() && tokens_.atWord("int")) {
+    const bool isParam = tensor.kind == TensorDecl::Kind::Param;
+    if (!isParam && tokens_.atWord("int")) {
       tensor.typeSpan = tokens_.take().span;
       return;
     }
-    tokens_.expect(OpenBracket, tensor.isArgument() ? "'[' or 'int'" : "'['", syntax.hint);
+    tokens_.expect(OpenBracket, isParam ? "'['" : "'[' or 'int'", syntax.hint);
     tokens_.parseList(CloseBracket, syntax.hint, [&] { tensor.dimensions.push_back(parseExpression(tokens_)); });
     tensor.typeSpan = begin.through(tokens_.previous().span);
-    const bool isParam = tensor.kind == TensorDecl::Kind::Param;
-    if (!tensor.dimensions.empty() && tensor.dimensions.size() <= (isParam ? 3 : 1)) return;
+    if (!tensor.dimensions.empty() && tensor.dimensions.size() <= kMaxAxes) return;
     throw SourceError(tensor.typeSpan,
-                      fmt::format("the {} '{}' has {}, but must have {}", syntax.keyword, tensor.name.text,
-                                  countOf(std::ssize(tensor.dimensions), "dimension"), isParam ? "1, 2 or 3" : "1"),
+                      fmt::format("the {} '{}' has {}, but must have 1 to {}", syntax.keyword, tensor.name.text,
+                                  countOf(std::ssize(tensor.dimensions), "dimension"), kMaxAxes),
                       std::string(syntax.hint));
   }
 
@@ -188,14 +189,35 @@ class Parser {
     LayerDecl layer;
     layer.name = tokens_.expectName("a name");
     tokens_.expect(Assign, "'='", kHint);
-    for (; tokens_.atKeyword("reverse"); tokens_.take()) layer.reversed = !layer.reversed;
-    layer.cellName = tokens_.expectName("the name of a cell", kHint);
-    if (tokens_.at(Dot)) throw tokens_.unexpected("'('", "a cell goes by its plain name, as in Lstm(I, H)");
-    if (tokens_.accept(OpenParen)) {
-      tokens_.parseList(CloseParen, kHint, [&] { layer.sizes.push_back(parseExpression(tokens_)); });
+    using Kind = LayerDecl::Modifier::Kind;
+    static const std::map<std::string_view, Kind> kCounted = {
+        {"each", Kind::Each}, {"along", Kind::Along}, {"stack", Kind::Stack}};
+    while (true) {
+      while (tokens_.atKeyword("reverse")) layer.modifiers.push_back({Kind::Reverse, tokens_.take().span});
+      layer.cellName = tokens_.expectName("the name of a cell", kHint);
+      if (tokens_.at(Dot)) throw tokens_.unexpected("'('", "a cell goes by its plain name, as in Lstm(I, H)");
+      layer.sizes = tokens_.accept(OpenParen) ? parseArguments(tokens_, kHint) : std::vector<Expr>();
+      layer.span = layer.cellName.span.through(tokens_.previous().span);
+      // Only a name after it tells a modifier from a cell.
+      const std::string_view word = layer.cellName.text;
+      if (!kCounted.contains(word) || !tokens_.at(Name)) return layer;
+      if (layer.sizes.size() != 1) {
+        throw SourceError(layer.span, fmt::format("'{}' takes 1 size", word),
+                          fmt::format("write '{}(N) Cell(I, H)'", word));
+      }
+      if (word == "along" && layer.has(Kind::Reverse) && !layer.has(Kind::Along)) {
+        throw SourceError(layer.span, "'reverse' turns time around, and so does nothing to 'along'",
+                          fmt::format("write '{} reverse' to run from the far end", layer.span.text()));
+      }
+      layer.modifiers.push_back({kCounted.at(word), layer.span, std::move(layer.sizes.front())});
     }
-    layer.span = layer.cellName.span.through(tokens_.previous().span);
-    return layer;
+  }
+
+  ConstDecl parseConst() {
+    tokens_.take();
+    const Identifier name = tokens_.expectName("a name");
+    tokens_.expect(Assign, "'='", "write 'const dt = 0.1'");
+    return {name, parseExpression(tokens_)};
   }
 
   Assignment parseAssignment() {

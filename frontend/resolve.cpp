@@ -18,26 +18,26 @@ int lineOf(Span span) { return span.position().line; }
 
 /// What a name means inside one cell or function.
 struct Local {
-  enum class Kind { Size, Parameter, Value, State, Layer };
+  enum class Kind { Size, Const, Parameter, Value, State, Layer };
 
   Kind kind = Kind::Value;
   Span definedAt;
-  const Cell* layerCell = nullptr;
+  const LayerDecl* layer = nullptr;
   /// Where a state got its next value, or a layer was called.
   std::optional<Span> usedAt;
 };
 
 // What the built-in functions leave to the caller, where other libraries take another argument.
 const std::map<std::string_view, std::string_view> kArityRemarks = {
-    {"layer_norm", ", then multiply by any gain and add any bias; its epsilon is 1e-5"},
-    {"rms_norm", ", then multiply by any gain; its epsilon is 1e-5"},
+    {"layer_norm", ", then multiply by any gain and add any bias; name the epsilon, as in 'eps = 1e-6'"},
+    {"rms_norm", ", then multiply by any gain; name the epsilon, as in 'eps = 1e-6'"},
     {"log", ", and divide by 'log(b)' for the base b"},
     {"max", ", or 'amax(v)' for a vector's largest element"},
     {"min", ", or '-amax(-v)' for a vector's smallest element"},
     {"relu", ", or 'where(v > 0, v, slope * v)' for a leaky one"},
     {"softplus", ", or 'softplus(beta * v) / beta' for another beta"},
-    {"sum", " for the sum of a vector's elements, or 'a + b' for that of two vectors"},
-    {"mean", " for the mean of a vector's elements, or '(a + b) / 2' for that of two vectors"},
+    {"sum", " or 'sum(v, axis = 0)' for a sum over an axis, or 'a + b' for that of two values"},
+    {"mean", " or 'mean(v, axis = 0)' for a mean over an axis, or '(a + b) / 2' for that of two values"},
 };
 
 class Resolver {
@@ -79,7 +79,12 @@ class Resolver {
 
   void resolve(TensorDecl& tensor) {
     for (const Expr& dimension : tensor.dimensions) checkInteger(dimension);
-    if (tensor.scale) checkNumber(*tensor.scale, tensor);
+    if (tensor.scale) {
+      checkNumber(*tensor.scale, fmt::format("the initial value of '{}'", tensor.name.text),
+                  tensor.kind == TensorDecl::Kind::State
+                      ? "a state starts from a number, or from a tensor that the caller passes under its name"
+                      : "a param starts from a number, xavier, orthogonal, uniform(a) or normal(s)");
+    }
     const bool isState = tensor.kind == TensorDecl::Kind::State;
     define(tensor.name, isState ? Local::Kind::State : Local::Kind::Value);
     cell_->holdsState |= isState;
@@ -89,19 +94,40 @@ class Resolver {
   void resolve(LayerDecl& layer) {
     layer.cell = &findCell(layer.cellName);
     const std::vector<SizeDecl>& sizes = layer.cell->sizes;
-    const bool fits = layer.sizes.size() <= sizes.size() &&
-                      llvm::all_of(llvm::drop_begin(sizes, layer.sizes.size()),
-                                   [](const SizeDecl& size) { return size.byDefault.has_value(); });
-    if (!fits) {
-      const auto names = llvm::map_to_vector(sizes, [](const SizeDecl& size) { return size.name.text; });
+    const auto names = llvm::map_to_vector(sizes, [](const SizeDecl& size) { return std::string(size.name.text); });
+    const std::string hint = fmt::format("write '{}({})'", layer.cellName.text, fmt::join(names, ", "));
+    layer.given.resize(std::max(sizes.size(), layer.sizes.size()));
+    for (const auto& [position, size] : llvm::enumerate(layer.sizes)) {
+      const bool isNamed = size.kind == Expr::Kind::Keyword;
+      const size_t index = isNamed ? llvm::find(names, size.name.text) - names.begin() : position;
+      if (isNamed && (index == names.size() || layer.given[index])) {
+        throw SourceError(
+            size.name.span,
+            fmt::format("'{}' {} '{}'", layer.cellName.text,
+                        index == names.size() ? "has no size" : "is already given its size", size.name.text),
+            hint);
+      }
+      layer.given[index] = isNamed ? &size.operands.front() : &size;
+    }
+    const auto isSet = [](const SizeDecl& size, const Expr* given) { return given || size.byDefault; };
+    if (!llvm::all_of_zip(sizes, layer.given, isSet)) {
       throw SourceError(layer.span,
                         fmt::format("'{}' takes {}, but is given {}", layer.cellName.text,
                                     countOf(std::ssize(sizes), "size"), layer.sizes.size()),
-                        fmt::format("write '{}({})'", layer.cellName.text, fmt::join(names, ", ")));
+                        hint);
     }
-    for (const Expr& size : layer.sizes) checkInteger(size);
-    define(layer.name, Local::Kind::Layer).layerCell = layer.cell;
-    cell_->holdsState |= layer.cell->holdsState;
+    for (const LayerDecl::Modifier& modifier : layer.modifiers) checkInteger(modifier.count);
+    for (const Expr* size : layer.given) {
+      if (size) checkInteger(*size);
+    }
+    define(layer.name, Local::Kind::Layer).layer = &layer;
+    cell_->holdsState |= layer.holdsState();
+  }
+
+  void resolve(ConstDecl& constant) {
+    checkNumber(constant.value, fmt::format("the const '{}'", constant.name.text),
+                "a const is a number, which may be computed from sizes and the consts above it");
+    define(constant.name, Local::Kind::Const);
   }
 
   void resolve(Assignment& assignment) {
@@ -137,7 +163,7 @@ class Resolver {
                         fmt::format("add a line {}' = ...", tensor->name.text));
     }
     const auto* layer = std::get_if<LayerDecl>(&statement);
-    if (layer && layer->cell->holdsState && !findLocal(layer->name)->usedAt) {
+    if (layer && layer->holdsState() && !findLocal(layer->name)->usedAt) {
       throw SourceError(layer->name.span,
                         fmt::format("the layer '{}' holds state, but is never called", layer->name.text),
                         "call it exactly once, or remove it");
@@ -150,15 +176,49 @@ class Resolver {
     if (expr.kind == Expr::Kind::Name) return checkValue(expr.name);
     if (expr.kind == Expr::Kind::Next) return checkNext(expr);
     if (expr.kind == Expr::Kind::Call) resolveCall(expr);
-    const bool takesIntegers =
-        expr.kind == Expr::Kind::Slice || (expr.builtin && expr.builtin->kind == Builtin::Kind::Split);
+    if (expr.builtin) return resolveArguments(expr);
+    if (expr.kind == Expr::Kind::List)
+      throw SourceError(expr.span, "a list cannot stand here", "join values with 'concat(a, b)'");
+    if (expr.kind == Expr::Kind::Keyword) {
+      throw SourceError(expr.name.span, "only a built-in function takes named arguments",
+                        "pass them in the order declared");
+    }
     for (Expr& operand : expr.operands) {
-      if (takesIntegers && &operand != &expr.operands.front()) {
-        checkInteger(operand);
-      } else {
+      const bool isIndex = expr.kind == Expr::Kind::Subscript && &operand != &expr.operands.front();
+      if (isIndex && operand.kind == Expr::Kind::Name && operand.name.text == "None" && !findLocal(operand.name)) {
+        operand.kind = Expr::Kind::NewAxis;
+      } else if (expr.kind != Expr::Kind::Range) {
         resolve(operand);
+      } else if (operand.kind != Expr::Kind::Absent) {
+        checkInteger(operand);
       }
     }
+  }
+
+  void resolveArguments(Expr& call) {
+    const Builtin& builtin = *call.builtin;
+    std::set<std::string_view> seen;
+    for (auto [position, argument] : llvm::enumerate(call.operands)) {
+      if (argument.kind != Expr::Kind::Keyword) {
+        builtin.takesValueAt(position) ? resolve(argument) : checkIntegers(argument, builtin.name == "split");
+        continue;
+      }
+      const std::string_view name = argument.name.text;
+      const std::vector<std::string> known = builtin.keywordNames();
+      if (!llvm::is_contained(known, name)) {
+        const std::string hint = known.empty() ? fmt::format("write '{}({})'", builtin.name, builtin.parameters)
+                                               : suggest(name, known, "it has " + listOf(known));
+        throw SourceError(argument.name.span, fmt::format("'{}' has no named argument '{}'", builtin.name, name), hint);
+      }
+      if (!seen.insert(name).second) throw SourceError(argument.name.span, fmt::format("'{}' is given twice", name));
+      Expr& value = argument.operands.front();
+      name == "eps" ? resolve(value) : checkIntegers(value, name != "axis" && name != "groups");
+    }
+  }
+
+  void checkIntegers(const Expr& expr, bool mayBeList) {
+    if (!mayBeList || expr.kind != Expr::Kind::List) return checkInteger(expr);
+    for (const Expr& item : expr.operands) checkInteger(item);
   }
 
   void checkValue(const Identifier& name) {
@@ -199,8 +259,7 @@ class Resolver {
       throw undefined(name, callableNames(),
                       "there is no such built-in function; define it with 'fn' above, or declare a layer");
     }
-    const bool anyArity = call.builtin->arity == Builtin::kAnyArity;
-    checkArity(call, anyArity ? std::max<int64_t>(std::ssize(call.operands), 1) : call.builtin->arity,
+    checkArity(call, std::clamp<int64_t>(positionalsOf(call), call.builtin->fewest, call.builtin->most),
                call.builtin->parameters);
   }
 
@@ -213,29 +272,33 @@ class Resolver {
           findBuiltin(name.text) ? "it hides the built-in function, so give it another name"
                                  : "a product needs its '*' or '@'");
     }
-    if (layer.layerCell->holdsState && layer.usedAt) {
+    if (layer.layer->holdsState() && layer.usedAt) {
       throw SourceError(name.span,
                         fmt::format("the layer '{}' holds state, and was already called on line {}", name.text,
                                     lineOf(*layer.usedAt)),
                         "name the result of that call and use it again, or declare a second layer");
     }
-    if (layer.layerCell->outputs.empty()) {
+    if (layer.layer->cell->outputs.empty()) {
       throw SourceError(name.span, fmt::format("the layer '{}' has no output", name.text),
-                        fmt::format("add 'output y = ...' to the cell '{}'", layer.layerCell->name.text));
+                        fmt::format("add 'output y = ...' to the cell '{}'", layer.layer->cell->name.text));
     }
     layer.usedAt = name.span;
     const auto parameters =
-        llvm::map_to_vector(layer.layerCell->arguments, [](const TensorDecl* each) { return each->name.text; });
+        llvm::map_to_vector(layer.layer->cell->arguments, [](const TensorDecl* each) { return each->name.text; });
     checkArity(call, std::ssize(parameters), llvm::join(parameters, ", "));
   }
 
+  static int64_t positionalsOf(const Expr& call) {
+    return llvm::count_if(call.operands, [](const Expr& each) { return each.kind != Expr::Kind::Keyword; });
+  }
+
   static void checkArity(const Expr& call, int64_t arity, std::string_view parameters) {
-    if (std::ssize(call.operands) == arity) return;
+    if ((call.builtin ? positionalsOf(call) : std::ssize(call.operands)) == arity) return;
     std::string hint = fmt::format("write '{}({})'", call.name.text, parameters);
     if (call.builtin && kArityRemarks.contains(call.name.text)) hint += kArityRemarks.at(call.name.text);
     throw SourceError(
         call.span,
-        fmt::format("'{}' takes {}, but is given {}", call.name.text, countOf(arity, "argument"), call.operands.size()),
+        fmt::format("'{}' takes {}, but is given {}", call.name.text, countOf(arity, "argument"), positionalsOf(call)),
         hint);
   }
 
@@ -261,22 +324,18 @@ class Resolver {
                       "only sizes, whole numbers, + - * / and brackets can stand here");
   }
 
-  void checkNumber(Expr& expr, const TensorDecl& tensor) {
+  void checkNumber(Expr& expr, const std::string& role, const std::string& hint) {
     if (expr.kind == Expr::Kind::Number) return;
     const Local* local = findLocal(expr.name);
-    if (expr.kind == Expr::Kind::Name && local && local->kind == Local::Kind::Size) return;
+    if (expr.kind == Expr::Kind::Name && local && local->kind <= Local::Kind::Const) return;
     const bool isFunction = expr.kind == Expr::Kind::Call && !local && !findGlobal(expr.name) &&
                             llvm::is_contained<std::string_view>({"sqrt", "rsqrt", "exp", "log"}, expr.name.text);
     if (isFunction) resolveCall(expr);
     if (isFunction || isArithmetic(expr)) {
-      for (Expr& operand : expr.operands) checkNumber(operand, tensor);
+      for (Expr& operand : expr.operands) checkNumber(operand, role, hint);
       return;
     }
-    throw SourceError(expr.span,
-                      fmt::format("{} cannot be the initial value of '{}'", quote(expr.span, "this"), tensor.name.text),
-                      tensor.kind == TensorDecl::Kind::State
-                          ? "a state starts from a number, or from a tensor that the caller passes under its name"
-                          : "a param starts from a number, xavier, orthogonal, uniform(a) or normal(s)");
+    throw SourceError(expr.span, fmt::format("{} cannot be {}", quote(expr.span, "this"), role), hint);
   }
 
   // Names
@@ -309,7 +368,7 @@ class Resolver {
     if (local && local->kind == Local::Kind::State) return *local;
     if (!local) throw undefined(name, localNames(), fmt::format("declare 'state {}: [N]' above this line", name.text));
     throw SourceError(name.span, fmt::format("'{}' is not a state, so it has no next value", name.text),
-                      "a prime follows only the name of a state; there is no transpose");
+                      "a prime follows only the name of a state; a transpose is transpose(M)");
   }
 
   const Cell& findCell(const Identifier& name) const {
@@ -332,6 +391,7 @@ class Resolver {
     for (const Statement& statement : cell_ ? llvm::ArrayRef(cell_->statements) : llvm::ArrayRef<Statement>()) {
       if (const auto* tensor = std::get_if<TensorDecl>(&statement)) names.push_back(tensor->name);
       if (const auto* layer = std::get_if<LayerDecl>(&statement)) names.push_back(layer->name);
+      if (const auto* constant = std::get_if<ConstDecl>(&statement)) names.push_back(constant->name);
       if (const auto* assignment = std::get_if<Assignment>(&statement)) {
         for (const Target& target : assignment->targets) {
           if (!target.primed) names.push_back(target.name);

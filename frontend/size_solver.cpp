@@ -6,6 +6,7 @@
 #include "frontend/diagnostic.h"
 #include "frontend/limits.h"
 #include "frontend/polynomial.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 namespace rnnc::frontend {
 namespace {
@@ -34,6 +35,10 @@ Symbolic evaluate(const Expr& expr, const SymbolicSizes& sizes) {
     Symbolic right = evaluate(operand, sizes);
     if (right && op.kind == TokenKind::Slash) right = right->reciprocal();
     if (!right) return std::nullopt;
+    if (op.kind == TokenKind::Power) {
+      if (!left->isConstant() || !right->isConstant()) return std::nullopt;
+      return Polynomial(std::pow(left->coefficientOf({}), right->coefficientOf({})));
+    }
     if (op.kind == TokenKind::Plus || op.kind == TokenKind::Minus) {
       left->add(*right, op.kind == TokenKind::Plus ? 1 : -1);
     } else {
@@ -80,6 +85,13 @@ std::string originOf(const Equation& equation) {
   return fmt::format("the shape{} of {}", names.size() == 1 ? "" : "s", listOf(names));
 }
 
+bool hasConsts(const Cell& cell) {
+  return llvm::any_of(cell.statements, [](const Statement& statement) {
+    const auto* layer = std::get_if<LayerDecl>(&statement);
+    return layer ? hasConsts(*layer->cell) : std::holds_alternative<ConstDecl>(statement);
+  });
+}
+
 class Solver {
  public:
   Solver(const Cell& entry, const Options& options) : entry_(entry), options_(options) {
@@ -120,6 +132,8 @@ class Solver {
 
   void takeOption(const std::string& name, int64_t value) {
     EntrySize* size = find(name);
+    // instantiate() looks for it among the consts.
+    if (!size && hasConsts(entry_)) return;
     if (!size) {
       std::vector<std::string> names;
       names.reserve(sizes_.size());
@@ -162,16 +176,18 @@ class Solver {
       if (const auto* layer = std::get_if<LayerDecl>(&statement)) collect(*layer, prefix, sizes, equations);
       const auto* tensor = std::get_if<TensorDecl>(&statement);
       if (!tensor || (tensor->isArgument() && &cell != &entry_)) continue;
+      const bool isState = tensor->kind == TensorDecl::Kind::State;
+      if (isState && alongs_ > 0) continue;
       const std::string name = prefix + std::string(tensor->name.text);
-      const std::vector<int64_t>* shape = givenShapeOf(*tensor, name, options_);
+      const std::vector<int64_t>* shape = givenShapeOf(*tensor, name, eachCounts_, options_);
       if (!shape && tensor->kind == TensorDecl::Kind::Param) missingParams_.push_back(name);
       if (!shape) continue;
-      for (auto [dimension, given] :
-           llvm::zip(tensor->dimensions, llvm::drop_begin(*shape, leadingAxesOf(*tensor).size()))) {
-        Symbolic residual = evaluate(dimension, sizes);
-        if (!residual || residual->isConstant()) continue;
-        residual->add(Polynomial(static_cast<double>(given)), -1);
-        equations.push_back({std::move(*residual), {name}, dimension.span});
+      const auto dimensions = llvm::ArrayRef(*shape).drop_front(leadingAxesOf(*tensor).size());
+      for (size_t i = 0; isState && i < eachSizes_.size(); ++i) {
+        addEquation(eachSizes_[i], dimensions[i], name, tensor->typeSpan, equations);
+      }
+      for (auto [dimension, given] : llvm::zip(tensor->dimensions, dimensions.take_back(tensor->dimensions.size()))) {
+        addEquation(evaluate(dimension, sizes), given, name, dimension.span, equations);
       }
     }
   }
@@ -180,19 +196,58 @@ class Solver {
                std::vector<Equation>& equations) {
     SymbolicSizes sizes;
     for (auto [index, size] : llvm::enumerate(layer.cell->sizes)) {
-      Symbolic value =
-          index < layer.sizes.size() ? evaluate(layer.sizes[index], outer) : evaluate(*size.byDefault, sizes);
+      Symbolic value = layer.given[index] ? evaluate(*layer.given[index], outer) : evaluate(*size.byDefault, sizes);
       sizes[size.name.text] = std::move(value);
     }
     const size_t firstNew = equations.size();
     try {
-      collect(*layer.cell, fmt::format("{}{}.", prefix, layer.name.text), sizes, equations);
+      collect(layer, layer.modifiers, fmt::format("{}{}.", prefix, layer.name.text), outer, sizes, equations);
     } catch (SourceError& error) {
       error.reachedThrough(layer.span, fmt::format("in the layer '{}'", layer.name.text));
       throw;
     }
     // The unknowns are the entry cell's, so an error about them points there.
     for (Equation& equation : llvm::drop_begin(equations, firstNew)) equation.declaredAt = layer.span;
+  }
+
+  void collect(const LayerDecl& layer, llvm::ArrayRef<LayerDecl::Modifier> modifiers, const std::string& prefix,
+               const SymbolicSizes& outer, const SymbolicSizes& sizes, std::vector<Equation>& equations) {
+    using enum LayerDecl::Modifier::Kind;
+    if (modifiers.empty()) return collect(*layer.cell, prefix, sizes, equations);
+    const LayerDecl::Modifier& modifier = modifiers.front();
+    const auto collectCopy = [&](const std::string& name) {
+      collect(layer, modifiers.drop_front(), name, outer, sizes, equations);
+    };
+    if (modifier.kind == Stack) {
+      const size_t missing = missingParams_.size();
+      const auto nameOf = [&](int64_t copy) { return fmt::format("{}{}.", prefix, copy); };
+      const auto isGiven = [&](int64_t copy) {
+        const auto next = options_.shapes.lower_bound(nameOf(copy));
+        return next != options_.shapes.end() && next->first.starts_with(nameOf(copy));
+      };
+      int64_t copies = 0;
+      while (copies == 0 || isGiven(copies)) collectCopy(nameOf(copies++));
+      // Only the whole of the weights says how many there are.
+      if (isGiven(0) && missingParams_.size() == missing) {
+        addEquation(evaluate(modifier.count, outer), copies, prefix + "*", modifier.span, equations);
+      }
+      return;
+    }
+    const llvm::SaveAndRestore alongs(alongs_, alongs_ + (modifier.kind == Along ? 1 : 0));
+    const llvm::SaveAndRestore counts(eachCounts_);
+    const llvm::SaveAndRestore countSizes(eachSizes_);
+    if (modifier.kind == Each) {
+      eachCounts_.push_back(&modifier.count);
+      eachSizes_.push_back(evaluate(modifier.count, outer));
+    }
+    collectCopy(prefix);
+  }
+
+  static void addEquation(Symbolic residual, int64_t given, const std::string& tensor, Span declaredAt,
+                          std::vector<Equation>& equations) {
+    if (!residual || residual->isConstant()) return;
+    residual->add(Polynomial(static_cast<double>(given)), -1);
+    equations.push_back({std::move(*residual), {tensor}, declaredAt});
   }
 
   bool takeRoots(const std::vector<Equation>& equations) {
@@ -222,7 +277,7 @@ class Solver {
       const std::optional<int> number = equation.residual.soleUnknown();
       if (!number) continue;
       std::string message = fmt::format("no value of the size '{}' fits {}", sizes_[*number].name, originOf(equation));
-      if (equation.tensors.size() == 1)
+      if (equation.tensors.size() == 1 && options_.shapes.contains(*equation.tensors.begin()))
         message += fmt::format(", which is {}", options_.shapes.at(*equation.tensors.begin()));
       std::vector<std::string> known;
       for (const EntrySize& size : sizes_) {
@@ -256,6 +311,10 @@ class Solver {
   const Options& options_;
   std::vector<EntrySize> sizes_;
   std::vector<std::string> missingParams_;
+  /// Of the layers around the cell that is being collected.
+  std::vector<const Expr*> eachCounts_;
+  std::vector<Symbolic> eachSizes_;
+  int alongs_ = 0;
 };
 
 }  // namespace
@@ -268,11 +327,15 @@ llvm::ArrayRef<std::string> leadingAxesOf(const TensorDecl& tensor) {
   return llvm::ArrayRef(kAxes).take_back(tensor.kind == TensorDecl::Kind::Input ? 2 : 1);
 }
 
-const std::vector<int64_t>* givenShapeOf(const TensorDecl& tensor, const std::string& name, const Options& options) {
+const std::vector<int64_t>* givenShapeOf(const TensorDecl& tensor, const std::string& name,
+                                         llvm::ArrayRef<const Expr*> eachCounts, const Options& options) {
   const auto found = options.shapes.find(name);
   if (found == options.shapes.end()) return nullptr;
   const std::vector<int64_t>& shape = found->second;
   std::vector<std::string> axes = leadingAxesOf(tensor);
+  if (tensor.kind == TensorDecl::Kind::State) {
+    for (const Expr* count : eachCounts) axes.emplace_back(count->span.text());
+  }
   for (const Expr& dimension : tensor.dimensions) axes.emplace_back(dimension.span.text());
   if (shape.size() == axes.size()) return &shape;
   throw SourceError(

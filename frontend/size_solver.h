@@ -20,7 +20,9 @@ std::vector<EntrySize> solveSizes(const Cell& entry, const Options& options);
 /// The axes that a tensor has before those declared: T and B, B alone, or none.
 llvm::ArrayRef<std::string> leadingAxesOf(const TensorDecl& tensor);
 
-/// The shape given for `tensor`, whose full name is `name`, or null. Throws SourceError if its rank is wrong.
-const std::vector<int64_t>* givenShapeOf(const TensorDecl& tensor, const std::string& name, const Options& options);
+/// The shape given for `tensor`, whose full name is `name`, or null. Throws SourceError if its rank is wrong. A state
+/// has an axis for the count of each `each` around it.
+const std::vector<int64_t>* givenShapeOf(const TensorDecl& tensor, const std::string& name,
+                                         llvm::ArrayRef<const Expr*> eachCounts, const Options& options);
 
 }  // namespace rnnc::frontend

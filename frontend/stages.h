@@ -19,6 +19,8 @@ void resolve(Definitions& definitions, const Definitions& library);
 
 /// Refuses definitions that would pass a limit once inlined. Later stages can then recurse without counting.
 void checkInlinedSize(const Definitions& definitions, const Definitions& library);
+/// Its error, for the copies that only sizes reveal.
+[[noreturn]] void refuseManyTerms(Span span);
 
 /// Follows size_solver.h and instance.h. Inlines layers and functions into one rnn.model, and checks lengths and rates
 /// on the way. The model holds its inputs, params and initial states first, and its outputs and final states last.

@@ -119,7 +119,11 @@ std::optional<Expression> printExpression(Operation* op, Operands in, Prelude& p
           .Case([&](math::FmaOp) { return call(prelude.use("fma"), in); })
           .Case([&](arith::DivFOp) { return infix(in[0], "/", in[1], Binding::Product); })
           .Case([&](math::RoundEvenOp) { return call("::rintf", in); })
-          .Case([&](arith::FPToSIOp convert) { return cast(printType(convert.getType()), in[0]); })
+          .Case<arith::FPToSIOp, arith::SIToFPOp, arith::IndexCastOp>([&](Operation*) {
+            Expression converted = cast(printType(op->getResult(0).getType()), in[0]);
+            if (op->getResult(0).getType().isIndex()) converted.bound = kUnbounded;
+            return converted;
+          })
           .Case([&](kernel::WidenOp) { return call(prelude.use(in.size() == 2 ? "widen_4" : "widen_8"), in); })
           .Case([&](memref::LoadOp) { return element(in); })
           .Case([&](vector::LoadOp load) {
@@ -156,6 +160,7 @@ std::string printType(Type type, bool wide) {
   }
   if (type.isIndex()) return wide ? "long long" : "int";
   if (type.isInteger(1)) return "bool";
+  if (type.isInteger(32)) return "int";
   if (type.isInteger(8)) return "signed char";
   return type.isF32() ? "float" : "unsigned short";
 }

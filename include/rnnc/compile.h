@@ -42,6 +42,8 @@ struct CompileOptions {
   /// On a GPU, runs stacked recurrences at the same time, a piece of the steps apart. cuBLAS then gets fewer rows a
   /// call, and may round the last bit differently.
   bool gpuWavefront = false;
+  /// Replaces the numbers of `const` lines. One in a layer has its name before it, as in "l.dt".
+  std::map<std::string, double> constants = {};
 };
 
 /// A model's text, and the name that errors give it.

@@ -1,6 +1,7 @@
 // A row is one value at one step of the current sequence. Each is computed when first needed, from the rows that its
 // op's description names. The interpreter thus finds no loops and chooses no order, and shares no idea with passes/.
 #include "ir/interp/interpreter.h"
+#include "ir/rnn/contraction.h"
 
 #include <limits>
 #include <numeric>
@@ -43,7 +44,7 @@ class Interpreter {
       : model_(model), precision_(precision), steps_(steps), batch_(batch), poll_(poll) {
     for (auto [slot, op] : llvm::enumerate(rnn::tensorsOf(model))) {
       tensors_[op] = tensors[slot];
-      if (auto initial = mlir::dyn_cast<rnn::InitialOp>(op)) states_[initial.getTensor()] = floatsOf(op);
+      if (auto initial = mlir::dyn_cast<rnn::InitialOp>(op)) states_[initial.getTensor()] = op;
     }
     model.walk([&](mlir::Block* block) {
       for (const Value argument : block->getArguments()) allocate(argument);
@@ -64,7 +65,7 @@ class Interpreter {
     for (auto& [value, storage] : storage_) {
       if (rnn::rateOf(value) != rnn::Rate::Constant) llvm::fill(storage.progress, Progress::Untouched);
     }
-    for (auto output : model_.getOps<rnn::OutputOp>()) write(output.getValue(), floatsOf(output));
+    for (auto output : model_.getOps<rnn::OutputOp>()) write(output.getValue(), output);
     for (mlir::Operation& op : *model_.getBody()) {
       if (!rnn::addsToGradient(&op)) continue;
       const int64_t rows = rnn::fastestRate(op.getOperands()) == rnn::Rate::Step ? length : 1;
@@ -108,22 +109,29 @@ class Interpreter {
 
   float* floatsOf(mlir::Operation* op) const { return static_cast<float*>(tensors_.at(op)); }
 
+  int64_t* tokensOf(mlir::Operation* op) const { return static_cast<int64_t*>(tensors_.at(op)); }
+
   /// Where `row` lies in a tensor of shape [T, B, ...] or [B, ...].
   int64_t placeOf(Row row) const {
     return rnn::rateOf(row.value) == rnn::Rate::Step ? row.step * batch_ + sequence_ : sequence_;
   }
 
-  void write(Value value, float* tensor) {
+  void write(Value value, mlir::Operation* tensor) {
+    rnn::holdsTokens(tensor) ? write(value, tokensOf(tensor)) : write(value, floatsOf(tensor));
+  }
+
+  template <typename Element>
+  void write(Value value, Element* tensor) {
     const bool perStep = rnn::rateOf(value) == rnn::Rate::Step;
     const int64_t width = rnn::widthOf(value);
     for (int64_t step = 0; step < (perStep ? steps_ : 1); ++step) {
       const Row row{value, step};
-      float* target = tensor + placeOf(row) * width;
+      Element* target = tensor + placeOf(row) * width;
       if (perStep && step >= length_) {
-        std::fill_n(target, width, 0.0F);
+        std::fill_n(target, width, Element{0});
       } else {
         demand(row);
-        std::ranges::transform(numbersOf(row), target, [](double number) { return static_cast<float>(number); });
+        std::ranges::transform(numbersOf(row), target, [](double number) { return static_cast<Element>(number); });
       }
     }
   }
@@ -247,9 +255,16 @@ class Interpreter {
         .Case<rnn::StateOp, rnn::NextOp, rnn::ScanOp, rnn::PickOp, rnn::RepeatOp>(copySource)
         .Case([&](rnn::AtOp op) { out[0] = !op.getEnd() || row.step == stepAt(*op.getEnd()); })
         .Case<rnn::InputOp, rnn::InitialOp>([&](mlir::Operation* op) {
-          std::copy_n(floatsOf(op) + placeOf(row) * out.size(), out.size(), out.begin());
+          const auto read = [&](auto* tensor) {
+            std::copy_n(tensor + placeOf(row) * out.size(), out.size(), out.begin());
+          };
+          rnn::holdsTokens(op) ? read(tokensOf(op)) : read(floatsOf(op));
         })
         .Case([&](rnn::ParamOp op) { std::copy_n(floatsOf(op), out.size(), out.begin()); })
+        .Case([&](rnn::ElementsOp op) { llvm::copy(elementsOf(op.getMatrix()), out.begin()); })
+        .Case([&](rnn::NumberOp op) { out[0] = static_cast<double>(tokenAt({op.getToken(), row.step})); })
+        .Case([&](rnn::IotaOp) { std::iota(out.begin(), out.end(), 0); })
+        .Case([&](rnn::ContractOp op) { contract(op, in, out); })
         // A number is an f32 like a state's fill or a param, so that it equals the same number given in those ways.
         .Case([&](rnn::ConstantOp op) { out[0] = static_cast<float>(op.getValue().convertToDouble()); })
         .Case([&](rnn::ApplyOp op) { apply(op.getFunction(), in, out); })
@@ -290,11 +305,47 @@ class Interpreter {
     }
   }
 
-  int64_t tokenAt(Row row) const {
-    return static_cast<const int64_t*>(tensors_.at(row.value.getDefiningOp()))[placeOf(row)];
+  void contract(rnn::ContractOp op, llvm::ArrayRef<Numbers> in, std::span<double> out) const {
+    const auto contraction = rnn::Contraction::of(op.getContraction());
+    const bool sums = contraction.kind == rnn::Reduction::Sum;
+    const Precision precision = contraction.rounds && precision_ != Precision::Int8 ? precision_ : Precision::F32;
+    const int64_t terms = llvm::product_of(contraction.axes) / std::ssize(out);
+    rnn::Shape place(contraction.axes.size());
+    const auto term = [&]() -> std::optional<double> {
+      double product = 1;
+      for (const auto& [access, operand] : llvm::zip(contraction.accesses, in)) {
+        int64_t index = 0;
+        for (const auto& [size, steps, offset, divisor] : access) {
+          int64_t at = offset;
+          for (const auto& [axis, step] : steps) at += step * place[axis];
+          if (at < 0 || at % divisor != 0 || at / divisor >= size) return std::nullopt;
+          index = index * size + at / divisor;
+        }
+        double factor = operand[index];
+        roundRow({&factor, 1}, precision);
+        product *= factor;
+      }
+      return product;
+    };
+    for (double& result : out) {
+      std::optional<double> total;
+      for (int64_t i = 0; i < terms; ++i) {
+        if (const std::optional<double> next = term()) {
+          total =
+              total ? rnn::definitionOf(sums ? rnn::Function::Add : rnn::Function::Max).value({*total, *next}) : *next;
+        }
+        for (size_t axis = place.size(); axis-- > 0 && ++place[axis] == contraction.axes[axis];) place[axis] = 0;
+      }
+      result = total.value_or(0);
+    }
   }
 
-  void lookUp(rnn::LookupOp op, int64_t step, std::span<double> out) const {
+  int64_t tokenAt(Row row) {
+    if (mlir::isa<rnn::VecType>(row.value.getType())) return static_cast<int64_t>(numbersOf(row)[0]);
+    return tokensOf(row.value.getDefiningOp())[placeOf(row)];
+  }
+
+  void lookUp(rnn::LookupOp op, int64_t step, std::span<double> out) {
     const int64_t token = tokenAt({op.getToken(), step});
     if (token < 0 || token >= op.getTable().getType().getRows()) {
       return llvm::fill(out, std::numeric_limits<double>::quiet_NaN());
@@ -318,6 +369,7 @@ class Interpreter {
     const std::vector<double> value = evaluated({op->getOperand(1), step});
     if (auto vector = mlir::dyn_cast<rnn::AddVectorOp>(op)) return add(vector.getOffset(), value, 1);
     if (auto entry = mlir::dyn_cast<rnn::AddEntryOp>(op)) {
+      if (mlir::isa<rnn::VecType>(entry.getToken().getType())) demand({entry.getToken(), step});
       const int64_t token = tokenAt({entry.getToken(), step});
       if (token >= 0 && token < type.getRows()) add(token * type.getColumns(), value, 1);
       return;
@@ -338,7 +390,7 @@ class Interpreter {
   void (*poll_)();
   int64_t sequence_ = 0, length_ = 0, visits_ = 0;
   llvm::DenseMap<mlir::Operation*, void*> tensors_;
-  llvm::StringMap<float*> states_;
+  llvm::StringMap<mlir::Operation*> states_;
   llvm::DenseMap<Value, Value> nextValues_;
   llvm::DenseMap<Value, Storage> storage_;
   /// The left sides of products, rounded.

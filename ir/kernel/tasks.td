@@ -52,10 +52,10 @@ def Kernel_ProgramOp : Kernel_ScopeOp<"program", [IsolatedFromAbove]> {
 }
 
 def Kernel_ArrayOp : Kernel_Op<"array", [HasParent<"ProgramOp">]> {
-  let summary = "`width` floats, or one token, for each row of `rate`";
+  let summary = "`width` floats, or with `token` integers, for each row of `rate`";
   let description = [{
     With a `slot` it is that tensor of the model; otherwise the plan places it. A table has `entries` rows, and so
-    has a `gradient`, which is only added to.
+    has a `gradient`, which is only added to. Tasks and states read and write integers as floats.
   }];
   let arguments = (ins StrAttr:$label, Rnn_Int:$width, Rnn_Rate:$rate, OptionalAttr<Rnn_Int>:$slot, UnitAttr:$token,
                        OptionalAttr<Rnn_Int>:$entries, UnitAttr:$gradient);
@@ -215,9 +215,25 @@ def Kernel_ReadOp : Kernel_UnitOp<"read"> {
 
 def Kernel_LookupOp : Kernel_UnitOp<"lookup"> {
   let summary = "As `kernel.read`, from the table's entry for this row's token; NaN if there is no such entry";
-  let arguments = (ins Kernel_Array:$table, Kernel_Array:$token, Rnn_Int:$offset, UnitAttr:$uniform);
+  let arguments = (ins Kernel_Array:$table, Kernel_Memory:$token, Rnn_Int:$offset, UnitAttr:$uniform);
   let results = (outs F32:$result);
-  let assemblyFormat = "$table `[` $token `]` `at` $offset (`uniform` $uniform^)? attr-dict";
+  let assemblyFormat = "$table `[` $token `]` `at` $offset (`uniform` $uniform^)? attr-dict `:` type($token)";
+}
+
+def Kernel_ContractOp : Kernel_UnitOp<"contract"> {
+  let summary = "As `kernel.read`, from the contraction of this row's arrays and buffers";
+  let arguments = (ins Variadic<Kernel_Memory>:$inputs, Rnn_Contraction:$contraction, Rnn_Int:$offset, UnitAttr:$uniform);
+  let results = (outs F32:$result);
+  let assemblyFormat = "`(` $inputs `)` $contraction `at` $offset (`uniform` $uniform^)? attr-dict `:` type($inputs)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{ int64_t terms() { return ::llvm::product_of(getContraction().getOver().asArrayRef()); } }];
+}
+
+def Kernel_IotaOp : Kernel_UnitOp<"iota"> {
+  let summary = "`offset` + unit";
+  let arguments = (ins Rnn_Int:$offset);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$offset attr-dict";
 }
 
 def Kernel_ProductOp : Kernel_UnitOp<"product"> {

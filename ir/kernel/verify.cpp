@@ -29,7 +29,9 @@ LogicalResult verifyAddition(Operation* op, int64_t offset, int64_t columns) {
   if (!gradient.getGradient() || cast<JobOp>(op->getParentOp()).isScan()) {
     return op->emitOpError("must add to a gradient, in a map");
   }
-  return offset >= 0 && offset + columns <= gradient.getWidth() ? success() : op->emitOpError("is out of range");
+  const bool takesAll = isa<AddRowsOp>(op) && !cast<AddRowsOp>(op).getToken();
+  const int64_t room = gradient.getWidth() * (takesAll ? gradient.getEntries().value_or(1) : 1);
+  return offset >= 0 && offset + columns <= room ? success() : op->emitOpError("is out of range");
 }
 
 bool canShareLaunch(JobOp a, JobOp b) {
@@ -116,6 +118,17 @@ LogicalResult TasksOp::verify() {
 LogicalResult ReadOp::verify() { return verifyAccess(*this, getMemory(), getOffset(), getUniform()); }
 
 LogicalResult WriteOp::verify() { return verifyAccess(*this, getMemory(), getOffset(), false); }
+
+LogicalResult ContractOp::verify() {
+  const auto isWhole = [](Value memory, rnn::AccessAttr access) {
+    auto buffer = memory.getDefiningOp<BufferOp>();
+    const int64_t width = buffer ? buffer.getWidth() : memory.getDefiningOp<ArrayOp>().getWidth();
+    return width == llvm::product_of(access.getShape().asArrayRef()) && !(buffer && buffer.getOwned());
+  };
+  return llvm::all_of_zip(getInputs(), getContraction().getAccesses(), isWhole)
+             ? success()
+             : emitOpError("needs all the elements of each access, and no owned buffer");
+}
 
 LogicalResult TotalOp::verify() { return verifyReduction(*this, getBuffer()); }
 

@@ -83,6 +83,34 @@ Value erfOnCpu(FloatMath& m, ValueRange v) {
   return m.tanh(m.mul(v[0], m.polynomial(m.mul(v[0], v[0]), kTerms)));
 }
 
+Value roundOnCpu(FloatMath& m, ValueRange v) {
+  const Value size = m.abs(v[0]), whole = m.sub(m.add(size, m.of(0x1p23)), m.of(0x1p23));
+  return m.select(m.is(Is::OLT, size, m.of(0x1p23)), m.copySign(whole, v[0]), v[0]);
+}
+
+Value floorOnCpu(FloatMath& m, ValueRange v) {
+  const Value nearest = roundOnCpu(m, v);
+  return m.select(m.is(Is::OGT, nearest, v[0]), m.sub(nearest, m.of(1)), nearest);
+}
+
+Value log1pOnCpu(FloatMath& m, ValueRange v) {
+  const Value sum = m.add(v[0], m.of(1)), back = m.sub(sum, m.of(1));
+  const Value scaled = m.mul(m.log(sum), m.select(m.is(Is::OEQ, back, v[0]), m.of(1), m.div(v[0], back)));
+  return m.select(m.is(Is::OEQ, sum, m.of(1)), v[0], scaled);
+}
+
+Value powGradient(Pullback& p) {
+  const Value base = p.inputs[0], exponent = p.inputs[1];
+  if (p.operand == 1) return p.times(p.apply(Mul, {p.y, p.apply(Log, base)}));
+  return p.times(p.apply(Mul, {exponent, p.apply(Pow, {base, p.apply(Sub, {exponent, p.number(1)})})}));
+}
+
+Value atan2Gradient(Pullback& p) {
+  const Value a = p.inputs[0], b = p.inputs[1];
+  const Value square = p.apply(Add, {p.apply(Mul, {a, a}), p.apply(Mul, {b, b})});
+  return p.times(p.apply(Div, {p.operand == 0 ? b : p.apply(Neg, a), square}));
+}
+
 template <typename Holds, Is Predicate>
 constexpr FunctionDefinition comparison(Function function) {
   return {.function = function,
@@ -257,6 +285,42 @@ constexpr FunctionDefinition kFunctions[] = {
      .cpu = erfOnCpu,
      .cuda = "return ::erff(v);",
      .gpuInstructions = 30},
+    {.function = Floor,
+     .value = [](Numbers n) { return std::floor(n[0]); },
+     .cpu = floorOnCpu,
+     .cuda = "return ::floorf(v);"},
+    {.function = Round,
+     .value = [](Numbers n) { return std::nearbyint(n[0]); },
+     .cpu = roundOnCpu,
+     .cuda = "return ::rintf(v);"},
+    {.function = Log1p,
+     .value = [](Numbers n) { return std::log1p(n[0]); },
+     .gradient = [](Pullback& p) { return p.apply(Div, {p.gradient, p.apply(Add, {p.x, p.number(1)})}); },
+     .cpu = log1pOnCpu,
+     .cuda = "return ::log1pf(v);",
+     .gpuInstructions = 30},
+    {.function = Expm1,
+     .value = [](Numbers n) { return std::expm1(n[0]); },
+     .gradient = [](Pullback& p) { return p.times(p.apply(Exp, p.x)); },
+     .cpu = [](FloatMath& m,
+               ValueRange v) { return m.mul(m.tanh(m.mul(v[0], m.of(0.5))), m.add(m.exp(v[0]), m.of(1))); },
+     .cuda = "return ::expm1f(v);",
+     .gpuInstructions = 30},
+    {.function = Pow,
+     .parameters = "a, b",
+     .isOperator = true,
+     .value = [](Numbers n) { return std::pow(n[0], n[1]); },
+     .gradient = powGradient,
+     .cpu = [](FloatMath& m, ValueRange v) { return m.exp(m.mul(v[1], m.log(v[0]))); },
+     .cuda = "return ::powf(a, b);",
+     .gpuInstructions = 60},
+    {.function = Atan2,
+     .parameters = "a, b",
+     .value = [](Numbers n) { return std::atan2(n[0], n[1]); },
+     .gradient = atan2Gradient,
+     .cpu = [](FloatMath& m, ValueRange) { return m.of(NAN); },
+     .cuda = "return ::atan2f(a, b);",
+     .gpuInstructions = 40},
 };
 
 static_assert(std::size(kFunctions) == getMaxEnumValForFunction() + 1 &&

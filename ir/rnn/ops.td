@@ -7,6 +7,8 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 class Rnn_Op<string mnemonic, list<Trait> traits = []> : Op<Rnn_Dialect, mnemonic, traits>;
 
 // An op of the model's interface. It is never dead: the caller passes its tensor whether or not it is read.
+// `shape` gives its axes after T and B, unless it is a plain vector. A `token` state or output holds integers, which
+// inside the model are floats.
 class Rnn_TensorOp<string mnemonic> : Rnn_Op<mnemonic, [HasParent<"ModelOp">]>;
 
 // An op whose result's type follows from its operands. Inference is also its verifier.
@@ -17,6 +19,9 @@ class Rnn_ReshapeOp<string mnemonic> : Rnn_ValueOp<mnemonic> {
   let hasFolder = 1;
   let extraClassDefinition = [{ ::mlir::OpFoldResult $cppClass::fold(FoldAdaptor) { return foldIdentity(*this); } }];
 }
+
+// A token, or one float that is a whole number.
+def Rnn_Index : AnyTypeOf<[Rnn_Token, Rnn_Vec]>;
 
 def Rnn_ModelOp : Rnn_Op<"model", [IsolatedFromAbove, NoTerminator, SingleBlock, NoRegionArguments]> {
   let summary = "An entry cell with its layers inlined";
@@ -45,14 +50,17 @@ def Rnn_ModelOp : Rnn_Op<"model", [IsolatedFromAbove, NoTerminator, SingleBlock,
 def Rnn_InputOp : Rnn_TensorOp<"input"> {
   let summary = "An input (rate step) or a static (rate seq)";
   let description = [{ A token must be below `limit`, the fewest rows of any table that it indexes. }];
-  let arguments = (ins StrAttr:$tensor, OptionalAttr<Rnn_Int>:$limit);
+  let arguments = (ins StrAttr:$tensor, OptionalAttr<Rnn_Int>:$limit, OptionalAttr<DenseI64ArrayAttr>:$shape);
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::llvm::StringRef":$tensor), [{
+    build($_builder, $_state, type, tensor, nullptr, nullptr);
+  }]>];
   let results = (outs AnyTypeOf<[Rnn_Vec, Rnn_Token]>:$result);
   let assemblyFormat = "$tensor (`below` $limit^)? attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
 
 def Rnn_ParamOp : Rnn_TensorOp<"param"> {
-  let summary = "A trained vector or matrix";
+  let summary = "A trained vector, or a matrix whose blocks are all but the last two axes";
   let description = [{
     `shape` is the tensor's, as declared. `scale` is the number of `fill`, the bound of `uniform` or the deviation of
     `normal`.
@@ -67,7 +75,8 @@ def Rnn_ParamOp : Rnn_TensorOp<"param"> {
 
 def Rnn_InitialOp : Rnn_TensorOp<"initial"> {
   let summary = "The caller's initial state, or `fill` where the caller gives none";
-  let arguments = (ins StrAttr:$tensor, F64Attr:$fill);
+  let arguments = (ins StrAttr:$tensor, F64Attr:$fill, OptionalAttr<DenseI64ArrayAttr>:$shape, UnitAttr:$token,
+                       OptionalAttr<Rnn_Int>:$limit);
   let results = (outs Rnn_Vec:$result);
   let assemblyFormat = "$tensor `=` $fill attr-dict `:` type($result)";
   let hasVerifier = 1;
@@ -90,7 +99,10 @@ def Rnn_FinalOp : Rnn_TensorOp<"final"> {
 
 def Rnn_OutputOp : Rnn_TensorOp<"output"> {
   let summary = "Returns a value: [T, B, N] with zeros in the padding at rate step, else [B, N]";
-  let arguments = (ins StrAttr:$tensor, Rnn_Vec:$value);
+  let arguments = (ins StrAttr:$tensor, Rnn_Vec:$value, OptionalAttr<DenseI64ArrayAttr>:$shape, UnitAttr:$token);
+  let builders = [OpBuilder<(ins "::llvm::StringRef":$tensor, "::mlir::Value":$value), [{
+    build($_builder, $_state, tensor, value, nullptr, false);
+  }]>];
   let assemblyFormat = "$tensor $value attr-dict `:` type($value)";
 }
 
@@ -173,9 +185,46 @@ def Rnn_MatmulOp : Rnn_ValueOp<"matmul"> {
   let assemblyFormat = "$matrix `,` $vector attr-dict `:` type($matrix) `,` type($vector)";
 }
 
+def Rnn_ContractOp : Rnn_ValueOp<"contract"> {
+  let summary = "Any product, fold or rearrangement of values with several axes";
+  let description = [{
+    A matrix state times a vector, for each of two heads:
+
+    ```mlir
+    %y = rnn.contract(%S, %q) <sum [2, 8] over [4] of <[2, 8, 4] at affine_map<(h, v, k) -> (h, v, k)>>,
+                                                      <[2, 4] at affine_map<(h, v, k) -> (h, k)>>> : ...
+    ```
+  }];
+  let arguments = (ins Variadic<Rnn_Vec>:$inputs, Rnn_Contraction:$contraction);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "`(` $inputs `)` $contraction attr-dict `:` type($inputs)";
+  let extraClassDeclaration = [{ bool folds() { return !getContraction().getOver().empty(); } }];
+}
+
+def Rnn_ElementsOp : Rnn_ValueOp<"elements"> {
+  let summary = "A param of several axes as a vector";
+  let arguments = (ins Rnn_Matrix:$matrix);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$matrix attr-dict `:` type($matrix)";
+}
+
+def Rnn_NumberOp : Rnn_ValueOp<"number"> {
+  let summary = "A token as a float";
+  let arguments = (ins Rnn_Token:$token);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$token attr-dict `:` type($token)";
+}
+
+def Rnn_IotaOp : Rnn_ValueOp<"iota"> {
+  let summary = "0, 1, and so on, up to below `width`";
+  let arguments = (ins Rnn_Int:$width);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$width attr-dict";
+}
+
 def Rnn_LookupOp : Rnn_ValueOp<"lookup"> {
   let summary = "The row of a param that a token names";
-  let arguments = (ins Rnn_Matrix:$table, Rnn_Token:$token);
+  let arguments = (ins Rnn_Matrix:$table, Rnn_Index:$token);
   let results = (outs Rnn_Vec:$result);
   let assemblyFormat = "$table `,` $token attr-dict `:` type($table) `,` type($token)";
 }
@@ -247,14 +296,14 @@ def Rnn_TransposeOp : Rnn_ValueOp<"transpose"> {
 class Rnn_AddOp<string mnemonic> : Rnn_Op<mnemonic, [HasParent<"ModelOp">]> { let hasVerifier = 1; }
 
 def Rnn_AddVectorOp : Rnn_AddOp<"add_vector"> {
-  let summary = "Adds a value to a vector's gradient, from `offset` on";
+  let summary = "Adds a value to the elements of a gradient, from `offset` on";
   let arguments = (ins Rnn_Gradient:$gradient, Rnn_Vec:$value, Rnn_Int:$offset);
   let assemblyFormat = "$value `to` $gradient `at` $offset attr-dict `:` type($value)";
 }
 
 def Rnn_AddEntryOp : Rnn_AddOp<"add_entry"> {
   let summary = "Adds a value to the row of a table's gradient that a token names";
-  let arguments = (ins Rnn_Gradient:$gradient, Rnn_Vec:$value, Rnn_Token:$token);
+  let arguments = (ins Rnn_Gradient:$gradient, Rnn_Vec:$value, Rnn_Index:$token);
   let assemblyFormat = "$value `to` $gradient `[` $token `]` attr-dict `:` type($value) `,` type($token)";
 }
 

@@ -9,6 +9,8 @@ static OpFoldResult foldIdentity(Operation* op) {
 
 #include "ir/rnn/dialect.cpp.inc"
 #include "ir/rnn/enums.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "ir/rnn/attrs.cpp.inc"
 #define GET_TYPEDEF_CLASSES
 #include "ir/rnn/types.cpp.inc"
 #define GET_OP_CLASSES
@@ -17,6 +19,10 @@ static OpFoldResult foldIdentity(Operation* op) {
 namespace rnnc::rnn {
 
 void RnnDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "ir/rnn/attrs.cpp.inc"
+      >();
   addTypes<
 #define GET_TYPEDEF_LIST
 #include "ir/rnn/types.cpp.inc"
@@ -41,10 +47,17 @@ Rate fastestRate(ValueRange values) {
   return rate;
 }
 
+MatrixType matrixOf(MLIRContext* context, ArrayRef<int64_t> shape) {
+  if (shape.size() == 1) return MatrixType::get(context, 1, 1, shape[0]);
+  return MatrixType::get(context, llvm::product_of(shape.drop_back(2)), shape.take_back(2)[0], shape.back());
+}
+
 MatrixType matrixOf(Value gradient) {
-  SmallVector<int64_t> shape(gradient.getDefiningOp<GradientOp>().getShape());
-  shape.insert(shape.begin(), 3 - shape.size(), 1);
-  return MatrixType::get(gradient.getContext(), shape[0], shape[1], shape[2]);
+  return matrixOf(gradient.getContext(), gradient.getDefiningOp<GradientOp>().getShape());
+}
+
+bool holdsTokens(Operation* tensor) {
+  return tensor->hasAttr("token") || llvm::any_of(tensor->getResultTypes(), llvm::IsaPred<TokenType>);
 }
 
 bool isTransposed(Value matrix) {

@@ -12,6 +12,8 @@ class YieldOp;
 
 #include "ir/rnn/dialect.h.inc"
 #include "ir/rnn/enums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "ir/rnn/attrs.h.inc"
 #define GET_TYPEDEF_CLASSES
 #include "ir/rnn/types.h.inc"
 #define GET_OP_CLASSES
@@ -28,7 +30,8 @@ Rate rateOf(mlir::Value value);
 /// The fastest rate among some values.
 Rate fastestRate(mlir::ValueRange values);
 
-/// A gradient's shape, as a matrix. A vector is one row.
+/// A param's or a gradient's shape, as a matrix. A vector is one row.
+MatrixType matrixOf(mlir::MLIRContext* context, llvm::ArrayRef<int64_t> shape);
 MatrixType matrixOf(mlir::Value gradient);
 
 /// Whether a matrix's rows are the columns of params.
@@ -45,6 +48,9 @@ mlir::Location withName(mlir::Location location, const llvm::Twine& name);
 
 /// The name of the tensor that an op stands for or returns.
 inline llvm::StringRef tensorName(mlir::Operation* op) { return op->getAttrOfType<mlir::StringAttr>("tensor"); }
+
+/// Whether the tensor that an op stands for or returns holds integers.
+bool holdsTokens(mlir::Operation* tensor);
 
 /// Whether this is the use by which an rnn.next names its state, and which reads nothing.
 inline bool namesState(mlir::OpOperand& use) {

@@ -14,11 +14,14 @@ def Rnn_Dialect : Dialect {
     An op says what happens to one row: one step of one sequence. The rate in its result's type says how many rows
     there are: one, one for each sequence, or one for each step of each sequence.
 
+    A value with several axes is a vector in row-major order. Only `rnn.contract` and the tensors know its axes.
+
     A recurrence has two forms. The front end writes equations, with `rnn.state` and `rnn.next`, which fix no order
     of evaluation. Passes gather them into `rnn.scan` loops. An op outside every scan has no dependence between its
     rows.
   }];
   let useDefaultTypePrinterParser = 1;
+  let useDefaultAttributePrinterParser = 1;
 }
 
 class Rnn_Enum<string name, string summary, list<list<string>> cases>
@@ -43,11 +46,36 @@ def Rnn_Function : Rnn_Enum<"Function", "an element-wise function",
      ["LogSigmoid", "log_sigmoid"], ["Silu", "silu"], ["Gelu", "gelu"], ["IsNan", "isnan"], ["StopGrad", "stop_grad"],
      ["Add", "add"], ["Sub", "sub"], ["Mul", "mul"], ["Div", "div"], ["Min", "min"], ["Max", "max"],
      ["Less", "lt"], ["LessEqual", "le"], ["Greater", "gt"], ["GreaterEqual", "ge"], ["Equal", "eq"],
-     ["NotEqual", "ne"], ["Surrogate", "surrogate"], ["Where", "where"], ["Erf", "erf"]]>;
+     ["NotEqual", "ne"], ["Surrogate", "surrogate"], ["Where", "where"], ["Erf", "erf"],
+     ["Floor", "floor"], ["Round", "round"], ["Log1p", "log1p"], ["Expm1", "expm1"], ["Pow", "pow"], ["Atan2", "atan2"]]>;
 
 // Unlike I64Attr it reads back as a signed number.
 def Rnn_Int : TypedSignlessIntegerAttrBase<I64, "int64_t", "64-bit integer"> {
   let convertFromStorage = "$_self.getInt()";
+}
+
+def Rnn_Access : AttrDef<Rnn_Dialect, "Access"> {
+  let mnemonic = "access";
+  let summary = "The element of an operand that each term of a contraction reads";
+  let description = [{
+    The operand is seen with this `shape`. Its coordinates are the results of `map`, a linear function of the
+    contraction's axes, each divided by its entry of `divisors`. Where one leaves a remainder or falls outside the shape,
+    the term is left out: that is a convolution's padding, and the holes of a transposed one.
+  }];
+  let parameters = (ins "::mlir::DenseI64ArrayAttr":$shape, "::mlir::AffineMapAttr":$map,
+                        OptionalParameter<"::mlir::DenseI64ArrayAttr">:$divisors);
+  let assemblyFormat = "`<` $shape `at` $map (`by` $divisors^)? `>`";
+}
+
+def Rnn_Contraction : AttrDef<Rnn_Dialect, "Contraction"> {
+  let mnemonic = "contraction";
+  let summary = "For each place on `axes`, a fold over the axes in `over` of the product of one or two operands";
+  let description = [{ With `rounds`, the operands are rounded as those of `rnn.matmul` are, except in int8. }];
+  let parameters = (ins EnumParameter<Rnn_Reduction>:$kind, "::mlir::DenseI64ArrayAttr":$axes,
+                        "::mlir::DenseI64ArrayAttr":$over, DefaultValuedParameter<"bool", "false">:$rounds,
+                        ArrayRefParameter<"AccessAttr">:$accesses);
+  let assemblyFormat = "`<` $kind $axes `over` $over (`rounds` $rounds^)? `of` $accesses `>`";
+  let genVerifyDecl = 1;
 }
 
 class Rnn_Type<string name, string keyword> : TypeDef<Rnn_Dialect, name> { let mnemonic = keyword; }

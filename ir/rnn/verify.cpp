@@ -23,9 +23,9 @@ LogicalResult requireAll(Where where, ValueRange values) {
   return emitOptionalError(where, "needs operands of type !rnn.", T::getMnemonic());
 }
 
-LogicalResult verifyTerm(Operation* op, int64_t offset, int64_t columns) {
+LogicalResult verifyTerm(Operation* op, int64_t offset, int64_t columns, int64_t room) {
   if (fastestRate(op->getOperands()) == Rate::Constant) return op->emitOpError("cannot add a constant");
-  const bool fits = offset >= 0 && offset <= matrixOf(op->getOperand(0)).getColumns() - columns;
+  const bool fits = offset >= 0 && offset <= room - columns;
   return fits ? success() : op->emitOpError("is out of range");
 }
 
@@ -51,10 +51,8 @@ LogicalResult ParamOp::verify() {
   if (auto vector = dyn_cast<VecType>(getType())) {
     if (vector.getRate() != Rate::Constant) return emitOpError("must be constant");
     if (shape.size() == 1 && shape[0] == vector.getWidth()) return success();
-  } else {
-    auto matrix = cast<MatrixType>(getType());
-    const SmallVector<int64_t> full = {matrix.getBlocks(), matrix.getRows(), matrix.getColumns()};
-    if (shape == ArrayRef(full) || (full[0] == 1 && shape == ArrayRef(full).drop_front())) return success();
+  } else if (shape.size() > 1 && *llvm::min_element(shape) > 0 && matrixOf(getContext(), shape) == getType()) {
+    return success();
   }
   return emitOpError("has a shape that differs from its type");
 }
@@ -64,7 +62,7 @@ LogicalResult InitialOp::verify() {
 }
 
 LogicalResult GradientOp::verify() {
-  const bool valid = !getShape().empty() && getShape().size() <= 3 && *llvm::min_element(getShape()) > 0;
+  const bool valid = !getShape().empty() && *llvm::min_element(getShape()) > 0;
   return valid ? success() : emitOpError("needs the shape of a param");
 }
 
@@ -140,9 +138,55 @@ LogicalResult MatmulOp::inferReturnTypes(MLIRContext* context, Where where, Adap
   return inferVector(context, matrix.getBlocks() * matrix.getRows(), rateOf(op.getVector()), types);
 }
 
+LogicalResult ContractionAttr::verify(function_ref<InFlightDiagnostic()> error, Reduction, DenseI64ArrayAttr axes,
+                                      DenseI64ArrayAttr over, bool, ArrayRef<AccessAttr> accesses) {
+  auto arePositive = [](ArrayRef<int64_t> sizes) { return llvm::all_of(sizes, [](int64_t size) { return size > 0; }); };
+  if (!arePositive(axes) || !arePositive(over)) return error() << "an axis cannot be empty";
+  if (accesses.empty() || accesses.size() > 2) return error() << "a contraction has one or two operands";
+  for (const AccessAttr access : accesses) {
+    const AffineMap map = access.getMap().getValue();
+    const ArrayRef<int64_t> divisors = access.getDivisors() ? access.getDivisors() : access.getShape();
+    if (map.getNumInputs() != axes.size() + over.size() || map.getNumResults() != access.getShape().size() ||
+        map.getNumResults() != divisors.size() || !arePositive(access.getShape()) || !arePositive(divisors)) {
+      return error() << "an access maps all the axes to a coordinate for each of its own";
+    }
+  }
+  return success();
+}
+
+LogicalResult ContractOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  if (failed(requireAll<VecType>(where, op.getInputs()))) return failure();
+  const auto fits = [](Value input, AccessAttr access) {
+    return widthOf(input) == llvm::product_of(access.getShape().asArrayRef());
+  };
+  if (!llvm::all_of_zip(op.getInputs(), op.getContraction().getAccesses(), fits)) {
+    return emitOptionalError(where, "needs an operand with the elements of each access");
+  }
+  return inferVector(context, llvm::product_of(op.getContraction().getAxes().asArrayRef()), fastestRate(op.getInputs()),
+                     types);
+}
+
+LogicalResult ElementsOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  auto param = op.getMatrix().getDefiningOp<ParamOp>();
+  if (!param) return emitOptionalError(where, "only a param has elements");
+  return inferVector(context, llvm::product_of(param.getShape()), Rate::Constant, types);
+}
+
+LogicalResult NumberOp::inferReturnTypes(MLIRContext* context, Where, Adaptor op, Types& types) {
+  return inferVector(context, 1, rateOf(op.getToken()), types);
+}
+
+LogicalResult IotaOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  if (op.getWidth() < 1) return emitOptionalError(where, "needs at least one element");
+  return inferVector(context, op.getWidth(), Rate::Constant, types);
+}
+
 LogicalResult LookupOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
   auto table = cast<MatrixType>(op.getTable().getType());
   if (table.getBlocks() != 1) return emitOptionalError(where, "a table cannot have blocks");
+  if (isa<VecType>(op.getToken().getType()) && widthOf(op.getToken()) != 1) {
+    return emitOptionalError(where, "an index is one number");
+  }
   return inferVector(context, table.getColumns(), rateOf(op.getToken()), types);
 }
 
@@ -216,8 +260,8 @@ LogicalResult TransposeOp::inferReturnTypes(MLIRContext* context, Where where, A
 }
 
 LogicalResult AddVectorOp::verify() {
-  if (getGradient().getDefiningOp<GradientOp>().getShape().size() != 1) return emitOpError("needs a vector's gradient");
-  return verifyTerm(*this, getOffset(), widthOf(getValue()));
+  const int64_t elements = llvm::product_of(getGradient().getDefiningOp<GradientOp>().getShape());
+  return verifyTerm(*this, getOffset(), widthOf(getValue()), elements);
 }
 
 LogicalResult AddEntryOp::verify() {
@@ -233,7 +277,7 @@ LogicalResult AddOuterOp::verify() {
   if (widthOf(getLeft()) != matrix.getBlocks() * matrix.getRows() || widthOf(getRight()) % matrix.getBlocks() != 0) {
     return emitOpError("has vectors that do not fit the matrix");
   }
-  return verifyTerm(*this, getOffset(), widthOf(getRight()) / matrix.getBlocks());
+  return verifyTerm(*this, getOffset(), widthOf(getRight()) / matrix.getBlocks(), matrix.getColumns());
 }
 
 }  // namespace rnnc::rnn

@@ -44,6 +44,8 @@ bool passesGradient(Function function, unsigned operand) {
 }
 
 bool isDecisive(OpOperand& operand) {
+  if (isa<LookupOp, AddEntryOp>(operand.getOwner()))
+    return operand.getOperandNumber() + 1 == operand.getOwner()->getNumOperands();
   auto apply = dyn_cast<ApplyOp>(operand.getOwner());
   if (!apply) return false;
   return compares(apply.getFunction()) || (apply.getFunction() == Function::Where && operand.getOperandNumber() == 0);
@@ -58,7 +60,7 @@ Activity::Activity(ModelOp model, ArrayRef<std::string> frozen, ArrayRef<std::st
       continue;
     }
     const Value result = op.getResult(0);
-    const bool isTensor = isa<InputOp, ParamOp, InitialOp>(op) && !isa<TokenType>(result.getType());
+    const bool isTensor = isa<InputOp, ParamOp, InitialOp>(op) && !holdsTokens(&op);
     if (isTensor && !llvm::is_contained(frozen, tensorName(&op))) wanted.push_back(result);
     toSources[result] = sourcesOf(&op);
     for (const Value source : toSources[result]) toUsers[source].push_back(result);

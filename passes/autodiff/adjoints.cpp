@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ir/rnn/compensation.h"
+#include "ir/rnn/contraction.h"
 #include "ir/rnn/functions.h"
 #include "rnnc/signature.h"
 
@@ -48,8 +49,8 @@ class AdjointWriter {
       algebra_.setLoc(withName(op->getLoc(), ""));
       if (op->getNumResults() == 1 && activity_.isVaried(op->getResult(0))) visit(op);
     }
-    for (const auto& [input, gradient] : llvm::reverse(outputs_)) {
-      OutputOp::create(algebra_, input->getLoc(), nameFor(kGradPrefix, input), gradient);
+    for (auto [input, gradient] : llvm::reverse(outputs_)) {
+      OutputOp::create(algebra_, input->getLoc(), nameFor(kGradPrefix, input), gradient, input.getShapeAttr(), false);
     }
     collectReads(DenseSet<Operation*>(llvm::from_range, old));
     for (Operation* op : old) {
@@ -82,17 +83,20 @@ class AdjointWriter {
   // Where gradients start
 
   void seed(OutputOp output) {
+    if (output.getToken()) return;
     const Value value = output.getValue();
     const auto type = VecType::get(value.getContext(), widthOf(value), std::max(rateOf(value), Rate::Sequence));
-    give(value, InputOp::create(tensors_, algebra_.getLoc(), type, nameFor(kSeedPrefix, output), nullptr));
+    give(value, InputOp::create(tensors_, algebra_.getLoc(), type, nameFor(kSeedPrefix, output), nullptr,
+                                output.getShapeAttr()));
   }
 
   void startState(StateOp state) {
     NextOp next = state.getNext();
     const bool flows = activity_.isVaried(state) && (activity_.isUseful(state) || activity_.isUseful(next));
     if (!flows && !activity_.isVaried(state.getInitial())) return;
-    const Value initial = InitialOp::create(tensors_, algebra_.getLoc(), next.getType(),
-                                            nameFor(kGradPrefix, state.getInitial().getDefiningOp()), APFloat(0.0));
+    const Value initial = InitialOp::create(
+        tensors_, algebra_.getLoc(), next.getType(), nameFor(kGradPrefix, state.getInitial().getDefiningOp()),
+        APFloat(0.0), state.getInitial().getDefiningOp<InitialOp>().getShapeAttr(), false, nullptr);
     if (!flows) return;
     if (states_.empty()) direction_ = opposite(state.getDirection());
     const Value adjoint = named(StateOp::create(algebra_, opposite(state.getDirection()), initial), state);
@@ -175,7 +179,10 @@ class AdjointWriter {
     if (auto input = dyn_cast<InputOp>(op)) return finishInput(input);
     if (auto state = dyn_cast<StateOp>(op)) return finishState(state);
     if (!terms_.contains(result)) return;
-    if (auto slice = dyn_cast<SliceOp>(op)) {
+    if (auto elements = dyn_cast<ElementsOp>(op)) {
+      const Terms terms = terms_.lookup(result);
+      terms_[elements.getMatrix()].append(terms);
+    } else if (auto slice = dyn_cast<SliceOp>(op)) {
       for (const Term& term : terms_.lookup(result)) {
         terms_[slice.getInput()].push_back({named(term.value, slice), term.offset + slice.getOffset()});
       }
@@ -214,6 +221,8 @@ class AdjointWriter {
         .Case([&](LookupOp lookup) {
           AddEntryOp::create(algebra_, gradientOf(lookup.getTable()), adjoint, lookup.getToken());
         })
+        .Case([&](ContractOp contraction) { distributeContraction(contraction, adjoint); })
+        .Case([&](RepeatOp repeat) { give(repeat.getInput(), adjoint); })
         .Case([&](ReduceOp reduce) { distributeReduction(reduce, adjoint); })
         .Case([&](PickOp pick) {
           const Value input = pick.getInput();
@@ -263,6 +272,24 @@ class AdjointWriter {
     give(input, algebra_.apply(Function::Mul, {adjoint, share}));
   }
 
+  void distributeContraction(ContractOp op, Value adjoint) {
+    Contraction contraction = Contraction::of(op.getContraction());
+    const auto inputs = op.getInputs();
+    if (contraction.kind == Reduction::Max) {
+      const auto spread = [&](Value folded) { return contract(algebra_, contraction.gradientBy(0), folded); };
+      const Value wins = algebra_.apply(Function::Equal, {inputs[0], spread(contract(algebra_, contraction, inputs))});
+      contraction.kind = Reduction::Sum;
+      const Value share = algebra_.apply(Function::Div, {wins, spread(contract(algebra_, contraction, wins))});
+      return give(inputs[0], algebra_.apply(Function::Mul, {spread(adjoint), share}));
+    }
+    for (const auto [index, input] : llvm::enumerate(inputs)) {
+      if (!activity_.isVaried(input)) continue;
+      SmallVector<Value, 2> operands = {adjoint};
+      if (inputs.size() > 1) operands.push_back(inputs[1 - index]);
+      give(input, contract(algebra_, contraction.gradientBy(index), operands));
+    }
+  }
+
   // Where gradients end
 
   void finishParam(ParamOp param) {
@@ -297,7 +324,7 @@ class AdjointWriter {
   Direction direction_ = Direction::Reverse;
   DenseMap<Value, Terms> terms_;
   DenseMap<Value, Value> states_, gradients_, timeSums_;
-  SmallVector<std::pair<Operation*, Value>> outputs_;
+  SmallVector<std::pair<InputOp, Value>> outputs_;
   Demands demands_;
 };
 

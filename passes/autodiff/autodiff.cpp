@@ -75,13 +75,13 @@ void differentiate(ModelOp forward, const AutodiffPassOptions& options) {
     if (names.contains(name)) name += fmt::format(":{}", names.size());
     names.insert(name);
     OutputOp::create(outputs, value.getLoc(), name, value);
-    const Value input = InputOp::create(inputs, value.getLoc(), value.getType(), name, nullptr);
+    const Value input = InputOp::create(inputs, value.getLoc(), value.getType(), name);
     joint.copies.lookup(value).replaceUsesWithIf(input, std::not_fn(namesState));
   }
   // An initial state is no tensor of the backward model. If one is still read here, that is by a dead state.
   for (InitialOp initial : forward.getOps<InitialOp>()) {
     Operation* copy = joint.copies.lookup(initial.getOperation());
-    copy->replaceAllUsesWith(InputOp::create(inputs, copy->getLoc(), initial.getType(), initial.getTensor(), nullptr));
+    copy->replaceAllUsesWith(InputOp::create(inputs, copy->getLoc(), initial.getType(), initial.getTensor()));
     copy->erase();
   }
   sweep(*joint.model, kept);
@@ -93,10 +93,11 @@ void differentiate(ModelOp forward, const AutodiffPassOptions& options) {
 LogicalResult checkFrontEndForm(ModelOp model) {
   for (Operation& op : *model.getBody()) {
     auto state = dyn_cast<StateOp>(op);
-    const bool known = isa<InputOp, ParamOp, InitialOp, FinalOp, OutputOp, ConstantOp, ApplyOp, MatmulOp, LookupOp,
-                           SliceOp, ConcatOp, ReduceOp, PickOp>(op) ||
-                       (state && state.getInitial().getDefiningOp<InitialOp>() && state.getInitial().hasOneUse()) ||
-                       (isa<NextOp>(op) && llvm::all_of(op.getUsers(), llvm::IsaPred<FinalOp>));
+    const bool known =
+        isa<InputOp, ParamOp, InitialOp, FinalOp, OutputOp, ConstantOp, ApplyOp, MatmulOp, LookupOp, SliceOp, ConcatOp,
+            RepeatOp, ReduceOp, PickOp, ContractOp, ElementsOp, NumberOp, IotaOp>(op) ||
+        (state && state.getInitial().getDefiningOp<InitialOp>() && state.getInitial().hasOneUse()) ||
+        (isa<NextOp>(op) && llvm::all_of(op.getUsers(), llvm::IsaPred<FinalOp>));
     if (!known) return op.emitOpError("is not as the front end writes it: run autodiff first, and once");
   }
   return success();

@@ -73,13 +73,22 @@ class Network {
 };
 
 /// The backward model has these for nothing: it takes the same inputs, and does constant work once.
-bool isAtHand(Value value) { return rateOf(value) == Rate::Constant || isa<InputOp, LookupOp>(value.getDefiningOp()); }
+bool isAtHand(Value value) {
+  Operation* op = value.getDefiningOp();
+  const bool readsToken = isa<LookupOp, NumberOp>(op) && isa<TokenType>(op->getOperands().back().getType());
+  return rateOf(value) == Rate::Constant || isa<InputOp>(op) || readsToken;
+}
 
-bool isElementWise(Value value) { return isa<ApplyOp, SliceOp, ConcatOp>(value.getDefiningOp()); }
+bool isElementWise(Value value) {
+  auto contraction = value.getDefiningOp<ContractOp>();
+  return contraction ? !contraction.folds()
+                     : isa<ApplyOp, SliceOp, ConcatOp, RepeatOp, LookupOp>(value.getDefiningOp());
+}
 
 /// Whether element-wise work can give other bits when it is done again: sums are regrouped, and products fused.
 bool rounds(Operation* op) {
   using enum Function;
+  if (isa<ContractOp>(op)) return op->getNumOperands() > 1;
   auto apply = dyn_cast<ApplyOp>(op);
   return apply && !isDecisive(op->getOpOperand(0)) &&
          !llvm::is_contained({Neg, Abs, Relu, Min, Max, IsNan, StopGrad, Surrogate}, apply.getFunction());

@@ -41,7 +41,8 @@ struct ReadOperandInPlace : OpRewritePattern<WriteOp> {
     if (!operand || !operand.getDepth() || job.isScan()) return refuse("it writes no operand of a map");
     auto read = write.getValue().getDefiningOp<ReadOp>();
     auto array = read && !read.getUniform() ? read.getMemory().getDefiningOp<ArrayOp>() : nullptr;
-    if (!array || write.getOnly() || write->getParentOfType<TasksOp>().getWidth() != operand.getWidth()) {
+    if (!array || array.getToken() || write.getOnly() ||
+        write->getParentOfType<TasksOp>().getWidth() != operand.getWidth()) {
       return refuse("the operand is no plain copy of an array");
     }
     if (arraysWrittenBy(job).contains(array)) return refuse("the job changes the array");
@@ -65,7 +66,8 @@ struct MakeProductInPlace : OpRewritePattern<WriteOp> {
       return refuse("it writes no product of a GPU's map");
     }
     if (product.gateCount() != 1 || !product->hasOneUse()) return refuse("the sums have other uses");
-    if (write.getOnly() || !write.getMemory().getDefiningOp<ArrayOp>()) return refuse("not all rows go to an array");
+    auto array = write.getMemory().getDefiningOp<ArrayOp>();
+    if (write.getOnly() || !array || array.getToken()) return refuse("not all rows go to an array");
     rewriter.modifyOpInPlace(write, [&] { write.setElided(true); });
     return success();
   }

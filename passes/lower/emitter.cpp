@@ -1,5 +1,6 @@
 #include "passes/lower/emitter.h"
 
+#include "ir/rnn/float_math.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/Transforms/CSE.h"
@@ -100,6 +101,25 @@ Int Emitter::loadInt(Value memory, Int index) { return wrap(load(memory, index))
 
 void Emitter::store(Value value, Value memory, Int index) {
   memref::StoreOp::create(*this, value, memory, valueOf(index));
+}
+
+// The host has checked that a token inside its sequence is below 2^24.
+Value Emitter::asFloat(Value stored) {
+  const Type type = stored.getType();
+  if (!getElementTypeOrSelf(type).isIndex()) return stored;
+  const Value narrow = arith::IndexCastOp::create(*this, rnn::like(type, getI32Type()), stored);
+  return arith::SIToFPOp::create(*this, rnn::like(type, getF32Type()), narrow);
+}
+
+Value Emitter::asElementOf(Value memory, Value value) {
+  return getElementTypeOrSelf(memory).isIndex() ? valueOf(asIndex(value)) : value;
+}
+
+Int Emitter::asIndex(Value stored) {
+  const Type type = stored.getType();
+  if (type.isIndex()) return wrap(stored);
+  const Value narrow = arith::FPToSIOp::create(*this, rnn::like(type, getI32Type()), stored);
+  return wrap(arith::IndexCastOp::create(*this, rnn::like(type, getIndexType()), narrow));
 }
 
 Value Emitter::fold(Int begin, Int end, Int step, Value start, function_ref<Value(Int, Value)> body) {

@@ -67,6 +67,12 @@ class Emitter : public mlir::ImplicitLocOpBuilder {
   Int loadInt(mlir::Value memory, Int index);
   void store(mlir::Value value, mlir::Value memory, Int index);
 
+  /// An element or a vector of an array's, as tasks see it; and the other way, for `memory`. Only tokens change.
+  mlir::Value asFloat(mlir::Value stored);
+  mlir::Value asElementOf(mlir::Value memory, mlir::Value value);
+  /// A token, however it is stored.
+  Int asIndex(mlir::Value stored);
+
   using Body = llvm::function_ref<void(Int)>;
   /// Writes no loop where the count is known to be 0 or 1, and then returns null.
   mlir::scf::ForOp loop(llvm::StringRef counter, Int begin, Int end, Int step, Body body);

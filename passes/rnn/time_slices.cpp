@@ -120,7 +120,7 @@ class StageCutter {
       stageOf_[OutputOp::create(builder_, value.getLoc(), name, value)] = stage;
     } else if (home < stage && llvm::any_of(value.getUses(), isInStage)) {
       OpBuilder inputs = OpBuilder::atBlockBegin(&body_);
-      value.replaceUsesWithIf(InputOp::create(inputs, value.getLoc(), value.getType(), name, nullptr), isInStage);
+      value.replaceUsesWithIf(InputOp::create(inputs, value.getLoc(), value.getType(), name), isInStage);
     }
   }
 

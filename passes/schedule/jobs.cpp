@@ -96,6 +96,10 @@ void JobPlan::place(Operation* op) {
   const Value result = op->getResult(0);
   if (isWork(op)) owners_[op] = &mapFor(op, rnn::rateOf(result));
   if (isa<rnn::PickOp>(op)) owners_[op] = &mapFor(op, Rate::Step);
+  if (auto elements = dyn_cast<rnn::ElementsOp>(op)) {
+    Operation* param = elements.getMatrix().getDefiningOp();
+    arrays_[result] = addArray(result, tensorName(param), Rate::Constant, param);
+  }
   if (!slots_.contains(op)) return;
   const bool isTable = llvm::any_of(result.getUsers(), llvm::IsaPred<rnn::LookupOp>);
   if (!isa<rnn::MatrixType>(result.getType()) || isTable) {
@@ -129,6 +133,8 @@ void JobPlan::addOutput(rnn::OutputOp output) {
   const Rate rate = std::max(rnn::rateOf(value), Rate::Sequence);
   kernel::ArrayOp array = addArray(value, output.getTensor(), rate, output);
   if (rate == Rate::Step) zeroPadded_.insert(array);
+  // Other readers of the value need floats.
+  if (output.getToken()) return copyInto(array, value, mapAt(placement_.depthOf(value), rate));
   if (owners_.contains(value.getDefiningOp()) && !arrays_.contains(value) && rate == rnn::rateOf(value)) {
     return storeIn(value, array);
   }
@@ -154,7 +160,15 @@ void JobPlan::addAddition(Operation* op) {
     owners_[op] = &job;
     return job.additions.push_back({op});
   }
-  const Value value = op->getOperand(1);
+  Addition addition{op, rowsOf(op->getOperand(1), job)};
+  if (auto entry = dyn_cast<rnn::AddEntryOp>(op)) {
+    const Value token = entry.getToken();
+    addition.tokens = token.getDefiningOp<rnn::InputOp>() ? arrays_.at(token) : rowsOf(token, job);
+  }
+  job.additions.push_back(addition);
+}
+
+kernel::ArrayOp JobPlan::rowsOf(Value value, Job& job) {
   kernel::ArrayOp& rows = terms_[value];
   if (!rows) {
     const bool isStored = owners_.contains(value.getDefiningOp());
@@ -163,7 +177,7 @@ void JobPlan::addAddition(Operation* op) {
     if (!isStored) copyInto(rows, value, job);
     if (job.rate == Rate::Step) zeroPadded_.insert(rows);
   }
-  job.additions.push_back({op, rows});
+  return rows;
 }
 
 void JobPlan::copyInto(kernel::ArrayOp array, Value value, Job& copier) {
@@ -204,8 +218,8 @@ kernel::ArrayOp JobPlan::addArray(Value value, StringRef label, Rate rate, Opera
   auto builder = OpBuilder::atBlockEnd(program_.getBody());
   const bool isGradient = isa<rnn::GradientType>(value.getType());
   auto table = isGradient ? rnn::matrixOf(value) : dyn_cast<rnn::MatrixType>(value.getType());
-  const bool isToken = isa<rnn::TokenType>(value.getType());
-  const int64_t width = table ? table.getColumns() : isToken ? 1 : rnn::widthOf(value);
+  const bool isToken = tensor && rnn::holdsTokens(tensor);
+  const int64_t width = table ? table.getColumns() : isa<rnn::TokenType>(value.getType()) ? 1 : rnn::widthOf(value);
   return kernel::ArrayOp::create(
       builder, value.getLoc(), label, width, rate, tensor ? builder.getI64IntegerAttr(slotOf(tensor)) : nullptr,
       isToken, table ? builder.getI64IntegerAttr(table.getBlocks() * table.getRows()) : nullptr, isGradient);

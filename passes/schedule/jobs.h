@@ -18,7 +18,7 @@ struct Store {
 /// An op that adds to a gradient. `rows` holds its value, unless it is an outer product.
 struct Addition {
   mlir::Operation* op;
-  kernel::ArrayOp rows = {};
+  kernel::ArrayOp rows = {}, tokens = {};
 };
 
 struct Job {
@@ -62,6 +62,8 @@ class JobPlan {
   void addOutput(rnn::OutputOp output);
   bool letScansWrite(mlir::Value value, kernel::ArrayOp array);
   void addAddition(mlir::Operation* op);
+  /// The array from which `job` adds a value to gradients.
+  kernel::ArrayOp rowsOf(mlir::Value value, Job& job);
   void copyInto(kernel::ArrayOp array, mlir::Value value, Job& copier);
   void require(mlir::Value wanted, const Job* reader);
   void storeIn(mlir::Value value, kernel::ArrayOp array);

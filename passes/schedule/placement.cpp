@@ -29,10 +29,12 @@ bool narrows(Operation* op) { return isa<rnn::PickOp, rnn::MatmulOp>(op) || rnn:
 
 bool isView(Operation* op) {
   return isa<rnn::SliceOp, rnn::ConcatOp, rnn::RepeatOp, rnn::ConstantOp, rnn::AtOp, rnn::ColumnsOp, rnn::StackOp,
-             rnn::TransposeOp>(op);
+             rnn::TransposeOp, rnn::ElementsOp, rnn::NumberOp, rnn::IotaOp>(op);
 }
 
-bool isWork(Operation* op) { return isa<rnn::ApplyOp, rnn::MatmulOp, rnn::LookupOp, rnn::ReduceOp>(op); }
+bool isWork(Operation* op) {
+  return isa<rnn::ApplyOp, rnn::MatmulOp, rnn::LookupOp, rnn::ReduceOp, rnn::ContractOp>(op);
+}
 
 SmallVector<Value> inputsOf(Operation* op) {
   auto scan = dyn_cast<rnn::ScanOp>(op);

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "ir/rnn/contraction.h"
+
 using namespace mlir;
 
 namespace rnnc::schedule {
@@ -75,8 +77,8 @@ class StageWriter {
     if (auto outer = dyn_cast<rnn::AddOuterOp>(addition.op)) {
       const auto [left, right] = graph_.outers.at(outer);
       kernel::AddOuterOp::create(builder_, at, gradient, buffers_.at(left), buffers_.at(right), outer.getOffset());
-    } else if (auto entry = dyn_cast<rnn::AddEntryOp>(addition.op)) {
-      kernel::AddRowsOp::create(builder_, at, gradient, addition.rows, plan_.arrayOf(entry.getToken(), job), 0);
+    } else if (addition.tokens) {
+      kernel::AddRowsOp::create(builder_, at, gradient, addition.rows, addition.tokens, 0);
     } else {
       kernel::AddRowsOp::create(builder_, at, gradient, addition.rows, nullptr,
                                 cast<rnn::AddVectorOp>(addition.op).getOffset());
@@ -102,6 +104,16 @@ class StageWriter {
       if (rows && node.offset / rows != (node.offset + width - 1) / rows) {
         segment = std::gcd(segment, std::gcd(rows, node.offset));
       }
+    }
+    if (kernel::targetOf(job_).isGpu()) return segment;
+    // A CPU's vector of units can load a contraction's operands whole if it stays within the last axis.
+    constexpr int64_t kShortestVector = 4;
+    for (const Node& node : graph_.nodes) {
+      if (node.kind != Kind::Contract || node.width != width || node.uniform) continue;
+      const auto contraction = rnn::Contraction::of(node.contraction);
+      if (contraction.kept < 2 || !contraction.runsAlong(contraction.kept - 1)) continue;
+      const int64_t shorter = std::gcd(segment, std::gcd(contraction.axes[contraction.kept - 1], node.offset));
+      if (shorter >= kShortestVector) segment = shorter;
     }
     return segment;
   }
@@ -180,7 +192,7 @@ class StageWriter {
   /// Whether a later stage should get a node again for itself, not keep it from the stage that first had it.
   bool isRepeatable(const Node& node) const {
     if (node.kind == Kind::Read) return !node.buffer || !node.buffer->owned || !overwritten_.contains(node.buffer);
-    return node.uniform || node.kind == Kind::Lookup || node.kind == Kind::Total;
+    return node.uniform || llvm::is_contained({Kind::Lookup, Kind::Iota, Kind::Total}, node.kind);
   }
 
   Value carried(Node* node) {
@@ -192,6 +204,12 @@ class StageWriter {
       kernel::WriteOp::create(builder, builder.getUnknownLoc(), source, buffer, 0, nullptr);
     }
     return kernel::ReadOp::create(builder_, node->location, buffer, 0, false);
+  }
+
+  SmallVector<Value> wholesOf(const Node& node) const {
+    return llvm::map_to_vector(node.wholes, [&](auto whole) -> Value {
+      return whole.index() == 0 ? buffers_.at(std::get<Buffer*>(whole)) : std::get<kernel::ArrayOp>(whole);
+    });
   }
 
   Value number(Location at, double value) {
@@ -219,7 +237,10 @@ class StageWriter {
         return kernel::ReadOp::create(builder_, at, node.buffer ? buffers_.at(node.buffer) : node.array.getResult(),
                                       node.offset, node.uniform);
       case Kind::Lookup:
-        return kernel::LookupOp::create(builder_, at, node.array, node.token, node.offset, node.uniform);
+        return kernel::LookupOp::create(builder_, at, node.array, wholesOf(node).front(), node.offset, node.uniform);
+      case Kind::Contract:
+        return kernel::ContractOp::create(builder_, at, wholesOf(node), node.contraction, node.offset, node.uniform);
+      case Kind::Iota: return kernel::IotaOp::create(builder_, at, node.offset);
       case Kind::Total: return kernel::TotalOp::create(builder_, at, buffers_.at(node.buffer));
       case Kind::Active:
         return kernel::ActiveOp::create(builder_, at,

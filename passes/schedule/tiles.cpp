@@ -65,6 +65,8 @@ int64_t workPerRow(JobOp job) {
   for (TasksOp tasks : allIn<TasksOp>(job)) {
     int64_t perUnit = tasks::kWorkPerOp * static_cast<int64_t>(tasks.getBody()->getOperations().size());
     for (ProductOp product : tasks.getOps<ProductOp>()) perUnit += product.gateCount() * product.depth();
+    // These load both operands of every term.
+    for (ContractOp contraction : tasks.getOps<ContractOp>()) perUnit += 2 * contraction.terms();
     work += perUnit * tasks.getWidth();
   }
   for (AddOuterOp outer : job.getOps<AddOuterOp>()) work += outer.blocks() * outer.units() * outer.columns();

@@ -29,6 +29,11 @@ bool passesValueOn(rnn::ApplyOp call) {
   return call.getFunction() == rnn::Function::StopGrad || call.getFunction() == rnn::Function::Surrogate;
 }
 
+bool isCostly(Value value) {
+  auto contraction = value.getDefiningOp<rnn::ContractOp>();
+  return value.getDefiningOp<rnn::MatmulOp>() || (contraction && contraction.folds());
+}
+
 /// A span up to the first place where a concat joins, as a span of the value that holds it.
 Span firstPart(Span span) {
   while (true) {
@@ -66,7 +71,7 @@ class GraphBuilder {
   SmallVector<Value> repeatedValues() const {
     SmallVector<Value> values;
     for (auto [value, elements] : computed_) {
-      const int64_t allowed = (value.getDefiningOp<rnn::MatmulOp>() ? 1 : 2) * widthOf(value);
+      const int64_t allowed = (isCostly(value) ? 1 : 2) * widthOf(value);
       if (elements > allowed && !exchanged_.contains(value)) values.push_back(value);
     }
     return values;
@@ -133,6 +138,9 @@ class GraphBuilder {
     for (Node& node : graph_.nodes) {
       if (node.kind == Kind::Read && node.buffer && (node.uniform || node.width != node.buffer->width)) {
         node.buffer->owned = false;
+      }
+      for (const auto& whole : node.wholes) {
+        if (Buffer* const* buffer = std::get_if<Buffer*>(&whole)) (*buffer)->owned = false;
       }
     }
   }
@@ -214,7 +222,7 @@ class GraphBuilder {
         buffer->label = buffer->state.getLabel().str() + "_operand";
       }
     }
-    const bool isOneOp = !fuse_ && depth == 0 && !value.getDefiningOp<rnn::ConcatOp>();
+    const bool isOneOp = !fuse_ && depth == 0 && !buffer->state && isWork(value.getDefiningOp());
     for (int64_t at = filled_.lookup(buffer); !buffer->state && at < buffer->width; filled_[buffer] = at) {
       const Span rest{value, at, buffer->width - at}, part = isOneOp ? rest : firstPart(rest);
       Node* node = isOneOp ? compute(part) : ask(part);
@@ -241,6 +249,11 @@ class GraphBuilder {
       return add(
           {.kind = Kind::Active, .location = op->getLoc(), .width = span.width, .uniform = true, .only = at.getEnd()});
     }
+    if (isa_and_nonnull<rnn::IotaOp>(op)) {
+      return span.uniform ? constant(static_cast<double>(span.offset), span.width, op->getLoc())
+                          : leaf(Kind::Iota, span, nullptr);
+    }
+    if (auto number = dyn_cast_or_null<rnn::NumberOp>(op)) return ask(span.of(number.getToken()));
     if (auto repeat = dyn_cast_or_null<rnn::RepeatOp>(op)) return ask(broadcast(repeat.getInput(), span.width));
     if (auto slice = dyn_cast_or_null<rnn::SliceOp>(op)) {
       Node* node = ask(span.of(slice.getInput(), slice.getOffset()));
@@ -260,20 +273,44 @@ class GraphBuilder {
   }
 
   bool needsExchange(const Span& span) const {
-    return exchanged_.contains(span.value) || (span.uniform && span.value.getDefiningOp<rnn::MatmulOp>());
+    return exchanged_.contains(span.value) || (span.uniform && isCostly(span.value));
   }
 
   Node* compute(const Span& span) {
     Operation* op = span.value.getDefiningOp();
     if (auto reduce = dyn_cast<rnn::ReduceOp>(op)) return readerOf(Kind::Total, span, totalOf(reduce));
     if (auto lookup = dyn_cast<rnn::LookupOp>(op)) {
-      Node* node = leaf(Kind::Lookup, span, nullptr);
-      node->array = plan_.arrayOf(lookup.getTable(), job_);
-      node->token = plan_.arrayOf(lookup.getToken(), job_);
+      Node* node = readerOfWholes(Kind::Lookup, span, lookup.getToken());
+      if (node) node->array = plan_.arrayOf(lookup.getTable(), job_);
       return node;
     }
-    Node* node = isa<rnn::MatmulOp>(op) ? multiply(cast<rnn::MatmulOp>(op), span) : call(cast<rnn::ApplyOp>(op), span);
+    Node* node = nullptr;
+    if (auto contraction = dyn_cast<rnn::ContractOp>(op)) {
+      node = readerOfWholes(Kind::Contract, span, contraction.getInputs());
+      if (node) node->contraction = contraction.getContraction();
+    } else {
+      node = isa<rnn::MatmulOp>(op) ? multiply(cast<rnn::MatmulOp>(op), span) : call(cast<rnn::ApplyOp>(op), span);
+    }
     if (node && !span.uniform) computed_[span.value] += span.width;
+    return node;
+  }
+
+  Node* readerOfWholes(Kind kind, const Span& span, ValueRange values) {
+    decltype(Node::wholes) wholes;
+    int stage = 0;
+    for (const Value value : values) {
+      if (const kernel::ArrayOp array = value.getDefiningOp() ? plan_.arrayOf(value, job_) : nullptr) {
+        wholes.emplace_back(array);
+        continue;
+      }
+      Buffer* buffer = bufferOf(value);
+      if (!buffer) return nullptr;
+      wholes.emplace_back(buffer);
+      stage = std::max(stage, buffer->ready);
+    }
+    Node* node = leaf(kind, span, nullptr);
+    node->wholes = wholes;
+    node->stage = stage;
     return node;
   }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <deque>
+#include <variant>
 
 #include "passes/schedule/jobs.h"
 
@@ -25,7 +26,7 @@ struct Buffer {
 
 /// One scalar for each of `width` units.
 struct Node {
-  enum class Kind { Constant, Apply, Read, Lookup, Product, Total, Active };
+  enum class Kind { Constant, Apply, Read, Lookup, Product, Contract, Iota, Total, Active };
 
   Kind kind;
   mlir::Location location;
@@ -37,7 +38,9 @@ struct Node {
   int64_t offset = 0;
   Buffer* buffer = nullptr;
   kernel::ArrayOp array = {};
-  kernel::ArrayOp token = {};
+  /// What it needs whole: the token of a look-up, or the operands of a contraction.
+  llvm::SmallVector<std::variant<Buffer*, kernel::ArrayOp>, 2> wholes = {};
+  rnn::ContractionAttr contraction = {};
   mlir::Value matrix = {};
   double number = 0;
   rnn::Function function = {};

@@ -43,7 +43,7 @@ struct Dependence {
   int64_t bytes = 0;
 };
 
-/// A tensor of the model with `width` floats for each step and sequence.
+/// A tensor of the model with `width` floats for each step and sequence. A token counts as two.
 struct Output {
   int64_t slot, width;
 };

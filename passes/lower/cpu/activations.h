@@ -19,4 +19,13 @@ mlir::Value emitFunction(Emitter& emit, rnn::Function function, mlir::ValueRange
 /// The nearest number of that precision, as an f32. Int8 needs a whole row, and changes nothing here.
 mlir::Value emitRound(Emitter& emit, kernel::Precision precision, mlir::Value x);
 
+/// Folds a vector to one float.
+inline mlir::Value emitReduction(Emitter& emit, rnn::Reduction kind, mlir::Value lanes) {
+  using mlir::vector::CombiningKind;
+  const bool sum = kind == rnn::Reduction::Sum;
+  return mlir::vector::ReductionOp::create(
+      emit, sum ? CombiningKind::ADD : CombiningKind::MAXIMUMF, lanes,
+      sum ? mlir::arith::FastMathFlags::reassoc : mlir::arith::FastMathFlags::none);
+}
+
 }  // namespace rnnc::lower

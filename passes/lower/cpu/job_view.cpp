@@ -95,16 +95,17 @@ Int JobView::indexIn(Value memory, const Span& span, bool writing) const {
 
 Int JobView::entryOf(Value table, Value tokens, const Span& span) {
   auto array = table.getDefiningOp<ArrayOp>();
-  const Int token = emit_.loadInt(viewOf(tokens), indexIn(tokens, span, false));
+  const Int token = emit_.asIndex(emit_.load(viewOf(tokens), indexIn(tokens, span, false)));
   return min(max(token, 0), *array.getEntries() - 1) * array.getWidth();
 }
 
 Value JobView::load(Value memory, Int index, const Span& span) {
-  return vector::LoadOp::create(emit_, span.type, memory, emit_.valueOf(index));
+  const Type type = like(span.type, getElementTypeOrSelf(memory));
+  return emit_.asFloat(vector::LoadOp::create(emit_, cast<VectorType>(type), memory, emit_.valueOf(index)));
 }
 
 void JobView::store(Value value, Value memory, Int index) {
-  vector::StoreOp::create(emit_, value, memory, emit_.valueOf(index));
+  vector::StoreOp::create(emit_, emit_.asElementOf(memory, value), memory, emit_.valueOf(index));
 }
 
 Value JobView::rounded(Value value, BufferOp buffer) {

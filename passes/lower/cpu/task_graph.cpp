@@ -55,7 +55,7 @@ class GraphBuilder {
       jobs_[job].gradients.push_back({*array.getSlot(), *array.getEntries() * array.getWidth(),
                                       placeOf(array, Space::Gradients).getOffset(), countedGroupsOf(array)});
     } else if (users.writers.empty() && array.getSlot() && array.getRate() == Rate::Step) {
-      jobs_[job].outputs.push_back({*array.getSlot(), array.getWidth()});
+      jobs_[job].outputs.push_back({*array.getSlot(), array.getWidth() * (array.getToken() ? 2 : 1)});
     }
     users.writers.push_back(job);
   }

@@ -1,6 +1,6 @@
 // The element-wise work of a task.
 #include "passes/lower/cpu/activations.h"
-#include "passes/lower/cpu/job_view.h"
+#include "passes/lower/cpu/contraction.h"
 #include "passes/lower/units.h"
 
 using namespace mlir;
@@ -29,11 +29,8 @@ class UnitWriter {
         if (!write.getElided()) writeResult(write, widen(values.lookup(write.getValue()), span.type), span);
       } else if (auto accumulate = dyn_cast<AccumulateOp>(op)) {
         auto fold = accumulate.getBuffer().getDefiningOp<BufferOp>();
-        const bool sum = fold.getReduction() == rnn::Reduction::Sum;
         const Value folded =
-            vector::ReductionOp::create(emit_, sum ? vector::CombiningKind::ADD : vector::CombiningKind::MAXIMUMF,
-                                        widen(values.lookup(accumulate.getValue()), span.type),
-                                        sum ? arith::FastMathFlags::reassoc : arith::FastMathFlags::none);
+            emitReduction(emit_, *fold.getReduction(), widen(values.lookup(accumulate.getValue()), span.type));
         view_.foldInto(fold, folded, span.row);
       } else {
         values.map(op.getResult(0), compute(&op, values, span));
@@ -44,7 +41,7 @@ class UnitWriter {
  private:
   Value read(Value memory, Int index, bool uniform, const Span& span) {
     const Value view = view_.viewOf(memory);
-    return uniform ? emit_.load(view, index) : view_.load(view, index + span.unit, span);
+    return uniform ? emit_.asFloat(emit_.load(view, index)) : view_.load(view, index + span.unit, span);
   }
 
   Value widen(Value value, Type type) {
@@ -66,6 +63,12 @@ class UnitWriter {
     if (auto lookup = dyn_cast<LookupOp>(op)) {
       const Int entry = view_.entryOf(lookup.getTable(), lookup.getToken(), span);
       return read(lookup.getTable(), entry + lookup.getOffset(), lookup.getUniform(), span);
+    }
+    if (auto contraction = dyn_cast<ContractOp>(op)) return emitCpuContraction(view_, contraction, span);
+    if (auto iota = dyn_cast<IotaOp>(op)) {
+      const auto lanes = llvm::to_vector_of<float>(llvm::seq<int>(span.type.getNumElements()));
+      const Value first = widen(emit_.asFloat(emit_.valueOf(span.unit + iota.getOffset())), span.type);
+      return arith::AddFOp::create(emit_, first, arith::ConstantOp::create(emit_, emit_.getF32VectorAttr(lanes)));
     }
     if (auto total = dyn_cast<TotalOp>(op)) {
       return emit_.load(view_.viewOf(total.getBuffer()), span.row + view_.job().getRows());

@@ -77,14 +77,15 @@ void scatterRows(KernelWriter& kernel, AddRowsOp op, Operands in, int64_t thread
   Emitter& emit = kernel.emit();
   const int64_t entries = *op.getGradient().getDefiningOp<ArrayOp>().getEntries(), width = in.array.getWidth();
   const int64_t blocks = std::min(llvm::bit_floor<uint64_t>(entries), uint64_t{kMostTableBlocks});
-  const Value tokens = kernel.array(op.getToken().getDefiningOp<ArrayOp>());
+  auto tokenArray = op.getToken().getDefiningOp<ArrayOp>();
+  const Value tokens = kernel.array(tokenArray);
   const Value rests = kernel.pointer(nullptr, "rests", emit.getF32Type(), [&] { return memory; });
   emit.loop("entry", kernel.block(), entries, blocks, [&](Int entry) {
     emit.loop("column", kernel.thread(), width, threads,
               [&](Int column) { emit.store(emit.number(0), rests, entry * width + column); });
   });
   emit.loop("row", in.begin, in.end, 1, [&](Int row) {
-    const Int token = emit.named(emit.loadInt(tokens, row), "token");
+    const Int token = emit.named(emit.asIndex(emit.load(tokens, row * pitchOf(tokenArray))), "token");
     const Value known = emit.both(emit.less(-1, token), emit.less(token, entries));
     emit.when(emit.both(known, emit.equal(token % blocks, kernel.block())), [&] {
       emit.loop("column", kernel.thread(), width, threads, [&](Int column) {

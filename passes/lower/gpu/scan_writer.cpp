@@ -144,7 +144,7 @@ class ScanWriter : UnitWriter {
       if (!buffer.getState()) continue;
       auto state = buffer.getState().getDefiningOp<ArrayOp>();
       forEachUnit(scan_.of(buffer).writer, 0, [&](const Unit& unit) {
-        auto load = [&] { return emit_.load(kernel_.array(state), indexOf(state, unit, unit.column)); };
+        auto load = [&] { return emit_.asFloat(readStored(state, unit, unit.column)); };
         const Value value = emit_.choose(emit_.both(unit.ownsColumn, unit.ownsSequence), load, emit_.number(0));
         writeBuffer(buffer, unit.column, value, unit.ownsColumn);
       });
@@ -164,8 +164,8 @@ class ScanWriter : UnitWriter {
       auto state = buffer.getState().getDefiningOp<ArrayOp>();
       forEachUnit(scan_.of(buffer).writer, 0, [&](const Unit& unit) {
         emit_.when(emit_.both(unit.ownsColumn, unit.ownsSequence), [&] {
-          emit_.store(unlessBadLength(readBuffer(buffer, unit.column), unit.length), kernel_.array(state),
-                      indexOf(state, unit, unit.column));
+          writeArray(unlessBadLength(readBuffer(buffer, unit.column), unit.length), state,
+                     indexOf(state, unit, unit.column));
         });
       });
     }

@@ -66,8 +66,9 @@ class RowKernel : UnitWriter {
       auto state = buffer.getState().getDefiningOp<ArrayOp>();
       forEachUnit(buffer.getWidth(), [&] {
         const Int index = indexOf(state, unit_, unit_.column);
-        if (intoBuffers) return writeBuffer(buffer, unit_.column, emit_.load(kernel_.array(state), index), {});
-        emit_.store(unlessBadLength(readBuffer(buffer, unit_.column), unit_.length), kernel_.array(state), index);
+        if (intoBuffers)
+          return writeBuffer(buffer, unit_.column, emit_.asFloat(emit_.load(kernel_.array(state), index)), {});
+        writeArray(unlessBadLength(readBuffer(buffer, unit_.column), unit_.length), state, index);
       });
     }
   }

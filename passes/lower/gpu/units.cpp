@@ -1,5 +1,7 @@
 #include "passes/lower/gpu/units.h"
 
+#include "passes/lower/contraction.h"
+
 using namespace mlir;
 
 namespace rnnc::lower {
@@ -36,6 +38,8 @@ Value UnitWriter::compute(Value value, IRMapping& values, const Unit& unit) {
   Operation* op = value.getDefiningOp();
   if (auto product = dyn_cast<ProductOp>(op)) return sumOf(product, cast<OpResult>(value).getResultNumber(), unit);
   if (auto lookup = dyn_cast<LookupOp>(op)) return lookUp(lookup, unit);
+  if (auto contraction = dyn_cast<ContractOp>(op)) return contract(contraction, unit);
+  if (auto iota = dyn_cast<IotaOp>(op)) return emit_.asFloat(emit_.valueOf(unit.column + iota.getOffset()));
   if (auto total = dyn_cast<TotalOp>(op)) return totalOf(total.getBuffer().getDefiningOp<BufferOp>());
   if (auto read = dyn_cast<ReadOp>(op)) {
     auto buffer = read.getMemory().getDefiningOp<BufferOp>();
@@ -60,12 +64,54 @@ Int UnitWriter::indexOf(ReadOp read, const Unit& unit) {
 }
 
 Value UnitWriter::readArray(ReadOp read, const Unit& unit) {
-  return emit_.load(kernel_.array(read.getMemory().getDefiningOp<ArrayOp>()), indexOf(read, unit));
+  return emit_.asFloat(emit_.load(kernel_.array(read.getMemory().getDefiningOp<ArrayOp>()), indexOf(read, unit)));
+}
+
+Value UnitWriter::readStored(Value memory, const Unit& unit, Int column) {
+  auto array = memory.getDefiningOp<ArrayOp>();
+  return array ? emit_.load(kernel_.array(array), indexOf(array, unit, column))
+               : readBuffer(memory.getDefiningOp<BufferOp>(), column);
+}
+
+void UnitWriter::writeArray(Value value, ArrayOp array, Int index) {
+  const Value memory = kernel_.array(array);
+  emit_.store(emit_.asElementOf(memory, value), memory, index);
+}
+
+Value UnitWriter::contract(ContractOp op, const Unit& unit) {
+  const auto contraction = rnn::Contraction::of(op.getContraction());
+  const Precision precision = precisionOf(contraction, kernel_.target());
+  SmallVector<Int> place = placeOfElement(contraction, (op.getUniform() ? 0 : unit.column) + op.getOffset());
+  const auto term = [&] {
+    Value product;
+    for (const auto& [access, input] : llvm::zip(contraction.accesses, op.getInputs())) {
+      Value factor = readStored(input, unit, indexOfTerm(access, place));
+      if (precision != Precision::F32) factor = RoundOp::create(emit_, emit_.getF32Type(), precision, factor);
+      product = product ? apply(emit_, rnn::Function::Mul, {product, factor}) : factor;
+    }
+    return product;
+  };
+  if (op.terms() == 1) return emit_.choose(hasTerm(emit_, contraction, place), term, emit_.number(0));
+  const Value total = emit_.local("total", emit_.getF32Type(), 1);
+  emit_.store(emit_.number(identityOf(contraction)), total, 0);
+  const std::function<void(size_t)> foldFrom = [&](size_t axis) {
+    if (axis < place.size()) {
+      emit_.loop("k", 0, contraction.axes[axis], 1, [&](Int at) {
+        place[axis] = at;
+        foldFrom(axis + 1);
+      });
+      return;
+    }
+    emit_.when(hasTerm(emit_, contraction, place),
+               [&] { emit_.store(apply(emit_, functionOf(contraction), {emit_.load(total, 0), term()}), total, 0); });
+  };
+  foldFrom(contraction.kept);
+  return emit_.load(total, 0);
 }
 
 Value UnitWriter::lookUp(LookupOp lookup, const Unit& unit) {
-  auto table = lookup.getTable().getDefiningOp<ArrayOp>(), tokens = lookup.getToken().getDefiningOp<ArrayOp>();
-  const Int token = emit_.named(emit_.loadInt(kernel_.array(tokens), indexOf(tokens, unit, 0)), "token");
+  auto table = lookup.getTable().getDefiningOp<ArrayOp>();
+  const Int token = emit_.named(emit_.asIndex(readStored(lookup.getToken(), unit, 0)), "token");
   const Value known = emit_.both(emit_.less(-1, token), emit_.less(token, *table.getEntries()));
   const Value memory = kernel_.array(table);
   auto entry = [&] {
@@ -83,8 +129,7 @@ void UnitWriter::writeResult(WriteOp write, Value value, const Unit& unit) {
   if (array.getSlot() && unit.checksLength) value = unlessBadLength(value, unit.length);
   const Value owns = emit_.both(unit.ownsColumn, unit.ownsSequence);
   const Value condition = emit_.both(owns, isDue(emit_, write, unit.time, unit.length));
-  emit_.when(condition,
-             [&] { emit_.store(value, kernel_.array(array), indexOf(array, unit, unit.column) + write.getOffset()); });
+  emit_.when(condition, [&] { writeArray(value, array, indexOf(array, unit, unit.column) + write.getOffset()); });
 }
 
 Value UnitWriter::unlessBadLength(Value result, Int length) {

@@ -35,6 +35,9 @@ class UnitWriter {
   virtual mlir::Value totalOf(kernel::BufferOp fold) = 0;
   virtual void accumulate(kernel::BufferOp fold, mlir::Value value) = 0;
 
+  /// An element of an array or a buffer, which may be a token.
+  mlir::Value readStored(mlir::Value memory, const Unit& unit, Int column);
+  void writeArray(mlir::Value value, kernel::ArrayOp array, Int index);
   Int indexOf(kernel::ArrayOp array, const Unit& unit, Int column);
   Int indexOf(kernel::ReadOp read, const Unit& unit);
   /// The host cannot check lengths that are on the device before the call, so a bad one makes its results NaN.
@@ -45,6 +48,7 @@ class UnitWriter {
 
  private:
   mlir::Value compute(mlir::Value value, mlir::IRMapping& values, const Unit& unit);
+  mlir::Value contract(kernel::ContractOp op, const Unit& unit);
   mlir::Value lookUp(kernel::LookupOp lookup, const Unit& unit);
 };
 

@@ -11,6 +11,7 @@ using namespace kernel;
 namespace {
 
 int64_t instructionsOf(Operation& op) {
+  if (auto contraction = dyn_cast<ContractOp>(op)) return contraction.terms() * (1 + 2 * op.getNumOperands());
   if (isa<arith::SelectOp>(op)) return 1;
   if (auto apply = dyn_cast<ApplyOp>(op)) return rnn::definitionOf(apply.getFunction()).gpuInstructions;
   return isa<ReadOp, WriteOp, LookupOp, AccumulateOp>(op) ? 2 : 0;
@@ -41,9 +42,14 @@ void ScanOutline::add(Operation& op, TasksOutline& tasks, int64_t stage) {
     outlines_[product.buffer()].lastRead = stage;
   } else if (auto read = dyn_cast<ReadOp>(op)) {
     if (auto array = read.getMemory().getDefiningOp<ArrayOp>()) {
-      (array.getRate() == rnn::Rate::Step ? tasks.stepReads : tasks.fixedReads).push_back(read);
+      // A ring holds floats.
+      if (!array.getToken()) (array.getRate() == rnn::Rate::Step ? tasks.stepReads : tasks.fixedReads).push_back(read);
     } else {
       outlines_[read.getMemory().getDefiningOp()].lastRead = stage;
+    }
+  } else if (isa<ContractOp, LookupOp>(op)) {
+    for (const Value memory : op.getOperands()) {
+      if (auto buffer = memory.getDefiningOp<BufferOp>()) outlines_[buffer].lastRead = stage;
     }
   } else if (isa<WriteOp, AccumulateOp>(op)) {
     auto buffer = op.getOperand(1).getDefiningOp<BufferOp>();

@@ -1,0 +1,180 @@
+#include "frontend/tensors.h"
+
+#include <fmt/ranges.h>
+
+#include "frontend/diagnostic.h"
+#include "frontend/limits.h"
+
+namespace rnnc::frontend {
+namespace {
+
+using rnn::Access;
+using rnn::Contraction;
+
+/// An axis of length 1 stands for every place.
+Access broadcasting(llvm::ArrayRef<int64_t> shape) {
+  Access access = rnn::wholeOf(shape);
+  for (rnn::Coordinate& coordinate : access) {
+    if (coordinate.size == 1) coordinate.steps.clear();
+  }
+  return access;
+}
+
+}  // namespace
+
+Shape broadcastShape(Shape a, llvm::ArrayRef<int64_t> b) {
+  for (auto [own, other] : llvm::zip_equal(a, b)) own = std::max(own, other);
+  return a;
+}
+
+TensorAlgebra& TensorAlgebra::at(Span span) {
+  span_ = span;
+  if (!span.file->isLibrary()) {
+    const Position position = span.position();
+    setLoc(mlir::FileLineColLoc::get(getStringAttr(span.file->name()), position.line, position.column));
+  }
+  return *this;
+}
+
+void TensorAlgebra::checkSize(llvm::ArrayRef<int64_t> shape) const {
+  double elements = 1;
+  for (const int64_t length : shape) elements *= static_cast<double>(length);
+  if (elements <= kMaxDimension) return;
+  throw SourceError(span_, fmt::format("this value has {} elements, over the limit of {}", elements, kMaxDimension));
+}
+
+Tensor TensorAlgebra::write(const Contraction& contraction, mlir::ValueRange operands) {
+  const Shape shape(llvm::ArrayRef(contraction.axes).take_front(contraction.kept));
+  checkSize(shape);
+  return {rnn::contract(*this, contraction, operands), shape};
+}
+
+Tensor TensorAlgebra::broadcast(const Tensor& tensor, const Shape& shape) {
+  return write({shape, shape.size(), {broadcasting(tensor.shape)}}, tensor.value);
+}
+
+Tensor TensorAlgebra::call(rnn::Function function, llvm::ArrayRef<Tensor> operands) {
+  Shape shape = operands.front().shape;
+  for (const Tensor& operand : operands) shape = broadcastShape(shape, operand.shape);
+  const auto inputs = llvm::map_to_vector(operands, [&](const Tensor& operand) {
+    return rnn::widthOf(operand.value) == 1 ? operand.value : broadcast(operand, shape).value;
+  });
+  return {apply(function, inputs), shape};
+}
+
+Tensor TensorAlgebra::permute(const Tensor& tensor, llvm::ArrayRef<size_t> order) {
+  Contraction contraction{{}, order.size(), {rnn::wholeOf(tensor.shape)}};
+  for (const auto [axis, source] : llvm::enumerate(order)) {
+    contraction.axes.push_back(tensor.shape[source]);
+    contraction.accesses[0][source].steps = {{axis, 1}};
+  }
+  return write(contraction, tensor.value);
+}
+
+Tensor TensorAlgebra::cut(const Tensor& tensor, llvm::ArrayRef<Range> ranges) {
+  Contraction contraction{{}, ranges.size(), {{}}};
+  for (const auto [axis, range] : llvm::enumerate(ranges)) {
+    contraction.axes.push_back(range.count);
+    contraction.accesses[0].push_back({tensor.shape[axis], {{axis, range.step}}, range.begin});
+  }
+  return write(contraction, tensor.value);
+}
+
+Tensor TensorAlgebra::cut(const Tensor& tensor, size_t axis, Range range) {
+  auto ranges = llvm::map_to_vector(tensor.shape, [](int64_t length) { return Range{0, length}; });
+  ranges[axis] = range;
+  return cut(tensor, ranges);
+}
+
+Tensor TensorAlgebra::join(llvm::ArrayRef<Tensor> given, size_t axis) {
+  Shape shape = given.front().shape;
+  for (const Tensor& part : given) shape = broadcastShape(shape, part.shape);
+  int64_t length = 0;
+  const auto parts = llvm::map_to_vector(given, [&](const Tensor& part) {
+    length += shape[axis] = part.shape[axis];
+    return broadcast(part, shape);
+  });
+  shape[axis] = length;
+  checkSize(shape);
+  const int64_t outer = llvm::product_of(llvm::ArrayRef(shape).take_front(axis));
+  if (outer == 1 || llvm::all_equal(llvm::map_range(parts, std::mem_fn(&Tensor::shape)))) {
+    const Value flat = concat(llvm::map_to_vector(parts, std::mem_fn(&Tensor::value)));
+    if (outer == 1) return {flat, shape};
+    return {permute({flat, {std::ssize(parts), outer, rnn::widthOf(parts[0].value) / outer}}, {1, 0, 2}).value, shape};
+  }
+  Value total;
+  int64_t start = 0;
+  for (const Tensor& part : parts) {
+    const Value placed = cut(part, axis, {-std::exchange(start, start + part.shape[axis]), length}).value;
+    total = total ? apply(rnn::Function::Add, {total, placed}) : placed;
+  }
+  return {total, shape};
+}
+
+Tensor TensorAlgebra::fold(rnn::Reduction kind, const Tensor& tensor, size_t axis) {
+  const size_t rank = tensor.shape.size();
+  // Even one element is reduced, so that a vector's code does not depend on its length.
+  if (rnn::widthOf(tensor.value) == 1) return {rnn::ReduceOp::create(*this, kind, tensor.value), tensor.shape};
+  Contraction contraction{tensor.shape, rank, {rnn::wholeOf(tensor.shape)}, kind};
+  contraction.axes.push_back(std::exchange(contraction.axes[axis], 1));
+  contraction.accesses[0][axis].steps = {{rank, 1}};
+  return write(contraction, tensor.value);
+}
+
+Tensor TensorAlgebra::runningSum(const Tensor& tensor, size_t axis) {
+  const size_t rank = tensor.shape.size();
+  Contraction contraction{tensor.shape, rank, {rnn::wholeOf(tensor.shape)}};
+  contraction.axes.push_back(tensor.shape[axis]);
+  contraction.accesses[0][axis].steps[rank] = 1;
+  contraction.accesses[0][axis].offset = 1 - tensor.shape[axis];
+  return write(contraction, tensor.value);
+}
+
+Tensor TensorAlgebra::places(int64_t length, size_t axis, size_t rank) {
+  Shape shape(rank, 1);
+  shape[axis] = length;
+  return {rnn::IotaOp::create(*this, length), shape};
+}
+
+Tensor TensorAlgebra::dot(const Tensor& a, const Tensor& b, bool rounds) {
+  const Shape axes = broadcastShape(a.shape, b.shape);
+  return write({axes, axes.size() - 1, {broadcasting(a.shape), broadcasting(b.shape)}, rnn::Reduction::Sum, rounds},
+               {a.value, b.value});
+}
+
+// The axes are: the lead, the group, the output in it and the result's place; then the input in the group and the tap.
+Tensor TensorAlgebra::convolve(const Tensor& image, const Tensor& weights, size_t lead, int64_t groups,
+                               llvm::ArrayRef<Window> windows, bool transposed) {
+  const auto leadOf = [&](const Tensor& tensor) { return llvm::ArrayRef(tensor.shape).take_front(lead); };
+  const int64_t inputs = image.shape[lead] / groups,
+                outputs = transposed ? weights.shape[lead + 1] : weights.shape[lead] / groups;
+  const size_t group = lead, output = lead + 1, input = lead + 2 + windows.size();
+  Contraction contraction{broadcastShape(Shape(leadOf(image)), leadOf(weights)),
+                          input,
+                          {broadcasting(leadOf(image)), broadcasting(leadOf(weights))},
+                          rnn::Reduction::Sum,
+                          true};
+  Shape shape = contraction.axes;
+  shape.push_back(groups * outputs);
+  contraction.axes.append({groups, outputs});
+  for (const Window& window : windows) {
+    contraction.axes.push_back(window.length);
+    shape.push_back(window.length);
+  }
+  contraction.axes.push_back(inputs);
+  const rnn::Coordinate ofGroup{groups, {{group, 1}}}, ofInput{inputs, {{input, 1}}}, ofOutput{outputs, {{output, 1}}};
+  contraction.accesses[0].append({ofGroup, ofInput});
+  contraction.accesses[1].append({ofGroup, transposed ? ofInput : ofOutput, transposed ? ofOutput : ofInput});
+  for (const auto [i, window] : llvm::enumerate(windows)) {
+    const size_t place = output + 1 + i, tap = input + 1 + i;
+    const int64_t length = image.shape[lead + 1 + i], taps = weights.shape[lead + 2 + i];
+    contraction.axes.push_back(taps);
+    contraction.accesses[0].push_back(
+        transposed ? rnn::Coordinate{length, {{place, 1}, {tap, -window.dilation}}, window.padding, window.stride}
+                   : rnn::Coordinate{length, {{place, window.stride}, {tap, window.dilation}}, -window.padding});
+    contraction.accesses[1].push_back({taps, {{tap, 1}}});
+  }
+  return {write(contraction, {image.value, weights.value}).value, shape};
+}
+
+}  // namespace rnnc::frontend

@@ -1,0 +1,121 @@
+#include "frontend/value_writer.h"
+
+#include "frontend/arithmetic.h"
+#include "frontend/diagnostic.h"
+#include "frontend/limits.h"
+
+namespace rnnc::frontend {
+
+using mlir::Value;
+using enum rnn::Function;
+
+size_t depthOf(llvm::ArrayRef<Operand> operands) {
+  size_t depth = 0;
+  for (const Operand& operand : operands) depth = std::max(depth, operand.lead.size());
+  return depth;
+}
+
+Operand operandOf(const Tensor& tensor, size_t depth, Span span) {
+  const llvm::ArrayRef<int64_t> axes(tensor.shape);
+  return {tensor.value, 0, span, Shape(axes.drop_front(depth)), Shape(axes.take_front(depth))};
+}
+
+Value ValueWriter::floatsOf(const Operand& operand) {
+  if (operand.isMatrix()) return rnn::ElementsOp::create(*this, operand.value);
+  if (operand.isToken()) operand.token->keepBelow(kMaxDimension, operand.span);
+  if (operand.value) {
+    return mlir::isa<rnn::TokenType>(operand.value.getType()) ? rnn::NumberOp::create(*this, operand.value)
+                                                              : operand.value;
+  }
+  checkFitsFloat(operand.number, operand.span);
+  const mlir::Location outer = getLoc();
+  const Value constant = at(operand.span).number(operand.number);
+  setLoc(outer);
+  numbers_[constant] = operand.number;
+  return constant;
+}
+
+Tensor ValueWriter::tensorOf(const Operand& operand, size_t depth, size_t rank) {
+  Shape shape = operand.lead;
+  shape.resize(depth + std::max(rank, operand.rank()) - operand.rank(), 1);
+  shape.append(operand.shape);
+  return {floatsOf(operand), shape};
+}
+
+llvm::SmallVector<Tensor, 2> ValueWriter::tensorsOf(llvm::ArrayRef<Operand> operands) {
+  size_t rank = 0;
+  for (const Operand& operand : operands) rank = std::max(rank, operand.rank());
+  return llvm::map_to_vector<2>(operands,
+                                [&](const Operand& operand) { return tensorOf(operand, depthOf(operands), rank); });
+}
+
+Operand ValueWriter::call(rnn::Function function, llvm::ArrayRef<Operand> operands, Span caret, Span whole) {
+  checkBroadcast(operands, whole, caret);
+  at(caret);
+  const auto tensors = tensorsOf(operands);
+  const Tensor result = at(caret).call(function, tensors);
+  if (llvm::all_of(tensors, [&](const Tensor& tensor) { return numbers_.contains(tensor.value); })) {
+    const auto given = llvm::map_to_vector(tensors, [&](const Tensor& tensor) { return numbers_.at(tensor.value); });
+    checkFitsFloat(numbers_[result.value] = evaluateFunction(function, given, whole), whole);
+  }
+  return operandOf(result, depthOf(operands), whole);
+}
+
+// The usual powers are quicker and more exact as products.
+Operand ValueWriter::power(const Operand& base, const Operand& exponent, Span caret, Span whole) {
+  if (!exponent.isNumber() || !llvm::is_contained({2.0, 3.0, 4.0}, exponent.number)) {
+    return call(functionOf(TokenKind::Power), {base, exponent}, caret, whole);
+  }
+  const Operand square = call(Mul, {base, base}, caret, whole);
+  return exponent.number == 2 ? square : call(Mul, {square, exponent.number == 3 ? base : square}, caret, whole);
+}
+
+Operand ValueWriter::multiply(const Operand& matrix, const Operand& vector, Span caret) {
+  const Span whole = matrix.span.through(vector.span);
+  const bool isBlockDiagonal = matrix.rank() == 3 && vector.rank() == 1;
+  Operand rows = vector;
+  if (isBlockDiagonal) rows.shape = {matrix.shape[0], matrix.shape[2]};
+  rows.shape.insert(rows.shape.end() - 1, 1);
+  const size_t depth = depthOf({matrix, vector}), rank = std::max(matrix.rank(), rows.rank());
+  at(caret);
+  const Tensor right = tensorOf(rows, depth, rank);
+  Operand result;
+  Shape blocks(right.shape.size() - matrix.rank(), 1);
+  blocks.append(matrix.shape);
+  if (matrix.isMatrix() && broadcastShape(blocks, right.shape) == blocks) {
+    // Each block of a param meets one vector, so the weights can be packed.
+    blocks.pop_back();
+    Shape spread = blocks;
+    spread.back() = 1;
+    spread.push_back(matrix.shape.back());
+    result = operandOf({rnn::MatmulOp::create(at(caret), matrix.value, broadcast(right, spread).value), blocks}, depth,
+                       whole);
+  } else {
+    const Tensor left = tensorOf(matrix, depth, rank);
+    result = operandOf(at(caret).dot(left, right, true), depth, whole);
+  }
+  if (isBlockDiagonal) result.shape = {llvm::product_of(result.shape)};
+  return result;
+}
+
+Operand ValueWriter::lookUp(const Operand& table, const Operand& token, Span whole) {
+  const int64_t rows = table.shape.front();
+  token.token->keepBelow(rows, whole);
+  const size_t depth = depthOf({table, token});
+  Operand row;
+  at(whole);
+  if (table.isMatrix() && table.rank() == 2 && llvm::product_of(token.lead) == 1 &&
+      token.rate() != rnn::Rate::Constant) {
+    row = {rnn::LookupOp::create(*this, table.value, token.value), 0, whole, {1, table.shape[1]}};
+  } else {
+    // By selection, so that a NaN in another row stays there.
+    const size_t rank = depth + table.rank();
+    const Tensor chosen = call(Equal, {places(rows, depth, rank), tensorOf(token, depth, table.rank())});
+    const Tensor masked = call(Where, {chosen, tensorOf(table, depth), scalar(0, rank)});
+    row = operandOf(fold(rnn::Reduction::Sum, masked, depth), depth, whole);
+  }
+  if (row.rank() > 1) row.shape.erase(row.shape.begin());
+  return row;
+}
+
+}  // namespace rnnc::frontend
