@@ -61,8 +61,11 @@ Operand ValueWriter::call(rnn::Function function, llvm::ArrayRef<Operand> operan
   return operandOf(result, depthOf(operands), whole);
 }
 
-// The usual powers are quicker and more exact as products.
+// The usual powers are much quicker as what PyTorch makes of them.
 Operand ValueWriter::power(const Operand& base, const Operand& exponent, Span caret, Span whole) {
+  if (exponent.isNumber() && exponent.number == -1) return call(Div, {{nullptr, 1, caret}, base}, caret, whole);
+  if (exponent.isNumber() && std::abs(exponent.number) == 0.5)
+    return call(exponent.number > 0 ? Sqrt : Rsqrt, base, caret, whole);
   if (!exponent.isNumber() || !llvm::is_contained({2.0, 3.0, 4.0}, exponent.number)) {
     return call(functionOf(TokenKind::Power), {base, exponent}, caret, whole);
   }

@@ -1,5 +1,5 @@
-// The built-in functions of one number, as mathematics defines them. The tests of accuracy, limits and derivatives on
-// every device read this table, and so does the generator of random cells.
+// The continuous built-in functions of one number, as mathematics defines them. The tests of accuracy, limits and
+// derivatives on every device read this table, and so does the generator of random cells.
 #pragma once
 
 #include <cmath>
@@ -34,6 +34,8 @@ inline constexpr KnownFunction kFunctions[] = {
     {"silu", [](double x) { return x / (1 + std::exp(-x)); }, 0, INFINITY},
     {"gelu", [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); }, 0, INFINITY},
     {"erf", [](double x) { return std::erf(x); }, -1, 1},
+    {"log1p", [](double x) { return std::log1p(x); }, NAN, INFINITY, "{a} * tanh({a})"},
+    {"expm1", [](double x) { return std::expm1(x); }, -1, INFINITY, "tanh({a})"},
 };
 
 }  // namespace rnnc::test

@@ -10,13 +10,16 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 // Adding this leaves a float's nearest integer in its low bits.
-constexpr double kRounder = 0x1.8p23;
+constexpr double kRounder = 0x1.8p23, kWideRounder = 0x1.8p52;
 
 // Minimax fits, lowest power first.
 constexpr double kExpm1OverSquare[] = {0.499999981, 0.166665432, 0.0416672018, 0.00836658034, 0.00138825101};
 constexpr double kShortExp[] = {1, 0.999999705, 0.499991461, 0.166676401, 0.0418983901, 0.0082902294};
 constexpr double kTwiceAtanh[] = {2, 0.666664131, 0.400216991, 0.279991411, 0.280244589};
 constexpr double kSine[] = {1, -0.166666666, 0.00833333132, -0.000198408934, 2.75265788e-06, -2.39084801e-08};
+// Of (atan(t) - t) / t^3 in t^2, up to 1.
+constexpr double kAtanOverCube[] = {-0.333331527,  0.199937728,  -0.142110551,  0.106660037,
+                                    -0.0755221217, 0.0432118343, -0.0163679108, 0.00292068769};
 // Of the normal distribution's tail times exp(x^2 / 2) / t, in t = 1 / (1 + 0.3 x).
 constexpr double kNormalTail[] = {0.119643869, 0.120473867,  0.102157028,  0.118777859,  -0.0282410788,
                                   0.165859514, -0.118574079, 0.0154197539, 0.00448331104};
@@ -63,31 +66,114 @@ Value FloatMath::tanh(Value x) {
   return div(q, add(q, of(2)));
 }
 
-Value FloatMath::exp(Value x) {
+/// The integer n and the rest in e^x = 2^n e^rest.
+std::pair<Value, Value> FloatMath::reduceExponent(Value x) {
   constexpr double kLn2High = 0.693359375;
-  x = atMost(atLeast(x, -104), 89);
   const Value shifted = fma(x, of(std::numbers::log2e), of(kRounder));
   const Value count = sub(shifted, of(kRounder));
   const Value rest = fma(count, of(kLn2High - std::numbers::ln2), fma(count, of(-kLn2High), x));
+  return {op<arith::SubIOp>(bitsOf(shifted), bitsOf(of(kRounder))), rest};
+}
+
+Value FloatMath::exp(Value x) {
+  const auto [exponent, rest] = reduceExponent(atMost(atLeast(x, -104), 89));
   // The power comes in two halves, so that the result can reach both ends of the range.
-  const Value exponent = op<arith::SubIOp>(bitsOf(shifted), bitsOf(of(kRounder)));
   const Value half = shiftRight(exponent, 1);
-  auto powerOf = [&](Value n) { return floatOf(shiftLeft(addBits(n, bits(127)), 23)); };
-  const Value result = mul(add(expm1Near0(rest), of(1)), powerOf(half));
-  return op<arith::MulFOp>(result, powerOf(op<arith::SubIOp>(exponent, half)));
+  const Value result = mul(add(expm1Near0(rest), of(1)), powerOfTwo(half));
+  return op<arith::MulFOp>(result, powerOfTwo(op<arith::SubIOp>(exponent, half)));
+}
+
+// With the two halves p and q of the power, it is (p expm1(rest) + (p - 1 / q)) q.
+Value FloatMath::expm1(Value x) {
+  const auto [exponent, rest] = reduceExponent(atMost(atLeast(x, -20), 89));
+  const Value half = shiftRight(exponent, 1), p = powerOfTwo(half);
+  const Value offset = sub(p, powerOfTwo(op<arith::SubIOp>(half, exponent)));
+  const Value scaled = fma(expm1Near0(rest), p, offset);
+  return copySign(op<arith::MulFOp>(scaled, powerOfTwo(op<arith::SubIOp>(exponent, half))), x);
 }
 
 /// log((1 + s) / (1 - s)), for |s| up to 1/3.
 Value FloatMath::twiceAtanh(Value s) { return mul(s, polynomial(mul(s, s), kTwiceAtanh)); }
 
-Value FloatMath::log(Value x) {
+/// The n and the m in x = 2^n m, where m is within a factor of sqrt(2) of 1.
+std::pair<Value, Value> FloatMath::splitLogarithm(Value x) {
   const Value exponent = shiftRight(op<arith::SubIOp>(bitsOf(x), bitsOf(of(std::numbers::sqrt2 / 2))), 23);
   const Value near1 = floatOf(op<arith::SubIOp>(bitsOf(x), shiftLeft(exponent, 23)));
-  Value result = fma(op<arith::SIToFPOp>(type_, exponent), of(std::numbers::ln2),
-                     twiceAtanh(div(sub(near1, of(1)), add(near1, of(1)))));
-  result = select(is(Is::OLT, x, of(0x1p-126)), of(-kInfinity), result);
+  return {op<arith::SIToFPOp>(type_, exponent), near1};
+}
+
+/// `logarithm` where x is positive and finite.
+Value FloatMath::withEndsOfLog(Value x, Value logarithm) {
+  Value result = select(is(Is::OLT, x, of(0x1p-126)), of(-kInfinity), logarithm);
   result = select(is(Is::OEQ, x, of(kInfinity)), x, result);
   return select(is(Is::ULT, x, of(0)), of(kNan), result);
+}
+
+Value FloatMath::log(Value x) {
+  const auto [exponent, near1] = splitLogarithm(x);
+  return withEndsOfLog(x, fma(exponent, of(std::numbers::ln2), twiceAtanh(div(sub(near1, of(1)), add(near1, of(1))))));
+}
+
+// What the sum with 1 rounds away comes back through the logarithm's slope. That sum must not be fused.
+Value FloatMath::log1p(Value x) {
+  const Value sum = op<arith::AddFOp>(x, of(1)), kept = sub(sum, of(1));
+  const Value lost = select(is(Is::OEQ, kept, x), of(0), div(op<arith::SubFOp>(x, kept), sum));
+  return copySign(add(log(sum), lost), x);
+}
+
+// The exponential magnifies the logarithm's error up to 89 times, so both are series in f64. They are long enough that
+// a power which f32 can hold comes out exactly.
+Value FloatMath::powOfSize(Value size, Value exponent) {
+  constexpr double kTwiceAtanhSeries[] = {2, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9, 2.0 / 11, 2.0 / 13};
+  constexpr double kExpSeries[] = {1, 1, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320};
+  FloatMath w(builder_, like(type_, builder_.getF64Type()));
+  const auto widen = [&](Value x) { return op<arith::ExtFOp>(w.type_, x); };
+
+  const auto [twos, near1] = splitLogarithm(size);
+  const Value m = widen(near1), s = w.div(w.sub(m, w.of(1)), w.add(m, w.of(1)));
+  const Value fraction = w.mul(s, w.polynomial(w.mul(s, s), kTwiceAtanhSeries));
+  const Value logarithm = w.fma(widen(withEndsOfLog(size, twos)), w.of(std::numbers::ln2), fraction);
+
+  const Value x = w.atMost(w.atLeast(w.mul(logarithm, widen(exponent)), -110), 90);
+  const Value shifted = w.fma(x, w.of(std::numbers::log2e), w.of(kWideRounder + 1023));
+  const Value rest = w.fma(w.sub(shifted, w.of(kWideRounder + 1023)), w.of(-std::numbers::ln2), x);
+  const Value count = op<arith::BitcastOp>(like(type_, builder_.getI64Type()), shifted);
+  const Value power = w.floatOf(op<arith::ShLIOp>(count, splat(builder_.getI64IntegerAttr(52))));
+  return op<arith::TruncFOp>(type_, w.mul(w.polynomial(rest, kExpSeries), power));
+}
+
+Value FloatMath::pow(Value base, Value exponent) {
+  const auto both = [&](Value a, Value b) { return op<arith::AndIOp>(a, b); };
+  const auto isBroken = [&](Value x) { return is(Is::UNE, round(x), x); };
+  // So large an exponent acts as an infinite one, but leaves the powers of -1 at 1.
+  exponent = atMost(atLeast(exponent, -0x1p64), 0x1p64);
+  const Value size = abs(base), power = powOfSize(size, exponent);
+  const Value ofWhole = select(isBroken(op<arith::MulFOp>(exponent, of(0.5))), copySign(power, base), power);
+  const Value hasNoRoot = both(is(Is::OLT, base, of(0)), is(Is::OLT, size, of(kInfinity)));
+  const Value result = select(isBroken(exponent), select(hasNoRoot, of(kNan), power), ofWhole);
+  return select(both(is(Is::UNE, base, of(1)), is(Is::UNE, exponent, of(0))), result, of(1));
+}
+
+// The angle in the first octant, mirrored into the point's own.
+Value FloatMath::atan2(Value y, Value x) {
+  const Value rise = abs(y), run = abs(x), isSteep = is(Is::OGT, rise, run);
+  const Value quotient = div(select(isSteep, run, rise), select(isSteep, rise, run));
+  const Value t = select(is(Is::OEQ, rise, run), truth(Is::ONE, run, of(0)), quotient), square = mul(t, t);
+  Value angle = fma(mul(t, square), polynomial(square, kAtanOverCube), t);
+  angle = select(isSteep, sub(of(std::numbers::pi / 2), angle), angle);
+  angle = select(is(Is::OLT, copySign(of(1), x), of(0)), sub(of(std::numbers::pi), angle), angle);
+  return copySign(angle, y);
+}
+
+// From 2^23 on, every float is whole. The sum must not be fused, or a product would be rounded before it is a float.
+Value FloatMath::round(Value x) {
+  const Value size = abs(x), whole = sub(op<arith::AddFOp>(size, of(0x1p23)), of(0x1p23));
+  return select(is(Is::OLT, size, of(0x1p23)), copySign(whole, x), x);
+}
+
+Value FloatMath::floor(Value x) {
+  const Value nearest = round(x);
+  return select(is(Is::OGT, nearest, x), sub(nearest, of(1)), nearest);
 }
 
 Value FloatMath::softplus(Value x) {
@@ -133,7 +219,6 @@ Value FloatMath::boundedAngle(Value x, FloatMath& wide) {
 // Multiples of pi come off in f64, in parts short enough for their products to be exact.
 Value FloatMath::sine(Value x, double turns) {
   constexpr double kPiParts[] = {0x1.921fb4p+1, 0x1.4442dp-23, 0x1.8469898cc517p-47};
-  constexpr double kWideRounder = 0x1.8p52;
   FloatMath wide(builder_, like(type_, builder_.getF64Type()));
   Value rest = boundedAngle(x, wide);
   const Value shifted = wide.add(wide.fma(rest, wide.of(std::numbers::inv_pi), wide.of(turns)), wide.of(kWideRounder));

@@ -52,7 +52,14 @@ class FloatMath {
   /// The lowest power comes first.
   Value polynomial(Value x, llvm::ArrayRef<double> terms);
   Value exp(Value x);
+  Value expm1(Value x);
   Value log(Value x);
+  Value log1p(Value x);
+  Value pow(Value base, Value exponent);
+  Value atan2(Value y, Value x);
+  /// Ties go to the even number.
+  Value round(Value x);
+  Value floor(Value x);
   Value sigmoid(Value x);
   Value tanh(Value x);
   Value softplus(Value x);
@@ -64,6 +71,11 @@ class FloatMath {
  private:
   Value splat(mlir::TypedAttr number);
   std::pair<Value, Value> splitExponential(Value x, double factor);
+  std::pair<Value, Value> reduceExponent(Value x);
+  std::pair<Value, Value> splitLogarithm(Value x);
+  Value powerOfTwo(Value integer) { return floatOf(shiftLeft(addBits(integer, bits(127)), 23)); }
+  Value withEndsOfLog(Value x, Value logarithm);
+  Value powOfSize(Value size, Value exponent);
   Value expm1Near0(Value x);
   Value twiceAtanh(Value s);
   Value withoutTurns(Value size);

@@ -83,32 +83,23 @@ Value erfOnCpu(FloatMath& m, ValueRange v) {
   return m.tanh(m.mul(v[0], m.polynomial(m.mul(v[0], v[0]), kTerms)));
 }
 
-Value roundOnCpu(FloatMath& m, ValueRange v) {
-  const Value size = m.abs(v[0]), whole = m.sub(m.add(size, m.of(0x1p23)), m.of(0x1p23));
-  return m.select(m.is(Is::OLT, size, m.of(0x1p23)), m.copySign(whole, v[0]), v[0]);
-}
-
-Value floorOnCpu(FloatMath& m, ValueRange v) {
-  const Value nearest = roundOnCpu(m, v);
-  return m.select(m.is(Is::OGT, nearest, v[0]), m.sub(nearest, m.of(1)), nearest);
-}
-
-Value log1pOnCpu(FloatMath& m, ValueRange v) {
-  const Value sum = m.add(v[0], m.of(1)), back = m.sub(sum, m.of(1));
-  const Value scaled = m.mul(m.log(sum), m.select(m.is(Is::OEQ, back, v[0]), m.of(1), m.div(v[0], back)));
-  return m.select(m.is(Is::OEQ, sum, m.of(1)), v[0], scaled);
-}
-
+// A power of 0 does not change with its exponent, nor a power by 0 with its base.
 Value powGradient(Pullback& p) {
-  const Value base = p.inputs[0], exponent = p.inputs[1];
-  if (p.operand == 1) return p.times(p.apply(Mul, {p.y, p.apply(Log, base)}));
-  return p.times(p.apply(Mul, {exponent, p.apply(Pow, {base, p.apply(Sub, {exponent, p.number(1)})})}));
+  const Value base = p.inputs[0], exponent = p.inputs[1], zero = p.number(0);
+  if (p.operand == 1) {
+    const Value isFlat = p.apply(Mul, {p.apply(Equal, {base, zero}), p.apply(GreaterEqual, {exponent, zero})});
+    return p.times(p.apply(Where, {isFlat, zero, p.apply(Mul, {p.y, p.apply(Log, base)})}));
+  }
+  const Value slope = p.apply(Mul, {exponent, p.apply(Pow, {base, p.apply(Sub, {exponent, p.number(1)})})});
+  return p.apply(Where, {exponent, p.times(slope), zero});
 }
 
+// The slope is 0 at the origin, and infinitely far from it.
 Value atan2Gradient(Pullback& p) {
-  const Value a = p.inputs[0], b = p.inputs[1];
+  const Value a = p.inputs[0], b = p.inputs[1], zero = p.number(0);
   const Value square = p.apply(Add, {p.apply(Mul, {a, a}), p.apply(Mul, {b, b})});
-  return p.times(p.apply(Div, {p.operand == 0 ? b : p.apply(Neg, a), square}));
+  const Value isFlat = p.apply(Add, {p.apply(Equal, {square, zero}), p.apply(Greater, {square, p.number(3.4e38)})});
+  return p.times(p.apply(Where, {isFlat, zero, p.apply(Div, {p.operand == 0 ? b : p.apply(Neg, a), square})}));
 }
 
 template <typename Holds, Is Predicate>
@@ -287,23 +278,22 @@ constexpr FunctionDefinition kFunctions[] = {
      .gpuInstructions = 30},
     {.function = Floor,
      .value = [](Numbers n) { return std::floor(n[0]); },
-     .cpu = floorOnCpu,
+     .cpu = [](FloatMath& m, ValueRange v) { return m.floor(v[0]); },
      .cuda = "return ::floorf(v);"},
     {.function = Round,
      .value = [](Numbers n) { return std::nearbyint(n[0]); },
-     .cpu = roundOnCpu,
+     .cpu = [](FloatMath& m, ValueRange v) { return m.round(v[0]); },
      .cuda = "return ::rintf(v);"},
     {.function = Log1p,
      .value = [](Numbers n) { return std::log1p(n[0]); },
      .gradient = [](Pullback& p) { return p.apply(Div, {p.gradient, p.apply(Add, {p.x, p.number(1)})}); },
-     .cpu = log1pOnCpu,
+     .cpu = [](FloatMath& m, ValueRange v) { return m.log1p(v[0]); },
      .cuda = "return ::log1pf(v);",
      .gpuInstructions = 30},
     {.function = Expm1,
      .value = [](Numbers n) { return std::expm1(n[0]); },
      .gradient = [](Pullback& p) { return p.times(p.apply(Exp, p.x)); },
-     .cpu = [](FloatMath& m,
-               ValueRange v) { return m.mul(m.tanh(m.mul(v[0], m.of(0.5))), m.add(m.exp(v[0]), m.of(1))); },
+     .cpu = [](FloatMath& m, ValueRange v) { return m.expm1(v[0]); },
      .cuda = "return ::expm1f(v);",
      .gpuInstructions = 30},
     {.function = Pow,
@@ -311,14 +301,14 @@ constexpr FunctionDefinition kFunctions[] = {
      .isOperator = true,
      .value = [](Numbers n) { return std::pow(n[0], n[1]); },
      .gradient = powGradient,
-     .cpu = [](FloatMath& m, ValueRange v) { return m.exp(m.mul(v[1], m.log(v[0]))); },
+     .cpu = [](FloatMath& m, ValueRange v) { return m.pow(v[0], v[1]); },
      .cuda = "return ::powf(a, b);",
      .gpuInstructions = 60},
     {.function = Atan2,
      .parameters = "a, b",
      .value = [](Numbers n) { return std::atan2(n[0], n[1]); },
      .gradient = atan2Gradient,
-     .cpu = [](FloatMath& m, ValueRange) { return m.of(NAN); },
+     .cpu = [](FloatMath& m, ValueRange v) { return m.atan2(v[0], v[1]); },
      .cuda = "return ::atan2f(a, b);",
      .gpuInstructions = 40},
 };
