@@ -46,7 +46,8 @@ def BatchTimePass : Rnnc_Pass<"batch-time"> {
         After:   p = b + W[:, :I] @ x;  rnn.scan { h' = tanh(p + W[:, I:] @ h) };  y = V @ h'
 
     It leaves no `rnn.state`, `rnn.next` or dead op. A model's body then holds its inputs, params and initials, then
-    its work, then its outputs and finals. The tensors keep their order.
+    its work, then its outputs and finals. The tensors keep their order. Work that would be costly to store stays in the
+    scan: an outer product that only it reads, and the fold of a matrix state.
 
     Limits: scans never merge, so that each is scheduled for its own size. A recurrence that runs both ways, or through
     `first`, `last` or a final state, is an error.

@@ -294,9 +294,9 @@ rnn.model "repeat_no_times" {
 
 // -----
 
-rnn.model "gradient_of_four_dimensions" {
+rnn.model "gradient_of_no_axes" {
   // expected-error @+1 {{needs the shape of a param}}
-  %g = rnn.gradient "g" [2, 2, 2, 2]
+  %g = rnn.gradient "g" []
 }
 
 // -----
@@ -308,11 +308,28 @@ rnn.model "empty_gradient" {
 
 // -----
 
-rnn.model "vector_added_to_a_matrix" {
+rnn.model "vector_added_past_the_end_of_a_matrix" {
   %x = rnn.input "x" : !rnn.vec<4, step>
   %g = rnn.gradient "g" [2, 4]
-  // expected-error @+1 {{needs a vector's gradient}}
-  rnn.add_vector %x to %g at 0 : <4, step>
+  // expected-error @+1 {{is out of range}}
+  rnn.add_vector %x to %g at 5 : <4, step>
+}
+
+// -----
+
+rnn.model "contraction_of_too_few_elements" {
+  %x = rnn.input "x" : !rnn.vec<5, step>
+  // expected-error @+1 {{needs an operand with the elements of each access}}
+  %y = rnn.contract(%x) <sum [2] over [3] of <[2, 3] at affine_map<(i, k) -> (i, k)>>> : !rnn.vec<5, step>
+}
+
+// -----
+
+rnn.model "access_that_lacks_an_axis" {
+  %x = rnn.input "x" : !rnn.vec<6, step>
+  // expected-error @+2 {{an access maps all the axes to a coordinate for each of its own}}
+  // expected-error @+1 {{failed to parse}}
+  %y = rnn.contract(%x) <sum [2] over [3] of <[6] at affine_map<(i) -> (i)>>> : !rnn.vec<6, step>
 }
 
 // -----
