@@ -27,7 +27,7 @@ kernel.program "rows_past_the_end" tensors 2 {
   %x = kernel.array "x" step width 4 slot 1
   kernel.job "g" step {
     // expected-error @+1 {{is out of range}}
-    kernel.add_rows %x to %g at 1
+    kernel.add_rows %x to %g at 13
   }
 }
 

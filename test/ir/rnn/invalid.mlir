@@ -190,7 +190,7 @@ rnn.model "lookup_in_blocks" {
   %t = rnn.input "t" below 2 : !rnn.token<step>
   %g = rnn.param "g" [2, 2, 3] : !rnn.matrix<2, 2, 3>
   // expected-error @+1 {{a table cannot have blocks}}
-  %y = rnn.lookup %g, %t : <2, 2, 3>, <step>
+  %y = rnn.lookup %g, %t : <2, 2, 3>, !rnn.token<step>
 }
 
 // -----
@@ -327,8 +327,7 @@ rnn.model "contraction_of_too_few_elements" {
 
 rnn.model "access_that_lacks_an_axis" {
   %x = rnn.input "x" : !rnn.vec<6, step>
-  // expected-error @+2 {{an access maps all the axes to a coordinate for each of its own}}
-  // expected-error @+1 {{failed to parse}}
+  // expected-error @+1 {{an access maps all the axes to a coordinate for each of its own}}
   %y = rnn.contract(%x) <sum [2] over [3] of <[6] at affine_map<(i) -> (i)>>> : !rnn.vec<6, step>
 }
 
@@ -357,7 +356,7 @@ rnn.model "entry_of_another_width" {
   %k = rnn.input "k" below 9 : !rnn.token<step>
   %g = rnn.gradient "g" [9, 5]
   // expected-error @+1 {{needs one whole row for each token}}
-  rnn.add_entry %x to %g[%k] : <4, step>, <step>
+  rnn.add_entry %x to %g[%k] : <4, step>, !rnn.token<step>
 }
 
 // -----
@@ -367,7 +366,7 @@ rnn.model "entry_faster_than_its_token" {
   %k = rnn.input "k" below 9 : !rnn.token<seq>
   %g = rnn.gradient "g" [9, 4]
   // expected-error @+1 {{needs one whole row for each token}}
-  rnn.add_entry %x to %g[%k] : <4, step>, <seq>
+  rnn.add_entry %x to %g[%k] : <4, step>, !rnn.token<seq>
 }
 
 // -----

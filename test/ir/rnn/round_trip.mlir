@@ -25,8 +25,8 @@ rnn.model "Values" {
   %w = rnn.param "W" [9, 4] : !rnn.matrix<1, 9, 4>
   // CHECK: rnn.constant 2.500000e+00
   %number = rnn.constant 2.5
-  // CHECK-NEXT: rnn.lookup %{{.+}}, %{{.+}} : <1, 9, 4>, <step>
-  %row = rnn.lookup %w, %t : <1, 9, 4>, <step>
+  // CHECK-NEXT: rnn.lookup %{{.+}}, %{{.+}} : <1, 9, 4>, !rnn.token<step>
+  %row = rnn.lookup %w, %t : <1, 9, 4>, !rnn.token<step>
   // CHECK-NEXT: rnn.apply mul(%{{.+}}, %{{.+}}) : !rnn.vec<1, const>, !rnn.vec<4, step>
   %scaled = rnn.apply mul(%number, %row) : !rnn.vec<1, const>, !rnn.vec<4, step>
   // CHECK-NEXT: rnn.slice %{{.+}} at 1 width 2 : <4, step>
@@ -92,8 +92,8 @@ rnn.model "Gradients" attributes {backward} {
   %wide = rnn.repeat %end width 5 : <1, step>
   // CHECK-NEXT: rnn.add_vector %{{.+}} to %{{.+}} at 2 : <5, step>
   rnn.add_vector %wide to %db at 2 : <5, step>
-  // CHECK-NEXT: rnn.add_entry %{{.+}} to %{{.+}}[%{{.+}}] : <4, step>, <step>
-  rnn.add_entry %x to %de[%k] : <4, step>, <step>
+  // CHECK-NEXT: rnn.add_entry %{{.+}} to %{{.+}}[%{{.+}}] : <4, step>, !rnn.token<step>
+  rnn.add_entry %x to %de[%k] : <4, step>, !rnn.token<step>
   // CHECK-NEXT: rnn.add_outer %{{.+}}, %{{.+}} to %{{.+}} at 0 : <4, step>, <6, step>
   rnn.add_outer %x, %back to %dw at 0 : <4, step>, <6, step>
 }

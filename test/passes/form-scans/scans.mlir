@@ -19,7 +19,7 @@ rnn.model "all_per_step_work_goes_in_unchanged" {
   %V = rnn.param "V" [2, 4] : !rnn.matrix<1, 2, 4>
   %h0 = rnn.initial "h" = 0.0 : <4, seq>
   %h = rnn.state forward %h0 : <4, seq>
-  %x = rnn.lookup %E, %t : <1, 9, 3>, <step>
+  %x = rnn.lookup %E, %t : <1, 9, 3>, !rnn.token<step>
   %v = rnn.concat %x, %h : !rnn.vec<3, step>, !rnn.vec<4, step>
   %h1 = rnn.matmul %W, %v : <1, 4, 7>, <7, step>
   %hT = rnn.next %h, %h1 : <4, step>, <4, step>
