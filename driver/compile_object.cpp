@@ -60,13 +60,13 @@ OwningOpRef<ModuleOp> keepOnly(ModuleOp module, ArrayRef<StringRef> names) {
 
 Extent scratchOf(const CpuEntryPoints& host, const Interface& interface) {
   auto bytes = [&](int64_t steps) { return host.scratchBytes(steps, 1, 1); };
-  const int64_t slack = 2 * interface.alignment;
-  if (interface.streams()) return {bytes(interface.chunkSteps) + slack, interface.stagedBytes};
+  const int64_t extra = 2 * interface.alignment + interface.staged.fixed;
+  if (interface.streams()) return {bytes(interface.chunkSteps) + extra, interface.staged.perStep};
   // They grow evenly with the steps, but for being rounded up to this.
   constexpr int64_t kUnit = CpuEntryPoints::kAlignment;
   const int64_t perStep = (bytes(kUnit) - bytes(0)) / kUnit;
   if (bytes(kUnit * kUnit) != bytes(0) + perStep * kUnit * kUnit) fail("internal error: uneven scratch memory");
-  return {bytes(0) + kUnit + slack, perStep + interface.stagedBytes};
+  return {bytes(0) + kUnit + extra, perStep + interface.staged.perStep};
 }
 
 void checkSizes(const Interface& interface) {

@@ -193,7 +193,7 @@ class Explainer {
   void savedValues() {
     int64_t perStep = 0, perSequence = 0;
     for (const TensorSpec& spec : pipeline_.signature().tensors) {
-      if (spec.name.starts_with(kSavedPrefix)) (spec.perStep ? perStep : perSequence) += spec.shape.front();
+      if (spec.name.starts_with(kSavedPrefix)) (spec.perStep ? perStep : perSequence) += widthOf(spec);
     }
     say("saves {} for each step of each sequence{}", countOf(perStep, "float"),
         perSequence > 0 ? fmt::format(", and {} for each sequence", perSequence) : "");

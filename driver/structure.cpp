@@ -12,7 +12,8 @@ template <class Query>
 auto askFrontEnd(const Source& source, const CompileOptions& options, Query query) {
   return withMemoryGuard([&] {
     mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
-    frontend::Result result = frontend::translate(context, source.name, source.text, {options.cell, options.sizes});
+    frontend::Result result = frontend::translate(context, source.name, source.text,
+                                                  {options.cell, options.sizes, options.shapes, options.constants});
     if (!result.module) throw Error(result.errors);
     return query(result);
   });

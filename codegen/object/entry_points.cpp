@@ -139,7 +139,8 @@ class EntryWriter {
     Function* function = begin("reset", b_.getVoidTy(), {b_.getPtrTy()});
     for (const Port& state : interface_.states) {
       Value* values = at(function->getArg(0), number(*state.offset));
-      Value* fill = llvm::ConstantFP::get(b_.getFloatTy(), state.spec.fill);
+      Value* fill = state.spec.isToken ? b_.getInt32(static_cast<uint32_t>(state.spec.fill))
+                                       : llvm::ConstantFP::get(b_.getFloatTy(), state.spec.fill);
       loop(number(4 * state.elements), 4, [&](Value* offset) { b_.CreateStore(fill, at(values, offset)); });
     }
     b_.CreateRetVoid();
@@ -159,7 +160,24 @@ class EntryWriter {
     b_.SetInsertPoint(good);
   }
 
-  Value* tokenAt(Value* tokens, Value* step) { return b_.CreateLoad(b_.getInt32Ty(), at(tokens, times(step, 4))); }
+  Value* tokenAt(Value* tokens, Value* index) { return b_.CreateLoad(b_.getInt32Ty(), at(tokens, times(index, 4))); }
+
+  void checkTokens(const Port& port, Value* tokens, Value* count) {
+    if (port.spec.tokenLimit > 0) loop(count, 1, [&](Value* index) { returnIfBad(port, tokenAt(tokens, index)); });
+  }
+
+  void widenTokens(Value* to, Value* from, Value* count) {
+    loop(count, 1, [&](Value* index) {
+      b_.CreateStore(b_.CreateSExt(tokenAt(from, index), index_), b_.CreateGEP(index_, to, index));
+    });
+  }
+
+  void narrowTokens(Value* to, Value* from, Value* count) {
+    loop(count, 1, [&](Value* index) {
+      Value* token = b_.CreateLoad(index_, b_.CreateGEP(index_, from, index));
+      b_.CreateStore(b_.CreateTrunc(token, b_.getInt32Ty()), at(to, times(index, 4)));
+    });
+  }
 
   struct Call {
     Value *weights, *scratch, *tensors;
@@ -171,7 +189,8 @@ class EntryWriter {
     if (!interface_.streams()) types.push_back(b_.getPtrTy());
     types.push_back(index_);
     for (const Port& port : interface_.arguments) {
-      types.push_back(port.spec.isToken && !port.spec.perStep ? static_cast<Type*>(b_.getInt32Ty()) : b_.getPtrTy());
+      types.push_back(port.isTokenArgument() && !port.spec.perStep ? static_cast<Type*>(b_.getInt32Ty())
+                                                                   : b_.getPtrTy());
     }
     Function* function = begin("steps", statusType(), types);
     makeInternal(*function, "steps");
@@ -183,7 +202,12 @@ class EntryWriter {
     Value* steps = next++;
     for (const Port& port : interface_.arguments) call.arguments.push_back(takeArgument(port, next++, steps));
 
-    for (const Port& port : interface_.states) setTensor(call.tensors, port, at(state, number(*port.offset)));
+    for (const Port& port : interface_.states) {
+      Value* values = at(state, number(*port.offset));
+      checkTokens(port, values, number(port.elements));
+      if (port.widenedOffset) widenTokens(widened(call, port), values, number(port.elements));
+      setTensor(call.tensors, port, port.widenedOffset ? widened(call, port) : values);
+    }
     for (const Port& port : interface_.params) {
       if (port.offset) setTensor(call.tensors, port, at(call.weights, number(*port.offset)));
     }
@@ -195,57 +219,64 @@ class EntryWriter {
         takeSteps(call, done, interface_.chunkSteps == 1 ? chunk : count);
       });
     });
+    for (const Port& port : interface_.states) {
+      if (port.widenedOffset) narrowTokens(at(state, number(*port.offset)), widened(call, port), number(port.elements));
+    }
     interface_.checksTokens() ? b_.CreateRet(b_.getInt32(0)) : b_.CreateRetVoid();
     return function;
   }
 
   /// Checks tokens, and gives a static one an address.
   Value* takeArgument(const Port& port, Value* argument, Value* steps) {
-    if (!port.spec.isToken) return argument;
-    const bool isChecked = port.spec.tokenLimit > 0;
+    if (!port.isTokenArgument()) return argument;
     if (port.spec.perStep) {
-      if (isChecked) loop(steps, 1, [&](Value* step) { returnIfBad(port, tokenAt(argument, step)); });
+      checkTokens(port, argument, steps);
       return argument;
     }
-    if (isChecked) returnIfBad(port, argument);
+    if (port.spec.tokenLimit > 0) returnIfBad(port, argument);
     Value* place = local(index_);
     b_.CreateStore(b_.CreateSExt(argument, index_), place);
     return place;
   }
 
+  Value* widened(const Call& call, const Port& port) { return at(call.scratch, number(*port.widenedOffset)); }
+
   void takeSteps(const Call& call, Value* first, Value* count) {
     Value* rows = interface_.streams() ? number(interface_.chunkSteps) : count;
+    Value* staging = at(call.scratch, number(interface_.staged.fixed));
+    struct Staged {
+      Value *callers, *place, *elements;
+    };
+    llvm::SmallVector<Staged> tokenOutputs;
     for (const auto& [port, argument] : llvm::zip(interface_.arguments, call.arguments)) {
       Value* values = port.spec.perStep ? at(argument, times(first, 4 * port.elements)) : argument;
-      setTensor(call.tensors, port,
-                port.offset ? stage(port, values, count, at(call.scratch, times(rows, *port.offset))) : values);
+      Value* place = port.offset          ? at(staging, times(rows, *port.offset))
+                     : port.widenedOffset ? widened(call, port)
+                                          : nullptr;
+      setTensor(call.tensors, port, place ? place : values);
+      if (!place) continue;
+      if (port.isOutput()) {
+        tokenOutputs.push_back({values, place, times(port.spec.perStep ? count : number(1), port.elements)});
+      } else {
+        port.spec.isToken ? widenTokens(place, values, count) : copyFloats(place, values, count, port.elements);
+      }
     }
-    Value* scratch = aligned(at(call.scratch, times(rows, interface_.stagedBytes)));
+    Value* scratch = aligned(at(staging, times(rows, interface_.staged.perStep)));
     b_.CreateCall(run_, {addressOf(call.tensors), addressOf(call.weights), addressOf(scratch), /*lengths=*/number(0),
                          count, /*batch=*/number(1), /*threads=*/number(1), /*worker=*/number(0)});
-  }
-
-  Value* stage(const Port& port, Value* values, Value* count, Value* place) {
-    if (port.spec.isToken) {
-      loop(count, 1, [&](Value* step) {
-        b_.CreateStore(b_.CreateSExt(tokenAt(values, step), index_), b_.CreateGEP(index_, place, step));
-      });
-    } else {
-      copyFloats(place, values, count, port.elements);
-    }
-    return place;
+    for (const Staged& output : tokenOutputs) narrowTokens(output.callers, output.place, output.elements);
   }
 
   void writeStep(Function* steps) {
     llvm::SmallVector<Type*> types = leadingTypes();
     const size_t leading = types.size();
     for (const Port& port : interface_.arguments) {
-      types.push_back(port.spec.isToken ? static_cast<Type*>(b_.getInt32Ty()) : b_.getPtrTy());
+      types.push_back(port.isTokenArgument() ? static_cast<Type*>(b_.getInt32Ty()) : b_.getPtrTy());
     }
     Function* function = begin("step", statusType(), types);
     llvm::SmallVector<Value*> arguments(llvm::make_pointer_range(function->args()));
     for (const auto& [port, argument] : llvm::zip(interface_.arguments, llvm::drop_begin(arguments, leading))) {
-      if (!port.spec.isToken || !port.spec.perStep) continue;
+      if (!port.isTokenArgument() || !port.spec.perStep) continue;
       Value* place = local(b_.getInt32Ty());
       b_.CreateStore(std::exchange(argument, place), place);
     }

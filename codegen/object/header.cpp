@@ -12,6 +12,11 @@ namespace {
 
 constexpr size_t kColumns = 120;
 
+/// "[2][3]", or nothing for a single token.
+std::string axesOf(const Port& port) {
+  return port.spec.shape.empty() ? "" : fmt::format("[{}]", fmt::join(port.spec.shape, "]["));
+}
+
 class HeaderWriter {
  public:
   explicit HeaderWriter(const Interface& interface) : interface_(interface) {}
@@ -57,10 +62,10 @@ class HeaderWriter {
   }
 
   void writeMacros(int64_t stackBytes) {
-    line("/* The floats in one step of each argument. A token is at least 0, and below its limit. */");
+    line("/* The elements in one step of each argument. A token is at least 0, and below its limit. */");
     for (const Port& port : interface_.arguments) {
       const std::string stem = macro(llvm::StringRef(port.identifier).rtrim('_'));
-      if (!port.spec.isToken) line("#define {}_WIDTH {}", stem, port.elements);
+      if (!port.spec.shape.empty()) line("#define {}_WIDTH {}", stem, port.elements);
       if (port.spec.tokenLimit > 0) line("#define {}_LIMIT {}", stem, port.spec.tokenLimit);
     }
     line("\n/* No call takes more stack than this, apart from the compiler's own helpers. */");
@@ -74,7 +79,7 @@ class HeaderWriter {
   void writeState() {
     line("/* One sequence's state. It is plain data: it can lie anywhere, and be copied. */");
     line("typedef struct {} {{", interface_.symbol("state"));
-    for (const Port& port : interface_.states) line("  float {}[{}];", port.identifier, port.elements);
+    for (const Port& port : interface_.states) writeField(port);
     if (interface_.streams()) {
       line("  uint32_t scratch[{}]; /* holds nothing between calls */",
            kernel::ceilDiv(interface_.scratch.bytes(interface_.chunkSteps), 4));
@@ -84,10 +89,20 @@ class HeaderWriter {
     line("}} {};\n", interface_.symbol("state"));
   }
 
+  void writeField(const Port& state) {
+    const TensorSpec& spec = state.spec;
+    std::vector<std::string> remarks;
+    if (spec.shape.size() > 1) remarks.push_back(axesOf(state));
+    if (spec.tokenLimit > 0) remarks.push_back(fmt::format("from 0 to {}", spec.tokenLimit - 1));
+    line("  {} {}{};{}", spec.isToken ? "int32_t" : "float", state.identifier,
+         spec.shape.empty() ? "" : fmt::format("[{}]", state.elements),
+         remarks.empty() ? "" : fmt::format(" /* {} */", fmt::join(remarks, ", ")));
+  }
+
   void writeWeights() {
     line("/* The trained tensors, in row-major order. */\ntypedef struct {} {{", interface_.symbol("params"));
     for (const Port& port : interface_.params) {
-      line("  const float *{}; /* [{}] */", port.identifier, fmt::join(port.spec.shape, "]["));
+      line("  const float *{}; /* {} */", port.identifier, axesOf(port));
     }
     line("}} {};\n", interface_.symbol("params"));
     line("/* The same, arranged for this code. Any number of states can share them. */");
@@ -113,16 +128,14 @@ class HeaderWriter {
 
   void describeArguments() {
     for (const Port& port : interface_.arguments) {
-      const bool isOutput = port.spec.role == Role::Output;
-      const std::string shape = (port.spec.perStep ? "[steps]" : "") +
-                                (port.spec.isToken ? std::string() : fmt::format("[{}]", port.elements));
-      line("     {} {}{}{}", isOutput ? "out" : "in ", port.identifier, shape,
+      line("     {} {}{}{}{}", port.isOutput() ? "out" : "in ", port.identifier, port.spec.perStep ? "[steps]" : "",
+           axesOf(port),
            port.spec.perStep ? ""
-           : isOutput        ? ", as of the latest step"
+           : port.isOutput() ? ", as of the latest step"
                              : ", the same for all steps");
     }
     if (interface_.checksTokens()) line("   Returns 0; or -1, having written nothing, if a token is out of range.");
-    line("   An output with steps may be the array of an input of the same shape. No other arrays may overlap. */");
+    line("   An output with steps may be the array of an input of the same shape and type. No others may overlap. */");
   }
 
   /// A call with no `extra` arguments takes one step.
@@ -132,7 +145,7 @@ class HeaderWriter {
     list.push_back(fmt::format("{}_state *state", interface_.name));
     llvm::append_range(list, extra);
     for (const Port& port : interface_.arguments) {
-      const char* type = port.spec.role == Role::Output        ? "float *"
+      const char* type = port.isOutput()                       ? (port.spec.isToken ? "int32_t *" : "float *")
                          : !port.spec.isToken                  ? "const float *"
                          : port.spec.perStep && !extra.empty() ? "const int32_t *"
                                                                : "int32_t ";

@@ -68,7 +68,8 @@ bool reachesStep(Value value) {
 }  // namespace
 
 bool Interface::checksTokens() const {
-  return llvm::any_of(arguments, [](const Port& port) { return port.spec.tokenLimit > 0; });
+  const auto hasLimit = [](const Port& port) { return port.spec.tokenLimit > 0; };
+  return llvm::any_of(arguments, hasLimit) || llvm::any_of(states, hasLimit);
 }
 
 std::string whyWhole(rnn::ModelOp model) {
@@ -92,7 +93,7 @@ void addPorts(Interface& interface, const Signature& signature, int64_t pointerB
     list.push_back({spec, slot, Shape(spec.shape).elements(), {}});
   }
   llvm::sort(interface.arguments, [](const Port& a, const Port& b) {
-    return std::pair(a.spec.role == Role::Output, a.slot) < std::pair(b.spec.role == Role::Output, b.slot);
+    return std::pair(a.isOutput(), a.slot) < std::pair(b.isOutput(), b.slot);
   });
   for (std::vector<Port>* list : {&interface.arguments, &interface.states, &interface.params}) {
     nameAll(*list, interface.name, list == &interface.arguments);
@@ -101,13 +102,20 @@ void addPorts(Interface& interface, const Signature& signature, int64_t pointerB
   for (Port& state : interface.states) {
     state.offset = std::exchange(interface.stateBytes, interface.stateBytes + 4 * state.elements);
   }
-  for (Port& input : interface.arguments) {
-    const bool mayBeOverwritten = llvm::any_of(interface.arguments, [&](const Port& output) {
-      return output.spec.role == Role::Output && output.spec.perStep && output.elements == input.elements;
-    });
-    if (input.spec.role != Role::Input || !(input.spec.isToken || mayBeOverwritten)) continue;
-    input.offset = interface.stagedBytes;
-    interface.stagedBytes += kernel::roundUp(input.spec.isToken ? pointerBytes : 4 * input.elements, pointerBytes);
+  const auto mayBeOverwritten = [&](const Port& input) {
+    return input.spec.role == Role::Input && llvm::any_of(interface.arguments, [&](const Port& output) {
+             return output.isOutput() && output.spec.perStep && !output.spec.isToken &&
+                    output.elements == input.elements;
+           });
+  };
+  Extent& staged = interface.staged;
+  for (Port& port : llvm::concat<Port>(interface.arguments, interface.states)) {
+    const int64_t bytes = kernel::roundUp((port.spec.isToken ? pointerBytes : 4) * port.elements, pointerBytes);
+    if (port.spec.perStep && (port.spec.isToken || mayBeOverwritten(port))) {
+      port.offset = std::exchange(staged.perStep, staged.perStep + bytes);
+    } else if (port.spec.isToken && port.spec.role != Role::Static) {
+      port.widenedOffset = std::exchange(staged.fixed, staged.fixed + bytes);
+    }
   }
 }
 

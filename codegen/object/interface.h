@@ -18,6 +18,11 @@ struct Port {
   /// In bytes: of a state in its struct, of a param that a step reads as it is in the weights, or of an argument in a
   /// step's part of the staging area.
   std::optional<int64_t> offset = {};
+  /// Of a token state or output that has no steps: where the model has it, in bytes from the start of the scratch.
+  std::optional<int64_t> widenedOffset = {};
+
+  bool isOutput() const { return spec.role == Role::Output; }
+  bool isTokenArgument() const { return spec.isToken && !isOutput(); }
 };
 
 /// Bytes that grow with the steps that are in hand.
@@ -41,8 +46,9 @@ struct Interface {
   /// The code aligns the scratch memory and the weights itself, so that any struct of them will do.
   int64_t alignment = 0;
   int64_t stateBytes = 0, weightBytes = 0;
-  /// Tokens are widened in a staging area, and an input that may share an output's array is copied there.
-  int64_t stagedBytes = 0;
+  /// The model's tokens are as wide as a pointer, and lie in a staging area. An input that may share an output's array
+  /// is copied there.
+  Extent staged;
   /// The staging area, lower-cpu's scratch memory, and the slack to align both.
   Extent scratch;
 

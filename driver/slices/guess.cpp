@@ -129,9 +129,11 @@ class Guesser {
       const size_t width = states_[i]->width();
       for (int64_t b = 0; b < batch_.sequences(); ++b) {
         const auto rowOf = [&](const States& states) { return std::span(states[i]).subspan(b * width, width); };
-        if (crosses(b, run.place) && !meet(rowOf(run.states), rowOf(earlier), toleranceOf(model_.precision()))) {
-          return false;
-        }
+        if (!crosses(b, run.place)) continue;
+        const std::span<const float> now = rowOf(run.states), before = rowOf(earlier);
+        const bool met = states_[i]->spec->isToken ? std::ranges::equal(now, before)
+                                                   : meet(now, before, toleranceOf(model_.precision()));
+        if (!met) return false;
       }
     }
     return true;

@@ -51,7 +51,7 @@ void SliceBatch::addTensors(const Signature& signature) {
     tensor.spec = &spec;
     if (spec.role == Role::Gradient) tensor.staged = take(Shape(spec.shape).elements() * sizeof(float));
     if (hasFixedShape(spec)) continue;
-    tensor.rowBytes = spec.isToken ? sizeof(int64_t) : spec.shape.front() * sizeof(float);
+    tensor.rowBytes = widthOf(spec) * elementBytes(dtypeOf(spec));
     tensor.staged = take((spec.perStep ? cut_.windowSteps : 1) * cut_.slices * call_.batch * tensor.rowBytes);
     if (const auto end = plan_.ends.find(spec.name); end != plan_.ends.end()) tensor.end = end->second;
   }
@@ -242,7 +242,24 @@ void SliceBatch::collect(Tensor& tensor) const {
 }
 
 void SliceBatch::finish() {
-  for (const auto& [name, one] : tensors_) write(one.caller, std::span(one.result));
+  for (const auto& [name, one] : tensors_) writeRows(one, one.caller, one.result);
+}
+
+Floats SliceBatch::readRows(const Tensor& tensor, const void* from, int64_t rows) const {
+  if (!tensor.spec->isToken) return read<float>(from, rows * tensor.width());
+  const std::vector<int64_t> tokens = read<int64_t>(from, rows * tensor.width());
+  Floats values(tokens.size());
+  // One from a GPU is checked only later, and may be anything.
+  std::ranges::transform(tokens, values.begin(), [](int64_t token) {
+    return static_cast<float>(std::clamp<int64_t>(token, INT32_MIN, INT32_MAX));
+  });
+  return values;
+}
+
+void SliceBatch::writeRows(const Tensor& tensor, void* to, const Floats& rows) const {
+  if (!tensor.spec->isToken) return write(to, std::span(rows));
+  const std::vector<int64_t> tokens(rows.begin(), rows.end());
+  write(to, std::span(tokens));
 }
 
 }  // namespace rnnc::slices

@@ -6,6 +6,7 @@
 
 #include "driver/slices/slices.h"
 #include "runtime/core/executable.h"
+#include "support/abi/specs.h"
 
 namespace rnnc::slices {
 
@@ -22,7 +23,7 @@ class SliceBatch {
     /// Of a per-sequence result: [B, N], as far as it is known.
     Floats result;
 
-    int64_t width() const { return static_cast<int64_t>(rowBytes / sizeof(float)); }
+    int64_t width() const { return static_cast<int64_t>(rowBytes / elementBytes(dtypeOf(*spec))); }
   };
 
   /// Only lays out the memory, so `call` needs no tensors and `scratch` may be null until start().
@@ -50,10 +51,10 @@ class SliceBatch {
   void keepGradients() const { copyGradients(true); }
   void restoreGradients() const { copyGradients(false); }
 
-  /// Of a per-sequence tensor: the caller's rows, and those of the batch.
-  Floats callersRows(const Tensor& tensor) const { return read(tensor.caller, call_.batch * tensor.width()); }
-  Floats stagedRows(const Tensor& tensor) const { return read(tensor.staged, rows() * tensor.width()); }
-  void stage(const Tensor& tensor, const Floats& rows) const { write(tensor.staged, std::span(rows)); }
+  /// Of a per-sequence tensor: the caller's rows, and those of the batch. Tokens become floats, as in the model.
+  Floats callersRows(const Tensor& tensor) const { return readRows(tensor, tensor.caller, call_.batch); }
+  Floats stagedRows(const Tensor& tensor) const { return readRows(tensor, tensor.staged, rows()); }
+  void stage(const Tensor& tensor, const Floats& rows) const { writeRows(tensor, tensor.staged, rows); }
 
  private:
   /// Some of the batch's windows, whose steps are staged by themselves and run by one call.
@@ -80,8 +81,10 @@ class SliceBatch {
   void copyGradients(bool aside) const;
   void spread(const Tensor& input) const;
   void collect(Tensor& tensor) const;
+  Floats readRows(const Tensor& tensor, const void* from, int64_t rows) const;
+  void writeRows(const Tensor& tensor, void* to, const Floats& rows) const;
 
-  template <class Element = float>
+  template <class Element>
   std::vector<Element> read(const void* from, size_t count) const {
     std::vector<Element> values(count);
     platform_.copy(values.data(), Memory::Host, from, platform_.memory(), count * sizeof(Element), call_.stream);

@@ -13,7 +13,7 @@ constexpr int64_t kLeastNanoseconds = 3'000'000;
 
 Buffer madeUpTensor(const TensorSpec& spec, const CallShape& shape, std::minstd_rand& random) {
   const size_t count = shapeOf(spec, shape.steps, shape.batch).elements();
-  Buffer buffer = hostPlatform().allocate(count * (spec.isToken ? sizeof(int64_t) : sizeof(float)));
+  Buffer buffer = hostPlatform().allocate(count * elementBytes(dtypeOf(spec)));
   if (spec.isToken) {
     std::generate_n(static_cast<int64_t*>(buffer.get()), count,
                     [&] { return static_cast<int64_t>(random()) % std::max<int64_t>(spec.tokenLimit, 1); });

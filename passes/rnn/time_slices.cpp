@@ -82,7 +82,9 @@ class StageCutter {
     for (Operation* op : old) {
       if (!isa<OutputOp, FinalOp>(op)) continue;
       stageOf_[op] = stageOf_.lookup_or(op->getOperand(0).getDefiningOp(), last);
-      if (auto output = dyn_cast<OutputOp>(op)) tensorOf_.try_emplace(output.getValue(), output.getTensor());
+      // A later stage reads floats, so it cannot read a tensor of tokens.
+      if (auto output = dyn_cast<OutputOp>(op); output && !output.getToken())
+        tensorOf_.try_emplace(output.getValue(), output.getTensor());
     }
   }
 

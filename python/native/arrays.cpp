@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "support/abi/specs.h"
 #include "support/text.h"
 
 namespace rnnc::python {
@@ -23,6 +24,8 @@ bool isOnGpu(const nb::ndarray<nb::ro>& array) {
 bool isOnHost(const nb::ndarray<nb::ro>& array) {
   return array.device_type() == nb::device::cpu::value || array.device_type() == nb::device::cuda_host::value;
 }
+
+nb::dlpack::dtype toDlpack(DType dtype) { return dtype == DType::F32 ? nb::dtype<float>() : nb::dtype<int64_t>(); }
 
 bool isDense(const nb::ndarray<nb::ro>& array) {
   int64_t expected = 1;
@@ -76,8 +79,7 @@ nb::dict toNumpy(Tensors tensors) {
     const View view = *kept;
     const std::vector<size_t> shape(view.shape.begin(), view.shape.end());
     arrays[nb::cast(name)] =
-        nb::ndarray<nb::numpy>(view.data, shape.size(), shape.data(), owner, nullptr,
-                               view.dtype == DType::F32 ? nb::dtype<float>() : nb::dtype<int64_t>());
+        nb::ndarray<nb::numpy>(view.data, shape.size(), shape.data(), owner, nullptr, toDlpack(view.dtype));
   }
   return arrays;
 }
@@ -86,27 +88,28 @@ ArrayMaker::ArrayMaker() {
   const nb::module_ numpy = nb::module_::import_("numpy");
   empty_ = numpy.attr("empty");
   float32_ = numpy.attr("dtype")("float32");
+  int64_ = numpy.attr("dtype")("int64");
   ndarray_ = numpy.attr("ndarray");
 }
 
-FreshArray ArrayMaker::onHost(const Shape& shape) const {
+FreshArray ArrayMaker::onHost(const Shape& shape, DType dtype) const {
   nb::list dimensions;
   for (int64_t dimension : shape) dimensions.append(dimension);
-  nb::object array = empty_(dimensions, float32_);
+  nb::object array = empty_(dimensions, dtype == DType::F32 ? float32_ : int64_);
   Py_buffer buffer;
   if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_WRITABLE) != 0) throw nb::python_error();
-  const View view(buffer.buf, DType::F32, shape);
+  const View view(buffer.buf, dtype, shape);
   PyBuffer_Release(&buffer);
   return {std::move(array), view};
 }
 
-FreshArray ArrayMaker::onDevice(const Shape& shape, const Platform& platform, int ordinal) {
-  auto buffer = std::make_unique<Buffer>(platform.allocate(shape.elements() * sizeof(float)));
-  const View view(buffer->get(), DType::F32, shape, Memory::Device);
+FreshArray ArrayMaker::onDevice(const Shape& shape, DType dtype, const Platform& platform, int ordinal) {
+  auto buffer = std::make_unique<Buffer>(platform.allocate(shape.elements() * elementBytes(dtype)));
+  const View view(buffer->get(), dtype, shape, Memory::Device);
   const nb::capsule owner(buffer.release(), [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
   const std::vector<size_t> dimensions(shape.begin(), shape.end());
-  const nb::ndarray<nb::array_api, float> array(view.data, dimensions.size(), dimensions.data(), owner, nullptr,
-                                                nb::dtype<float>(), nb::device::cuda::value, ordinal);
+  const nb::ndarray<nb::array_api> array(view.data, dimensions.size(), dimensions.data(), owner, nullptr,
+                                         toDlpack(dtype), nb::device::cuda::value, ordinal);
   return {nb::cast(array, nb::rv_policy::reference), view};
 }
 

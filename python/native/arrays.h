@@ -31,7 +31,7 @@ class ImportedArray {
 /// NumPy arrays by name, which take over the tensors' memory.
 nb::dict toNumpy(Tensors tensors);
 
-/// An f32 array, not yet filled.
+/// An array, not yet filled.
 struct FreshArray {
   nb::object object;
   View view;
@@ -43,14 +43,14 @@ class ArrayMaker {
   ArrayMaker();
 
   /// A NumPy array.
-  FreshArray onHost(const Shape& shape) const;
+  FreshArray onHost(const Shape& shape, DType dtype) const;
   /// An object with __dlpack__. `ordinal` is the GPU's.
-  static FreshArray onDevice(const Shape& shape, const Platform& platform, int ordinal);
+  static FreshArray onDevice(const Shape& shape, DType dtype, const Platform& platform, int ordinal);
   /// `result` as an array of the same library as `like`, without a copy.
   nb::object adopt(nb::object result, nb::handle like) const;
 
  private:
-  nb::object empty_, float32_, ndarray_;
+  nb::object empty_, float32_, int64_, ndarray_;
 };
 
 }  // namespace rnnc::python

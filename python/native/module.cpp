@@ -5,6 +5,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <shared_mutex>
@@ -45,6 +46,20 @@ Enum parse(const Spellings<Enum, Count>& spellings, std::string_view what, std::
   fail<UsageError>("there is no {} {}: there are {}", what, quote(name), quoteAll(spellings.names));
 }
 
+/// Sizes and consts, as -D gives them.
+using Numbers = std::map<std::string, std::variant<int64_t, double>>;
+
+CompileOptions withNumbers(CompileOptions options, const Numbers& numbers) {
+  for (const auto& [name, number] : numbers) {
+    if (const auto* whole = std::get_if<int64_t>(&number)) {
+      options.sizes[name] = *whole;
+    } else {
+      options.constants[name] = std::get<double>(number);
+    }
+  }
+  return options;
+}
+
 /// Unlike nb::exception, this allows for messages that are not UTF-8, as one with a path in it may be.
 template <class Kind>
 nb::handle defineError(nb::module_& module, const std::string& name, nb::handle base, const char* description) {
@@ -81,12 +96,11 @@ void defineProgram(nb::module_& module) {
   using Names = std::vector<std::string>;
   module.def(
       "compile",
-      [](std::string name, const nb::bytes& text, std::string cell, std::map<std::string, int64_t> sizes,
+      [](std::string name, const nb::bytes& text, std::string cell, const Numbers& sizes,
          std::map<std::string, std::vector<int64_t>> shapes, std::string_view device, std::string_view precision,
          std::string schedule, Names disable, bool grad, Names frozen, Names unused, int64_t timeSlices) {
         const Source source{std::move(name), {text.c_str(), text.size()}};
         const CompileOptions options{.cell = std::move(cell),
-                                     .sizes = std::move(sizes),
                                      .shapes = std::move(shapes),
                                      .device = parse(kDeviceNames, "device", device),
                                      .precision = parse(kPrecisionNames, "precision", precision),
@@ -98,7 +112,7 @@ void defineProgram(nb::module_& module) {
                                      .timeSlices = timeSlices};
         const WithoutGil released;
         const std::shared_lock noFork(compiling);
-        return compile(source, options);
+        return compile(source, withNumbers(options, sizes));
       },
       "name"_a, "text"_a, nb::kw_only(), "cell"_a, "sizes"_a, "shapes"_a = nb::dict(), "device"_a,
       "precision"_a = "f32", "schedule"_a = "", "disable"_a = nb::tuple(), "grad"_a = false, "frozen"_a = nb::tuple(),
@@ -109,13 +123,13 @@ void defineStructure(nb::module_& module) {
   const auto define = [&](const char* function, auto query) {
     module.def(
         function,
-        [query](std::string name, const nb::bytes& text, std::string cell, std::map<std::string, int64_t> sizes,
+        [query](std::string name, const nb::bytes& text, std::string cell, const Numbers& sizes,
                 std::vector<std::string> unused) {
           const Source source{std::move(name), {text.c_str(), text.size()}};
-          const CompileOptions options{.cell = std::move(cell), .sizes = std::move(sizes), .unused = std::move(unused)};
+          const CompileOptions options{.cell = std::move(cell), .unused = std::move(unused)};
           const WithoutGil released;
           const std::shared_lock noFork(compiling);
-          return query(source, options);
+          return query(source, withNumbers(options, sizes));
         },
         "name"_a, "text"_a, "cell"_a, "sizes"_a, "unused"_a = nb::tuple());
   };

@@ -6,6 +6,7 @@
 
 #include "python/native/openmp.h"
 #include "runtime/core/binding.h"
+#include "runtime/core/default_state.h"
 #include "support/text.h"
 
 namespace rnnc::python {
@@ -57,7 +58,8 @@ void packAndRun(const Executable& executable, const Call& call, const Needs& nee
   const std::vector<TensorSpec>& specs = executable.signature().tensors;
   for (size_t i = 0; i < specs.size(); ++i) {
     if (specs[i].role != Role::Output || isSaved(specs[i])) continue;
-    preferHugePages(executable, call.tensors[i], elementsOf(specs[i], call.steps, call.batch) * sizeof(float));
+    preferHugePages(executable, call.tensors[i],
+                    elementsOf(specs[i], call.steps, call.batch) * elementBytes(dtypeOf(specs[i])));
   }
   executable.pack(needs.packing, call.tensors, workspace.packed, call.stream);
   executable.run(call, workspace.packed, workspace.scratch);
@@ -68,10 +70,10 @@ void start(const Platform& platform, const Call& call, const TensorSpec& spec, v
            const std::optional<RawTensor>& value) {
   const size_t count = elementsOf(spec, call.steps, call.batch);
   if (value) {
-    platform.copy(state, platform.memory(), pointerTo(value->first), platform.memory(), count * sizeof(float),
-                  call.stream);
+    platform.copy(state, platform.memory(), pointerTo(value->first), platform.memory(),
+                  count * elementBytes(dtypeOf(spec)), call.stream);
   } else {
-    platform.fill(state, static_cast<float>(spec.fill), count, call.stream);
+    fillState(platform, spec, state, count, call.stream);
   }
 }
 
@@ -186,7 +188,8 @@ void RawProgram::checkIntegers(const Call& call) {
     const std::lock_guard lock(lateChecksMutex_);
     if (!platform.isCapturing(call.stream))
       lateChecks_.checkArrived(" (in an earlier call, whose tensor was on the GPU)");
-    lateChecks_.queue(call);
+    lateChecks_.queueInputs(call);
+    lateChecks_.queueStates(call);
   }
 }
 
@@ -205,12 +208,12 @@ void RawProgram::forward(const RawCall& raw, const RawTensors& arguments, const 
   for (size_t i = 0; i < saved.size(); ++i) tensors[saved_[i]] = saved[i];
 
   const Call call = callOf(raw, tensors);
-  checkIntegers(call);
   const Executable& executable = program_.executable();
   for (size_t i = 0; i < arguments.size(); ++i) {
     const TensorSpec& spec = specs[arguments_[i]];
     if (spec.role == Role::State) start(executable.platform(), call, spec, tensors[arguments_[i]], arguments[i]);
   }
+  checkIntegers(call);
   const SavedFloats floats = savedFloats();
   preferHugePages(executable, pointerTo(raw.saved), floats.perStep * call.steps * call.batch * sizeof(float));
   const Needs needs = executable.needs(call.steps, call.batch, call.threads);

@@ -110,9 +110,9 @@ nb::tuple Runner::call(const nb::args& positional, const nb::kwargs& named) {
   for (const std::vector<const TensorSpec*>* specs : {&outputs_, &states_}) {
     for (const TensorSpec* spec : *specs) {
       const Shape shape = shapeOf(*spec, first->shape[0], first->shape[1]);
-      FreshArray array = onDevice
-                             ? ArrayMaker::onDevice(shape, executable.platform(), arguments.arrays[index].ordinal())
-                             : maker_.onHost(shape);
+      FreshArray array = onDevice ? ArrayMaker::onDevice(shape, dtypeOf(*spec), executable.platform(),
+                                                         arguments.arrays[index].ordinal())
+                                  : maker_.onHost(shape, dtypeOf(*spec));
       results.push_back({spec->name, array.view});
       arrays.push_back(std::move(array.object));
     }

@@ -1,10 +1,11 @@
-"""What the user says to name a model: a path or source text, and sizes."""
+"""What the user says to name a model: a path or source text, and its sizes and consts."""
 
+import numbers
 import operator
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rnnc import _core
 
@@ -45,5 +46,16 @@ def whole_number(name: str, value: int) -> int:
     return operator.index(value)
 
 
-def checked_sizes(sizes: Mapping[str, int] | None) -> dict[str, int]:
-    return {name: whole_number(f"the size {name}", value) for name, value in (sizes or {}).items()}
+def _number(name: str, value: Any) -> float:
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
+        return float(value)
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer for a size, or a number for a const, not {value!r}")
+    if operator.index(value).bit_length() > 63:
+        raise _core.UsageError(f"{name} is {value}, which is out of range")
+    return operator.index(value)
+
+
+def checked_sizes(sizes: Mapping[str, float] | None) -> dict[str, float]:
+    """Only the source knows which are sizes and which are consts, so an integer stays one."""
+    return {name: _number(name, value) for name, value in (sizes or {}).items()}

@@ -67,7 +67,7 @@ class OnnxModel(Model):
 def compile(
     model: PathOrText,
     weights: PathOrText | Mapping[str, Any] | None = None,
-    sizes: Mapping[str, int] | None = None,
+    sizes: Mapping[str, float] | None = None,
     device: str = "auto",
     precision: str = "f32",
     threads: int | None = None,
@@ -76,13 +76,15 @@ def compile(
     schedule: str | None = None,
     disable: Sequence[str] = (),
     time_slices: int = 1,
+    **more_sizes: float,
 ) -> Model:
     """Compiles a model and packs its weights.
 
     Args:
         model: The path of a `.rnn` or `.onnx` file, or source text.
         weights: The path of a safetensors or `.npz` file, or arrays by name. An ONNX model brings its own.
-        sizes: Those left out come from the shapes of the weights, and else from their defaults.
+        sizes: Sizes and consts, which can be keywords too, as in `H=128` or `dt=0.05`. Sizes that are left out come
+            from the shapes of the weights, and else from their defaults.
         device: "cpu", "cuda", "reference", or "auto" for the GPU if one can be used and else the CPU.
         precision: What the operands of matrix products are rounded to: "f32", "tf32", "bf16" or "f16".
         threads: The most CPU threads for one call. By default, as many as the process may use.
@@ -104,7 +106,7 @@ def compile(
     program = _core.compile(
         *source,
         cell=cell or "",
-        sizes=checked_sizes(sizes),
+        sizes=checked_sizes({**(sizes or {}), **more_sizes}),
         shapes=_core.shapes_of(arrays),
         device=str(device),
         precision=str(precision),

@@ -32,7 +32,9 @@ const TensorSpec& require(const Signature& signature, std::string_view name, boo
 }  // namespace
 
 const TensorSpec& outputNamed(const Signature& signature, std::string_view name) {
-  return require(signature, name, isModelResult, "an output gradient is named", "output or state");
+  const TensorSpec& spec = require(signature, name, isModelResult, "an output gradient is named", "output or state");
+  if (spec.isToken) fail("a gradient is given for {}, but an int has none", describe(spec, /*written=*/true));
+  return spec;
 }
 
 void BackwardCall::translate(const SavedValues& saved, const Binding& call, std::span<const Argument> outputGrads,
@@ -68,6 +70,10 @@ void BackwardCall::addOutputGrad(const Argument& grad, const Binding& call) {
 }
 
 void BackwardCall::addGrad(const Result& grad) {
+  if (const TensorSpec* token = findTensor(forward_, grad.name);
+      token && token->isToken && token->role == Role::State) {
+    fail("a gradient is asked for {}, but an int has none", describe(*token));
+  }
   const TensorSpec& spec = require(forward_, grad.name, canHaveGradient, "a gradient is asked for",
                                    "param, state, or float input or static");
   const TensorSpec* gradient = gradientOf(spec);

@@ -13,11 +13,15 @@ constexpr int64_t kLengths = -1;
 
 }  // namespace
 
-void LateChecks::queue(const Call& call) {
+void LateChecks::queueInputs(const Call& call) {
   if (call.lengths) scan({call.lengths, call.batch, call.steps + 1, nullptr, call.batch, kLengths}, call.stream);
+  queueTokens(call, /*ofStates=*/false);
+}
+
+void LateChecks::queueTokens(const Call& call, bool ofStates) {
   for (int64_t i = 0; i < std::ssize(signature_.tensors); ++i) {
     const TensorSpec& spec = signature_.tensors[i];
-    if (spec.tokenLimit == 0) continue;
+    if (spec.tokenLimit == 0 || (spec.role == Role::State) != ofStates) continue;
     const int64_t count = shapeOf(spec, call.steps, call.batch).elements();
     scan({static_cast<const int64_t*>(call.tensors[i]), count, spec.tokenLimit, spec.perStep ? call.lengths : nullptr,
           call.batch, i},
@@ -44,8 +48,8 @@ void LateChecks::checkFault(const char* context) {
   state.store(IntegerFault::None);
   fail("{}{}",
        integers.tensor == kLengths ? describeBadLength(index, value, integers.limit - 1)
-                                   : describeBadToken(signature_.tensors[integers.tensor], index / integers.batch,
-                                                      index % integers.batch, value, integers.lengths != nullptr),
+                                   : describeBadToken(signature_.tensors[integers.tensor], index, integers.batch, value,
+                                                      integers.lengths != nullptr),
        context);
 }
 

@@ -11,8 +11,10 @@ class LateChecks {
  public:
   LateChecks(const Signature& signature, const Platform& platform) : signature_(signature), platform_(platform) {}
 
-  /// Only the first call that has integers allocates.
-  void queue(const Call& call);
+  /// Only the first call that has integers allocates. The states must be scanned before the call overwrites them.
+  void queueStates(const Call& call) { queueTokens(call, /*ofStates=*/true); }
+  /// The lengths, the inputs and the statics.
+  void queueInputs(const Call& call);
 
   /// Throws, once, for a fault that has arrived. `context` ends the message.
   void checkArrived(const char* context) {
@@ -20,6 +22,7 @@ class LateChecks {
   }
 
  private:
+  void queueTokens(const Call& call, bool ofStates);
   void scan(const IntegerScan& integers, Stream stream);
   void checkFault(const char* context);
 

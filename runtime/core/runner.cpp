@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
+#include "runtime/core/default_state.h"
 #include "support/text.h"
 
 namespace rnnc {
 namespace {
-
-size_t elementBytes(DType dtype) { return dtype == DType::F32 ? sizeof(float) : sizeof(int64_t); }
 
 bool isWantedGradient(const Binding::Slot& slot) { return slot.spec->role == Role::Gradient && slot.result; }
 
@@ -36,7 +35,7 @@ void Runner::checkIntegers() {
   if (!checkedAll_) return;
   if (lengths) checkLengths(lengths->data, binding_.steps(), binding_.batch());
   for (const Slot& slot : binding_.slots()) {
-    if (slot.spec->tokenLimit == 0) continue;
+    if (slot.spec->tokenLimit == 0 || !slot.argument) continue;
     if (slot.argument->memory != Memory::Host) {
       checkedAll_ = false;
       continue;
@@ -73,9 +72,10 @@ void Runner::launch(PackedParams& params, uint64_t revision, GrowingBuffer& scra
   void* scratchMemory = scratch.reserve(platform_, needs.scratchBytes, captured);
   for (const Slot& slot : slots) address(slot) = place(slot, stream);
   if (binding_.lengths().argument) call.lengths = static_cast<int64_t*>(place(binding_.lengths(), stream));
+  if (!checkedAll_) lateChecks_.queueStates(call);
   executable_.run(call, packed, scratchMemory);
   for (const Slot& slot : slots) deliver(slot, stream);
-  if (!checkedAll_) lateChecks_.queue(call);
+  if (!checkedAll_) lateChecks_.queueInputs(call);
 }
 
 const void* Runner::packedWeights(PackedParams& params, uint64_t revision, size_t packing, Stream stream) {
@@ -110,7 +110,7 @@ void* Runner::place(const Slot& slot, Stream stream) {
   if (slot.argument && slot.argument->data != home) {
     platform_.copy(home, memory_, slot.argument->data, slot.argument->memory, bytes, stream);
   } else if (!slot.argument && spec.role != Role::Output && count > 0) {
-    platform_.fill(home, spec.role == Role::State ? static_cast<float>(spec.fill) : 0, count, stream);
+    spec.role == Role::State ? fillState(platform_, spec, home, count, stream) : platform_.fill(home, 0, count, stream);
   }
   return home;
 }

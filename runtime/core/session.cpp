@@ -97,7 +97,8 @@ class Session::Impl {
     const Binding& call = forward_.bind(arguments, {});
     Tensors results;
     for (const TensorSpec& spec : program_.signature().tensors) {
-      if (isResult(spec) && !isSaved(spec)) results.emplace(spec.name, shapeOf(spec, call.steps(), call.batch()));
+      if (!isResult(spec) || isSaved(spec)) continue;
+      results.try_emplace(spec.name, shapeOf(spec, call.steps(), call.batch()), dtypeOf(spec));
     }
     return results;
   }

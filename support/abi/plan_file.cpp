@@ -17,6 +17,10 @@ constexpr int kFirstVersion = 1, kLatestVersion = 4;
 constexpr std::string_view kOpening = "/* rnnc plan, version ", kClosing = "*/";
 constexpr Spellings<Operator, 7> kOperatorNames{{"add", "sub", "mul", "div", "rem", "min", "max"}};
 constexpr int kMaxBlockThreads = 1024, kMaxClusterBlocks = 16;
+/// T and B take the other two.
+constexpr size_t kMaxAxes = Shape::kMaxRank - 2;
+/// Inside a model, a token state is a float.
+constexpr int64_t kExactIntegers = int64_t{1} << 24;
 
 void joinOperand(Field field, Operand& operand) {
   if (field.reads && field.json.is_string()) operand = std::string();
@@ -162,14 +166,20 @@ void joinProgram(Field field, Plan& plan) {
   field["variants"].list(plan.variants, joinVariant);
 }
 
+bool suitsItsRole(const TensorSpec& spec) {
+  const size_t rank = Shape(spec.shape).rank();
+  if (rank > kMaxAxes || (spec.role != Role::Output && spec.perStep != (spec.role == Role::Input))) return false;
+  if (!spec.isToken) return rank > 0;
+  if (spec.role == Role::Output) return spec.tokenLimit == 0;
+  if (spec.role != Role::State) return !hasFixedShape(spec) && rank == 0;
+  const auto limit = static_cast<double>(std::min(spec.tokenLimit, kExactIntegers));
+  return spec.fill >= 0 && spec.fill < limit && spec.fill == std::floor(spec.fill);
+}
+
 void checkTensors(const std::vector<TensorSpec>& specs) {
   std::set<std::string_view> names{kLengthsName};
   for (const TensorSpec& spec : specs) {
-    const size_t rank = Shape(spec.shape).rank();
-    const bool rankFits = hasFixedShape(spec) ? rank >= 1 && rank <= 3 : rank == (spec.isToken ? 0 : 1);
-    const bool rateFits = spec.role == Role::Output || spec.perStep == (spec.role == Role::Input);
-    const bool typeFits = !spec.isToken || spec.role == Role::Input || spec.role == Role::Static;
-    if (!rankFits || !rateFits || !typeFits) fail("the shape or type of {} does not suit its role", quote(spec.name));
+    if (!suitsItsRole(spec)) fail("the shape or type of {} does not suit its role", quote(spec.name));
     if (!names.insert(spec.name).second) fail("the tensor name {} is taken", quote(spec.name));
   }
   if (std::ranges::none_of(specs, isModelInput)) fail("there is no input");

@@ -69,9 +69,13 @@ std::string describeBadLength(int64_t sequence, int64_t length, int64_t steps) {
   return fmt::format("lengths[{}] is {}, but a length must be from 0 to T = {}", sequence, length, steps);
 }
 
-std::string describeBadToken(const TensorSpec& spec, int64_t step, int64_t sequence, int64_t token, bool hasLengths) {
-  return fmt::format("{} is {} {} sequence {}, but a token must be from 0 to {}{}", describe(spec), token,
-                     spec.perStep ? fmt::format("at step {} of", step) : "for", sequence, spec.tokenLimit - 1,
+std::string describeBadToken(const TensorSpec& spec, int64_t index, int64_t batch, int64_t token, bool hasLengths) {
+  const int64_t row = index / widthOf(spec);
+  const std::string place = spec.perStep         ? fmt::format("at step {} of", row / batch)
+                            : spec.shape.empty() ? "for"
+                                                 : fmt::format("in element {} of", index % widthOf(spec));
+  return fmt::format("{} is {} {} sequence {}, but a token must be from 0 to {}{}", describe(spec), token, place,
+                     row % batch, spec.tokenLimit - 1,
                      spec.perStep && !hasLengths && token < 0 ? "; if that is padding, give 'lengths'" : "");
 }
 
@@ -83,14 +87,14 @@ void checkLengths(const void* lengths, int64_t steps, int64_t batch) {
 }
 
 void checkTokens(const TensorSpec& spec, const void* tokens, const void* lengths, int64_t steps, int64_t batch) {
-  if (spec.tokenLimit == 0 || batch == 0) return;
-  for (int64_t step = 0; step < (spec.perStep ? steps : 1); ++step) {
-    for (int64_t sequence = 0; sequence < batch; ++sequence) {
-      const int64_t token = integerAt(tokens, step * batch + sequence);
-      if (token >= 0 && token < spec.tokenLimit) continue;
-      if (spec.perStep && lengths && step >= integerAt(lengths, sequence)) continue;
-      throw Error(describeBadToken(spec, step, sequence, token, lengths != nullptr));
-    }
+  if (spec.tokenLimit == 0) return;
+  const int64_t width = widthOf(spec), count = (spec.perStep ? steps : 1) * batch * width;
+  for (int64_t index = 0; index < count; ++index) {
+    const int64_t token = integerAt(tokens, index);
+    if (token >= 0 && token < spec.tokenLimit) continue;
+    const int64_t row = index / width;
+    if (spec.perStep && lengths && row / batch >= integerAt(lengths, row % batch)) continue;
+    throw Error(describeBadToken(spec, index, batch, token, lengths != nullptr));
   }
 }
 

@@ -12,6 +12,11 @@ Shape shapeOf(const TensorSpec& spec, int64_t steps, int64_t batch);
 
 inline DType dtypeOf(const TensorSpec& spec) { return spec.isToken ? DType::I64 : DType::F32; }
 
+inline size_t elementBytes(DType dtype) { return dtype == DType::F32 ? sizeof(float) : sizeof(int64_t); }
+
+/// The elements of one sequence at one step; or all of a param's.
+inline int64_t widthOf(const TensorSpec& spec) { return Shape(spec.shape).elements(); }
+
 inline bool isResult(const TensorSpec& spec) {
   return spec.role == Role::Output || spec.role == Role::State || spec.role == Role::Gradient;
 }
@@ -42,7 +47,8 @@ std::string symbolicShape(const TensorSpec& spec);
 std::string shapeHint(const Shape& given, const Shape& expected);
 
 std::string describeBadLength(int64_t sequence, int64_t length, int64_t steps);
-std::string describeBadToken(const TensorSpec& spec, int64_t step, int64_t sequence, int64_t token, bool hasLengths);
+/// `index` counts all the tensor's elements.
+std::string describeBadToken(const TensorSpec& spec, int64_t index, int64_t batch, int64_t token, bool hasLengths);
 
 /// These read host memory, which need not be aligned. For tokens, `lengths` may be null.
 void checkLengths(const void* lengths, int64_t steps, int64_t batch);

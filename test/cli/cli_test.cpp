@@ -156,7 +156,7 @@ TEST_F(CliTest, BadUsage) {
   fails(2, "model.rnn --disable batch-time,fuse", "'fuse' is no choice for --disable");
   fails(2, "model.rnn --arch 90", "such as sm_90");
   fails(2, "model.rnn -D H", "as in -D H=128");
-  fails(2, "model.rnn -D H=0", "-D H takes an integer from 1");
+  fails(2, "model.rnn -D H=two", "-D H takes a finite number");
   fails(2, "model.rnn -D H=1 -D H=2", "-D H is given as both 1 and 2");
   fails(2, "run model.rnn -w w -i i -i g -o out", "-i takes one file, but was given 'i' and 'g'");
   fails(2, "model.rnn --json", "--json does not apply to 'compile'");

@@ -13,7 +13,20 @@ import pytest
 import rnnc
 from rnnc import _core
 from rnnc.signature import signature_of
-from small_cells import ELMAN, MIXED, elman, elman_weights, mixed_inputs, mixed_weights, normal
+from small_cells import (
+    ELMAN,
+    MIXED,
+    SAMPLER,
+    assert_results,
+    elman,
+    elman_weights,
+    mixed_inputs,
+    mixed_weights,
+    normal,
+    sampler,
+    sampler_inputs,
+    sampler_weights,
+)
 
 DRIVER = ctypes.CDLL("libcuda.so.1")
 NON_BLOCKING = 1
@@ -66,14 +79,14 @@ class Gpu:
         cuda("cuStreamSynchronize", None)
         return tensor
 
-    def fetch(self, tensor):
-        array, stream = np.zeros(tensor[1], np.float32), c_void_p(self.stream)
+    def fetch(self, tensor, dtype=np.float32):
+        array, stream = np.zeros(tensor[1], dtype), c_void_p(self.stream)
         cuda("cuMemcpyDtoHAsync_v2", c_void_p(array.ctypes.data), c_uint64(tensor[0]), c_size_t(array.nbytes), stream)
         return array
 
-    def get(self, tensor):
+    def get(self, tensor, dtype=np.float32):
         """Waits for its own stream alone, so that work which went to another shows."""
-        array = self.fetch(tensor)
+        array = self.fetch(tensor, dtype)
         cuda("cuStreamSynchronize", c_void_p(self.stream))
         return array
 
@@ -169,10 +182,11 @@ class Managed(ctypes.Structure):
 
 
 class GpuArray:
-    """An f32 array of another library, which notes the streams that its consumers name."""
+    """An f32 or i64 array of another library, which notes the streams that its consumers name."""
 
     def __init__(self, array):
         self.address, self.shape = Gpu().put(array)
+        self.dtype = (0, 64, 1, 0) if array.dtype == np.int64 else (2, 32, 1, 0)
         self.streams, self.exports = [], []
 
     def __dlpack_device__(self):
@@ -181,21 +195,44 @@ class GpuArray:
     def __dlpack__(self, stream=None):
         self.streams.append(stream)
         shape = (ctypes.c_int64 * len(self.shape))(*self.shape)
-        self.exports.append(managed := Managed(DLTensor(self.address, (2, 0), len(shape), (2, 32, 1, 0), shape)))
+        self.exports.append(managed := Managed(DLTensor(self.address, (2, 0), len(shape), self.dtype, shape)))
         make = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)
         return make(("PyCapsule_New", ctypes.pythonapi))(ctypes.addressof(managed), b"dltensor", None)
 
 
-def place_of(array):
+def tensor_of(array):
+    """Its address, its shape and its type."""
     assert array.__dlpack_device__() == (2, 0)
     capsule = array.__dlpack__()
     pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
     tensor = DLTensor.from_address(pointer(capsule, b"dltensor"))
-    return tensor.data + tensor.byte_offset, tensor.shape[: tensor.ndim]
+    dtype = {(2, 32): np.float32, (0, 64): np.int64}[tuple(tensor.dtype[:2])]
+    return tensor.data + tensor.byte_offset, tensor.shape[: tensor.ndim], dtype
 
 
 def to_numpy(array):
-    return Gpu().get(place_of(array))
+    *place, dtype = tensor_of(array)
+    return Gpu().get(place, dtype)
+
+
+def test_token_states_are_filled_on_the_gpu_and_checked_before_the_call_overwrites_them():
+    weights, inputs, lengths = sampler_weights(), sampler_inputs(STEPS, BATCH), [4, 0, 2]
+    model, on_gpu = rnnc.compile(SAMPLER, weights), {name: GpuArray(values) for name, values in inputs.items()}
+    outputs, state = model(**on_gpu, lengths=GpuArray(np.array(lengths)))
+    results = {name: to_numpy(array) for name, array in (outputs._asdict() | state).items()}
+    assert_results(results, sampler(weights, inputs, lengths))
+
+    model(**on_gpu, state={"picks.best": GpuArray(np.array([[0, 0], [0, 10**9], [0, 0]]))})
+    with pytest.raises(rnnc.Error, match=r"'picks.best' is 1000000000 in element 1 of sequence 1.*in an earlier call"):
+        model(**on_gpu)
+
+
+def test_slices_carry_tokens_on_the_gpu():
+    weights, inputs, lengths = sampler_weights(), sampler_inputs(48, 2), [48, 20]
+    model = rnnc.compile(SAMPLER, weights, time_slices=3, decay=0)
+    outputs, state = model(**inputs, lengths=lengths)
+    assert_results(outputs._asdict() | state, sampler(weights, inputs, lengths, decay=0))
+    assert model.slice_report.slices == 3
 
 
 def test_a_model_takes_host_and_gpu_arrays():
@@ -233,7 +270,7 @@ def test_work_on_another_stream_still_reads_a_result_that_was_dropped():
     weights, x, gpu = elman_weights(), normal(4, 2, 3), Gpu()
     model = rnnc.compile(ELMAN, weights)
     y, _ = model(GpuArray(x))
-    copy = gpu.empty(*(source := place_of(y))[1])
+    copy = gpu.empty(*(source := tensor_of(y))[1])
     cuda(
         "cuMemcpyDtoDAsync_v2",
         c_uint64(copy[0]),

@@ -1,5 +1,6 @@
 """Links an object into a program with no C library, and runs that here or under qemu."""
 
+import math
 import platform
 import re
 import subprocess
@@ -60,6 +61,40 @@ def by_identifier(tensors, identifier):
     return {name.replace(".", "_"): value for name, value in tensors.items()}.get(identifier.rstrip("_"))
 
 
+def shape_in(text):
+    return tuple(map(int, re.findall(r"\[(\d+)\]", text)))
+
+
+@dataclass(frozen=True)
+class Port:
+    """A state or an argument, as the header describes it."""
+
+    name: str
+    shape: tuple[int, ...]
+    is_token: bool
+    is_output: bool = False
+    timed: bool = False
+
+    @property
+    def dtype(self):
+        return "i4" if self.is_token else "f4"
+
+    def declaration(self, steps):
+        return f"static {'int32_t' if self.is_token else 'float'} a_{self.name}[{steps}][{math.prod(self.shape)}];"
+
+
+def states_in(header):
+    fields = re.findall(r"^  (float|int32_t) (\w+)(\[\d+\])?;(?: /\* (.*) \*/)?$", header, re.M)
+    return [Port(name, shape_in(remark) or shape_in(size), kind != "float") for kind, name, size, remark in fields]
+
+
+def arguments_in(header):
+    return [
+        Port(name, shape_in(axes), bool(re.search(rf"int32_t \*?{name}[,)]", header)), way == "out", bool(time))
+        for way, name, time, axes in re.findall(r"^     (in |out) (\w+)(\[steps\])?((?:\[\d+\])*)", header, re.M)
+    ]
+
+
 class Program:
     """It knows the model only from its header, m.h. It takes two single steps, an empty block, and then the rest."""
 
@@ -67,11 +102,8 @@ class Program:
         command(model, "-o", folder / "m.o", *target.options, *options)
         self.header = (folder / "m.h").read_text()
         self.line = [*target.qemu.split(), folder / "test"]
-        self.states = {name: int(size) for name, size in re.findall(r"^  float (\w+)\[(\d+)\]", self.header, re.M)}
+        self.states, self.arguments = states_in(self.header), arguments_in(self.header)
         self.params = re.findall(r"^  const float \*(\w+); /\* \[(.*)\] \*/", self.header, re.M)
-        arguments = re.findall(r"^     (in |out) (\w+)(\[steps\])?(?:\[(\d+)\])?", self.header, re.M)
-        # A token has the width 0.
-        self.arguments = [(way == "out", name, bool(time), int(width or 0)) for way, name, time, width in arguments]
         (folder / "test.c").write_text(self._source(steps, rounds=target.c_flags != SOFT_FLOAT))
         flags = f"--target={target.triple} {target.c_flags} -O1 -ffreestanding -nostdlib -static -fuse-ld=lld"
         tool("clang-22", *flags.split(), "-fno-stack-protector", "test.c", "m.o", "-o", "test", cwd=folder)
@@ -79,32 +111,33 @@ class Program:
     def _source(self, most_steps, rounds):
         def call(function, first, *extra):
             values = [
-                f"a_{name}[{first if timed else 0}]" + "[0]" * (not width and (function == "step" or not timed))
-                for _, name, timed, width in self.arguments
+                f"a_{port.name}[{first if port.timed else 0}]"
+                + "[0]" * (port.is_token and not port.is_output and (function == "step" or not port.timed))
+                for port in self.arguments
             ]
             text = f"m_{function}({', '.join([*['&copy.weights'] * bool(self.params), '&at.state', *extra, *values])})"
             return f"require({text} == 0, 11);" if "\nint m_" in self.header else f"{text};"
 
         def move(way, outputs):
             return [
-                f"transfer({way}, a_{name}, {'steps' if timed else 1} * sizeof *a_{name});"
-                for out, name, timed, _ in self.arguments
-                if out == outputs
+                f"transfer({way}, a_{port.name}, {'steps' if port.timed else 1} * sizeof *a_{port.name});"
+                for port in self.arguments
+                if port.is_output == outputs
             ]
+
+        def move_states(way):
+            return [f"transfer({way}, &at.state.{port.name}, sizeof at.state.{port.name});" for port in self.states]
 
         streams = "m_step(" in self.header
         lines = [f'#include "{START}"', '#include "m.h"', "static void test(void) {"]
-        lines += [
-            f"static {'float' if width else 'int32_t'} a_{name}[{most_steps}][{width or 1}];"
-            for _, name, _, width in self.arguments
-        ]
+        lines += [port.declaration(most_steps) for port in self.arguments]
         lines += [
             # Nothing is aligned past four bytes, and all memory begins as NaN.
             "static _Alignas(64) struct { int odd; m_state state; char guard[256]; } at; fill(&at, sizeof at);",
             "uint32_t steps, given; transfer(kRead, &steps, 4); transfer(kRead, &given, 4);",
             *move("kRead", False),
             "m_reset(&at.state);",
-            *(f"if (given) transfer(kRead, at.state.{name}, 4 * {size});" for name, size in self.states.items()),
+            *(f"if (given) {line}" for line in move_states("kRead")),
             *["setFloatMode(kTowardZero);"] * rounds,
             "const uintptr_t mode = floatMode();",
         ]
@@ -131,44 +164,49 @@ class Program:
             "require(floatMode() == mode, 12); require(untouched(at.guard, 256) == 256, 14);",
             *["require(untouched(scratch + 1 + M_SCRATCH_BYTES(steps), 256) == 256, 14);"] * (not streams),
             *move("kWrite", True),
-            *(f"transfer(kWrite, at.state.{name}, 4 * {size});" for name, size in self.states.items()),
+            *move_states("kWrite"),
         ]
         return "\n".join([*lines, "}"])
 
     def run(self, inputs, weights, sequence, steps):
         """One sequence of a batch of inputs. The results have the header's names."""
-        given = [by_identifier(inputs, name) for name in self.states]
-        assert len({state is None for state in given}) < 2, "give all the states or none"
-        given = [state[sequence].astype("f4") for state in given if state is not None]
+        given = [(by_identifier(inputs, port.name), port.dtype) for port in self.states]
+        assert len({state is None for state, _ in given}) < 2, "give all the states or none"
+        given = [state[sequence].astype(dtype) for state, dtype in given if state is not None]
         data = [np.array([steps, bool(given)], "u4")]
-        for out, name, timed, width in self.arguments:
-            if not out:
-                values = by_identifier(inputs, name)
-                data.append((values[:steps, sequence] if timed else values[sequence]).astype("f4" if width else "i4"))
+        for port in self.arguments:
+            if not port.is_output:
+                values = by_identifier(inputs, port.name)
+                data.append((values[:steps, sequence] if port.timed else values[sequence]).astype(port.dtype))
         data += given + [by_identifier(weights, name).astype("f4") for name, _ in self.params]
         stdin = b"".join(values.tobytes() for values in data)
         done = subprocess.run(self.line, input=stdin, capture_output=True, check=False, timeout=120)
         assert done.returncode == 0, FAULTS.get(done.returncode, (done.returncode, done.stderr))
 
-        shapes = {name: (steps, width) if timed else (width,) for out, name, timed, width in self.arguments if out}
-        shapes |= {name: (size,) for name, size in self.states.items()}
-        parts = np.split(np.frombuffer(done.stdout, "f4"), np.cumsum([np.prod(shape) for shape in shapes.values()]))
-        return {name: part.reshape(shape) for (name, shape), part in zip(shapes.items(), parts[:-1], strict=True)}
+        results, offset = {}, 0
+        for port in [port for port in self.arguments if port.is_output] + self.states:
+            shape = (steps,) * port.timed + port.shape
+            results[port.name] = np.frombuffer(done.stdout, port.dtype, math.prod(shape), offset).reshape(shape)
+            offset += results[port.name].nbytes
+        return results
 
     def check(self, inputs, weights, expected, tolerance):
         """Each sequence of a batch, by the norm of each result's error. Returns the last one's results."""
-        name = next(name for out, name, timed, _ in self.arguments if timed and not out)
+        name = next(port.name for port in self.arguments if port.timed and not port.is_output)
+        timed, states = {port.name for port in self.arguments if port.timed}, {port.name for port in self.states}
         steps, batch = by_identifier(inputs, name).shape[:2]
         got, wanted = {}, {}
         for sequence, length in enumerate(inputs.get("lengths", [steps] * batch)):
             results = self.run(inputs, weights, sequence, length)
             for name, values in results.items():
-                if length > 0 or name in self.states or "m_sequence(" in self.header:
+                if length > 0 or name in states or "m_sequence(" in self.header:
                     all_rows = by_identifier(expected, name)
-                    rows = all_rows[:length, sequence] if values.ndim == 2 else all_rows[sequence]
+                    rows = all_rows[:length, sequence] if name in timed else all_rows[sequence]
                     got.setdefault(name, []).extend(values.flat)
                     wanted.setdefault(name, []).extend(rows.flat)
         for name, values in got.items():
+            if results[name].dtype == "i4":
+                assert values == wanted[name], name
             error = np.linalg.norm(np.subtract(values, wanted[name])) / max(np.linalg.norm(wanted[name]), 1e-3)
             assert error <= tolerance, f"{name} is off by {error:.1e}"
         return results

@@ -15,7 +15,7 @@ from command_line import command
 from devtool.shell import CASES, TRAINED_CASE, conformance_cases
 from object_support import TARGETS, Program, symbols, tool
 from onnx_support import around_gru, normal, run_onnxruntime
-from small_cells import ELMAN
+from small_cells import ELMAN, LAYERED, SAMPLER, sampler, sampler_inputs, sampler_weights
 
 ALL = os.environ.get("RNNC_TEST_ALL_OBJECTS") == "1"
 
@@ -128,6 +128,39 @@ def test_takes_a_whole_sequence_where_it_cannot_stream(target, tmp_path):
     program = Program(tmp_path, tmp_path / "m.rnn", TARGETS[target], "-w", tmp_path / "w.npz")
     assert symbols(tmp_path / "m.o", "--extern-only", "--defined-only") == {"m_reset", "m_sequence"}
     assert "a layer runs in reverse" in program.header
+    program.check(inputs, weights, expected, TOLERANCES["f32"])
+
+
+@pytest.mark.parametrize("target", TARGETS if ALL else ["native", "i686", "cortex-m7"])
+@pytest.mark.parametrize("streams", [True, False])
+def test_tokens_are_32_bit_states_and_outputs(target, streams, tmp_path):
+    weights, inputs = sampler_weights(), sampler_inputs(STEPS, 3) | {"lengths": [0, 1, STEPS]}
+    prepare(
+        tmp_path, SAMPLER if streams else SAMPLER.replace("last(logits)", "last(logits) + 0 * first(noise)"), weights
+    )
+    program = Program(tmp_path, tmp_path / "m.rnn", TARGETS[target], "-w", tmp_path / "w.npz")
+    assert ("m_step(" in program.header) == streams
+    for line in ("float S[6]; /* [2][3] */", "int32_t token; /* from 0 to 4 */", "out picked[steps][2]", "*sample"):
+        assert line in program.header
+    program.check(inputs, weights, sampler(weights, inputs, inputs["lengths"]), TOLERANCES["f32"])
+
+    state = {"S": normal(3, 2, 3), "token": np.array([4, 0, 1]), "picks.best": tokens(3, 3, 2)}
+    program.check(inputs | state, weights, sampler(weights, inputs, inputs["lengths"], state), TOLERANCES["f32"])
+    for bad in ({"token": np.array([5])}, {"picks.best": np.array([[0, -1]])}):
+        with pytest.raises(AssertionError, match="a token was refused"):
+            program.run(inputs | state | bad, weights, 0, 1)
+
+
+@pytest.mark.parametrize("target", TARGETS if ALL else ["native", "cortex-m7"])
+def test_layers_with_modifiers_stream(target, tmp_path):
+    gru = {"weight_ih": (12, 4), "weight_hh": (12, 4), "bias_ih": (12,), "bias_hh": (12,)}
+    shapes = {f"{layer}.{name}": shape for layer in ("across", "bands") for name, shape in gru.items()}
+    for block in range(2):
+        shapes |= {f"blocks.{block}.taps.weight": (4, 2, 3), f"blocks.{block}.taps.bias": (4,)}
+    weights, inputs = random_weights(**shapes), {"x": normal(STEPS, 1, 3, 4)}
+    expected = prepare(tmp_path, LAYERED, weights, inputs)
+    program = Program(tmp_path, tmp_path / "m.rnn", TARGETS[target])
+    assert "m_step(" in program.header and "in  x[steps][3][4]" in program.header
     program.check(inputs, weights, expected, TOLERANCES["f32"])
 
 

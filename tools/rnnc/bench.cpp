@@ -36,7 +36,7 @@ class Workload {
     arguments_ = upload(inputs);
     for (const TensorSpec& spec : program.signature().tensors) {
       if (!isResult(spec) || isSaved(spec)) continue;
-      results_.push_back({spec.name, allocate(DType::F32, shapeOf(spec, steps_, batch_))});
+      results_.push_back({spec.name, allocate(dtypeOf(spec), shapeOf(spec, steps_, batch_))});
     }
     if (!trains) return;
     drawnOutputGrads_ = randomOutputGrads(program, steps_, batch_);

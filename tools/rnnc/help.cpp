@@ -18,7 +18,7 @@ MODEL is a .rnn file, a .cu file that rnnc wrote, or an .onnx file, which brings
 
 The model:
   --cell NAME          the entry cell (default: the last in the file)
-  -D NAME=N            set a size (default: from the tensors' shapes, else from the cell)
+  -D NAME=N            set a size or a const (default: a size from the tensors' shapes, else from the cell)
   --device DEVICE      auto (default), cpu, cuda or reference
   --precision TYPE     operands of matrix products: f32 (default), tf32, bf16, f16 or int8
   --arch sm_XX         the GPU to compile for (default: the local one, else sm_80)

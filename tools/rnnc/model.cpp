@@ -38,8 +38,12 @@ void checkAgainstPlan(const Options& options, const plan::Plan& plan) {
   for (const auto& [name, value] : given.sizes) {
     const auto size = sizes.find(name);
     if (size != sizes.end() && size->second == value) continue;
-    refuse(fmt::format("-D {}={}", name, value),
-           size == sizes.end() ? "has no such size" : fmt::format("was compiled with {} = {}", name, size->second));
+    refuse(fmt::format("-D {}={}", name, value), size == sizes.end()
+                                                     ? "has no such size, and its consts are compiled in"
+                                                     : fmt::format("was compiled with {} = {}", name, size->second));
+  }
+  for (const auto& [name, value] : given.constants) {
+    refuse(fmt::format("-D {}={}", name, value), "has its sizes and consts compiled in; compile the source again");
   }
 }
 
@@ -129,7 +133,12 @@ Tensors Model::forCaller(Tensors results) const {
 
 Signature Model::signature() const {
   if (compiled_) return compiled_->plan.signature;
-  return compile(source_, {compile_.cell, compile_.sizes, compile_.shapes, Device::Reference}).signature();
+  return compile(source_, {.cell = compile_.cell,
+                           .sizes = compile_.sizes,
+                           .shapes = compile_.shapes,
+                           .device = Device::Reference,
+                           .constants = compile_.constants})
+      .signature();
 }
 
 CompileOptions Model::optionsForCall() const {

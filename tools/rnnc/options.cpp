@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <initializer_list>
 #include <set>
 #include <vector>
@@ -26,20 +27,26 @@ constexpr Spellings<Stage, 8> kStageNames{{"rnn", "scheduled", "kernel", "cuda",
 
 constexpr int64_t kMaxCount = int64_t{1} << 40;
 
+template <class Number>
+std::optional<Number> parseNumber(std::string_view text) {
+  Number value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
+}
+
 /// An option's value, and the option as it was typed.
 struct Value {
   std::string_view flag, text;
 
   template <class Number>
   Number number(Number least, Number most) const {
-    Number value{};
-    const char *begin = text.data(), *end = begin + text.size();
-    const auto [stop, error] = std::from_chars(begin, end, value);
-    if (error != std::errc() || stop != end || !(value >= least && value <= most)) {
+    const std::optional<Number> value = parseNumber<Number>(text);
+    if (!value || !(*value >= least && *value <= most)) {
       fail<UsageError>("{} takes {} from {} to {}, not {}", flag,
                        std::is_integral_v<Number> ? "an integer" : "a number", least, most, quote(text));
     }
-    return value;
+    return *value;
   }
 
   std::string oneOf(std::span<const std::string_view> names) const {
@@ -63,15 +70,26 @@ struct Value {
   }
 };
 
-void setSize(Options& options, Value value) {
+/// Only the source knows whether a name is a size or a const, and a const takes a whole number from either list.
+void define(Options& options, Value value) {
   const size_t equals = value.text.find('=');
   if (equals == 0 || equals == std::string_view::npos) {
-    fail<UsageError>("-D takes a name and a size, as in -D H=128, not {}", quote(value.text));
+    fail<UsageError>("-D takes a name and a number, as in -D H=128, not {}", quote(value.text));
   }
-  const std::string name(value.text.substr(0, equals)), flag = "-D " + name;
-  const auto size = Value{flag, value.text.substr(equals + 1)}.number<int64_t>(1, kMaxCount);
-  const int64_t earlier = options.compile.sizes.emplace(name, size).first->second;
-  if (earlier != size) fail<UsageError>("{} is given as both {} and {}", flag, earlier, size);
+  const std::string name(value.text.substr(0, equals));
+  const std::string_view text = value.text.substr(equals + 1);
+  const std::optional<double> number = parseNumber<double>(text);
+  if (!number || !std::isfinite(*number)) fail<UsageError>("-D {} takes a finite number, not {}", name, quote(text));
+  CompileOptions& compile = options.compile;
+  const double earlier = compile.sizes.contains(name)       ? static_cast<double>(compile.sizes.at(name))
+                         : compile.constants.contains(name) ? compile.constants.at(name)
+                                                            : *number;
+  if (earlier != *number) fail<UsageError>("-D {} is given as both {} and {}", name, earlier, *number);
+  if (const std::optional<int64_t> whole = parseNumber<int64_t>(text)) {
+    compile.sizes[name] = *whole;
+  } else {
+    compile.constants[name] = *number;
+  }
 }
 
 void appendItems(std::vector<std::string>& items, std::string_view list) {
@@ -111,7 +129,7 @@ const std::vector<Flag>& flags() {
   using enum Command;
   static const std::vector<Flag> all{
       {"--cell", "", {}, [](Options& o, Value v) { o.compile.cell = v.text; }},
-      {"--define", "-D", {}, setSize},
+      {"--define", "-D", {}, define},
       {"--device", "", {}, [](Options& o, Value v) { o.compile.device = v.choice(kDeviceNames); }},
       {"--precision", "", {}, [](Options& o, Value v) { o.compile.precision = v.choice(kPrecisionNames); }},
       {"--arch", "", {}, [](Options& o, Value v) { o.compile.arch = fmt::format("sm_{}", parseArch(v.text)); }},

@@ -25,11 +25,16 @@ void draw(std::span<Element> values, Distribution distribution, double scale, st
 
 Tensor randomParam(const TensorSpec& spec, std::mt19937& random) {
   Tensor tensor(spec.shape);
-  const double columns = spec.shape.back(), rows = spec.shape.size() > 1 ? spec.shape.end()[-2] : 1;
+  // Three axes are blocks of matrices. With more, all but the first two are a convolution's window.
+  const size_t rank = spec.shape.size(), matrixAt = rank == 3 ? 1 : 0;
+  const double rows = rank > 1 ? spec.shape[matrixAt] : 1, columns = spec.shape[rank > 1 ? matrixAt + 1 : 0];
+  const double window = rank > 3 ? Shape(std::span(spec.shape).subspan(2)).elements() : 1;
   switch (spec.initializer) {
     case Initializer::Fill: std::ranges::fill(tensor.floats(), static_cast<float>(spec.fill)); break;
-    case Initializer::Xavier: draw(tensor.floats(), uniform, std::sqrt(6 / (rows + columns)), random); break;
-    case Initializer::Orthogonal: draw(tensor.floats(), normal, 1 / std::sqrt(std::max(rows, columns)), random); break;
+    case Initializer::Xavier: draw(tensor.floats(), uniform, std::sqrt(6 / ((rows + columns) * window)), random); break;
+    case Initializer::Orthogonal:
+      draw(tensor.floats(), normal, 1 / std::sqrt(std::max(rows, columns * window)), random);
+      break;
     case Initializer::Uniform: draw(tensor.floats(), uniform, spec.fill, random); break;
     case Initializer::Normal: draw(tensor.floats(), normal, spec.fill, random); break;
   }

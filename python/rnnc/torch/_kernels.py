@@ -87,9 +87,11 @@ def empty_results(
     x = _first_input(programs, arguments, lengths)
     steps, batch = x.shape[:2]
     shapes = [(steps, batch, *spec.shape) if spec.per_step else (batch, *spec.shape) for spec in programs.results]
+    results = [x.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, programs.result_dtypes, strict=True)]
     if wanted:
-        shapes.append((_saved_floats(programs.forward(x.device, precision, wanted), steps, batch),))
-    return [x.new_empty(shape, dtype=torch.float32) for shape in shapes]
+        saved_floats = _saved_floats(programs.forward(x.device, precision, wanted), steps, batch)
+        results.append(x.new_empty((saved_floats,), dtype=torch.float32))
+    return results
 
 
 def forward(

@@ -16,7 +16,7 @@ from rnnc.signature import signature_of
 _BUILD = f"{_core.version} {Path(str(_core.__file__)).stat().st_mtime_ns}"
 
 
-def key_of(source: Source, cell: str, sizes: Mapping[str, int], time_slices: int) -> str:
+def key_of(source: Source, cell: str, sizes: Mapping[str, float], time_slices: int) -> str:
     """How the ops name a cell. It holds the whole source, so a traced graph also runs in another process."""
     text = source.text.decode("latin-1")
     return json.dumps([source.name, text, cell, dict(sorted(sizes.items())), _BUILD, time_slices])
@@ -37,11 +37,14 @@ class Programs:
         self.signature = signature_of(compile(device="reference"))
         self.arguments = self.signature.params + self.signature.inputs + self.signature.states
         self.results = self.signature.outputs + self.signature.states
-        self.dtypes = [torch.int64 if spec.is_token else torch.float32 for spec in self.arguments]
+        self.dtypes, self.result_dtypes = (
+            [torch.int64 if spec.is_token else torch.float32 for spec in specs]
+            for specs in (self.arguments, self.results)
+        )
         self.first_input = [spec.role for spec in self.arguments].index("input")
         self.first_state = len(self.arguments) - len(self.signature.states)
         self._programs: dict[tuple[torch.device, str, tuple[int, ...], tuple[int, ...]], _core.RawProgram] = {}
-        self._all_outputs = tuple(range(len(self.signature.outputs)))
+        self._float_outputs = tuple(i for i, spec in enumerate(self.signature.outputs) if not spec.is_token)
         self._reached: dict[tuple[int, ...], frozenset[int]] = {}
         self.library_layers = _core.library_layers(*self._source, cell, sizes)
 
@@ -57,7 +60,7 @@ class Programs:
 
     def forward(self, device: torch.device, precision: str, wanted: Sequence[int]) -> _core.RawProgram:
         """With nothing wanted, the inference program. Else any `used` would do, so this takes the likeliest."""
-        return self.backward(device, precision, wanted, self._all_outputs)
+        return self.backward(device, precision, wanted, self._float_outputs)
 
     def backward(
         self, device: torch.device, precision: str, wanted: Sequence[int], used: Sequence[int]

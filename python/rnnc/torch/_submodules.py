@@ -3,6 +3,9 @@
 So what PyTorch would do in such a call is done here, or else refused.
 """
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 from torch import nn
 from torch.nn.modules import module as registry
 from torch.nn.utils.prune import BasePruningMethod
@@ -10,16 +13,35 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 from torch.utils.module_tracker import ModuleTracker
 
+from rnnc.signature import Signature
+
 # These hooks compute a weight, and do not look at the input.
 _WEIGHT_HOOKS = (BasePruningMethod, SpectralNorm, WeightNorm)
 
-# For each library cell, torch.nn's module that computes the same, with the settings under which it does.
-_EQUIVALENTS: dict[str | None, tuple[type[nn.Module], dict[str, object]]] = {
-    "Linear": (nn.Linear, {}),
-    "Embedding": (nn.Embedding, {"padding_idx": None, "max_norm": None, "scale_grad_by_freq": False, "sparse": False}),
-    "Rnn": (nn.RNNCell, {"nonlinearity": "tanh"}),
-    "Gru": (nn.GRUCell, {}),
-    "Lstm": (nn.LSTMCell, {}),
+
+class Equivalent(NamedTuple):
+    """The module of torch.nn that computes what a library cell does, with the values that its settings may have."""
+
+    cell: str
+    kind: type[nn.Module]
+    settings: dict[str, tuple[object, ...]]
+
+
+_EMBEDDING: dict[str, tuple[object, ...]] = {
+    "padding_idx": (None,),
+    "max_norm": (None,),
+    "scale_grad_by_freq": (False,),
+    "sparse": (False,),
+}
+_EQUIVALENTS = {
+    equivalent.cell: equivalent
+    for equivalent in (
+        Equivalent("Linear", nn.Linear, {}),
+        Equivalent("Embedding", nn.Embedding, _EMBEDDING),
+        Equivalent("Rnn", nn.RNNCell, {"nonlinearity": ("tanh",)}),
+        Equivalent("Gru", nn.GRUCell, {}),
+        Equivalent("Lstm", nn.LSTMCell, {}),
+    )
 }
 
 _NEVER_CALLED = "a layer is compiled into its cell and never called"
@@ -28,8 +50,35 @@ _HOOK_ADVICE = (
 )
 
 
-def _check_forward(name: str, layer: nn.Module, library_cell: str | None) -> None:
-    kind, settings = _EQUIVALENTS.get(library_cell, (nn.Module, {}))
+def _convolution(name: str, shapes: Mapping[str, tuple[int, ...]]) -> Equivalent | None:
+    """Only its state shows its dilation and its groups, and inside `along` that is no tensor."""
+    _, group_width, taps = shapes[f"{name}.weight"]
+    settings: dict[str, tuple[object, ...]] = {
+        "stride": ((1,),),
+        "padding_mode": ("zeros",),
+        "padding": ((0,), "valid"),
+    }
+    if taps == 1:
+        return Equivalent("Conv1d", nn.Conv1d, settings)
+    if f"{name}.past" not in shapes:
+        return None
+    width, past = shapes[f"{name}.past"][-2:]
+    # Causal code either pads the input itself, or cuts the end off the output.
+    settings["padding"] += ((past,),)
+    settings |= {"dilation": ((past // (taps - 1),),), "groups": (width // group_width,)}
+    return Equivalent("Conv1d", nn.Conv1d, settings)
+
+
+def equivalents_of(library_layers: Mapping[str, str], signature: Signature) -> dict[str, Equivalent | None]:
+    shapes = {spec.name: spec.shape for spec in signature.params + signature.states}
+    return {
+        name: _convolution(name, shapes) if cell == "Conv1d" else _EQUIVALENTS.get(cell)
+        for name, cell in library_layers.items()
+    }
+
+
+def _check_forward(name: str, layer: nn.Module, equivalent: Equivalent | None) -> None:
+    library_cell, kind, settings = equivalent or ("", nn.Module, {})
     forward = type(layer).forward
     if "forward" in layer.__dict__ or (forward is not nn.Module.forward and forward is not kind.forward):
         raise RuntimeError(
@@ -38,11 +87,11 @@ def _check_forward(name: str, layer: nn.Module, library_cell: str | None) -> Non
         )
     if forward is nn.Module.forward:
         return
-    for setting, needed in settings.items():
-        if getattr(layer, setting) != needed:
+    for setting, allowed in settings.items():
+        if getattr(layer, setting) not in allowed:
             raise RuntimeError(
                 f"layer '{name}' has {setting}={getattr(layer, setting)!r}, but the cell's {library_cell} computes as "
-                f"with {needed!r}"
+                f"with {allowed[0]!r}"
             )
 
 
@@ -62,10 +111,10 @@ def _check_global_hooks(name: str) -> None:
             raise _refuse_hook("global hook", name)
 
 
-def stand_in_for_call(name: str, layer: nn.Module, library_cell: str | None) -> None:
+def stand_in_for_call(name: str, layer: nn.Module, equivalent: Equivalent | None) -> None:
     """Brings the layer's weights up to date, or raises if a call of it would have done more."""
     if type(layer) is not nn.Module or "forward" in layer.__dict__:
-        _check_forward(name, layer, library_cell)
+        _check_forward(name, layer, equivalent)
     _check_global_hooks(name)
     if layer._forward_hooks:
         raise _refuse_hook("forward hook", name)

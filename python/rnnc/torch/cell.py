@@ -11,6 +11,7 @@ from rnnc._source import PathOrText, Source, checked_sizes, read_source, whole_n
 from rnnc.signature import outputs_type
 from rnnc.torch import _ops
 from rnnc.torch._programs import key_of, programs_of
+from rnnc.torch._submodules import equivalents_of
 
 PRECISIONS = ("f32", "tf32", "bf16", "f16", "int8")
 _PRECISION_OF = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
@@ -39,7 +40,7 @@ class Cell:
 
     Args:
         source: The path of a `.rnn` file, or source text.
-        sizes: Those left out take their defaults.
+        sizes: Sizes and consts. Those left out take their defaults.
         precision: "f32", "tf32", "bf16", "f16", or for inference "int8". By default autocast's type, and without
             autocast the params'.
         cell: The entry cell. By default, the last in the source.
@@ -49,7 +50,7 @@ class Cell:
     def __init__(
         self,
         source: PathOrText,
-        sizes: Mapping[str, int] | None = None,
+        sizes: Mapping[str, float] | None = None,
         precision: str | None = None,
         cell: str | None = None,
         time_slices: int = 1,
@@ -69,12 +70,13 @@ class Cell:
         self._key = key_of(Source(name, text), cell, sizes, self._time_slices)
         self.precision: str | None = precision
         self.signature = signature = programs_of(self._key).signature
-        self.library_layers = programs_of(self._key).library_layers
+        self.equivalents = equivalents_of(programs_of(self._key).library_layers, signature)
+        self.constants = {name: value for name, value in sizes.items() if name not in signature.sizes}
         self._params, self._inputs, self._states, self._outputs = (
             tuple(spec.name for spec in specs)
             for specs in (signature.params, signature.inputs, signature.states, signature.outputs)
         )
-        self._tokens = tuple(spec.name for spec in signature.inputs if spec.is_token)
+        self._tokens = tuple(spec.name for spec in signature.inputs + signature.states if spec.is_token)
         self.outputs_type = outputs_type(self._outputs)
 
     def __call__(
@@ -102,7 +104,7 @@ class Cell:
             operand_type, result_type = _common_type(param_types), _common_type(param_types + input_types)
         results = _ops.run(self._key, self.precision or _PRECISION_OF[operand_type], arguments, lengths)
         if result_type is not torch.float32:
-            results = [result.to(result_type) for result in results]
+            results = [result.to(result_type) if result.is_floating_point() else result for result in results]
         return (
             dict(zip(self._outputs, results, strict=False)),
             dict(zip(self._states, results[len(self._outputs) :], strict=True)),

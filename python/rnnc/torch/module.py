@@ -15,7 +15,7 @@ from rnnc.torch.cell import Cell, Lengths
 
 @torch.no_grad()
 def _initialize(param: Tensor, spec: TensorSpec) -> None:
-    """Each block of a block-diagonal matrix is drawn as a matrix of its own."""
+    """Each block of a block-diagonal matrix is drawn as a matrix of its own. More axes are a convolution's window."""
     match spec.initializer:
         case "fill":
             param.fill_(spec.fill)
@@ -24,7 +24,8 @@ def _initialize(param: Tensor, spec: TensorSpec) -> None:
         case "normal":
             param.normal_(0, spec.fill)
         case "xavier":
-            bound = math.sqrt(6 / sum(spec.shape[-2:]))
+            shape = spec.shape[1:] if len(spec.shape) == 3 else spec.shape
+            bound = math.sqrt(6 / (sum(shape[:2]) * math.prod(shape[2:])))
             param.uniform_(-bound, bound)
         case "orthogonal":
             for block in param if param.ndim == 3 else [param]:
@@ -68,7 +69,8 @@ class Module(nn.Module):
             autocast the params'.
         cell: The entry cell. By default, the last in the source.
         time_slices: As for `rnnc.compile`.
-        sizes: For sizes whose names are taken by these arguments. The others can be keywords, as in `H=128`.
+        sizes: For sizes and consts whose names are taken by these arguments, or have a dot. The others can be
+            keywords, as in `H=128` or `dt=0.05`.
         device: Of the params.
         dtype: Of the params.
     """
@@ -81,10 +83,10 @@ class Module(nn.Module):
         precision: str | None = None,
         cell: str | None = None,
         time_slices: int = 1,
-        sizes: Mapping[str, int] | None = None,
+        sizes: Mapping[str, float] | None = None,
         device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
-        **more_sizes: int,
+        **more_sizes: float,
     ) -> None:
         super().__init__()
         self._cell = Cell(source, {**(sizes or {}), **more_sizes}, precision, cell, time_slices)
@@ -113,7 +115,8 @@ class Module(nn.Module):
                 holder.register_parameter(attribute, nn.Parameter(torch.empty(group[""].shape, **options)))
                 self._paths[group[""].name] = (*path, attribute)
             else:
-                holder.add_module(attribute, layer := nn.Module())
+                is_stack = all(rest[0].isdigit() for rest in group)
+                holder.add_module(attribute, layer := nn.ModuleList() if is_stack else nn.Module())
                 self._add_params(layer, (*path, attribute), group, options)
 
     def _prepare_layers(self) -> None:
@@ -126,7 +129,7 @@ class Module(nn.Module):
                 if path[:depth] not in layers:
                     layer = layers[path[:depth]] = getattr(layers[path[: depth - 1]], path[depth - 1])
                     name = ".".join(param.split(".")[:depth])
-                    stand_in_for_call(name, layer, self._cell.library_layers.get(name))
+                    stand_in_for_call(name, layer, self._cell.equivalents.get(name))
 
     def _params(self) -> dict[str, Tensor]:
         # By attribute and at each call, since parametrize and functional_call replace them.
@@ -145,7 +148,7 @@ class Module(nn.Module):
 
     def extra_repr(self) -> str:
         signature, precision = self._cell.signature, self._cell.precision
-        sizes = "".join(f", {name}={value}" for name, value in signature.sizes.items())
+        sizes = "".join(f", {name}={value}" for name, value in (signature.sizes | self._cell.constants).items())
         return signature.cell + sizes + (f", precision={precision!r}" if precision else "")
 
     def forward(
