@@ -51,18 +51,16 @@ class Instantiator {
   }
 
   void checkOptions(const Instance& entry) const {
-    const auto check = [&](const std::string& name, bool isWhole) {
-      if (llvm::is_contained(constants_, name) || (isWhole && entry.sizes.contains(name))) return;
+    const auto check = [&](const std::string& name) {
+      if (llvm::is_contained(constants_, name) || entry.sizes.contains(name)) return;
       const Span cell = entry.cell->name.span;
-      if (entry.sizes.contains(name))
-        throw SourceError(cell, fmt::format("the size '{}' must be a whole number", name));
       std::vector<std::string> names = constants_;
       for (const auto& [size, value] : entry.sizes) names.emplace_back(size);
       throw SourceError(cell, fmt::format("-D sets '{}', which is no size or const of '{}'", name, cell.text()),
                         suggest(name, names, names.empty() ? "it has none" : "it has " + listOf(names)));
     };
-    for (const auto& [name, value] : options_.sizes) check(name, true);
-    for (const auto& [name, value] : options_.constants) check(name, false);
+    for (const auto& [name, value] : options_.sizes) check(name);
+    for (const auto& [name, value] : options_.constants) check(name);
   }
 
  private:

@@ -100,6 +100,10 @@ class Solver {
 
   std::vector<EntrySize> run() {
     for (const auto& [name, value] : options_.sizes) takeOption(name, value);
+    for (const SizeDecl& size : entry_.sizes) {
+      if (!options_.constants.contains(std::string(size.name.text))) continue;
+      throw SourceError(size.name.span, fmt::format("the size '{}' must be a whole number", size.name.text));
+    }
     while (const EntrySize* missing = firstUnknown()) {
       const std::vector<Equation> equations = collectEquations();
       if (takeRoots(equations)) continue;

@@ -227,6 +227,30 @@ def test_token_states_are_filled_on_the_gpu_and_checked_before_the_call_overwrit
         model(**on_gpu)
 
 
+def test_a_raw_call_fills_copies_and_checks_token_states():
+    gpu, weights, inputs = Gpu(), sampler_weights(), sampler_inputs(STEPS, BATCH)
+    compiled = _core.compile("", SAMPLER.encode(), cell="", sizes={}, device="cuda")
+    program, signature = _core.RawProgram(compiled), signature_of(compiled)
+    start = {"picks.best": np.array([[0, 1], [2, 0], [1, 1]])}
+    expected = sampler(weights, inputs, [STEPS] * BATCH, start)
+
+    def run(state):
+        arrays, specs = weights | inputs | state, signature.params + signature.inputs + signature.states
+        arguments = [gpu.put(arrays[spec.name]) if spec.name in arrays else None for spec in specs]
+        results = {
+            spec: gpu.empty(*expected[spec.name].shape, itemsize=8) for spec in signature.outputs + signature.states
+        }
+        workspace = gpu.empty(program.workspace_bytes(False, STEPS, BATCH, 1), itemsize=1)[0]
+        call = _core.RawCall(STEPS, BATCH, None, 0, workspace, 1, gpu.stream)
+        program.forward(call, arguments, [address for address, _ in results.values()])
+        return {spec.name: gpu.get(place, "i8" if spec.is_token else "f4") for spec, place in results.items()}
+
+    assert_results(run(start), expected)
+    run({"token": np.array([0, 0, -7])})
+    with pytest.raises(rnnc.Error, match=r"'token' is -7 for sequence 2.*in an earlier call"):
+        run(start)
+
+
 def test_slices_carry_tokens_on_the_gpu():
     weights, inputs, lengths = sampler_weights(), sampler_inputs(48, 2), [48, 20]
     model = rnnc.compile(SAMPLER, weights, time_slices=3, decay=0)

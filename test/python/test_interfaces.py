@@ -112,6 +112,11 @@ def test_a_bad_define_is_refused(folder, defines, status, message):
     assert message in command("scale.rnn", "--emit", "rnn", *defines.split(), status=status, cwd=folder).stderr
 
 
+def test_a_fraction_for_a_size_is_named_even_if_the_size_has_no_default():
+    with pytest.raises(rnnc.Error, match="the size 'H' must be a whole number"):
+        rnnc.compile(SCALE.replace("H = 1", "H"), device="reference", H=2.5)
+
+
 def test_the_command_writes_tokens_and_gives_them_no_gradient(folder):
     line = ["run", "m.rnn", "--device", "cpu", "-Ddecay=0.75", "-w", "w.npz", "-i", "i.npz", "-o", "o.npz"]
     np.savez(folder / "g.npz", logits=np.ones((7, 3, 5)))

@@ -60,7 +60,7 @@ def test_tokens_stay_integers_under_autocast_and_states_are_checked():
     assert (outputs.sample.numpy() == sampler(sampler_weights(), INPUTS, [5] * 3, {"token": [0, 4, 1]})["sample"]).all()
     with pytest.raises(rnnc.Error, match="initial state 'token' is 5 for sequence 1"):
         module(**TENSORS, state={"token": torch.tensor([0, 5, 0])})
-    with pytest.raises(TypeError, match="'token' holds torch.float32, but must hold integers"):
+    with pytest.raises(TypeError, match=r"'token' holds torch\.float32, but must hold integers"):
         module(**TENSORS, state={"token": torch.zeros(3)})
 
 

@@ -122,5 +122,33 @@ TEST_F(TrainingErrorTest, FrozenAndUnusedNames) {
   EXPECT_THROW(open({.grad = true, .unused = {"x"}}), UsageError);
 }
 
+TEST(TokenResults, HaveNoGradientsAndAStateCanBeItsOwnResult) {
+  const Source source{"echo.rnn", R"(
+cell Echo {
+  input token: int
+  param table: [4, 2]
+  state before: int = 3
+  before' = token
+  output echo = before
+  output y = table[before]
+})"};
+  const Program program = compile(source, {.device = Device::Reference, .grad = true});
+  Session session(program, randomParams(program, 1));
+  const Tensors arguments = {{"token", Tensor::ofIntegers({2, 1}, {1, 2})}};
+  Tensor before = Tensor::ofIntegers({1}, {0}), echo({2, 1}, DType::I64);
+  Tape tape;
+  session.forward({{"token", arguments.at("token")}, {"before", before}}, {{"echo", echo}, {"before", before}}, tape);
+  EXPECT_EQ(std::vector(echo.integers().begin(), echo.integers().end()), (std::vector<int64_t>{0, 1}));
+  EXPECT_EQ(before.integers()[0], 2);
+
+  const Tensors gradients = session.backward(tape, arguments, {{"y", Tensor::ofFloats({2, 1, 2}, {1, 2, 3, 4})}});
+  ASSERT_EQ(gradients.size(), 1);
+  const std::span<const float> table = gradients.at("table").floats();
+  EXPECT_THAT(std::vector(table.begin(), table.end()), testing::ElementsAre(1, 2, 3, 4, 0, 0, 0, 0));
+  EXPECT_ERROR(session.backward(tape, arguments, {{"before", before}}), "final state 'before', but an int has none");
+  EXPECT_ERROR(session.backward(tape, {{"token", arguments.at("token")}}, {}, {{"before", before}}),
+               "initial state 'before', but an int has none");
+}
+
 }  // namespace
 }  // namespace rnnc::test
