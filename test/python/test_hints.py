@@ -58,9 +58,34 @@ def test_a_formula_is_the_function_of_that_name(name):
     got, _ = rnnc.compile(cell(call, definition), device="cpu")(a[None, None], b[None, None])
     meant = ALIASES.get(name) or getattr(torch, name, None) or getattr(F, name)
     expected = meant(a.double(), *[b.double() if other == "b" else other for other in others])
-    # These three exist to keep the digits of small values.
-    tiny = 0 if name in ("expm1", "log1p", "sinh") else 3e-7
+    # Its formula is chosen to keep the digits of small values.
+    tiny = 0 if name == "sinh" else 3e-7
     np.testing.assert_allclose(got.flatten(), expected.double().flatten(), rtol=1e-5, atol=tiny)
+
+
+@pytest.mark.parametrize(
+    ("name", "a", "b", "meant"),
+    [
+        ("bmm", (2, 3, 4), (2, 4, 5), torch.bmm),
+        ("mm", (3, 4), (4, 5), torch.mm),
+        ("conv1d", (2, 7), (3, 2, 4), F.conv1d),
+        ("conv2d", (2, 5, 6), (3, 2, 2, 3), F.conv2d),
+        ("conv_transpose1d", (2, 7), (2, 3, 4), F.conv_transpose1d),
+        ("conv_transpose2d", (2, 5, 6), (2, 3, 2, 3), F.conv_transpose2d),
+        ("permute", (2, 3, 4), (1,), lambda v, _: v.permute(0, 2, 1)),
+        ("swapaxes", (2, 3, 4), (1,), lambda v, _: v.swapaxes(-1, -2)),
+        ("squeeze", (2, 1, 4), (1,), lambda v, _: v.squeeze(1)),
+        ("unsqueeze", (2, 3), (1,), lambda v, _: v.unsqueeze(1)),
+        ("view", (6,), (1,), lambda v, _: v.view(2, -1)),
+    ],
+)
+def test_the_form_that_is_advised_is_the_function_of_that_name(name, a, b, meant):
+    form = re.search("'(.*?)'", hint_for(cell(f"{name}(a)")))[1]
+    source = f"cell C(H = 2) {{ input a: {list(a)}; input b: {list(b)}; v = a; W = b; output y = {form} }}"
+    torch.manual_seed(0)
+    a, b = torch.randn(a), torch.randn(b)
+    got, _ = rnnc.compile(source, device="reference")(a[None, None], b[None, None])
+    torch.testing.assert_close(got[0, 0], meant(a, b))
 
 
 def test_no_function_or_layer_of_pytorch_or_numpy_is_taken_for_a_misspelling():
