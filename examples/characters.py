@@ -13,7 +13,8 @@ import rnnc.torch
 from harness import Options, plot, positive, progress
 from reading import read_text
 
-STREAMS, WINDOW, LEARNING_RATE, TEMPERATURE = 32, 64, 4e-3, 0.7
+CELLS = Path(__file__).with_suffix(".rnn")
+STREAMS, WINDOW, LEARNING_RATE = 32, 64, 4e-3
 
 
 def as_streams(text: Tensor) -> Tensor:
@@ -57,13 +58,13 @@ def train(model: nn.Module, training: Tensor, validation: Tensor, epochs: int) -
 
 
 @torch.no_grad()
-def sample(model: nn.Module, first: Tensor, count: int) -> Iterator[int]:
-    """One step a call: each character that is drawn is the next call's input."""
-    character, state = first.view(1, 1), None
-    for _ in range(count):
-        logits, state = model(character, state=state)
-        character = torch.multinomial((logits[0] / TEMPERATURE).softmax(1), 1)
-        yield int(character)
+def sample(model: nn.Module, first: Tensor, count: int, kinds: int) -> list[int]:
+    """One call: the cell takes each character that it draws as its next input."""
+    writer = rnnc.torch.Module(CELLS, cell="Writer", V=kinds).to(first.device)
+    writer.get_submodule("predictor").load_state_dict(model.state_dict())
+    gumbel = -torch.empty(count, 1, kinds, device=first.device).exponential_().log()
+    written, _ = writer(gumbel, state={"character": first.view(1)})
+    return [int(number) for number in written.flatten().cpu()]
 
 
 def draw(path: Path, losses: list[float], validation_losses: dict[int, float]) -> None:
@@ -88,9 +89,10 @@ def main() -> None:
     training, validation = as_streams(encoded[:-held_out]), as_streams(encoded[-held_out:])
     progress(f"{len(text)} characters of {len(alphabet)} kinds; the last tenth is for validation")
 
-    model = rnnc.torch.Module(Path(__file__).with_suffix(".rnn"), V=len(alphabet)).to(args.device)
+    model = rnnc.torch.Module(CELLS, cell="Characters", V=len(alphabet)).to(args.device)
     losses, validation_losses = train(model, training, validation, args.epochs)
-    print("\n" + "".join(alphabet[number] for number in sample(model, encoded[-1], args.sample)) + "\n")
+    written = sample(model, encoded[-1], args.sample, len(alphabet))
+    print("\n" + "".join(alphabet[number] for number in written) + "\n")
     print(f"Validation: {validation_losses[len(losses)]:.3f} bits a character")
     if args.plot:
         draw(args.plot, losses, validation_losses)
