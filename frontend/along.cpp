@@ -6,10 +6,25 @@ using llvm::SmallVector;
 using mlir::Operation;
 using mlir::Value;
 
-Value Along::addInput(SmallVector<Value> parts) {
-  const Value input = rnn::InputOp::create(writer_, parts.front().getType(), "");
+Value Along::addInput(SmallVector<Value> parts, rnn::Rate rate) {
+  mlir::Type type = rnn::TokenType::get(writer_.getContext(), rate);
+  if (auto vector = mlir::dyn_cast<rnn::VecType>(parts.front().getType()))
+    type = rnn::VecType::get(writer_.getContext(), vector.getWidth(), rate);
+  const Value input = rnn::InputOp::create(writer_, type, "");
   inputs_[input] = std::move(parts);
   return input;
+}
+
+// The cell stands alone for this, so that the cost does not grow with the model around it.
+std::optional<rnn::Dependences::Knot> Along::findKnot() const {
+  mlir::OpBuilder detached(writer_.getContext());
+  const mlir::OwningOpRef<rnn::ModelOp> alone =
+      rnn::ModelOp::create(detached, writer_.getLoc(), detached.getStringAttr(""), nullptr, nullptr);
+  auto &home = before_->getBlock()->getOperations(), &away = alone.get().getRegion().emplaceBlock().getOperations();
+  away.splice(away.end(), home, std::next(before_->getIterator()), home.end());
+  const auto knot = rnn::Dependences(alone.get()).findKnot();
+  home.splice(home.end(), away);
+  return knot;
 }
 
 SmallVector<Operation*> Along::cell() const {
@@ -55,6 +70,13 @@ Value Along::copyOf(Step wanted) {
       copies_[step] = spreads ? writer_.repeat(operands[0], rnn::widthOf(step.first)) : operands[0];
       continue;
     }
+    // An rnn.lookup takes no constant, which a state's first value is.
+    if (mlir::isa<rnn::LookupOp>(op) && rnn::rateOf(operands[1]) == rnn::Rate::Constant) {
+      const auto type = mlir::cast<rnn::MatrixType>(operands[0].getType());
+      const Tensor table{rnn::ElementsOp::create(writer_, operands[0]), {type.getRows(), type.getColumns()}};
+      copies_[step] = writer_.choose(table, {operands[1], {1, 1}}, 0).value;
+      continue;
+    }
     // Its rate is now that of the model's own values.
     Operation* copy = writer_.clone(*op);
     copy->setOperands(operands);
@@ -71,14 +93,9 @@ Value Along::copyOf(Step wanted) {
 Operands Along::unroll(Operands outputs, Span span) {
   for (Operand& output : outputs) output.value = writer_.floatsOf(output);
   const SmallVector<Operation*> ops = cell();
-  for (Operation* op : ops) {
-    inCell_.insert(op->getResult(0));
-    const bool readsSteps = llvm::any_of(op->getOperands(), [&](Value operand) { return varying_.contains(operand); });
-    if (mlir::isa<rnn::InputOp, rnn::StateOp>(op) || (readsSteps && !mlir::isa<rnn::PickOp>(op)))
-      varying_.insert(op->getResult(0));
-  }
+  for (Operation* op : ops) inCell_.insert(op->getResult(0));
   for (Operand& output : outputs) {
-    if (!varying_.contains(output.value)) {
+    if (output.rate() != rnn::Rate::Step) {
       output.value = copyOf({output.value, 0});
       continue;
     }

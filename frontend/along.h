@@ -2,6 +2,7 @@
 #pragma once
 
 #include "frontend/value_writer.h"
+#include "ir/rnn/dependences.h"
 
 namespace rnnc::frontend {
 
@@ -10,8 +11,11 @@ class Along {
   /// What `writer` writes from here on is the cell. A model has an input, so something stands before.
   Along(ValueWriter& writer, int64_t count) : writer_(writer), count_(count) {}
 
-  /// Stands in the cell for one of `parts`. If there is only one, it is the same for all.
-  mlir::Value addInput(llvm::SmallVector<mlir::Value> parts);
+  /// Stands in the cell, at `rate`, for one of `parts`. If there is only one, it is the same for all.
+  mlir::Value addInput(llvm::SmallVector<mlir::Value> parts, rnn::Rate rate);
+
+  /// Of the cell's own states.
+  std::optional<rnn::Dependences::Knot> findKnot() const;
 
   /// The ops that the copies will have, at most.
   int64_t size() const;
@@ -23,7 +27,9 @@ class Along {
   using Step = std::pair<mlir::Value, int64_t>;
 
   llvm::SmallVector<mlir::Operation*> cell() const;
-  Step stepOf(mlir::Value value, int64_t step) const { return {value, varying_.contains(value) ? step : 0}; }
+  static Step stepOf(mlir::Value value, int64_t step) {
+    return {value, rnn::rateOf(value) == rnn::Rate::Step ? step : 0};
+  }
   llvm::SmallVector<Step> sourcesOf(Step step) const;
   mlir::Value copyOf(Step wanted);
 
@@ -31,7 +37,7 @@ class Along {
   int64_t count_;
   mlir::Operation* before_ = &writer_.getInsertionBlock()->back();
   llvm::DenseMap<mlir::Value, llvm::SmallVector<mlir::Value>> inputs_;
-  llvm::DenseSet<mlir::Value> inCell_, varying_;
+  llvm::DenseSet<mlir::Value> inCell_;
   llvm::DenseMap<Step, mlir::Value> copies_;
 };
 

@@ -80,6 +80,8 @@ struct LayerDecl {
     enum class Kind { Reverse, Each, Along, Stack };
 
     Kind kind;
+    Identifier word;
+    /// The word and its count.
     Span span;
     Expr count = {};
   };

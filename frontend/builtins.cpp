@@ -20,6 +20,7 @@ Operands elementWise(Call& call) {
 
 Operands clamp(Call& call) {
   checkBroadcast(call.values, call.expr.span, call.expr.name.span);
+  for (Operand& operand : call.values) operand.value = call.writer.floatsOf(operand);
   return {applied(call, Min, {applied(call, Max, {call.values[0], call.values[1]}), call.values[2]})};
 }
 

@@ -30,8 +30,7 @@ class Emitter {
     const Cell& cell = *entry.cell;
     mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(at(cell.name.span).getLoc());
     builder_.setInsertionPointToEnd(module->getBody());
-    auto model = model_ =
-        rnn::ModelOp::create(builder_, builder_.getStringAttr(cell.name.text), sizesOf(entry), nullptr);
+    auto model = rnn::ModelOp::create(builder_, builder_.getStringAttr(cell.name.text), sizesOf(entry), nullptr);
     builder_.createBlock(&model.getRegion());
     declareTensors(entry);
     Scope scope;
@@ -42,6 +41,11 @@ class Emitter {
         throw SourceError(name.span, fmt::format("the output '{}' has {}, but can have at most {} axes", name.text,
                                                  describe(output.shape), kMaxAxes));
       }
+      // A param may be larger than any other value.
+      if (output.rate() != rnn::Rate::Step && llvm::product_of(output.shape) > kMaxDimension) {
+        throw SourceError(name.span, fmt::format("the output '{}' has {}, over the limit of {} elements", name.text,
+                                                 describe(output.shape), kMaxDimension));
+      }
       const Value value = at(name.span).floatsOf(output);
       rnn::OutputOp::create(at(name.span), name.text, value, shapeAttribute(output.shape, output.isToken()),
                             output.isToken());
@@ -49,15 +53,11 @@ class Emitter {
     for (auto initial : llvm::to_vector(model.getOps<rnn::InitialOp>())) {
       rnn::FinalOp::create(builder_, initial.getLoc(), initial.getTensor(), finals_.at(initial));
     }
-    refuseKnots();
+    if (const auto knot = rnn::Dependences(model).findKnot()) refuse(*knot);
     return module;
   }
 
  private:
-  void refuseKnots() const {
-    if (const auto knot = rnn::Dependences(model_).findKnot()) refuse(*knot);
-  }
-
   [[noreturn]] void refuse(rnn::Dependences::Knot knot) const {
     auto inner = mlir::dyn_cast<rnn::StateOp>(knot.through);
     if (!inner) {
@@ -257,9 +257,15 @@ class Emitter {
     };
     const auto value = [&](const Expr& part) { return evaluate(part, scope); };
     const auto integer = [&](const Expr& part) { return evaluateInteger(part, sizeOf); };
-    if (!expr.builtin) return {subscript(builder_, expr, {value, integer})};
-    const Operands results = callBuiltin(builder_, expr, {value, integer}, scope.instance->direction);
-    if (auto pick = results.front().value.getDefiningOp<rnn::PickOp>()) sites_[pick] = expr.span;
+    const Operands results = expr.builtin ? callBuiltin(builder_, expr, {value, integer}, scope.instance->direction)
+                                          : Operands{subscript(builder_, expr, {value, integer})};
+    const Operand& result = results.front();
+    if (result.rank() > kMaxValueAxes) {
+      throw SourceError(expr.span,
+                        fmt::format("this value has {} axes, over the limit of {}", result.rank(), kMaxValueAxes));
+    }
+    if (expr.builtin && llvm::is_contained({"first", "last"}, expr.builtin->name))
+      sites_[result.value.getDefiningOp()] = expr.span;
     return results;
   }
 
@@ -334,19 +340,18 @@ class Emitter {
         throw;
       }
     };
-    const auto check = [&] { refuseKnots(); };
-    return LayerCall{at(call.span), call, layer, inlineCopy, check, copiedOps_}.write(arguments,
-                                                                                      caller.instance->lead.size());
+    const auto refuseKnot = [&](rnn::Dependences::Knot knot) { refuse(knot); };
+    return LayerCall{at(call.span), call, layer, inlineCopy, refuseKnot, copiedTerms_}.write(
+        arguments, caller.instance->lead.size());
   }
 
   ValueWriter builder_;
-  rnn::ModelOp model_;
   llvm::DenseMap<const Instance::Tensor*, Value> tensors_;
   /// By initial state.
   llvm::DenseMap<Value, Value> finals_;
   /// For each rnn.pick, the call of `first` or `last`. For each rnn.state, that of any layer that set its direction.
   llvm::DenseMap<mlir::Operation*, Span> sites_;
-  int64_t copiedOps_ = 0;
+  int64_t copiedTerms_ = 0;
 };
 
 }  // namespace

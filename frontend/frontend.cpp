@@ -71,10 +71,10 @@ Result translate(mlir::MLIRContext& context, std::string_view fileName, std::str
   try {
     Definitions definitions = parse(file);
     resolve(definitions, library());
-    checkInlinedSize(definitions, library());
+    const CellTerms terms = checkInlinedSize(definitions, library());
     const Cell& entry = findEntry(definitions, file, options.cell);
     checkEntry(entry);
-    const Instance instance = instantiate(entry, solveSizes(entry, options), options);
+    const Instance instance = instantiate(entry, solveSizes(entry, options), terms, options);
     Result result{emitModel(context, instance), {}};
     findLibraryLayers(instance, result.libraryLayers);
     return result;

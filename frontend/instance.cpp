@@ -39,8 +39,8 @@ void refuseReservedName(const Identifier& name) {
 
 class Instantiator {
  public:
-  Instantiator(llvm::ArrayRef<EntrySize> entrySizes, const Options& options)
-      : entrySizes_(entrySizes), options_(options) {}
+  Instantiator(llvm::ArrayRef<EntrySize> entrySizes, const CellTerms& cellTerms, const Options& options)
+      : entrySizes_(entrySizes), cellTerms_(cellTerms), options_(options) {}
 
   void fill(Instance& instance) {
     for (const Statement& statement : instance.cell->statements) {
@@ -79,6 +79,7 @@ class Instantiator {
 
   void addLayer(const LayerDecl& layer, Instance& outer) {
     Instance::Layer& added = outer.layers[layer.name.text];
+    added.terms = cellTerms_.at(layer.cell);
     Instance inner;
     inner.cell = layer.cell;
     inner.layer = &layer;
@@ -112,6 +113,7 @@ class Instantiator {
     for (auto [size, given] : llvm::zip(layer.cell->sizes, layer.given)) {
       if (given) inner.sizes[size.name.text] = evaluateSize(*given, outer, "a size");
     }
+    charge((std::ssize(prefixes) - 1) * added.terms, layer.span);
     try {
       for (auto [size, given] : llvm::zip(layer.cell->sizes, layer.given)) {
         if (!given) inner.sizes[size.name.text] = evaluateSize(*size.byDefault, inner, "a size");
@@ -119,7 +121,6 @@ class Instantiator {
       added.copies.assign(prefixes.size(), inner);
       for (auto [copy, prefix] : llvm::zip(added.copies, prefixes)) {
         copy.prefix = prefix;
-        if (prefixes.size() > 1) charge(std::ssize(layer.cell->statements), layer.span);
         fill(copy);
       }
     } catch (SourceError& error) {
@@ -212,6 +213,7 @@ class Instantiator {
   }
 
   llvm::ArrayRef<EntrySize> entrySizes_;
+  const CellTerms& cellTerms_;
   const Options& options_;
   /// Of the `each` modifiers around the cell that is being filled.
   std::vector<const Expr*> eachCounts_;
@@ -232,12 +234,13 @@ std::string Instance::describe() const {
   return fmt::format("in the layer '{}'{}", layer->name.text, values.empty() ? "" : ", where " + listOf(values));
 }
 
-Instance instantiate(const Cell& entry, llvm::ArrayRef<EntrySize> sizes, const Options& options) {
+Instance instantiate(const Cell& entry, llvm::ArrayRef<EntrySize> sizes, const CellTerms& terms,
+                     const Options& options) {
   for (const Identifier& output : entry.outputs) refuseReservedName(output);
   Instance instance;
   instance.cell = &entry;
   for (auto [index, size] : llvm::enumerate(sizes)) instance.sizes[size.name] = {size.value, uint64_t{1} << index};
-  Instantiator instantiator(sizes, options);
+  Instantiator instantiator(sizes, terms, options);
   instantiator.fill(instance);
   instantiator.checkOptions(instance);
   return instance;

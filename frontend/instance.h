@@ -2,6 +2,7 @@
 #pragma once
 
 #include "frontend/size_solver.h"
+#include "frontend/stages.h"
 #include "ir/rnn/contraction.h"
 
 namespace rnnc::frontend {
@@ -23,6 +24,8 @@ struct Instance {
     rnn::Shape counts;
     /// One, unless it is a stack.
     std::vector<Instance> copies;
+    /// Of one copy.
+    int64_t terms = 0;
   };
 
   const Cell* cell = nullptr;
@@ -47,6 +50,7 @@ struct Instance {
 };
 
 /// Also checks the given shapes against the declared ones. Throws SourceError.
-Instance instantiate(const Cell& entry, llvm::ArrayRef<EntrySize> sizes, const Options& options);
+Instance instantiate(const Cell& entry, llvm::ArrayRef<EntrySize> sizes, const CellTerms& terms,
+                     const Options& options);
 
 }  // namespace rnnc::frontend

@@ -9,23 +9,27 @@ namespace rnnc::frontend {
 
 using Kind = LayerDecl::Modifier::Kind;
 
+constexpr const char* kStackRule = "in a stack, the outputs of each copy replace the first arguments of the next";
+
 void LayerCall::checkArguments(size_t level, const Operands& arguments) const {
   const Instance& instance = layer.copies.front();
   for (auto [parameter, argument] : llvm::zip(instance.cell->arguments, arguments)) {
     Shape shape;
+    bool entersAlong = false;
     for (auto [modifier, count] : llvm::drop_begin(llvm::zip(declaration().modifiers, layer.counts), level)) {
+      entersAlong |= modifier.kind == Kind::Along;
       if (modifier.kind == Kind::Each || (modifier.kind == Kind::Along && parameter->kind == TensorDecl::Kind::Input))
         shape.push_back(count);
     }
     shape.append(instance.tensors.at(parameter->name.text).shape);
     checkArgument(argument, call.name.text, *parameter, shape);
     // Inside `along`, a sequence is one step of the model.
-    if (!instance.isInAlong) checkStatic(argument, call.name.text, *parameter);
+    if (!entersAlong) checkStatic(argument, call.name.text, *parameter);
   }
 }
 
-void LayerCall::charge(int64_t ops) const {
-  if ((copiedOps += ops) > kMaxInlinedTerms) refuseManyTerms(call.span);
+void LayerCall::charge(int64_t terms) const {
+  if ((copiedTerms += terms) > kMaxInlinedTerms) refuseManyTerms(call.span);
 }
 
 Operands LayerCall::write(size_t level, Copies copies, Operands arguments, size_t depth) const {
@@ -61,9 +65,8 @@ Operands LayerCall::writeAlong(size_t level, Copies copies, Operands arguments, 
   charge(count);
   llvm::SmallVector<llvm::SmallVector<mlir::Value>> parts(arguments.size());
   for (auto [parameter, argument, own] : llvm::zip(declaration().cell->arguments, arguments, parts)) {
-    if (parameter->kind != TensorDecl::Kind::Input) continue;
-    if (argument.isToken()) {
-      own = {argument.value};
+    if (parameter->kind == TensorDecl::Kind::Static || argument.isToken()) {
+      if (parameter->kind == TensorDecl::Kind::Input || argument.rate() == rnn::Rate::Step) own = {argument.value};
       continue;
     }
     const Tensor whole = writer.tensorOf(argument);
@@ -72,11 +75,12 @@ Operands LayerCall::writeAlong(size_t level, Copies copies, Operands arguments, 
     argument.shape.erase(argument.shape.begin());
   }
   Along along(writer, count);
-  for (auto [argument, own] : llvm::zip(arguments, parts)) {
-    if (!own.empty()) argument.value = along.addInput(own);
+  for (auto [parameter, argument, own] : llvm::zip(declaration().cell->arguments, arguments, parts)) {
+    const bool isStatic = parameter->kind == TensorDecl::Kind::Static;
+    if (!own.empty()) argument.value = along.addInput(own, isStatic ? rnn::Rate::Sequence : rnn::Rate::Step);
   }
   Operands outputs = write(level + 1, copies, std::move(arguments), depth);
-  checkRecurrences();
+  if (const auto knot = along.findKnot()) refuse(*knot);
   charge(along.size());
   return along.unroll(std::move(outputs), call.span);
 }
@@ -88,16 +92,23 @@ Operands LayerCall::writeStack(size_t level, Copies copies, Operands arguments, 
         call.span,
         fmt::format("'{}' has {} but takes {}, so it cannot be stacked", cell.name.text,
                     countOf(std::ssize(cell.outputs), "output"), countOf(std::ssize(arguments), "argument")),
-        "in a stack, the outputs of each copy replace the first arguments of the next");
+        kStackRule);
   }
   const size_t each = copies.size() / layer.counts[level];
   Operands outputs;
   for (; !copies.empty(); copies = copies.drop_front(each)) {
-    for (auto [argument, output] : llvm::zip(arguments, outputs)) argument = output;
-    mlir::Block& body = *writer.getInsertionBlock();
-    const auto last = std::prev(body.end());
+    for (auto [argument, output, parameter, name] : llvm::zip(arguments, outputs, cell.arguments, cell.outputs)) {
+      if (!argument.isToken() && !output.isToken() && output.shape != argument.shape) {
+        throw SourceError(
+            call.span,
+            fmt::format("the output '{}' of '{}' has {}, but replaces '{}', which has {}", name.text, cell.name.text,
+                        describe(output.shape), parameter->name.text, describe(argument.shape)),
+            kStackRule);
+      }
+      argument = output.at(call.span);
+    }
+    charge(layer.terms);
     outputs = write(level + 1, copies.take_front(each), arguments, depth);
-    charge(std::distance(last, body.end()));
   }
   return outputs;
 }

@@ -3,6 +3,7 @@
 
 #include "frontend/instance.h"
 #include "frontend/value_writer.h"
+#include "ir/rnn/dependences.h"
 
 namespace rnnc::frontend {
 
@@ -14,10 +15,9 @@ struct LayerCall {
   const Expr& call;
   const Instance::Layer& layer;
   llvm::function_ref<Operands(const Instance&, const Operands& arguments)> inlineCell;
-  /// Throws if a state that has been written needs its own future.
-  llvm::function_ref<void()> checkRecurrences;
+  llvm::function_ref<void(rnn::Dependences::Knot)> refuse;
   /// What `stack` and `along` have added to the model so far.
-  int64_t& copiedOps;
+  int64_t& copiedTerms;
 
  private:
   using Copies = llvm::ArrayRef<Instance>;
@@ -28,7 +28,7 @@ struct LayerCall {
   Operands writeAlong(size_t level, Copies copies, Operands arguments, size_t depth) const;
   Operands writeStack(size_t level, Copies copies, Operands arguments, size_t depth) const;
   void checkArguments(size_t level, const Operands& arguments) const;
-  void charge(int64_t ops) const;
+  void charge(int64_t terms) const;
 
   const LayerDecl& declaration() const { return *layer.copies.front().layer; }
 };

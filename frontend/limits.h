@@ -15,6 +15,8 @@ constexpr int64_t kMaxInlinedTerms = 200'000;
 constexpr int kMaxSizesPerCell = 64;
 /// Of a tensor, besides T and B.
 constexpr size_t kMaxAxes = 6;
+/// Of a value inside a cell.
+constexpr size_t kMaxValueAxes = 32;
 /// Of a size, a dimension and the elements of any value but a param.
 constexpr int64_t kMaxDimension = 1 << 24;
 constexpr int64_t kMaxParamElements = int64_t{1} << 36;

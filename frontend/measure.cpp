@@ -30,6 +30,8 @@ class Measurer {
     }
   }
 
+  CellTerms cellTerms;
+
  private:
   void add(const Function& function) { add(function.body, 1, current_.bodyTerms); }
 
@@ -39,6 +41,7 @@ class Measurer {
       if (size.byDefault) add(*size.byDefault, 1, current_.declarationTerms);
     }
     for (const Statement& statement : cell.statements) std::visit([&](const auto& each) { add(each); }, statement);
+    cellTerms[&cell] = current_.declarationTerms + current_.bodyTerms;
   }
 
   void add(const TensorDecl& tensor) {
@@ -103,14 +106,16 @@ class Measurer {
 }  // namespace
 
 void refuseManyTerms(Span span) {
-  throw SourceError(span, fmt::format("once inlined, the model passes the limit of {} terms here", kMaxInlinedTerms),
-                    "every call of a function or layer counts as a copy of it");
+  throw SourceError(
+      span, fmt::format("once inlined, the model passes the limit of {} terms here", kMaxInlinedTerms),
+      "every call of a function or layer counts as a copy of it, as does each part of 'stack' and 'along'");
 }
 
-void checkInlinedSize(const Definitions& definitions, const Definitions& library) {
+CellTerms checkInlinedSize(const Definitions& definitions, const Definitions& library) {
   Measurer measurer;
   measurer.measure(library);
   measurer.measure(definitions);
+  return measurer.cellTerms;
 }
 
 }  // namespace rnnc::frontend

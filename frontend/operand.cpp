@@ -9,13 +9,17 @@ namespace {
 
 using Axes = llvm::ArrayRef<int64_t>;
 
-/// The nearest axis to the end, as a negative number, on which two shapes do not broadcast; or 0.
-int64_t clashOf(Axes a, Axes b) {
+/// The nearest axis to the end, as a negative number, on which two shapes do not agree; or 0.
+int64_t clashOf(Axes a, Axes b, llvm::function_ref<bool(int64_t, int64_t)> agree) {
   for (const auto [back, pair] : llvm::enumerate(llvm::zip(llvm::reverse(a), llvm::reverse(b)))) {
-    const auto [first, second] = pair;
-    if (first != second && first != 1 && second != 1) return -static_cast<int64_t>(back) - 1;
+    if (!std::apply(agree, pair)) return -static_cast<int64_t>(back) - 1;
   }
   return 0;
+}
+
+/// Under broadcasting.
+int64_t clashOf(Axes a, Axes b) {
+  return clashOf(a, b, [](int64_t first, int64_t second) { return first == second || first == 1 || second == 1; });
 }
 
 /// How to index the shorter operand so that its axes meet the first of the other's, if they then fit.
@@ -27,7 +31,7 @@ std::optional<std::string> hintAtNewAxes(const Operand& a, const Operand& b, siz
   std::vector<std::string_view> indices(own.size(), ":");
   indices.resize(longer.rank() - ignored, "None");
   const std::string_view text = shorter.span.text();
-  const bool isName = text.find_first_of(" (") == std::string_view::npos;
+  const bool isName = text.find_first_of(" (+-*/@<>=") == std::string_view::npos;
   return fmt::format("axes are matched from the last; to match {} with the first, write {}[{}]",
                      quote(shorter.span, "the shorter one"), isName ? text : "(...)", fmt::join(indices, ", "));
 }
@@ -55,13 +59,14 @@ int64_t rowsOf(const Operand& matrix) { return matrix.shape[matrix.rank() - 2]; 
   });
   if (fitting.size() == 1)
     hint = fmt::format("{} has {} and would fit here", quote(fitting[0].span), describe(fitting[0].shape));
-  const std::string columns =
-      (blocks == 1 ? "" : fmt::format("{} blocks of ", blocks)) + countOf(matrix.shape.back(), "column");
-  throw SourceError(matrix.span.through(vector.span), caret,
-                    fmt::format("{} has {}, but {} has {}", quote(matrix.span, "the matrix"),
-                                vector.rank() == 1 ? columns : describe(matrix.shape) + " and so " + columns,
-                                quote(vector.span, "the vector"), describe(vector.shape)),
-                    hint);
+  std::string has = (blocks == 1 ? "" : fmt::format("{} blocks of ", blocks)) + countOf(matrix.shape.back(), "column");
+  // A param's shape stands in its declaration.
+  if (!matrix.isMatrix() || matrix.rank() > 3 || vector.rank() > 1) has = describe(matrix.shape) + " and so " + has;
+  throw SourceError(
+      matrix.span.through(vector.span), caret,
+      fmt::format("{} has {}, but {} has {}{}", quote(matrix.span, "the matrix"), has, quote(vector.span, "the vector"),
+                  describe(vector.shape), vector.rank() > 1 ? ": they disagree on axis -1" : ""),
+      hint);
 }
 
 std::string slotOf(const TensorDecl& parameter, std::string_view layer) {
@@ -69,9 +74,11 @@ std::string slotOf(const TensorDecl& parameter, std::string_view layer) {
   return fmt::format("the {} '{}' of '{}'", isStatic ? "static" : "input", parameter.name.text, layer);
 }
 
-/// The second half of "... has 4 elements, but ... has 3".
-std::string describeAfter(Axes first, Axes second) {
-  return first.size() == 1 && second.size() == 1 ? std::to_string(second[0]) : describe(second);
+/// The second half of "... has 4 elements, but ... has 3". They disagree on `axis`, or else in their numbers of axes.
+std::string describeAfter(Axes first, Axes second, int64_t axis) {
+  if (first.size() == 1 && second.size() == 1) return std::to_string(second[0]);
+  return describe(second) +
+         (axis == 0 ? ": they differ in their numbers of axes" : fmt::format(": they disagree on axis {}", axis));
 }
 
 }  // namespace
@@ -88,9 +95,10 @@ std::string_view kindOf(const Operand& operand) {
 
 void checkFloats(const Operand& operand) {
   if (!operand.isToken()) return;
-  throw SourceError(operand.span,
-                    fmt::format("{} is {}, but a vector is needed here", quote(operand.span), kindOf(operand)),
-                    "an int can index a table, as in table[token], go into one_hot(token, N), or be passed on");
+  throw SourceError(
+      operand.span, fmt::format("{} is {}, but a vector is needed here", quote(operand.span), kindOf(operand)),
+      operand.rank() > 0 ? "the ints that 'each' or 'along' gives can be an output, or go into one_hot(tokens, N)"
+                         : "an int can index a table, as in table[token], go into one_hot(token, N), or be passed on");
 }
 
 void checkBroadcast(llvm::ArrayRef<Operand> operands, Span whole, Span caret, size_t ignored) {
@@ -99,15 +107,14 @@ void checkBroadcast(llvm::ArrayRef<Operand> operands, Span whole, Span caret, si
     for (const Operand& a : operands.take_front(index)) {
       const int64_t axis = clashOf(Axes(a.shape).drop_back(ignored), Axes(b.shape).drop_back(ignored));
       if (axis == 0) continue;
-      const bool isPair = operands.size() == 2, areVectors = a.rank() == 1 && b.rank() == 1;
+      const bool isPair = operands.size() == 2;
       std::string hint = fmt::format("'{}' needs equal lengths, or a length of 1", caret.text());
       if (caret.text() == "*" && a.rank() == 2 && b.rank() == 1 && a.isMatrix()) hint += "; matrix times vector is '@'";
       throw SourceError(
           whole, caret,
-          fmt::format(
-              "{} has {}, but {} has {}{}", quote(a.span, isPair ? "the left side" : "one argument"), describe(a.shape),
-              quote(b.span, isPair ? "the right side" : "another"), describeAfter(a.shape, b.shape),
-              areVectors ? "" : fmt::format(": they disagree on axis {}", axis - static_cast<int64_t>(ignored))),
+          fmt::format("{} has {}, but {} has {}", quote(a.span, isPair ? "the left side" : "one argument"),
+                      describe(a.shape), quote(b.span, isPair ? "the right side" : "another"),
+                      describeAfter(a.shape, b.shape, axis - static_cast<int64_t>(ignored))),
           hintAtNewAxes(a, b, ignored).value_or(hint));
     }
   }
@@ -164,9 +171,10 @@ void checkArgument(const Operand& argument, std::string_view layer, const Tensor
                                          : "a layer takes its cell's inputs and statics in the order declared");
   }
   if (parameter.isToken() || argument.shape == shape) return;
+  const int64_t axis = argument.rank() == shape.size() ? clashOf(shape, argument.shape, std::equal_to()) : 0;
   throw SourceError(
       argument.span,
-      fmt::format("{} has {}, but {} has {}", slot, describe(shape), name, describeAfter(shape, argument.shape)),
+      fmt::format("{} has {}, but {} has {}", slot, describe(shape), name, describeAfter(shape, argument.shape, axis)),
       argument.rank() == shape.size() + 1 && Axes(argument.shape).drop_front() == Axes(shape)
           ? fmt::format("to take its first axis part by part, put each({0}) or along({0}) before the cell",
                         argument.shape[0])
@@ -190,14 +198,17 @@ void checkNextValue(const Operand& value, const Identifier& name, const Operand&
                       "an int comes from argmax(v), or from an input or state that is one");
   }
   checkFloats(value);
-  const auto spreads = [](int64_t given, int64_t wanted) { return given == wanted || given == 1; };
-  if (value.rank() <= state.rank() && llvm::all_of_zip(value.shape, Axes(state.shape).take_back(value.rank()), spreads))
-    return;
+  const int64_t axis =
+      clashOf(value.shape, state.shape, [](int64_t given, int64_t wanted) { return given == wanted || given == 1; });
+  if (value.rank() <= state.rank() && axis == 0) return;
+  std::string hint = fmt::format("a state keeps the {} that it is declared with",
+                                 state.rank() == 1 && value.rank() == 1 ? "length" : "shape");
+  if (value.rank() == state.rank() + 1) hint += "; '*' broadcasts, and matrix times vector is '@'";
+  if (value.rank() < state.rank()) hint = hintAtNewAxes(value, state, 0).value_or(hint);
   throw SourceError(value.span,
                     fmt::format("the state '{}' has {}, but its next value has {}", name.text, describe(state.shape),
-                                describeAfter(state.shape, value.shape)),
-                    state.rank() == 1 && value.rank() == 1 ? "a state keeps the length that it is declared with"
-                                                           : "a state keeps the shape that it is declared with");
+                                describeAfter(state.shape, value.shape, value.rank() > state.rank() ? 0 : axis)),
+                    hint);
 }
 
 }  // namespace rnnc::frontend

@@ -193,7 +193,11 @@ class Parser {
     static const std::map<std::string_view, Kind> kCounted = {
         {"each", Kind::Each}, {"along", Kind::Along}, {"stack", Kind::Stack}};
     while (true) {
-      while (tokens_.atKeyword("reverse")) layer.modifiers.push_back({Kind::Reverse, tokens_.take().span});
+      while (tokens_.atKeyword("reverse")) {
+        const Span word = tokens_.take().span;
+        layer.modifiers.push_back({Kind::Reverse, {word.text(), word}, word});
+        layer.modifiers.back().count.span = word;
+      }
       layer.cellName = tokens_.expectName("the name of a cell", kHint);
       if (tokens_.at(Dot)) throw tokens_.unexpected("'('", "a cell goes by its plain name, as in Lstm(I, H)");
       layer.sizes = tokens_.accept(OpenParen) ? parseArguments(tokens_, kHint) : std::vector<Expr>();
@@ -205,11 +209,11 @@ class Parser {
         throw SourceError(layer.span, fmt::format("'{}' takes 1 size", word),
                           fmt::format("write '{}(N) Cell(I, H)'", word));
       }
-      if (word == "along" && layer.has(Kind::Reverse) && !layer.has(Kind::Along)) {
+      if (word == "along" && layer.has(Kind::Reverse)) {
         throw SourceError(layer.span, "'reverse' turns time around, and so does nothing to 'along'",
                           fmt::format("write '{} reverse' to run from the far end", layer.span.text()));
       }
-      layer.modifiers.push_back({kCounted.at(word), layer.span, std::move(layer.sizes.front())});
+      layer.modifiers.push_back({kCounted.at(word), layer.cellName, layer.span, std::move(layer.sizes.front())});
     }
   }
 

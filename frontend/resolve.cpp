@@ -91,7 +91,19 @@ class Resolver {
     if (tensor.isArgument()) cell_->arguments.push_back(&tensor);
   }
 
+  void check(const LayerDecl::Modifier& modifier) {
+    if (modifier.kind == LayerDecl::Modifier::Kind::Reverse) return;
+    if (const Cell* hiding = std::get_if<Cell>(findGlobal(modifier.word))) {
+      throw SourceError(
+          modifier.span,
+          fmt::format("the cell '{}' on line {} hides the modifier", modifier.word.text, lineOf(hiding->name.span)),
+          "give that cell another name");
+    }
+    checkInteger(modifier.count);
+  }
+
   void resolve(LayerDecl& layer) {
+    for (const LayerDecl::Modifier& modifier : layer.modifiers) check(modifier);
     layer.cell = &findCell(layer.cellName);
     const std::vector<SizeDecl>& sizes = layer.cell->sizes;
     const auto names = llvm::map_to_vector(sizes, [](const SizeDecl& size) { return std::string(size.name.text); });
@@ -109,6 +121,12 @@ class Resolver {
       }
       layer.given[index] = isNamed ? &size.operands.front() : &size;
     }
+    const bool namesSizes = !layer.sizes.empty() && layer.sizes.back().kind == Expr::Kind::Keyword;
+    for (auto [size, given] : llvm::zip(sizes, layer.given)) {
+      if (namesSizes && !given && !size.byDefault)
+        throw SourceError(layer.span,
+                          fmt::format("'{}' is not given its size '{}'", layer.cellName.text, size.name.text), hint);
+    }
     const auto isSet = [](const SizeDecl& size, const Expr* given) { return given || size.byDefault; };
     if (!llvm::all_of_zip(sizes, layer.given, isSet)) {
       throw SourceError(layer.span,
@@ -116,7 +134,6 @@ class Resolver {
                                     countOf(std::ssize(sizes), "size"), layer.sizes.size()),
                         hint);
     }
-    for (const LayerDecl::Modifier& modifier : layer.modifiers) checkInteger(modifier.count);
     for (const Expr* size : layer.given) {
       if (size) checkInteger(*size);
     }
@@ -207,7 +224,7 @@ class Resolver {
       const std::vector<std::string> known = builtin.keywordNames();
       if (!llvm::is_contained(known, name)) {
         const std::string hint = known.empty() ? fmt::format("write '{}({})'", builtin.name, builtin.parameters)
-                                               : suggest(name, known, "it has " + listOf(known));
+                                               : suggest(name, known, "it takes only " + listOf(known));
         throw SourceError(argument.name.span, fmt::format("'{}' has no named argument '{}'", builtin.name, name), hint);
       }
       if (!seen.insert(name).second) throw SourceError(argument.name.span, fmt::format("'{}' is given twice", name));

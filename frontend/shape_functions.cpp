@@ -67,9 +67,9 @@ Operands transpose(Call& call) {
 }
 
 Operands concatenate(Call& call) {
+  for (const Operand& part : call.values) checkFloats(part);
   const size_t axis = call.axis(), own = axis - depthOf(call.values);
   for (const auto& [index, part] : llvm::enumerate(call.values)) {
-    checkFloats(part);
     const Shape& first = call.values[0].shape;
     const std::string shapes = call.describeValue(0) + ", but " + call.describeValue(index);
     if (part.rank() != first.size())
@@ -127,6 +127,7 @@ Operands pad(Call& call) {
 }
 
 Operands matmul(Call& call) {
+  for (const Operand& value : call.values) checkFloats(value);
   const std::string shapes = call.describeValue(0) + ", and " + call.describeValue(1);
   Operand a = call.values[0];
   const Operand& b = call.values[1];
@@ -134,8 +135,10 @@ Operands matmul(Call& call) {
     call.refuse("'matmul' takes two matrices, but " + shapes, "matrix times vector is M @ v");
   checkBroadcast(call.values, call.expr.span, call.expr.name.span, 2);
   if (a.shape.back() != b.shape[b.rank() - 2]) {
-    call.refuse(shapes + ": the last axis of the first must be the second last of the other",
-                "[M, K] and [K, N] give [M, N]");
+    call.refuse(shapes + ": axis -1 of the first must equal axis -2 of the second",
+                a.shape.back() == b.shape.back()
+                    ? "[M, K] and [K, N] give [M, N], so the second may need transpose(...)"
+                    : "[M, K] and [K, N] give [M, N]");
   }
   const Tensor right = call.writer.tensorOf(b);
   auto order = llvm::to_vector(llvm::seq(right.shape.size()));
@@ -166,10 +169,14 @@ Operands convolve(Call& call, bool transposed) {
   if (image.rank() < 2 || image.rank() > 3 || weights.rank() != image.rank() + 1)
     call.refuse(shapes + ", which are no image and weights", layout);
   const int64_t groups = call.keyword("groups") ? call.size(*call.keyword("groups"), 1, "'groups'") : 1;
-  if (weights.shape[0] % groups != 0 || image.shape[0] != (transposed ? weights.shape[0] : weights.shape[1] * groups)) {
-    call.refuse(
-        fmt::format("{}: their channels disagree{}", shapes, groups > 1 ? fmt::format(" for {} groups", groups) : ""),
-        layout);
+  if (weights.shape[0] % groups != 0) {
+    call.refuse(fmt::format("{}, whose axis 0 cannot be cut into {} equal groups", call.describeValue(1), groups),
+                layout);
+  }
+  if (image.shape[0] != (transposed ? weights.shape[0] : weights.shape[1] * groups)) {
+    call.refuse(fmt::format("{}: the channels on axis 0 of the image disagree with axis {} of the weights{}", shapes,
+                            transposed ? 0 : 1, groups > 1 ? fmt::format(", for {} groups", groups) : ""),
+                layout);
   }
   const size_t axes = image.rank() - 1;
   const Shape strides = perAxis(call, "stride", axes, 1), paddings = perAxis(call, "padding", axes, 0);

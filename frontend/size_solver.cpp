@@ -25,6 +25,19 @@ bool isSimple(const Polynomial& polynomial) {
          });
 }
 
+Symbolic power(const Polynomial& base, const Polynomial& exponent) {
+  if (!exponent.isConstant()) return std::nullopt;
+  const double count = exponent.coefficientOf({});
+  if (base.isConstant()) return Polynomial(std::pow(base.coefficientOf({}), count));
+  if (!asInteger(count) || count < 0 || count > kMaxExponent) return std::nullopt;
+  Polynomial result(1);
+  for (int factor = 0; factor < count; ++factor) {
+    result = result.times(base);
+    if (!isSimple(result)) return std::nullopt;
+  }
+  return result;
+}
+
 Symbolic evaluate(const Expr& expr, const SymbolicSizes& sizes) {
   if (expr.kind == Expr::Kind::Number) return Polynomial(expr.number);
   if (expr.kind == Expr::Kind::Name) return sizes.at(expr.name.text);
@@ -35,10 +48,7 @@ Symbolic evaluate(const Expr& expr, const SymbolicSizes& sizes) {
     Symbolic right = evaluate(operand, sizes);
     if (right && op.kind == TokenKind::Slash) right = right->reciprocal();
     if (!right) return std::nullopt;
-    if (op.kind == TokenKind::Power) {
-      if (!left->isConstant() || !right->isConstant()) return std::nullopt;
-      return Polynomial(std::pow(left->coefficientOf({}), right->coefficientOf({})));
-    }
+    if (op.kind == TokenKind::Power) return power(*left, *right);
     if (op.kind == TokenKind::Plus || op.kind == TokenKind::Minus) {
       left->add(*right, op.kind == TokenKind::Plus ? 1 : -1);
     } else {

@@ -1,6 +1,8 @@
 // The stages of a translation, in their order. Each throws SourceError.
 #pragma once
 
+#include <map>
+
 #include "frontend/ast.h"
 
 namespace rnnc::frontend {
@@ -17,8 +19,12 @@ const Definitions& library();
 /// resolved fields. `library` is visible wherever a name does not hide it.
 void resolve(Definitions& definitions, const Definitions& library);
 
-/// Refuses definitions that would pass a limit once inlined. Later stages can then recurse without counting.
-void checkInlinedSize(const Definitions& definitions, const Definitions& library);
+/// The terms of each cell once it is inlined, with one copy of each stack.
+using CellTerms = std::map<const Cell*, int64_t>;
+
+/// Refuses definitions that would pass a limit once inlined. Later stages then count only the copies that sizes ask
+/// for.
+CellTerms checkInlinedSize(const Definitions& definitions, const Definitions& library);
 /// Its error, for the copies that only sizes reveal.
 [[noreturn]] void refuseManyTerms(Span span);
 

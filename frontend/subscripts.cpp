@@ -32,13 +32,18 @@ Range rangeOf(const Expr& range, const Operand& whole, size_t axis, Evaluator ev
 }
 
 int64_t placeOf(const Operand& index, const Operand& whole, size_t axis) {
+  if (index.isToken()) {
+    throw SourceError(index.span,
+                      fmt::format("only one int can be an index, and only of the first axis, but {} is {} on axis {}",
+                                  quote(index.span), kindOf(index), axis),
+                      "write table[token]; 'transpose' brings another axis to the front");
+  }
   const std::optional<int64_t> place = index.isNumber() ? asInteger(index.number) : std::nullopt;
   if (!place) {
     throw SourceError(index.span,
                       fmt::format("an index is a whole number or an int, but {} is {}", quote(index.span),
                                   index.isNumber() ? fmt::format("{}", index.number) : std::string(kindOf(index))),
-                      index.isToken() ? "one int can index the first axis, as in table[token]"
-                                      : "declare it as in 'input token: int' or 'static speaker: int'");
+                      "declare it as in 'input token: int' or 'static speaker: int'");
   }
   const int64_t length = whole.shape[axis];
   if (*place >= -length && *place < length) return *place < 0 ? *place + length : *place;

@@ -136,6 +136,13 @@ Tensor TensorAlgebra::places(int64_t length, size_t axis, size_t rank) {
   return {rnn::IotaOp::create(*this, length), shape};
 }
 
+// By selection, so that a NaN in another part stays there.
+Tensor TensorAlgebra::choose(const Tensor& table, const Tensor& index, size_t axis) {
+  const size_t rank = table.shape.size();
+  const Tensor chosen = call(rnn::Function::Equal, {places(table.shape[axis], axis, rank), index});
+  return fold(rnn::Reduction::Sum, call(rnn::Function::Where, {chosen, table, scalar(0, rank)}), axis);
+}
+
 Tensor TensorAlgebra::dot(const Tensor& a, const Tensor& b, bool rounds) {
   const Shape axes = broadcastShape(a.shape, b.shape);
   return write({axes, axes.size() - 1, {broadcasting(a.shape), broadcasting(b.shape)}, rnn::Reduction::Sum, rounds},

@@ -48,6 +48,9 @@ class TensorAlgebra : public rnn::Algebra {
   /// 0, 1 and so on along one axis.
   Tensor places(int64_t length, size_t axis, size_t rank);
 
+  /// The part of `axis` that `index` names. It keeps the axis, with length 1.
+  Tensor choose(const Tensor& table, const Tensor& index, size_t axis);
+
   /// The sum over the last axis of a * b, which broadcast. The result lacks that axis.
   Tensor dot(const Tensor& a, const Tensor& b, bool rounds);
 

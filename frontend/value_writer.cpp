@@ -111,11 +111,8 @@ Operand ValueWriter::lookUp(const Operand& table, const Operand& token, Span who
       token.rate() != rnn::Rate::Constant) {
     row = {rnn::LookupOp::create(*this, table.value, token.value), 0, whole, {1, table.shape[1]}};
   } else {
-    // By selection, so that a NaN in another row stays there.
-    const size_t rank = depth + table.rank();
-    const Tensor chosen = call(Equal, {places(rows, depth, rank), tensorOf(token, depth, table.rank())});
-    const Tensor masked = call(Where, {chosen, tensorOf(table, depth), scalar(0, rank)});
-    row = operandOf(fold(rnn::Reduction::Sum, masked, depth), depth, whole);
+    const Tensor index = tensorOf(token, depth, table.rank());
+    row = operandOf(choose(tensorOf(table, depth), index, depth), depth, whole);
   }
   if (row.rank() > 1) row.shape.erase(row.shape.begin());
   return row;

@@ -65,6 +65,42 @@ TEST(Emit, ATokenStaysBelowItsSmallestTable) {
                        R"(rnn.input "t" below 5)"));
 }
 
+TEST(Emit, AnIntStateAndWhatFeedsItStayBelowItsTable) {
+  const std::string ir = printed(R"(cell C() {
+    input t: int
+    state a: int
+    state b: int
+    output y = one_hot(b, 6)
+    a' = t
+    b' = a
+  })");
+  for (const char* name : {"t", "a", "b"}) {
+    const size_t begin = ir.find(fmt::format("\"{}\"", name));
+    ASSERT_NE(begin, std::string::npos) << ir;
+    EXPECT_TRUE(contains(ir.substr(begin, ir.find('\n', begin) - begin), " 6")) << name;
+  }
+}
+
+TEST(Emit, EveryCopyOfAStackCountsTowardsTheLimit) {
+  std::string sum = "x + 0 * (1";
+  for (int term = 0; term < 5000; ++term) sum += "+1";
+  const auto errorsOf = [&](int copies) {
+    return translate(fmt::format("cell Long {{ input x: [1]; output y = {}) }}\n"
+                                 "cell C {{ input x: [1]; layer l = stack({}) Long; output y = l(x) }}",
+                                 sum, copies))
+        .errors;
+  };
+  EXPECT_EQ(errorsOf(30), "");
+  EXPECT_TRUE(contains(errorsOf(50), "passes the limit of 200000 terms"));
+}
+
+TEST(Emit, TooManyModifiersAreRefused) {
+  std::string modifiers;
+  for (int count = 0; count < 300; ++count) modifiers += "reverse ";
+  EXPECT_TRUE(contains(printed("cell C { input x: [1]; layer l = " + modifiers + "Rnn(1, 1); output y = l(x) }"),
+                       "nested more than 200 deep"));
+}
+
 TEST(Emit, InitialValuesFollowPyTorch) {
   const frontend::Result result = translate(R"(cell C(H = 16) {
     input t: int

@@ -38,7 +38,9 @@ TEST_P(Errors, MatchTheirFile) {
   if (update) std::ofstream(path) << updated;
 }
 
-INSTANTIATE_TEST_SUITE_P(, Errors, ::testing::Values("syntax", "habits", "names", "shapes", "rates", "numbers"),
+INSTANTIATE_TEST_SUITE_P(, Errors,
+                         ::testing::Values("syntax", "habits", "names", "shapes", "rates", "numbers", "axes",
+                                           "modifiers"),
                          [](const auto& info) { return std::string(info.param); });
 
 }  // namespace

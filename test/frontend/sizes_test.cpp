@@ -51,6 +51,22 @@ TEST(Sizes, AreSolvedThroughLayers) {
   EXPECT_TRUE(contains(printed(text, {.shapes = {{"inner.head.bias", {31}}}}), R"(sizes [["H", 5]])"));
 }
 
+TEST(Sizes, AreSolvedThroughPowersAndModifiers) {
+  EXPECT_EQ(sizesOf("N", "param b: [2 * N ** 2]", {.shapes = {{"b", {98}}}}), "N=7");
+  const auto shapesOf = [](int copies) {
+    frontend::Options options;
+    for (int copy = 0; copy < copies; ++copy) {
+      options.shapes[fmt::format("l.{}.weight", copy)] = {5, 5};
+      options.shapes[fmt::format("l.{}.bias", copy)] = {5};
+    }
+    return options;
+  };
+  EXPECT_EQ(sizesOf("L = 2, H", "layer l = each(4) stack(L + 1) Linear(O = H, I = H)", shapesOf(12)), "L=11 H=5");
+  EXPECT_EQ(sizesOf("N, H", "layer l = each(N) Rnn(1, H)\nv = l(pad(u[None], 0, N - 1, axis = 0))",
+                    {.shapes = {{"l.h", {9, 3, 4}}}}),
+            "N=3 H=4");
+}
+
 TEST(Sizes, AConflictNamesBothSources) {
   EXPECT_EQ(sizesOf("I, H", "layer l = Linear(I, 2*H)", {.sizes = {{"H", 4}}, .shapes = {{"l.weight", {6, 5}}}}),
             "model.rnn:3:11: error: the tensor 'l.weight' has shape [6, 5], but must be [8, 5], since H = 4 from -D\n"
