@@ -1,4 +1,4 @@
-"""Reads, writes and compares float tensors. A GPU machine may lack the safetensors package."""
+"""Reads, writes and compares tensors. A GPU machine may lack the safetensors package."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 TOLERANCES = {"f32": 2e-5, "tf32": 3e-3, "bf16": 2e-2, "f16": 3e-3, "int8": 5e-2}
-TYPES = {"F32": np.float32, "F64": np.float64}
+TYPES = {"F32": np.float32, "F64": np.float64, "I64": np.int64}
 
 Tensors = Mapping[str, np.ndarray]
 
@@ -18,7 +18,7 @@ class Mismatch(Exception):
 
 
 def load(path: Path) -> dict[str, np.ndarray]:
-    """The float tensors of a safetensors file."""
+    """The floats and int64 of a safetensors file."""
     with path.open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         body = np.fromfile(file, np.uint8)
@@ -34,7 +34,8 @@ def save(path: Path, tensors: Tensors) -> None:
     for name, tensor in tensors.items():
         start = len(body)
         body += tensor.tobytes()
-        header[name] = {"dtype": f"F{8 * tensor.itemsize}", "shape": tensor.shape, "data_offsets": [start, len(body)]}
+        kind = f"{tensor.dtype.kind.upper()}{8 * tensor.itemsize}"
+        header[name] = {"dtype": kind, "shape": tensor.shape, "data_offsets": [start, len(body)]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     path.write_bytes(len(text).to_bytes(8, "little") + text + body)
@@ -60,10 +61,12 @@ def compare(results: Tensors, expectations: Tensors, tolerance: float) -> float:
             raise Mismatch(f"{name} is missing")
         if got.shape != expected.shape:
             raise Mismatch(f"{name} has shape {list(got.shape)}, not {list(expected.shape)}")
+        if expected.dtype.kind == "i" and (got.dtype != expected.dtype or (got != expected).any()):
+            raise Mismatch(f"{name} has other ints than expected")
         error = norm(np.subtract(got, expected, dtype=np.float64)) / max(norm(expected), 1e-3)
         if math.isnan(error) or error > tolerance:
             raise Mismatch(f"{name} is off by {error:.1e}, and {tolerance:.0e} is allowed")
-        if expected.ndim == 3 and got[~expected.any(axis=2)].any():
+        if expected.ndim >= 3 and got[~expected.any(axis=tuple(range(2, expected.ndim)))].any():
             raise Mismatch(f"{name} is not zero in its padding")
         worst = max(worst, error)
     return worst
