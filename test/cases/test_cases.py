@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from bench.conformance import BLOCK_CASES, LANE_CASES, Run, has_gradients
+from bench.conformance import AXES_CASES, BLOCK_CASES, LANE_CASES, Run, has_gradients
 from bench.rnnc_side import Rnnc
 from bench.rows import ABLATIONS
 from bench.tensors import TOLERANCES
@@ -46,6 +46,12 @@ def host_checks():
         yield from (Check(run, "cpu") for run in runs(precision))
 
 
+def is_simulated(run):
+    """The simulator is slow, so the cases with several axes get only the main precisions and schedules there."""
+    is_main = run.precision in ("f32", "bf16") and run.schedule in ("default", "stepwise")
+    return is_main or run.case.name not in AXES_CASES
+
+
 def cuda_runs():
     for precision in TOLERANCES:
         yield from runs(precision, "block", where=lambda name: name in BLOCK_CASES)
@@ -63,7 +69,8 @@ def schedule_checks():
                 yield Check(run, "cuda", simulator=("--arch", "sm_90", "--seed", str(seed)))
 
 
-CHECKS = [*schedule_checks(), *(Check(run, "cuda", simulator=()) for run in cuda_runs()), *host_checks()]
+SIMULATED = [*schedule_checks(), *(Check(run, "cuda", simulator=()) for run in cuda_runs())]
+CHECKS = [*(check for check in SIMULATED if is_simulated(check.run)), *host_checks()]
 CHECKS += [Check(run, "cuda") for run in cuda_runs() if HAS_GPU]
 # So that the summary says what a machine without a GPU leaves out.
 NO_GPU = [] if HAS_GPU else [pytest.param(None, id="on a real GPU", marks=pytest.mark.skip("there is none"))]
@@ -92,4 +99,4 @@ def test_a_lower_precision_is_really_used(check, errors):
 
 
 def test_the_repository_has_its_cases():
-    assert len([case for case in ALL if case.parent == CASES]) == 16 and BELOW_F32
+    assert len([case for case in ALL if case.parent == CASES]) == 30 and BELOW_F32

@@ -6,10 +6,15 @@ from pathlib import Path
 from bench import tensors
 
 # These hold a jump that rounding can cross, or have gradients that amplify it, so only f32 can be compared.
-F32_ONLY = ("lstm_saturated", "spiking")
-F32_ONLY_GRADIENTS = (*F32_ONLY, "projected_lstm", "slstm")
+F32_ONLY = ("lstm_saturated", "spiking", "attention_decoder")
+F32_ONLY_GRADIENTS = (*F32_ONLY, "projected_lstm", "slstm", "slstm_heads", "mlstm", "dilated_stack")
 # These must fit one block; and this one exchanges nothing.
 BLOCK_CASES, LANE_CASES = ("lstm", "gru", "peephole_lstm", "layer_norm_lstm"), ("sru",)
+# These have values with several axes.
+AXES_CASES = (
+    *("attention_decoder", "buckets", "complex_diagonal", "conv_lstm", "dilated_stack", "dual_path", "gated_delta_net"),
+    *("gated_linear_attention", "kalman", "mamba", "mamba2", "mlstm", "rwkv7", "slstm_heads"),
+)
 
 
 def forcing(schedule: str) -> list[str]:
