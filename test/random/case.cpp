@@ -9,6 +9,7 @@
 
 #include "runtime/core/binding.h"
 #include "support/text.h"
+#include "test/random/axes.h"
 #include "test/random/compare.h"
 #include "test/random/generator.h"
 
@@ -146,7 +147,7 @@ Tensor drawParam(const TensorSpec& spec, Precision precision, Random& random) {
 
 Tensor drawArgument(const TensorSpec& spec, const Case& test, const std::vector<int64_t>& lengths, Random& random) {
   Tensor tensor(shapeOf(spec, test.steps, test.batch), dtypeOf(spec));
-  const int64_t width = spec.isToken ? 1 : spec.shape.front();
+  const int64_t width = elementsOf(spec.shape);
   const double gaps = spec.name.starts_with(kGappyPrefix) ? 0.3 : 0;
   for (int64_t i = 0; i < tensor.shape().elements(); ++i) {
     const int64_t row = i / width;
@@ -165,7 +166,7 @@ void drawOutputGrads(Case& test, const Signature& signature, const std::vector<i
                      Random& random) {
   std::vector<const TensorSpec*> results;
   for (const TensorSpec& spec : signature.tensors) {
-    if (isResult(spec) && !isSaved(spec)) results.push_back(&spec);
+    if (isResult(spec) && !isSaved(spec) && !spec.isToken) results.push_back(&spec);
   }
   const TensorSpec* certain = random.oneOf(results);
   for (const TensorSpec* spec : results) {
@@ -223,10 +224,13 @@ Program compileReference(const Case& test, const Source& source, Precision preci
 // Perturbs the operand of each reduction. No change to the tensors shows that a sum cancels exactly, as that of a
 // layer_norm does, or that the largest elements would tie in f32, as those at the top of a smooth hump do.
 Source withRoughReductions(const Source& source) {
-  static const std::regex kReduction(R"(\b(sum|mean|amax)\()");
+  static const std::regex kOverAxis(R"(\b(sum|mean|amax)\((\w+), axis)"),
+      kReduction(R"(\b(sum|mean|amax|argmax)\((?!rough))");
   std::string text = fmt::format("fn rough(v) = v * (1 + {} * stop_grad(sin(1e12 * v)))\n", kPerturbation);
-  for (const char* name : {"sum", "mean", "amax"}) text += fmt::format("fn rough_{0}(v) = {0}(rough(v))\n", name);
-  return {source.name, text + std::regex_replace(source.text, kReduction, "rough_$1(")};
+  for (const char* name : {"sum", "mean", "amax", "argmax"})
+    text += fmt::format("fn rough_{0}(v) = {0}(rough(v))\n", name);
+  return {source.name, text + std::regex_replace(std::regex_replace(source.text, kOverAxis, "$1(rough($2), axis"),
+                                                 kReduction, "rough_$1(")};
 }
 
 Tensors evaluateReference(const Case& test, const Program& reference, const Tensors& weights,
@@ -268,7 +272,7 @@ std::string Case::flags() const {
   return text;
 }
 
-Case drawCase(uint64_t seed, Device device, bool withGradients) {
+Case drawCase(uint64_t seed, Device device, bool withGradients, bool hasAxes) {
   Random random(seed, withGradients ? 2 : 1);
   Case settings;
   settings.seed = seed;
@@ -281,11 +285,12 @@ Case drawCase(uint64_t seed, Device device, bool withGradients) {
   // The reference runs each case up to four times, and the simulator is slower still.
   const int64_t work =
       (device == Device::Cuda ? 1'000'000 : 150'000'000) / std::max<int64_t>(rows, 1) / (withGradients ? 4 : 1);
-  const Profile profile{settings.hidden, rows, work, settings.options.precision == Precision::F32};
+  const Profile profile{settings.hidden, rows, work, settings.options.precision == Precision::F32, false, hasAxes};
   for (; settings.redraws < kMaxRedraws; ++settings.redraws) {
     Case test = settings;
     test.source = {fmt::format("seed-{}.rnn", seed), generateModel(random, profile, test.coverage)};
     const Program reference = compileReference(test, test.source, test.options.precision);
+    test.signature = reference.signature();
     const std::vector<int64_t> lengths = drawTensors(test, reference.signature(), random);
     if (withGradients) {
       drawOutputGrads(test, reference.signature(), lengths, random.oneOf({1.0, 1.0, 0.6, 0.2}), random);
@@ -300,7 +305,7 @@ Case drawCase(uint64_t seed, Device device, bool withGradients) {
   throw Error(fmt::format("{} models in a row were ill-conditioned", kMaxRedraws));
 }
 
-Case drawCaseForDifferences(uint64_t seed) {
+Case drawCaseForDifferences(uint64_t seed, bool hasAxes) {
   Random random(seed, 3);
   Case test;
   test.seed = seed;
@@ -308,7 +313,8 @@ Case drawCaseForDifferences(uint64_t seed) {
   test.hidden = random.between(2, 5);
   test.steps = random.between(2, 4);
   test.batch = random.between(1, 3);
-  const Profile profile{.hidden = test.hidden, .rows = test.steps * test.batch, .work = 1000, .hasTrueSlopes = true};
+  const Profile profile{
+      .hidden = test.hidden, .rows = test.steps * test.batch, .work = 1000, .hasTrueSlopes = true, .hasAxes = hasAxes};
   test.source = {fmt::format("seed-{}.rnn", seed), generateModel(random, profile, test.coverage)};
   const Signature signature = compile(test.source, {.device = Device::Reference}).signature();
   drawOutputGrads(test, signature, drawTensors(test, signature, random), 1, random);

@@ -17,6 +17,7 @@ struct Case {
   CompileOptions options;
   int threads = 1;
   Source source;
+  Signature signature;
   /// With `options.grad`, `expected` also has the gradients that are not frozen, under kGradientPrefix.
   Tensors weights, arguments, outputGrads, expected;
   Coverage coverage;
@@ -28,10 +29,10 @@ struct Case {
 };
 
 /// Depends only on its arguments. No back end has a say in it.
-Case drawCase(uint64_t seed, Device device, bool withGradients);
+Case drawCase(uint64_t seed, Device device, bool withGradients, bool hasAxes = false);
 
 /// A small case in f32 with every gradient, each of which is a true slope. It may be ill-conditioned.
-Case drawCaseForDifferences(uint64_t seed);
+Case drawCaseForDifferences(uint64_t seed, bool hasAxes = false);
 
 /// The results, and the gradients if the session's program has them, as in Case::expected.
 Tensors evaluate(Session& session, const Tensors& arguments, const Tensors& outputGrads);

@@ -12,7 +12,13 @@ namespace {
 /// A tensor of zeros has no relative error, so its norm counts as this.
 constexpr double kSmallestNorm = 1e-3;
 
-double errorOf(std::span<const float> got, std::span<const float> expected) {
+double errorOf(const Tensor& gotTensor, const Tensor& expectedTensor) {
+  if (expectedTensor.dtype() == DType::I64) {
+    return std::ranges::equal(gotTensor.integers(), expectedTensor.integers())
+               ? 0
+               : std::numeric_limits<double>::infinity();
+  }
+  const std::span<const float> got = gotTensor.floats(), expected = expectedTensor.floats();
   double distance = 0, norm = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
     const double wanted = expected[i], difference = got[i] - wanted;
@@ -43,13 +49,19 @@ int64_t worstElement(std::span<const float> got, std::span<const float> expected
 /// -1 if there is none.
 int64_t firstNonZeroInPadding(const Tensor& tensor, std::span<const int64_t> lengths) {
   const Shape& shape = tensor.shape();
-  if (shape.rank() != 3) return -1;
   const std::span<const float> numbers = tensor.floats();
   for (int64_t i = 0; i < shape.elements(); ++i) {
-    const int64_t row = i / shape[2];
+    const int64_t row = i / (shape.elements() / (shape[0] * shape[1]));
     if (row / shape[1] >= lengths[row % shape[1]] && numbers[i] != 0) return i;
   }
   return -1;
+}
+
+bool hasSteps(std::string_view name, const Tensor& tensor, const Signature* signature) {
+  if (!signature) return tensor.shape().rank() == 3;
+  if (name.starts_with(kGradientPrefix)) name.remove_prefix(kGradientPrefix.size());
+  return std::ranges::any_of(signature->tensors,
+                             [&](const TensorSpec& spec) { return spec.name == name && spec.perStep; });
 }
 
 }  // namespace
@@ -61,22 +73,25 @@ double toleranceOf(Precision precision) {
 
 double largestError(const Tensors& got, const Tensors& expected) {
   double largest = 0;
-  for (const auto& [name, tensor] : expected)
-    largest = std::max(largest, errorOf(got.at(name).floats(), tensor.floats()));
+  for (const auto& [name, tensor] : expected) largest = std::max(largest, errorOf(got.at(name), tensor));
   return largest;
 }
 
 std::vector<std::string> faultsOf(const Tensors& got, const Tensors& expected, const Tensors& arguments,
-                                  double tolerance) {
+                                  double tolerance, const Signature* signature) {
   std::vector<std::string> faults;
   const auto lengths = arguments.find("lengths");
   for (const auto& [name, wanted] : expected) {
     const Tensor& tensor = got.at(name);
+    if (wanted.dtype() == DType::I64) {
+      if (errorOf(tensor, wanted) > 0) faults.push_back(fmt::format("{} has other ints than expected", name));
+      continue;
+    }
     const bool isOfParam =
         name.starts_with(kGradientPrefix) && !arguments.contains(name.substr(kGradientPrefix.size()));
-    const bool hasPadding = lengths != arguments.end() && !isOfParam;
+    const bool hasPadding = lengths != arguments.end() && !isOfParam && hasSteps(name, tensor, signature);
     const int64_t stray = hasPadding ? firstNonZeroInPadding(tensor, lengths->second.integers()) : -1;
-    if (const double error = errorOf(tensor.floats(), wanted.floats()); error > tolerance) {
+    if (const double error = errorOf(tensor, wanted); error > tolerance) {
       faults.push_back(fmt::format("{} is off by {:.1e}: {}", name, error,
                                    describeElement(tensor, wanted, worstElement(tensor.floats(), wanted.floats()))));
     } else if (stray >= 0) {

@@ -15,12 +15,12 @@ inline constexpr std::string_view kGradientPrefix = "grad.";
 
 double toleranceOf(Precision precision);
 
-/// The largest, over the tensors, of |got - expected| / |expected| in the 2-norm. Infinite if there is a NaN.
+/// The largest, over the tensors, of |got - expected| / |expected| in the 2-norm. Infinite for a NaN or another int.
 double largestError(const Tensors& got, const Tensors& expected);
 
 /// A line for each tensor that is off by more than `tolerance`, or whose padding is not exactly zero.
-/// `arguments` may hold the lengths.
+/// `arguments` may hold the lengths. Without a signature, the results of three dimensions are those with steps.
 std::vector<std::string> faultsOf(const Tensors& got, const Tensors& expected, const Tensors& arguments,
-                                  double tolerance);
+                                  double tolerance, const Signature* signature = nullptr);
 
 }  // namespace rnnc::random

@@ -25,6 +25,12 @@ TEST(Compare, FindsNan) {
   EXPECT_EQ(faultsFor(4, NAN).size(), 1U);
 }
 
+TEST(Compare, IntsMustBeEqual) {
+  const Tensors expected{{"t", Tensor::ofIntegers({2}, {1000, 3})}}, other{{"t", Tensor::ofIntegers({2}, {1000, 4})}};
+  EXPECT_TRUE(faultsOf(expected, expected, {}, toleranceOf(Precision::Int8)).empty());
+  EXPECT_EQ(faultsOf(other, expected, {}, toleranceOf(Precision::Int8)).size(), 1U);
+}
+
 TEST(Compare, WantsExactZerosInPadding) {
   EXPECT_EQ(faultsFor(4, 1e-30F),
             std::vector<std::string>{"y is not zero in its padding: [1, 0, 0] is 1e-30, expected 0"});

@@ -22,6 +22,13 @@ constexpr std::string_view kConstructNames[] = {
     "states of several widths", "state outside a cycle", "state copied from a state", "slow or narrow next value",
     "unused value", "per-step output", "per-sequence output", "constant output",
 };
+constexpr std::string_view kAxesConstructNames[] = {
+    "reshape", "transpose", "None", "matmul", "outer", "cumsum", "pad", "conv", "conv_transpose", "axis", "argmax",
+    "one_hot", "each", "along", "stack", "Conv1d",
+    "argument with several axes", "state with several axes", "output with several axes", "range with a step",
+    "broadcast over an axis", "per-step matrix", "shift register", "next value that broadcasts", "computed table",
+    "int output",
+};
 constexpr std::string_view kGradientConstructNames[] = {"stop_grad", "surrogate"};
 constexpr std::string_view kCallNames[] = {
     "T = 0", "T = 1", "B = 0", "B = 1", "H = 1", "prime H", "no lengths", "ragged lengths", "empty sequence",
@@ -49,6 +56,7 @@ const std::vector<std::string_view> kAllConstructNames = [] {
 }  // namespace
 
 const Features kConstructs = kAllConstructNames, kGradientConstructs = kGradientConstructNames;
+const Features kAxesConstructs = kAxesConstructNames;
 const Features kCalls = kCallNames, kCpuCalls = kCpuCallNames, kGpuCalls = kGpuCallNames;
 const Features kInferenceCalls = kInferenceCallNames, kBackwardCalls = kBackwardCallNames;
 

@@ -14,6 +14,8 @@ using Features = std::span<const std::string_view>;
 
 /// The language's constructs, but for those that only change a gradient, which are the second list.
 extern const Features kConstructs, kGradientConstructs;
+/// Those on values with several axes.
+extern const Features kAxesConstructs;
 /// The shapes and options of any call, then those of the CPU, of the GPU, of inference and of a backward call.
 extern const Features kCalls, kCpuCalls, kGpuCalls, kInferenceCalls, kBackwardCalls;
 

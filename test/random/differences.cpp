@@ -69,6 +69,7 @@ class Prober {
     session_.update(test_.weights);
     double sum = 0, squares = 0;
     for (const auto& [name, result] : session_.run(test_.arguments)) {
+      if (result.dtype() != DType::F32) continue;
       const std::span<const float> weights = test_.outputGrads.at(name).floats();
       for (size_t i = 0; i < weights.size(); ++i) {
         if (std::isnan(weights[i])) continue;  // Padding.

@@ -82,6 +82,13 @@ struct CellDraft {
     return term;
   }
 
+  /// Writes `tN = text`, which later lines are not offered, and returns the name.
+  std::string name(const std::string& text) {
+    std::string fresh = file.freshName("t");
+    line("{} = {}", fresh, text);
+    return fresh;
+  }
+
   /// Writes `vN = term`.
   Term define(const Term& term) {
     const std::string name = file.freshName("v");

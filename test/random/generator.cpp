@@ -1,15 +1,21 @@
 // The statements of a random cell: values, layers and recurrences.
 #include "test/random/generator.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <numeric>
 #include <span>
 
+#include "test/random/axes.h"
 #include "test/random/expressions.h"
 
 namespace rnnc::random {
 namespace {
 
 constexpr int kMaxLayerDepth = 2;
+/// Only with a smaller H may a cell of the file be copied by a modifier.
+constexpr int64_t kMaxCopiedHidden = 48;
 constexpr size_t kMaxRecurrences = 4;
 
 class CellWriter {
@@ -23,10 +29,12 @@ class CellWriter {
     if (random_.chance(0.4)) declare("static", {"", drawWidth(file_), Rate::Sequence, {}, true});
     if (random_.chance(0.3)) addTable(declare("input", {"", 0, Rate::Step}));
     if (random_.chance(0.2)) addTable(declare("static", {"", 0, Rate::Sequence}));
+    if (hasAxes() && random_.chance(0.6)) addShapedArgument();
     if (random_.chance(0.2)) addGappyInput();
     if (random_.chance(0.2)) addUnusedValue();
     addStatements(random_.between(0, 2));
     if (random_.chance(0.95)) addRecurrence();
+    if (hasAxes()) addStatementWithAxes();
     addStatements(random_.between(0, 3));
     if (random_.chance(0.3)) addSlowOutput(Rate::Sequence);
     if (random_.chance(0.2)) addSlowOutput(Rate::Constant);
@@ -35,10 +43,13 @@ class CellWriter {
   }
 
  private:
-  /// Returns the outputs.
-  std::vector<Term> writeLayer(const std::string& name, std::span<const Term> arguments) {
+  bool hasAxes() const { return file_.profile.hasAxes; }
+
+  /// Returns the outputs. `staticChance` is that of an argument which is slow enough.
+  std::vector<Term> writeLayer(const std::string& name, std::span<const Term> arguments, double staticChance = 0.7) {
     for (const Term& argument : arguments) {
-      const Term parameter = declare(argument.rate < Rate::Step && random_.chance(0.7) ? "static" : "input", argument);
+      const Term parameter =
+          declare(argument.rate < Rate::Step && random_.chance(staticChance) ? "static" : "input", argument);
       if (parameter.width == 0) addTable(parameter);
     }
     if (random_.chance(0.6)) addRecurrence();
@@ -61,7 +72,9 @@ class CellWriter {
   void addStatements(int64_t count) {
     for (int64_t i = 0; i < count; ++i) {
       const int64_t choice = random_.between(0, 9);
-      if (choice < 3 && file_.hasRoom()) {
+      if (hasAxes() && random_.chance(0.5)) {
+        addStatementWithAxes();
+      } else if (choice < 3 && file_.hasRoom()) {
         addLayer();
       } else if (choice < 4 && file_.hasRoom() && !isInRecurrence_) {
         addRecurrence();
@@ -77,6 +90,7 @@ class CellWriter {
   void addTable(const Term& token) {
     const int64_t rows = random_.between(1, 30), width = drawWidth(file_);
     const std::string name = file_.freshName("table");
+    if (hasAxes() && random_.chance(0.5)) return addSelection(cell_, token, rows / 4 + 1);
     const bool isLayer = random_.chance(0.5);
     if (isLayer) {
       cell_.line("layer {} = Embedding({}, {})", name, rows, cell_.dimension(width));
@@ -178,16 +192,129 @@ class CellWriter {
     cell_.line("{} = {}({})", targets, name, list);
   }
 
+  // Several axes
+
+  void addShapedArgument() {
+    const Axes axes = drawAxes(file_);
+    const Rate rate = random_.oneOf({Rate::Step, Rate::Step, Rate::Sequence});
+    const std::string name = file_.freshName("x");
+    cell_.line("{} {}: {}", rate == Rate::Step ? "input" : "static", name, axes);
+    file_.coverage.note("argument with several axes");
+    addChain(cell_, {{name, elementsOf(axes), rate}, axes});
+  }
+
+  void addStatementWithAxes() {
+    const int64_t choice = random_.between(0, 9);
+    if (choice < 2) return addSampler(cell_);
+    if (choice < 5 && file_.hasRoom()) return addModifiedLibraryLayer();
+    if (choice < 7 && file_.hasRoom() && cell_.depth < kMaxLayerDepth && file_.profile.hidden <= kMaxCopiedHidden)
+      return addModifiedOwnLayer();
+    const Axes axes = drawAxes(file_);
+    addChain(cell_, drawShaped(cell_, axes, random_.oneOf({Rate::Step, Rate::Step, Rate::Sequence})));
+  }
+
+  void addModifiedLibraryLayer() {
+    const int64_t width = random_.oneOf({1, 2, 4, 6, 16});
+    std::vector<std::string_view> words = {"each", "along", "stack"};
+    std::ranges::rotate(words, words.begin() + random_.between(0, 2));
+    if (random_.chance(0.5)) std::swap(words[0], words[1]);
+    words.resize(random_.between(0, 2));
+    Axes axes;
+    std::string modifiers;
+    int64_t copies = 1;
+    for (const std::string_view word : words) {
+      const int64_t count = word == "each" ? random_.oneOf({1, 2, 3, 5}) : random_.between(1, 3);
+      modifiers += fmt::format("{}({}) ", word, count);
+      copies *= count;
+      if (word != "stack") axes.push_back(count);
+    }
+    axes.push_back(width);
+    Term term = drawShaped(cell_, axes, Rate::Step).term;
+    modifiers += drawDirection(modifiers.find("along") == std::string::npos ? term : Term());
+    const std::string name = file_.freshName("copies");
+    if (words.empty() || random_.chance(0.3)) {
+      const int64_t taps = random_.between(1, 4), dilation = random_.between(1, 3);
+      cell_.line("layer {0} = {1}Conv1d({2}, {2}, {3}, {4}, G = {5})", name, modifiers, width, taps, dilation,
+                 random_.oneOf<int64_t>({1, width, std::gcd(width, 2)}));
+    } else {
+      cell_.line("layer {0} = {1}{2}({3}, {3})", name, modifiers, random_.oneOf({"Linear", "Rnn", "Gru"}), width);
+    }
+    file_.work += copies * 6 * width * width;
+    cell_.define({fmt::format("reshape({}({}), -1)", name, term.text), term.width, Rate::Step, term.recurrences});
+  }
+
+  // To the cell inside `along`, the parts are the steps, and so it depends on no recurrence around it.
+  void addModifiedOwnLayer() {
+    const bool isAlong = random_.chance(0.5);
+    const int64_t count = random_.between(1, 3), width = random_.between(1, 8);
+    const Term parts = drawShaped(cell_, {count, width}, Rate::Step).term;
+    std::vector<Term> arguments = {parts}, parameters = {{"", width, Rate::Step}};
+    if (random_.chance(0.5)) {
+      arguments.push_back(isAlong ? drawValue(cell_, Rate::Step) : drawShaped(cell_, {count, 3}, Rate::Sequence).term);
+      parameters.push_back({"", isAlong ? arguments.back().width : 3, Rate::Sequence});
+    }
+    if (!cell_.tokens.empty() && random_.chance(0.5)) {
+      parameters.push_back(arguments.emplace_back(random_.oneOf(cell_.tokens)));
+    }
+    Term reads;
+    std::string list;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      reads.dependOn(arguments[i]);
+      list += (list.empty() ? "" : ", ") + arguments[i].text;
+      if (!isAlong) parameters[i].recurrences = arguments[i].recurrences;
+    }
+    const std::string_view direction = drawDirection(isAlong ? Term() : reads);
+    const std::string cellName = file_.freshName("Cell"), name = file_.freshName("copies");
+    const int64_t before = file_.work;
+    const std::vector<Term> outputs = CellWriter(file_, cell_.depth + 1).writeLayer(cellName, parameters, 1);
+    file_.work += (count - 1) * (file_.work - before);
+    std::vector<std::string> targets;
+    for (size_t i = 0; i < outputs.size(); ++i) targets.push_back(file_.freshName("t"));
+    cell_.line("layer {} = {}({}) {}{}(H)", name, isAlong ? "along" : "each", count, direction, cellName);
+    cell_.line("{} = {}({})", fmt::join(targets, ", "), name, list);
+    // An output of `along` may lack the axis, which the product then gives it.
+    const std::string scales = drawShaped(cell_, {count, 1}, Rate::Constant).term.text;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      Term term{fmt::format("reshape({} * {}, -1)", scales, targets[i]), count * outputs[i].width};
+      term.dependOn(reads);
+      if (!isAlong) term.dependOn(outputs[i]);
+      cell_.define(term);
+    }
+  }
+
   // Recurrences
+
+  /// A state may come to depend on anything in the cell.
+  Recurrences reachOf(size_t number) const {
+    Recurrences reach;
+    for (const auto& value : cell_.values) reach |= value.term.recurrences;
+    return reach.set(number);
+  }
+
+  void addShapedRecurrence() {
+    const size_t number = file_.recurrenceCount++;
+    const Axes axes = drawAxes(file_);
+    Shaped state{{file_.freshName("S"), elementsOf(axes), Rate::Step, reachOf(number)}, axes};
+    cell_.line("state {}: {}{}", state.term.text, axes, random_.oneOf({"", " = 0.5"}));
+    file_.coverage.note("state with several axes");
+    file_.open.set(number);
+    isInRecurrence_ = true;
+    if (random_.chance(0.5)) addChain(cell_, state);
+    addStatements(random_.oneOf({0, 0, 1}));
+    const std::string next = drawShapedUpdate(cell_, state);
+    cell_.line("{}' = {}", state.term.text, next);
+    isInRecurrence_ = false;
+    file_.open.reset(number);
+    state.term.text += "'";
+    addChain(cell_, state);
+  }
 
   void addRecurrence() {
     if (file_.recurrenceCount == kMaxRecurrences) return;
+    if (hasAxes() && random_.chance(0.6)) return addShapedRecurrence();
     const size_t number = file_.recurrenceCount++;
     const Term driver = drawValue(cell_, Rate::Step);
-    // A state may come to depend on anything in the cell.
-    Recurrences reach;
-    for (const auto& value : cell_.values) reach |= value.term.recurrences;
-    reach.set(number);
+    const Recurrences reach = reachOf(number);
     std::vector<Term> states;
     for (int64_t count = random_.oneOf({1, 1, 2, 2, 3}); std::ssize(states) < count;) {
       const int64_t width = states.empty() && number == 0 ? file_.profile.hidden : drawWidth(file_);

@@ -20,6 +20,8 @@ struct Profile {
   bool isExact = true;
   /// Whether to leave out stop_grad and surrogate, whose gradients are not the slopes of their values.
   bool hasTrueSlopes = false;
+  /// Whether values may have several axes, ints may be computed, and layers may have `each`, `along` and `stack`.
+  bool hasAxes = false;
 };
 
 /// An input whose name starts so has NaN inside its sequences, which the model masks.

@@ -20,7 +20,8 @@ constexpr std::string_view kUsage = R"(Compares a back end with the reference de
 usage: rnnc-random [options]
   --device D      cpu (the default), cuda, or reference to try the generator alone
   --grad          compare gradients too, with random tensors frozen and unused; other cases than without
-  --differences   compare the reference's gradients with finite differences instead; takes only --seed and --count
+  --axes          draw values with several axes, computed ints and layer modifiers too; other cases than without
+  --differences   compare the reference's gradients with finite differences instead; takes --axes, --seed and --count
   --seed S        the first case's seed (default 0); the next case has S + 1
   --count N       how many cases (default 36)
   --coverage      fail unless the cases use every construct and setting
@@ -33,7 +34,7 @@ struct Flags {
   Device device = Device::Cpu;
   uint64_t seed = 0, count = 36;
   std::filesystem::path folder;
-  bool grad = false, differences = false, coverage = false, keep = false, verbose = false, help = false;
+  bool grad = false, axes = false, differences = false, coverage = false, keep = false, verbose = false, help = false;
 };
 
 uint64_t parseNumber(const std::string& text) {
@@ -54,8 +55,9 @@ Device parseDevice(std::string_view text) {
 Flags parseFlags(int argc, char** argv) {
   Flags flags;
   const std::map<std::string_view, bool*> switches = {
-      {"--grad", &flags.grad}, {"--differences", &flags.differences}, {"--coverage", &flags.coverage},
-      {"--keep", &flags.keep}, {"--verbose", &flags.verbose},         {"--help", &flags.help}};
+      {"--grad", &flags.grad},         {"--axes", &flags.axes}, {"--differences", &flags.differences},
+      {"--coverage", &flags.coverage}, {"--keep", &flags.keep}, {"--verbose", &flags.verbose},
+      {"--help", &flags.help}};
   for (int i = 1; i < argc; ++i) {
     const std::string_view flag = argv[i];
     const auto value = [&] {
@@ -79,13 +81,17 @@ Flags parseFlags(int argc, char** argv) {
   return flags;
 }
 
-// The results start as NaN, so that an element that is never written shows.
+// The results start as NaN or -1, so that an element that is never written shows.
 Tensors runOnce(Session& session, Tape& tape, const Case& test) {
   Tensors got = test.expected;
   const std::vector<Argument> arguments = toArguments(test.arguments);
   std::vector<Result> results, grads;
   for (auto& [name, tensor] : got) {
-    std::ranges::fill(tensor.floats(), std::numeric_limits<float>::quiet_NaN());
+    if (tensor.dtype() == DType::F32) {
+      std::ranges::fill(tensor.floats(), std::numeric_limits<float>::quiet_NaN());
+    } else {
+      std::ranges::fill(tensor.integers(), -1);
+    }
     if (name.starts_with(kGradientPrefix)) {
       grads.push_back({std::string_view(name).substr(kGradientPrefix.size()), tensor});
     } else {
@@ -127,7 +133,8 @@ std::vector<std::string> faultsOfScheduler(const Program& program, const Case& t
     return runOnce(session, tape, test);
   };
   const Tensors got = runPlaced(test.seed);
-  std::vector<std::string> faults = faultsOf(got, test.expected, test.arguments, toleranceOf(test.options.precision));
+  std::vector<std::string> faults =
+      faultsOf(got, test.expected, test.arguments, toleranceOf(test.options.precision), &test.signature);
   division.teams = 1;
   if (faults.empty() && largestError(runPlaced(~test.seed), got) != 0)
     faults.emplace_back("one team gives other results");
@@ -143,7 +150,7 @@ Outcome runCase(const Case& test) {
     Session session(program, test.weights, {.threads = test.threads});
     Tape tape;
     const Tensors got = runOnce(session, tape, test);
-    Outcome outcome{faultsOf(got, test.expected, test.arguments, toleranceOf(test.options.precision)),
+    Outcome outcome{faultsOf(got, test.expected, test.arguments, toleranceOf(test.options.precision), &test.signature),
                     largestError(got, test.expected)};
     // The second call finds the first one's scratch memory. The simulator is too slow to repeat them all.
     const bool repeats = test.options.device != Device::Cuda || test.seed % 5 == 0;
@@ -160,7 +167,7 @@ Outcome runCase(const Case& test) {
 int runDifferences(const Flags& flags) {
   int64_t compared = 0, kinked = 0, wrong = 0;
   for (uint64_t seed = flags.seed; seed - flags.seed < flags.count; ++seed) {
-    const Case test = drawCaseForDifferences(seed);
+    const Case test = drawCaseForDifferences(seed, flags.axes);
     const DifferenceReport report = compareWithDifferences(test);
     compared += report.compared;
     kinked += report.kinked;
@@ -177,7 +184,7 @@ int runAll(const Flags& flags) {
   uint64_t passed = 0, failed = 0, redraws = 0;
   double closest = 0;
   for (uint64_t seed = flags.seed; seed - flags.seed < flags.count; ++seed) {
-    Case test = drawCase(seed, flags.device, flags.grad);
+    Case test = drawCase(seed, flags.device, flags.grad, flags.axes);
     dropRefusedSchedule(test);
     coverage.note(test.options.schedule.empty() ? "auto schedule" : test.options.schedule + " schedule");
     coverage.merge(test.coverage);
@@ -207,8 +214,9 @@ int runAll(const Flags& flags) {
       "{} passed, {} failed; the closest pass used {:.0f}% of its tolerance; {} ill-conditioned models redrawn\n",
       passed, failed, 100 * closest, redraws);
   const Features ofDevice = flags.device == Device::Cuda ? kGpuCalls : kCpuCalls;
-  const std::vector<std::string_view> missing = coverage.missing(
-      {kConstructs, kGradientConstructs, kCalls, ofDevice, flags.grad ? kBackwardCalls : kInferenceCalls});
+  const std::vector<std::string_view> missing =
+      coverage.missing({flags.axes ? kAxesConstructs : kConstructs, kGradientConstructs, kCalls, ofDevice,
+                        flags.grad ? kBackwardCalls : kInferenceCalls});
   const bool lacksCoverage = flags.coverage && failed == 0 && !missing.empty();
   if (lacksCoverage) fmt::print("never used: {}\n", fmt::join(missing, "; "));
   return failed > 0 || lacksCoverage ? 1 : 0;
