@@ -98,7 +98,7 @@ double evaluateFunction(rnn::Function function, llvm::ArrayRef<double> operands,
   // Of such operands, these functions give neither 0 nor an infinity.
   const bool areOrdinary =
       llvm::all_of(operands, [](double operand) { return operand != 0 && std::isfinite(operand); });
-  if (areOrdinary && llvm::is_contained({Mul, Div, Exp, Pow}, function)) {
+  if (areOrdinary && llvm::is_contained({Mul, Div, Exp, Expm1, Pow}, function)) {
     if (value == 0) refuseTinyNumber(whole);
     if (std::isinf(value)) refuseHugeNumber(whole);
   }

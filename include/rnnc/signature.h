@@ -24,7 +24,7 @@ enum class Initializer { Fill, Xavier, Orthogonal, Uniform, Normal };
 struct TensorSpec {
   std::string name;
   Role role = Role::Input;
-  /// The whole shape of a param or its gradient. For the others, what follows [T, B] or [B]: {N}, or {} for a token.
+  /// The whole shape of a param or its gradient. For the others, the axes after [T, B] or [B]; a token has none.
   std::vector<int64_t> shape;
   /// Whether the tensor has a time axis: every input does, and so do some outputs.
   bool perStep = false;
