@@ -282,9 +282,11 @@ Case drawCase(uint64_t seed, Device device, bool withGradients, bool hasAxes) {
   drawOptions(settings, random);
   noteSettings(settings);
   const int64_t rows = settings.steps * settings.batch;
-  // The reference runs each case up to four times, and the simulator is slower still.
+  // The reference runs each case up to four times, and the simulator is slower still. A term of a contraction costs the
+  // reference several times as much as one of a param's product.
+  const int64_t onCpu = hasAxes ? 25'000'000 : 150'000'000;
   const int64_t work =
-      (device == Device::Cuda ? 1'000'000 : 150'000'000) / std::max<int64_t>(rows, 1) / (withGradients ? 4 : 1);
+      (device == Device::Cuda ? 1'000'000 : onCpu) / std::max<int64_t>(rows, 1) / (withGradients ? 4 : 1);
   const Profile profile{settings.hidden, rows, work, settings.options.precision == Precision::F32, false, hasAxes};
   for (; settings.redraws < kMaxRedraws; ++settings.redraws) {
     Case test = settings;
