@@ -139,7 +139,8 @@ class Instantiator {
   }
 
   void charge(int64_t terms, Span span) {
-    if ((terms_ += terms) > kMaxInlinedTerms) refuseManyTerms(span);
+    terms_ += terms;
+    if (terms_ > kMaxInlinedTerms) refuseManyTerms(span);
   }
 
   void addTensor(const TensorDecl& declaration, Instance& instance) {

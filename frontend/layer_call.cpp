@@ -29,7 +29,8 @@ void LayerCall::checkArguments(size_t level, const Operands& arguments) const {
 }
 
 void LayerCall::charge(int64_t terms) const {
-  if ((copiedTerms += terms) > kMaxInlinedTerms) refuseManyTerms(call.span);
+  copiedTerms += terms;
+  if (copiedTerms > kMaxInlinedTerms) refuseManyTerms(call.span);
 }
 
 Operands LayerCall::write(size_t level, Copies copies, Operands arguments, size_t depth) const {

@@ -334,7 +334,9 @@ class Interpreter {
           total =
               total ? rnn::definitionOf(sums ? rnn::Function::Add : rnn::Function::Max).value({*total, *next}) : *next;
         }
-        for (size_t axis = place.size(); axis-- > 0 && ++place[axis] == contraction.axes[axis];) place[axis] = 0;
+        for (size_t axis = place.size(); axis-- > 0; place[axis] = 0) {
+          if (++place[axis] < contraction.axes[axis]) break;
+        }
       }
       result = total.value_or(0);
     }
