@@ -93,16 +93,21 @@ Value Along::copyOf(Step wanted) {
 Operands Along::unroll(Operands outputs, Span span) {
   for (Operand& output : outputs) output.value = writer_.floatsOf(output);
   const SmallVector<Operation*> ops = cell();
-  for (Operation* op : ops) inCell_.insert(op->getResult(0));
+  llvm::DenseSet<Value> ends;
+  for (Operation* op : ops) {
+    inCell_.insert(op->getResult(0));
+    const bool readsEnd = llvm::any_of(op->getOperands(), [&](Value operand) { return ends.contains(operand); });
+    if (mlir::isa<rnn::PickOp>(op) || readsEnd) ends.insert(op->getResult(0));
+  }
   for (Operand& output : outputs) {
-    if (output.rate() != rnn::Rate::Step) {
+    if (output.rate() != rnn::Rate::Step && ends.contains(output.value)) {
       output.value = copyOf({output.value, 0});
       continue;
     }
     Shape shape = output.lead;
     shape.append({1, llvm::product_of(output.shape)});
     SmallVector<Tensor> parts;
-    for (int64_t part = 0; part < count_; ++part) parts.push_back({copyOf({output.value, part}), shape});
+    for (int64_t part = 0; part < count_; ++part) parts.push_back({copyOf(stepOf(output.value, part)), shape});
     output.value = writer_.at(span).join(parts, output.lead.size()).value;
     output.shape.insert(output.shape.begin(), count_);
   }

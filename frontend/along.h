@@ -20,7 +20,7 @@ class Along {
   /// The ops that the copies will have, at most.
   int64_t size() const;
 
-  /// Replaces the cell with its copies. An output gains the axis, unless it has no steps.
+  /// Replaces the cell with its copies. An output gains the axis, unless `first` or `last` took it away.
   Operands unroll(Operands outputs, Span span);
 
  private:

@@ -119,12 +119,13 @@ def test_along_inside_a_recurrence_with_a_static_that_changes_at_every_step(devi
       output start = first(sum')
       output copies = held'
       output before = held
+      output same = 2 * s
     }
     cell C {
       input x: [3, 2]
       layer l = along(3) reverse Part
       state h: [2]
-      output running, total, start, copies, before = l(x + h, h)
+      output running, total, start, copies, before, same = l(x + h, h)
       h' = total
     }"""
 
@@ -133,7 +134,7 @@ def test_along_inside_a_recurrence_with_a_static_that_changes_at_every_step(devi
         for x in (v["x"] + h).flip(0):
             sums.append(0.5 * sums[-1] + x * h)
         ends = {"h": sums[-1].tanh(), "total": sums[-1].tanh(), "start": sums[1]}
-        held = {"copies": h.expand(3, 2), "before": torch.stack([h, h, 0 * h])}
+        held = {"copies": h.expand(3, 2), "before": torch.stack([h, h, 0 * h]), "same": 2 * h.expand(3, 2)}
         return ends | held | {"running": torch.stack(sums[1:]).flip(0)}
 
     check_steps(source, step, device, tmp_path, inputs={"x": (3, 2)}, states={"h": (2,)})
