@@ -268,8 +268,8 @@ class CellWriter {
     const int64_t before = file_.work;
     const std::vector<Term> outputs = CellWriter(file_, cell_.depth + 1).writeLayer(cellName, parameters, 1);
     file_.work += (count - 1) * (file_.work - before);
-    std::vector<std::string> targets;
-    for (size_t i = 0; i < outputs.size(); ++i) targets.push_back(file_.freshName("t"));
+    std::vector<std::string> targets(outputs.size());
+    for (std::string& target : targets) target = file_.freshName("t");
     cell_.line("layer {} = {}({}) {}{}(H)", name, isAlong ? "along" : "each", count, direction, cellName);
     cell_.line("{} = {}({})", fmt::join(targets, ", "), name, list);
     // An output of `along` may lack the axis, which the product then gives it.

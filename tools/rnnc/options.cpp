@@ -30,8 +30,8 @@ constexpr int64_t kMaxCount = int64_t{1} << 40;
 template <class Number>
 std::optional<Number> parseNumber(std::string_view text) {
   Number value{};
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const char *begin = text.data(), *end = begin + text.size();
+  const auto [stop, error] = std::from_chars(begin, end, value);
   return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
 }
 
