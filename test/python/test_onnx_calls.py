@@ -78,7 +78,7 @@ def test_a_reset_counts_in_an_object_that_has_run_before(tmp_path):
     program = Program(tmp_path, net.export(tmp_path / "net.onnx", inputs), TARGETS["native"])
     given = {name: values.numpy() if name == "x" else values[0].numpy() for name, values in inputs.items()}
     earlier = program.run(given, {}, 0, 7)
-    results = program.run(given | {name: earlier[name][None] for name in program.states}, {}, 0, 30)
+    results = program.run(given | {port.name: earlier[port.name][None] for port in program.states}, {}, 0, 30)
     close(results["y0"], net(*inputs.values())[:, 0])
 
 
