@@ -69,7 +69,7 @@ def pack_rnnc() -> Path:
         Path(scratch, "bin").mkdir()
         link_command(extension, Path(scratch, "bin/rnnc"))
         partial = cache / "partial"
-        output("tar", "--use-compress-program=xz -T0 -3", "-cf", partial, "-C", scratch, "bin/rnnc", *members)
+        output("tar", "--use-compress-program=xz -T0 -6", "-cf", partial, "-C", scratch, "bin/rnnc", *members)
     return partial.replace(archive)
 
 
