@@ -172,7 +172,7 @@ void Pipeline::orFail(function_ref<LogicalResult()> work) {
 void Pipeline::schedule(int64_t remarkBatch) {
   module()->setAttr(kernel::kTargetAttribute, target_);
   run(createCSEPass(), createBatchTimePass({target_.isGpu(), !target_.isGpu(), target_.isGpu()}), createFormScansPass(),
-      createSplitTasksPass(), createFormTasksPass(),
+      createFindGroupsPass(), createSplitTasksPass(), createFormTasksPass(),
       createChooseSchedulePass({options_.schedule, reserves_, remarkBatch}), createTensorLayoutPass(),
       createFormLayoutsPass());
 }

@@ -85,7 +85,7 @@ class Emitter {
   /// A value keeps its first name.
   Value named(Value value, const std::string& name) {
     if (rnn::nameOf(value.getLoc()).empty()) {
-      value.getDefiningOp()->setLoc(mlir::NameLoc::get(builder_.getStringAttr(name), value.getLoc()));
+      value.getDefiningOp()->setLoc(rnn::withName(value.getLoc(), name));
     }
     return value;
   }

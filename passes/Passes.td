@@ -15,6 +15,33 @@ class Rnnc_LoweringPass<string name> : Rnnc_TargetPass<name> {
 
 class Flag<string name, string argument, string summary> : Option<name, argument, "bool", "false", summary>;
 
+def FindDelaysPass : Rnnc_Pass<"find-delays"> {
+  let summary = "Turn the states that only hold past values into delays";
+  let description = [{
+    A state whose next value only moves its own elements along, and takes in values that do not depend on it, is no
+    recurrence. Each past step that is read becomes an `rnn.delay`, which is batched over time like other work.
+
+        Before:  window = concat(past, x);  past' = window[1:];  y = window[0] + window[2]
+        After:   y = delay(past, x) + x;  the final state is backlog(past, x)
+
+    Limits: a state that feeds back into what it holds stays a recurrence.
+  }];
+}
+
+def FormProductsPass : Rnnc_Pass<"form-products"> {
+  let summary = "Give the contractions of a constant the form in which they are quickest";
+  let description = [{
+    A contraction of a param becomes a product with packed weights, which a GPU gives to its tensor cores and int8
+    quantises. Another constant is laid out once, so that vectors run along it.
+
+        Before:  y = conv(window, W)
+        After:   y = rnn.matmul W, the patches of window
+
+    Limits: a param is packed only if all its products see it as the same matrix.
+  }];
+  let options = [Flag<"keepImages", "keep-images", "Leave a convolution over an image to a CPU's tiled contraction">];
+}
+
 def AutodiffPass : Rnnc_Pass<"autodiff"> {
   let summary = "Derive the model that computes each model's gradients";
   let description = [{
@@ -71,6 +98,21 @@ def FormScansPass : Rnnc_Pass<"form-scans"> {
         After:   rnn.scan { h' = tanh(W @ x + R @ h);  y = V @ h' }
 
     Limits: it rewrites no arithmetic. A model with no equations only loses its dead ops.
+  }];
+}
+
+def FindGroupsPass : Rnnc_TargetPass<"find-groups"> {
+  let summary = "Cut a scan into groups that never exchange";
+  let description = [{
+    Where equal parts of a scan's states know nothing of each other, as heads and bands do, its body becomes that of one
+    group. A CPU's thread or a GPU's block then takes a group through all the steps alone.
+
+        Before:  rnn.scan { h' = tanh(x + R @ h) }, where R has 8 blocks
+        After:   rnn.scan {groups = 8} { h' = tanh(part(x) + part(R) @ h) }
+
+    A sum over the groups that only leaves the scan is finished outside it.
+
+    Limits: groups are consecutive parts of every state.
   }];
 }
 

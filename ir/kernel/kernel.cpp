@@ -1,6 +1,8 @@
 // Registers the kernel dialect, and holds its generated code and its queries.
 #include "ir/kernel/kernel.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 #include "ir/kernel/dialect.cpp.inc"
@@ -16,14 +18,18 @@ namespace rnnc::kernel {
 
 namespace {
 
-SetVector<Operation*> arraysUsedBy(JobOp job, function_ref<bool(Operation*)> counts) {
+SetVector<Operation*> arraysUsedBy(JobOp job, function_ref<bool(OpOperand&)> counts) {
   SetVector<Operation*> arrays;
   job.walk([&](Operation* op) {
-    for (const Value operand : op->getOperands()) {
-      if (auto array = operand.getDefiningOp<ArrayOp>(); array && counts(op)) arrays.insert(array);
+    for (OpOperand& use : op->getOpOperands()) {
+      if (auto array = use.get().getDefiningOp<ArrayOp>(); array && counts(use)) arrays.insert(array);
     }
   });
   return arrays;
+}
+
+int64_t periodOf(BufferOp buffer) {
+  return buffer.getState() ? buffer.getState().getDefiningOp<ArrayOp>().getPeriod() : 0;
 }
 
 }  // namespace
@@ -59,10 +65,24 @@ TargetAttr targetOf(Operation* op) {
 }
 
 SetVector<Operation*> arraysReadBy(JobOp job) {
-  return arraysUsedBy(job, [](Operation* op) { return !isa<WriteOp>(op); });
+  return arraysUsedBy(job, [](OpOperand& use) { return !isa<WriteOp>(use.getOwner()); });
 }
 
-SetVector<Operation*> arraysWrittenBy(JobOp job) { return arraysUsedBy(job, llvm::IsaPred<WriteOp, BufferOp>); }
+bool writesArray(OpOperand& use) {
+  if (auto shift = dyn_cast<ShiftOp>(use.getOwner())) return &use == &shift.getLineMutable();
+  auto job = use.getOwner()->getParentOfType<JobOp>();
+  return isa<WriteOp>(use.getOwner()) || (isa<BufferOp>(use.getOwner()) && job.isScan() && !job.replays());
+}
+
+SetVector<Operation*> arraysWrittenBy(JobOp job) { return arraysUsedBy(job, writesArray); }
+
+int64_t periodOf(ProgramOp program) {
+  int64_t period = 1;
+  for (JobOp job : allIn<JobOp>(program)) {
+    for (BufferOp buffer : job.getOps<BufferOp>()) period = std::lcm(period, std::max<int64_t>(periodOf(buffer), 1));
+  }
+  return period;
+}
 
 PlaceAttr placeOf(Operation* op, Space space) {
   const auto places = op->getAttrOfType<ArrayAttr>(kPlacesAttribute);
@@ -134,6 +154,17 @@ SmallVector<JobOp, 2> JobOp::launch() {
   return {*this};
 }
 
+bool JobOp::delays() { return !getOps<ShiftOp>().empty(); }
+
+bool JobOp::replays() {
+  return isScan() && llvm::any_of(getOps<BufferOp>(), [](BufferOp buffer) { return periodOf(buffer) > 0; });
+}
+
+Start ContractOp::startOf(size_t input) {
+  const ArrayRef<int64_t> starts = getStarts();
+  return starts.empty() ? Start() : Start{starts[3 * input], starts[3 * input + 1], starts[3 * input + 2]};
+}
+
 ReadOp BufferOp::source() {
   for (Operation* user : (*this)->getUsers()) {
     if (auto write = dyn_cast<WriteOp>(user); write && write.getElided())
@@ -151,7 +182,7 @@ SmallVector<BufferOp> ExchangeOp::completes() {
 }
 
 bool TasksOp::isNeeded() {
-  return !getOps<AccumulateOp>().empty() ||
+  return !getOps<AccumulateOp>().empty() || !getOps<FoldOp>().empty() ||
          llvm::any_of(getOps<WriteOp>(), [](WriteOp write) { return !write.getElided(); });
 }
 
@@ -170,7 +201,9 @@ TasksOp ProductOp::tasks() { return cast<TasksOp>((*this)->getParentOp()); }
 
 int64_t ProductOp::depth() { return *buffer().getDepth(); }
 
-int64_t AddOuterOp::blocks() { return getLeft().getDefiningOp<BufferOp>().getWidth() / units(); }
+int64_t ProductOp::parts() { return tasks().getWidth() / pack().getWidth(); }
+
+int64_t AddOuterOp::blocks() { return getLeft().getDefiningOp<BufferOp>().getWidth() / units() / getParts(); }
 
 int64_t AddOuterOp::units() { return *getLeft().getDefiningOp<BufferOp>().getDepth(); }
 
@@ -188,8 +221,10 @@ int64_t PackOp::rows() {
 
 int64_t PackOp::scalesOffset() { return roundUp(elements(), 16); }
 
-int64_t PackOp::bytes() {
-  return getLayoutAttr().getQuantised() ? scalesOffset() + 4 * rows() : elements() * getLayoutAttr().elementBytes();
+int64_t PackOp::setBytes() {
+  const int64_t bytes =
+      getLayoutAttr().getQuantised() ? scalesOffset() + 4 * rows() : elements() * getLayoutAttr().elementBytes();
+  return getSets() > 1 ? roundUp(bytes, 256) : bytes;
 }
 
 SmallVector<Piece> PackOp::sources() {

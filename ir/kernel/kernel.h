@@ -20,6 +20,13 @@ struct Piece {
   int64_t slot, row, column, rows, pitch;
 };
 
+/// For group g of a job, a value begins at element offset + g / share * stride of a row.
+struct Start {
+  int64_t offset = 0, stride = 0, share = 1;
+
+  bool operator==(const Start&) const = default;
+};
+
 }  // namespace rnnc::kernel
 
 #include "ir/kernel/dialect.h.inc"
@@ -68,6 +75,10 @@ TargetAttr targetOf(mlir::Operation* op);
 /// The arrays that a job reads, and those that it writes. A scan does both to its states.
 llvm::SetVector<mlir::Operation*> arraysReadBy(JobOp job);
 llvm::SetVector<mlir::Operation*> arraysWrittenBy(JobOp job);
+bool writesArray(mlir::OpOperand& use);
+
+/// The chunks of a program's calls must begin at multiples of this.
+int64_t periodOf(ProgramOp program);
 
 /// Null if the op has none in that space.
 PlaceAttr placeOf(mlir::Operation* op, Space space);

@@ -55,10 +55,11 @@ def Kernel_ArrayOp : Kernel_Op<"array", [HasParent<"ProgramOp">]> {
   let summary = "`width` floats, or with `token` integers, for each row of `rate`";
   let description = [{
     With a `slot` it is that tensor of the model; otherwise the plan places it. A table has `entries` rows, and so
-    has a `gradient`, which is only added to. Tasks and states read and write integers as floats.
+    has a `gradient`, which is only added to. Tasks and states read and write integers as floats. With a `period`,
+    step t has row t / `period`, and a write that is `only` for an end is made at that end of each such run of steps.
   }];
   let arguments = (ins StrAttr:$label, Rnn_Int:$width, Rnn_Rate:$rate, OptionalAttr<Rnn_Int>:$slot, UnitAttr:$token,
-                       OptionalAttr<Rnn_Int>:$entries, UnitAttr:$gradient);
+                       OptionalAttr<Rnn_Int>:$entries, UnitAttr:$gradient, DefaultValuedAttr<Rnn_Int, "0">:$period);
   let results = (outs Kernel_Array:$result);
   let assemblyFormat = "$label $rate `width` $width (`slot` $slot^)? attr-dict";
 }
@@ -69,9 +70,13 @@ def Kernel_PackOp : Kernel_Op<"pack", [HasParent<"ProgramOp">]> {
     `pieces` says where the rows come from, in groups of five: a param's slot, the first row, the first column, the
     number of rows, and the param's row length. If it is `transposed`, rows and columns are those of the transposed
     param, or with `blocked` those of the param with each block transposed. No panel crosses a `segment` of units.
+
+    For a job with groups it may hold `sets` such weights, `setBytes()` apart. From one set to the next, each piece's
+    param moves on by its entry of `strides`. Consecutive groups share a set, if there are fewer.
   }];
   let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$pieces, Rnn_Int:$gates, Rnn_Int:$width, Rnn_Int:$segment,
-                       Rnn_Int:$depth, UnitAttr:$transposed, UnitAttr:$blocked, OptionalAttr<Kernel_Layout>:$layout);
+                       Rnn_Int:$depth, UnitAttr:$transposed, UnitAttr:$blocked, OptionalAttr<Kernel_Layout>:$layout,
+                       DefaultValuedAttr<Rnn_Int, "1">:$sets, DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$strides);
   let results = (outs Kernel_Weights:$result);
   let assemblyFormat = "$label `pieces` $pieces `gates` $gates `width` $width `segment` $segment `depth` $depth attr-dict";
   let hasVerifier = 1;
@@ -79,12 +84,13 @@ def Kernel_PackOp : Kernel_Op<"pack", [HasParent<"ProgramOp">]> {
     ::llvm::SmallVector<::rnnc::kernel::Piece> sources();
     int64_t segments() { return getWidth() / getSegment(); }
     int64_t columnsPerSegment(int64_t lanes);
-    /// These need a layout, and count its padding. `rows` is also the number of scales.
+    /// These are of one set. They need a layout, and count its padding. `rows` is also the number of scales.
     int64_t panelsPerSegment();
     int64_t rows();
     int64_t elements() { return rows() * getLayoutAttr().getDepth(); }
     int64_t scalesOffset();
-    int64_t bytes();
+    int64_t setBytes();
+    int64_t bytes() { return getSets() * setBytes(); }
   }];
 }
 
@@ -107,6 +113,14 @@ def Kernel_JobOp : Kernel_ScopeOp<"job", [ParentOneOf<["ProgramOp", "PhaseOp"]>]
     are independent, and whose stages may be followed by additions to gradients. `unfused` marks one stage for each
     op of the source. A map that `serves` a direction feeds or follows such scans, and takes chunks of time with them.
 
+    A scan with `groups` is that many scans, which never wait for each other. Each has buffers of its own, and an
+    equal, consecutive part of each state's array. A map with groups takes them in turn, in the direction `along`, and
+    hands its states from each to the next. Those start from their arrays at each row, and are not written back.
+
+    A map that `delays` keeps its chunks in the order that it serves. A scan that `replays` starts each chunk from its
+    states' arrays, which have a period, and does not write them back, so it takes chunks in any order. They must begin
+    at multiples of that period.
+
     On a CPU it has `rows` rows in hand at a time, and up to `team` threads share their tasks. On a GPU a block has
     `warps` warps. A scan whose `schedule` is not stepwise is persistent: it is one launch, in which `blocks` blocks
     share the tasks of a tile of the batch. It reads arrays `lookahead` steps early. With `beside`, it shares the launch
@@ -123,7 +137,8 @@ def Kernel_JobOp : Kernel_ScopeOp<"job", [ParentOneOf<["ProgramOp", "PhaseOp"]>]
                        OptionalAttr<StrArrayAttr>:$remarks, OptionalAttr<Rnn_Direction>:$serves,
                        DefaultValuedAttr<Rnn_Int, "1">:$rows, DefaultValuedAttr<Rnn_Int, "0">:$stream,
                        OptionalAttr<Rnn_Int>:$event, OptionalAttr<DenseI64ArrayAttr>:$after,
-                       OptionalAttr<DenseI64ArrayAttr>:$readers);
+                       OptionalAttr<DenseI64ArrayAttr>:$readers, DefaultValuedAttr<Rnn_Int, "0">:$groups,
+                       OptionalAttr<Rnn_Direction>:$along);
   let builders = [OpBuilder<(ins "::llvm::StringRef":$label, "::rnnc::rnn::Rate":$rate), [{
     $_state.getOrAddProperties<Properties>().label = $_builder.getStringAttr(label);
     $_state.getOrAddProperties<Properties>().rate = ::rnnc::rnn::RateAttr::get($_builder.getContext(), rate);
@@ -134,7 +149,10 @@ def Kernel_JobOp : Kernel_ScopeOp<"job", [ParentOneOf<["ProgramOp", "PhaseOp"]>]
   let extraClassDeclaration = [{
     bool isScan() { return getDirection().has_value(); }
     /// The order in which it must take chunks of time, if any.
-    std::optional<::rnnc::rnn::Direction> order() { return isScan() ? getDirection() : getServes(); }
+    std::optional<::rnnc::rnn::Direction> order() { return isScan() && !replays() ? getDirection() : getServes(); }
+    int64_t groupCount() { return std::max<int64_t>(getGroups(), 1); }
+    bool delays();
+    bool replays();
     /// The other scan of its launch, if any.
     JobOp twin();
     /// Itself, and then any scan beside it.
@@ -207,7 +225,9 @@ def Kernel_TasksOp : Kernel_ScopeOp<"tasks", [HasParent<"StageOp">]> {
 
 def Kernel_ReadOp : Kernel_UnitOp<"read"> {
   let summary = "Element `offset` + unit of this row; or, if `uniform`, element `offset` for every unit";
-  let arguments = (ins Kernel_Memory:$memory, Rnn_Int:$offset, UnitAttr:$uniform);
+  let description = [{ In an array, group g of a job reads g / `share` * `stride` elements further on. }];
+  let arguments = (ins Kernel_Memory:$memory, Rnn_Int:$offset, UnitAttr:$uniform,
+                       DefaultValuedAttr<Rnn_Int, "0">:$stride, DefaultValuedAttr<Rnn_Int, "1">:$share);
   let results = (outs F32:$result);
   let assemblyFormat = "$memory `at` $offset (`uniform` $uniform^)? attr-dict `:` type($memory)";
   let hasVerifier = 1;
@@ -222,11 +242,33 @@ def Kernel_LookupOp : Kernel_UnitOp<"lookup"> {
 
 def Kernel_ContractOp : Kernel_UnitOp<"contract"> {
   let summary = "As `kernel.read`, from the contraction of this row's arrays and buffers";
-  let arguments = (ins Variadic<Kernel_Memory>:$inputs, Rnn_Contraction:$contraction, Rnn_Int:$offset, UnitAttr:$uniform);
+  let description = [{ Any `starts` say where each operand begins: an offset, a stride and a share, as in a read. }];
+  let arguments = (ins Variadic<Kernel_Memory>:$inputs, Rnn_Contraction:$contraction, Rnn_Int:$offset, UnitAttr:$uniform,
+                       DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$starts);
   let results = (outs F32:$result);
   let assemblyFormat = "`(` $inputs `)` $contraction `at` $offset (`uniform` $uniform^)? attr-dict `:` type($inputs)";
   let hasVerifier = 1;
-  let extraClassDeclaration = [{ int64_t terms() { return ::llvm::product_of(getContraction().getOver().asArrayRef()); } }];
+  let extraClassDeclaration = [{
+    int64_t terms() { return ::llvm::product_of(getContraction().getOver().asArrayRef()); }
+    ::rnnc::kernel::Start startOf(size_t input);
+  }];
+}
+
+def Kernel_DelayedOp : Kernel_UnitOp<"delayed"> {
+  let summary = "As `kernel.read`, from an array as it was as many steps before as `line` holds";
+  let description = [{
+    Before is against the direction that the job serves. Steps that lie outside the chunk or the sequence come from
+    `line`, which holds them in order of time. What it gives in the padding is any number.
+  }];
+  let arguments = (ins Kernel_Array:$input, Kernel_Array:$line, Rnn_Int:$offset, UnitAttr:$uniform);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$input `through` $line `at` $offset (`uniform` $uniform^)? attr-dict";
+}
+
+def Kernel_ShiftOp : Kernel_Op<"shift", [HasParent<"JobOp">]> {
+  let summary = "Once a map has done all the rows of a chunk, pushes those inside their sequences into a delay's line";
+  let arguments = (ins Kernel_Array:$input, Kernel_Array:$line);
+  let assemblyFormat = "$input `into` $line attr-dict";
 }
 
 def Kernel_IotaOp : Kernel_UnitOp<"iota"> {
@@ -239,7 +281,8 @@ def Kernel_IotaOp : Kernel_UnitOp<"iota"> {
 def Kernel_ProductOp : Kernel_UnitOp<"product"> {
   let summary = "For each gate, this unit's row of the weights times the operand";
   let description = [{
-    With `blockRows`, unit u uses part (`firstRow` + u) / `blockRows` of the operand. A persistent kernel keeps the
+    With `blockRows`, unit u uses part (`firstRow` + u) / `blockRows` of the operand. If the weights are narrower than
+    the tasks, they repeat `parts()` times, and are as wide as a block. A persistent kernel keeps the
     first `residentSteps` K steps of each part of K in registers, and the rest in shared memory.
   }];
   let arguments = (ins Kernel_Weights:$weights, Kernel_Buffer:$input, OptionalAttr<Rnn_Int>:$blockRows,
@@ -254,6 +297,7 @@ def Kernel_ProductOp : Kernel_UnitOp<"product"> {
     ::rnnc::kernel::TasksOp tasks();
     int64_t depth();
     int64_t gateCount() { return getNumResults(); }
+    int64_t parts();
     /// The elided write to the array in which it is made, or null.
     ::rnnc::kernel::WriteOp destination();
   }];
@@ -276,9 +320,12 @@ def Kernel_ActiveOp : Kernel_UnitOp<"active"> {
 
 def Kernel_WriteOp : Kernel_UnitOp<"write"> {
   let summary = "Sets element `offset` + unit of this row; with `only`, at that end of the sequence alone";
-  let description = [{ An `elided` write moves nothing: its memory and its value's are the same. }];
+  let description = [{
+    An `elided` write moves nothing: its memory and its value's are the same. In an array, group g of a job writes
+    g * `stride` elements further on.
+  }];
   let arguments = (ins F32:$value, Kernel_Memory:$memory, Rnn_Int:$offset, OptionalAttr<Rnn_End>:$only,
-                       UnitAttr:$elided);
+                       UnitAttr:$elided, DefaultValuedAttr<Rnn_Int, "0">:$stride);
   let assemblyFormat = "$value `,` $memory `at` $offset (`only` $only^)? attr-dict `:` type($memory)";
   let hasVerifier = 1;
 }
@@ -288,6 +335,15 @@ def Kernel_AccumulateOp : Kernel_UnitOp<"accumulate"> {
   let arguments = (ins F32:$value, Kernel_Buffer:$buffer);
   let assemblyFormat = "$value `,` $buffer attr-dict";
   let hasVerifier = 1;
+}
+
+def Kernel_FoldOp : Kernel_UnitOp<"fold"> {
+  let summary = "Sums the units' values along one axis into a buffer, as they are computed";
+  let description = [{
+    The units are seen as [any, `count`, `inner`], and the buffer as [any, `inner`]. One thread must have them all.
+  }];
+  let arguments = (ins F32:$value, Kernel_Buffer:$buffer, Rnn_Int:$count, Rnn_Int:$inner);
+  let assemblyFormat = "$value `,` $buffer `count` $count `inner` $inner attr-dict";
 }
 
 def Kernel_ApplyOp : Kernel_Op<"apply", [Pure]> {
@@ -310,7 +366,9 @@ def Kernel_AddRowsOp : Kernel_AddOp<"add_rows"> {
 
 def Kernel_AddOuterOp : Kernel_AddOp<"add_outer"> {
   let summary = "Adds the outer product of two operands to a gradient from column `offset` on, block by block";
-  let arguments = (ins Kernel_Array:$gradient, Kernel_Buffer:$left, Kernel_Buffer:$right, Rnn_Int:$offset);
+  let description = [{ With `parts`, the operands have that many blocks, which all go to the gradient's one. }];
+  let arguments = (ins Kernel_Array:$gradient, Kernel_Buffer:$left, Kernel_Buffer:$right, Rnn_Int:$offset,
+                       DefaultValuedAttr<Rnn_Int, "1">:$parts);
   let assemblyFormat = "$left `,` $right `to` $gradient `at` $offset attr-dict";
   let hasVerifier = 1;
   let extraClassDeclaration = [{

@@ -88,7 +88,7 @@ LogicalResult JobOp::verifyRegions() {
       for (Value operand : op->getOperands()) {
         auto buffer = operand.getDefiningOp<BufferOp>();
         if (!buffer || buffer.getState()) continue;
-        if (isa<WriteOp, AccumulateOp>(op)) {
+        if (isa<WriteOp, AccumulateOp, FoldOp>(op)) {
           written.push_back(operand);
         } else if (!complete.contains(operand)) {
           op->emitOpError("reads a buffer that no earlier stage wrote");
@@ -104,7 +104,8 @@ LogicalResult JobOp::verifyRegions() {
 }
 
 LogicalResult BufferOp::verify() {
-  if (getState() && !cast<JobOp>((*this)->getParentOp()).isScan()) return emitOpError("holds a state outside a scan");
+  auto job = cast<JobOp>((*this)->getParentOp());
+  if (getState() && !job.isScan() && !job.getAlong()) return emitOpError("holds a state outside a scan");
   if (getDepth() && (*getDepth() < 1 || getWidth() % *getDepth() != 0 || getOwned())) {
     return emitOpError("is an operand, so cannot be owned, and its depth must divide its width");
   }
@@ -120,14 +121,16 @@ LogicalResult ReadOp::verify() { return verifyAccess(*this, getMemory(), getOffs
 LogicalResult WriteOp::verify() { return verifyAccess(*this, getMemory(), getOffset(), false); }
 
 LogicalResult ContractOp::verify() {
-  const auto isWhole = [](Value memory, rnn::AccessAttr access) {
-    auto buffer = memory.getDefiningOp<BufferOp>();
-    const int64_t width = buffer ? buffer.getWidth() : memory.getDefiningOp<ArrayOp>().getWidth();
-    return width == llvm::product_of(access.getShape().asArrayRef()) && !(buffer && buffer.getOwned());
-  };
-  return llvm::all_of_zip(getInputs(), getContraction().getAccesses(), isWhole)
-             ? success()
-             : emitOpError("needs all the elements of each access, and no owned buffer");
+  const ArrayRef<rnn::AccessAttr> accesses = getContraction().getAccesses();
+  const bool hasStarts = !getStarts().empty();
+  bool fits = getInputs().size() == accesses.size() && (!hasStarts || getStarts().size() == 3 * accesses.size());
+  for (size_t i = 0; fits && i < accesses.size(); ++i) {
+    auto buffer = getInputs()[i].getDefiningOp<BufferOp>();
+    const int64_t width = buffer ? buffer.getWidth() : getInputs()[i].getDefiningOp<ArrayOp>().getWidth();
+    const int64_t end = startOf(i).offset + llvm::product_of(accesses[i].getShape().asArrayRef());
+    fits = (hasStarts ? end <= width : end == width) && !(buffer && buffer.getOwned());
+  }
+  return fits ? success() : emitOpError("needs all the elements of each access, and no owned buffer");
 }
 
 LogicalResult TotalOp::verify() { return verifyReduction(*this, getBuffer()); }
@@ -148,7 +151,8 @@ LogicalResult PackOp::verify() {
 LogicalResult ProductOp::verify() {
   if (!buffer().getDepth()) return emitOpError("needs an operand's buffer");
   PackOp weights = pack();
-  const bool fits = weights.getGates() == gateCount() && weights.getWidth() == tasks().getWidth() &&
+  const bool fits = weights.getGates() == gateCount() && tasks().getWidth() % weights.getWidth() == 0 &&
+                    (parts() == 1 || getBlockRows() == weights.getWidth()) &&
                     weights.getSegment() == tasks().getSegment() && weights.getDepth() == depth();
   return fits ? success() : emitOpError("needs weights with its own gates, width, segment and depth");
 }

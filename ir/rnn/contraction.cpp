@@ -29,17 +29,13 @@ void dropUnitAxes(Contraction& contraction) {
   }
 }
 
-bool hasGaps(const Contraction& contraction, const Access& access) {
-  return llvm::any_of(access, [&](const Coordinate& each) { return contraction.hasGaps(each); });
-}
-
 bool isPlain(const Contraction& contraction, const Access& access) {
   return llvm::all_of(access, [&](const Coordinate& each) { return contraction.isPlain(each); });
 }
 
 void readThroughView(const Contraction& reader, Access& access, Value& operand) {
   auto op = operand.getDefiningOp<ContractOp>();
-  if (!op || op.folds() || op.getInputs().size() > 1 || hasGaps(reader, access)) return;
+  if (!op || op.folds() || op.getInputs().size() > 1 || reader.hasGaps(access)) return;
   const Contraction view = Contraction::of(op.getContraction());
   const auto sizes = llvm::map_range(access, [](const Coordinate& each) { return each.size; });
   if (!isPlain(view, view.accesses.front()) || !llvm::equal(view.axes, sizes)) return;
@@ -126,6 +122,22 @@ bool Contraction::hasGaps(const Coordinate& coordinate) const {
   return least < 0 || greatest >= coordinate.size || coordinate.divisor > 1;
 }
 
+bool Contraction::hasGaps(const Access& access) const {
+  return llvm::any_of(access, [&](const Coordinate& each) { return hasGaps(each); });
+}
+
+bool Contraction::hasGaps() const {
+  return llvm::any_of(accesses, [&](const Access& access) { return hasGaps(access); });
+}
+
+ContractionAttr Contraction::attribute(MLIRContext* context) const {
+  Builder builder(context);
+  return ContractionAttr::get(
+      context, kind, builder.getDenseI64ArrayAttr(ArrayRef(axes).take_front(kept)),
+      builder.getDenseI64ArrayAttr(ArrayRef(axes).drop_front(kept)), rounds,
+      llvm::map_to_vector(accesses, [&](const Access& access) { return attributeOf(builder, access, axes.size()); }));
+}
+
 bool Contraction::isPlain(const Coordinate& coordinate) const {
   return coordinate.steps.size() == 1 && !hasGaps(coordinate) && coordinate.steps.begin()->second == 1 &&
          axes[coordinate.steps.begin()->first] == coordinate.size;
@@ -202,12 +214,7 @@ Value contract(Algebra& algebra, Contraction contraction, ValueRange given) {
     if (over.empty() && contraction.accesses.front().empty())
       return algebra.repeat(operands.front(), llvm::product_of(kept));
   }
-  const auto accesses = llvm::map_to_vector(
-      contraction.accesses, [&](const Access& access) { return attributeOf(algebra, access, axes.size()); });
-  return ContractOp::create(
-      algebra, operands,
-      ContractionAttr::get(algebra.getContext(), contraction.kind, algebra.getDenseI64ArrayAttr(kept),
-                           algebra.getDenseI64ArrayAttr(over), contraction.rounds, accesses));
+  return ContractOp::create(algebra, operands, contraction.attribute(algebra.getContext()));
 }
 
 }  // namespace rnnc::rnn

@@ -31,10 +31,14 @@ struct Contraction {
   std::pair<int64_t, int64_t> rangeOf(const Coordinate& coordinate) const;
   /// Whether any term is left out for it.
   bool hasGaps(const Coordinate& coordinate) const;
+  bool hasGaps(const Access& access) const;
+  bool hasGaps() const;
   /// Whether it is the whole of one axis, as it is.
   bool isPlain(const Coordinate& coordinate) const;
   /// Whether neighbours on an axis read neighbouring elements of every operand, or else the same one.
   bool runsAlong(size_t axis) const;
+
+  ContractionAttr attribute(mlir::MLIRContext* context) const;
 
   /// Of a sum: what gives one operand's gradient from the result's, and then from any other operand.
   Contraction gradientBy(size_t operand) const;

@@ -49,8 +49,12 @@ def Rnn_ModelOp : Rnn_Op<"model", [IsolatedFromAbove, NoTerminator, SingleBlock,
 
 def Rnn_InputOp : Rnn_TensorOp<"input"> {
   let summary = "An input (rate step) or a static (rate seq)";
-  let description = [{ A token must be below `limit`, the fewest rows of any table that it indexes. }];
-  let arguments = (ins StrAttr:$tensor, OptionalAttr<Rnn_Int>:$limit, OptionalAttr<DenseI64ArrayAttr>:$shape);
+  let description = [{
+    A token must be below `limit`, the fewest rows of any table that it indexes. With a `period` it has a row for each
+    run of that many steps, and is read only as the initial value of a state: a checkpoint.
+  }];
+  let arguments = (ins StrAttr:$tensor, OptionalAttr<Rnn_Int>:$limit, OptionalAttr<DenseI64ArrayAttr>:$shape,
+                       DefaultValuedAttr<Rnn_Int, "0">:$period);
   let builders = [OpBuilder<(ins "::mlir::Type":$type, "::llvm::StringRef":$tensor), [{
     build($_builder, $_state, type, tensor, nullptr, nullptr);
   }]>];
@@ -60,10 +64,10 @@ def Rnn_InputOp : Rnn_TensorOp<"input"> {
 }
 
 def Rnn_ParamOp : Rnn_TensorOp<"param"> {
-  let summary = "A trained vector, or a matrix whose blocks are all but the last two axes";
+  let summary = "A trained vector or matrix";
   let description = [{
-    `shape` is the tensor's, as declared. `scale` is the number of `fill`, the bound of `uniform` or the deviation of
-    `normal`.
+    `shape` is the tensor's, as declared. A matrix has the same elements in the same order; usually its blocks are all
+    but the last two axes. `scale` is the number of `fill`, the bound of `uniform` or the deviation of `normal`.
   }];
   let arguments = (ins StrAttr:$tensor, DenseI64ArrayAttr:$shape,
                        DefaultValuedAttr<Rnn_Initializer, "::rnnc::rnn::Initializer::Fill">:$initializer,
@@ -84,7 +88,11 @@ def Rnn_InitialOp : Rnn_TensorOp<"initial"> {
 
 def Rnn_GradientOp : Rnn_TensorOp<"gradient"> {
   let summary = "A tensor of a param's shape, to which the model adds";
-  let arguments = (ins StrAttr:$tensor, DenseI64ArrayAttr:$shape);
+  let description = [{ `matrix` is the param's type, where that is not the usual one for its shape. }];
+  let arguments = (ins StrAttr:$tensor, DenseI64ArrayAttr:$shape, OptionalAttr<TypeAttrOf<Rnn_Matrix>>:$matrix);
+  let builders = [OpBuilder<(ins "::llvm::StringRef":$tensor, "::llvm::ArrayRef<int64_t>":$shape), [{
+    build($_builder, $_state, tensor, shape, ::mlir::TypeAttr());
+  }]>];
   let results = (outs Rnn_Gradient:$result);
   let assemblyFormat = "$tensor $shape attr-dict";
   let hasVerifier = 1;
@@ -99,7 +107,13 @@ def Rnn_FinalOp : Rnn_TensorOp<"final"> {
 
 def Rnn_OutputOp : Rnn_TensorOp<"output"> {
   let summary = "Returns a value: [T, B, N] with zeros in the padding at rate step, else [B, N]";
-  let arguments = (ins StrAttr:$tensor, Rnn_Vec:$value, OptionalAttr<DenseI64ArrayAttr>:$shape, UnitAttr:$token);
+  let description = [{
+    With a `period` it has a row for each run of that many steps, counted from step 0. The row is the value at the run's
+    `end`, of those steps that are inside the sequence. A run that has none leaves its row undefined.
+  }];
+  let arguments = (ins StrAttr:$tensor, Rnn_Vec:$value, OptionalAttr<DenseI64ArrayAttr>:$shape, UnitAttr:$token,
+                       DefaultValuedAttr<Rnn_Int, "0">:$period,
+                       DefaultValuedAttr<Rnn_End, "::rnnc::rnn::End::First">:$end);
   let builders = [OpBuilder<(ins "::llvm::StringRef":$tensor, "::mlir::Value":$value), [{
     build($_builder, $_state, tensor, value, nullptr, false);
   }]>];
@@ -108,8 +122,14 @@ def Rnn_OutputOp : Rnn_TensorOp<"output"> {
 
 def Rnn_StateOp : Rnn_Op<"state", [HasParent<"ModelOp">, InferTypeOpAdaptor]> {
   let summary = "A state's old value: what its `rnn.next` gave one step before, in `direction`, or else `initial`";
-  let description = [{ `initial` may be constant. With zeros there and an addition for `rnn.next`, it sums over time. }];
-  let arguments = (ins Rnn_Direction:$direction, Rnn_Vec:$initial);
+  let description = [{
+    `initial` may be constant. With zeros there and an addition for `rnn.next`, it sums over time. If it is a
+    checkpoint, the state may start again from it at each run of steps.
+
+    With `along`, its steps are not those of time, but that many equal parts of one row. Each part is the part before,
+    in `direction`, of what its `rnn.next` gives, and the first is `initial`, which has the width of one.
+  }];
+  let arguments = (ins Rnn_Direction:$direction, Rnn_Vec:$initial, DefaultValuedAttr<Rnn_Int, "0">:$along);
   let results = (outs Rnn_Vec:$result);
   let assemblyFormat = "$direction $initial attr-dict `:` type($initial)";
   let hasVerifier = 1;
@@ -134,6 +154,12 @@ def Rnn_ScanOp : Rnn_Op<"scan", [HasParent<"ModelOp">, RecursiveMemoryEffects, S
     The body's arguments are the old states. Its inputs are the values that it uses from outside, each read at the
     current step. The results are the final states, then every step's value of each yielded output.
 
+    With `groups`, the body is that of one of so many groups, which know nothing of each other. Each has an equal,
+    consecutive part of every initial state and result, and reads its own parts of other values with `rnn.part`.
+
+    With `along` too, the loop is over the groups of one row, and not over time. The initial states are those of the
+    first group, each hands its states to the next, and the final states have no meaning.
+
     ```mlir
     %end, %y = rnn.scan forward (%start : !rnn.vec<4, seq>) -> !rnn.vec<4, seq>, !rnn.vec<4, step> {
     ^step(%h: !rnn.vec<4, step>):
@@ -142,7 +168,8 @@ def Rnn_ScanOp : Rnn_Op<"scan", [HasParent<"ModelOp">, RecursiveMemoryEffects, S
     }
     ```
   }];
-  let arguments = (ins Rnn_Direction:$direction, Variadic<Rnn_Vec>:$initials);
+  let arguments = (ins Rnn_Direction:$direction, Variadic<Rnn_Vec>:$initials,
+                       DefaultValuedAttr<Rnn_Int, "0">:$groups, UnitAttr:$along);
   let results = (outs Variadic<Rnn_Vec>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
@@ -164,6 +191,32 @@ def Rnn_YieldOp : Rnn_Op<"yield", [HasParent<"ScanOp">, Pure, Terminator, AttrSi
   }];
 }
 
+def Rnn_PartOp : Rnn_Op<"part", [HasParent<"ScanOp">, Pure, InferTypeOpAdaptor]> {
+  let summary = "The group's own of `parts` equal parts of a vector from outside the scan, or of a matrix's blocks";
+  let description = [{ `parts` divides the scan's groups. If it is fewer, consecutive groups share a part. }];
+  let arguments = (ins AnyTypeOf<[Rnn_Vec, Rnn_Matrix]>:$input, Rnn_Int:$parts);
+  let results = (outs AnyTypeOf<[Rnn_Vec, Rnn_Matrix]>:$result);
+  let assemblyFormat = "$input `of` $parts attr-dict `:` type($input)";
+}
+
+// Take `start`, which holds whole vectors like `input` in order of time, and every step of `input` inside the sequence.
+// Put `start` before those steps, or in reverse after them. These two ops cut that stream in another place. The
+// adjoints of the pair are the same pair in the other direction.
+class Rnn_StreamOp<string mnemonic> : Rnn_Op<mnemonic, [HasParent<"ModelOp">, Pure, InferTypeOpAdaptor]> {
+  let arguments = (ins Rnn_Direction:$direction, Rnn_Vec:$start, Rnn_Vec:$input);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$direction $start `,` $input attr-dict `:` type($start) `,` type($input)";
+  let extraClassDeclaration = [{ int64_t steps() { return getStart().getType().getWidth() / getInput().getType().getWidth(); } }];
+}
+
+def Rnn_DelayOp : Rnn_StreamOp<"delay"> {
+  let summary = "`input` as it was as many steps before, in `direction`, as `start` holds; until then, `start`";
+}
+
+def Rnn_BacklogOp : Rnn_StreamOp<"backlog"> {
+  let summary = "What the same `rnn.delay` has still to give when its sequence ends, in the form of `start`";
+}
+
 def Rnn_ConstantOp : Rnn_ValueOp<"constant"> {
   let summary = "A number, as a vector of width 1";
   let arguments = (ins F64Attr:$value);
@@ -180,9 +233,11 @@ def Rnn_ApplyOp : Rnn_ValueOp<"apply"> {
 
 def Rnn_MatmulOp : Rnn_ValueOp<"matmul"> {
   let summary = "Matrix times vector; block g of the matrix acts on the g-th part of the vector";
+  let description = [{ A plain matrix may be narrower than the vector. It then acts on each of its `parts()` in turn. }];
   let arguments = (ins Rnn_Matrix:$matrix, Rnn_Vec:$vector);
   let results = (outs Rnn_Vec:$result);
   let assemblyFormat = "$matrix `,` $vector attr-dict `:` type($matrix) `,` type($vector)";
+  let extraClassDeclaration = [{ int64_t parts(); }];
 }
 
 def Rnn_ContractOp : Rnn_ValueOp<"contract"> {
@@ -309,7 +364,11 @@ def Rnn_AddEntryOp : Rnn_AddOp<"add_entry"> {
 
 def Rnn_AddOuterOp : Rnn_AddOp<"add_outer"> {
   let summary = "Adds left[i] * right[j] to row i and column `offset` + j of a matrix's gradient";
-  let description = [{ Block g takes the g-th part of each vector. They are rounded as the operands of products are. }];
+  let description = [{
+    Block g takes the g-th part of each vector. A plain matrix takes the sum over all their `parts()`. They are rounded
+    as the operands of products are.
+  }];
+  let extraClassDeclaration = [{ int64_t parts(); }];
   let arguments = (ins Rnn_Gradient:$gradient, Rnn_Vec:$left, Rnn_Vec:$right, Rnn_Int:$offset);
   let assemblyFormat = "$left `,` $right `to` $gradient `at` $offset attr-dict `:` type($left) `,` type($right)";
 }

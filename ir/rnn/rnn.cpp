@@ -53,7 +53,8 @@ MatrixType matrixOf(MLIRContext* context, ArrayRef<int64_t> shape) {
 }
 
 MatrixType matrixOf(Value gradient) {
-  return matrixOf(gradient.getContext(), gradient.getDefiningOp<GradientOp>().getShape());
+  auto op = gradient.getDefiningOp<GradientOp>();
+  return op.getMatrix() ? cast<MatrixType>(*op.getMatrix()) : matrixOf(gradient.getContext(), op.getShape());
 }
 
 bool holdsTokens(Operation* tensor) {
@@ -62,7 +63,7 @@ bool holdsTokens(Operation* tensor) {
 
 bool isTransposed(Value matrix) {
   Operation* op = matrix.getDefiningOp();
-  return isa<TransposeOp>(op) || (isa<ColumnsOp, StackOp>(op) && isTransposed(op->getOperand(0)));
+  return isa<TransposeOp>(op) || (isa<ColumnsOp, StackOp, PartOp>(op) && isTransposed(op->getOperand(0)));
 }
 
 StringRef nameOf(Location location) {
@@ -94,6 +95,15 @@ SmallVector<Operation*> tensorsOf(ModelOp model) {
 }
 
 NextOp StateOp::getNext() { return cast<NextOp>(llvm::find_if(getResult().getUses(), namesState)->getOwner()); }
+
+int64_t MatmulOp::parts() {
+  return widthOf(getVector()) / (getMatrix().getType().getBlocks() * getMatrix().getType().getColumns());
+}
+
+int64_t AddOuterOp::parts() {
+  const MatrixType matrix = matrixOf(getGradient());
+  return widthOf(getLeft()) / (matrix.getBlocks() * matrix.getRows());
+}
 
 YieldOp ScanOp::getYield() { return cast<YieldOp>(getBody()->back()); }
 

@@ -60,6 +60,18 @@ inline bool namesState(mlir::OpOperand& use) {
 /// Visits an op of equations and all that it needs, a state's rnn.next too. It goes no further where `enter` says no.
 void visitNeeded(mlir::Operation* root, llvm::function_ref<bool(mlir::Operation*)> enter);
 
+/// Whether a value is a checkpoint: an input with a period.
+inline bool isCheckpoint(mlir::Value value) {
+  auto input = value.getDefiningOp<InputOp>();
+  return input && input.getPeriod() > 0;
+}
+
+/// Whether an op gives each element of its result from a few of its operands' at the same step, with no fold.
+inline bool isElementWise(mlir::Operation* op) {
+  auto contraction = mlir::dyn_cast<ContractOp>(op);
+  return contraction ? !contraction.folds() : mlir::isa<ApplyOp, SliceOp, ConcatOp, RepeatOp>(op);
+}
+
 /// The ops that stand for the model's tensors. A tensor's place in this list is its slot.
 llvm::SmallVector<mlir::Operation*> tensorsOf(ModelOp model);
 

@@ -11,6 +11,13 @@ using Where = std::optional<Location>;
 
 bool broadcastsTo(Value value, int64_t width) { return widthOf(value) == width || widthOf(value) == 1; }
 
+bool startsTime(Value initial) { return rateOf(initial) != Rate::Step || isCheckpoint(initial); }
+
+LogicalResult verifyStream(Where where, Value start, Value input) {
+  if (rateOf(start) != Rate::Step && widthOf(start) % widthOf(input) == 0) return success();
+  return emitOptionalError(where, "must start from whole vectors, of rate seq or const");
+}
+
 LogicalResult inferVector(MLIRContext* context, int64_t width, Rate rate, Types& types) {
   types.push_back(VecType::get(context, width, rate));
   return success();
@@ -51,8 +58,9 @@ LogicalResult ParamOp::verify() {
   if (auto vector = dyn_cast<VecType>(getType())) {
     if (vector.getRate() != Rate::Constant) return emitOpError("must be constant");
     if (shape.size() == 1 && shape[0] == vector.getWidth()) return success();
-  } else if (shape.size() > 1 && *llvm::min_element(shape) > 0 && matrixOf(getContext(), shape) == getType()) {
-    return success();
+  } else if (shape.size() > 1 && *llvm::min_element(shape) > 0) {
+    const auto matrix = cast<MatrixType>(getType());
+    if (matrix.getBlocks() * matrix.getRows() * matrix.getColumns() == llvm::product_of(shape)) return success();
   }
   return emitOpError("has a shape that differs from its type");
 }
@@ -71,11 +79,11 @@ LogicalResult FinalOp::verify() {
 }
 
 LogicalResult StateOp::inferReturnTypes(MLIRContext* context, Where, Adaptor op, Types& types) {
-  return inferVector(context, widthOf(op.getInitial()), Rate::Step, types);
+  return inferVector(context, widthOf(op.getInitial()) * std::max<int64_t>(op.getAlong(), 1), Rate::Step, types);
 }
 
 LogicalResult StateOp::verify() {
-  if (rateOf(getInitial()) == Rate::Step) return emitOpError("needs an initial value of rate seq or const");
+  if (!getAlong() && !startsTime(getInitial())) return emitOpError("needs an initial value of rate seq or const");
   const auto updates = llvm::count_if(getResult().getUses(), namesState);
   return updates == 1 ? success() : emitOpError("needs exactly one rnn.next, but has ") << updates;
 }
@@ -93,24 +101,45 @@ LogicalResult ScanOp::verifyRegions() {
   auto yield = getBody()->empty() ? YieldOp() : dyn_cast<YieldOp>(getBody()->back());
   if (!yield) return emitOpError("must end in rnn.yield");
   const size_t states = getInitials().size();
+  const int64_t groups = std::max<int64_t>(getGroups(), 1);
   if (getBody()->getNumArguments() != states || yield.getStates().size() != states ||
       getNumResults() != states + yield.getOutputs().size()) {
     return emitOpError("needs an argument, a yielded value and a result for each state, and a result for each output");
   }
   for (auto [initial, old, next, final] :
        llvm::zip(getInitials(), getBody()->getArguments(), yield.getStates(), getFinals())) {
-    const int64_t width = widthOf(initial);
-    if (rateOf(initial) == Rate::Step || final.getType() != VecType::get(getContext(), width, Rate::Sequence) ||
+    const int64_t width = widthOf(initial) / (getAlong() ? 1 : groups);
+    if (!(getAlong() || startsTime(initial)) ||
+        final.getType() != VecType::get(getContext(), width * groups, Rate::Sequence) ||
         old.getType() != VecType::get(getContext(), width, Rate::Step) || !broadcastsTo(next, width)) {
       return emitOpError("has a state whose types disagree");
     }
   }
   for (auto [value, result] : llvm::zip(yield.getOutputs(), getOutputs())) {
-    if (result.getType() != VecType::get(getContext(), widthOf(value), Rate::Step)) {
+    if (result.getType() != VecType::get(getContext(), widthOf(value) * groups, Rate::Step)) {
       return emitOpError("has an output whose types disagree");
     }
   }
   return success();
+}
+
+LogicalResult PartOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  const auto matrix = dyn_cast<MatrixType>(op.getInput().getType());
+  const int64_t whole = matrix ? matrix.getBlocks() : widthOf(op.getInput());
+  if (op.getParts() < 1 || whole % op.getParts() != 0) return emitOptionalError(where, "the parts must be equal");
+  if (!matrix) return inferVector(context, whole / op.getParts(), rateOf(op.getInput()), types);
+  types.push_back(MatrixType::get(context, whole / op.getParts(), matrix.getRows(), matrix.getColumns()));
+  return success();
+}
+
+LogicalResult DelayOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  if (failed(verifyStream(where, op.getStart(), op.getInput()))) return failure();
+  return inferVector(context, widthOf(op.getInput()), Rate::Step, types);
+}
+
+LogicalResult BacklogOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  if (failed(verifyStream(where, op.getStart(), op.getInput()))) return failure();
+  return inferVector(context, widthOf(op.getStart()), Rate::Sequence, types);
 }
 
 LogicalResult ConstantOp::inferReturnTypes(MLIRContext* context, Where, Adaptor, Types& types) {
@@ -132,10 +161,11 @@ LogicalResult ApplyOp::inferReturnTypes(MLIRContext* context, Where where, Adapt
 
 LogicalResult MatmulOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
   auto matrix = cast<MatrixType>(op.getMatrix().getType());
-  if (matrix.getBlocks() * matrix.getColumns() != widthOf(op.getVector())) {
+  const int64_t parts = widthOf(op.getVector()) / matrix.getColumns();
+  if (widthOf(op.getVector()) % matrix.getColumns() != 0 || (matrix.getBlocks() > 1 && parts != matrix.getBlocks())) {
     return emitOptionalError(where, "the matrix's columns differ from the vector's width");
   }
-  return inferVector(context, matrix.getBlocks() * matrix.getRows(), rateOf(op.getVector()), types);
+  return inferVector(context, parts * matrix.getRows(), rateOf(op.getVector()), types);
 }
 
 LogicalResult ContractionAttr::verify(function_ref<InFlightDiagnostic()> error, Reduction, DenseI64ArrayAttr axes,
@@ -274,10 +304,12 @@ LogicalResult AddEntryOp::verify() {
 
 LogicalResult AddOuterOp::verify() {
   const MatrixType matrix = matrixOf(getGradient());
-  if (widthOf(getLeft()) != matrix.getBlocks() * matrix.getRows() || widthOf(getRight()) % matrix.getBlocks() != 0) {
+  const int64_t parts = widthOf(getLeft()) / matrix.getRows();
+  if (widthOf(getLeft()) % matrix.getRows() != 0 || (matrix.getBlocks() > 1 && parts != matrix.getBlocks()) ||
+      widthOf(getRight()) % parts != 0) {
     return emitOpError("has vectors that do not fit the matrix");
   }
-  return verifyTerm(*this, getOffset(), widthOf(getRight()) / matrix.getBlocks(), matrix.getColumns());
+  return verifyTerm(*this, getOffset(), widthOf(getRight()) / parts, matrix.getColumns());
 }
 
 }  // namespace rnnc::rnn

@@ -79,11 +79,7 @@ bool isAtHand(Value value) {
   return rateOf(value) == Rate::Constant || isa<InputOp>(op) || readsToken;
 }
 
-bool isElementWise(Value value) {
-  auto contraction = value.getDefiningOp<ContractOp>();
-  return contraction ? !contraction.folds()
-                     : isa<ApplyOp, SliceOp, ConcatOp, RepeatOp, LookupOp>(value.getDefiningOp());
-}
+bool isRepeatable(Value value) { return isElementWise(value.getDefiningOp()) || value.getDefiningOp<LookupOp>(); }
 
 /// Whether element-wise work can give other bits when it is done again: sums are regrouped, and products fused.
 bool rounds(Operation* op) {
@@ -102,7 +98,7 @@ class Chooser {
     while (!pending_.empty()) {
       const Value value = pending_.pop_back_val();
       const size_t node = nodes_.at(value);
-      if (!isElementWise(value)) {
+      if (!isRepeatable(value)) {
         network_.connect(Network::kSource, node, kUnlimited);
         continue;
       }
@@ -141,7 +137,7 @@ class Chooser {
   void keepExact(Value result) {
     for (SmallVector<Value> pending{result}; !pending.empty();) {
       const Value value = pending.pop_back_val();
-      if (isAtHand(value) || !isElementWise(value) || !exact_.insert(value).second) continue;
+      if (isAtHand(value) || !isRepeatable(value) || !exact_.insert(value).second) continue;
       if (Operation* op = value.getDefiningOp(); rounds(op)) {
         network_.connect(Network::kSource, nodeOf(value), kUnlimited);
       } else {

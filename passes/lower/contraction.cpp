@@ -45,10 +45,7 @@ Int indexOfTerm(const rnn::Access& access, ArrayRef<Int> place) {
 
 double identityOf(const rnn::Contraction& contraction) {
   if (contraction.kind == rnn::Reduction::Max) return -HUGE_VAL;
-  const bool hasGaps = llvm::any_of(contraction.accesses, [&](const rnn::Access& access) {
-    return llvm::any_of(access, [&](const rnn::Coordinate& each) { return contraction.hasGaps(each); });
-  });
-  return hasGaps ? 0.0 : -0.0;
+  return contraction.hasGaps() ? 0.0 : -0.0;
 }
 
 kernel::Precision precisionOf(const rnn::Contraction& contraction, kernel::TargetAttr target) {

@@ -35,8 +35,9 @@ DenseSet<Operation*> findSideBySide(ArrayRef<JobOp> jobs) {
 bool isReady(JobOp job, PhaseOp phase) {
   return llvm::all_of(arraysReadBy(job), [&](Operation* read) {
     auto array = cast<ArrayOp>(read);
-    return array.getRate() == Rate::Constant || llvm::all_of(array->getUsers(), [&](Operation* user) {
-             if (!isa<WriteOp, BufferOp>(user) || job->isAncestor(user)) return true;
+    return array.getRate() == Rate::Constant || llvm::all_of(array->getUses(), [&](OpOperand& use) {
+             Operation* user = use.getOwner();
+             if (!writesArray(use) || job->isAncestor(user)) return true;
              auto writer = user->getParentOfType<JobOp>();
              if (writer->getParentOp() != phase) return isa<PhaseOp>(writer->getParentOp());
              return array.getRate() == Rate::Step && (!phase.getSideBySide() || writer.order() == job.order());

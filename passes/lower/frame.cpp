@@ -35,6 +35,7 @@ int64_t pitchOf(ArrayOp array) { return array.getSlot() ? array.getWidth() : rou
 
 Int rowIndex(ArrayOp array, Int time, Int sequence, Int rows) {
   if (array.getRate() == Rate::Constant) return 0;
+  if (array.getPeriod()) time = time / array.getPeriod();
   return (array.getRate() == Rate::Step ? time * rows + sequence : sequence) * pitchOf(array);
 }
 
@@ -52,6 +53,10 @@ void forEachChunk(Emitter& emit, PhaseOp phase, Frame frame, function_ref<void(c
 Int overlapsAt(ProgramOp program, Int steps, Int batch) {
   if (!program.getLeastSteps()) return 0;
   return max(min(min(steps - (*program.getLeastSteps() - 1), (*program.getMostBatch() + 1) - batch), 1), 0);
+}
+
+Int checkpointOf(JobOp scan, Int begin, Int end, Int length) {
+  return scan.getDirection() == rnn::Direction::Reverse ? max(min(end, length) - 1, begin) : begin;
 }
 
 Int timeOf(JobOp scan, Int step, Int begin, Int end) {

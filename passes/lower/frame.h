@@ -57,6 +57,9 @@ inline Int pieceLength(llvm::ArrayRef<int64_t> pieces, Int steps) {
 /// 1 if the program's streams overlap in such a call, else 0.
 Int overlapsAt(kernel::ProgramOp program, Int steps, Int batch);
 
+/// The step whose row of its states' arrays a scan that replays starts the chunk from.
+Int checkpointOf(kernel::JobOp scan, Int begin, Int end, Int length);
+
 /// The time of a scan's `step`-th step within the chunk from `begin` to `end`.
 Int timeOf(kernel::JobOp scan, Int step, Int begin, Int end);
 

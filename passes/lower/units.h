@@ -10,6 +10,17 @@ inline Int copyOf(kernel::PlaceAttr place, Int parity, bool writing) {
   return place.getCopies() == 1 ? 0 : writing ? 1 - parity : parity;
 }
 
+/// Where a group's part of a row begins.
+inline Int offsetOf(kernel::Start start, Int group) { return group / start.share * start.stride + start.offset; }
+
+inline Int offsetOf(kernel::ReadOp read, Int group) {
+  return offsetOf({read.getOffset(), read.getStride(), read.getShare()}, group);
+}
+
+inline Int offsetOf(kernel::WriteOp write, Int group) {
+  return offsetOf({write.getOffset(), write.getStride()}, group);
+}
+
 /// The buffers that a stage or some tasks accumulate into.
 inline llvm::SmallVector<kernel::BufferOp> foldsOf(mlir::Operation* scope) {
   return llvm::map_to_vector(kernel::allIn<kernel::AccumulateOp>(scope),
@@ -34,7 +45,11 @@ inline mlir::Value isAt(Emitter& emit, std::optional<rnn::End> end, Int time, In
 
 /// Whether a write is made at this step. Null is true.
 inline mlir::Value isDue(Emitter& emit, kernel::WriteOp write, Int time, Int length) {
-  return write.getOnly() ? isAt(emit, write.getOnly(), time, length) : nullptr;
+  if (!write.getOnly()) return nullptr;
+  auto array = write.getMemory().getDefiningOp<kernel::ArrayOp>();
+  if (!array || !array.getPeriod()) return isAt(emit, write.getOnly(), time, length);
+  const Int first = time / array.getPeriod() * array.getPeriod();
+  return isAt(emit, write.getOnly(), time - first, min(length - first, array.getPeriod()));
 }
 
 }  // namespace rnnc::lower

@@ -105,15 +105,10 @@ void sinkShallowProducts(ModelOp model, ScanPlan& plan) {
   sinkSums(model, plan, mostDepth, [&](Operation*, size_t scan) { return work.lookup(scan) <= mostWork; });
 }
 
-bool isElementWise(Operation* op) {
-  auto contraction = dyn_cast<ContractOp>(op);
-  return contraction ? !contraction.folds() : isa<ApplyOp, SliceOp, ConcatOp, RepeatOp, AtOp>(op);
-}
-
 /// Moves the element-wise work that only one scan reads into it.
 void sinkElementWise(ModelOp model, ScanPlan& plan, function_ref<bool(Operation*)> takes) {
   for (Operation& op : llvm::reverse(*model.getBody())) {
-    if (!isElementWise(&op) || !takes(&op) || plan.contains(&op)) continue;
+    if (!(isElementWise(&op) || isa<AtOp>(op)) || !takes(&op) || plan.contains(&op)) continue;
     const std::optional<size_t> scan = scanOfUsers(&op, plan);
     if (scan && rateOf(op.getResult(0)) == Rate::Step) plan[&op] = *scan;
   }
