@@ -69,7 +69,8 @@ int64_t workPerRow(JobOp job) {
     for (ContractOp contraction : tasks.getOps<ContractOp>()) perUnit += 2 * contraction.terms();
     work += perUnit * tasks.getWidth();
   }
-  for (AddOuterOp outer : job.getOps<AddOuterOp>()) work += outer.blocks() * outer.units() * outer.columns();
+  for (AddOuterOp outer : job.getOps<AddOuterOp>())
+    work += outer.getParts() * outer.blocks() * outer.units() * outer.columns();
   return work;
 }
 

@@ -2,6 +2,7 @@
 
 #include "ir/rnn/compensation.h"
 #include "passes/lower/cpu/activations.h"
+#include "passes/lower/cpu/registers.h"
 #include "support/abi/task_graph.h"
 
 using namespace mlir;
@@ -13,7 +14,9 @@ using namespace kernel;
 
 // The other products' register tile, with units in place of rows.
 constexpr int64_t kUnits = tasks::kTileRows;
-constexpr int64_t kRowsPerIteration = 2;
+constexpr int64_t kTermsPerIteration = 2;
+// With several parts, about this many terms are added at a time, so that the operands stay in a near cache.
+constexpr int64_t kTermsPerPass = 2 * tasks::kRowsInHand;
 
 VectorType floats(Emitter& emit, int64_t count) { return VectorType::get({count}, emit.getF32Type()); }
 
@@ -41,7 +44,7 @@ void forEachPiece(Emitter& emit, TargetAttr target, int64_t count, Int member, I
 
 class OuterWriter {
  public:
-  OuterWriter(Emitter& emit, AddOuterOp outer, TargetAttr target, Value gradient, Value left, Value right, Int rows)
+  OuterWriter(Emitter& emit, AddOuterOp outer, TargetAttr target, Value gradient, Value left, Value right)
       : emit_(emit),
         outer_(outer),
         lanes_(target.getLanes()),
@@ -50,10 +53,22 @@ class OuterWriter {
         rightPitch_(placeOf(outer.getRight().getDefiningOp(), Space::Team).getPitch()),
         gradient_(gradient),
         left_(left),
-        right_(right),
-        rows_(rows) {}
+        right_(right) {}
 
-  void write(const CpuTeam& team) {
+  void write(const CpuTeam& team, Int rows) {
+    const int64_t most = ceilDiv(kTermsPerPass, outer_.getParts());
+    auto pass = [&](Int first) {
+      firstRow_ = first;
+      endRow_ = outer_.getParts() == 1 ? rows : min(first + most, rows);
+      writePass(team);
+    };
+    outer_.getParts() == 1 ? pass(0) : void(emit_.loop("pass", 0, rows, most, pass));
+  }
+
+ private:
+  using Sums = SmallVector<Value>;
+
+  void writePass(const CpuTeam& team) {
     const int64_t units = outer_.units(), perBlock = ceilDiv(units, kUnits), tiles = outer_.blocks() * perBlock;
     emit_.loop("tile", team.member * tiles / team.size, (team.member + 1) * tiles / team.size, 1, [&](Int tile) {
       const Int block = outer_.blocks() > 1 ? tile / perBlock : 0, first = (tile - block * perBlock) * kUnits;
@@ -64,7 +79,6 @@ class OuterWriter {
     });
   }
 
- private:
   // These units' part of the left operand stays in L1, while the gradient's rows are walked in order.
   void writeUnits(Int block, Int first, int64_t units) {
     const int64_t columns = outer_.columns(), whole = columns / strip_ * strip_;
@@ -87,32 +101,41 @@ class OuterWriter {
     }
     // The last vector may run into the buffer's padding. Those lanes are dropped at the end.
     const VectorType type = floats(emit_, lanes_);
-    auto addRows = [&](Int begin, Int end, int64_t step, SmallVector<Value> sums) {
-      auto loop = scf::ForOp::create(emit_, emit_.valueOf(begin), emit_.valueOf(end), emit_.valueOf(step), sums);
-      const OpBuilder::InsertionGuard guard(emit_);
-      emit_.setInsertionPointToStart(loop.getBody());
-      sums.assign(loop.getRegionIterArgs().begin(), loop.getRegionIterArgs().end());
-      const Int row = emit_.wrap(loop.getInductionVar());
-      const Int leftAt = row * leftPitch_ + unit, rightAt = row * rightPitch_ + source;
-      for (int64_t r = 0; r < step; ++r) {
-        SmallVector<Value> loaded;
-        for (int64_t v = 0; v < vectors; ++v) {
-          loaded.push_back(loadRun(emit_, {right_, rightAt + (r * rightPitch_ + v * lanes_)}, lanes_));
-        }
-        for (int64_t u = 0; u < units; ++u) {
-          const Value factor =
-              vector::BroadcastOp::create(emit_, type, emit_.load(left_, leftAt + (r * leftPitch_ + u)));
-          for (int64_t v = 0; v < vectors; ++v) {
-            sums[u * vectors + v] = vector::FMAOp::create(emit_, loaded[v], factor, sums[u * vectors + v]);
+    // The terms of rows, or of the parts of one.
+    auto addTerms = [&](Sums sums, Int count, Int left, int64_t leftStep, Int right, int64_t rightStep) {
+      auto addSome = [&](Int begin, Int end, int64_t step) {
+        sums = foldSums(emit_, begin, end, step, sums, [&](Int term, MutableArrayRef<Value> sofar) {
+          const Int leftAt = term * leftStep + left, rightAt = term * rightStep + right;
+          for (int64_t r = 0; r < step; ++r) {
+            SmallVector<Value> loaded;
+            for (int64_t v = 0; v < vectors; ++v) {
+              loaded.push_back(loadRun(emit_, {right_, rightAt + (r * rightStep + v * lanes_)}, lanes_));
+            }
+            for (int64_t u = 0; u < units; ++u) {
+              const Value factor =
+                  vector::BroadcastOp::create(emit_, type, emit_.load(left_, leftAt + (r * leftStep + u)));
+              for (int64_t v = 0; v < vectors; ++v) {
+                sofar[u * vectors + v] = vector::FMAOp::create(emit_, loaded[v], factor, sofar[u * vectors + v]);
+              }
+            }
           }
-        }
-      }
-      scf::YieldOp::create(emit_, sums);
-      return SmallVector<Value>(loop.getResults());
+        });
+      };
+      const Int paired = count / kTermsPerIteration * kTermsPerIteration;
+      addSome(0, paired, kTermsPerIteration);
+      addSome(paired, count, 1);
+      return sums;
     };
-    const Int paired = rows_ / kRowsPerIteration * kRowsPerIteration;
-    SmallVector<Value> sums(units * vectors, emit_.number(0, type));
-    sums = addRows(paired, rows_, 1, addRows(0, paired, kRowsPerIteration, sums));
+    Sums sums(units * vectors, emit_.number(0, type));
+    if (outer_.getParts() == 1) {
+      sums = addTerms(sums, endRow_, unit, leftPitch_, source, rightPitch_);
+    } else {
+      sums = foldSums(emit_, firstRow_, endRow_, 1, sums, [&](Int row, MutableArrayRef<Value> sofar) {
+        llvm::copy(addTerms(Sums(sofar), outer_.getParts(), row * leftPitch_ + unit, outer_.blocks() * outer_.units(),
+                            row * rightPitch_ + source, outer_.blocks() * outer_.columns()),
+                   sofar.begin());
+      });
+    }
 
     for (int64_t u = 0; u < units; ++u) {
       for (int64_t v = 0; v < vectors; ++v) {
@@ -129,14 +152,14 @@ class OuterWriter {
   AddOuterOp outer_;
   const int64_t lanes_, strip_, leftPitch_, rightPitch_;
   Value gradient_, left_, right_;
-  Int rows_;
+  Int firstRow_, endRow_;
 };
 
 }  // namespace
 
 void emitCpuOuter(Emitter& emit, AddOuterOp outer, TargetAttr target, const CpuTeam& team, Value gradient, Value left,
                   Value right, Int rows) {
-  OuterWriter(emit, outer, target, gradient, left, right, rows).write(team);
+  OuterWriter(emit, outer, target, gradient, left, right).write(team, rows);
 }
 
 void emitCpuSum(Emitter& emit, TargetAttr target, Run to, Run from, int64_t count, Int member, Int members) {

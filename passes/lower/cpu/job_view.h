@@ -9,6 +9,8 @@ namespace rnnc::lower {
 struct Span {
   Int row, time, sequence, length, place, unit;
   mlir::VectorType type;
+  /// Where the tasks' products have left their sums.
+  Int sumRow = 0;
 };
 
 class JobView {

@@ -67,7 +67,7 @@ int64_t placeCpuJob(JobOp job, TargetAttr target) {
       const int64_t columns = tasks.getTile().getUnits() / target.getLanes() * product.gateCount();
       const int64_t pitch =
           roundUp(roundUp(columns, stripOf(product, target)), product.gateCount()) * target.getLanes();
-      sums.place(product, rows * pitch * 4, f32, pitch);
+      sums.place(product, sumRowsOf(tasks) * pitch * 4, f32, pitch);
     }
   }
   return bytesIn(job, Space::Team) + bytesIn(job, Space::Own);

@@ -1,8 +1,11 @@
 #include "passes/lower/cpu/products.h"
 
+#include <numeric>
+
 #include "passes/lower/cpu/elements.h"
-#include "passes/lower/packing.h"
+#include "passes/lower/cpu/registers.h"
 #include "passes/schedule/tiles.h"
+#include "support/abi/task_graph.h"
 
 using namespace mlir;
 
@@ -38,6 +41,16 @@ int64_t stripOf(ProductOp product, TargetAttr target) {
                                                    : product.layout().getPanel();
 }
 
+int64_t sharedPartsOf(TasksOp tasks) {
+  int64_t parts = 0;
+  for (ProductOp product : tasks.getOps<ProductOp>()) parts = std::gcd(parts, product.parts());
+  return std::max<int64_t>(parts, 1);
+}
+
+int64_t sumRowsOf(TasksOp tasks) {
+  return std::min(tasks->getParentOfType<JobOp>().getRows() * sharedPartsOf(tasks), tasks::kRowsInHand);
+}
+
 CpuProduct::CpuProduct(Emitter& emit, ProductOp product, TargetAttr target, const Memory& memory, Int segment, Int tile)
     : emit_(emit),
       product_(product),
@@ -51,10 +64,10 @@ CpuProduct::CpuProduct(Emitter& emit, ProductOp product, TargetAttr target, cons
       width_(layout_.getLanes() * layout_.getInterleave()),
       fetchesAhead_(layout_.getForm() != Form::Plain && product.pack().bytes() > kCachedWeightBytes) {
   if (layout_.getQuantised()) scales_ = emit.view(memory.weights + product.pack().scalesOffset(), emit.getF32Type());
+  if (product.parts() > 1) segment = segment % product.pack().segments();
   firstPanel_ = segment * product.pack().panelsPerSegment();
   // Where there is more than one tile, each has whole strips.
   firstStrip_ = tile * (product.tasks().getTile().getUnits() / target.getLanes() * product.gateCount() / strip_);
-  inputOffset_ = blockOf(product, segment) * memory.blockPitch;
 }
 
 void CpuProduct::emitRowGroups(Int rows, Int vectors, Emitter::Body fetch) {
@@ -96,7 +109,7 @@ void CpuProduct::emitRow(Int row, int64_t vectors) {
 
 void CpuProduct::emitBlock(Int firstRow, int64_t rows, Int firstStrip, int64_t strips, bool fetchesAhead) {
   Block block{firstRow, firstStrip, rows, strips * strip_, waysFor(rows, strips * strip_)};
-  for (int64_t row = 0; row < rows; ++row) block.inputs.push_back(memory_.startOfRow(firstRow + row) + inputOffset_);
+  for (int64_t row = 0; row < rows; ++row) block.inputs.push_back(memory_.startOfRow(firstRow + row));
   const int64_t most = scales_ ? kMostByteSteps : steps_;
   for (int64_t begin = 0; begin < steps_; begin += most) {
     storeSums(block, sumSteps(block, begin, std::min(begin + most, steps_), fetchesAhead), begin > 0);
@@ -125,16 +138,10 @@ SmallVector<Value> CpuProduct::sumSteps(const Block& block, int64_t begin, int64
   const auto type = VectorType::get({layout_.getLanes()}, scales_ ? Type(emit_.getI32Type()) : emit_.getF32Type());
   SmallVector<Value> sums(sumCount, arith::ConstantOp::create(emit_, emit_.getZeroAttr(type)));
   const int64_t looped = begin + (end - begin >= 2 * unroll ? (end - begin) / unroll * unroll : 0);
-  if (looped > begin) {
-    auto loop = scf::ForOp::create(emit_, emit_.valueOf(begin), emit_.valueOf(looped), emit_.valueOf(unroll), sums);
-    const OpBuilder::InsertionGuard guard(emit_);
-    emit_.setInsertionPointToStart(loop.getBody());
-    sums.assign(loop.getRegionIterArgs().begin(), loop.getRegionIterArgs().end());
-    if (fetchesAhead) fetchNextPanel(block, emit_.wrap(loop.getInductionVar()), unroll);
-    addSteps(block, sums, emit_.wrap(loop.getInductionVar()), unroll);
-    scf::YieldOp::create(emit_, sums);
-    sums = loop.getResults();
-  }
+  sums = foldSums(emit_, begin, looped, unroll, sums, [&](Int step, MutableArrayRef<Value> sofar) {
+    if (fetchesAhead) fetchNextPanel(block, step, unroll);
+    addSteps(block, sofar, step, unroll);
+  });
   addSteps(block, sums, looped, end - looped);
   return sums;
 }

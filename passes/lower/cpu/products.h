@@ -8,6 +8,13 @@ namespace rnnc::lower {
 /// The columns that are multiplied together.
 int64_t stripOf(kernel::ProductOp product, kernel::TargetAttr target);
 
+/// How many times the units of some tasks repeat with the same weights in every product. Each such part of each row in
+/// hand is a row of the products.
+int64_t sharedPartsOf(kernel::TasksOp tasks);
+
+/// The rows whose sums are held at a time.
+int64_t sumRowsOf(kernel::TasksOp tasks);
+
 /// Multiplies one tile's packed weights by some rows of an operand. The sums go to memory that stays in the L1
 /// cache, so that the register tile need not depend on the number of gates.
 class CpuProduct {
@@ -15,10 +22,10 @@ class CpuProduct {
   struct Memory {
     /// The address of the packed weights.
     Int weights;
-    /// Floats, or the words of a QuantizedOperand. The next two count in these.
+    /// Floats, or the words of a QuantizedOperand.
     mlir::Value input;
+    /// Where the block that a row multiplies begins in those.
     std::function<Int(Int row)> startOfRow;
-    int64_t blockPitch = 0;
     mlir::Value sums;
   };
 
@@ -62,8 +69,6 @@ class CpuProduct {
   bool fetchesAhead_;
   /// Of the segment among all, and of the tile in the segment.
   Int firstPanel_, firstStrip_;
-  /// Of the segment's block in a row of the operand.
-  Int inputOffset_;
 };
 
 }  // namespace rnnc::lower

@@ -2,6 +2,8 @@
 #include "passes/lower/cpu/elements.h"
 #include "passes/lower/cpu/job_view.h"
 #include "passes/lower/cpu/products.h"
+#include "passes/lower/cpu/shares.h"
+#include "passes/lower/packing.h"
 
 using namespace mlir;
 
@@ -19,7 +21,7 @@ class TileWriter {
   void writeTasks(TasksOp tasks) {
     if (!tasks.getOps<ProductOp>().empty()) {
       quantizeOperands(tasks);
-      return forEachTile(tasks, [&](Int segment, Int tile) { writeProductTile(tasks, segment, tile); });
+      return forEachBand(tasks, [&](const Band& band) { writeProductTile(tasks, band); });
     }
     // With no weights to reuse, a row at a time reads memory in order.
     view_.forEachRow([&](Int row) {
@@ -32,8 +34,17 @@ class TileWriter {
   }
 
  private:
+  /// A tile of the first part's units, for `rows` of the products' rows from `first` on.
+  struct Band {
+    Int segment, tile, first, rows;
+    int64_t parts, segmentsPerPart;
+
+    Int rowInHand(Int row) const { return (first + row) / parts; }
+    Int segmentOf(Int row) const { return segment + (first + row) % parts * segmentsPerPart; }
+  };
+
   struct Operand {
-    Value floats;
+    Value memory;
     std::function<Int(Int row)> startOfRow;
   };
 
@@ -55,22 +66,26 @@ class TileWriter {
       const QuantizedOperand operand(buffer);
       const Operand source = operandOf(buffer);
       view_.forEachRow([&](Int row) {
-        operand.emitRow(emit_, target_, source.floats, source.startOfRow(row),
+        operand.emitRow(emit_, target_, source.memory, source.startOfRow(row),
                         quantizedAddress(buffer) + row * (4 * operand.rowWords()));
       });
     }
   }
 
-  CpuProduct::Memory memoryOf(ProductOp product) {
-    const Int weights = view_.weightsOf(product);
+  CpuProduct::Memory memoryOf(ProductOp product, const Band& band) {
     const BufferOp buffer = product.buffer();
-    if (!product.layout().getQuantised()) {
-      const Operand operand = operandOf(buffer);
-      return {weights, operand.floats, operand.startOfRow, product.depth(), view_.sumsOf(product)};
+    Operand operand = operandOf(buffer);
+    int64_t blockPitch = product.depth();
+    if (product.layout().getQuantised()) {
+      const QuantizedOperand bytes(buffer);
+      operand = {emit_.view(quantizedAddress(buffer), emit_.getI32Type()),
+                 [bytes](Int row) { return row * bytes.rowWords(); }};
+      blockPitch = bytes.blockWords();
     }
-    const QuantizedOperand operand(buffer);
-    return {weights, emit_.view(quantizedAddress(buffer), emit_.getI32Type()),
-            [operand](Int row) { return row * operand.rowWords(); }, operand.blockWords(), view_.sumsOf(product)};
+    auto startOfRow = [=](Int row) {
+      return operand.startOfRow(band.rowInHand(row)) + blockOf(product, band.segmentOf(row)) * blockPitch;
+    };
+    return {view_.weightsOf(product), operand.memory, startOfRow, view_.sumsOf(product)};
   }
 
   /// A tile touches a few lines of each row of an array, which is no pattern that the hardware foresees.
@@ -110,6 +125,23 @@ class TileWriter {
     });
   }
 
+  void forEachBand(TasksOp tasks, function_ref<void(const Band&)> body) {
+    const int64_t parts = sharedPartsOf(tasks), segments = tasks.segments() / parts;
+    if (parts == 1) {
+      return forEachTile(tasks, [&](Int segment, Int tile) { body({segment, tile, 0, view_.rows(), 1, segments}); });
+    }
+    // The weights may be a single tile, so the members divide the groups of rows too.
+    const int64_t group = tasks.getTile().getRows(), tiles = tasks.tilesPerSegment();
+    const Int total = view_.rows() * parts;
+    emit_.loop("band", 0, total, sumRowsOf(tasks), [&](Int first) {
+      const Int rows = min(total - first, sumRowsOf(tasks));
+      forEachShare(emit_, team_, segments * tiles, (rows + (group - 1)) / group, [&](Int tile, Int begin, Int end) {
+        body({segments == 1 ? 0 : tile / tiles, tile % tiles, first + begin * group,
+              min(end * group, rows) - begin * group, parts, segments});
+      });
+    });
+  }
+
   static int64_t lastTileUnits(TasksOp tasks) {
     return tasks.getSegment() - (tasks.tilesPerSegment() - 1) * tasks.getTile().getUnits();
   }
@@ -121,25 +153,27 @@ class TileWriter {
     emit_.when(emit_.less(tile, tasks.tilesPerSegment() - 1), [&] { body(units); }, [&] { body(last); });
   }
 
-  void writeProductTile(TasksOp tasks, Int segment, Int tile) {
-    const int64_t lanes = target_.getLanes();
-    const Int units = min(Int(tasks.getSegment()) - tile * tasks.getTile().getUnits(), tasks.getTile().getUnits());
-    auto fetch = [&](Int row) {
-      fetchArrays(tasks, view_.spanOf(row, unitOf(tasks, segment, tile), tasks.getTile().getUnits()));
+  void writeProductTile(TasksOp tasks, const Band& band) {
+    const int64_t lanes = target_.getLanes(), most = tasks.getTile().getUnits();
+    const Int units = min(Int(tasks.getSegment()) - band.tile * most, most);
+    auto spanOf = [&](Int row, int64_t count) {
+      Span span = view_.spanOf(band.rowInHand(row), unitOf(tasks, band.segmentOf(row), band.tile), count);
+      span.sumRow = row;
+      return span;
     };
+    auto fetch = [&](Int row) { fetchArrays(tasks, spanOf(row, most)); };
     std::vector<CpuProduct> products;
     for (ProductOp product : tasks.getOps<ProductOp>()) {
-      products.emplace_back(emit_, product, target_, memoryOf(product), segment, tile);
-      products.back().emitRowGroups(view_.rows(), (units + (lanes - 1)) / lanes,
+      products.emplace_back(emit_, product, target_, memoryOf(product, band), band.segment, band.tile);
+      products.back().emitRowGroups(band.rows, (units + (lanes - 1)) / lanes,
                                     products.size() == 1 ? Emitter::Body(fetch) : nullptr);
     }
-    forEachSize(tasks, tile, [&](int64_t count) {
-      emit_.when(emit_.equal(view_.rows() % tasks.getTile().getRows(), 1), [&] {
-        fetch(view_.rows() - 1);
-        for (CpuProduct& product : products) product.emitRow(view_.rows() - 1, ceilDiv(count, lanes));
+    forEachSize(tasks, band.tile, [&](int64_t count) {
+      emit_.when(emit_.equal(band.rows % tasks.getTile().getRows(), 1), [&] {
+        fetch(band.rows - 1);
+        for (CpuProduct& product : products) product.emitRow(band.rows - 1, ceilDiv(count, lanes));
       });
-      view_.forEachRow(
-          [&](Int row) { emitCpuUnits(view_, tasks, view_.spanOf(row, unitOf(tasks, segment, tile), count)); });
+      emit_.loop("row", 0, band.rows, 1, [&](Int row) { emitCpuUnits(view_, tasks, spanOf(row, count)); });
     });
   }
 

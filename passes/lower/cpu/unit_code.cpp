@@ -21,7 +21,7 @@ class UnitWriter {
     for (Operation& op : *tasks.getBody()) {
       if (auto product = dyn_cast<ProductOp>(op)) {
         const int64_t rowPitch = placeOf(product, Space::Own).getPitch(), pitch = rowPitch / product.gateCount();
-        const Int row = span.row * rowPitch;
+        const Int row = span.sumRow * rowPitch;
         for (OpResult gate : product.getGates()) {
           values.map(gate, view_.load(view_.sumsOf(product), row + gate.getResultNumber() * pitch, span));
         }
