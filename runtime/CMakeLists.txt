@@ -1,6 +1,6 @@
 # Loads a plan or takes compiled code, and runs it. It links neither LLVM nor CUDA.
 add_library(rnnc_runtime STATIC
-  core/backward_call.cpp core/binding.cpp core/default_state.cpp core/late_checks.cpp core/load_plan.cpp
+  core/backward_call.cpp core/binding.cpp core/late_checks.cpp core/load_plan.cpp
   core/plan_interpreter.cpp core/program.cpp core/runner.cpp core/session.cpp core/tape.cpp core/weight_store.cpp
   cpu/cpu_program.cpp cpu/cpu_quota.cpp cpu/host_platform.cpp cpu/tasks/batch_tiles.cpp cpu/tasks/board.cpp
   cpu/tasks/costs.cpp cpu/tasks/division.cpp cpu/tasks/scheduler.cpp cpu/tasks/totals.cpp

@@ -99,8 +99,8 @@ bool SliceBatch::start(const void* packed) {
     if (specs[i].role == Role::Static) spread(one);
     if (specs[i].role == Role::Input) {  // Nothing else writes the padding after a short last window.
       const size_t stepBytes = cut_.slices * call_.batch * one.rowBytes, last = stepsOf(cut_.windows - 1);
-      platform_.fill(one.staged + last * stepBytes, 0, (cut_.windowSteps - last) * stepBytes / sizeof(float),
-                     call_.stream);
+      platform_.fill(one.staged + last * stepBytes, DType::F32, 0,
+                     (cut_.windowSteps - last) * stepBytes / sizeof(float), call_.stream);
     }
     const bool isKept = specs[i].role == Role::Output ? !specs[i].perStep : specs[i].role == Role::State && one.end;
     if (isKept) one.result.resize(call_.batch * one.width());

@@ -133,9 +133,11 @@ void Search::repair(Candidate& child) const {
   division.teams = std::min(division.teams, shape.threads / division.members);
   division.tiles = std::min({division.tiles, mostTiles(graph, shape), kMostTilesPerTeam * division.teams});
   const int64_t natural = naturalChunk(graph, division.rows(shape.batch));
-  division.chunk = std::min({division.chunk, kLongestChunkFactor * natural, std::max(shape.steps, natural)});
+  division.chunk = std::min({graph.chunkFor(division.chunk), kLongestChunkFactor * natural,
+                             std::max(shape.steps / graph.period * graph.period, natural)});
   const int64_t chunks = division.chunks(shape.steps);
-  division.depth = std::min(division.depth, mayHoldAllChunks(graph) ? chunks : std::min(chunks, kDeepestRing));
+  division.depth =
+      std::min({division.depth, chunks, mayHoldAllChunks(graph) ? chunks : deepestRing(graph, division, shape.batch)});
 }
 
 void Search::breed() {

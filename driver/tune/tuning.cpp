@@ -132,11 +132,18 @@ void TuningFile::check(const Signature& signature, Precision given, bool grad) c
 
 const Tuning& TuningFile::of(const Graph& graph, bool backward) const {
   const Tuning& tuning = backward ? programs.back() : programs.front();
-  if (tuning.jobs == labelsOf(graph)) return tuning;
-  fail(
-      "'{}' was tuned for other jobs than {} has now: its source, the passes or the wanted gradients have changed, so "
-      "run 'rnnc tune' again",
-      path.string(), quote(cell));
+  if (tuning.jobs != labelsOf(graph)) {
+    fail(
+        "'{}' was tuned for other jobs than {} has now: its source, the passes or the wanted gradients have changed, "
+        "so "
+        "run 'rnnc tune' again",
+        path.string(), quote(cell));
+  }
+  if (tuning.placement && tuning.placement->division.chunk % graph.period != 0) {
+    fail("'{}' has chunks of {} steps, but {} has a checkpoint every {}: run 'rnnc tune' again", path.string(),
+         tuning.placement->division.chunk, quote(cell), graph.period);
+  }
+  return tuning;
 }
 
 }  // namespace rnnc::tasks

@@ -34,6 +34,8 @@ struct TensorSpec {
   Initializer initializer = Initializer::Fill;
   /// A state's value when the caller gives none; or the number, bound or deviation of a param's initializer.
   double fill = 0;
+  /// The steps that share a row of the time axis. It is more than 1 only for a saved value that is a checkpoint.
+  int64_t period = 1;
 };
 
 struct Signature {

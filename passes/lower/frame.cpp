@@ -41,9 +41,15 @@ Int rowIndex(ArrayOp array, Int time, Int sequence, Int rows) {
 
 void forEachChunk(Emitter& emit, PhaseOp phase, Frame frame, function_ref<void(const Frame&)> body) {
   if (phase.getRate() != Rate::Step) return body(frame);
+  const bool reverse = phase.getDirection() == rnn::Direction::Reverse;
+  const bool isAligned = periodOf(phase->getParentOfType<ProgramOp>()) > 1;
   emit.loop("done", 0, frame.steps, frame.chunk, [&](Int done) {
+    if (reverse && isAligned) {
+      frame.begin = emit.named((frame.steps - 1 - done) / frame.chunk * frame.chunk, "begin");
+      frame.end = emit.named(min(frame.begin + frame.chunk, frame.steps), "end");
+      return body(frame);
+    }
     const Int upTo = min(done + frame.chunk, frame.steps);
-    const bool reverse = phase.getDirection() == rnn::Direction::Reverse;
     frame.begin = emit.named(reverse ? frame.steps - upTo : done, "begin");
     frame.end = emit.named(reverse ? frame.steps - done : upTo, "end");
     body(frame);

@@ -46,7 +46,8 @@ int64_t pitchOf(kernel::ArrayOp array);
 /// The index of a row's first element, where an array with time holds `rows` sequences for each step.
 Int rowIndex(kernel::ArrayOp array, Int time, Int sequence, Int rows);
 
-/// Calls `body` for each chunk of a phase in its order, having set the frame's `begin` and `end`.
+/// Calls `body` for each chunk of a phase in its order, having set the frame's `begin` and `end`. The short chunk
+/// comes last; but in a program that replays, chunks begin at multiples of the frame's `chunk` in either direction.
 void forEachChunk(Emitter& emit, kernel::PhaseOp phase, Frame frame, llvm::function_ref<void(const Frame&)> body);
 
 /// The steps in each of the `pieces` that a wavefront cuts a chunk into.

@@ -172,7 +172,7 @@ void defineRawProgram(nb::module_& module) {
       .def_prop_ro("saved_floats",
                    [](const RawProgram& program) {
                      const RawProgram::SavedFloats floats = program.savedFloats();
-                     return nb::make_tuple(floats.perStep, floats.perSequence, floats.padding);
+                     return nb::make_tuple(floats.perRow, floats.perSequence, floats.padding);
                    })
       .def("workspace_bytes", &RawProgram::workspaceBytes)
       .def("forward", &RawProgram::forward, ReleaseGil())

@@ -6,7 +6,6 @@
 
 #include "python/native/openmp.h"
 #include "runtime/core/binding.h"
-#include "runtime/core/default_state.h"
 #include "support/text.h"
 
 namespace rnnc::python {
@@ -73,7 +72,7 @@ void start(const Platform& platform, const Call& call, const TensorSpec& spec, v
     platform.copy(state, platform.memory(), pointerTo(value->first), platform.memory(),
                   count * elementBytes(dtypeOf(spec)), call.stream);
   } else {
-    fillState(platform, spec, state, count, call.stream);
+    platform.fill(state, dtypeOf(spec), spec.fill, count, call.stream);
   }
 }
 
@@ -123,7 +122,7 @@ RawProgram::SavedFloats RawProgram::savedFloats() const {
   SavedFloats floats;
   for (size_t i : saved_) {
     const TensorSpec& spec = program_.signature().tensors[i];
-    (spec.perStep ? floats.perStep : floats.perSequence) += elementsOf(spec, 1, 1);
+    (spec.perStep ? floats.perRow[spec.period] : floats.perSequence) += elementsOf(spec, 1, 1);
     floats.padding += kSavedAlignment;
   }
   return floats;
@@ -214,8 +213,9 @@ void RawProgram::forward(const RawCall& raw, const RawTensors& arguments, const 
     if (spec.role == Role::State) start(executable.platform(), call, spec, tensors[arguments_[i]], arguments[i]);
   }
   checkIntegers(call);
-  const SavedFloats floats = savedFloats();
-  preferHugePages(executable, pointerTo(raw.saved), floats.perStep * call.steps * call.batch * sizeof(float));
+  size_t savedBytes = 0;
+  for (size_t i : saved_) savedBytes += elementsOf(specs[i], call.steps, call.batch) * sizeof(float);
+  preferHugePages(executable, pointerTo(raw.saved), savedBytes);
   const Needs needs = executable.needs(call.steps, call.batch, call.threads);
   packAndRun(executable, call, needs, Workspace(raw.workspace, executable, needs));
 }
@@ -263,7 +263,7 @@ void RawProgram::backward(const RawCall& raw, const RawTensors& arguments, const
       fail<UsageError>("the backward call lacks {}", quote(spec.name));
     }
     if (count == 0) continue;
-    if (spec.role == Role::Gradient) platform.fill(tensors[i], 0, count, call.stream);
+    if (spec.role == Role::Gradient) platform.fill(tensors[i], DType::F32, 0, count, call.stream);
     if (spec.role == Role::State) start(platform, call, spec, tensors[i], seeds[link.seed]);
   }
   if (raw.batch > 0) packAndRun(executable, call, needs, workspace);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -37,9 +38,11 @@ class RawProgram {
  public:
   explicit RawProgram(Program program);
 
-  /// What forward() saves is at most perStep * T * B + perSequence * B + padding floats.
+  /// What forward() saves is at most (the sum of floats * ceil(T / period) + perSequence) * B + padding floats.
   struct SavedFloats {
-    int64_t perStep = 0, perSequence = 0, padding = 0;
+    /// The floats of a row, by its period.
+    std::map<int64_t, int64_t> perRow;
+    int64_t perSequence = 0, padding = 0;
   };
   SavedFloats savedFloats() const;
   int64_t workspaceBytes(bool backward, int64_t steps, int64_t batch, int threads) const;

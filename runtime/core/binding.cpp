@@ -17,7 +17,7 @@ const TensorSpec kLengthsSpec{.name = std::string(kLengthsName), .role = Role::S
 /// As `shape == shapeOf(...)`, but quicker, which a call of one step notices.
 bool hasShape(const Shape& shape, const TensorSpec& spec, int64_t steps, int64_t batch) {
   const size_t batchAxis = spec.perStep ? 1 : 0;
-  return shape.rank() == batchAxis + 1 + spec.shape.size() && (!spec.perStep || shape[0] == steps) &&
+  return shape.rank() == batchAxis + 1 + spec.shape.size() && (!spec.perStep || shape[0] == rowsOf(spec, steps)) &&
          shape[batchAxis] == batch && std::equal(spec.shape.begin(), spec.shape.end(), shape.begin() + batchAxis + 1);
 }
 

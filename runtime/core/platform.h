@@ -79,7 +79,8 @@ class Platform {
            static_cast<const std::byte*>(rows.from) + row * rows.fromPitch, memory(), rows.bytes, stream);
     }
   }
-  virtual void fill(void* to, float value, size_t count, Stream stream) const = 0;
+  /// An integer `value` lies in [0, 2^32).
+  virtual void fill(void* to, DType dtype, double value, size_t count, Stream stream) const = 0;
   /// `fault` comes from allocatePinned. The host's own integers need no scan, since it checks them before a call.
   virtual void scanIntegers(const IntegerScan& /*scan*/, IntegerFault* /*fault*/, Stream /*stream*/) const {}
   virtual void synchronize(Stream stream) const = 0;

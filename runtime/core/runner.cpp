@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/core/default_state.h"
 #include "support/text.h"
 
 namespace rnnc {
@@ -110,7 +109,7 @@ void* Runner::place(const Slot& slot, Stream stream) {
   if (slot.argument && slot.argument->data != home) {
     platform_.copy(home, memory_, slot.argument->data, slot.argument->memory, bytes, stream);
   } else if (!slot.argument && spec.role != Role::Output && count > 0) {
-    spec.role == Role::State ? fillState(platform_, spec, home, count, stream) : platform_.fill(home, 0, count, stream);
+    platform_.fill(home, dtypeOf(spec), spec.role == Role::State ? spec.fill : 0, count, stream);
   }
   return home;
 }

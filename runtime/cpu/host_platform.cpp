@@ -53,8 +53,12 @@ class HostPlatform final : public Platform {
     copyAll(rows.bytes);
   }
 
-  void fill(void* to, float value, size_t count, Stream) const override {
-    std::fill_n(static_cast<float*>(to), count, value);
+  void fill(void* to, DType dtype, double value, size_t count, Stream) const override {
+    if (dtype == DType::F32) {
+      std::fill_n(static_cast<float*>(to), count, static_cast<float>(value));
+    } else {
+      std::fill_n(static_cast<int64_t*>(to), count, static_cast<int64_t>(value));
+    }
   }
 
   void synchronize(Stream) const override {}

@@ -53,6 +53,7 @@ class Driver : public Library {
   RNNC_FUNCTION(cuMemcpyDtoDAsync);
   RNNC_FUNCTION(cuMemcpy3DAsync);
   RNNC_FUNCTION(cuMemsetD32Async);
+  RNNC_FUNCTION(cuMemsetD2D32Async);
   RNNC_FUNCTION(cuPointerGetAttributes);
   RNNC_FUNCTION(cuStreamCreate);
   RNNC_FUNCTION(cuStreamSynchronize);

@@ -235,11 +235,19 @@ void Gpu::copyRows(const RowCopy& rows, Stream stream) const {
   driver_.check(driver_.cuMemcpy3DAsync(&copy, toCuda(stream)), "copy rows on the GPU");
 }
 
-void Gpu::fill(void* to, float value, size_t count, Stream stream) const {
+void Gpu::fill(void* to, DType dtype, double value, size_t count, Stream stream) const {
   if (count == 0) return;
   const Scope scope(*this);
-  driver_.check(driver_.cuMemsetD32Async(toDevice(to), std::bit_cast<unsigned>(value), count, toCuda(stream)),
-                "fill memory on the GPU");
+  const auto check = [&](CUresult result) { driver_.check(result, "fill memory on the GPU"); };
+  if (dtype == DType::F32) {
+    const auto bits = std::bit_cast<unsigned>(static_cast<float>(value));
+    return check(driver_.cuMemsetD32Async(toDevice(to), bits, count, toCuda(stream)));
+  }
+  // The driver fills only 32-bit words, so the integers' low words are a column of a matrix.
+  check(driver_.cuMemsetD32Async(toDevice(to), 0, 2 * count, toCuda(stream)));
+  if (value == 0) return;
+  check(driver_.cuMemsetD2D32Async(toDevice(to), sizeof(int64_t), static_cast<unsigned>(value), 1, count,
+                                   toCuda(stream)));
 }
 
 void Gpu::synchronize(Stream stream) const {

@@ -63,7 +63,7 @@ class Gpu final : public Platform {
   const char* refusal(const void* address, Memory memory) const override;
   void copy(void* to, Memory toMemory, const void* from, Memory fromMemory, size_t bytes, Stream stream) const override;
   void copyRows(const RowCopy& rows, Stream stream) const override;
-  void fill(void* to, float value, size_t count, Stream stream) const override;
+  void fill(void* to, DType dtype, double value, size_t count, Stream stream) const override;
   void scanIntegers(const IntegerScan& scan, IntegerFault* fault, Stream stream) const override;
   void synchronize(Stream stream) const override;
   bool isCapturing(Stream stream) const override;

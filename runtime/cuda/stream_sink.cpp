@@ -27,8 +27,9 @@ void StreamSink::gemm(const plan::Gemm& step, int64_t rows, int64_t input, int64
 }
 
 void StreamSink::clear(int64_t address, int64_t bytes) {
-  timed("clear", {{"bytes", bytes}},
-        [&](Stream stream) { means_.gpu.fill(reinterpret_cast<void*>(address), 0, bytes / sizeof(float), stream); });
+  timed("clear", {{"bytes", bytes}}, [&](Stream stream) {
+    means_.gpu.fill(reinterpret_cast<void*>(address), DType::F32, 0, bytes / sizeof(float), stream);
+  });
 }
 
 void StreamSink::replay(const plan::Replay& loop) {

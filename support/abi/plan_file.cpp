@@ -115,6 +115,7 @@ void joinTensor(Field field, TensorSpec& spec) {
   field["role"].choice(spec.role, kRoleNames);
   field["shape"].list(spec.shape, [](Field item, int64_t& dimension) { item.integer(dimension, 1); });
   field.flag("per_step", spec.perStep);
+  if (field.holds("period", spec.period != 1)) field["period"].integer(spec.period, 1);
   spec.isToken = field.holds("token_limit", spec.isToken);
   if (spec.isToken) field["token_limit"].integer(spec.tokenLimit);
   if (field.holds("initializer", spec.initializer != Initializer::Fill)) {
@@ -169,6 +170,7 @@ void joinProgram(Field field, Plan& plan) {
 bool suitsItsRole(const TensorSpec& spec) {
   const size_t rank = Shape(spec.shape).rank();
   if (rank > kMaxAxes || (spec.role != Role::Output && spec.perStep != (spec.role == Role::Input))) return false;
+  if (spec.period > 1 && !(spec.perStep && isSaved(spec))) return false;
   if (!spec.isToken) return rank > 0;
   if (spec.role == Role::Output) return spec.tokenLimit == 0;
   if (spec.role != Role::State) return !hasFixedShape(spec) && rank == 0;

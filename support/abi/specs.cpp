@@ -19,7 +19,7 @@ Shape shapeOf(const TensorSpec& spec, int64_t steps, int64_t batch) {
   std::array<int64_t, Shape::kMaxRank> dimensions{};
   size_t rank = 0;
   if (!hasFixedShape(spec)) {
-    if (spec.perStep) dimensions[rank++] = steps;
+    if (spec.perStep) dimensions[rank++] = rowsOf(spec, steps);
     dimensions[rank++] = batch;
   }
   for (int64_t dimension : spec.shape) dimensions.at(rank++) = dimension;
@@ -53,8 +53,8 @@ std::string describe(const TensorSpec& spec, bool written) {
 }
 
 std::string symbolicShape(const TensorSpec& spec) {
-  return fmt::format("[{}B{}{}]", spec.perStep ? "T, " : "", spec.shape.empty() ? "" : ", ",
-                     fmt::join(spec.shape, ", "));
+  const std::string time = spec.period > 1 ? fmt::format("ceil(T / {}), ", spec.period) : spec.perStep ? "T, " : "";
+  return fmt::format("[{}B{}{}]", time, spec.shape.empty() ? "" : ", ", fmt::join(spec.shape, ", "));
 }
 
 std::string shapeHint(const Shape& given, const Shape& expected) {

@@ -8,6 +8,11 @@ namespace rnnc {
 
 inline constexpr std::string_view kLengthsName = "lengths";
 
+/// The length of a tensor's time axis.
+inline int64_t rowsOf(const TensorSpec& spec, int64_t steps) {
+  return spec.period == 1 ? steps : steps / spec.period + (steps % spec.period == 0 ? 0 : 1);
+}
+
 Shape shapeOf(const TensorSpec& spec, int64_t steps, int64_t batch);
 
 inline DType dtypeOf(const TensorSpec& spec) { return spec.isToken ? DType::I64 : DType::F32; }

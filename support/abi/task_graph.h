@@ -76,7 +76,7 @@ struct Job {
   /// The multiply-adds of a row, the packed weights that they read, and a team's exchanges between them.
   int64_t work = 0, weightBytes = 0, stages = 1;
   std::vector<Dependence> after = {};
-  /// Those that it is the first to write.
+  /// Those that it is the first to write, but for checkpoints, whose padding may hold anything.
   std::vector<Output> outputs = {};
   std::vector<Gradient> gradients = {};
 };
@@ -94,8 +94,14 @@ struct Graph {
   int64_t sequenceBytes = 0, chunkBytes = 0, wholeBytes = 0;
   /// Of each tile for its totals, and of each but the first for its copies of the gradients.
   int64_t gradientBytes = 0;
+  /// Chunks begin at multiples of this. It is more than 1 if a scan starts each of them from a checkpoint.
+  int64_t period = 1;
 
   int size() const { return static_cast<int>(jobs.size()); }
+
+  bool replays() const { return period > 1; }
+  /// The shortest chunk that may be, of at least these steps.
+  int64_t chunkFor(int64_t steps) const { return (steps + period - 1) / period * period; }
 
   int64_t largestTeam() const {
     int64_t team = 1;

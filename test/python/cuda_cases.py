@@ -111,8 +111,9 @@ class Step:
         seeds = [None if name in self.unused else memory.put(normal(*shape, seed=9)) for name, shape in shapes.items()]
         wanted = [spec.name for spec in specs if spec.name not in self.frozen and not spec.is_token]
         gradients = {f"grad:{name}": memory.empty(*arrays[name].shape) for name in wanted}
-        per_step, per_sequence, padding = program.saved_floats
-        saved, lengths = memory.empty((per_step * STEPS + per_sequence) * BATCH + padding), memory.put(lengths)
+        per_row, per_sequence, padding = program.saved_floats
+        over_time = sum(floats * -(-STEPS // period) for period, floats in per_row.items())
+        saved, lengths = memory.empty((over_time + per_sequence) * BATCH + padding), memory.put(lengths)
 
         def call(backward):
             workspace = memory.empty(program.workspace_bytes(backward, STEPS, BATCH, 1) // 4 + 1)[0] + 4

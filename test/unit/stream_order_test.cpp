@@ -26,7 +26,7 @@ class PretendDevice final : public Platform {
     hostPlatform().copy(to, toMemory, from, fromMemory, bytes, stream);
   }
 
-  void fill(void*, float, size_t, Stream) const override {}
+  void fill(void*, DType, double, size_t, Stream) const override {}
   void scanIntegers(const IntegerScan&, IntegerFault*, Stream stream) const override { note("scan", stream); }
   void synchronize(Stream stream) const override { note("synchronize", stream); }
   bool isCapturing(Stream) const override { return capturing; }

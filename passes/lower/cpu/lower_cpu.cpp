@@ -143,7 +143,8 @@ class CpuLowering {
     Frame frame;
     frame.steps = steps;
     frame.batch = frame.rows = frame.liveRows = loneChunk_ ? 1 : max(batch, 1);
-    frame.chunk = loneChunk_ ? *loneChunk_ : (frame.rows + (graph_.chunkRows - 1)) / frame.rows;
+    const Int natural = (frame.rows + (graph_.chunkRows - 1)) / frame.rows;
+    frame.chunk = loneChunk_ ? *loneChunk_ : (natural + (graph_.period - 1)) / graph_.period * graph_.period;
     return frame;
   }
 

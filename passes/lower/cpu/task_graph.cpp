@@ -22,7 +22,7 @@ class GraphBuilder {
                      .perStep = op.getRate() == Rate::Step,
                      .isScan = op.isScan(),
                      .reverse = op->getParentOfType<PhaseOp>().getDirection() == rnn::Direction::Reverse,
-                     .inOrder = op.isScan(),
+                     .inOrder = op.isScan() && !op.replays(),
                      .team = op.getTeam(),
                      .work = schedule::workPerRow(op),
                      .weightBytes = weightBytes,
@@ -54,7 +54,7 @@ class GraphBuilder {
     if (users.writers.empty() && array.getGradient()) {
       jobs_[job].gradients.push_back({*array.getSlot(), *array.getEntries() * array.getWidth(),
                                       placeOf(array, Space::Gradients).getOffset(), countedGroupsOf(array)});
-    } else if (users.writers.empty() && array.getSlot() && array.getRate() == Rate::Step) {
+    } else if (users.writers.empty() && array.getSlot() && array.getRate() == Rate::Step && !array.getPeriod()) {
       jobs_[job].outputs.push_back({*array.getSlot(), array.getWidth() * (array.getToken() ? 2 : 1)});
     }
     users.writers.push_back(job);
@@ -85,6 +85,13 @@ class GraphBuilder {
   DenseMap<Operation*, Users> users_;
 };
 
+/// Replayed states are large, so a chunk outgrows its period only to pay for the weights and gradients that it fetches.
+int64_t rowsWorthReplaying(const tasks::Graph& graph) {
+  int64_t fetched = graph.gradientBytes;
+  for (const tasks::Job& job : graph.jobs) fetched += job.perStep ? job.weightBytes : 0;
+  return std::clamp<int64_t>(fetched / std::max<int64_t>(graph.chunkBytes, 1), 1, graph.chunkRows);
+}
+
 }  // namespace
 
 tasks::Graph describeProgram(ProgramOp program) {
@@ -95,7 +102,8 @@ tasks::Graph describeProgram(ProgramOp program) {
                      .sequenceBytes = arrays.sequenceBytes,
                      .chunkBytes = arrays.chunkBytes,
                      .wholeBytes = arrays.wholeBytes,
-                     .gradientBytes = bytesIn(program, Space::Gradients)};
+                     .gradientBytes = bytesIn(program, Space::Gradients),
+                     .period = periodOf(program)};
   GraphBuilder builder;
   for (const auto [number, phase] : llvm::enumerate(program.getOps<PhaseOp>())) {
     for (JobOp job : allIn<JobOp>(phase)) builder.add(job, static_cast<int>(number));
@@ -103,6 +111,7 @@ tasks::Graph describeProgram(ProgramOp program) {
     graph.ownBytes = std::max(graph.ownBytes, bytesIn(phase, Space::Own));
   }
   graph.jobs = builder.take();
+  if (graph.replays()) graph.chunkRows = rowsWorthReplaying(graph);
   return graph;
 }
 

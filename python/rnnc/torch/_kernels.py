@@ -34,8 +34,10 @@ def _first_input(programs: Programs, arguments: Tensors, lengths: Tensor | None)
 
 
 def _saved_floats(program: _core.RawProgram, steps: int, batch: int) -> int:
-    per_step, per_sequence, padding = program.saved_floats
-    return (per_step * steps + per_sequence) * batch + padding
+    """With arithmetic alone, since under torch.compile the sizes may be symbols."""
+    per_row, per_sequence, padding = program.saved_floats
+    over_time = sum(floats * ((steps + period - 1) // period) for period, floats in per_row.items())
+    return (over_time + per_sequence) * batch + padding
 
 
 def dense_copy(tensor: Tensor, dtype: torch.dtype) -> Tensor:

@@ -20,6 +20,8 @@ constexpr int64_t kDepth = 3;
 constexpr double kWorthwhile = 0.92;
 // A wavefront fills sooner in shorter chunks. They keep whole the groups of rows in which a product runs.
 constexpr int64_t kShortestChunkRows = 2 * kTileRows;
+// Where states are replayed, the memory that a wavefront's ring and teams may take.
+constexpr int64_t kMostWavefrontBytes = 96 << 20;
 
 int64_t countOf(double number, int64_t most) { return static_cast<int64_t>(std::clamp<double>(number, 1, most)); }
 
@@ -41,7 +43,8 @@ Division byBatch(const Graph& graph, const CallShape& shape, int threads) {
   division.tiles = std::min<int64_t>(threads / division.members, tiles);
   division.teams = static_cast<int>(division.tiles);
   division.chunk = naturalChunk(graph, division.rows(shape.batch));
-  if (division.teams > 1) division.depth = kDepth;
+  // A replay that ran ahead would only push its own states out of the caches.
+  if (division.teams > 1 && !graph.replays()) division.depth = kDepth;
   return division;
 }
 
@@ -58,18 +61,27 @@ class Contest {
     for (int64_t tiles = fewestTiles; tiles <= std::min<int64_t>(teams, mostTiles(graph_, shape_)); tiles *= 2) {
       Division division{teams, members, tiles};
       const int64_t rows = division.rows(shape_.batch), unit = kTileRows / std::gcd(kTileRows, rows);
-      for (division.chunk = naturalChunk(graph_, rows); division.chunk * rows >= kShortestChunkRows;
-           division.chunk = division.chunk / 2 / unit * unit) {
-        division.depth = std::min(kDepth + std::min<int64_t>(teams / tiles - 1, graph_.size()), kDeepestRing);
-        enter(division);
-        if (!mayHoldAllChunks(graph_) || division.chunks(shape_.steps) <= division.depth) continue;
-        division.depth = division.chunks(shape_.steps);
-        enter(division);
+      division.chunk = naturalChunk(graph_, rows);
+      while (true) {
+        enterDepths(division);
+        const int64_t shorter = graph_.chunkFor(division.chunk / 2 / unit * unit);
+        if (shorter == division.chunk || shorter * rows < kShortestChunkRows) break;
+        division.chunk = shorter;
       }
     }
   }
 
  private:
+  void enterDepths(Division division) {
+    const int64_t ahead = std::min<int64_t>(division.teams / division.tiles - 1, graph_.size());
+    division.depth = std::min(kDepth + ahead, deepestRing(graph_, division, shape_.batch));
+    if (division.depth == 1) return;
+    enter(division);
+    if (!mayHoldAllChunks(graph_) || division.chunks(shape_.steps) <= division.depth) return;
+    division.depth = division.chunks(shape_.steps);
+    enter(division);
+  }
+
   void enter(const Division& division) {
     // A later one has more tasks or more memory, which it must earn.
     constexpr double kEarned = 0.98;
@@ -99,7 +111,16 @@ int64_t mostTiles(const Graph& graph, const CallShape& shape) {
   return countOf(workOf(graph, shape) / (kWorkPerGradient * graph.gradientBytes / sizeof(float)), shape.batch);
 }
 
-bool mayHoldAllChunks(const Graph& graph) { return graph.wholeBytes > 0 && graph.chunkBytes <= 2 * graph.wholeBytes; }
+int64_t deepestRing(const Graph& graph, const Division& division, int64_t batch) {
+  if (!graph.replays()) return kDeepestRing;
+  const int64_t left = kMostWavefrontBytes - division.teams * (graph.sharedBytes + division.members * graph.ownBytes);
+  return countOf(static_cast<double>(left) / division.chunk / batch / std::max<int64_t>(graph.chunkBytes, 1),
+                 kDeepestRing);
+}
+
+bool mayHoldAllChunks(const Graph& graph) {
+  return !graph.replays() && graph.wholeBytes > 0 && graph.chunkBytes <= 2 * graph.wholeBytes;
+}
 
 Division divide(const Graph& graph, const CallShape& shape) {
   const auto threads = static_cast<int>(countOf(workOf(graph, shape) / kWorkPerWorker, shape.threads));
@@ -115,7 +136,7 @@ Division divide(const Graph& graph, const CallShape& shape) {
 }
 
 Division divideAmongTeams(const Graph& graph, const CallShape& shape, int members) {
-  Contest contest(graph, shape, {}, std::numeric_limits<double>::infinity());
+  Contest contest(graph, shape, {.chunk = naturalChunk(graph, shape.batch)}, std::numeric_limits<double>::infinity());
   contest.enterWavefronts(shape.threads / members, members, 1);
   return contest.best();
 }

@@ -33,7 +33,10 @@ struct Division {
 };
 
 /// The steps of the chunk that suits the caches, in a tile of `rows` sequences.
-inline int64_t naturalChunk(const Graph& graph, int64_t rows) { return ceilDiv(graph.chunkRows, rows); }
+inline int64_t naturalChunk(const Graph& graph, int64_t rows) { return graph.chunkFor(ceilDiv(graph.chunkRows, rows)); }
+
+/// The greatest depth for the rest of a division. Only replayed states make it less than kDeepestRing.
+int64_t deepestRing(const Graph& graph, const Division& division, int64_t batch);
 
 /// The multiply-adds of a call.
 double workOf(const Graph& graph, const CallShape& shape);

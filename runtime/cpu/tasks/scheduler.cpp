@@ -170,14 +170,15 @@ class Scheduler {
     }
   }
 
-  /// The short chunk comes last, as in the generated loops. But where rows are left out, the phases of both directions
-  /// must agree on the chunks, or one would read padding that another had not written.
+  /// The short chunk comes last, as in the generated loops, unless chunks must begin at checkpoints. And where rows are
+  /// left out, the phases of both directions must agree on the chunks, or one would read padding that another had not
+  /// written.
   std::pair<int64_t, int64_t> stepsOf(const Job& job, int64_t chunk) const {
     if (!job.perStep) return {0, 0};
     int64_t begin = chunk * division_.chunk;
     if (job.reverse) {
-      begin =
-          (tiles_.order() ? division_.chunks(call_.steps) * division_.chunk : call_.steps) - begin - division_.chunk;
+      const bool isAligned = tiles_.order() || code_.graph.replays();
+      begin = (isAligned ? division_.chunks(call_.steps) * division_.chunk : call_.steps) - begin - division_.chunk;
     }
     return {std::max<int64_t>(begin, 0), std::min(begin + division_.chunk, call_.steps)};
   }

@@ -108,16 +108,23 @@ void copyAnywhere(Device& device, CUdeviceptr to, CUdeviceptr from, size_t bytes
 }
 
 template <class T>
-CUresult fill(const char* name, CUdeviceptr to, T value, size_t count, CUstream stream) {
+CUresult fill(const char* name, CUdeviceptr to, T value, size_t count, CUstream stream, size_t rows = 1,
+              size_t pitch = 0) {
   return apiCall(name, Needs::Context, [&](Device& device) {
-    if (count == 0) return;
+    if (count == 0 || rows == 0) return;
     if (to % sizeof(T) != 0) fail(CUDA_ERROR_INVALID_VALUE, "the destination {:#x} is misaligned", to);
     const size_t bytes = std::min(count, SIZE_MAX / sizeof(T)) * sizeof(T);
-    requireRange(device, to, bytes, "the destination");
-    device.enqueue(stream, {fmt::format("memset of {} by {}", count, sizeof(T))}, [=, &device] {
-      const Buffer& buffer = device.memory.require(to, bytes, "a memset");
-      std::fill_n(reinterpret_cast<T*>(buffer.at(to)), count, value);
-      buffer.markWritten(to, bytes);
+    if (rows > 1 && (pitch < bytes || pitch % sizeof(T) != 0)) {
+      fail(CUDA_ERROR_INVALID_VALUE, "a pitch of {} does not suit rows of {} bytes", pitch, bytes);
+    }
+    for (size_t row = 0; row < rows; ++row) requireRange(device, to + row * pitch, bytes, "the destination");
+    device.enqueue(stream, {fmt::format("memset of {} by {}", rows * count, sizeof(T))}, [=, &device] {
+      for (size_t row = 0; row < rows; ++row) {
+        const CUdeviceptr start = to + row * pitch;
+        const Buffer& buffer = device.memory.require(start, bytes, "a memset");
+        std::fill_n(reinterpret_cast<T*>(buffer.at(start)), count, value);
+        buffer.markWritten(start, bytes);
+      }
     });
   });
 }
@@ -301,6 +308,10 @@ CUresult cuMemsetD16Async(CUdeviceptr to, unsigned short value, size_t count, CU
 
 CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream stream) {
   return fill(__func__, to, value, count, stream);
+}
+
+CUresult cuMemsetD2D32Async(CUdeviceptr to, size_t pitch, unsigned value, size_t width, size_t rows, CUstream stream) {
+  return fill(__func__, to, value, width, stream, rows, pitch);
 }
 
 CUresult cuPointerGetAttribute(void* data, CUpointer_attribute attribute, CUdeviceptr address) {
