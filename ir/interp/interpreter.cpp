@@ -65,7 +65,8 @@ class Interpreter {
     for (auto& [value, storage] : storage_) {
       if (rnn::rateOf(value) != rnn::Rate::Constant) llvm::fill(storage.progress, Progress::Untouched);
     }
-    for (auto output : model_.getOps<rnn::OutputOp>()) write(output.getValue(), output);
+    for (auto output : model_.getOps<rnn::OutputOp>())
+      output.getPeriod() ? writeCheckpoints(output) : write(output.getValue(), output);
     for (mlir::Operation& op : *model_.getBody()) {
       if (!rnn::addsToGradient(&op)) continue;
       const int64_t rows = rnn::fastestRate(op.getOperands()) == rnn::Rate::Step ? length : 1;
@@ -113,6 +114,7 @@ class Interpreter {
 
   /// Where `row` lies in a tensor of shape [T, B, ...] or [B, ...].
   int64_t placeOf(Row row) const {
+    if (rnn::isCheckpoint(row.value)) row.step /= row.value.getDefiningOp<rnn::InputOp>().getPeriod();
     return rnn::rateOf(row.value) == rnn::Rate::Step ? row.step * batch_ + sequence_ : sequence_;
   }
 
@@ -133,6 +135,16 @@ class Interpreter {
         demand(row);
         std::ranges::transform(numbersOf(row), target, [](double number) { return static_cast<Element>(number); });
       }
+    }
+  }
+
+  void writeCheckpoints(rnn::OutputOp output) {
+    const int64_t period = output.getPeriod();
+    for (int64_t first = 0; first < length_; first += period) {
+      const int64_t step = output.getEnd() == rnn::End::First ? first : std::min(first + period, length_) - 1;
+      const std::vector<double> row = evaluated({output.getValue(), step});
+      std::ranges::transform(row, floatsOf(output) + (first / period * batch_ + sequence_) * row.size(),
+                             [](double number) { return static_cast<float>(number); });
     }
   }
 
@@ -176,11 +188,31 @@ class Interpreter {
 
   Row oldState(Direction direction, Value initial, Value next, int64_t step) const {
     const int64_t before = direction == Direction::Forward ? step - 1 : step + 1;
-    return before < 0 || before >= length_ ? Row{initial} : Row{next, before};
+    const int64_t period = rnn::isCheckpoint(initial) ? initial.getDefiningOp<rnn::InputOp>().getPeriod() : INT64_MAX;
+    return before < 0 || before >= length_ || before / period != step / period ? Row{initial, step} : Row{next, before};
   }
 
   Row finalState(Direction direction, Value initial, Value next) const {
-    return oldState(direction, initial, next, direction == Direction::Forward ? length_ : -1);
+    return length_ == 0 ? Row{initial} : Row{next, direction == Direction::Forward ? length_ - 1 : 0};
+  }
+
+  /// The vectors of the stream that a delay or a backlog gives. Each is a row, and the first of its elements there.
+  template <typename Op>
+  llvm::SmallVector<std::pair<Row, int64_t>> cutOfStream(Op op, int64_t step) const {
+    constexpr bool kIsDelay = std::is_same_v<Op, rnn::DelayOp>;
+    const bool forward = op.getDirection() == Direction::Forward;
+    const int64_t held = op.steps();
+    // Time is counted as the input's is, so that `start` stands at the steps around the sequence.
+    const int64_t first = kIsDelay ? (forward ? step - held : step + held) : (forward ? length_ - held : 0);
+    llvm::SmallVector<std::pair<Row, int64_t>> vectors;
+    for (int64_t time = first; time < first + (kIsDelay ? 1 : held); ++time) {
+      if (time >= 0 && time < length_) {
+        vectors.push_back({{op.getInput(), time}, 0});
+      } else {
+        vectors.push_back({{op.getStart()}, (forward ? time + held : time - length_) * rnn::widthOf(op.getInput())});
+      }
+    }
+    return vectors;
   }
 
   Row sourceInScan(Row row) const {
@@ -210,6 +242,9 @@ class Interpreter {
       if (length_ == 0) return {};
       return {{pick.getInput(), stepAt(pick.getEnd())}};
     }
+    if (auto delay = mlir::dyn_cast<rnn::DelayOp>(op))
+      return Rows(llvm::make_first_range(cutOfStream(delay, row.step)));
+    if (auto backlog = mlir::dyn_cast<rnn::BacklogOp>(op)) return Rows(llvm::make_first_range(cutOfStream(backlog, 0)));
     Rows sources;
     for (const Value operand : op->getOperands()) {
       if (mlir::isa<rnn::VecType>(operand.getType())) sources.push_back({operand, row.step});
@@ -253,6 +288,11 @@ class Interpreter {
     if (!row.value.getDefiningOp()) return copySource(nullptr);
     llvm::TypeSwitch<mlir::Operation*>(row.value.getDefiningOp())
         .Case<rnn::StateOp, rnn::NextOp, rnn::ScanOp, rnn::PickOp, rnn::RepeatOp>(copySource)
+        .Case<rnn::DelayOp, rnn::BacklogOp>([&](auto op) {
+          auto end = out.begin();
+          for (const auto& [source, first] : cutOfStream(op, row.step))
+            end = llvm::copy(numbersOf(source).subspan(first, rnn::widthOf(op.getInput())), end);
+        })
         .Case([&](rnn::AtOp op) { out[0] = !op.getEnd() || row.step == stepAt(*op.getEnd()); })
         .Case<rnn::InputOp, rnn::InitialOp>([&](mlir::Operation* op) {
           const auto read = [&](auto* tensor) {
@@ -300,7 +340,7 @@ class Interpreter {
     const std::vector<double>& weights = matrices_.at(matrix);
     const std::vector<double> operand = rounded({vector.begin(), vector.end()}, columns);
     for (int64_t unit = 0; unit < std::ssize(out); ++unit) {
-      const double* row = &weights[unit * columns];
+      const double* row = &weights[unit % (type.getBlocks() * rows) * columns];
       out[unit] = std::transform_reduce(row, row + columns, &operand[unit / rows * columns], 0.0);
     }
   }
@@ -378,11 +418,11 @@ class Interpreter {
     }
     auto outer = mlir::cast<rnn::AddOuterOp>(op);
     const std::vector<double> left = rounded(value, type.getRows());
-    const int64_t columns = rnn::widthOf(outer.getRight()) / type.getBlocks();
+    const int64_t columns = rnn::widthOf(outer.getRight()) / type.getBlocks() / outer.parts();
     const std::vector<double> right = rounded(evaluated({outer.getRight(), step}), columns);
     for (int64_t row = 0; row < std::ssize(left); ++row) {
-      add(row * type.getColumns() + outer.getOffset(), Numbers(right).subspan(row / type.getRows() * columns, columns),
-          left[row]);
+      add(row % (type.getBlocks() * type.getRows()) * type.getColumns() + outer.getOffset(),
+          Numbers(right).subspan(row / type.getRows() * columns, columns), left[row]);
     }
   }
 

@@ -65,8 +65,15 @@ Activity::Activity(ModelOp model, ArrayRef<std::string> frozen, ArrayRef<std::st
     toSources[result] = sourcesOf(&op);
     for (const Value source : toSources[result]) toUsers[source].push_back(result);
   }
-  varied_ = reachable(wanted, toUsers);
   useful_ = reachable(seeded, toSources);
+  // One tensor brings the gradient by a final state and returns that by the initial one, even if that is frozen.
+  llvm::StringMap<Value> initials;
+  for (InitialOp initial : model.getOps<InitialOp>()) initials[initial.getTensor()] = initial;
+  for (FinalOp final : model.getOps<FinalOp>()) {
+    const Value initial = initials.at(final.getTensor());
+    if (isUseful(final.getValue()) || isUseful(initial)) toUsers[final.getValue()].push_back(initial);
+  }
+  varied_ = reachable(wanted, toUsers);
 }
 
 }  // namespace rnnc::autodiff

@@ -30,6 +30,19 @@ Direction opposite(Direction direction) {
   return direction == Direction::Forward ? Direction::Reverse : Direction::Forward;
 }
 
+/// The delays and backlogs of the same operands, and the gradients by them.
+struct Stream {
+  Operation* first;
+  Value byDelay = nullptr, byBacklog = nullptr;
+};
+
+using StreamKey = std::tuple<Direction, Value, Value>;
+
+StreamKey keyOfStream(Operation* op) {
+  auto delay = dyn_cast<DelayOp>(op);
+  return {delay ? delay.getDirection() : cast<BacklogOp>(op).getDirection(), op->getOperand(0), op->getOperand(1)};
+}
+
 class AdjointWriter {
  public:
   AdjointWriter(ModelOp model, const Activity& activity)
@@ -40,10 +53,13 @@ class AdjointWriter {
 
   Demands write(ArrayRef<std::string> unused) {
     const auto old = llvm::to_vector(llvm::make_pointer_range(body_));
+    for (FinalOp final : body_.getOps<FinalOp>()) finals_[final.getTensor()] = final.getValue();
     for (Operation* op : old) {
       algebra_.setLoc(withName(op->getLoc(), ""));
       if (auto output = dyn_cast<OutputOp>(op); output && !llvm::is_contained(unused, output.getTensor())) seed(output);
-      if (auto state = dyn_cast<StateOp>(op)) startState(state);
+      if (auto initial = dyn_cast<InitialOp>(op)) seed(initial);
+      if (auto state = dyn_cast<StateOp>(op); state && !isRead(state.getNext())) startState(state);
+      if (isa<DelayOp, BacklogOp>(op)) streams_.try_emplace(keyOfStream(op), Stream{op});
     }
     for (Operation* op : llvm::reverse(old)) {
       algebra_.setLoc(withName(op->getLoc(), ""));
@@ -90,15 +106,25 @@ class AdjointWriter {
                                 output.getShapeAttr()));
   }
 
+  /// An op reads the final state, whose adjoint is then known only once the sweep has passed that op.
+  static bool isRead(NextOp next) { return !llvm::all_of(next->getUsers(), llvm::IsaPred<FinalOp>); }
+
+  void seed(InitialOp initial) {
+    if (!activity_.isVaried(initial)) return;
+    const Value gradient =
+        InitialOp::create(tensors_, algebra_.getLoc(), initial.getType(), nameFor(kGradPrefix, initial), APFloat(0.0),
+                          initial.getShapeAttr(), false, nullptr);
+    const Value final = finals_.lookup(initial.getTensor());
+    if (!activity_.isUseful(initial) && !activity_.isUseful(final)) return;
+    gradients_[initial] = gradient;
+    give(final, gradient);
+  }
+
   void startState(StateOp state) {
     NextOp next = state.getNext();
-    const bool flows = activity_.isVaried(state) && (activity_.isUseful(state) || activity_.isUseful(next));
-    if (!flows && !activity_.isVaried(state.getInitial())) return;
-    const Value initial = InitialOp::create(
-        tensors_, algebra_.getLoc(), next.getType(), nameFor(kGradPrefix, state.getInitial().getDefiningOp()),
-        APFloat(0.0), state.getInitial().getDefiningOp<InitialOp>().getShapeAttr(), false, nullptr);
-    if (!flows) return;
+    if (!activity_.isVaried(state) || !(activity_.isUseful(state) || activity_.isUseful(next))) return;
     if (states_.empty()) direction_ = opposite(state.getDirection());
+    const Value initial = totalOf(next);
     const Value adjoint = named(StateOp::create(algebra_, opposite(state.getDirection()), initial), state);
     states_[state] = adjoint;
     give(next.getValue(), adjoint);
@@ -149,7 +175,7 @@ class AdjointWriter {
   }
 
   /// The whole adjoint, at the value's own rate. That of a constant is left as one term for each sequence.
-  Value adjointOf(Value value) {
+  Value totalOf(Value value) {
     Terms terms;
     for (const Terms& group : takeByRate(value)) {
       if (rateOf(group.front().value) > std::max(rateOf(value), Rate::Sequence)) {
@@ -159,14 +185,23 @@ class AdjointWriter {
         terms.append(group);
       }
     }
-    return named(join(terms, {0, widthOf(value)}).value, value);
+    return join(terms, {0, widthOf(value)}).value;
+  }
+
+  Value adjointOf(Value value) { return named(totalOf(value), value); }
+
+  Value atEveryStep(Value value) {
+    return rateOf(value) == Rate::Step ? value
+                                       : algebra_.apply(Function::Mul, {AtOp::create(algebra_, nullptr), value});
   }
 
   Value gradientOf(Value param) {
     Value& gradient = gradients_[param];
     if (!gradient) {
       auto op = param.getDefiningOp<ParamOp>();
-      gradient = GradientOp::create(tensors_, op.getLoc(), nameFor(kGradPrefix, op), op.getShape());
+      const bool isUnusual = isa<MatrixType>(op.getType()) && op.getType() != matrixOf(op.getContext(), op.getShape());
+      gradient = GradientOp::create(tensors_, op.getLoc(), nameFor(kGradPrefix, op), op.getShape(),
+                                    isUnusual ? TypeAttr::get(op.getType()) : nullptr);
     }
     return gradient;
   }
@@ -178,6 +213,12 @@ class AdjointWriter {
     if (auto param = dyn_cast<ParamOp>(op)) return finishParam(param);
     if (auto input = dyn_cast<InputOp>(op)) return finishInput(input);
     if (auto state = dyn_cast<StateOp>(op)) return finishState(state);
+    if (auto initial = dyn_cast<InitialOp>(op)) return finishInitial(initial);
+    if (isa<DelayOp, BacklogOp>(op)) return visitStream(op);
+    if (auto next = dyn_cast<NextOp>(op)) {
+      if (isRead(next)) startState(next.getState().getDefiningOp<StateOp>());
+      return;
+    }
     if (!terms_.contains(result)) return;
     if (auto elements = dyn_cast<ElementsOp>(op)) {
       const Terms terms = terms_.lookup(result);
@@ -192,6 +233,21 @@ class AdjointWriter {
     } else {
       distribute(op, adjointOf(result));
     }
+  }
+
+  // The first op of a stream, which the sweep meets last, writes one pair for them all.
+  void visitStream(Operation* op) {
+    Stream& stream = streams_.find(keyOfStream(op))->second;
+    if (const Value result = op->getResult(0); terms_.contains(result)) {
+      Value& total = isa<DelayOp>(op) ? stream.byDelay : stream.byBacklog;
+      total = total ? algebra_.apply(Function::Add, {total, adjointOf(result)}) : adjointOf(result);
+    }
+    if (op != stream.first || !(stream.byDelay || stream.byBacklog)) return;
+    const auto [direction, start, input] = keyOfStream(op);
+    const Value held = stream.byBacklog ? stream.byBacklog : algebra_.filled(0, widthOf(start));
+    const Value steps = atEveryStep(stream.byDelay ? stream.byDelay : algebra_.filled(0, widthOf(input)));
+    if (activity_.isVaried(input)) give(input, DelayOp::create(algebra_, opposite(direction), held, steps));
+    if (activity_.isVaried(start)) give(start, BacklogOp::create(algebra_, opposite(direction), held, steps));
   }
 
   /// Such an op only hands its adjoint on, so a sum over time can wait for the addition to a param's gradient.
@@ -217,7 +273,7 @@ class AdjointWriter {
             offset += widthOf(part);
           }
         })
-        .Case([&](MatmulOp product) { distributeProduct(product.getMatrix(), product.getVector(), adjoint); })
+        .Case([&](MatmulOp product) { distributeProduct(product, adjoint); })
         .Case([&](LookupOp lookup) {
           AddEntryOp::create(algebra_, gradientOf(lookup.getTable()), adjoint, lookup.getToken());
         })
@@ -234,12 +290,13 @@ class AdjointWriter {
   }
 
   // Each part of a concat has its own columns. So the gradient by x in W @ concat(x, h) stays out of the recurrence.
-  void distributeProduct(Value param, Value whole, Value adjoint) {
+  void distributeProduct(MatmulOp product, Value adjoint) {
+    const Value param = product.getMatrix();
+    const bool isPlain = widthOf(product.getVector()) == product.getMatrix().getType().getColumns();
     int64_t column = 0;
-    for (SmallVector<Value> pending{whole}; !pending.empty();) {
+    for (SmallVector<Value> pending{product.getVector()}; !pending.empty();) {
       const Value vector = pending.pop_back_val();
-      if (auto concat = vector.getDefiningOp<ConcatOp>();
-          concat && cast<MatrixType>(param.getType()).getBlocks() == 1) {
+      if (auto concat = vector.getDefiningOp<ConcatOp>(); concat && isPlain) {
         llvm::append_range(pending, llvm::reverse(concat.getInputs()));
         continue;
       }
@@ -259,7 +316,7 @@ class AdjointWriter {
     if (activity_.isVaried(param)) AddOuterOp::create(algebra_, gradientOf(param), adjoint, vector, column);
     if (!activity_.isVaried(vector)) return;
     const Value columns =
-        type.getBlocks() > 1 ? param : algebra_.createOrFold<ColumnsOp>(param, column, widthOf(vector));
+        widthOf(vector) >= type.getColumns() ? param : algebra_.createOrFold<ColumnsOp>(param, column, widthOf(vector));
     give(vector, MatmulOp::create(algebra_, TransposeOp::create(algebra_, columns), adjoint));
   }
 
@@ -301,19 +358,23 @@ class AdjointWriter {
   }
 
   void finishInput(InputOp input) {
-    Value gradient = adjointOf(input);
+    const Value gradient = adjointOf(input);
     // Zeros, where the input does not reach the loss, must still have a row for each step.
-    if (rateOf(input) == Rate::Step && rateOf(gradient) != Rate::Step) {
-      gradient = algebra_.apply(Function::Mul, {AtOp::create(algebra_, nullptr), gradient});
-    }
-    outputs_.emplace_back(input, gradient);
+    outputs_.emplace_back(input, rateOf(input) == Rate::Step ? atEveryStep(gradient) : gradient);
   }
 
   void finishState(StateOp state) {
-    const Value adjoint = states_.lookup(state);
-    if (!adjoint) return;
-    const Value final = NextOp::create(algebra_, adjoint, adjointOf(state));
-    FinalOp::create(algebra_, nameFor(kGradPrefix, state.getInitial().getDefiningOp()), final);
+    if (const Value adjoint = states_.lookup(state))
+      give(state.getInitial(), NextOp::create(algebra_, adjoint, adjointOf(state)));
+  }
+
+  void finishInitial(InitialOp initial) {
+    const Value given = gradients_.lookup(initial);
+    if (!given) return;
+    Value gradient = totalOf(initial);
+    if (rateOf(gradient) == Rate::Constant)
+      gradient = algebra_.apply(Function::Where, {algebra_.number(1), gradient, given});
+    FinalOp::create(algebra_, nameFor(kGradPrefix, initial), gradient);
   }
 
   Block& body_;
@@ -324,6 +385,8 @@ class AdjointWriter {
   Direction direction_ = Direction::Reverse;
   DenseMap<Value, Terms> terms_;
   DenseMap<Value, Value> states_, gradients_, timeSums_;
+  llvm::StringMap<Value> finals_;
+  DenseMap<StreamKey, Stream> streams_;
   SmallVector<std::pair<InputOp, Value>> outputs_;
   Demands demands_;
 };

@@ -92,12 +92,11 @@ void differentiate(ModelOp forward, const AutodiffPassOptions& options) {
 
 LogicalResult checkFrontEndForm(ModelOp model) {
   for (Operation& op : *model.getBody()) {
-    auto state = dyn_cast<StateOp>(op);
     const bool known =
+        !model.getBackward() &&
         isa<InputOp, ParamOp, InitialOp, FinalOp, OutputOp, ConstantOp, ApplyOp, MatmulOp, LookupOp, SliceOp, ConcatOp,
-            RepeatOp, ReduceOp, PickOp, ContractOp, ElementsOp, NumberOp, IotaOp>(op) ||
-        (state && state.getInitial().getDefiningOp<InitialOp>() && state.getInitial().hasOneUse()) ||
-        (isa<NextOp>(op) && llvm::all_of(op.getUsers(), llvm::IsaPred<FinalOp>));
+            RepeatOp, ReduceOp, PickOp, ContractOp, ElementsOp, NumberOp, IotaOp, StateOp, NextOp, DelayOp, BacklogOp>(
+            op);
     if (!known) return op.emitOpError("is not as the front end writes it: run autodiff first, and once");
   }
   return success();

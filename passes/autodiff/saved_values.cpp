@@ -79,7 +79,9 @@ bool isAtHand(Value value) {
   return rateOf(value) == Rate::Constant || isa<InputOp>(op) || readsToken;
 }
 
-bool isRepeatable(Value value) { return isElementWise(value.getDefiningOp()) || value.getDefiningOp<LookupOp>(); }
+bool isRepeatable(Value value) {
+  return isElementWise(value.getDefiningOp()) || isa<LookupOp, DelayOp>(value.getDefiningOp());
+}
 
 /// Whether element-wise work can give other bits when it is done again: sums are regrouped, and products fused.
 bool rounds(Operation* op) {
