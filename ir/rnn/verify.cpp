@@ -79,7 +79,11 @@ LogicalResult FinalOp::verify() {
 }
 
 LogicalResult StateOp::inferReturnTypes(MLIRContext* context, Where, Adaptor op, Types& types) {
-  return inferVector(context, widthOf(op.getInitial()) * std::max<int64_t>(op.getAlong(), 1), Rate::Step, types);
+  // The parser has not yet made properties of what stands in the dictionary.
+  IntegerAttr along = op.getAlongAttr();
+  if (!along && op.getAttributes()) along = op.getAttributes().getAs<IntegerAttr>("along");
+  return inferVector(context, widthOf(op.getInitial()) * std::max<int64_t>(along ? along.getInt() : 0, 1), Rate::Step,
+                     types);
 }
 
 LogicalResult StateOp::verify() {
