@@ -70,8 +70,8 @@ SetVector<Operation*> arraysReadBy(JobOp job) {
 
 bool writesArray(OpOperand& use) {
   if (auto shift = dyn_cast<ShiftOp>(use.getOwner())) return &use == &shift.getLineMutable();
-  auto job = use.getOwner()->getParentOfType<JobOp>();
-  return isa<WriteOp>(use.getOwner()) || (isa<BufferOp>(use.getOwner()) && job.isScan() && !job.replays());
+  auto buffer = dyn_cast<BufferOp>(use.getOwner());
+  return buffer ? buffer->getParentOfType<JobOp>().isScan() && periodOf(buffer) == 0 : isa<WriteOp>(use.getOwner());
 }
 
 SetVector<Operation*> arraysWrittenBy(JobOp job) { return arraysUsedBy(job, writesArray); }
@@ -157,7 +157,9 @@ SmallVector<JobOp, 2> JobOp::launch() {
 bool JobOp::delays() { return !getOps<ShiftOp>().empty(); }
 
 bool JobOp::replays() {
-  return isScan() && llvm::any_of(getOps<BufferOp>(), [](BufferOp buffer) { return periodOf(buffer) > 0; });
+  const auto states =
+      llvm::filter_to_vector(getOps<BufferOp>(), [](BufferOp buffer) { return bool(buffer.getState()); });
+  return !states.empty() && llvm::all_of(states, [](BufferOp buffer) { return periodOf(buffer) > 0; });
 }
 
 Start ContractOp::startOf(size_t input) {

@@ -38,7 +38,8 @@ struct ReadOperandInPlace : OpRewritePattern<WriteOp> {
     const TargetAttr target = targetOf(write);
     auto job = write->getParentOfType<JobOp>();
     auto operand = write.getMemory().getDefiningOp<BufferOp>();
-    if (!operand || !operand.getDepth() || job.isScan()) return refuse("it writes no operand of a map");
+    if (!operand || !operand.getDepth() || job.isScan() || job.getAlong())
+      return refuse("it writes no operand of a map");
     auto read = write.getValue().getDefiningOp<ReadOp>();
     auto array = read && !read.getUniform() ? read.getMemory().getDefiningOp<ArrayOp>() : nullptr;
     if (!array || array.getToken() || write.getOnly() ||
@@ -62,7 +63,8 @@ struct MakeProductInPlace : OpRewritePattern<WriteOp> {
   LogicalResult matchAndRewrite(WriteOp write, PatternRewriter& rewriter) const override {
     const auto refuse = [&](const char* why) { return rewriter.notifyMatchFailure(write, why); };
     auto product = write.getValue().getDefiningOp<ProductOp>();
-    if (!product || !targetOf(write).isGpu() || write->getParentOfType<JobOp>().isScan()) {
+    auto job = write->getParentOfType<JobOp>();
+    if (!product || !targetOf(write).isGpu() || job.isScan() || job.getAlong()) {
       return refuse("it writes no product of a GPU's map");
     }
     if (product.gateCount() != 1 || !product->hasOneUse()) return refuse("the sums have other uses");

@@ -24,7 +24,7 @@ void exchangeAfter(Operation* op, Scope scope, ArrayRef<BufferOp> buffers = {}) 
 SmallVector<BufferOp> sharedWritesOf(StageOp stage) {
   llvm::SetVector<BufferOp> buffers;
   stage.walk([&](Operation* op) {
-    auto buffer = isa<WriteOp, AccumulateOp>(op) ? op->getOperand(1).getDefiningOp<BufferOp>() : nullptr;
+    auto buffer = isa<WriteOp, AccumulateOp, FoldOp>(op) ? op->getOperand(1).getDefiningOp<BufferOp>() : nullptr;
     if (buffer && !buffer.getOwned() && !buffer.source()) buffers.insert(buffer);
   });
   return llvm::to_vector(buffers);
@@ -43,9 +43,9 @@ bool isNeeded(StageOp stage) {
   return llvm::any_of(stage.getOps<TasksOp>(), [](TasksOp tasks) { return tasks.isNeeded(); });
 }
 
-// Members do not keep the same units from one stage to the next, so they meet after each.
+// Members do not keep the same units from one stage to the next, so they meet after each. A group has one member.
 void exchangeOnCpu(JobOp job) {
-  const Scope scope = job.getTeam() > 1 ? Scope::Team : Scope::Thread;
+  const Scope scope = job.getTeam() > 1 && !(job.isScan() && job.getGroups()) ? Scope::Team : Scope::Thread;
   exchangeStates(job, scope, statesOf(job, true));
   for (Operation& op : llvm::make_early_inc_range(*job.getBody())) {
     if (auto stage = dyn_cast<StageOp>(op); stage && isNeeded(stage))

@@ -34,6 +34,24 @@ std::string originOf(Value value) {
   return "batched";
 }
 
+/// What a vector is a slice of, and where.
+std::pair<Value, int64_t> beforeSlices(Value value) {
+  int64_t offset = 0;
+  for (; auto slice = value.getDefiningOp<rnn::SliceOp>(); value = slice.getInput()) offset += slice.getOffset();
+  return {value, offset};
+}
+
+/// Whether an op reads an initial state's tensor, directly or through views.
+bool readsInitial(Operation* op) {
+  bool found = false;
+  DenseSet<Operation*> seen;
+  rnn::visitNeeded(op, [&](Operation* source) {
+    found |= isa<rnn::InitialOp>(source);
+    return (source == op || isView(source)) && seen.insert(source).second;
+  });
+  return found;
+}
+
 }  // namespace
 
 std::string labelOf(Value value, StringRef fallback) {
@@ -50,20 +68,19 @@ std::optional<JobPlan> JobPlan::make(rnn::ModelOp model, kernel::ProgramOp progr
       op.emitError("is in no scan: run batch-time or form-scans first");
       return std::nullopt;
     }
-    if (auto scan = dyn_cast<rnn::ScanOp>(op)) {
-      if (failed(plan.placeScan(scan))) return std::nullopt;
-    } else {
-      plan.place(&op);
-    }
+    isa<rnn::ScanOp>(op) ? plan.placeScan(cast<rnn::ScanOp>(op)) : plan.place(&op);
   }
   // Outputs come first, so that a value that is also read again needs no second array.
   for (rnn::OutputOp output : model.getOps<rnn::OutputOp>()) plan.addOutput(output);
   for (Operation& op : *model.getBody()) {
     if (rnn::addsToGradient(&op)) plan.addAddition(&op);
+    if (lineOf(&op)) plan.placeLine(&op);
+    if (auto scan = dyn_cast<rnn::ScanOp>(op)) plan.addStarts(scan);
+    if (auto final = dyn_cast<rnn::FinalOp>(op)) plan.addFinal(final);
   }
   for (auto [value, reader] : plan.copied_) plan.require(value, reader);
   for (Operation& op : *model.getBody()) {
-    if (const Job* owner = plan.owners_.lookup(&op)) {
+    if (const Job* owner = plan.owners_.lookup(&op); owner && !lineOf(&op)) {
       for (Value input : inputsOf(&op)) plan.require(input, owner);
     }
   }
@@ -73,13 +90,20 @@ std::optional<JobPlan> JobPlan::make(rnn::ModelOp model, kernel::ProgramOp progr
 SmallVector<const Job*> JobPlan::jobs() const {
   SmallVector<const Job*> jobs;
   for (const auto& [key, job] : jobs_) {
-    if (!job.stores.empty() || !job.states.empty() || !job.additions.empty()) jobs.push_back(&job);
+    if (!job.stores.empty() || !job.states.empty() || !job.additions.empty() || !job.shifts.empty())
+      jobs.push_back(&job);
   }
   return jobs;
 }
 
 kernel::ArrayOp JobPlan::arrayOf(Value value, const Job& reader) const {
   return owners_.lookup(value.getDefiningOp()) == &reader ? nullptr : arrays_.lookup(value);
+}
+
+std::pair<kernel::ArrayOp, kernel::Start> JobPlan::arrayOf(rnn::PartOp part) const {
+  const auto [whole, offset] = beforeSlices(part.getInput());
+  return {wholes_.at(whole),
+          {offset, rnn::widthOf(part), part->getParentOfType<rnn::ScanOp>().getGroups() / part.getParts()}};
 }
 
 Job& JobPlan::mapAt(int depth, Rate rate, std::optional<Side> side) {
@@ -95,7 +119,12 @@ void JobPlan::place(Operation* op) {
   if (op->getNumResults() != 1) return;
   const Value result = op->getResult(0);
   if (isWork(op)) owners_[op] = &mapFor(op, rnn::rateOf(result));
-  if (isa<rnn::PickOp>(op)) owners_[op] = &mapFor(op, Rate::Step);
+  if (const std::optional<Line> line = lineOf(op)) {
+    kernel::ArrayOp& array = shifts_[*line].line;
+    if (!array) array = addArray(op->getOperand(0), labelOf(op->getOperand(0), "line"), Rate::Sequence, nullptr);
+    if (isa<rnn::BacklogOp>(op)) arrays_[result] = array;
+  }
+  if (isa<rnn::PickOp, rnn::DelayOp>(op)) owners_[op] = &mapFor(op, Rate::Step);
   if (auto elements = dyn_cast<rnn::ElementsOp>(op)) {
     Operation* param = elements.getMatrix().getDefiningOp();
     arrays_[result] = addArray(result, tensorName(param), Rate::Constant, param);
@@ -105,33 +134,76 @@ void JobPlan::place(Operation* op) {
   if (!isa<rnn::MatrixType>(result.getType()) || isTable) {
     arrays_[result] = addArray(result, tensorName(op), rnn::rateOf(result), op);
   }
+  if (isa<rnn::InitialOp>(op)) returned_[tensorName(op)] = arrays_[result];
 }
 
-LogicalResult JobPlan::placeScan(rnn::ScanOp scan) {
+void JobPlan::placeScan(rnn::ScanOp scan) {
   Job& job = jobs_[{placement_.depthOf(scan), kFirstScan + static_cast<int>(jobs_.size())}];
   job.rate = Rate::Step;
   job.scan = scan;
   owners_[scan] = &job;
+  if (scan.getAlong()) return;
   for (auto [initial, final] : llvm::zip(scan.getInitials(), scan.getFinals())) {
     auto source = initial.getDefiningOp<rnn::InitialOp>();
     auto returnsIt = [&](Operation* user) { return isa<rnn::FinalOp>(user) && tensorName(user) == source.getTensor(); };
-    if (source ? !initial.hasOneUse() || !llvm::all_of(final.getUsers(), returnsIt)
-               : llvm::any_of(final.getUsers(), llvm::IsaPred<rnn::FinalOp>)) {
-      return scan.emitError("a state is updated in place, so must run from an rnn.initial to its rnn.final");
+    const bool isInPlace =
+        source && initial.hasOneUse() && !final.use_empty() && llvm::all_of(final.getUsers(), returnsIt);
+    if (isInPlace) returned_.erase(source.getTensor());
+    if (isInPlace || rnn::isCheckpoint(initial)) {
+      job.states.push_back(arrays_.at(initial));
+      continue;
     }
-    if (!source) {
-      arrays_[final] = addArray(final, labelOf(final, "total"), Rate::Sequence, nullptr);
-      copyInto(arrays_[final], initial, mapAt(placement_.depthOf(initial), Rate::Sequence));
-    }
-    job.states.push_back(arrays_.at(source ? initial : final));
+    job.states.push_back(arrays_[final] = addArray(final, labelOf(final, "total"), Rate::Sequence, nullptr));
+    copyInto(job.states.back(), initial, mapAt(placement_.depthOf(initial), Rate::Sequence));
   }
-  return success();
+}
+
+void JobPlan::addStarts(rnn::ScanOp scan) {
+  for (rnn::PartOp part : scan.getOps<rnn::PartOp>()) {
+    if (isa<rnn::VecType>(part.getType())) wholeOf(beforeSlices(part.getInput()).first);
+  }
+  if (!scan.getAlong()) return;
+  for (const Value initial : scan.getInitials()) owners_.at(scan)->states.push_back(wholeOf(initial));
+}
+
+void JobPlan::placeLine(Operation* op) {
+  const auto [direction, start, input] = *lineOf(op);
+  Shift& shift = shifts_[*lineOf(op)];
+  if (shift.input) return;
+  shift.input = wholeOf(input);
+  copyInto(shift.line, start, mapAt(placement_.depthOf(start), Rate::Sequence));
+  Job& job = mapFor(op, Rate::Step);
+  job.serves = static_cast<rnn::Direction>(direction);
+  job.shifts.push_back(shift);
+}
+
+// A state's tensor holds its initial value until the last job.
+void JobPlan::addFinal(rnn::FinalOp final) {
+  const kernel::ArrayOp tensor = returned_.lookup(final.getTensor());
+  const Value value = final.getValue();
+  if (!tensor || arrays_.lookup(value) == tensor) return;
+  Operation* op = value.getDefiningOp();
+  Job& last = mapAt(INT_MAX / 2, Rate::Sequence);
+  if (!readsInitial(op) || isa<rnn::ScanOp, rnn::BacklogOp>(op)) {
+    if (isWork(op) && value.hasOneUse()) owners_[op] = &last;
+    return copyInto(tensor, value, last);
+  }
+  const kernel::ArrayOp copy = addArray(value, final.getTensor(), Rate::Sequence, nullptr);
+  copyInto(copy, value, mapAt(placement_.depthOf(value), Rate::Sequence));
+  // A value of its own stands for the copy, since no other reader may find it there.
+  OpBuilder builder(final);
+  const Value copied = rnn::ApplyOp::create(builder, final.getLoc(), rnn::Function::StopGrad, value);
+  arrays_[copied] = copy;
+  last.stores.push_back({copied, tensor});
 }
 
 void JobPlan::addOutput(rnn::OutputOp output) {
   const Value value = output.getValue();
   const Rate rate = std::max(rnn::rateOf(value), Rate::Sequence);
   kernel::ArrayOp array = addArray(value, output.getTensor(), rate, output);
+  if (output.getPeriod()) {
+    return owners_.at(value.getDefiningOp())->stores.push_back({yieldedAs(value), array, output.getEnd()});
+  }
   if (rate == Rate::Step) zeroPadded_.insert(array);
   // Other readers of the value need floats.
   if (output.getToken()) return copyInto(array, value, mapAt(placement_.depthOf(value), rate));
@@ -180,6 +252,17 @@ kernel::ArrayOp JobPlan::rowsOf(Value value, Job& job) {
   return rows;
 }
 
+kernel::ArrayOp JobPlan::wholeOf(Value value) {
+  kernel::ArrayOp& array = wholes_[value];
+  if (!array && owners_.contains(value.getDefiningOp())) require(value, nullptr);
+  if (!array) array = arrays_.lookup(value);
+  if (!array || array.getToken()) {
+    array = addArray(value, labelOf(value, originOf(value)), rnn::rateOf(value), nullptr);
+    copyInto(array, value, mapAt(placement_.depthOf(value), rnn::rateOf(value)));
+  }
+  return array;
+}
+
 void JobPlan::copyInto(kernel::ArrayOp array, Value value, Job& copier) {
   copier.stores.push_back({value, array});
   copied_.emplace_back(value, &copier);
@@ -220,9 +303,12 @@ kernel::ArrayOp JobPlan::addArray(Value value, StringRef label, Rate rate, Opera
   auto table = isGradient ? rnn::matrixOf(value) : dyn_cast<rnn::MatrixType>(value.getType());
   const bool isToken = tensor && rnn::holdsTokens(tensor);
   const int64_t width = table ? table.getColumns() : isa<rnn::TokenType>(value.getType()) ? 1 : rnn::widthOf(value);
+  const int64_t period = TypeSwitch<Operation*, int64_t>(tensor ? tensor : program_)
+                             .Case<rnn::InputOp, rnn::OutputOp>([](auto op) { return op.getPeriod(); })
+                             .Default(int64_t{0});
   return kernel::ArrayOp::create(
       builder, value.getLoc(), label, width, rate, tensor ? builder.getI64IntegerAttr(slotOf(tensor)) : nullptr,
-      isToken, table ? builder.getI64IntegerAttr(table.getBlocks() * table.getRows()) : nullptr, isGradient);
+      isToken, table ? builder.getI64IntegerAttr(table.getBlocks() * table.getRows()) : nullptr, isGradient, period);
 }
 
 }  // namespace rnnc::schedule

@@ -21,16 +21,22 @@ struct Addition {
   kernel::ArrayOp rows = {}, tokens = {};
 };
 
+/// The arrays of a delay.
+struct Shift {
+  kernel::ArrayOp input, line;
+};
+
 struct Job {
   rnn::Rate rate = rnn::Rate::Constant;
   /// Null for a map.
   rnn::ScanOp scan;
-  /// Of a map on one side.
+  /// Of a map on one side, or one with delays.
   std::optional<rnn::Direction> serves;
   /// The array of each of the scan's states.
   llvm::SmallVector<kernel::ArrayOp> states;
   llvm::SmallVector<Store> stores;
   llvm::SmallVector<Addition> additions;
+  llvm::SmallVector<Shift> shifts;
 };
 
 class JobPlan {
@@ -43,6 +49,10 @@ class JobPlan {
 
   /// Where `reader` finds a value; null if it must compute it.
   kernel::ArrayOp arrayOf(mlir::Value value, const Job& reader) const;
+
+  /// Where each group finds its part of a vector.
+  std::pair<kernel::ArrayOp, kernel::Start> arrayOf(rnn::PartOp part) const;
+  Shift shiftOf(rnn::DelayOp delay) const { return shifts_.at(*lineOf(delay)); }
 
   /// Whether an array holds zeros at the steps past a sequence's length.
   bool hasZeroPadding(kernel::ArrayOp array) const { return zeroPadded_.contains(array); }
@@ -58,12 +68,17 @@ class JobPlan {
   Job& mapAt(int depth, rnn::Rate rate, std::optional<Side> side = {});
   Job& mapFor(mlir::Operation* op, rnn::Rate rate);
   void place(mlir::Operation* op);
-  mlir::LogicalResult placeScan(rnn::ScanOp scan);
+  void placeScan(rnn::ScanOp scan);
+  void placeLine(mlir::Operation* op);
+  void addStarts(rnn::ScanOp scan);
+  void addFinal(rnn::FinalOp final);
   void addOutput(rnn::OutputOp output);
   bool letScansWrite(mlir::Value value, kernel::ArrayOp array);
   void addAddition(mlir::Operation* op);
   /// The array from which `job` adds a value to gradients.
   kernel::ArrayOp rowsOf(mlir::Value value, Job& job);
+  /// An array that holds all of a value, which may be a view.
+  kernel::ArrayOp wholeOf(mlir::Value value);
   void copyInto(kernel::ArrayOp array, mlir::Value value, Job& copier);
   void require(mlir::Value wanted, const Job* reader);
   void storeIn(mlir::Value value, kernel::ArrayOp array);
@@ -79,6 +94,10 @@ class JobPlan {
   llvm::DenseSet<mlir::Operation*> zeroPadded_;
   /// The array from which a value is added to gradients.
   llvm::DenseMap<mlir::Value, kernel::ArrayOp> terms_;
+  llvm::DenseMap<mlir::Value, kernel::ArrayOp> wholes_;
+  llvm::DenseMap<Line, Shift> shifts_;
+  /// By name, the tensors of the states that no scan updates in place.
+  llvm::DenseMap<llvm::StringRef, kernel::ArrayOp> returned_;
   /// Values that a job only copies to an array, each with that job.
   llvm::SmallVector<std::pair<mlir::Value, const Job*>> copied_;
 };

@@ -15,6 +15,8 @@ enum Directions : unsigned { kNone, kForward, kReverse, kBoth };
 
 unsigned only(Direction direction) { return direction == Direction::Forward ? kForward : kReverse; }
 
+unsigned directionsOf(rnn::ScanOp scan) { return scan.getAlong() ? kBoth : only(scan.getDirection()); }
+
 std::optional<Side> sideFor(unsigned directions, bool feeds) {
   if (directions == kNone || directions == kBoth) return std::nullopt;
   return Side{feeds, directions == kForward ? Direction::Forward : Direction::Reverse};
@@ -44,12 +46,20 @@ SmallVector<Value> inputsOf(Operation* op) {
   return {captured.begin(), captured.end()};
 }
 
+std::optional<Line> lineOf(Operation* op) {
+  return TypeSwitch<Operation*, std::optional<Line>>(op)
+      .Case<rnn::DelayOp, rnn::BacklogOp>(
+          [](auto each) { return Line(static_cast<unsigned>(each.getDirection()), each.getStart(), each.getInput()); })
+      .Default([](Operation*) { return std::nullopt; });
+}
+
 Placement::Placement(rnn::ModelOp model, bool withSides) {
   unsigned directions = kNone;
   for (Operation& op : *model.getBody()) {
-    const int depth = depthOf(&op) + (isa<rnn::PickOp, rnn::ScanOp>(op) ? 1 : 0);
+    if (const std::optional<Line> line = lineOf(&op)) placeLine(*line);
+    const int depth = depthOf(&op) + (isa<rnn::PickOp, rnn::ScanOp, rnn::BacklogOp>(op) ? 1 : 0);
     for (Value result : op.getResults()) depths_[result] = depth;
-    if (auto scan = dyn_cast<rnn::ScanOp>(op)) directions |= only(scan.getDirection());
+    if (auto scan = dyn_cast<rnn::ScanOp>(op); scan && !scan.getAlong()) directions |= only(scan.getDirection());
   }
   hasSides_ = withSides && directions == kBoth;
   if (!hasSides_) return;
@@ -59,13 +69,25 @@ Placement::Placement(rnn::ModelOp model, bool withSides) {
   if (model.getBackward()) findFeeders(model);
 }
 
+// A delay reads other rows of its input than its own, so an earlier job must have stored them.
+void Placement::placeLine(const Line& line) {
+  const auto [direction, start, input] = line;
+  const bool isStored = isa<rnn::InputOp, rnn::ScanOp>(input.getDefiningOp()) || rnn::rateOf(input) != Rate::Step;
+  int depth = std::max(depthOf(start), depthOf(input) + (isStored ? 0 : 1));
+  while (lineDirections_.try_emplace(depth, direction).first->second != direction) ++depth;
+  lines_[line] = depth;
+}
+
 int Placement::depthOf(ValueRange values) const {
   int depth = 0;
   for (Value value : values) depth = std::max(depth, depths_.lookup(value));
   return depth;
 }
 
-int Placement::depthOf(Operation* op) const { return std::max(depthOf(inputsOf(op)), depthOf(op->getOperands())); }
+int Placement::depthOf(Operation* op) const {
+  const std::optional<Line> line = lineOf(op);
+  return line ? lines_.at(*line) : std::max(depthOf(inputsOf(op)), depthOf(op->getOperands()));
+}
 
 std::optional<Side> Placement::sideOf(Operation* op) const {
   const auto found = sides_.find(op);
@@ -76,7 +98,7 @@ void Placement::findFeeders(rnn::ModelOp model) {
   DenseMap<Operation*, unsigned> reached;
   DenseMap<Operation*, int> scanDepths;
   for (rnn::ScanOp scan : model.getOps<rnn::ScanOp>()) {
-    reached[scan] = only(scan.getDirection());
+    reached[scan] = directionsOf(scan);
     scanDepths[scan] = depthOf(scan);
   }
   for (Operation& op : llvm::reverse(*model.getBody())) {
@@ -99,10 +121,10 @@ void Placement::findFollowers(rnn::ModelOp model) {
   };
   for (Operation& op : *model.getBody()) {
     if (auto scan = dyn_cast<rnn::ScanOp>(op)) {
-      sources[scan] = only(scan.getDirection());
+      sources[scan] = directionsOf(scan);
       continue;
     }
-    unsigned directions = sides_.contains(&op) ? kBoth : kNone;
+    unsigned directions = sides_.contains(&op) || lineOf(&op) ? kBoth : kNone;
     for (Value operand : op.getOperands()) {
       if (!isLatest(operand, &op)) continue;
       const unsigned its = sources.at(operand.getDefiningOp());

@@ -11,6 +11,11 @@ bool isWork(mlir::Operation* op);
 /// An op's operands, or the values that a scan's body takes from outside.
 llvm::SmallVector<mlir::Value> inputsOf(mlir::Operation* op);
 
+/// The direction, the start and the input, which an rnn.delay shares with its rnn.backlog.
+using Line = std::tuple<unsigned, mlir::Value, mlir::Value>;
+/// Nothing for any other op.
+std::optional<Line> lineOf(mlir::Operation* op);
+
 /// Batched work that only follows, or only feeds, scans of one direction. It can take chunks of time in step with them,
 /// so that what passes between the two is never held for all of T.
 struct Side {
@@ -25,7 +30,7 @@ class Placement {
   /// Ops get sides only `withSides`, and only if the model has scans in both directions.
   Placement(rnn::ModelOp model, bool withSides);
 
-  /// How many scans and picks lie before.
+  /// How many scans, picks and delays lie before.
   int depthOf(mlir::ValueRange values) const;
   int depthOf(mlir::Operation* op) const;
 
@@ -33,10 +38,14 @@ class Placement {
   std::optional<Side> sideOf(mlir::Operation* op) const;
 
  private:
+  void placeLine(const Line& line);
   void findFeeders(rnn::ModelOp model);
   void findFollowers(rnn::ModelOp model);
 
   llvm::DenseMap<mlir::Value, int> depths_;
+  llvm::DenseMap<Line, int> lines_;
+  /// By depth: the one direction that the delays there have.
+  llvm::DenseMap<int, unsigned> lineDirections_;
   llvm::DenseMap<mlir::Operation*, Side> sides_;
   bool hasSides_;
 };

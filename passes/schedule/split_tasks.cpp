@@ -22,13 +22,17 @@ namespace {
 std::string jobLabel(const Job& job) {
   if (!job.additions.empty())
     return job.additions.front().op->getOperand(0).getDefiningOp<rnn::GradientOp>().getTensor().str();
-  kernel::ArrayOp first = job.states.empty() ? job.stores.front().array : job.states.front();
+  const bool carries = !job.states.empty() && !rnn::ScanOp(job.scan).getAlong();
+  kernel::ArrayOp first = carries              ? job.states.front()
+                          : job.stores.empty() ? job.shifts.front().line
+                                               : job.stores.front().array;
   return first.getLabel().str();
 }
 
 Location locationOf(const Job& job) {
   if (job.scan) return job.scan->getLoc();
-  return job.stores.empty() ? job.additions.front().op->getLoc() : job.stores.front().value.getLoc();
+  if (!job.stores.empty()) return job.stores.front().value.getLoc();
+  return (job.additions.empty() ? job.shifts.front().line : job.additions.front().op)->getLoc();
 }
 
 LogicalResult split(rnn::ModelOp model, kernel::TargetAttr target, bool fuse) {
@@ -42,10 +46,11 @@ LogicalResult split(rnn::ModelOp model, kernel::TargetAttr target, bool fuse) {
   for (const Job* job : plan->jobs()) {
     rnn::ScanOp scan = job->scan;
     auto op = kernel::JobOp::create(builder, locationOf(*job), jobLabel(*job), job->rate);
-    if (scan) op.setDirection(scan.getDirection());
+    if (scan) scan.getAlong() ? op.setAlong(scan.getDirection()) : op.setDirection(scan.getDirection());
+    if (scan && scan.getGroups()) op.setGroups(scan.getGroups());
     op.setUnfused(!fuse);
     op.setServes(job->serves);
-    std::optional<UnitGraph> graph = buildUnitGraph(*plan, *job, fuse);
+    std::optional<UnitGraph> graph = buildUnitGraph(*plan, *job, target, fuse);
     if (!graph) {
       return emitError(op.getLoc()) << "the work for '" << op.getLabel()
                                     << "' is too large to compile: it has more than " << kMaxGraphSize

@@ -16,6 +16,7 @@ rnn::MatrixType typeOf(Value matrix) { return cast<rnn::MatrixType>(matrix.getTy
 /// Follows views of a matrix back to params, and appends `rows` rows in the form of kernel.pack's pieces.
 void appendPieces(const JobPlan& plan, Value matrix, int64_t row, int64_t column, int64_t rows,
                   SmallVectorImpl<int64_t>& pieces) {
+  if (auto part = matrix.getDefiningOp<rnn::PartOp>()) matrix = part.getInput();
   if (auto columns = matrix.getDefiningOp<rnn::ColumnsOp>()) {
     return appendPieces(plan, columns.getMatrix(), row, column + columns.getOffset(), rows, pieces);
   }
@@ -46,7 +47,13 @@ void appendPieces(const JobPlan& plan, Value matrix, int64_t row, int64_t column
 
 /// The rows of each block of a product's matrix, or 0 if it has one block.
 int64_t blockRowsOf(const Node& product) {
-  return typeOf(product.matrix).getBlocks() > 1 ? typeOf(product.matrix).getRows() : 0;
+  return typeOf(product.matrix).getBlocks() * product.parts > 1 ? typeOf(product.matrix).getRows() : 0;
+}
+
+/// Among how many groups a product's matrix is divided.
+int64_t setsOf(const Node& product) {
+  auto part = product.matrix.getDefiningOp<rnn::PartOp>();
+  return part ? part.getParts() : 1;
 }
 
 class StageWriter {
@@ -68,6 +75,7 @@ class StageWriter {
     }
     builder_.setInsertionPointToEnd(job_.getBody());
     for (const Addition& addition : job.additions) writeAddition(addition, job);
+    for (Shift shift : job.shifts) kernel::ShiftOp::create(builder_, shift.line.getLoc(), shift.input, shift.line);
   }
 
  private:
@@ -76,7 +84,8 @@ class StageWriter {
     const Value gradient = plan_.arrayOf(addition.op->getOperand(0), job);
     if (auto outer = dyn_cast<rnn::AddOuterOp>(addition.op)) {
       const auto [left, right] = graph_.outers.at(outer);
-      kernel::AddOuterOp::create(builder_, at, gradient, buffers_.at(left), buffers_.at(right), outer.getOffset());
+      kernel::AddOuterOp::create(builder_, at, gradient, buffers_.at(left), buffers_.at(right), outer.getOffset(),
+                                 outer.parts());
     } else if (addition.tokens) {
       kernel::AddRowsOp::create(builder_, at, gradient, addition.rows, addition.tokens, 0);
     } else {
@@ -106,6 +115,10 @@ class StageWriter {
       }
     }
     if (kernel::targetOf(job_).isGpu()) return segment;
+    for (const Sink& sink : graph_.sinks) {
+      if (sink.count && sink.node->width == width)
+        segment = std::gcd(segment, sink.inner > 1 ? sink.inner : sink.count);
+    }
     // A CPU's vector of units can load a contraction's operands whole if it stays within the last axis.
     constexpr int64_t kShortestVector = 4;
     for (const Node& node : graph_.nodes) {
@@ -131,7 +144,7 @@ class StageWriter {
 
   // Products of one operand become one op, whose gates share each load of that operand.
   void writeProducts(kernel::TasksOp tasks, ArrayRef<const Sink*> sinks) {
-    llvm::MapVector<std::tuple<Buffer*, int64_t, int64_t, int>, SmallVector<Node*>> products;
+    llvm::MapVector<std::tuple<Buffer*, int64_t, int64_t, int, int64_t, int64_t>, SmallVector<Node*>> products;
     DenseMap<Node*, size_t> order;
     auto pending = llvm::map_to_vector(llvm::reverse(sinks), [](const Sink* sink) { return sink->node; });
     while (!pending.empty()) {
@@ -140,22 +153,27 @@ class StageWriter {
       llvm::append_range(pending, llvm::reverse(node->operands));
       if (node->kind != Kind::Product) continue;
       const int64_t blockRows = blockRowsOf(*node);
-      products[{node->buffer, blockRows, blockRows ? node->offset : 0, rnn::isTransposed(node->matrix)}].push_back(
-          node);
+      products[{node->buffer, blockRows, blockRows ? node->offset : 0, rnn::isTransposed(node->matrix), node->parts,
+                setsOf(*node)}]
+          .push_back(node);
     }
 
     for (auto& [key, gates] : products) {
-      const auto [buffer, blockRows, firstRow, transposed] = key;
+      const auto [buffer, blockRows, firstRow, transposed, parts, sets] = key;
       llvm::sort(gates,
                  [&](Node* a, Node* b) { return std::pair(a->offset, order[a]) < std::pair(b->offset, order[b]); });
-      SmallVector<int64_t> pieces;
-      for (const Node* gate : gates) appendPieces(plan_, gate->matrix, gate->offset, 0, gate->width, pieces);
+      SmallVector<int64_t> pieces, strides;
+      for (const Node* gate : gates) {
+        appendPieces(plan_, gate->matrix, gate->offset, 0, gate->width / parts, pieces);
+        const rnn::MatrixType set = typeOf(gate->matrix);
+        if (sets > 1) strides.resize(pieces.size() / 5, set.getBlocks() * set.getRows() * set.getColumns());
+      }
       // Jobs stay next to each other, so that twins can be.
       OpBuilder before(*job_->getParentOfType<kernel::ProgramOp>().getOps<kernel::JobOp>().begin());
       const Location at = gates.front()->location;
-      const Value weights =
-          kernel::PackOp::create(before, at, job_.getLabel(), pieces, std::ssize(gates), tasks.getWidth(),
-                                 tasks.getSegment(), buffer->depth, transposed != 0, blockRows != 0, nullptr);
+      const Value weights = kernel::PackOp::create(
+          before, at, job_.getLabel(), pieces, std::ssize(gates), tasks.getWidth() / parts, tasks.getSegment(),
+          buffer->depth, transposed != 0, blockRows != 0 && parts == 1, nullptr, sets, strides);
       auto product = kernel::ProductOp::create(
           builder_, at, SmallVector<Type>(gates.size(), builder_.getF32Type()), weights, buffers_.at(buffer),
           blockRows ? builder_.getI64IntegerAttr(blockRows) : nullptr, firstRow, nullptr);
@@ -170,9 +188,14 @@ class StageWriter {
       kernel::AccumulateOp::create(builder_, location, value, buffers_.at(sink.buffer));
       return;
     }
+    if (sink.count) {
+      kernel::FoldOp::create(builder_, location, value, buffers_.at(sink.buffer), sink.count, sink.inner);
+      return;
+    }
     kernel::ArrayOp array = sink.array;
     const Value memory = sink.buffer ? buffers_.at(sink.buffer) : array.getResult();
-    kernel::WriteOp::create(builder_, location, value, memory, sink.offset, nullptr).setOnly(sink.only);
+    kernel::WriteOp::create(builder_, location, value, memory, sink.offset, nullptr, false, sink.stride)
+        .setOnly(sink.only);
     overwritten_.insert(sink.buffer);
   }
 
@@ -190,9 +213,11 @@ class StageWriter {
   }
 
   /// Whether a later stage should get a node again for itself, not keep it from the stage that first had it.
-  bool isRepeatable(const Node& node) const {
+  bool isRepeatable(const Node& node) {
     if (node.kind == Kind::Read) return !node.buffer || !node.buffer->owned || !overwritten_.contains(node.buffer);
-    return node.uniform || llvm::is_contained({Kind::Lookup, Kind::Iota, Kind::Total}, node.kind);
+    // A broadcast is only a load.
+    if (node.kind == Kind::Contract && node.contraction.getOver().empty() && job_.getGroups()) return true;
+    return node.uniform || llvm::is_contained({Kind::Delayed, Kind::Lookup, Kind::Iota, Kind::Total}, node.kind);
   }
 
   Value carried(Node* node) {
@@ -207,9 +232,15 @@ class StageWriter {
   }
 
   SmallVector<Value> wholesOf(const Node& node) const {
-    return llvm::map_to_vector(node.wholes, [&](auto whole) -> Value {
-      return whole.index() == 0 ? buffers_.at(std::get<Buffer*>(whole)) : std::get<kernel::ArrayOp>(whole);
-    });
+    return llvm::map_to_vector(
+        node.wholes, [&](Whole whole) -> Value { return whole.buffer ? buffers_.at(whole.buffer) : whole.array; });
+  }
+
+  static SmallVector<int64_t> startsOf(const Node& node) {
+    SmallVector<int64_t> starts;
+    for (const Whole& whole : node.wholes) starts.append({whole.start.offset, whole.start.stride, whole.start.share});
+    if (llvm::all_of(node.wholes, [](const Whole& whole) { return whole.start == kernel::Start(); })) starts.clear();
+    return starts;
   }
 
   Value number(Location at, double value) {
@@ -235,11 +266,15 @@ class StageWriter {
       }
       case Kind::Read:
         return kernel::ReadOp::create(builder_, at, node.buffer ? buffers_.at(node.buffer) : node.array.getResult(),
-                                      node.offset, node.uniform);
+                                      node.start.offset + node.offset, node.uniform, node.start.stride,
+                                      node.start.share);
+      case Kind::Delayed:
+        return kernel::DelayedOp::create(builder_, at, node.array, wholesOf(node).front(), node.offset, node.uniform);
       case Kind::Lookup:
         return kernel::LookupOp::create(builder_, at, node.array, wholesOf(node).front(), node.offset, node.uniform);
       case Kind::Contract:
-        return kernel::ContractOp::create(builder_, at, wholesOf(node), node.contraction, node.offset, node.uniform);
+        return kernel::ContractOp::create(builder_, at, wholesOf(node), node.contraction, node.offset, node.uniform,
+                                          startsOf(node));
       case Kind::Iota: return kernel::IotaOp::create(builder_, at, node.offset);
       case Kind::Total: return kernel::TotalOp::create(builder_, at, buffers_.at(node.buffer));
       case Kind::Active:

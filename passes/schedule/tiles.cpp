@@ -39,9 +39,13 @@ void tileForCpu(JobOp job, TargetAttr target) {
   }
   for (AddOuterOp outer : job.getOps<AddOuterOp>()) mostTiles = std::max(mostTiles, outer.units() / tasks::kTileRows);
   if (job.getUnfused() || job.getRate() == rnn::Rate::Constant) return;
+  if (job.isScan() && job.getGroups()) {
+    // Groups meet only once a chunk.
+    return job.setTeam(std::clamp<int64_t>(16 * workPerRow(job) / tasks::kWorkPerExchange, 1, job.getGroups()));
+  }
   // A map's exchange serves many rows at once.
   const auto exchanges = std::max<int64_t>(std::ssize(allIn<StageOp>(job)), 1);
-  const int64_t work = workPerRow(job) * (job.isScan() ? 1 : 16) / exchanges;
+  const int64_t work = workPerRow(job) * (job.isScan() ? 1 : 16) / exchanges / job.groupCount();
   job.setTeam(std::clamp<int64_t>(work / tasks::kWorkPerExchange, 1, mostTiles));
 }
 
@@ -71,7 +75,7 @@ int64_t workPerRow(JobOp job) {
   }
   for (AddOuterOp outer : job.getOps<AddOuterOp>())
     work += outer.getParts() * outer.blocks() * outer.units() * outer.columns();
-  return work;
+  return work * job.groupCount();
 }
 
 }  // namespace rnnc::schedule

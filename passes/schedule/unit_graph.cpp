@@ -1,5 +1,7 @@
 #include "passes/schedule/unit_graph.h"
 
+#include "passes/schedule/running_sums.h"
+
 using namespace mlir;
 
 namespace rnnc::schedule {
@@ -54,8 +56,9 @@ struct TooLarge {};
 
 class GraphBuilder {
  public:
-  GraphBuilder(const JobPlan& plan, const Job& job, bool fuse, const DenseSet<Value>& exchanged)
-      : plan_(plan), job_(job), fuse_(fuse), exchanged_(exchanged) {}
+  GraphBuilder(const JobPlan& plan, const Job& job, kernel::TargetAttr target, bool fuse,
+               const DenseSet<Value>& exchanged)
+      : plan_(plan), job_(job), scan_(job.scan), target_(target), fuse_(fuse), exchanged_(exchanged) {}
 
   UnitGraph build() {
     addStates();
@@ -86,29 +89,34 @@ class GraphBuilder {
   Buffer* add(const Buffer& buffer) { return &graph_.buffers.emplace_back(buffer); }
 
   void addStates() {
-    if (rnn::ScanOp scan = job_.scan) {
-      for (BlockArgument old : scan.getBody()->getArguments()) {
-        kernel::ArrayOp array = job_.states[old.getArgNumber()];
-        buffers_[{old, 0}] = add(Buffer{.label = array.getLabel().str(), .width = widthOf(old), .state = array});
-      }
+    if (!scan_) return;
+    for (BlockArgument old : scan_.getBody()->getArguments()) {
+      kernel::ArrayOp array = job_.states[old.getArgNumber()];
+      const std::string label = scan_.getAlong() ? labelOf(old, "carried") : array.getLabel().str();
+      buffers_[{old, 0}] = add(Buffer{.label = label, .width = widthOf(old), .state = array});
+      olds_[buffers_[{old, 0}]] = old.getArgNumber();
     }
   }
 
   void addStore(const Store& store) {
     kernel::ArrayOp array = store.array;
-    const Span whole = broadcast(store.value, store.column ? widthOf(store.value) : array.getWidth());
+    const int64_t stride = scan_ && scan_.getGroups() > 1 ? widthOf(store.value) : 0;
+    const Span whole = broadcast(store.value, store.column || stride ? widthOf(store.value) : array.getWidth());
     for (int64_t at = 0; at < whole.width;) {
       const Span part = firstPart(whole.from(at));
       Node* node = nodeOf(part);
       if (plan_.hasZeroPadding(array)) node = zeroPadded(node);
-      graph_.sinks.push_back(
-          {.node = node, .array = array, .offset = store.column.value_or(0) + at, .only = store.only});
+      graph_.sinks.push_back({.node = node,
+                              .array = array,
+                              .offset = store.column.value_or(0) + at,
+                              .only = store.only,
+                              .stride = stride});
       at += part.width;
     }
   }
 
   void addOuter(rnn::AddOuterOp outer) {
-    const int64_t blocks = rnn::matrixOf(outer.getGradient()).getBlocks();
+    const int64_t blocks = rnn::matrixOf(outer.getGradient()).getBlocks() * outer.parts();
     auto operandOf = [&](Value value) { return settle([&] { return bufferOf(value, widthOf(value) / blocks); }); };
     graph_.outers[outer] = {operandOf(outer.getLeft()), operandOf(outer.getRight())};
   }
@@ -122,25 +130,23 @@ class GraphBuilder {
 
   // A state holds its value through the padding. Its operand copies are only known once all its readers are.
   void addStateSinks() {
-    rnn::ScanOp scan = job_.scan;
-    if (!scan) return;
-    DenseMap<Operation*, Node*> nextOf;
-    for (auto [old, next, array] :
-         llvm::zip(scan.getBody()->getArguments(), scan.getYield().getStates(), job_.states)) {
-      const int64_t width = widthOf(old);
-      nextOf[array] = unlessPadding(nodeOf(broadcast(next, width)), nodeOf({old, 0, width}));
+    if (!scan_) return;
+    SmallVector<Node*> nexts;
+    for (auto [old, next] : llvm::zip(scan_.getBody()->getArguments(), scan_.getYield().getStates())) {
+      Node* node = nodeOf(broadcast(next, widthOf(old)));
+      nexts.push_back(scan_.getAlong() ? node : unlessPadding(node, nodeOf({old, 0, widthOf(old)})));
     }
     for (Buffer& buffer : graph_.buffers) {
       if (!buffer.state) continue;
-      graph_.sinks.push_back({.node = nextOf.at(buffer.state), .buffer = &buffer});
+      graph_.sinks.push_back({.node = nexts[olds_.at(&buffer)], .buffer = &buffer});
       buffer.owned = buffer.depth == 0;
     }
     for (Node& node : graph_.nodes) {
       if (node.kind == Kind::Read && node.buffer && (node.uniform || node.width != node.buffer->width)) {
         node.buffer->owned = false;
       }
-      for (const auto& whole : node.wholes) {
-        if (Buffer* const* buffer = std::get_if<Buffer*>(&whole)) (*buffer)->owned = false;
+      for (const Whole& whole : node.wholes) {
+        if (whole.buffer) whole.buffer->owned = false;
       }
     }
   }
@@ -217,10 +223,14 @@ class GraphBuilder {
     if (!buffer) {
       buffer = buffers_[{value, depth}] = add(Buffer{
           .label = labelOf(value, "value") + (depth ? "_operand" : "_whole"), .width = widthOf(value), .depth = depth});
-      if (isa<BlockArgument>(value)) {
+      if (auto old = dyn_cast<BlockArgument>(value)) {
         buffer->state = buffers_.at({value, 0})->state;
-        buffer->label = buffer->state.getLabel().str() + "_operand";
+        buffer->label = buffers_.at({value, 0})->label + "_operand";
+        olds_[buffer] = old.getArgNumber();
       }
+    }
+    if (const std::optional<RunningSum> sum = depth == 0 ? runningSumOf(value) : std::nullopt) {
+      return filled_.contains(buffer) || fillWithSum(buffer, *sum) ? buffer : nullptr;
     }
     const bool isOneOp = !fuse_ && depth == 0 && !buffer->state && isWork(value.getDefiningOp());
     for (int64_t at = filled_.lookup(buffer); !buffer->state && at < buffer->width; filled_[buffer] = at) {
@@ -233,13 +243,51 @@ class GraphBuilder {
     return buffer;
   }
 
+  std::optional<RunningSum> runningSumOf(Value value) {
+    const bool isAlone = fuse_ && !target_.isGpu() && scan_ && scan_.getGroups() && !scan_.getAlong();
+    auto op = value.getDefiningOp<rnn::ContractOp>();
+    return isAlone && op && op->getParentOp() == scan_ ? RunningSum::of(op, target_) : std::nullopt;
+  }
+
+  bool fillWithSum(Buffer* buffer, const RunningSum& sum) {
+    const Span all{sum.terms, 0, widthOf(sum.terms)};
+    Node* term = ask(all);
+    if (term && sum.factor) {
+      Node* factor = sum.spread ? readerOfWholes(Kind::Contract, all, sum.factor) : ask(all.of(sum.factor));
+      if (factor && sum.spread) factor->contraction = sum.spread;
+      term = factor ? apply(rnn::Function::Mul, {term, factor}, UnknownLoc::get(target_.getContext())) : nullptr;
+    }
+    if (!term) return false;
+    fill(buffer, term, 0);
+    graph_.sinks.back().count = sum.count;
+    graph_.sinks.back().inner = sum.inner;
+    filled_[buffer] = buffer->width;
+    return true;
+  }
+
+  std::optional<Whole> arrayOf(Value value) const {
+    if (auto part = value.getDefiningOp<rnn::PartOp>()) {
+      const auto [array, start] = plan_.arrayOf(part);
+      return Whole{nullptr, array, start};
+    }
+    const kernel::ArrayOp array = value.getDefiningOp() ? plan_.arrayOf(value, job_) : nullptr;
+    return array ? std::optional(Whole{nullptr, array}) : std::nullopt;
+  }
+
   Node* readerOf(Kind kind, const Span& span, Buffer* buffer) { return buffer ? leaf(kind, span, buffer) : nullptr; }
 
   Node* makeNode(const Span& span) {
     Operation* op = span.value.getDefiningOp();
-    if (kernel::ArrayOp array = op ? plan_.arrayOf(span.value, job_) : nullptr) {
+    if (const std::optional<Whole> whole = arrayOf(span.value)) {
       Node* node = leaf(Kind::Read, span, nullptr);
-      node->array = array;
+      node->array = whole->array;
+      node->start = whole->start;
+      return node;
+    }
+    if (auto delay = dyn_cast_or_null<rnn::DelayOp>(op)) {
+      Node* node = leaf(Kind::Delayed, span, nullptr);
+      node->array = plan_.shiftOf(delay).input;
+      node->wholes = {{nullptr, plan_.shiftOf(delay).line}};
       return node;
     }
     if (auto number = dyn_cast_or_null<rnn::ConstantOp>(op)) {
@@ -266,14 +314,16 @@ class GraphBuilder {
         if (span.offset >= start && span.end() <= start + widthOf(input)) return ask(span.of(input, -start));
         start += widthOf(input);
       }
-    } else if (op && fuse_ && (span.isWhole() || !needsExchange(span))) {
+    } else if (op && fuse_ && !runningSumOf(span.value) && (span.isWhole() || !needsExchange(span))) {
       return compute(span);
     }
     return readerOf(Kind::Read, span, bufferOf(span.value));
   }
 
   bool needsExchange(const Span& span) const {
-    return exchanged_.contains(span.value) || (span.uniform && isCostly(span.value));
+    auto product = span.value.getDefiningOp<rnn::MatmulOp>();
+    return exchanged_.contains(span.value) || (product && product.parts() > 1) ||
+           (span.uniform && isCostly(span.value));
   }
 
   Node* compute(const Span& span) {
@@ -299,13 +349,13 @@ class GraphBuilder {
     decltype(Node::wholes) wholes;
     int stage = 0;
     for (const Value value : values) {
-      if (const kernel::ArrayOp array = value.getDefiningOp() ? plan_.arrayOf(value, job_) : nullptr) {
-        wholes.emplace_back(array);
+      if (const std::optional<Whole> whole = arrayOf(value)) {
+        wholes.push_back(*whole);
         continue;
       }
       Buffer* buffer = bufferOf(value);
       if (!buffer) return nullptr;
-      wholes.emplace_back(buffer);
+      wholes.push_back({buffer});
       stage = std::max(stage, buffer->ready);
     }
     Node* node = leaf(kind, span, nullptr);
@@ -316,7 +366,9 @@ class GraphBuilder {
 
   Node* multiply(rnn::MatmulOp matmul, const Span& span) {
     Node* node = readerOf(Kind::Product, span, bufferOf(matmul.getVector(), matmul.getMatrix().getType().getColumns()));
-    if (node) node->matrix = matmul.getMatrix();
+    if (!node) return nullptr;
+    node->matrix = matmul.getMatrix();
+    node->parts = matmul.parts();
     return node;
   }
 
@@ -341,6 +393,8 @@ class GraphBuilder {
 
   const JobPlan& plan_;
   const Job& job_;
+  rnn::ScanOp scan_;
+  kernel::TargetAttr target_;
   const bool fuse_;
   const DenseSet<Value>& exchanged_;
   UnitGraph graph_;
@@ -350,16 +404,18 @@ class GraphBuilder {
   DenseMap<std::tuple<Value, int64_t, int64_t, int>, Node*> nodes_;
   DenseMap<std::pair<Value, int64_t>, Buffer*> buffers_;
   DenseMap<Operation*, Buffer*> totals_;
+  /// Which of the scan's states a buffer holds.
+  DenseMap<const Buffer*, unsigned> olds_;
   DenseMap<int64_t, Node*> active_;
   llvm::MapVector<Value, int64_t> computed_;
 };
 
 }  // namespace
 
-std::optional<UnitGraph> buildUnitGraph(const JobPlan& plan, const Job& job, bool fuse) try {
+std::optional<UnitGraph> buildUnitGraph(const JobPlan& plan, const Job& job, kernel::TargetAttr target, bool fuse) try {
   DenseSet<Value> exchanged;
   while (true) {
-    GraphBuilder builder(plan, job, fuse, exchanged);
+    GraphBuilder builder(plan, job, target, fuse, exchanged);
     UnitGraph graph = builder.build();
     const SmallVector<Value> repeated = builder.repeatedValues();
     if (repeated.empty()) return graph;

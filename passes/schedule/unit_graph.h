@@ -6,7 +6,6 @@
 #pragma once
 
 #include <deque>
-#include <variant>
 
 #include "passes/schedule/jobs.h"
 
@@ -24,9 +23,16 @@ struct Buffer {
   int ready = 0;
 };
 
+/// Where all of a value lies: in a buffer, or else in an array.
+struct Whole {
+  Buffer* buffer = nullptr;
+  kernel::ArrayOp array = {};
+  kernel::Start start = {};
+};
+
 /// One scalar for each of `width` units.
 struct Node {
-  enum class Kind { Constant, Apply, Read, Lookup, Product, Contract, Iota, Total, Active };
+  enum class Kind { Constant, Apply, Read, Delayed, Lookup, Product, Contract, Iota, Total, Active };
 
   Kind kind;
   mlir::Location location;
@@ -38,10 +44,14 @@ struct Node {
   int64_t offset = 0;
   Buffer* buffer = nullptr;
   kernel::ArrayOp array = {};
-  /// What it needs whole: the token of a look-up, or the operands of a contraction.
-  llvm::SmallVector<std::variant<Buffer*, kernel::ArrayOp>, 2> wholes = {};
+  /// Of a group's part of the array.
+  kernel::Start start = {};
+  /// What it needs whole: the token of a look-up, the line of a delay, or the operands of a contraction.
+  llvm::SmallVector<Whole, 2> wholes = {};
   rnn::ContractionAttr contraction = {};
   mlir::Value matrix = {};
+  /// The parts of the operand that share the matrix.
+  int64_t parts = 1;
   double number = 0;
   rnn::Function function = {};
   std::optional<rnn::End> only = {};
@@ -55,6 +65,10 @@ struct Sink {
   kernel::ArrayOp array = {};
   int64_t offset = 0;
   std::optional<rnn::End> only = {};
+  /// From one group to the next, in an array.
+  int64_t stride = 0;
+  /// If it is not 0, the buffer takes the sums of a kernel.fold.
+  int64_t count = 0, inner = 1;
 };
 
 struct UnitGraph {
@@ -69,6 +83,6 @@ struct UnitGraph {
 constexpr size_t kMaxGraphSize = 20'000;
 
 /// Without `fuse`, every op writes its result to a buffer, and so ends a stage. Gives nothing past kMaxGraphSize.
-std::optional<UnitGraph> buildUnitGraph(const JobPlan& plan, const Job& job, bool fuse);
+std::optional<UnitGraph> buildUnitGraph(const JobPlan& plan, const Job& job, kernel::TargetAttr target, bool fuse);
 
 }  // namespace rnnc::schedule

@@ -4,6 +4,7 @@
 
 #include "passes/lower/contraction.h"
 #include "passes/lower/cpu/activations.h"
+#include "passes/lower/units.h"
 
 using namespace mlir;
 
@@ -96,9 +97,10 @@ class ContractionWriter {
     const auto type = dyn_cast<VectorType>(total.getType());
     const auto withTerm = [&] {
       Value term, inside;
-      for (const auto& [access, input] : llvm::zip(contraction_.accesses, op_.getInputs())) {
+      for (const auto& [number, access, input] : llvm::enumerate(contraction_.accesses, op_.getInputs())) {
         const Value memory = view_.viewOf(input);
-        const Value index = emit_.valueOf(view_.indexIn(input, span_, false) + indexOfTerm(access, place_));
+        const Value index = emit_.valueOf(view_.indexIn(input, span_, false) +
+                                          offsetOf(op_.startOf(number), view_.group()) + indexOfTerm(access, place_));
         const bool runs = type && !access.empty() && access.back().steps.contains(*along_);
         const Value mask = runs ? lanesInside(access.back(), type) : nullptr;
         Value factor = mask   ? vector::MaskedLoadOp::create(emit_, type, memory, index, mask, emit_.number(0, type))

@@ -1,7 +1,7 @@
 #include "passes/lower/cpu/job.h"
 
 #include "passes/lower/cpu/additions.h"
-#include "passes/lower/cpu/job_view.h"
+#include "passes/lower/cpu/delays.h"
 #include "passes/lower/units.h"
 #include "support/abi/cpu_entry_points.h"
 
@@ -28,9 +28,12 @@ class JobWriter {
 
   void write(const Frame& frame) {
     view_.forEachHandful([&] {
-      job_.isScan() ? writeScan(frame) : writeStages();
+      job_.isScan() ? writeScan(frame) : job_.getAlong() ? writeGroupsInTurn() : writeStages();
       writeAdditions();
     });
+    if (!job_.delays()) return;
+    emit_.when(emit_.equal(team_.member, 0), [&] { emitCpuShifts(view_); });
+    team_.meet(emit_);
   }
 
  private:
@@ -46,10 +49,23 @@ class JobWriter {
     team_.meet(emit_);
   }
 
+  void writeGroupsInTurn() {
+    copyStates(0, true);
+    writeExchange(ExchangeOp::ofStates(job_));
+    emit_.loop("turn", 0, job_.getGroups(), 1, [&](Int turn) {
+      view_.setGroup(job_.getAlong() == rnn::Direction::Reverse ? (job_.getGroups() - 1) - turn : turn);
+      view_.setStep(0, turn % 2);
+      writeStages();
+    });
+  }
+
   void copyStates(Int parity, bool intoBuffers) {
     const int64_t most = 2 * target_.getLanes();
-    auto copy = [&](BufferOp buffer, const Span& span) {
-      const Int inArray = view_.indexIn(buffer.getState(), span, false), inBuffer = view_.indexIn(buffer, span, false);
+    auto copy = [&](BufferOp buffer, Span span) {
+      if (job_.isScan()) span.time = checkpointOf(job_, view_.frame().begin, view_.frame().end, span.length);
+      const Int part = job_.isScan() ? view_.group() * buffer.getWidth() : 0;
+      const Int inArray = view_.indexIn(buffer.getState(), span, false) + part,
+                inBuffer = view_.indexIn(buffer, span, false);
       const Value array = view_.viewOf(buffer.getState());
       if (!intoBuffers)
         return view_.store(view_.load(view_.viewOf(buffer), inBuffer + span.unit, span), array, inArray + span.unit);
@@ -60,7 +76,8 @@ class JobWriter {
     emit_.when(emit_.equal(team_.member, 0), [&] {
       view_.forEachRow([&](Int row) {
         for (BufferOp buffer : job_.getOps<BufferOp>()) {
-          if (!buffer.getState() || (!intoBuffers && buffer.getDepth())) continue;
+          if (!buffer.getState() || (!intoBuffers && (buffer.getDepth() || !writesArray(buffer->getOpOperand(0)))))
+            continue;
           const int64_t width = buffer.getWidth(), whole = width / most * most;
           emit_.loop("unit", 0, whole, most, [&](Int unit) { copy(buffer, view_.spanOf(row, unit, most)); });
           if (whole < width) copy(buffer, view_.spanOf(row, whole, width - whole));
@@ -82,11 +99,23 @@ class JobWriter {
       for (BufferOp fold : foldsOf(stage)) {
         view_.forEachRow([&](Int row) { emit_.store(identityOf(emit_, fold), view_.viewOf(fold), row); });
       }
+      for (FoldOp fold : allIn<FoldOp>(stage)) clear(fold.getBuffer().getDefiningOp<BufferOp>());
       for (TasksOp tasks : stage.getOps<TasksOp>()) {
-        if (tasks.isNeeded()) emitCpuTasks(view_, tasks);
+        const bool isNest = job_.isScan() && job_.getGroups() && tasks.getOps<ProductOp>().empty();
+        if (tasks.isNeeded()) isNest ? emitCpuNest(view_, tasks) : emitCpuTasks(view_, tasks);
       }
       writeExchange(ExchangeOp::after(stage));
     }
+  }
+
+  /// A row's pitch leaves room for whole vectors. -0 keeps the sign of a lone zero.
+  void clear(BufferOp buffer) {
+    view_.forEachRow([&](Int row) {
+      emit_.loop("unit", 0, buffer.getWidth(), target_.getLanes(), [&](Int unit) {
+        const Span span = view_.spanOf(row, unit, target_.getLanes());
+        view_.store(emit_.number(-0.0, span.type), view_.viewOf(buffer), view_.indexIn(buffer, span, true) + unit);
+      });
+    });
   }
 
   void joinPartials(BufferOp fold, Int row) {
@@ -161,8 +190,19 @@ class JobWriter {
 }  // namespace
 
 void emitCpuJob(Emitter& emit, JobOp job, const ArrayMemory& arrays, const Frame& frame, const CpuTeam& team) {
-  JobView view(emit, job, arrays, frame, team);
-  JobWriter(view).write(frame);
+  if (!job.isScan() || !job.getGroups()) {
+    JobView view(emit, job, arrays, frame, team);
+    return JobWriter(view).write(frame);
+  }
+  const Int own = team.ownMemory + team.member * team.ownBytes;
+  const CpuTeam alone{0, 1, 0, own + placeOf(*job.getOps<StageOp>().begin(), Space::Own).getOffset(), own};
+  JobView view(emit, job, arrays, frame, alone);
+  auto firstGroupOf = [&](Int member) { return member * job.getGroups() / team.size; };
+  emit.loop("group", firstGroupOf(team.member), firstGroupOf(team.member + 1), 1, [&](Int group) {
+    view.setGroup(group);
+    JobWriter(view).write(frame);
+  });
+  team.meet(emit);
 }
 
 }  // namespace rnnc::lower

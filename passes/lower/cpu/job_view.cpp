@@ -31,6 +31,12 @@ Int JobView::ownAddress(Operation* op, Int member) const {
   return team_.ownMemory + member * team_.ownBytes + placeOf(op, Space::Own).getOffset();
 }
 
+Int JobView::weightsOf(ProductOp product) const {
+  PackOp pack = product.pack();
+  const Int set = pack.getSets() == 1 ? 0 : group_ / (job().getGroups() / pack.getSets());
+  return packedAddress(pack, frame_) + set * pack.setBytes();
+}
+
 Int JobView::totalsOf(ArrayOp gradient) const { return team_.totals + placeOf(gradient, Space::Gradients).getOffset(); }
 
 Int JobView::addressOf(ArrayOp array) {
@@ -45,9 +51,15 @@ void JobView::forEachHandful(function_ref<void()> body) {
   const Int total = rate == rnn::Rate::Constant ? 1
                     : overTime                  ? (frame_.end - frame_.begin) * frame_.liveRows
                                                 : frame_.liveRows;
+  forEachHandful(total, overTime, body);
+}
+
+void JobView::forEachHandfulOfSequences(function_ref<void()> body) { forEachHandful(frame_.liveRows, false, body); }
+
+void JobView::forEachHandful(Int total, bool overTime, function_ref<void()> body) {
   emit_.loop("first", 0, total, job_.getRows(), [&](Int first) {
     rows_ = job_.getRows() == 1 ? 1 : min(total - first, job_.getRows());
-    if (rate != rnn::Rate::Constant) fillRowTable(first, overTime);
+    if (job_.getRate() != rnn::Rate::Constant) fillRowTable(first, overTime);
     body();
   });
 }

@@ -24,6 +24,9 @@ class JobView {
 
   /// Runs `body` for each handful of the frame's rows.
   void forEachHandful(llvm::function_ref<void()> body);
+  /// As that, with a row for each sequence whatever the job's rate.
+  void forEachHandfulOfSequences(llvm::function_ref<void()> body);
+  const Frame& frame() const { return frame_; }
   Int rows() const { return rows_; }
   void forEachRow(Emitter::Body body) { emit_.loop("row", 0, rows_, 1, body); }
 
@@ -31,11 +34,14 @@ class JobView {
   void setStep(Int time, Int parity);
   Int parity() const { return parity_; }
 
+  void setGroup(Int group) { group_ = group; }
+  Int group() const { return group_; }
+
   Span spanOf(Int row, Int unit, int64_t count);
   /// An array or a buffer.
   mlir::Value viewOf(mlir::Value memory) const { return views_.at(memory.getDefiningOp()); }
   mlir::Value sumsOf(kernel::ProductOp product) const { return views_.at(product); }
-  Int weightsOf(kernel::ProductOp product) const { return packedAddress(product.pack(), frame_); }
+  Int weightsOf(kernel::ProductOp product) const;
   Int totalsOf(kernel::ArrayOp gradient) const;
   /// The op's place in one member's own memory.
   Int ownAddress(mlir::Operation* op, Int member) const;
@@ -54,6 +60,7 @@ class JobView {
 
  private:
   Int addressOf(kernel::ArrayOp array);
+  void forEachHandful(Int total, bool overTime, llvm::function_ref<void()> body);
   void fillRowTable(Int first, bool overTime);
 
   Emitter& emit_;
@@ -64,13 +71,27 @@ class JobView {
   const CpuTeam& team_;
   llvm::DenseMap<mlir::Operation*, mlir::Value> views_;
   mlir::Value rowTable_;
-  Int rows_, time_, parity_;
+  Int rows_, time_, parity_, group_;
 };
 
 /// One member's tiles of some tasks, for the rows in hand.
 void emitCpuTasks(JobView& view, kernel::TasksOp tasks);
 
-/// Their element-wise work on one vector of units. The sums of the products must be in their memory.
-void emitCpuUnits(JobView& view, kernel::TasksOp tasks, const Span& span);
+/// The same where one member has them all, and they have no products.
+void emitCpuNest(JobView& view, kernel::TasksOp tasks);
+
+/// What the loops around some units know, and do for them.
+struct Surroundings {
+  /// Whether the step is inside its sequence, if that is a constant here.
+  std::optional<bool> isActive = {};
+  /// Takes the terms of a kernel.fold. Without it they are added to the buffer.
+  llvm::function_ref<bool(kernel::FoldOp, mlir::Value terms)> keepsTerms = {};
+};
+
+/// Adds terms to a fold's buffer, where those of a span belong.
+void addToCpuFold(JobView& view, kernel::FoldOp fold, mlir::Value terms, const Span& span);
+
+/// Their element-wise work on one vector of units, within a segment. The sums of the products must be in their memory.
+void emitCpuUnits(JobView& view, kernel::TasksOp tasks, const Span& span, const Surroundings& around = {});
 
 }  // namespace rnnc::lower

@@ -110,10 +110,15 @@ class CpuLowering {
   }
 
   void writePack(PackOp pack, Int tensors, Int packed) {
-    const auto params = llvm::map_to_vector(pack.sources(), [&](const Piece& piece) {
-      return emit_.view(tensorAddress(tensors, piece.slot), emit_.getF32Type());
+    emit_.loop("set", 0, pack.getSets(), 1, [&](Int set) {
+      SmallVector<Value> params;
+      for (const auto [i, piece] : llvm::enumerate(pack.sources())) {
+        const Int moved = pack.getSets() > 1 ? set * (4 * pack.getStrides()[i]) : 0;
+        params.push_back(emit_.view(tensorAddress(tensors, piece.slot) + moved, emit_.getF32Type()));
+      }
+      emitCpuPack(emit_, pack, target_, params,
+                  packed + placeOf(pack, Space::Packed).getOffset() + set * pack.setBytes());
     });
-    emitCpuPack(emit_, pack, target_, params, packed + placeOf(pack, Space::Packed).getOffset());
   }
 
   void writePrepare() {

@@ -33,7 +33,9 @@ int64_t pitchOf(BufferOp buffer) {
 }
 
 int64_t rowsInHand(JobOp job) {
-  if (job.getRate() == rnn::Rate::Constant) return 1;
+  // With no weights to share among rows, one row's states stay nearest.
+  if (job.getRate() == rnn::Rate::Constant || (job.isScan() && job.getGroups() && allIn<ProductOp>(job).empty()))
+    return 1;
   int64_t rowBytes = 1;
   for (BufferOp buffer : job.getOps<BufferOp>()) rowBytes += copiesOf(buffer) * pitchOf(buffer) * 4;
   const int64_t rows = std::clamp(kBufferBytes / rowBytes / kTileRows * kTileRows, kTileRows, kRowsInHand);
@@ -60,6 +62,8 @@ int64_t placeCpuJob(JobOp job, TargetAttr target) {
     }
   }
   own.place(job, rows * kRowTableColumns * 8);
+  // A member that takes groups is a team by itself.
+  if (job.isScan() && job.getGroups()) own.place(*job.getOps<StageOp>().begin(), bytesIn(job, Space::Team));
   for (TasksOp tasks : allIn<TasksOp>(job)) {
     // Tasks run one after another, so their sums can lie in the same place.
     Arena sums = own;

@@ -1,6 +1,7 @@
 // The element-wise work of a task.
 #include "passes/lower/cpu/activations.h"
 #include "passes/lower/cpu/contraction.h"
+#include "passes/lower/cpu/delays.h"
 #include "passes/lower/units.h"
 
 using namespace mlir;
@@ -13,7 +14,7 @@ namespace {
 
 class UnitWriter {
  public:
-  explicit UnitWriter(JobView& view) : view_(view), emit_(view.emitter()) {}
+  UnitWriter(JobView& view, const Surroundings& around) : view_(view), emit_(view.emitter()), around_(around) {}
 
   // A value that is the same for all units stays a scalar until a vector meets it.
   void writeUnits(TasksOp tasks, const Span& span) {
@@ -32,6 +33,9 @@ class UnitWriter {
         const Value folded =
             emitReduction(emit_, *fold.getReduction(), widen(values.lookup(accumulate.getValue()), span.type));
         view_.foldInto(fold, folded, span.row);
+      } else if (auto fold = dyn_cast<FoldOp>(op)) {
+        const Value terms = widen(values.lookup(fold.getValue()), span.type);
+        if (!around_.keepsTerms || !around_.keepsTerms(fold, terms)) addToCpuFold(view_, fold, terms, span);
       } else {
         values.map(op.getResult(0), compute(&op, values, span));
       }
@@ -57,9 +61,10 @@ class UnitWriter {
       return emitFunction(emit_, apply.getFunction(), operands);
     }
     if (auto from = dyn_cast<ReadOp>(op)) {
-      return read(from.getMemory(), view_.indexIn(from.getMemory(), span, false) + from.getOffset(), from.getUniform(),
-                  span);
+      return read(from.getMemory(), view_.indexIn(from.getMemory(), span, false) + offsetOf(from, view_.group()),
+                  from.getUniform(), span);
     }
+    if (auto delayed = dyn_cast<DelayedOp>(op)) return emitCpuDelayed(view_, delayed, span);
     if (auto lookup = dyn_cast<LookupOp>(op)) {
       const Int entry = view_.entryOf(lookup.getTable(), lookup.getToken(), span);
       return read(lookup.getTable(), entry + lookup.getOffset(), lookup.getUniform(), span);
@@ -73,7 +78,11 @@ class UnitWriter {
     if (auto total = dyn_cast<TotalOp>(op)) {
       return emit_.load(view_.viewOf(total.getBuffer()), span.row + view_.job().getRows());
     }
-    if (auto active = dyn_cast<ActiveOp>(op)) return isAt(emit_, active.getOnly(), span.time, span.length);
+    if (auto active = dyn_cast<ActiveOp>(op)) {
+      if (around_.isActive && !active.getOnly())
+        return arith::ConstantOp::create(emit_, emit_.getBoolAttr(*around_.isActive));
+      return isAt(emit_, active.getOnly(), span.time, span.length);
+    }
     if (auto select = dyn_cast<arith::SelectOp>(op)) {
       const Value yes = widen(values.lookup(select.getTrueValue()), span.type);
       const Value no = widen(values.lookup(select.getFalseValue()), span.type);
@@ -86,16 +95,31 @@ class UnitWriter {
     const Value memory = write.getMemory();
     emit_.when(isDue(emit_, write, span.time, span.length), [&] {
       view_.store(view_.rounded(value, memory.getDefiningOp<BufferOp>()), view_.viewOf(memory),
-                  view_.indexIn(memory, span, true) + write.getOffset() + span.unit);
+                  view_.indexIn(memory, span, true) + offsetOf(write, view_.group()) + span.unit);
     });
   }
 
   JobView& view_;
   Emitter& emit_;
+  const Surroundings& around_;
 };
 
 }  // namespace
 
-void emitCpuUnits(JobView& view, TasksOp tasks, const Span& span) { UnitWriter(view).writeUnits(tasks, span); }
+void addToCpuFold(JobView& view, FoldOp fold, Value terms, const Span& span) {
+  Emitter& emit = view.emitter();
+  const int64_t inner = fold.getInner();
+  const Value memory = view.viewOf(fold.getBuffer());
+  const Int index =
+      view.indexIn(fold.getBuffer(), span, true) + span.unit / (fold.getCount() * inner) * inner + span.unit % inner;
+  if (inner > 1)
+    return view.store(emitFunction(emit, rnn::Function::Add, {view.load(memory, index, span), terms}), memory, index);
+  const Value sum = emitReduction(emit, rnn::Reduction::Sum, terms);
+  emit.store(emitFunction(emit, rnn::Function::Add, {emit.load(memory, index), sum}), memory, index);
+}
+
+void emitCpuUnits(JobView& view, TasksOp tasks, const Span& span, const Surroundings& around) {
+  UnitWriter(view, around).writeUnits(tasks, span);
+}
 
 }  // namespace rnnc::lower
