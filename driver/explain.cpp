@@ -71,15 +71,19 @@ class Explainer {
   std::string weightsOf(ProductOp product) const {
     llvm::SetVector<StringRef> names;
     for (const Piece& piece : product.pack().sources()) names.insert(pipeline_.signature().tensors[piece.slot].name);
-    return fmt::format("{}{} ({} x {})", llvm::join(names, " + "), product.pack().getTransposed() ? " transposed" : "",
-                       product.gateCount() * product.tasks().getWidth(), product.depth());
+    PackOp pack = product.pack();
+    return fmt::format("{}{} ({} x {}{})", llvm::join(names, " + "), pack.getTransposed() ? " transposed" : "",
+                       pack.getSets() * pack.getGates() * pack.getWidth(), product.depth(),
+                       product.parts() > 1 ? fmt::format(", on {} parts", product.parts()) : "");
   }
 
   void placement(JobOp job) {
     SmallVector<std::string> work =
         llvm::map_to_vector(allIn<ProductOp>(job), [&](ProductOp op) { return weightsOf(op); });
     if (const auto lookups = std::ssize(allIn<LookupOp>(job))) work.push_back(countOf(lookups, "table look-up"));
-    if (const auto count = std::ssize(allIn<ContractOp>(job))) work.push_back(countOf(count, "contraction"));
+    if (const auto count = std::ssize(allIn<ShiftOp>(job))) work.push_back(countOf(count, "delay"));
+    if (const auto count = std::ssize(allIn<ContractOp>(job)) + std::ssize(allIn<FoldOp>(job)))
+      work.push_back(countOf(count, "contraction"));
     if (const auto folds = std::ssize(allIn<AccumulateOp>(job))) work.push_back(countOf(folds, "reduction"));
     llvm::SetVector<StringRef> gradients;
     for (Operation& op : *job.getBody()) {
@@ -97,6 +101,8 @@ class Explainer {
     if (job.getRate() == rnn::Rate::Sequence) when = "once for each sequence";
     if (job.isScan())
       when = fmt::format("step by step, {}, in {}", stringifyDirection(*job.getDirection()).str(), nameOf(job));
+    if (job.replays()) when += ", again from its checkpoints";
+    if (job.getAlong()) when += fmt::format(", through {} in turn", countOf(job.getGroups(), "part"));
     say("{}: {}", when, work.empty() ? "copies" : llvm::join(work, ", "));
   }
 
@@ -108,7 +114,11 @@ class Explainer {
     if (job.isPersistent()) {
       exchanges = llvm::count_if(scan.stages(), [&](const auto& stage) { return scan.endsWithExchange(stage); });
     }
-    say("{}: {} and {} a step", nameOf(job), countOf(std::ssize(stages), "stage"), countOf(exchanges, "exchange"));
+    // On a CPU a group has one thread.
+    if (job.getGroups() && !target_.isGpu()) exchanges = 0;
+    say("{}: {}{} and {} a step", nameOf(job),
+        job.groupCount() > 1 ? fmt::format("{} independent groups, each with ", job.getGroups()) : "",
+        countOf(std::ssize(stages), "stage"), countOf(exchanges, "exchange"));
     if (job.getUnfused()) return;
     for (const auto& [number, stage] : llvm::enumerate(scan.stages())) {
       for (const schedule::TasksOutline& outline : stage.tasks) {
@@ -164,7 +174,8 @@ class Explainer {
     if (!target_.isGpu()) {
       if (job.getRate() == rnn::Rate::Constant) return;
       return say("{}: threads take parts of the batch{}", nameOf(job),
-                 job.getTeam() > 1 ? fmt::format(", or up to {} take parts of the units", job.getTeam())
+                 job.getTeam() > 1 ? fmt::format(", or up to {} take {}", job.getTeam(),
+                                                 job.isScan() && job.getGroups() ? "groups" : "parts of the units")
                                    : "; a row has too little work to share");
     }
     if (!job.isScan()) return;

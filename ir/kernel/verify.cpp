@@ -128,7 +128,7 @@ LogicalResult ContractOp::verify() {
     auto buffer = getInputs()[i].getDefiningOp<BufferOp>();
     const int64_t width = buffer ? buffer.getWidth() : getInputs()[i].getDefiningOp<ArrayOp>().getWidth();
     const int64_t end = startOf(i).offset + llvm::product_of(accesses[i].getShape().asArrayRef());
-    fits = (hasStarts ? end <= width : end == width) && !(buffer && buffer.getOwned());
+    fits = end <= width && !(buffer && buffer.getOwned());
   }
   return fits ? success() : emitOpError("needs all the elements of each access, and no owned buffer");
 }

@@ -6,6 +6,7 @@
 #include "passes/passes.h"
 #include "passes/rnn/rewrites.h"
 #include "passes/rnn/scans.h"
+#include "passes/rnn/wide_values.h"
 #include "support/abi/task_graph.h"
 
 namespace rnnc {
@@ -58,17 +59,6 @@ DenseSet<Operation*> findBiasedProducts(ModelOp model, const ScanPlan& plan, int
   return found;
 }
 
-/// The scan that holds all the users of `op`, if one does.
-std::optional<size_t> scanOfUsers(Operation* op, const ScanPlan& plan) {
-  std::optional<size_t> scan;
-  for (Operation* user : op->getUsers()) {
-    const auto planned = plan.find(user);
-    if (planned == plan.end() || (scan && *scan != planned->second)) return std::nullopt;
-    scan = planned->second;
-  }
-  return scan;
-}
-
 /// Moves the additions that follow a batched product into the one scan that reads them. Outside, they would be a pass
 /// of their own over all T x B rows. The products follow too, if `takes` has them.
 void sinkSums(ModelOp model, ScanPlan& plan, int64_t mostDepth, function_ref<bool(Operation*, size_t scan)> takes) {
@@ -106,61 +96,11 @@ void sinkShallowProducts(ModelOp model, ScanPlan& plan) {
 }
 
 /// Moves the element-wise work that only one scan reads into it.
-void sinkElementWise(ModelOp model, ScanPlan& plan, function_ref<bool(Operation*)> takes) {
+void sinkElementWise(ModelOp model, ScanPlan& plan) {
   for (Operation& op : llvm::reverse(*model.getBody())) {
-    if (!(isElementWise(&op) || isa<AtOp>(op)) || !takes(&op) || plan.contains(&op)) continue;
+    if (!(isElementWise(&op) || isa<AtOp>(op)) || plan.contains(&op)) continue;
     const std::optional<size_t> scan = scanOfUsers(&op, plan);
     if (scan && rateOf(op.getResult(0)) == Rate::Step) plan[&op] = *scan;
-  }
-}
-
-/// Broadcasts and outer products, and the element-wise work on them: all are larger than what they are made from.
-DenseSet<Operation*> findExpansions(ModelOp model) {
-  DenseSet<Operation*> found;
-  for (Operation& op : *model.getBody()) {
-    if (!isElementWise(&op)) continue;
-    const auto isSmaller = [&](Value operand) { return widthOf(operand) < widthOf(op.getResult(0)); };
-    const auto isExpanded = [&](Value operand) { return found.contains(operand.getDefiningOp()); };
-    if ((isa<ContractOp>(op) && llvm::all_of(op.getOperands(), isSmaller)) ||
-        llvm::any_of(op.getOperands(), isExpanded)) {
-      found.insert(&op);
-    }
-  }
-  return found;
-}
-
-/// Whether a value needs a scan to have run, through any other scans.
-bool follows(Value value, size_t scan, const ScanPlan& plan) {
-  bool found = false;
-  DenseSet<Operation*> seen;
-  DenseSet<size_t> scans;
-  for (SmallVector<Operation*> roots = {value.getDefiningOp()}; !roots.empty() && !found;) {
-    visitNeeded(roots.pop_back_val(), [&](Operation* op) {
-      if (const auto planned = plan.find(op); planned != plan.end() && scans.insert(planned->second).second) {
-        found |= planned->second == scan;
-        for (const auto& [member, number] : plan) {
-          if (number == planned->second) roots.push_back(member);
-        }
-      }
-      return !found && seen.insert(op).second;
-    });
-  }
-  return found;
-}
-
-/// Folds a scan's large value inside it, such as a matrix state by a query, so that only the result is stored.
-void foldInScans(ModelOp model, ScanPlan& plan) {
-  for (ContractOp op : model.getOps<ContractOp>()) {
-    if (!op.folds() || plan.contains(op)) continue;
-    const Value largest = *llvm::max_element(op.getInputs(), [](Value a, Value b) { return widthOf(a) < widthOf(b); });
-    const auto planned = plan.find(largest.getDefiningOp());
-    if (planned == plan.end() || rateOf(largest) != Rate::Step || widthOf(op) >= widthOf(largest)) continue;
-    const size_t scan = planned->second;
-    const auto isAtHand = [&](Value operand) {
-      return (rateOf(operand) == Rate::Step && plan.lookup_or(operand.getDefiningOp(), SIZE_MAX) == scan) ||
-             !follows(operand, scan, plan);
-    };
-    if (llvm::all_of(op.getInputs(), isAtHand)) plan[op] = scan;
   }
 }
 
@@ -224,10 +164,9 @@ struct BatchTimePass : impl::BatchTimePassBase<BatchTimePass> {
       narrowOutputs(model, plan);
       if (keepBiasInScan) sinkBiases(model, plan);
       if (keepShallowInScan) sinkShallowProducts(model, plan);
-      foldInScans(model, plan);
+      keepWideValuesInScans(model, plan);
       // In a backward model it is all the computing again of what was not saved, which would be stored after all.
-      const DenseSet<Operation*> expansions = findExpansions(model);
-      sinkElementWise(model, plan, [&](Operation* op) { return model.getBackward() || expansions.contains(op); });
+      if (model.getBackward()) sinkElementWise(model, plan);
       joinOutputs(model, plan);
       buildScans(model, plan);
     }

@@ -34,13 +34,6 @@ std::string originOf(Value value) {
   return "batched";
 }
 
-/// What a vector is a slice of, and where.
-std::pair<Value, int64_t> beforeSlices(Value value) {
-  int64_t offset = 0;
-  for (; auto slice = value.getDefiningOp<rnn::SliceOp>(); value = slice.getInput()) offset += slice.getOffset();
-  return {value, offset};
-}
-
 /// Whether an op reads an initial state's tensor, directly or through views.
 bool readsInitial(Operation* op) {
   bool found = false;

@@ -15,7 +15,11 @@ enum Directions : unsigned { kNone, kForward, kReverse, kBoth };
 
 unsigned only(Direction direction) { return direction == Direction::Forward ? kForward : kReverse; }
 
-unsigned directionsOf(rnn::ScanOp scan) { return scan.getAlong() ? kBoth : only(scan.getDirection()); }
+/// A scan that replays takes its chunks with the one that reads it, which runs the other way.
+unsigned directionsOf(rnn::ScanOp scan) {
+  const bool replays = !scan.getInitials().empty() && llvm::all_of(scan.getInitials(), rnn::isCheckpoint);
+  return scan.getAlong() ? kBoth : only(scan.getDirection()) ^ (replays ? kBoth : kNone);
+}
 
 std::optional<Side> sideFor(unsigned directions, bool feeds) {
   if (directions == kNone || directions == kBoth) return std::nullopt;
@@ -46,6 +50,12 @@ SmallVector<Value> inputsOf(Operation* op) {
   return {captured.begin(), captured.end()};
 }
 
+std::pair<Value, int64_t> beforeSlices(Value value) {
+  int64_t offset = 0;
+  for (; auto slice = value.getDefiningOp<rnn::SliceOp>(); value = slice.getInput()) offset += slice.getOffset();
+  return {value, offset};
+}
+
 std::optional<Line> lineOf(Operation* op) {
   return TypeSwitch<Operation*, std::optional<Line>>(op)
       .Case<rnn::DelayOp, rnn::BacklogOp>(
@@ -59,7 +69,7 @@ Placement::Placement(rnn::ModelOp model, bool withSides) {
     if (const std::optional<Line> line = lineOf(&op)) placeLine(*line);
     const int depth = depthOf(&op) + (isa<rnn::PickOp, rnn::ScanOp, rnn::BacklogOp>(op) ? 1 : 0);
     for (Value result : op.getResults()) depths_[result] = depth;
-    if (auto scan = dyn_cast<rnn::ScanOp>(op); scan && !scan.getAlong()) directions |= only(scan.getDirection());
+    if (auto scan = dyn_cast<rnn::ScanOp>(op); scan && !scan.getAlong()) directions |= directionsOf(scan);
   }
   hasSides_ = withSides && directions == kBoth;
   if (!hasSides_) return;

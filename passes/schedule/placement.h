@@ -11,6 +11,9 @@ bool isWork(mlir::Operation* op);
 /// An op's operands, or the values that a scan's body takes from outside.
 llvm::SmallVector<mlir::Value> inputsOf(mlir::Operation* op);
 
+/// What a vector is a slice of, and where.
+std::pair<mlir::Value, int64_t> beforeSlices(mlir::Value value);
+
 /// The direction, the start and the input, which an rnn.delay shares with its rnn.backlog.
 using Line = std::tuple<unsigned, mlir::Value, mlir::Value>;
 /// Nothing for any other op.

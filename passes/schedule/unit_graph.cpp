@@ -349,6 +349,12 @@ class GraphBuilder {
     decltype(Node::wholes) wholes;
     int stage = 0;
     for (const Value value : values) {
+      const auto [source, offset] = kind == Kind::Contract ? beforeSlices(value) : std::pair(value, int64_t{0});
+      if (std::optional<Whole> whole = arrayOf(source); whole && !whole->array.getToken()) {
+        whole->start.offset += offset;
+        wholes.push_back(*whole);
+        continue;
+      }
       if (const std::optional<Whole> whole = arrayOf(value)) {
         wholes.push_back(*whole);
         continue;
