@@ -13,6 +13,8 @@ import pytest
 import torch
 
 from bench import chart, limits, sweep, sweep_sides, tensors, torch_peer
+from bench.axes import rows as axes_rows
+from bench.axes import sides as axes_sides
 from bench.contest import Entry, Score, SideFailed, best_of_each, compete
 from bench.isolation import IsolatedSide
 from bench.machine import thread_counts
@@ -139,7 +141,7 @@ def test_only_the_fma_peak_binds_where_the_caches_are_unknown():
 
 
 @pytest.mark.parametrize(
-    ("ratio", "share", "verdict"), [(1.4, 0.1, True), (1.39, 0.79, False), (1.01, 0.8, True), (1, 0.99, False)]
+    ("ratio", "share", "verdict"), [(1.5, 0.1, True), (1.49, 0.84, False), (1.01, 0.85, True), (1, 0.99, False)]
 )
 def test_a_row_is_on_target_by_its_ratio_or_ahead_and_near_its_limit(ratio, share, verdict):
     assert limits.is_on_target(ROWS["imdb"], ratio, share) == verdict
@@ -176,6 +178,35 @@ def test_the_tables_sides_compute_one_model(row, tmp_path):
         sides += [OnnxSide(workload, 1), InferenceSide(workload, 1)]
     for side in sides:
         tensors.compare(side.outputs(), torch_peer.reference(workload), 2e-5)
+
+
+SMALL_AXES_ROWS = [
+    axes_rows.mamba(T=6, M=4, N=3, R=2).training(1),
+    axes_rows.conv_lstm(T=3, B=2, inputs=2, C=3, side=4).training(1),
+    axes_rows.wavenet(T=5, C=3),
+    axes_rows.decoder(T=6, V=7, E=3, H=5, S=4, M=6),
+    axes_rows.generate(T=9, V=7, E=3, H=5),
+]
+
+
+@pytest.mark.parametrize("row", SMALL_AXES_ROWS, ids=lambda row: row.name)
+def test_the_sides_of_a_row_with_several_axes_compute_one_model(row, tmp_path, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    files = axes_sides.random_files(row, tmp_path)
+    expected = axes_sides.reference(files)
+    assert not row.trains or {f"grad.{name}" for name in ("x", *tensors.load(files.weights))} <= expected.keys()
+    for name, make in axes_sides.sides_of(files):
+        # Only the benchmark installs transformers, and compiling a step takes many seconds.
+        if not name.startswith(("transformers", "torch.compile")):
+            tensors.compare(make(1).outputs(), expected, 2e-5)
+
+
+def test_the_streaming_peer_goes_on_from_its_own_caches(tmp_path):
+    files = axes_sides.random_files(axes_rows.wavenet(T=5, C=3), tmp_path)
+    peer = axes_sides.onnx_side(files, 1)
+    states = {name: value for name, value in peer.outputs().items() if name != "y"}
+    tensors.save(files.inputs, tensors.load(files.inputs) | states)
+    tensors.compare(peer.outputs(), axes_sides.rnnc_side(files, 1).outputs(), 2e-5)
 
 
 def test_the_sweep_is_seeded_and_has_every_kind_of_shape():

@@ -8,15 +8,17 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bench import command, gpu, growth
+from bench.axes.rows import AXES_ROWS, AxesRow
 from bench.gpu_simulation import Tools
-from bench.rows import ROWS
+from bench.rows import ROWS, Row
 
 TABLE_ROUNDS, SWEEP_ROUNDS, SWEEP_SHAPES = 7, 5, 40
+ALL_ROWS: dict[str, Row | AxesRow] = {**ROWS, **AXES_ROWS}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; by default all")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ALL_ROWS)}; by default all")
     parser.add_argument("--ablation", action="store_true", help="time imdb with each pass disabled, and with all")
     parser.add_argument("--precisions", action="store_true", help="time speech and wide in bf16, f16 and int8")
     parser.add_argument("--whole-step", action="store_true", help="time a training step of the IMDb example's model")
@@ -46,8 +48,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--programs", type=Path, required=True, help="the folder that holds rnnc and gpusim")
     parser.add_argument("--nvdisasm", type=Path, default=Path("nvdisasm"), help="NVIDIA's disassembler")
     args = parser.parse_args()
-    if unknown := [name for name in args.rows if name not in ROWS]:
-        parser.error(f"there is no row {unknown[0]}; the rows are {', '.join(ROWS)}")
+    if unknown := [name for name in args.rows if name not in ALL_ROWS]:
+        parser.error(f"there is no row {unknown[0]}; the rows are {', '.join(ALL_ROWS)}")
     parts = args.rows, args.ablation, args.precisions, args.whole_step, args.growth, args.sweep
     chose_parts = any(parts) or args.gpu_counts is not None
     if args.from_json and (chose_parts or not args.chart):
@@ -57,7 +59,7 @@ def parse_arguments() -> argparse.Namespace:
     if args.chart and (args.chart.suffix != ".svg" or not args.chart.parent.is_dir()):
         parser.error(f"--chart needs a .svg file in a folder that exists, not {args.chart}")
     if not chose_parts and not args.from_json:
-        args.rows, args.gpu_counts = list(ROWS), []
+        args.rows, args.gpu_counts = list(ALL_ROWS), []
     return args
 
 
@@ -69,7 +71,7 @@ def main() -> int:
 
         benchmark = Benchmark(args.cases, args.rounds or TABLE_ROUNDS, args.json)
         if args.rows:
-            all_ran = benchmark.against_peers([ROWS[name] for name in args.rows])
+            all_ran = benchmark.against_peers([ALL_ROWS[name] for name in args.rows])
         if args.ablation:
             benchmark.ablation()
     if args.precisions:

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench import report
+from bench.axes.rows import AxesRow
 from bench.rows import Row
 
 # A row that is ahead of its peer at this share of its limit is on target, whatever the ratio.
-NEAR_LIMIT = 0.8
+NEAR_LIMIT = 0.85
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Limits:
                 name, ms, size = level.name, ms + part / level.gb_per_second.best / 1e6, size - part
         return Bound(name, ms)
 
-    def binding(self, row: Row) -> Bound:
+    def binding(self, row: Row | AxesRow) -> Bound:
         once = self.reading(row.recurrent_bytes)
         reads = Bound(once.name, once.ms * row.steps * (2 if row.trains else 1))
         return max(Bound("FMA", row.flops / self.gflops.best / 1e6), reads, key=lambda bound: bound.ms)
@@ -69,7 +70,7 @@ class Limits:
         return report.table(("Measured limit", "One core", "All cores", "KiB on all cores"), lines)
 
 
-def is_on_target(row: Row, ratio: float, share_of_limit: float) -> bool:
+def is_on_target(row: Row | AxesRow, ratio: float, share_of_limit: float) -> bool:
     return ratio >= row.target or (ratio > 1 and share_of_limit >= NEAR_LIMIT)
 
 

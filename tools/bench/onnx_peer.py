@@ -39,7 +39,7 @@ def recurrent_node(
 def model_of(nodes: list[onnx.NodeProto], feed: Tensors, outputs: Sequence[str], constants: Tensors) -> onnx.ModelProto:
     declare, type_of = onnx.helper.make_tensor_value_info, onnx.helper.np_dtype_to_tensor_dtype
     inputs = [declare(name, type_of(value.dtype), value.shape) for name, value in feed.items()]
-    results = [declare(name, onnx.TensorProto.FLOAT, None) for name in outputs]
+    results = [onnx.helper.make_empty_tensor_value_info(name) for name in outputs]
     initializers = [onnx.numpy_helper.from_array(value, name) for name, value in constants.items()]
     graph = onnx.helper.make_graph(nodes, "peer", inputs, results, initializers)
     return onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)])

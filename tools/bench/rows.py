@@ -61,18 +61,18 @@ SILERO = Row("silero_vad", "lstm", 625, 1, 128, 128, 1.0)
 ROWS = {
     row.name: row
     for row in (
-        Row("audio", "lstm", 4096, 1, 1, 40, 2.5),
-        Row("frame", "lstm", 1, 1, 128, 128, 1.2, carries_state=True),
-        Row("small", "rnn", 100, 1, 50, 50, 2.0),
-        Row("speech", "gru", 200, 1, 256, 256, 1.8),
-        Row("imdb", "lstm", 200, 64, 300, 128, 1.4),
-        Row("large", "lstm", 100, 64, 512, 512, 1.1),
-        Row("wide", "lstm", 1000, 1, 1000, 1000, 1.1),
+        Row("audio", "lstm", 4096, 1, 1, 40, 3.5),
+        Row("frame", "lstm", 1, 1, 128, 128, 2.5, carries_state=True),
+        Row("small", "rnn", 100, 1, 50, 50, 6.0),
+        Row("speech", "gru", 200, 1, 256, 256, 2.0),
+        Row("imdb", "lstm", 200, 64, 300, 128, 1.5),
+        Row("large", "lstm", 100, 64, 512, 512, 1.3),
+        Row("wide", "lstm", 1000, 1, 1000, 1000, 1.2),
         Row("custom", "norm_lstm", 200, 1, 128, 128, 10.0),
         SILERO,
-        Row("train-lstm", "lstm", 200, 64, 300, 128, 2.0, trains=True),
-        Row("train-gru", "gru", 200, 64, 300, 128, 2.0, trains=True),
-        Row("train-custom", "norm_lstm", 128, 8, 64, 64, 8.0, trains=True),
+        Row("train-lstm", "lstm", 200, 64, 300, 128, 2.2, trains=True),
+        Row("train-gru", "gru", 200, 64, 300, 128, 2.5, trains=True),
+        Row("train-custom", "norm_lstm", 128, 8, 64, 64, 10.0, trains=True),
     )
 }
 

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from devtool import testing, wheels
@@ -49,17 +50,19 @@ def bench(arguments: list[str]) -> None:
         "--programs",
         str(BUILD / "bin"),
     ]
+    packages = []
     if not {"-h", "--help", "--from-json"} & {word.partition("=")[0] for word in arguments}:
         only_counts = arguments[:1] == ["--gpu-counts"] and not any(word.startswith("-") for word in arguments[1:])
         build("bin/rnnc", "gpusim", *([] if only_counts else [EXTENSION]))
         defaults += ["--nvdisasm", str(wheels.nvdisasm())]
-    become("bench", *defaults, *arguments)
+        packages += [] if only_counts else [wheels.mamba_peer()]
+    become("bench", *defaults, *arguments, packages=packages)
 
 
-def become(module: str, *arguments: str) -> None:
+def become(module: str, *arguments: str, packages: Sequence[Path] = ()) -> None:
     """Runs a module of tools/ or of the GPU kit in build/venv."""
     python = provide_venv()
-    path = os.pathsep.join(str(ROOT / folder) for folder in ("tools", "tools/gpu-kit"))
+    path = os.pathsep.join(map(str, (ROOT / "tools", ROOT / "tools/gpu-kit", *packages)))
     os.execve(python, [str(python), "-m", module, *arguments], {**os.environ, "PYTHONPATH": path})
 
 

@@ -29,7 +29,9 @@ PYTHON_TOOLS = ("ruff==0.17.8", "mypy==2.5.0")
 # conda-forge has a build for the CPU alone. PyPI's brings gigabytes of CUDA libraries.
 CONDA_TORCH = ("python=3.12", "pytorch-cpu=2.10", "numpy<2.6")
 # Each has wheels for x86-64 and AArch64, from Python 3.11. The bound on NumPy is OpenVINO's.
-PEERS = ("torch==2.10.*", "numpy<2.6", "safetensors", "onnxruntime==1.32.0", "onnx==1.24.0", "transformers==5.27.1")
+PEERS = ("torch==2.10.*", "numpy<2.6", "safetensors", "onnxruntime==1.32.0", "onnx==1.24.0")
+# Only the benchmark runs these. mambapy has the scan with which the mixer of transformers trains on a CPU.
+MAMBA_PEER = ("transformers==5.27.1", "mambapy==1.2.0")
 # Installed without its dependencies: beside NumPy, it has only one, which reports its use to its maker.
 OPENVINO = "openvino==2026.5.1"
 # For the extension, the tests and the examples.
@@ -137,3 +139,14 @@ def spark() -> Path:
 
     peers_python()
     return ensure(DEPS / "spark", SPARK, unpack)
+
+
+def mamba_peer() -> Path:
+    """A folder for PYTHONPATH, which adds transformers to build/venv."""
+
+    def add_missing(folder: Path, packages: Sequence[str]) -> None:
+        pip_install(VENV, "--prefix", folder, *packages)
+
+    peers_python()
+    # With the peers in the list, it is made again whenever they change.
+    return next(ensure(DEPS / "transformers", (*MAMBA_PEER, *PEERS), add_missing).rglob("site-packages"))

@@ -1,0 +1,1 @@
+"""The rows whose cells have several axes, delays or tokens, and their sides."""
