@@ -8,6 +8,44 @@
 using namespace mlir;
 
 namespace rnnc::lower {
+namespace {
+
+/// A sum as quotient * divisor + rest, with the rest from 0 to `most`.
+struct Divided {
+  Int quotient, rest;
+  int64_t most = 0;
+};
+
+/// Of sums and multiples of the counters of fixed loops. LLVM, which does not know that they cannot overflow, would
+/// divide the whole in the innermost one.
+std::optional<Divided> divideTerms(Emitter& emit, Value value, int64_t factor, int64_t divisor) {
+  if (const std::optional<int64_t> number = getConstantIntValue(value)) {
+    const int64_t term = *number * factor;
+    return term < 0 ? std::nullopt : std::optional(Divided{term / divisor, term % divisor, term % divisor});
+  }
+  if (scf::ForOp loop = scf::getForInductionVarOwner(value)) {
+    const int64_t end = getConstantIntValue(loop.getUpperBound()).value_or(0);
+    if (getConstantIntValue(loop.getLowerBound()) != 0 || end <= 0) return std::nullopt;
+    const int64_t step = getConstantIntValue(loop.getStep()).value_or(1);
+    if (factor % divisor == 0) return Divided{emit.wrap(value) * (factor / divisor), 0};
+    return Divided{0, emit.wrap(value) * factor, (end - 1) / step * step * factor};
+  }
+  if (auto product = value.getDefiningOp<arith::MulIOp>()) {
+    const int64_t number = getConstantIntValue(product.getRhs()).value_or(0);
+    return number > 0 ? divideTerms(emit, product.getLhs(), factor * number, divisor) : std::nullopt;
+  }
+  auto sum = value.getDefiningOp<arith::AddIOp>();
+  const std::optional<Divided> a = sum ? divideTerms(emit, sum.getLhs(), factor, divisor) : std::nullopt;
+  const std::optional<Divided> b = a ? divideTerms(emit, sum.getRhs(), factor, divisor) : std::nullopt;
+  return b ? std::optional(Divided{a->quotient + b->quotient, a->rest + b->rest, a->most + b->most}) : std::nullopt;
+}
+
+std::optional<Divided> divideExactly(Emitter* emit, Value value, Int divisor) {
+  const auto divided = divisor.isKnown() ? divideTerms(*emit, value, 1, divisor.number()) : std::nullopt;
+  return divided && divided->most < divisor.number() ? divided : std::nullopt;
+}
+
+}  // namespace
 
 template <typename Op>
 Int Int::combine(Int a, Int b) {
@@ -33,12 +71,16 @@ Int operator*(Int a, Int b) {
 
 Int operator/(Int a, Int b) {
   if (a.isKnown() && b.isKnown()) return a.number_ / b.number_;
-  return a.is(0) || b.is(1) ? a : Int::combine<arith::DivUIOp>(a, b);
+  if (a.is(0) || b.is(1)) return a;
+  const std::optional<Divided> divided = divideExactly(a.emitter_, a.value_, b);
+  return divided ? divided->quotient : Int::combine<arith::DivUIOp>(a, b);
 }
 
 Int operator%(Int a, Int b) {
   if (a.isKnown() && b.isKnown()) return a.number_ % b.number_;
-  return a.is(0) || b.is(1) ? Int(0) : Int::combine<arith::RemUIOp>(a, b);
+  if (a.is(0) || b.is(1)) return 0;
+  const std::optional<Divided> divided = divideExactly(a.emitter_, a.value_, b);
+  return divided ? divided->rest : Int::combine<arith::RemUIOp>(a, b);
 }
 
 Int min(Int a, Int b) {

@@ -13,10 +13,12 @@ using namespace kernel;
 
 // With fewer tiles than this, a test for padding in each costs less than two copies of the code.
 constexpr int64_t kTilesWorthTwoCopies = 8;
+// Longer runs than this the hardware follows by itself.
+constexpr int64_t kMostFetched = 256, kStepsAhead = 2;
 
 class NestWriter {
  public:
-  NestWriter(JobView& view, TasksOp tasks, Int row, std::optional<bool> isActive)
+  NestWriter(JobView& view, TasksOp tasks, const Span& row, std::optional<bool> isActive)
       : view_(view),
         emit_(view.emitter()),
         tasks_(tasks),
@@ -36,13 +38,19 @@ class NestWriter {
   }
 
  private:
+  Span spanOf(Int unit, int64_t count) const {
+    Span span = row_;
+    span.unit = unit;
+    span.type = VectorType::get({count}, span.type.getElementType());
+    return span;
+  }
+
   void writeRows(ArrayRef<FoldOp> folds) {
     emit_.loop("segment", 0, tasks_.segments(), 1, [&](Int segment) {
       const Int first = segment * segment_;
       const SmallVector<Value> sums = sumTiles(folds, tile_, whole_ / tile_, first, tile_);
-      for (auto [fold, sum] : llvm::zip(folds, sums)) addToCpuFold(view_, fold, sum, view_.spanOf(row_, first, tile_));
-      if (whole_ < segment_)
-        emitCpuUnits(view_, tasks_, view_.spanOf(row_, first + whole_, segment_ - whole_), {isActive_});
+      for (auto [fold, sum] : llvm::zip(folds, sums)) addToCpuFold(view_, fold, sum, spanOf(first, tile_));
+      if (whole_ < segment_) emitCpuUnits(view_, tasks_, spanOf(first + whole_, segment_ - whole_), {isActive_});
     });
   }
 
@@ -52,8 +60,7 @@ class NestWriter {
       auto writeColumn = [&](Int column, int64_t units) {
         const Int first = matrix * (count * segment_) + column;
         const SmallVector<Value> sums = sumTiles(folds, units, count, first, segment_);
-        for (auto [fold, sum] : llvm::zip(folds, sums))
-          addToCpuFold(view_, fold, sum, view_.spanOf(row_, first, units));
+        for (auto [fold, sum] : llvm::zip(folds, sums)) addToCpuFold(view_, fold, sum, spanOf(first, units));
       };
       emit_.loop("column", 0, whole_, tile_, [&](Int column) { writeColumn(column, tile_); });
       if (whole_ < segment_) writeColumn(whole_, segment_ - whole_);
@@ -69,7 +76,7 @@ class NestWriter {
       return index < folds.size();
     };
     auto writeTile = [&](Int tile) {
-      emitCpuUnits(view_, tasks_, view_.spanOf(row_, first + tile * step, units), {isActive_, keepsTerms});
+      emitCpuUnits(view_, tasks_, spanOf(first + tile * step, units), {isActive_, keepsTerms});
     };
     if (count == 1) {
       writeTile(0);
@@ -87,18 +94,50 @@ class NestWriter {
   JobView& view_;
   Emitter& emit_;
   TasksOp tasks_;
-  Int row_;
+  /// Looked up once, since LLVM cannot tell that no store changes the table of rows.
+  const Span row_;
   std::optional<bool> isActive_;
   int64_t segment_, tile_, whole_;
 };
+
+/// A group takes a few lines from each step of an array, which is no pattern that the hardware foresees.
+void fetchAhead(JobView& view, TasksOp tasks, Span span) {
+  Emitter& emit = view.emitter();
+  span.time = view.job().getDirection() == rnn::Direction::Reverse ? span.time - kStepsAhead : span.time + kStepsAhead;
+  DenseSet<std::pair<Value, int64_t>> done;
+  auto fetch = [&](Value memory, Start start, int64_t width) {
+    auto array = memory.getDefiningOp<ArrayOp>();
+    if (!array || array.getRate() != rnn::Rate::Step || array.getPeriod() || width > kMostFetched) return;
+    if (!done.insert({memory, start.offset}).second) return;
+    const Int first = view.indexIn(array, span, false) + offsetOf(start, view.group());
+    for (int64_t at = 0; at < width + kFloatsPerLine / 2; at += kFloatsPerLine) {
+      memref::PrefetchOp::create(emit, view.viewOf(array), emit.valueOf(first + std::min(at, width - 1)),
+                                 /*isWrite=*/false,
+                                 /*localityHint=*/3, /*isDataCache=*/true);
+    }
+  };
+  if (view.job().getGroups() == 1 || view.target().getLanes() == 1) return;
+  for (ReadOp read : tasks.getOps<ReadOp>()) {
+    fetch(read.getMemory(), {read.getOffset(), read.getStride(), read.getShare()},
+          read.getUniform() ? 1 : tasks.getWidth());
+  }
+  for (WriteOp write : tasks.getOps<WriteOp>())
+    fetch(write.getMemory(), {write.getOffset(), write.getStride()}, tasks.getWidth());
+  for (ContractOp op : tasks.getOps<ContractOp>()) {
+    for (const auto [i, access] : llvm::enumerate(op.getContraction().getAccesses())) {
+      fetch(op.getInputs()[i], op.startOf(i), llvm::product_of(access.getShape().asArrayRef()));
+    }
+  }
+}
 
 }  // namespace
 
 void emitCpuNest(JobView& view, TasksOp tasks) {
   view.forEachRow([&](Int row) {
-    auto write = [&](std::optional<bool> isActive) { NestWriter(view, tasks, row, isActive).write(); };
-    if (tasks.tiles() < kTilesWorthTwoCopies || tasks.getOps<ActiveOp>().empty()) return write({});
     const Span span = view.spanOf(row, 0, 1);
+    fetchAhead(view, tasks, span);
+    auto write = [&](std::optional<bool> isActive) { NestWriter(view, tasks, span, isActive).write(); };
+    if (tasks.tiles() < kTilesWorthTwoCopies || tasks.getOps<ActiveOp>().empty()) return write({});
     view.emitter().when(isAt(view.emitter(), {}, span.time, span.length), [&] { write(true); }, [&] { write(false); });
   });
 }
