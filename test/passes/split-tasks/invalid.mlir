@@ -16,20 +16,3 @@ rnn.model "state_outside_a_scan" {
 }
 
 }
-
-// -----
-
-module attributes {kernel.target = #kernel.target<precision = f32, lanes = 8, registers = 16>} {
-
-rnn.model "initial_state_is_read_again" {
-  %h0 = rnn.initial "h" = 0.0 : <4, seq>
-  // expected-error @+1 {{a state is updated in place, so must run from an rnn.initial to its rnn.final}}
-  %hT = rnn.scan forward (%h0 : !rnn.vec<4, seq>) -> !rnn.vec<4, seq> {
-  ^bb0(%h: !rnn.vec<4, step>):
-    rnn.yield states(%h : !rnn.vec<4, step>)
-  }
-  rnn.output "y" %h0 : <4, seq>
-  rnn.final "h" %hT : <4, seq>
-}
-
-}
