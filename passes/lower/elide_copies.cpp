@@ -1,4 +1,5 @@
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
+#include "passes/lower/frame.h"
 #include "passes/lower/stages.h"
 #include "passes/passes.h"
 
@@ -51,6 +52,12 @@ struct ReadOperandInPlace : OpRewritePattern<WriteOp> {
     const Precision free = target.isGpu() ? Precision::Tf32 : Precision::Int8;
     if (!llvm::is_contained({Precision::F32, free}, target.getPrecision())) return refuse("the copy rounds");
     if (target.isGpu() && array.getRate() != job.getRate()) return refuse("the array's rows are not the job's");
+    const auto sumsParts = [](Operation* user) {
+      return isa<AddOuterOp>(user) && cast<AddOuterOp>(user).getParts() > 1;
+    };
+    if (target.isGpu() && pitchOf(array) != operand.getWidth() && llvm::any_of(operand->getUsers(), sumsParts)) {
+      return refuse("gaps between the rows would take a call of cuBLAS for each part");
+    }
     if (const char* why = target.isGpu() ? nullptr : whyCpuCopies(operand, target)) return refuse(why);
     rewriter.modifyOpInPlace(write, [&] { write.setElided(true); });
     return success();

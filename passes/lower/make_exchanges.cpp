@@ -55,14 +55,14 @@ void exchangeOnCpu(JobOp job) {
   }
 }
 
-// A block takes a row, so only a library product, which takes all rows, ends a kernel.
+// Where a block takes a row, only a library product, which takes all rows, ends a kernel.
 void exchangeStepwise(JobOp job) {
   exchangeStates(job, Scope::Launch, statesOf(job, true));
   Scope scope = Scope::Launch;
   const SmallVector<StageOp> stages = allIn<StageOp>(job);
   for (StageOp stage : llvm::reverse(stages)) {
     if (isNeeded(stage)) exchangeAfter(stage, std::exchange(scope, Scope::Block), sharedWritesOf(stage));
-    if (job.getUnfused() || !allIn<ProductOp>(stage).empty()) scope = Scope::Launch;
+    if (job.getUnfused() || job.getBlocks() > 1 || !allIn<ProductOp>(stage).empty()) scope = Scope::Launch;
   }
 }
 

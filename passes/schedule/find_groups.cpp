@@ -17,7 +17,7 @@ namespace rnnc::schedule {
 namespace {
 
 // A group's states should stay in L1 or in a block's registers, and yet be enough work to hide a step's latency.
-constexpr int64_t kLeastCpuElements = 2048, kLeastGpuElements = 1024;
+constexpr int64_t kLeastCpuElements = 2048, kLeastGpuElements = 1024, kMostGpuElements = 4096;
 // Weights are work enough, once the units fill a vector.
 constexpr int64_t kLeastUnitsWithWeights = 8;
 // Fewer groups than this, each of more work than that, would leave idle the threads that could share their units.
@@ -58,6 +58,10 @@ int64_t chooseGroups(rnn::ScanOp scan, kernel::TargetAttr target) {
   int64_t most = std::min(outline.mostGroups, outline.elements / least);
   // On a CPU, parts that share weights are the rows of a register tile.
   if (!target.isGpu()) most = std::min(most, outline.parts / tasks::kTileRows);
+  // Groups repeat the work on what they share, so more of them than SMs are only worth a block's room.
+  if (target.isGpu() && !outline.hasWeights) {
+    most = std::min(most, std::max(target.getMultiprocessors(), outline.elements / kMostGpuElements));
+  }
   int64_t groups = std::max<int64_t>(most, 1);
   while (groups > 1 && (outline.mostGroups % groups != 0 || !rnn::hasGroups(scan, groups))) --groups;
   if (target.isGpu()) return groups > 1 ? groups : 0;
@@ -70,7 +74,7 @@ struct FindGroupsPass : impl::FindGroupsPassBase<FindGroupsPass> {
     const kernel::TargetAttr target = kernel::targetOf(getOperation());
     if (!target) return signalPassFailure();
     for (rnn::ScanOp scan : kernel::allIn<rnn::ScanOp>(getOperation())) {
-      const int64_t groups = scan.getGroups() || target.isGpu() ? 0 : chooseGroups(scan, target);
+      const int64_t groups = scan.getGroups() ? 0 : chooseGroups(scan, target);
       if (groups > 0) rnn::narrowToGroups(scan, groups);
     }
   }

@@ -54,7 +54,7 @@ bool isForLibrary(ProductOp product, TargetAttr target) {
 LayoutAttr tiledLayout(ProductOp product, TargetAttr target) {
   if (!target.isGpu()) return cpuLayout(Form::Panels, product, target, panelFor(product, target));
   const TileAttr tile = product.tasks().getTile();
-  const bool mma = target.getTensorCores();
+  const bool mma = usesMma(tile, target);
   return layoutFor(mma ? Form::Fragments : Form::Panels, target,
                    mma ? target.storageType() : Float32Type::get(target.getContext()), tile.getUnits(), 1,
                    stepDepth(tile, target), paddedDepth(product, target));

@@ -97,6 +97,8 @@ void scatterRows(KernelWriter& kernel, AddRowsOp op, Operands in, int64_t thread
   kernel.launch(blocks);
 }
 
+int64_t operandBytesOf(const GpuProgram& program) { return program.target.storageType().getIntOrFloatBitWidth() / 8; }
+
 int64_t elementsOf(AddOuterOp outer) { return outer.blocks() * outer.units() * outer.columns(); }
 
 /// The partial sums that the rows of a long outer product are dealt to. More of them take fewer launches.
@@ -123,22 +125,16 @@ void joinPartials(Emitter& plan, AddOuterOp outer, const GpuProgram& program, co
   kernel.launch(ceilDiv(elements, kThreads));
 }
 
-}  // namespace
-
-int64_t additionBytes(Operation* addition) {
-  if (auto outer = dyn_cast<AddOuterOp>(addition)) return 4 * partialsOf(outer) * elementsOf(outer);
-  auto gradient = cast<AddRowsOp>(addition).getGradient().getDefiningOp<ArrayOp>();
-  return cast<AddRowsOp>(addition).getToken() ? 4 * *gradient.getEntries() * gradient.getWidth() : 0;
-}
-
 // cuBLAS may add a product's rows one after another, in f32. So a long call gives it only a few at a time.
-void emitAddOuter(Emitter& plan, AddOuterOp outer, const GpuProgram& program, const Frame& frame, Precision precision,
-                  OperandRows left, OperandRows right, Int rows, Int memory) {
+void addOuterRows(Emitter& plan, AddOuterOp outer, const GpuProgram& program, const Frame& frame, OperandRows left,
+                  OperandRows right, Int rows, Int memory) {
+  const Precision precision = libraryPrecision(program.target);
   auto gradient = outer.getGradient().getDefiningOp<ArrayOp>();
   const int64_t units = outer.units(), columns = outer.columns(), partials = partialsOf(outer);
   const int64_t productRows = precision == Precision::F32 ? kProductRows : kRoundedProductRows;
   const Int callRows =
-      outer->getParentOfType<JobOp>().getRate() == rnn::Rate::Step ? frame.steps * frame.batch : frame.batch;
+      (outer->getParentOfType<JobOp>().getRate() == rnn::Rate::Step ? frame.steps * frame.batch : frame.batch) *
+      outer.getParts();
   const Int isLong = min(callRows / (kProductsPerSum * productRows + 1), 1);
   const Int plainRows = plan.named(rows - isLong * (rows / partials * partials), "plain_rows");
   const Int sums = program.addressOf(gradient, frame) + outer.getOffset() * 4;
@@ -147,7 +143,7 @@ void emitAddOuter(Emitter& plan, AddOuterOp outer, const GpuProgram& program, co
                  ArrayRef<int64_t>{left.pitch, right.pitch, gradient.getWidth()},
                  ArrayRef<int64_t>{left.blockPitch, right.blockPitch, units * gradient.getWidth()}, /*outer=*/true);
 
-  const int64_t operandBytes = precision == Precision::Bf16 || precision == Precision::F16 ? 2 : 4;
+  const int64_t operandBytes = operandBytesOf(program);
   const int64_t roundRows = partials * productRows, joinedRows = kProductsPerSum * roundRows;
   plan.loop("joined", plainRows, rows, joinedRows, [&](Int joined) {
     ClearOp::create(plan, plan.valueOf(memory), plan.valueOf(4 * partials * elementsOf(outer)));
@@ -166,6 +162,30 @@ void emitAddOuter(Emitter& plan, AddOuterOp outer, const GpuProgram& program, co
       });
     });
     joinPartials(plan, outer, program, frame, memory);
+  });
+}
+
+}  // namespace
+
+int64_t additionBytes(Operation* addition) {
+  if (auto outer = dyn_cast<AddOuterOp>(addition)) return 4 * partialsOf(outer) * elementsOf(outer);
+  auto gradient = cast<AddRowsOp>(addition).getGradient().getDefiningOp<ArrayOp>();
+  return cast<AddRowsOp>(addition).getToken() ? 4 * *gradient.getEntries() * gradient.getWidth() : 0;
+}
+
+void emitAddOuter(Emitter& plan, AddOuterOp outer, const GpuProgram& program, const Frame& frame, OperandRows left,
+                  OperandRows right, Int rows, Int memory) {
+  const int64_t parts = outer.getParts();
+  if (parts > 1 && left.pitch == parts * left.blockPitch && right.pitch == parts * right.blockPitch) {
+    left.pitch = left.blockPitch;
+    right.pitch = right.blockPitch;
+    return addOuterRows(plan, outer, program, frame, left, right, rows * parts, memory);
+  }
+  plan.loop("part", 0, parts, 1, [&](Int part) {
+    for (OperandRows* operand : {&left, &right}) {
+      operand->address = operand->address + part * (operand->blockPitch * operandBytesOf(program));
+    }
+    addOuterRows(plan, outer, program, frame, left, right, rows, memory);
   });
 }
 

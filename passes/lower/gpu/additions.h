@@ -1,7 +1,7 @@
 // Additions to gradients on a GPU. They use no atomics, so every run gives the same bits.
 #pragma once
 
-#include "passes/lower/gpu/kernel_writer.h"
+#include "passes/lower/gpu/library_products.h"
 
 namespace rnnc::lower {
 
@@ -12,13 +12,7 @@ int64_t additionBytes(mlir::Operation* addition);
 void emitAddRows(Emitter& plan, kernel::AddRowsOp add, const GpuProgram& program, const Frame& frame, Int time,
                  Int rows, Int memory);
 
-/// The rows of an operand. The pitches are in elements.
-struct OperandRows {
-  Int address;
-  int64_t pitch, blockPitch;
-};
-
 void emitAddOuter(Emitter& plan, kernel::AddOuterOp outer, const GpuProgram& program, const Frame& frame,
-                  kernel::Precision precision, OperandRows left, OperandRows right, Int rows, Int memory);
+                  OperandRows left, OperandRows right, Int rows, Int memory);
 
 }  // namespace rnnc::lower

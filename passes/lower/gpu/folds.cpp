@@ -64,4 +64,30 @@ void Fold::gather() {
   });
 }
 
+AxisFold::AxisFold(Emitter& emit, FoldOp fold, int64_t held)
+    : emit_(emit),
+      share_(fold),
+      inner_(fold.getInner()),
+      sums_(emit.local(fold.getBuffer().getDefiningOp<BufferOp>().getLabel().str() + "_own", emit.getF32Type(),
+                       held / share_.tiles * share_.sums)) {}
+
+Value AxisFold::beginsPart(Int held) const { return emit_.less(held % share_.tiles, share_.sums); }
+
+void AxisFold::add(Int held, Value value) {
+  emit_.when(
+      beginsPart(held), [&] { emit_.store(value, sums_, sumFor(held)); },
+      [&] { emit_.store(lower::add(emit_, emit_.load(sums_, sumFor(held)), value), sums_, sumFor(held)); });
+}
+
+void AxisFold::publish(Int held, Int column, Value ownsColumn, function_ref<void(Int, Value, Value)> store) {
+  emit_.when(beginsPart(held), [&] {
+    const Value own = emit_.load(sums_, sumFor(held));
+    if (share_.span == inner_) return store(column, own, ownsColumn);
+    const int64_t lanes = inner_ << share_.shuffles;
+    const Value part = foldLanes(emit_, rnn::Function::Add, own, inner_, lanes);
+    if (share_.shuffles > 0) ownsColumn = emit_.both(ownsColumn, emit_.less(column % lanes, inner_));
+    store(column / share_.span * inner_ + column % inner_, part, ownsColumn);
+  });
+}
+
 }  // namespace rnnc::lower

@@ -4,6 +4,7 @@
 #include "passes/lower/gpu/weights.h"
 #include "passes/lower/stages.h"
 #include "passes/passes.h"
+#include "passes/schedule/gpu/shares.h"
 #include "passes/schedule/gpu/tilings.h"
 #include "support/abi/plan.h"
 
@@ -20,6 +21,8 @@ namespace {
 using namespace kernel;
 
 constexpr int64_t kLeastShareForChunks = 8;
+// Checkpoints are there to save memory, which long chunks of replayed states would take back.
+constexpr int64_t kReplayedBytes = 64 << 20;
 
 /// The most memory of any of some stepwise jobs: for each step of each sequence, for each sequence, and besides.
 struct StepwiseBytes {
@@ -27,7 +30,7 @@ struct StepwiseBytes {
 
   void include(JobOp job) {
     int64_t& bytes = job.getRate() == rnn::Rate::Step && !job.isScan() ? perStep : perSequence;
-    bytes = std::max(bytes, bytesIn(job, Space::Rows));
+    bytes = std::max(bytes, bytesIn(job, Space::Rows) * schedule::groupsAtOnce(job));
     fixed = std::max(fixed, bytesIn(job, Space::Job));
   }
 };
@@ -46,6 +49,7 @@ class VariantWriter {
         schedule_(program.getVariant().value_or("stepwise")),
         plan_(program.getContext()),
         streams_(streamsOf(program)),
+        period_(periodOf(program)),
         program_{program->getParentOfType<ModuleOp>(), target, ArrayMemory(program), program.getBackward()} {
     for (JobOp job : launchesIn(program)) stepwiseBytes_[job.getStream()].include(job);
   }
@@ -107,10 +111,12 @@ class VariantWriter {
   Int placeJobs() {
     const int64_t perStep = std::ranges::max(stepwiseBytes_, {}, &StepwiseBytes::perStep).perStep;
     // What is held for all of T comes off the budget, but cannot make the chunks so short that the call crawls.
-    const Int left =
-        max(budget_ - frame_.steps * frame_.batch * program_.arrays.wholeBytes, budget_ / kLeastShareForChunks);
+    Int left = max(budget_ - frame_.steps * frame_.batch * program_.arrays.wholeBytes, budget_ / kLeastShareForChunks);
+    if (period_ > 1) left = min(left, kReplayedBytes);
     const Int rows = left / std::max<int64_t>(program_.arrays.chunkBytes + perStep, 1);
-    frame_.chunk = plan_.named(max(min(frame_.steps, rows / max(frame_.batch, 1)), 1), "chunk");
+    Int steps = rows / max(frame_.batch, 1);
+    if (period_ > 1) steps = max(steps / period_, 1) * period_;
+    frame_.chunk = plan_.named(max(min(frame_.steps, steps), 1), "chunk");
     overlaps_ = overlapsAt(op_, frame_.steps, frame_.batch);
     Int bytes = bytesOfJobs(0);
     for (int64_t stream = 1; stream < streams_; ++stream) {
@@ -140,6 +146,8 @@ class VariantWriter {
     return routine;
   }
 
+  Int wholePeriods(Int steps) const { return (steps + (period_ - 1)) / period_ * period_; }
+
   void writeChunk(PhaseOp phase, const Frame& chunk) {
     for (JobOp job : launchesIn(phase)) {
       if (job.getReaders()) waitOn(job.getStream(), *job.getReaders());
@@ -149,8 +157,8 @@ class VariantWriter {
     // The chunk's steps, counted from 0, are cut as a call's are into chunks.
     Frame steps;
     steps.steps = chunk.end - chunk.begin;
-    steps.chunk =
-        plan_.named(max(pieceLength(*phase.getPieces(), steps.steps), steps.steps * (1 - overlaps_)), "piece");
+    steps.chunk = plan_.named(
+        max(wholePeriods(pieceLength(*phase.getPieces(), steps.steps)), steps.steps * (1 - overlaps_)), "piece");
     forEachChunk(plan_, phase, steps, [&](const Frame& within) {
       Frame piece = chunk;
       piece.begin = plan_.named(chunk.begin + within.begin, "begin");
@@ -193,7 +201,7 @@ class VariantWriter {
   int64_t budget_;
   StringRef schedule_;
   Emitter plan_;
-  int64_t streams_;
+  int64_t streams_, period_;
   GpuProgram program_;
   Frame frame_;
   std::array<StepwiseBytes, plan::kMostStreams> stepwiseBytes_;

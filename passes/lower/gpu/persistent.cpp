@@ -1,5 +1,5 @@
-// The launch of a persistent kernel. Neighbouring blocks form a group, which has one copy of the weights and takes one
-// tile of the batch at a time. Where two scans share the launch, the groups take them in turn.
+// The launch of a persistent kernel. Neighbouring blocks have one copy of the weights, and take one tile at a time:
+// some sequences of one of the scan's groups. Where two scans share the launch, the copies take them in turn.
 #include "passes/lower/gpu/scan_writer.h"
 #include "passes/lower/gpu/schedules.h"
 
@@ -25,9 +25,9 @@ struct PersistentLaunch {
 
   bool isGrid() const { return JobOp(job).getSchedule() == Schedule::Grid; }
 
-  /// The most tiles of the batch that run at once, whatever the GPU.
+  /// The most tiles that run at once, whatever the GPU.
   Int mostTiles(Int batch) const {
-    const Int tiles = (batch + (rows - 1)) / rows;
+    const Int tiles = (batch + (rows - 1)) / rows * JobOp(job).groupCount();
     return isGrid() ? min(tiles, std::max<int64_t>(kMostMultiprocessors / blocksPerTile, 1)) : tiles;
   }
 
@@ -35,10 +35,11 @@ struct PersistentLaunch {
 
   std::string comment() const {
     const int64_t blocks = JobOp(job).getBlocks();
-    return fmt::format("Every step of {}. {} {} and {} the weights on the chip.",
+    return fmt::format("Every step of {}. {} {}{} and {} the weights on the chip.",
                        scans.size() > 1 ? "two recurrences, side by side" : "a recurrence",
                        blocks > 1 ? fmt::format("{} blocks take", blocks) : "A block takes",
-                       rows > 1 ? fmt::format("{} sequences", rows) : "one sequence", blocks > 1 ? "keep" : "keeps");
+                       rows > 1 ? fmt::format("{} sequences", rows) : "one sequence",
+                       JobOp(job).groupCount() > 1 ? " of one group" : "", blocks > 1 ? "keep" : "keeps");
   }
 
   JobOp job;

@@ -13,7 +13,6 @@ namespace {
 
 using namespace kernel;
 
-constexpr int64_t kMostWarps = 16;
 constexpr int64_t kLineBytes = 128;
 
 void placeRegisters(Operation* op, TasksOp tasks) {
@@ -47,7 +46,19 @@ void placePersistent(JobOp job, TargetAttr target) {
   }
 }
 
+void spreadStepwise(JobOp job) {
+  const int64_t most = schedule::stepwiseWarps(job), blocks = schedule::stepwiseBlocks(job);
+  job.setBlocks(blocks);
+  for (TasksOp tasks : allIn<TasksOp>(job)) {
+    if (!tasks.isNeeded()) continue;
+    const int64_t lanes = schedule::lanesForGlobal(tasks, blocks * most * kWarpSize);
+    if (lanes > 1) tasks.setTileAttr(TileAttr::get(job.getContext(), kWarpSize / lanes, 1, 1));
+    job.setWarps(std::clamp(ceilDiv(tasks.getWidth() * lanes, kWarpSize), job.getWarps(), most));
+  }
+}
+
 void placeStepwise(JobOp job, TargetAttr target) {
+  spreadStepwise(job);
   Arena rows(Space::Rows, 16), fixed(Space::Job, kGpuAlignment);
   auto placeRows = [&](Operation* op, Type element, int64_t pitch, int64_t depth, int64_t copies) {
     rows.place(op, copies * pitch * element.getIntOrFloatBitWidth() / 8, element, pitch, depth, copies);
@@ -55,7 +66,8 @@ void placeStepwise(JobOp job, TargetAttr target) {
   const Type f32 = Float32Type::get(job.getContext());
   for (BufferOp buffer : job.getOps<BufferOp>()) {
     if (!buffer.getDepth()) {
-      placeRows(buffer, f32, roundUp(buffer.getReduction() ? kMostWarps : buffer.getWidth(), 8), 0, copiesOf(buffer));
+      const int64_t width = buffer.getReduction() ? schedule::kMostWarps : schedule::storedWidth(buffer);
+      placeRows(buffer, f32, roundUp(width, 8), 0, copiesOf(buffer));
     } else if (!buffer.source()) {
       const int64_t depth = schedule::libraryDepth(*buffer.getDepth());
       placeRows(buffer, target.storageType(), buffer.getWidth() / *buffer.getDepth() * depth, depth, copiesOf(buffer));
@@ -65,18 +77,14 @@ void placeStepwise(JobOp job, TargetAttr target) {
   if (job.isScan()) fixed.place(job, 8 * (std::ssize(arraysReadBy(job)) + std::ssize(arraysWrittenBy(job)) + 3));
   for (ProductOp product : allIn<ProductOp>(job)) {
     const int64_t sums = product.tasks().getWidth() * product.gateCount();
-    if (!product.destination()) placeRows(product, f32, roundUp(sums, 8), 0, 1);
-    if (product.layout().getQuantised())
-      fixed.place(product, product.pack().elements() * product.layout().elementBytes());
+    // With no gaps between them, the parts of all rows are the rows of one product.
+    if (!product.destination()) placeRows(product, f32, product.parts() > 1 ? sums : roundUp(sums, 8), 0, 1);
+    if (PackOp pack = product.pack(); product.layout().getQuantised())
+      fixed.place(product, pack.getSets() * pack.elements() * product.layout().elementBytes());
   }
   // Additions run one after another, so they can use the same memory.
   for (Operation& op : *job.getBody()) {
     if (isa<AddOuterOp, AddRowsOp>(op)) Arena(fixed).place(&op, additionBytes(&op));
-  }
-  // A map has rows enough to fill the GPU with smaller blocks.
-  const int64_t most = job.isScan() ? kMostWarps : kMostWarps / 4;
-  for (TasksOp tasks : allIn<TasksOp>(job)) {
-    if (tasks.isNeeded()) job.setWarps(std::clamp(ceilDiv(tasks.getWidth(), kWarpSize), job.getWarps(), most));
   }
 }
 

@@ -29,21 +29,37 @@ class ScanWriter : UnitWriter {
         exchange_(kernel, job_, role.grid) {}
 
   void write(const Frame& frame) {
+    const int64_t groups = job_.groupCount(), rows = tiles_.rows();
     exchange_.open();
+    if (job_.getSchedule() != Schedule::Grid) {
+      takeGroup(role_.tile % groups, frame);
+      exchange_.awaitOpen();
+      return writeSequences(role_.tile / groups * rows);
+    }
+    if (groups == 1) {
+      takeGroup(0, frame);
+      emit_.loop("first", role_.tile * rows, kernel_.batch(), role_.tileStep * rows,
+                 [&](Int first) { writeSequences(first); });
+      return;
+    }
+    emit_.loop("taken", role_.tile, (kernel_.batch() + (rows - 1)) / rows * groups, role_.tileStep, [&](Int tile) {
+      takeGroup(tile % groups, frame);
+      writeSequences(tile / groups * rows);
+    });
+  }
+
+ private:
+  void takeGroup(Int group, const Frame& frame) {
+    group_ = emit_.named(group, "own_group");
     for (const TasksOutline* tasks : scan_.tasks()) {
       for (ProductOp product : tasks->products) {
         const Int address = packedAddress(product.pack(), frame);
         WarpProduct& added = products_.try_emplace(product, kernel_, product, address, tiles_.lane()).first->second;
-        tiles_.forEachSlice(tasks->op, [&](const WarpTile& tile) { added.load(tile); });
+        tiles_.forEachSlice(tasks->op, [&](const WarpTile& tile) { added.load(tile, group_); });
       }
     }
-    exchange_.awaitOpen();
-    if (job_.getSchedule() != Schedule::Grid) return writeSequences(role_.tile * tiles_.rows());
-    emit_.loop("first", role_.tile * tiles_.rows(), kernel_.batch(), role_.tileStep * tiles_.rows(),
-               [&](Int first) { writeSequences(first); });
   }
 
- private:
   void writeSequences(Int first) {
     first_ = emit_.named(first, "first");
     rowCount_ = emit_.named(min(kernel_.batch() - first_, tiles_.rows()), "rows");
@@ -91,7 +107,9 @@ class ScanWriter : UnitWriter {
             .length = emit_.wrap(tiles_.ofRow(lengths_, element)),
             .ownsColumn = element.ownsColumn,
             .ownsSequence = tiles_.rows() > 1 ? emit_.less(element.row, rowCount_) : nullptr,
-            .first = first_});
+            .first = first_,
+            .group = group_,
+            .lanes = schedule::lanesOf(tasks.getTile())});
     });
   }
 
@@ -142,10 +160,8 @@ class ScanWriter : UnitWriter {
     exchange_.setParity(1);
     for (BufferOp buffer : scan_.buffers()) {
       if (!buffer.getState()) continue;
-      auto state = buffer.getState().getDefiningOp<ArrayOp>();
       forEachUnit(scan_.of(buffer).writer, 0, [&](const Unit& unit) {
-        auto load = [&] { return emit_.asFloat(readStored(state, unit, unit.column)); };
-        const Value value = emit_.choose(emit_.both(unit.ownsColumn, unit.ownsSequence), load, emit_.number(0));
+        const Value value = initialOf(buffer, unit, emit_.both(unit.ownsColumn, unit.ownsSequence));
         writeBuffer(buffer, unit.column, value, unit.ownsColumn);
       });
     }
@@ -160,13 +176,9 @@ class ScanWriter : UnitWriter {
   void storeStates() {
     exchange_.setParity(count_ % 2);
     for (BufferOp buffer : scan_.buffers()) {
-      if (!buffer.getState() || buffer.getDepth()) continue;
-      auto state = buffer.getState().getDefiningOp<ArrayOp>();
+      if (!isWrittenBack(buffer)) continue;
       forEachUnit(scan_.of(buffer).writer, 0, [&](const Unit& unit) {
-        emit_.when(emit_.both(unit.ownsColumn, unit.ownsSequence), [&] {
-          writeArray(unlessBadLength(readBuffer(buffer, unit.column), unit.length), state,
-                     indexOf(state, unit, unit.column));
-        });
+        emit_.when(emit_.both(unit.ownsColumn, unit.ownsSequence), [&] { writeFinal(buffer, unit); });
       });
     }
   }
@@ -229,6 +241,7 @@ class ScanWriter : UnitWriter {
   void writeTasks(const TasksOutline& tasks) {
     const TaskShare share(tasks.op);
     for (BufferOp fold : tasks.folds) folds_.at(fold).start();
+    for (FoldOp fold : tasks.axisFolds) axisFolds_.try_emplace(fold, emit_, fold, share.held);
     for (WriteOp write : llvm::concat<const WriteOp>(tasks.sharedWrites, tasks.results)) {
       declare(write, write.getMemory().getDefiningOp()->getAttrOfType<StringAttr>("label").getValue() + "_out",
               share.held);
@@ -245,6 +258,13 @@ class ScanWriter : UnitWriter {
       forEachUnit(tasks.op, tile, time_, [&](const Unit& unit) { flushResults(tasks, unit); });
     });
     for (BufferOp fold : tasks.folds) folds_.at(fold).publish(share.owners);
+    for (FoldOp fold : tasks.axisFolds) {
+      forEachUnit(tasks.op, time_, [&](const Unit& unit) {
+        axisFolds_.at(fold).publish(element_.held, unit.column, unit.ownsColumn, [&](Int at, Value part, Value owns) {
+          writeBuffer(fold.getBuffer().getDefiningOp<BufferOp>(), at, part, owns);
+        });
+      });
+    }
   }
 
   void flush(ArrayRef<WriteOp> writes, const Unit& unit) {
@@ -315,6 +335,8 @@ class ScanWriter : UnitWriter {
 
   void accumulate(BufferOp fold, Value value) override { folds_.at(fold).add(element_, value); }
 
+  void addToFold(FoldOp fold, Value value) override { axisFolds_.at(fold).add(element_.held, value); }
+
   const schedule::ScanOutline& scan_;
   JobOp job_;
   const BlockRole& role_;
@@ -323,6 +345,7 @@ class ScanWriter : UnitWriter {
   Exchange exchange_;
   std::map<Operation*, WarpProduct> products_;
   std::map<Operation*, Fold> folds_;
+  std::map<Operation*, AxisFold> axisFolds_;
   /// Of an owned buffer, of a read that is made once, and of a write that is made late.
   DenseMap<Operation*, Value> registers_;
   DenseMap<Operation*, Value> sums_;
@@ -330,7 +353,7 @@ class ScanWriter : UnitWriter {
   DenseMap<Operation*, std::pair<int64_t, int64_t>> gates_;
 
   // Of the tile of the batch, the step and the element that are being written:
-  Int first_, rowCount_, stop_, count_;
+  Int group_, first_, rowCount_, stop_, count_;
   Value lengths_;
   Int step_, time_;
   WarpTile tile_;

@@ -9,7 +9,8 @@ namespace rnnc::lower {
 struct BlockRole {
   /// Its number among the blocks that share a copy of the weights.
   Int rank;
-  /// Its first tile of the batch. A grid has too few blocks for one copy each, and goes on by `tileStep`.
+  /// Its first tile: some sequences of one group, numbered with the group changing fastest. A grid has too few blocks
+  /// for one copy each, and goes on by `tileStep`.
   Int tile, tileStep;
   GridPlace grid;
 };

@@ -1,7 +1,9 @@
 // The stepwise schedule. Products go to cuBLAS. The stages from one product to the next are one kernel, in which a
-// block takes a row. Buffers are in global memory, so no size is too large. A scan's steps are replayed in chunks, as
-// a CUDA graph whose launches name only the job's own memory.
+// block takes a row. Where several blocks share a row, each stage is one. Buffers are in global memory, so no size is
+// too large. A scan's steps are replayed in chunks, as a CUDA graph whose launches name only the job's own memory.
 #include "passes/lower/gpu/additions.h"
+#include "passes/lower/gpu/delays.h"
+#include "passes/lower/gpu/folds.h"
 #include "passes/lower/gpu/schedules.h"
 #include "passes/lower/gpu/units.h"
 #include "passes/lower/gpu/weights.h"
@@ -23,20 +25,32 @@ struct Round {
   Int base, rows = 1;
   /// A scan's step is at `time`, which is that of its chunk, plus `offset`.
   Int time = 0, offset = 0, parity = 0;
+  /// The one that a map has come to.
+  Int group = 0;
+
+  /// In a scan, each group of each row has a row of the buffers.
+  Int bufferRows() const { return rows * schedule::groupsAtOnce(job); }
 
   Int addressOf(Operation* op, bool writing) const {
     const PlaceAttr place = placeOf(op, Space::Rows);
-    return base + rows * (copyOf(place, parity, writing) * (place.getBytes() / place.getCopies()) + place.getOffset());
+    return base +
+           bufferRows() * (copyOf(place, parity, writing) * (place.getBytes() / place.getCopies()) + place.getOffset());
   }
 };
 
 class RowKernel : UnitWriter {
  public:
   RowKernel(KernelWriter& kernel, const Round& round)
-      : UnitWriter(kernel), round_(round), threads_(JobOp(round.job).getWarps() * kWarpSize) {
+      : UnitWriter(kernel),
+        round_(round),
+        threads_(JobOp(round.job).getWarps() * kWarpSize),
+        blocks_(JobOp(round.job).getBlocks()) {
     JobOp job = round.job;
-    row_ = emit_.named(kernel.block(), "row");
-    unit_.sequence = row_;
+    const int64_t groups = schedule::groupsAtOnce(job);
+    row_ = emit_.named(kernel.block() / blocks_, "row");
+    rank_ = emit_.named(kernel.block() % blocks_, "rank");
+    unit_.sequence = emit_.named(row_ / groups, "sequence");
+    unit_.group = job.isScan() ? emit_.named(row_ % groups, "group") : kernel.scalar("group", round.group);
     if (job.getRate() == rnn::Rate::Constant) return;
     unit_.time = emit_.named(kernel.perCall("begin", round.time) + kernel.scalar("offset", round.offset), "time");
     if (job.getRate() == rnn::Rate::Step && !job.isScan()) {
@@ -48,36 +62,62 @@ class RowKernel : UnitWriter {
 
   void writeTasks(TasksOp tasks) {
     const SmallVector<BufferOp> folds = foldsOf(tasks);
-    for (BufferOp fold : folds) {
-      partials_[fold] = emit_.local(fold.getLabel().str() + "_own", emit_.getF32Type(), 1);
-      emit_.store(identityOf(emit_, fold), partials_[fold], 0);
-    }
-    forEachUnit(tasks.getWidth(), [&] { writeUnit(tasks, unit_); });
-    for (BufferOp fold : folds) {
-      const Value partial = foldLanes(emit_, functionOf(fold), emit_.load(partials_[fold], 0), 1);
-      emit_.when(emit_.equal(kernel_.thread() % kWarpSize, 0),
-                 [&] { emit_.store(partial, memoryOf(fold, true), rowIn(fold) + kernel_.thread() / kWarpSize); });
-    }
+    if (folds.empty()) return writeUnits(tasks, rank_, blocks_);
+    // The parts of a reduction are those of one block's warps.
+    emit_.when(emit_.equal(rank_, 0), [&] {
+      for (BufferOp fold : folds) {
+        partials_[fold] = emit_.local(fold.getLabel().str() + "_own", emit_.getF32Type(), 1);
+        emit_.store(identityOf(emit_, fold), partials_[fold], 0);
+      }
+      writeUnits(tasks, 0, 1);
+      for (BufferOp fold : folds) {
+        const Value partial = foldLanes(emit_, functionOf(fold), emit_.load(partials_[fold], 0), 1);
+        emit_.when(emit_.equal(kernel_.thread() % kWarpSize, 0),
+                   [&] { emit_.store(partial, memoryOf(fold, true), rowIn(fold) + kernel_.thread() / kWarpSize); });
+      }
+    });
   }
 
   void copyStates(bool intoBuffers) {
     for (BufferOp buffer : JobOp(round_.job).getOps<BufferOp>()) {
-      if (!buffer.getState() || (!intoBuffers && buffer.getDepth())) continue;
-      auto state = buffer.getState().getDefiningOp<ArrayOp>();
-      forEachUnit(buffer.getWidth(), [&] {
-        const Int index = indexOf(state, unit_, unit_.column);
-        if (intoBuffers)
-          return writeBuffer(buffer, unit_.column, emit_.asFloat(emit_.load(kernel_.array(state), index)), {});
-        writeArray(unlessBadLength(readBuffer(buffer, unit_.column), unit_.length), state, index);
+      if (intoBuffers ? !buffer.getState() : !isWrittenBack(buffer)) continue;
+      forEachUnit(buffer.getWidth(), rank_, blocks_, [&] {
+        intoBuffers ? writeBuffer(buffer, unit_.column, initialOf(buffer, unit_, {}), {}) : writeFinal(buffer, unit_);
       });
     }
   }
 
  private:
-  void forEachUnit(int64_t width, function_ref<void()> body) {
-    emit_.loop("unit", kernel_.thread(), width, threads_, [&](Int column) {
+  void forEachUnit(int64_t width, Int rank, int64_t blocks, function_ref<void()> body) {
+    emit_.loop("unit", rank * threads_ + kernel_.thread(), width, blocks * threads_, [&](Int column) {
       unit_.column = column;
       body();
+    });
+  }
+
+  void writeUnits(TasksOp tasks, Int rank, int64_t blocks) {
+    const int64_t width = tasks.getWidth(), lanes = schedule::lanesOf(tasks.getTile());
+    if (lanes == 1 && tasks.getOps<FoldOp>().empty()) {
+      return forEachUnit(width, rank, blocks, [&] { writeUnit(tasks, unit_); });
+    }
+    // Shuffles need whole warps, so lanes past the last unit stay, and repeat it.
+    forEachUnit(roundUp(width * lanes, kWarpSize), rank, blocks, [&] {
+      const Int place = unit_.column;
+      const Value owns = emit_.both(emit_.less(place, width * lanes), emit_.equal(place % lanes, 0));
+      Unit unit = unit_;
+      unit.column = emit_.named(min(place / lanes, width - 1), "column");
+      unit.lanes = lanes;
+      IRMapping shared;
+      for (ContractOp op : tasks.getOps<ContractOp>()) {
+        if (op.terms() > 1) shared.map(op.getResult(), contract(op, unit));
+      }
+      for (FoldOp fold : tasks.getOps<FoldOp>()) axisFolds_.try_emplace(fold, emit_, fold, 1);
+      emit_.when(owns, [&] { writeUnit(tasks, unit, shared); });
+      for (FoldOp fold : tasks.getOps<FoldOp>()) {
+        axisFolds_.at(fold).publish(0, unit.column, owns, [&](Int index, Value part, Value ownsPart) {
+          emit_.when(ownsPart, [&] { writeBuffer(fold.getBuffer().getDefiningOp<BufferOp>(), index, part, {}); });
+        });
+      }
     });
   }
 
@@ -117,11 +157,14 @@ class RowKernel : UnitWriter {
     emit_.store(combine(emit_, fold, emit_.load(partials_.at(fold), 0), value), partials_.at(fold), 0);
   }
 
+  void addToFold(FoldOp fold, Value value) override { axisFolds_.at(fold).add(0, value); }
+
   const Round& round_;
-  int64_t threads_;
-  Int row_;
+  int64_t threads_, blocks_;
+  Int row_, rank_;
   Unit unit_;
   DenseMap<Operation*, Value> partials_;
+  std::map<Operation*, AxisFold> axisFolds_;
 };
 
 class StepwiseWriter {
@@ -143,16 +186,16 @@ class StepwiseWriter {
     if (!job_.isScan()) {
       if (job_.getRate() == rnn::Rate::Step) round_.rows = steps * frame_.batch;
       round_.time = frame_.begin;
-      writeStages();
+      job_.getAlong() ? writeAlong() : writeStages();
       for (AddOuterOp outer : job_.getOps<AddOuterOp>()) writeOuter(outer);
       for (AddRowsOp add : job_.getOps<AddRowsOp>())
         emitAddRows(plan_, add, program_, frame_, round_.time, round_.rows, addressOf(add));
+      if (job_.delays()) emitShifts(plan_, job_, program_, frame_);
       return;
     }
-    round_.parity = 1;  // As if step -1 wrote them.
-    launch("_load", "Copies the states into the scan's buffers.",
-           [](RowKernel& kernel, Emitter&) { kernel.copyStates(true); });
+    loadStates();
     plan_.loop("stepped", 0, steps, kGraphSteps, [&](Int done) { writeChunk(done, min(steps - done, kGraphSteps)); });
+    if (job_.replays()) return;
     round_.time = round_.offset = 0;
     round_.parity = steps % 2;
     launch("_store", "Copies the states out of the scan's buffers.",
@@ -160,6 +203,21 @@ class StepwiseWriter {
   }
 
  private:
+  void loadStates() {
+    round_.parity = 1;  // As if step -1 wrote them.
+    launch("_load", "Copies the states into the scan's buffers.",
+           [](RowKernel& kernel, Emitter&) { kernel.copyStates(true); });
+  }
+
+  void writeAlong() {
+    loadStates();
+    plan_.loop("step", 0, job_.groupCount(), 1, [&](Int step) {
+      round_.group = job_.getAlong() == rnn::Direction::Reverse ? job_.groupCount() - 1 - step : step;
+      round_.parity = plan_.named(step % 2, "parity");
+      writeStages();
+    });
+  }
+
   void writeChunk(Int done, Int count) {
     round_.time = plan_.named(timeOf(job_, done, frame_.begin, frame_.end), "time");
     const scf::ForOp loop = plan_.loop("step", 0, count, 1, [&](Int step) {
@@ -188,11 +246,13 @@ class StepwiseWriter {
   }
 
   void launch(StringRef suffix, StringRef purpose, function_ref<void(RowKernel&, Emitter&)> body) {
+    const int64_t blocks = job_.getBlocks();
+    const std::string who = blocks > 1 ? fmt::format("{} blocks take", blocks) : "A block takes";
     KernelWriter kernel(plan_, program_, frame_, nameOf(suffix), job_.getWarps() * kWarpSize,
-                        purpose.str() + " A block takes a row.", table_ ? &*table_ : nullptr);
+                        fmt::format("{} {} a row.", purpose.str(), who), table_ ? &*table_ : nullptr);
     RowKernel rows(kernel, round_);
     body(rows, kernel.emit());
-    kernel.launch(round_.rows);
+    kernel.launch(round_.bufferRows() * blocks);
   }
 
   void writeStages() {
@@ -219,7 +279,7 @@ class StepwiseWriter {
 
   Int addressOf(Operation* op) const { return base_ + placeOf(op, Space::Job).getOffset(); }
 
-  OperandRows rowsIn(Value memory, int64_t offset, int64_t blockPitch) const {
+  OperandRows rowsIn(Value memory, Int offset, int64_t blockPitch) const {
     auto array = memory.getDefiningOp<ArrayOp>();
     const Int first = rowIndex(array, round_.time, 0, frame_.batch) + offset;
     return {program_.addressOf(array, frame_) + first * 4, pitchOf(array), blockPitch};
@@ -233,44 +293,22 @@ class StepwiseWriter {
   OperandRows rowsOf(Value operand) const {
     auto buffer = operand.getDefiningOp<BufferOp>();
     ReadOp source = buffer.source();
-    return source ? rowsIn(source.getMemory(), source.getOffset(), *buffer.getDepth()) : ownRowsOf(buffer);
-  }
-
-  // Where the GPU lacks the precision's type, the operands are rounded but stored and multiplied as f32.
-  Precision precision() const {
-    const Precision wanted = program_.target.productPrecision();
-    return program_.target.storageType().isF32() && wanted != Precision::Tf32 ? Precision::F32 : wanted;
+    return source ? rowsIn(source.getMemory(), offsetOf(source, round_.group), *buffer.getDepth()) : ownRowsOf(buffer);
   }
 
   void writeOuter(AddOuterOp outer) {
     const OperandRows left = rowsOf(outer.getLeft()), right = rowsOf(outer.getRight());
-    emitAddOuter(plan_, outer, program_, frame_, precision(), left, right, round_.rows, addressOf(outer));
+    emitAddOuter(plan_, outer, program_, frame_, left, right, round_.rows, addressOf(outer));
   }
 
   void writeProduct(ProductOp product) {
-    TasksOp tasks = product.tasks();
-    const LayoutAttr layout = product.layout();
     WriteOp destination = product.destination();
     const OperandRows input = rowsOf(product.getInput());
     const OperandRows sums =
-        destination ? rowsIn(destination.getMemory(), destination.getOffset(), 0) : ownRowsOf(product);
-    const LayoutMap map(layout);
-
-    auto multiply = [&](Int segment, int64_t units, int64_t count) {
-      const Int first = layout.getQuantised() ? addressOf(product) : packedAddress(product.pack(), frame_);
-      const int64_t stride = map.indexOf({.panel = units}).number();
-      const Int weights = first + segment * (stride * layout.elementBytes());
-      GemmOp::create(
-          plan_, precision(), plan_.valueOf(round_.rows),
-          plan_.valueOf(input.address + blockOf(product, segment) * (input.blockPitch * layout.elementBytes())),
-          plan_.valueOf(weights), plan_.valueOf(sums.address + segment * (units * 4)), units, product.depth(), count,
-          ArrayRef<int64_t>{input.pitch, map.indexOf({.panel = 1}).number(), sums.pitch},
-          ArrayRef<int64_t>{input.blockPitch, stride, units});
-    };
-    const int64_t perSegment = tasks.getSegment() * product.gateCount();
-    if (!product.getBlockRows()) return multiply(0, tasks.segments() * perSegment, 1);
-    if (product.getBlockRows() == tasks.getSegment()) return multiply(0, perSegment, tasks.segments());
-    plan_.loop("segment", 0, tasks.segments(), 1, [&](Int segment) { multiply(segment, perSegment, 1); });
+        destination ? rowsIn(destination.getMemory(), offsetOf(destination, round_.group), 0) : ownRowsOf(product);
+    const Int first = product.layout().getQuantised() ? addressOf(product) : packedAddress(product.pack(), frame_);
+    const Int weights = first + setOf(product, round_.group) * librarySetBytes(product.pack());
+    emitLibraryProduct(plan_, product, program_.target, round_.rows, input, weights, sums);
   }
 
   Emitter& plan_;

@@ -1,6 +1,7 @@
 #include "passes/lower/gpu/units.h"
 
 #include "passes/lower/contraction.h"
+#include "passes/schedule/gpu/shares.h"
 
 using namespace mlir;
 
@@ -8,9 +9,9 @@ namespace rnnc::lower {
 
 using namespace kernel;
 
-void UnitWriter::writeUnit(TasksOp tasks, const Unit& unit) {
+void UnitWriter::writeUnit(TasksOp tasks, const Unit& unit, IRMapping values) {
   auto isSink = [](Operation& op) {
-    return isa<AccumulateOp>(op) || (isa<WriteOp>(op) && !cast<WriteOp>(op).getElided());
+    return isa<AccumulateOp, FoldOp>(op) || (isa<WriteOp>(op) && !cast<WriteOp>(op).getElided());
   };
   DenseSet<Value> needed;
   for (Operation& op : llvm::reverse(*tasks.getBody())) {
@@ -18,15 +19,16 @@ void UnitWriter::writeUnit(TasksOp tasks, const Unit& unit) {
       needed.insert_range(op.getOperands());
     }
   }
-  IRMapping values;
   for (Operation& op : *tasks.getBody()) {
     for (Value result : op.getResults()) {
-      if (needed.contains(result)) values.map(result, compute(result, values, unit));
+      if (needed.contains(result) && !values.contains(result)) values.map(result, compute(result, values, unit));
     }
     if (!isSink(op)) continue;
     const Value value = values.lookup(op.getOperand(0));
     if (auto write = dyn_cast<WriteOp>(op)) {
       writeResult(write, value, unit);
+    } else if (auto axisFold = dyn_cast<FoldOp>(op)) {
+      addToFold(axisFold, value);
     } else {
       auto fold = op.getOperand(1).getDefiningOp<BufferOp>();
       accumulate(fold, emit_.select(unit.ownsColumn, value, identityOf(emit_, fold)));
@@ -39,11 +41,12 @@ Value UnitWriter::compute(Value value, IRMapping& values, const Unit& unit) {
   if (auto product = dyn_cast<ProductOp>(op)) return sumOf(product, cast<OpResult>(value).getResultNumber(), unit);
   if (auto lookup = dyn_cast<LookupOp>(op)) return lookUp(lookup, unit);
   if (auto contraction = dyn_cast<ContractOp>(op)) return contract(contraction, unit);
+  if (auto delayed = dyn_cast<DelayedOp>(op)) return readDelayed(delayed, unit);
   if (auto iota = dyn_cast<IotaOp>(op)) return emit_.asFloat(emit_.valueOf(unit.column + iota.getOffset()));
   if (auto total = dyn_cast<TotalOp>(op)) return totalOf(total.getBuffer().getDefiningOp<BufferOp>());
   if (auto read = dyn_cast<ReadOp>(op)) {
     auto buffer = read.getMemory().getDefiningOp<BufferOp>();
-    return buffer ? readBuffer(buffer, (read.getUniform() ? 0 : unit.column) + read.getOffset())
+    return buffer ? readComplete(buffer, (read.getUniform() ? 0 : unit.column) + read.getOffset())
                   : readArray(read, unit);
   }
   if (auto active = dyn_cast<ActiveOp>(op)) {
@@ -60,7 +63,7 @@ Int UnitWriter::indexOf(ArrayOp array, const Unit& unit, Int column) {
 
 Int UnitWriter::indexOf(ReadOp read, const Unit& unit) {
   return indexOf(read.getMemory().getDefiningOp<ArrayOp>(), unit, read.getUniform() ? 0 : unit.column) +
-         read.getOffset();
+         offsetOf(read, unit.group);
 }
 
 Value UnitWriter::readArray(ReadOp read, const Unit& unit) {
@@ -70,7 +73,56 @@ Value UnitWriter::readArray(ReadOp read, const Unit& unit) {
 Value UnitWriter::readStored(Value memory, const Unit& unit, Int column) {
   auto array = memory.getDefiningOp<ArrayOp>();
   return array ? emit_.load(kernel_.array(array), indexOf(array, unit, column))
-               : readBuffer(memory.getDefiningOp<BufferOp>(), column);
+               : readComplete(memory.getDefiningOp<BufferOp>(), column);
+}
+
+Value UnitWriter::readComplete(BufferOp buffer, Int column) {
+  FoldOp fold = schedule::foldInto(buffer);
+  const int64_t parts = fold ? schedule::FoldShare(fold).parts : 1;
+  if (parts == 1) return readBuffer(buffer, column);
+  const int64_t inner = fold.getInner();
+  const Int first = inner == buffer.getWidth() ? column : column / inner * (parts * inner) + column % inner;
+  const Value total = emit_.local("total", emit_.getF32Type(), 1);
+  emit_.store(readBuffer(buffer, first), total, 0);
+  emit_.loop("part", 1, parts, 1, [&](Int part) {
+    emit_.store(add(emit_, emit_.load(total, 0), readBuffer(buffer, first + part * inner)), total, 0);
+  });
+  return emit_.load(total, 0);
+}
+
+Value UnitWriter::readDelayed(DelayedOp op, const Unit& unit) {
+  auto input = op.getInput().getDefiningOp<ArrayOp>(), line = op.getLine().getDefiningOp<ArrayOp>();
+  const int64_t width = input.getWidth(), steps = line.getWidth() / width;
+  const Int column = (op.getUniform() ? 0 : unit.column) + op.getOffset();
+  const bool reverse = op->getParentOfType<JobOp>().getServes() == rnn::Direction::Reverse;
+  Unit source = unit;
+  source.time = reverse ? unit.time + steps : unit.time - steps;
+  // The line holds the steps just before the chunk, or in reverse those just after the sequence's part of it.
+  const Int place = reverse ? source.time - min(kernel_.end(), unit.length) : unit.time - kernel_.begin();
+  const Value value = emit_.local("delayed", emit_.getF32Type(), 1);
+  emit_.when(
+      reverse ? emit_.less(-1, place) : emit_.less(place, steps),
+      [&] { emit_.store(emit_.asFloat(readStored(line, unit, min(place, steps - 1) * width + column)), value, 0); },
+      [&] { emit_.store(emit_.asFloat(readStored(input, source, column)), value, 0); });
+  return emit_.load(value, 0);
+}
+
+Value UnitWriter::initialOf(BufferOp buffer, Unit unit, Value owns) {
+  auto job = buffer->getParentOfType<JobOp>();
+  if (buffer.getState().getDefiningOp<ArrayOp>().getPeriod()) {
+    unit.time = checkpointOf(job, kernel_.begin(), kernel_.end(), unit.length);
+    // Nothing was saved past the end of a sequence.
+    owns = emit_.both(owns, emit_.less(kernel_.begin(), unit.length));
+  }
+  const Int column = unit.column + (job.isScan() ? unit.group * buffer.getWidth() : 0);
+  const auto load = [&] { return emit_.asFloat(readStored(buffer.getState(), unit, column)); };
+  return emit_.choose(owns, load, emit_.number(0));
+}
+
+void UnitWriter::writeFinal(BufferOp buffer, const Unit& unit) {
+  auto state = buffer.getState().getDefiningOp<ArrayOp>();
+  writeArray(unlessBadLength(emit_, readBuffer(buffer, unit.column), unit.length), state,
+             indexOf(state, unit, unit.column + unit.group * buffer.getWidth()));
 }
 
 void UnitWriter::writeArray(Value value, ArrayOp array, Int index) {
@@ -84,8 +136,9 @@ Value UnitWriter::contract(ContractOp op, const Unit& unit) {
   SmallVector<Int> place = placeOfElement(contraction, (op.getUniform() ? 0 : unit.column) + op.getOffset());
   const auto term = [&] {
     Value product;
-    for (const auto& [access, input] : llvm::zip(contraction.accesses, op.getInputs())) {
-      Value factor = readStored(input, unit, indexOfTerm(access, place));
+    for (const auto& [number, access, input] : llvm::enumerate(contraction.accesses, op.getInputs())) {
+      const Int start = offsetOf(op.startOf(number), unit.group);
+      Value factor = emit_.asFloat(readStored(input, unit, indexOfTerm(access, place) + start));
       if (precision != Precision::F32) factor = RoundOp::create(emit_, emit_.getF32Type(), precision, factor);
       product = product ? apply(emit_, rnn::Function::Mul, {product, factor}) : factor;
     }
@@ -94,11 +147,13 @@ Value UnitWriter::contract(ContractOp op, const Unit& unit) {
   if (op.terms() == 1) return emit_.choose(hasTerm(emit_, contraction, place), term, emit_.number(0));
   const Value total = emit_.local("total", emit_.getF32Type(), 1);
   emit_.store(emit_.number(identityOf(contraction)), total, 0);
+  const size_t shared = schedule::sharedAxisOf(contraction);
   const std::function<void(size_t)> foldFrom = [&](size_t axis) {
     if (axis < place.size()) {
-      emit_.loop("k", 0, contraction.axes[axis], 1, [&](Int at) {
-        place[axis] = at;
-        foldFrom(axis + 1);
+      const int64_t lanes = axis == shared ? unit.lanes : 1, length = contraction.axes[axis];
+      emit_.loop("k", 0, length, lanes, [&](Int at) {
+        place[axis] = at + kernel_.thread() % lanes;
+        emit_.when(length % lanes != 0 ? emit_.less(place[axis], length) : nullptr, [&] { foldFrom(axis + 1); });
       });
       return;
     }
@@ -106,7 +161,7 @@ Value UnitWriter::contract(ContractOp op, const Unit& unit) {
                [&] { emit_.store(apply(emit_, functionOf(contraction), {emit_.load(total, 0), term()}), total, 0); });
   };
   foldFrom(contraction.kept);
-  return emit_.load(total, 0);
+  return foldLanes(emit_, functionOf(contraction), emit_.load(total, 0), 1, unit.lanes);
 }
 
 Value UnitWriter::lookUp(LookupOp lookup, const Unit& unit) {
@@ -126,14 +181,19 @@ void UnitWriter::writeResult(WriteOp write, Value value, const Unit& unit) {
     return writeBuffer(write.getMemory().getDefiningOp<BufferOp>(), unit.column + write.getOffset(), value,
                        unit.ownsColumn);
   }
-  if (array.getSlot() && unit.checksLength) value = unlessBadLength(value, unit.length);
+  if (array.getSlot() && unit.checksLength) value = unlessBadLength(emit_, value, unit.length);
   const Value owns = emit_.both(unit.ownsColumn, unit.ownsSequence);
   const Value condition = emit_.both(owns, isDue(emit_, write, unit.time, unit.length));
-  emit_.when(condition, [&] { writeArray(value, array, indexOf(array, unit, unit.column) + write.getOffset()); });
+  emit_.when(condition,
+             [&] { writeArray(value, array, indexOf(array, unit, unit.column) + offsetOf(write, unit.group)); });
 }
 
-Value UnitWriter::unlessBadLength(Value result, Int length) {
-  return emit_.select(emit_.less(length, 0), emit_.number(std::numeric_limits<double>::quiet_NaN()), result);
+bool isWrittenBack(BufferOp buffer) {
+  return buffer.getState() && !buffer.getDepth() && writesArray(buffer->getOpOperand(0));
+}
+
+Value unlessBadLength(Emitter& emit, Value result, Int length) {
+  return emit.select(emit.less(length, 0), emit.number(std::numeric_limits<double>::quiet_NaN()), result);
 }
 
 Value apply(Emitter& emit, rnn::Function function, ValueRange operands) {
@@ -146,8 +206,8 @@ Value finiteOrNan(Emitter& emit, Value value) {
 
 Value combine(Emitter& emit, BufferOp fold, Value a, Value b) { return apply(emit, functionOf(fold), {a, b}); }
 
-Value foldLanes(Emitter& emit, rnn::Function function, Value value, int64_t distance) {
-  for (int64_t mask = kWarpSize / 2; mask >= distance; mask /= 2) {
+Value foldLanes(Emitter& emit, rnn::Function function, Value value, int64_t distance, int64_t lanes) {
+  for (int64_t mask = lanes / 2; mask >= distance; mask /= 2) {
     value = apply(emit, function, {value, ShuffleOp::create(emit, value, mask)});
   }
   return value;

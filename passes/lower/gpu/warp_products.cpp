@@ -32,12 +32,16 @@ Int WarpProduct::globalIndex(const WarpTile& tile, Int step, Int piece) {
   const int64_t gates = product_.gateCount(), perGate = share_.piecesPerStep / gates;
   const int64_t perPiece = schedule::kPieceBytes / layout_.elementBytes();
   const Int k = tile.slice * share_.steps + step, gate = piece / perGate, half = piece % perGate;
+  const int64_t segments = product_.pack().segments();
+  const bool repeats = product_.parts() > 1;
   // In a tile's own layout, the threads take the pieces of a step in their order.
   if (layout_.getForm() != Form::Plain) {
-    return map.indexOf({.panel = tile.number * gates + gate, .step = k}, perPiece) + half * kWarpSize + lane_;
+    const Int number = repeats ? tile.number % (segments * product_.tasks().tilesPerSegment()) : tile.number;
+    return map.indexOf({.panel = number * gates + gate, .step = k}, perPiece) + half * kWarpSize + lane_;
   }
   const int64_t segment = product_.tasks().getSegment();
-  const Int unit = tile.segment * segment + min(tile.firstInSegment + half * 8 + lane_ / lanesPerUnit_, segment - 1);
+  const Int unit = (repeats ? tile.segment % segments : tile.segment) * segment +
+                   min(tile.firstInSegment + half * 8 + lane_ / lanesPerUnit_, segment - 1);
   return map.indexOf({.panel = unit * gates + gate, .step = k * lanesPerUnit_ + lane_ % lanesPerUnit_}, perPiece);
 }
 
@@ -62,11 +66,12 @@ void WarpProduct::forEachStep(function_ref<void(const Step&)> body) {
   emit_.unrolled("k", tail, share_.steps, [&](Int k) { body({k, k - tail, false}); });
 }
 
-void WarpProduct::load(const WarpTile& tile) {
+void WarpProduct::load(const WarpTile& tile, Int group) {
+  const Int set = setOf(product_, group);
   auto copy = [&](const Step& step) {
     emit_.unrolled("piece", 0, share_.piecesPerStep, [&](Int piece) {
       const auto [memory, index] = heldAt(tile, step, piece);
-      emit_.store(global_.read(globalIndex(tile, step.number, piece)), memory, index);
+      emit_.store(global_.read(set, globalIndex(tile, step.number, piece)), memory, index);
     });
   };
   emit_.unrolled("k", 0, resident_, [&](Int k) { copy({k, 0, true}); });

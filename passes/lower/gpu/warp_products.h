@@ -19,8 +19,8 @@ class WarpProduct {
  public:
   WarpProduct(KernelWriter& kernel, kernel::ProductOp product, Int address, Int lane);
 
-  /// Reads the warp's weights from global memory.
-  void load(const WarpTile& tile);
+  /// Reads the warp's weights for a group from global memory.
+  void load(const WarpTile& tile, Int group);
 
   /// Calls `take` with the sum over the warp's slice of K, for each gate and each of the thread's elements.
   void multiply(const WarpTile& tile, const Operand& operand,

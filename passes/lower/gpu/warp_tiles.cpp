@@ -12,6 +12,7 @@ WarpTiles::WarpTiles(KernelWriter& kernel, JobOp scan, Int rank)
       warps_(scan.getWarps()),
       blocks_(scan.getBlocks()),
       rows_(schedule::rowsOf(scan)),
+      takesRuns_(!allIn<FoldOp>(scan).empty()),
       lane_(emit_.named(kernel.thread() % kWarpSize, "lane")),
       warp_(warps_ > 1 ? emit_.named(kernel.thread() / kWarpSize, "warp") : 0),
       rank_(rank) {}
@@ -26,7 +27,7 @@ Value WarpTiles::ofRow(Value perRow, const Element& element) const {
 void WarpTiles::forEachTile(TasksOp tasks, int64_t slices, TileBody body) {
   const TaskShare share(tasks);
   emit_.unrolled("turn", 0, share.turns, [&](Int turn) {
-    const Int slot = warp_ + turn * warps_;
+    const Int slot = takesRuns_ ? warp_ * share.turns + turn : warp_ + turn * warps_;
     WarpTile tile;
     tile.turn = turn;
     tile.inBlock = slices > 1 || share.tiles == 1 ? slot % share.tiles : slot;
@@ -50,18 +51,19 @@ void WarpTiles::forEachOwned(TasksOp tasks, TileBody body) { forEachTile(tasks, 
 void WarpTiles::forEachElement(TasksOp tasks, const WarpTile& tile, function_ref<void(const Element&)> body) {
   const TaskShare share(tasks);
   const int64_t count = share.elements / share.spread, segment = tasks.getSegment();
+  const int64_t lanes = rows_ > 1 ? 4 : schedule::lanesOf(tasks.getTile());
   emit_.unrolled("e", 0, count, [&](Int e) {
     Element element;
     element.inTile = share.spread > 1 ? tile.slice + e * share.spread : e;
     element.held = tile.turn * count + e;
     element.inThread = (share.spread > 1 ? tile.slice : e) % rowsPerThread();
     element.row = emit_.named(rowAt(element.inThread), "row");
-    const Int inSegment = tile.firstInSegment + (share.units == kWarpSize ? lane_ : lane_ / 4) +
-                          (share.units == 16 ? element.inTile / 2 * 8 : 0);
+    const Int inSegment = tile.firstInSegment + lane_ / lanes + (share.elements == 4 ? element.inTile / 2 * 8 : 0);
     const bool ragged = segment % share.units != 0;
     element.column = emit_.named(tile.segment * segment + (ragged ? min(inSegment, segment - 1) : inSegment), "unit");
     if (ragged) element.ownsColumn = emit_.less(inSegment, segment);
-    if (share.units * rows_ < kWarpSize) element.ownsColumn = emit_.both(element.ownsColumn, emit_.equal(lane_ % 4, 0));
+    if (share.units * rows_ < kWarpSize)
+      element.ownsColumn = emit_.both(element.ownsColumn, emit_.equal(lane_ % lanes, 0));
     body(element);
   });
 }

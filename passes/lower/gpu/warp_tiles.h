@@ -54,6 +54,8 @@ class WarpTiles {
 
   Emitter& emit_;
   int64_t warps_, blocks_, rows_;
+  /// Whether a warp's tiles are consecutive, which lets it sum along an axis alone.
+  bool takesRuns_;
   Int lane_, warp_, rank_;
 };
 

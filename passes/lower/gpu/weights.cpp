@@ -27,18 +27,32 @@ class WeightsKernel : public KernelWriter {
     return pointer(pack_, name, element, [&] { return packedAddress(pack_, tensors_) + offset; });
   }
 
-  SmallVector<Value> params() {
-    return llvm::map_to_vector(pack_.sources(), [&](const Piece& piece) {
-      return pointer(nullptr, fmt::format("tensor{}", piece.slot), emit().getF32Type(),
-                     [&] { return tensors_.tensor(piece.slot); });
-    });
+  /// Each set has as many blocks.
+  Int set() { return block() % pack_.getSets(); }
+
+  /// The first element of this set, in memory of that type.
+  Int startOfSet(Value memory) {
+    return set() * (pack_.setBytes() * 8 / getElementTypeOrSelf(memory).getIntOrFloatBitWidth());
   }
 
-  /// Gives each of `count` items to `threads` neighbouring threads, and ends the kernel.
+  SmallVector<Value> params() {
+    SmallVector<Value> memories;
+    for (const auto& [number, piece] : llvm::enumerate(pack_.sources())) {
+      const std::string name = fmt::format("tensor{}", piece.slot);
+      const Int address = tensors_.tensor(piece.slot);
+      const Type f32 = emit().getF32Type();
+      memories.push_back(pack_.getSets() > 1
+                             ? emit().view(scalar(name, address) + set() * (4 * pack_.getStrides()[number]), f32)
+                             : pointer(nullptr, name, f32, [&] { return address; }));
+    }
+    return memories;
+  }
+
+  /// Gives each of a set's `count` items to `threads` neighbouring threads, and ends the kernel.
   void forEach(StringRef name, int64_t count, int64_t threads, function_ref<void(Int)> body) {
-    const Int item = emit().named(block() * (kThreads / threads) + thread() / threads, name);
+    const Int item = emit().named(block() / pack_.getSets() * (kThreads / threads) + thread() / threads, name);
     emit().when(emit().less(item, count), [&] { body(item); });
-    launch(ceilDiv(count * threads, kThreads));
+    launch(pack_.getSets() * ceilDiv(count * threads, kThreads));
   }
 
  private:
@@ -61,8 +75,10 @@ void emitScales(Emitter& plan, PackOp pack, const GpuProgram& program, const Fra
       emit.store(apply(emit, Function::Max, {emit.load(own, 0), size}), own, 0);
     });
     const Value largest = finiteOrNan(emit, foldLanes(emit, Function::Max, emit.load(own, 0), 1));
-    emit.when(emit.equal(lane, 0),
-              [&] { emit.store(arith::DivFOp::create(emit, largest, emit.number(kLargestByte)), scales, row); });
+    emit.when(emit.equal(lane, 0), [&] {
+      emit.store(arith::DivFOp::create(emit, largest, emit.number(kLargestByte)), scales,
+                 kernel.startOfSet(scales) + row);
+    });
   });
 }
 
@@ -78,7 +94,10 @@ Value quantise(Emitter& emit, Value weight, Value scale) {
 }  // namespace
 
 WeightReader::WeightReader(KernelWriter& kernel, PackOp pack, Int address)
-    : emit_(kernel.emit()), layout_(pack.getLayoutAttr()), perPiece_(schedule::kPieceBytes / layout_.elementBytes()) {
+    : emit_(kernel.emit()),
+      layout_(pack.getLayoutAttr()),
+      perPiece_(schedule::kPieceBytes / layout_.elementBytes()),
+      setBytes_(pack.setBytes()) {
   const bool holdsWords = layout_.isFragments() || !layout_.getElement().isF32();
   piece_ = VectorType::get({4}, holdsWords ? Type(emit_.getI32Type()) : emit_.getF32Type());
   const Type stored = layout_.getQuantised() ? VectorType::get({perPiece_}, emit_.getI8Type()) : piece_;
@@ -87,16 +106,22 @@ WeightReader::WeightReader(KernelWriter& kernel, PackOp pack, Int address)
   scales_ = kernel.pointer(pack, "scales", emit_.getF32Type(), [&] { return address + pack.scalesOffset(); });
 }
 
-Value WeightReader::read(Int piece) {
-  const Value stored = emit_.load(pieces_, piece);
+Value WeightReader::read(Int set, Int piece) {
+  const int64_t pieceBytes = layout_.getQuantised() ? perPiece_ : schedule::kPieceBytes;
+  const Value stored = emit_.load(pieces_, set * (setBytes_ / pieceBytes) + piece);
   if (!layout_.getQuantised()) return stored;
   const LayoutMap map(layout_);
   auto scaleAt = [&](int64_t element) {
-    return emit_.load(scales_, map.rowOf(map.placeOf(piece * perPiece_ + element)));
+    return emit_.load(scales_, set * (setBytes_ / 4) + map.rowOf(map.placeOf(piece * perPiece_ + element)));
   };
   SmallVector<Value> scales = {scaleAt(0)};
   if (perPiece_ == 8) scales.push_back(layout_.isFragments() ? scaleAt(2) : scales.front());
   return WidenOp::create(emit_, piece_, stored, scales);
+}
+
+Int setOf(ProductOp product, Int group) {
+  const int64_t sets = product.pack().getSets();
+  return sets > 1 ? group / (product->getParentOfType<JobOp>().groupCount() / sets) : 0;
 }
 
 void emitPack(Emitter& plan, PackOp pack, const GpuProgram& program, const Frame& frame) {
@@ -114,11 +139,11 @@ void emitPack(Emitter& plan, PackOp pack, const GpuProgram& program, const Frame
     Value value = packedElement(emit, pack, row, emit.named(map.depthOf(place), "k"), params);
     if (layout.getQuantised()) {
       const Value scales = kernel.packed("scales", emit.getF32Type(), pack.scalesOffset());
-      value = quantise(emit, value, emit.named(emit.load(scales, row), "scale"));
+      value = quantise(emit, value, emit.named(emit.load(scales, kernel.startOfSet(scales) + row), "scale"));
     } else if (const Precision precision = program.target.getPrecision(); precision != Precision::F32) {
       value = RoundOp::create(emit, layout.getElement(), precision, value);
     }
-    emit.store(value, to, index);
+    emit.store(value, to, kernel.startOfSet(to) + index);
   });
 }
 
@@ -126,8 +151,10 @@ void emitWiden(Emitter& plan, PackOp pack, const GpuProgram& program, const Fram
   WeightsKernel kernel(plan, pack, program, frame, "widen", "Widens the weights of a product for cuBLAS.");
   WeightReader reader(kernel, pack, packedAddress(pack, frame));
   const Value to = kernel.pointer(nullptr, "widened", reader.pieceType(), [&] { return address; });
-  kernel.forEach("piece", pack.elements() * pack.getLayout()->elementBytes() / schedule::kPieceBytes, 1,
-                 [&](Int piece) { kernel.emit().store(reader.read(piece), to, piece); });
+  const int64_t pieces = pack.elements() * pack.getLayout()->elementBytes() / schedule::kPieceBytes;
+  kernel.forEach("piece", pieces, 1, [&](Int piece) {
+    kernel.emit().store(reader.read(kernel.set(), piece), to, kernel.set() * pieces + piece);
+  });
 }
 
 }  // namespace rnnc::lower

@@ -14,20 +14,23 @@ class WeightReader {
   WeightReader(KernelWriter& kernel, kernel::PackOp pack, Int address);
 
   mlir::VectorType pieceType() const { return piece_; }
-  mlir::Value read(Int piece);
+  mlir::Value read(Int set, Int piece);
 
  private:
   Emitter& emit_;
   kernel::LayoutAttr layout_;
-  int64_t perPiece_;
+  int64_t perPiece_, setBytes_;
   mlir::VectorType piece_;
   mlir::Value pieces_, scales_;
 };
 
+/// The set of a product's weights that a group uses.
+Int setOf(kernel::ProductOp product, Int group);
+
 /// Launches what fills a pack from its params.
 void emitPack(Emitter& plan, kernel::PackOp pack, const GpuProgram& program, const Frame& frame);
 
-/// Launches a copy of quantised weights to `address`, widened for cuBLAS.
+/// Launches a copy of quantised weights to `address`, widened for cuBLAS, with no gaps between the sets.
 void emitWiden(Emitter& plan, kernel::PackOp pack, const GpuProgram& program, const Frame& frame, Int address);
 
 }  // namespace rnnc::lower

@@ -1,5 +1,7 @@
 #include "passes/schedule/gpu/candidates.h"
 
+#include "passes/schedule/gpu/operands.h"
+
 using namespace mlir;
 
 namespace rnnc::schedule {
@@ -38,6 +40,8 @@ double microsecondsOf(const Choice& choice, int64_t batch) {
 
 bool areTwins(JobOp first, JobOp second) {
   if (!first.isScan() || !second.isScan() || first.getDirection() == second.getDirection()) return false;
+  // Twins take mirror images of a chunk, which could not both begin at a checkpoint.
+  if (first.groupCount() != second.groupCount() || periodOf(first->getParentOfType<ProgramOp>()) > 1) return false;
   const SetVector<Operation*> written = arraysWrittenBy(first);
   return llvm::none_of(arraysReadBy(second), [&](Operation* array) { return written.contains(array); });
 }
@@ -47,6 +51,7 @@ Candidates::Candidates(ProgramOp program, TargetAttr target, const ScheduleOptio
   for (JobOp job : scansOf(program)) scans_.push_back({ScanOutline(job)});
   for (auto [index, scan] : llvm::enumerate(scans_)) {
     addCandidates(scan, {&scan.outline});
+    addWithBufferedOperands(scan);
     if (!options.forced) scan.candidates.push_back({{}, StepCost::stepwise(scan.outline, target)});
     if (index + 1 == scans_.size()) break;
     const ScanOutline& next = scans_[index + 1].outline;
@@ -90,6 +95,17 @@ void Candidates::addCandidates(Scan& scan, Launch scans) {
     }
     if (obstacle && scans.size() == 1) scan.obstacles[schedule] = *obstacle;
   }
+}
+
+void Candidates::addWithBufferedOperands(Scan& scan) {
+  OwningOpRef<JobOp> copy = scan.outline.job().clone();
+  if (!bufferOperands(*copy)) return;
+  const ScanOutline outline(*copy);
+  const size_t before = scan.candidates.size();
+  for (const Schedule schedule : schedulesFor(options_.forced ? &scan.outline : &outline)) {
+    if (!obstacleTo(schedule, &outline, target_)) addTilings(scan, &outline, schedule, reserveFor(&outline));
+  }
+  for (Candidate& candidate : llvm::drop_begin(scan.candidates, before)) candidate.buffersOperands = true;
 }
 
 std::optional<std::string> Candidates::addTilings(Scan& scan, Launch scans, Schedule schedule, int64_t reserve) {
@@ -155,6 +171,7 @@ void Candidates::apply(const Choice& choice, ProgramOp copy) const {
   const SmallVector<JobOp> jobs = scansOf(copy);
   for (const auto& [index, candidate] : llvm::enumerate(choice)) {
     if (!candidate) continue;
+    if (candidate->buffersOperands) bufferOperands(jobs[index]);
     SmallVector<ScanOutline, 2> outlines;
     for (size_t i = 0; i < candidate->scans; ++i) outlines.emplace_back(jobs[index + i]);
     if (candidate->tiling.schedule != Schedule::Stepwise) {

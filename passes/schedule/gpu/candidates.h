@@ -18,6 +18,8 @@ struct Candidate {
   StepCost cost;
   size_t scans = 1;
   int64_t reserve = 0;
+  /// Whether the scan first has `bufferOperands`.
+  bool buffersOperands = false;
 };
 
 /// A candidate for each scan of a program; null for one that runs beside the scan before it.
@@ -50,6 +52,7 @@ class Candidates {
   llvm::SmallVector<kernel::Schedule> schedulesFor(Launch scans) const;
   int64_t reserveFor(Launch scans) const;
   void addCandidates(Scan& scan, Launch scans);
+  void addWithBufferedOperands(Scan& scan);
   /// Returns why none fits.
   std::optional<std::string> addTilings(Scan& scan, Launch scans, kernel::Schedule schedule, int64_t reserve);
   static const Candidate* fastest(const Scan& scan, int64_t batch, llvm::function_ref<bool(const Candidate&)> counts);

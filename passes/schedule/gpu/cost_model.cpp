@@ -35,7 +35,7 @@ Work inParallel(int64_t warps, const Duration& issued, const Duration& chain, co
 
 Work costOfProduct(ProductOp product, const TaskShare& share, int64_t warps, TargetAttr target) {
   const ProductShare work(product, target);
-  const bool mma = target.getTensorCores();
+  const bool mma = usesMma(product.tasks().getTile(), target);
   const double steps = real(work.steps * share.turns), pieces = real(work.piecesPerStep);
   const double streamed = real((work.steps - *product.getResidentSteps()) * share.turns);
   const double loads = mma ? 1 : real(share.rows);
@@ -60,16 +60,27 @@ Work costOfTasks(const ScanOutline& scan, const TasksOutline& tasks, TargetAttr 
     const Duration accesses = 2 * real(warps * tasks.gates * share.elements) * kSharedPass;
     work += {kBlockBarrier + 2 * kSharedLoad + accesses, accesses};
   }
-  const double instructions = real(tasks.instructions);
+  const int64_t lanes = lanesOf(TasksOp(tasks.op).getTile());
+  const double instructions = real(tasks.instructions - tasks.termInstructions + tasks.termInstructions / lanes);
   work += inParallel(share.owners, instructions * real(share.held) * kIssue, instructions / 2 * kArithmetic);
   if (!tasks.stepReads.empty() && job.getLookahead() == 0) work.latency += real(share.turns) * kMemoryLoad;
+  if (tasks.termInstructions > 0) work.latency += real(llvm::Log2_64(lanes)) * kShuffle;
+  if (tasks.contractsSteps) work.latency += real(share.turns) * kMemoryLoad;
+  int64_t writes = std::ssize(tasks.sharedWrites) * share.held;
+  for (FoldOp op : tasks.axisFolds) {
+    const FoldShare fold(op);
+    const int64_t sums = share.held / fold.tiles * fold.sums;
+    work += inParallel(share.owners, real(sums * (2 * fold.shuffles + 1)) * kIssue,
+                       real(fold.shuffles) * kShuffle + real(fold.parts) * kArithmetic,
+                       real(share.owners * sums * (fold.shuffles + 2)) * kSharedPass);
+    writes += sums;
+  }
   for (BufferOp fold : tasks.folds) {
     const double loads = real(BufferShape(scan, fold, target).size) / kWarpSize;
     work += inParallel(job.getWarps(), (2 * loads + 20) * kIssue, 6 * kShuffle + loads * kArithmetic);
   }
   if (job.getSchedule() == Schedule::Cluster) {
-    const int64_t stores =
-        (std::ssize(tasks.sharedWrites) * share.held + std::ssize(tasks.folds)) * share.owners * job.getBlocks();
+    const int64_t stores = (writes + std::ssize(tasks.folds)) * share.owners * job.getBlocks();
     work += {real(stores) * kRemoteStore, real(stores) * kRemoteStore};
   }
   return work;
@@ -127,6 +138,7 @@ StepCost StepCost::persistent(Launch scans, TargetAttr target) {
   JobOp job = scans.front()->job();
   StepCost cost;
   cost.rows_ = rowsOf(job);
+  cost.groups_ = job.groupCount();
   cost.blocks_ = job.getBlocks() * std::ssize(scans);
   cost.resident_ = job.getSchedule() == Schedule::Grid ? 1 : std::numeric_limits<int64_t>::max();
   for (const ScanOutline* scan : scans) {
@@ -153,15 +165,23 @@ StepCost StepCost::stepwise(const ScanOutline& scan, TargetAttr target) {
                                              : kWarpSize / real(fmaSlowdown(target)));
   StepCost cost;
   cost.rows_ = 8;
+  const int64_t groups = scan.job().groupCount(), blocks = stepwiseBlocks(scan.job());
   for (const StageOutline& stage : scan.stages()) {
     bool multiplies = false;
     for (const TasksOutline& tasks : stage.tasks) {
-      const int64_t width = TasksOp(tasks.op).getWidth();
+      const int64_t width = groups * TasksOp(tasks.op).getWidth();
       for (ProductOp product : tasks.products) {
-        const double weights = real(width * product.gateCount() * product.depth());
+        const int64_t perUnit = product.gateCount() * product.depth();
+        const double weights = real(product.pack().getSets() * product.pack().getWidth() * perUnit);
         cost.latency_ += kLibraryCall + weights * weightBytes / (kSectorBytes * sms) * kLibrarySector;
-        cost.busy_ += real(cost.rows_) * weights / (fmasPerCycle * sms) * kLibraryIssue;
+        cost.busy_ += real(cost.rows_) * real(width * perUnit) / (fmasPerCycle * sms) * kLibraryIssue;
         multiplies = true;
+      }
+      if (tasks.hasAxes) {
+        // Only a row's own blocks share its units, and each of their turns waits for global memory.
+        const double perBlock = real(width) / real(groups * std::min(blocks, target.getMultiprocessors()));
+        cost.latency_ += std::ceil(perBlock / (kMostWarps * kWarpSize)) * kCachedLoad +
+                         perBlock * real(tasks.instructions) / (kSchedulers * kWarpSize) * kIssue;
       }
       // Sums and states pass through global memory.
       const int64_t accesses = 2 * (tasks.gates + std::ssize(tasks.sharedWrites) + 2) + std::ssize(tasks.stepReads) +
@@ -170,7 +190,7 @@ StepCost StepCost::stepwise(const ScanOutline& scan, TargetAttr target) {
           real(cost.rows_ * width) / sms *
           (real(4 * accesses) / kSectorBytes * kSector + real(tasks.instructions) / (kSchedulers * kWarpSize) * kIssue);
     }
-    cost.latency_ += multiplies || &stage == scan.stages().begin() ? kGraphKernel : kCachedLoad;
+    cost.latency_ += multiplies || blocks > 1 || &stage == scan.stages().begin() ? kGraphKernel : kCachedLoad;
   }
   return cost;
 }
@@ -182,12 +202,10 @@ StepCost StepCost::of(ArrayRef<JobOp> scans, TargetAttr target) {
 }
 
 double StepCost::shareOfGpu(int64_t batch) const {
-  return blocks_ == 0 ? 1 : real(ceilDiv(batch, rows_) * blocks_) / real(multiprocessors_);
+  return blocks_ == 0 ? 1 : real(blocksFor(batch)) / real(multiprocessors_);
 }
 
-int64_t StepCost::blocksPerSm(int64_t batch) const {
-  return ceilDiv(ceilDiv(batch, rows_) * blocks_, multiprocessors_);
-}
+int64_t StepCost::blocksPerSm(int64_t batch) const { return ceilDiv(blocksFor(batch), multiprocessors_); }
 
 int64_t StepCost::passes(int64_t batch) const { return blocks_ == 0 ? 1 : (blocksPerSm(batch) - 1) / resident_ + 1; }
 

@@ -29,12 +29,13 @@ class StepCost {
   double shareOfGpu(int64_t batch) const;
 
  private:
+  int64_t blocksFor(int64_t batch) const { return kernel::ceilDiv(batch, rows_) * groups_ * blocks_; }
   int64_t blocksPerSm(int64_t batch) const;
 
   /// A step of one tile of the batch alone, and the part of an SM's time that it takes from others.
   Duration latency_, busy_;
-  /// The sequences in a tile of the batch, and the blocks that it takes. A stepwise scan has no blocks.
-  int64_t rows_ = 1, blocks_ = 0;
+  /// The sequences in a tile of the batch, and the blocks that each of its groups takes. A stepwise scan has no blocks.
+  int64_t rows_ = 1, groups_ = 1, blocks_ = 0;
   /// The SMs that such blocks can fill, and how many fit on one.
   int64_t multiprocessors_ = 1, resident_ = 1;
 };

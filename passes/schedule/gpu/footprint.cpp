@@ -25,8 +25,12 @@ int64_t fixedValues(const TasksOutline& tasks, const TaskShare& share) {
   return values;
 }
 
-int64_t sumRegisters(const TasksOutline& tasks, TargetAttr target) {
+int64_t sumRegisters(const TasksOutline& tasks, const TaskShare& taskShare, TargetAttr target) {
   int64_t sums = 0;
+  for (FoldOp fold : tasks.axisFolds) {
+    const FoldShare share(fold);
+    sums += taskShare.held / share.tiles * share.sums;
+  }
   for (ProductOp product : tasks.products) {
     const ProductShare share(product, target);
     sums += share.chains * product.gateCount() * share.sumsPerGate;
@@ -52,7 +56,7 @@ RegisterUse::RegisterUse(const ScanOutline& scan, TargetAttr target) {
       grant(hoisting, hoisted, fixedValues(tasks, share), kMostHoisted);
       if (signals) grant(deferring, deferred, std::ssize(tasks.results) * share.held, kMostDeferred);
       const int64_t inputs = std::min(std::ssize(tasks.stepReads) * share.held / share.turns, kWorkingRegisters / 2);
-      sums = std::max(sums, sumRegisters(tasks, target) + inputs);
+      sums = std::max(sums, sumRegisters(tasks, share, target) + inputs);
       addresses = std::max(addresses, 2 * (std::ssize(tasks.stepReads) + std::ssize(tasks.results)));
     }
     busiest = std::max({busiest, sums, deferred});
@@ -66,14 +70,14 @@ RegisterUse::RegisterUse(const ScanOutline& scan, TargetAttr target) {
 
 // Rows are an odd number of 16-byte units apart, so that those which a warp reaches together lie in different banks.
 BufferShape::BufferShape(const ScanOutline& scan, BufferOp buffer, TargetAttr target)
-    : element(buffer.getDepth() && target.getTensorCores() ? target.storageType()
-                                                           : Float32Type::get(buffer.getContext())) {
+    : element(Float32Type::get(buffer.getContext())) {
   const int64_t rows = rowsOf(scan.job());
+  if (buffer.getDepth() && usesMma(TasksOp(scan.of(buffer).writer).getTile(), target)) element = target.storageType();
   if (buffer.getReduction()) {
     pitch = scan.job().getBlocks() * TaskShare(scan.of(buffer).writer).owners;
   } else {
     for (ProductOp product : scan.of(buffer).products) depth = std::max(depth, paddedDepth(product, target));
-    pitch = depth ? buffer.getWidth() / *buffer.getDepth() * depth : roundUp(buffer.getWidth(), 8);
+    pitch = depth ? buffer.getWidth() / *buffer.getDepth() * depth : roundUp(storedWidth(buffer), 8);
     if (rows > 1) pitch += kPieceBytes / elementBytes();
   }
   size = roundUp(rows * pitch, kSectorBytes / elementBytes());

@@ -14,10 +14,15 @@ int64_t instructionsOf(Operation& op) {
   if (auto contraction = dyn_cast<ContractOp>(op)) return contraction.terms() * (1 + 2 * op.getNumOperands());
   if (isa<arith::SelectOp>(op)) return 1;
   if (auto apply = dyn_cast<ApplyOp>(op)) return rnn::definitionOf(apply.getFunction()).gpuInstructions;
-  return isa<ReadOp, WriteOp, LookupOp, AccumulateOp>(op) ? 2 : 0;
+  return isa<ReadOp, WriteOp, LookupOp, AccumulateOp, FoldOp>(op) ? 2 : 0;
 }
 
 }  // namespace
+
+bool isStepArray(Value memory) {
+  auto array = memory.getDefiningOp<ArrayOp>();
+  return array && array.getRate() == rnn::Rate::Step;
+}
 
 ScanOutline::ScanOutline(JobOp scan) : job_(scan), buffers_(scan.getOps<BufferOp>()) {
   for (BufferOp buffer : buffers_) outlines_[buffer] = {};
@@ -51,7 +56,12 @@ void ScanOutline::add(Operation& op, TasksOutline& tasks, int64_t stage) {
     for (const Value memory : op.getOperands()) {
       if (auto buffer = memory.getDefiningOp<BufferOp>()) outlines_[buffer].lastRead = stage;
     }
-  } else if (isa<WriteOp, AccumulateOp>(op)) {
+    if (auto contraction = dyn_cast<ContractOp>(op)) {
+      tasks.hasAxes = true;
+      tasks.contractsSteps |= llvm::any_of(op.getOperands(), isStepArray);
+      if (contraction.terms() > 1) tasks.termInstructions += instructionsOf(op);
+    }
+  } else if (isa<WriteOp, AccumulateOp, FoldOp>(op)) {
     auto buffer = op.getOperand(1).getDefiningOp<BufferOp>();
     if (!buffer) return tasks.results.push_back(cast<WriteOp>(op));
     BufferOutline& outline = outlines_[buffer];
@@ -60,6 +70,9 @@ void ScanOutline::add(Operation& op, TasksOutline& tasks, int64_t stage) {
     if (buffer.getReduction()) {
       tasks.folds.push_back(buffer);
       outline.lastRead = stage + 1;
+    } else if (auto fold = dyn_cast<FoldOp>(op)) {
+      tasks.axisFolds.push_back(fold);
+      tasks.hasAxes = true;
     } else if (!buffer.getOwned()) {
       tasks.sharedWrites.push_back(cast<WriteOp>(op));
     }
@@ -74,6 +87,10 @@ SmallVector<const TasksOutline*> ScanOutline::tasks() const {
 
 bool ScanOutline::hasProducts() const {
   return llvm::any_of(tasks(), [](const TasksOutline* tasks) { return tasks->gates > 0; });
+}
+
+bool ScanOutline::hasAxes() const {
+  return llvm::any_of(tasks(), [](const TasksOutline* tasks) { return tasks->hasAxes; });
 }
 
 bool ScanOutline::exchanges() const {

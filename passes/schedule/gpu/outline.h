@@ -5,6 +5,8 @@
 
 namespace rnnc::schedule {
 
+bool isStepArray(mlir::Value memory);
+
 struct TasksOutline {
   kernel::TasksOp op;
   llvm::SmallVector<kernel::ProductOp> products = {};
@@ -13,9 +15,12 @@ struct TasksOutline {
   /// Writes to arrays, and to buffers that other tasks read.
   llvm::SmallVector<kernel::WriteOp> results = {}, sharedWrites = {};
   llvm::SmallVector<kernel::BufferOp> folds = {};
+  llvm::SmallVector<kernel::FoldOp> axisFolds = {};
   int64_t gates = 0;
-  /// About how many instructions one unit takes, its products aside.
-  int64_t instructions = 0;
+  /// About how many instructions one unit takes, its products aside, and how many of them its lanes can share.
+  int64_t instructions = 0, termInstructions = 0;
+  /// Whether it has a contraction or a `kernel.fold`, and whether one reads an array that differs from step to step.
+  bool hasAxes = false, contractsSteps = false;
 };
 
 struct StageOutline {
@@ -49,6 +54,7 @@ class ScanOutline {
   const BufferOutline& of(kernel::BufferOp buffer) const { return outlines_.at(buffer); }
 
   bool hasProducts() const;
+  bool hasAxes() const;
   /// Whether any unit needs what another computed.
   bool exchanges() const;
 

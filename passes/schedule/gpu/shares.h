@@ -5,11 +5,14 @@
 //    8 x 8   FMA        2: unit lane / 4, of the same rows
 //    8 x 1   FMA        1: unit lane / 4
 //   32 x 1   FMA        1: unit lane
+//    n x 1   none       1: unit lane / (32 / n)
 //
-// With FMA, the four lanes that share a unit each take a quarter of every K step.
+// With FMA, the four lanes that share a unit each take a quarter of every K step. In a tile of one row, the lanes that
+// share a unit also share the terms of its contractions.
 #pragma once
 
 #include "ir/kernel/kernel.h"
+#include "ir/rnn/contraction.h"
 
 namespace rnnc::schedule {
 
@@ -17,6 +20,7 @@ namespace rnnc::schedule {
 constexpr int64_t kPieceBytes = 16;
 constexpr int64_t kSectorBytes = 32;
 constexpr int64_t kRegistersPerSm = 65536;
+constexpr int64_t kMostWarps = 16;
 
 struct TaskShare {
   explicit TaskShare(kernel::TasksOp tasks);
@@ -43,6 +47,43 @@ struct ProductShare {
   int64_t sumsPerGate;
 };
 
+/// How much of a `kernel.fold` the warps do. Its buffer holds [any, `parts`, inner], and a reader adds the parts.
+struct FoldShare {
+  explicit FoldShare(kernel::FoldOp fold);
+
+  int64_t parts;
+  /// The consecutive units that give one part, the tiles that they fill, and a thread's sums for them.
+  int64_t span, tiles, sums;
+  /// The shuffles that then join each sum.
+  int64_t shuffles;
+};
+
+/// The fold that fills a buffer, or null.
+kernel::FoldOp foldInto(kernel::BufferOp buffer);
+/// The floats in one row of a buffer.
+int64_t storedWidth(kernel::BufferOp buffer);
+
+/// The lanes that have the same unit of the same row.
+inline int64_t lanesOf(kernel::TileAttr tile) {
+  return tile.getRows() > 1 ? 1 : kernel::ceilDiv(kernel::kWarpSize, tile.getUnits());
+}
+
+/// The folded axis whose terms those lanes share.
+size_t sharedAxisOf(const rnn::Contraction& contraction);
+/// How many should have each unit, where the tasks have `threads` threads.
+int64_t lanesFor(kernel::TasksOp tasks, int64_t threads);
+/// The same, but enough to read whole sectors of global memory.
+int64_t lanesForGlobal(kernel::TasksOp tasks, int64_t threads);
+
+/// The most warps in a block of a stepwise job, and the blocks that share one of its rows.
+int64_t stepwiseWarps(kernel::JobOp job);
+int64_t stepwiseBlocks(kernel::JobOp job);
+
+/// Tensor cores take only whole tiles.
+inline bool usesMma(kernel::TileAttr tile, kernel::TargetAttr target) {
+  return target.getTensorCores() && tile.getRows() > 1;
+}
+
 /// The elements of K in one step of a warp that has such a tile.
 int64_t stepDepth(kernel::TileAttr tile, kernel::TargetAttr target);
 
@@ -51,5 +92,8 @@ int64_t paddedDepth(kernel::ProductOp product, kernel::TargetAttr target);
 
 /// The sequences in one tile of a scan's batch.
 int64_t rowsOf(kernel::JobOp scan);
+
+/// The rows that a stepwise job has for each of its rate: a scan takes all its groups at once.
+inline int64_t groupsAtOnce(kernel::JobOp job) { return job.isScan() ? job.groupCount() : 1; }
 
 }  // namespace rnnc::schedule

@@ -27,8 +27,10 @@ bool anyScan(Launch scans, bool (ScanOutline::*has)() const) {
 
 SmallVector<std::pair<int64_t, int64_t>> shapesFor(Launch scans, TargetAttr target) {
   if (!anyScan(scans, &ScanOutline::hasProducts)) return {{kWarpSize, 1}};
-  if (target.getTensorCores()) return {{16, 8}};
-  return {{kWarpSize, 1}, {8, 1}, {8, 8}, {16, 8}};
+  if (!target.getTensorCores()) return {{kWarpSize, 1}, {8, 1}, {8, 8}, {16, 8}};
+  // Tensor cores do nothing for a contraction, and eight sequences of a matrix state may not fit.
+  if (anyScan(scans, &ScanOutline::hasAxes)) return {{kWarpSize, 1}, {8, 1}, {16, 8}};
+  return {{16, 8}};
 }
 
 std::set<int64_t> blockCountsFor(Schedule schedule, Launch scans, int64_t units, TargetAttr target) {
@@ -36,7 +38,7 @@ std::set<int64_t> blockCountsFor(Schedule schedule, Launch scans, int64_t units,
   std::set<int64_t> widths;
   for (const ScanOutline* scan : scans) {
     for (const TasksOutline* tasks : scan->tasks()) {
-      if (tasks->gates > 0 || !hasProducts) widths.insert(tilesOf(tasks->op, units));
+      if (tasks->gates > 0 || tasks->hasAxes || !hasProducts) widths.insert(tilesOf(tasks->op, units));
     }
   }
   if (schedule == Schedule::Block) return {1};
@@ -74,17 +76,35 @@ int64_t slicesFor(const Tiling& tiling, const ScanOutline& scan, TasksOp tasks, 
   return ceilDiv(steps, std::max(ceilDiv(steps, spare), kShortestSlice));
 }
 
+// Where no product fixes the tile, spare lanes share the terms of contractions.
+int64_t unitsFor(const Tiling& tiling, const ScanOutline& scan, int64_t width) {
+  const auto peers = llvm::filter_to_vector(
+      scan.tasks(), [&](const TasksOutline* tasks) { return TasksOp(tasks->op).getWidth() == width; });
+  if (tiling.rows > 1 || !scan.hasAxes() || llvm::any_of(peers, [](auto* tasks) { return tasks->gates > 0; })) {
+    return tiling.units;
+  }
+  int64_t lanes = 1;
+  for (const TasksOutline* tasks : peers) {
+    if (!tasks->axisFolds.empty()) return kWarpSize;
+    lanes = std::max(lanes, lanesFor(tasks->op, tiling.blocks * tiling.mostWarps * kWarpSize));
+  }
+  return kWarpSize / lanes;
+}
+
 /// Returns the warps that the scan needs.
 int64_t setTiles(const Tiling& tiling, const ScanOutline& scan, TargetAttr target) {
   int64_t warps = 1;
-  DenseMap<int64_t, int64_t> slicesByWidth;
+  DenseMap<int64_t, TileAttr> tilesByWidth;
   for (const TasksOutline* outline : scan.tasks()) {
     TasksOp tasks = outline->op;
-    int64_t& slices = slicesByWidth[tasks.getWidth()];
-    if (slices == 0) slices = slicesFor(tiling, scan, tasks, target);
-    tasks.setTileAttr(TileAttr::get(tasks.getContext(), tiling.units, tiling.rows, slices));
+    TileAttr& tile = tilesByWidth[tasks.getWidth()];
+    if (!tile) {
+      tile = TileAttr::get(tasks.getContext(), unitsFor(tiling, scan, tasks.getWidth()), tiling.rows,
+                           slicesFor(tiling, scan, tasks, target));
+    }
+    tasks.setTileAttr(tile);
     const int64_t tiles = ceilDiv(tasks.tiles(), tiling.blocks);
-    warps = std::max(warps, ceilDiv(tiles, ceilDiv(tiles, tiling.mostWarps)) * slices);
+    warps = std::max(warps, ceilDiv(tiles, ceilDiv(tiles, tiling.mostWarps)) * tile.getSlices());
   }
   return warps;
 }
