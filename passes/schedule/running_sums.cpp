@@ -19,6 +19,10 @@ std::optional<SmallVector<size_t>> orderOf(const rnn::Contraction& contraction, 
   return order.size() == contraction.axes.size() ? std::optional(llvm::to_vector(order)) : std::nullopt;
 }
 
+bool isFromOutside(Value operand, Operation* user) {
+  return operand.getParentBlock() != user->getBlock() || operand.getDefiningOp<rnn::PartOp>();
+}
+
 std::optional<RunningSum> sumOver(rnn::ContractOp op, const rnn::Contraction& contraction, size_t operand) {
   const std::optional<SmallVector<size_t>> order = orderOf(contraction, contraction.accesses[operand]);
   if (!order || contraction.axes[order->back()] < kShortestRun) return std::nullopt;
@@ -52,9 +56,17 @@ std::optional<RunningSum> RunningSum::of(rnn::ContractOp op, kernel::TargetAttr 
   const auto contraction = rnn::Contraction::of(op.getContraction());
   const bool rounds = contraction.rounds &&
                       !llvm::is_contained({kernel::Precision::F32, kernel::Precision::Int8}, target.getPrecision());
-  if (!op.folds() || contraction.kind != rnn::Reduction::Sum || contraction.hasGaps() || rounds) return std::nullopt;
-  const std::optional<RunningSum> first = sumOver(op, contraction, 0);
-  return first || op.getInputs().size() == 1 ? first : sumOver(op, contraction, 1);
+  if (!op.folds() || contraction.kind != rnn::Reduction::Sum || contraction.hasGaps()) return std::nullopt;
+  if (rounds && !target.isGpu()) return std::nullopt;
+  for (const auto& [number, operand] : llvm::enumerate(op.getInputs())) {
+    // On a GPU it only gains where it keeps the terms out of shared memory.
+    if (target.isGpu() && isFromOutside(operand, op)) continue;
+    if (std::optional<RunningSum> sum = sumOver(op, contraction, number)) {
+      sum->rounds = rounds;
+      return sum;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace rnnc::schedule

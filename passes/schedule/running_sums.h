@@ -15,6 +15,8 @@ struct RunningSum {
   /// Any other operand; and what gives it the shape of the terms, unless it has that.
   mlir::Value factor = {};
   rnn::ContractionAttr spread = {};
+  /// Whether both are first rounded to the precision.
+  bool rounds = false;
 };
 
 }  // namespace rnnc::schedule

@@ -264,6 +264,9 @@ class StageWriter {
         if (selects) return arith::SelectOp::create(builder_, at, operands[0], operands[1], operands[2]);
         return kernel::ApplyOp::create(builder_, at, node.function, operands);
       }
+      case Kind::Round:
+        return kernel::RoundOp::create(builder_, at, builder_.getF32Type(), kernel::targetOf(job_).getPrecision(),
+                                       asFloat(values_.at(node.operands.front())));
       case Kind::Read:
         return kernel::ReadOp::create(builder_, at, node.buffer ? buffers_.at(node.buffer) : node.array.getResult(),
                                       node.start.offset + node.offset, node.uniform, node.start.stride,

@@ -244,18 +244,27 @@ class GraphBuilder {
   }
 
   std::optional<RunningSum> runningSumOf(Value value) {
-    const bool isAlone = fuse_ && !target_.isGpu() && scan_ && scan_.getGroups() && !scan_.getAlong();
+    const bool canFold = fuse_ && scan_ && (target_.isGpu() || scan_.getGroups()) && !scan_.getAlong();
     auto op = value.getDefiningOp<rnn::ContractOp>();
-    return isAlone && op && op->getParentOp() == scan_ ? RunningSum::of(op, target_) : std::nullopt;
+    return canFold && op && op->getParentOp() == scan_ ? RunningSum::of(op, target_) : std::nullopt;
   }
 
   bool fillWithSum(Buffer* buffer, const RunningSum& sum) {
     const Span all{sum.terms, 0, widthOf(sum.terms)};
-    Node* term = ask(all);
+    const auto rounded = [&](Node* node) {
+      if (!node || !sum.rounds) return node;
+      return add({.kind = Kind::Round,
+                  .location = UnknownLoc::get(target_.getContext()),
+                  .width = node->width,
+                  .stage = node->stage,
+                  .operands = {node}});
+    };
+    Node* term = rounded(ask(all));
     if (term && sum.factor) {
       Node* factor = sum.spread ? readerOfWholes(Kind::Contract, all, sum.factor) : ask(all.of(sum.factor));
       if (factor && sum.spread) factor->contraction = sum.spread;
-      term = factor ? apply(rnn::Function::Mul, {term, factor}, UnknownLoc::get(target_.getContext())) : nullptr;
+      term =
+          factor ? apply(rnn::Function::Mul, {term, rounded(factor)}, UnknownLoc::get(target_.getContext())) : nullptr;
     }
     if (!term) return false;
     fill(buffer, term, 0);

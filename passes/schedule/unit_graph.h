@@ -32,7 +32,7 @@ struct Whole {
 
 /// One scalar for each of `width` units.
 struct Node {
-  enum class Kind { Constant, Apply, Read, Delayed, Lookup, Product, Contract, Iota, Total, Active };
+  enum class Kind { Constant, Apply, Round, Read, Delayed, Lookup, Product, Contract, Iota, Total, Active };
 
   Kind kind;
   mlir::Location location;
