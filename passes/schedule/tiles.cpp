@@ -1,5 +1,8 @@
 #include "passes/schedule/tiles.h"
 
+#include <numeric>
+
+#include "passes/schedule/tiled_contraction.h"
 #include "support/abi/task_graph.h"
 
 using namespace mlir;
@@ -21,6 +24,13 @@ int64_t vectorsPerTile(TasksOp tasks, TargetAttr target) {
   const auto tuned = tasks->getParentOfType<ModuleOp>()->getAttrOfType<IntegerAttr>("kernel.tile_vectors");
   const int64_t usual = tuned ? tuned.getInt() : kCpuVectors, vectors = ceilDiv(tasks.getSegment(), target.getLanes());
   if (vectors < 2 * usual) return vectors;
+  // Tiles that hold whole lines of a contraction's short last axis all shuffle its operands in the same way.
+  for (ContractOp op : tasks.getOps<ContractOp>()) {
+    const ArrayRef<int64_t> axes = op.getContraction().getAxes();
+    if (axes.size() < 2 || axes.back() >= tasks.getSegment() || !tasks.getOps<ProductOp>().empty()) continue;
+    const int64_t least = axes.back() / std::gcd(axes.back(), target.getLanes());
+    if (usual % least != 0 && least < 2 * usual) return least;
+  }
   // With one sum for each unit it takes twice the units to keep as many going, but threads must have tiles to share.
   SmallVector<ProductOp> products = allIn<ProductOp>(tasks);
   if (products.size() != 1 || products.front().gateCount() != 1 || vectors < 8 * usual) return usual;
@@ -69,8 +79,9 @@ int64_t workPerRow(JobOp job) {
   for (TasksOp tasks : allIn<TasksOp>(job)) {
     int64_t perUnit = tasks::kWorkPerOp * static_cast<int64_t>(tasks.getBody()->getOperations().size());
     for (ProductOp product : tasks.getOps<ProductOp>()) perUnit += product.gateCount() * product.depth();
-    // These load both operands of every term.
-    for (ContractOp contraction : tasks.getOps<ContractOp>()) perUnit += 2 * contraction.terms();
+    // Without tiles, these load both operands of every term.
+    const int64_t perTerm = TiledContraction::in(tasks) ? 1 : 2;
+    for (ContractOp contraction : tasks.getOps<ContractOp>()) perUnit += perTerm * contraction.terms();
     work += perUnit * tasks.getWidth();
   }
   for (AddOuterOp outer : job.getOps<AddOuterOp>())

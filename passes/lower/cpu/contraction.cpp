@@ -1,10 +1,13 @@
-// Vectors run along the units where the operands allow that. Otherwise each unit is folded alone, with vectors along
-// one of the folded axes if there is such an axis.
+// A contraction among a task's element-wise work. Either the lanes of a vector are the units, or a few units at a time
+// each have a vector of their own along a folded axis, whichever needs fewer loads.
 #include "passes/lower/cpu/contraction.h"
 
-#include "passes/lower/contraction.h"
+#include <bit>
+#include <numeric>
+
 #include "passes/lower/cpu/activations.h"
-#include "passes/lower/units.h"
+#include "passes/lower/cpu/factors.h"
+#include "passes/lower/cpu/registers.h"
 
 using namespace mlir;
 
@@ -13,116 +16,203 @@ namespace {
 
 using namespace kernel;
 
+// A vector's sum has no more parts than this, and an axis this short is written out.
+constexpr int64_t kMostWays = 4;
+
+/// A number that divides an index, whatever the loops around it have reached.
+int64_t divisorOf(Value index) {
+  if (const std::optional<int64_t> number = getConstantIntValue(index)) return std::abs(*number);
+  if (scf::ForOp loop = scf::getForInductionVarOwner(index)) {
+    return std::gcd(divisorOf(loop.getLowerBound()), divisorOf(loop.getStep()));
+  }
+  Operation* op = index.getDefiningOp();
+  if (!isa_and_nonnull<arith::MulIOp, arith::AddIOp, arith::SubIOp>(op)) return 1;
+  const int64_t a = divisorOf(op->getOperand(0)), b = divisorOf(op->getOperand(1));
+  return isa<arith::MulIOp>(op) ? a * b : std::gcd(a, b);
+}
+
 class ContractionWriter {
  public:
   ContractionWriter(JobView& view, ContractOp op, const Span& span)
-      : view_(view),
-        emit_(view.emitter()),
+      : emit_(view.emitter()),
+        target_(view.target()),
         op_(op),
-        span_(span),
-        contraction_(rnn::Contraction::of(op.getContraction())) {}
+        contraction_(rnn::Contraction::of(op.getContraction())),
+        first_((op.getUniform() ? 0 : span.unit) + op.getOffset()),
+        count_(op.getUniform() ? 1 : span.type.getNumElements()) {
+    for (size_t input = 0; input < op.getInputs().size(); ++input) {
+      factors_.emplace_back(view, op, contraction_, input, span);
+    }
+  }
 
   Value write() {
-    if (op_.getUniform()) return foldUnit(op_.getOffset());
-    const Int first = span_.unit + op_.getOffset();
-    if (unitsRun()) {
-      place_ = placeOfElement(contraction_, first);
-      along_ = contraction_.kept - 1;
-      return foldFrom(contraction_.kept, start(span_.type), [&](Value total) { return addTerm(total); });
+    Place place = placeOfElement(contraction_, first_);
+    const std::optional<Lanes> units = lanesOfUnits(place);
+    const auto [own, cost] = lanesOfOneUnit();
+    Value result;
+    if (units && costOf(*units) * op_.terms() <= cost * count_) {
+      result = foldTogether(place, *units);
+    } else {
+      const bool isOnOneAxis = units && !first_.isKnown() && units->moves.size() == 1;
+      result = foldApart(own, [&](Int unit) {
+        if (!isOnOneAxis) return placeOfElement(contraction_, first_ + unit);
+        Place moved = place;
+        moved[contraction_.kept - 1] = place[contraction_.kept - 1] + unit;
+        return moved;
+      });
     }
-    return emit_.fold(0, span_.type.getNumElements(), 1, start(span_.type), [&](Int lane, Value units) -> Value {
-      return vector::InsertOp::create(emit_, foldUnit(first + lane), units, OpFoldResult(emit_.valueOf(lane)));
-    });
+    return op_.getUniform() ? vector::ExtractOp::create(emit_, result, 0) : result;
   }
 
  private:
-  bool unitsRun() {
-    if (contraction_.kept == 0 || !contraction_.runsAlong(contraction_.kept - 1)) return false;
-    const int64_t segment = cast<TasksOp>(op_->getParentOp()).getSegment();
-    return contraction_.kept == 1 ||
-           (contraction_.axes[contraction_.kept - 1] % segment == 0 && op_.getOffset() % segment == 0);
+  using Place = SmallVector<Int>;
+  using Sums = SmallVector<Value>;
+
+  /// How the units lie beside the first, if that is the same for every span. Gives `place` what that shows of it.
+  std::optional<Lanes> lanesOfUnits(Place& place) {
+    // The units run over whole axes, and along `outermost` without passing its end.
+    auto from = [&](size_t outermost, int64_t start) {
+      Lanes lanes{count_};
+      int64_t inner = 1;
+      for (size_t axis = contraction_.kept; axis-- > outermost; inner *= contraction_.axes[axis]) {
+        auto at = [&](int64_t unit) {
+          return axis > outermost ? unit / inner % contraction_.axes[axis] : unit / inner;
+        };
+        for (int64_t lane = 0; lane < count_; ++lane) lanes.moves[axis].push_back(at(start + lane) - at(start));
+        if (llvm::all_equal(lanes.moves[axis])) lanes.moves.erase(axis);
+      }
+      return lanes;
+    };
+    if (count_ == 1) return Lanes();
+    if (first_.isKnown()) return from(0, first_.number());
+    const int64_t segment = cast<TasksOp>(op_->getParentOp()).getSegment(), grain = divisorOf(emit_.valueOf(first_));
+    int64_t inner = 1;
+    for (size_t axis = contraction_.kept; axis-- > 0 && grain % inner == 0;) {
+      inner *= contraction_.axes[axis];
+      const bool holdsSegments = inner % segment == 0 && op_.getOffset() % segment == 0;
+      if (axis > 0 && !holdsSegments && count_ > std::gcd(grain, inner)) continue;
+      std::fill(&place[axis] + 1, place.end(), 0);
+      return from(axis, 0);
+    }
+    return std::nullopt;
   }
 
-  Value start(Type type) { return emit_.number(identityOf(contraction_), type); }
+  int64_t costOf(const Lanes& lanes) const {
+    int64_t cost = 0;
+    for (const rnn::Access& access : contraction_.accesses) cost += loadCostOf(access, lanes, target_);
+    return cost;
+  }
+
+  /// The best lanes for a unit's own vector, and what the unit then costs.
+  std::pair<Lanes, int64_t> lanesOfOneUnit() {
+    constexpr int64_t kJoinCost = 2;
+    std::pair best(Lanes(), costOf({}) * op_.terms() + 1);
+    for (size_t axis = contraction_.kept; axis < contraction_.axes.size(); ++axis) {
+      const int64_t length = contraction_.axes[axis];
+      int64_t width = std::min(target_.getLanes(), static_cast<int64_t>(std::bit_ceil<uint64_t>(length)));
+      for (int64_t ways = 2; ways <= kMostWays && ways * count_ <= kChains && 4 * width <= length; ways *= 2)
+        width *= 2;
+      const Lanes lanes = Lanes::along(axis, width);
+      const int64_t cost = costOf(lanes) * ceilDiv(length, width) * (op_.terms() / length) + kJoinCost;
+      if (width > 1 && cost <= best.second) best = {lanes, cost};
+    }
+    return best;
+  }
+
+  Value start(int64_t count) {
+    return emit_.number(identityOf(contraction_), VectorType::get({count}, emit_.getF32Type()));
+  }
+
   Value join(Value a, Value b) { return emitFunction(emit_, functionOf(contraction_), {a, b}); }
 
-  Value foldUnit(Int element) {
-    place_ = placeOfElement(contraction_, element);
-    along_.reset();
-    for (size_t axis = contraction_.kept; axis < place_.size(); ++axis) {
-      if (contraction_.runsAlong(axis)) along_ = axis;
-    }
-    return foldFrom(contraction_.kept, start(emit_.getF32Type()),
-                    [&](Value total) { return along_ ? addRun(total) : addTerm(total); });
-  }
-
-  /// Loops over the folded axes, but for the one that vectors run along.
-  Value foldFrom(size_t axis, Value total, function_ref<Value(Value)> body) {
-    if (axis == place_.size()) return body(total);
-    if (axis == along_) return foldFrom(axis + 1, total, body);
-    return emit_.fold(0, contraction_.axes[axis], 1, total, [&](Int at, Value sofar) {
-      place_[axis] = at;
-      return foldFrom(axis + 1, sofar, body);
+  /// Loops over the folded axes from `axis` on, but for `skipped`.
+  Sums foldAxes(size_t axis, std::optional<size_t> skipped, MutableArrayRef<Place> places, Sums sums,
+                function_ref<Sums(Sums)> body) {
+    if (axis == contraction_.axes.size()) return body(sums);
+    if (axis == skipped) return foldAxes(axis + 1, skipped, places, sums, body);
+    return foldSums(emit_, 0, contraction_.axes[axis], 1, sums, [&](Int at, MutableArrayRef<Value> sofar) {
+      for (Place& place : places) place[axis] = at;
+      llvm::copy(foldAxes(axis + 1, skipped, places, Sums(sofar), body), sofar.begin());
     });
   }
 
-  Value addRun(Value total) {
-    const int64_t length = contraction_.axes[*along_], lanes = view_.target().getLanes();
-    const int64_t piece = length >= 4 * lanes ? 2 * lanes : lanes, whole = length / piece * piece;
-    auto addPieces = [&](int64_t begin, int64_t end, int64_t count) {
-      const Value lanesTotal =
-          emit_.fold(begin, end, count, start(VectorType::get({count}, emit_.getF32Type())), [&](Int at, Value sofar) {
-            place_[*along_] = at;
-            return addTerm(sofar);
-          });
-      total = join(total, emitReduction(emit_, contraction_.kind, lanesTotal));
-    };
-    if (whole > 0) addPieces(0, whole, piece);
-    if (whole < length) addPieces(whole, length, length - whole);
-    return total;
-  }
-
-  /// The lanes that have the element of an operand's last coordinate, or null for all.
-  Value lanesInside(const rnn::Coordinate& coordinate, VectorType type) {
-    if (!contraction_.hasGaps(coordinate)) return nullptr;
-    const auto numbers = llvm::to_vector(llvm::seq<int32_t>(type.getNumElements()));
-    const Value first =
-        arith::IndexCastOp::create(emit_, emit_.getI32Type(), emit_.valueOf(numeratorOf(coordinate, place_)));
-    const Value lanes = arith::ConstantOp::create(emit_, emit_.getI32VectorAttr(numbers));
-    const Value at = arith::AddIOp::create(emit_, lanes, vector::BroadcastOp::create(emit_, lanes.getType(), first));
-    return arith::CmpIOp::create(emit_, arith::CmpIPredicate::ult, at, integers(emit_, type, coordinate.size));
-  }
-
-  Value addTerm(Value total) {
-    const auto type = dyn_cast<VectorType>(total.getType());
-    const auto withTerm = [&] {
-      Value term, inside;
-      for (const auto& [number, access, input] : llvm::enumerate(contraction_.accesses, op_.getInputs())) {
-        const Value memory = view_.viewOf(input);
-        const Value index = emit_.valueOf(view_.indexIn(input, span_, false) +
-                                          offsetOf(op_.startOf(number), view_.group()) + indexOfTerm(access, place_));
-        const bool runs = type && !access.empty() && access.back().steps.contains(*along_);
-        const Value mask = runs ? lanesInside(access.back(), type) : nullptr;
-        Value factor = mask   ? vector::MaskedLoadOp::create(emit_, type, memory, index, mask, emit_.number(0, type))
-                       : runs ? Value(vector::LoadOp::create(emit_, type, memory, index))
-                              : emit_.load(memory, emit_.wrap(index));
-        factor = emitRound(emit_, precisionOf(contraction_, view_.target()), factor);
-        if (type && !runs) factor = vector::BroadcastOp::create(emit_, type, factor);
-        term = term ? emitFunction(emit_, rnn::Function::Mul, {term, factor}) : factor;
-        inside = emit_.both(inside, mask);
+  // With too few vectors to fill the pipes, neighbours on the last axis go to separate sums.
+  Value foldTogether(Place place, const Lanes& units) {
+    if (place.size() == contraction_.kept) return addTerm(start(count_), place, units);
+    const size_t last = place.size() - 1;
+    const int64_t length = contraction_.axes[last], most = kChains / ceilDiv(count_, target_.getLanes());
+    const int64_t ways = op_.terms() < 2 * kChains ? 1 : std::clamp<int64_t>(most, 1, std::min(length, kMostWays));
+    const int64_t step = length <= kMostWays ? length : ways, whole = length / step * step;
+    auto addTerms = [&](MutableArrayRef<Value> sums, Int first, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) {
+        place[last] = first + i;
+        sums[i % ways] = addTerm(sums[i % ways], place, units);
       }
-      return emit_.select(inside, join(total, term), total);
     };
-    return emit_.choose(hasTerm(emit_, contraction_, place_, along_), withTerm, total);
+    Sums sums = foldAxes(contraction_.kept, last, place, Sums(ways, start(count_)), [&](Sums sofar) {
+      sofar = foldSums(emit_, 0, whole, step, sofar,
+                       [&](Int at, MutableArrayRef<Value> each) { addTerms(each, at, step); });
+      addTerms(sofar, whole, length - whole);
+      return sofar;
+    });
+    return std::accumulate(sums.begin() + 1, sums.end(), sums.front(), [&](Value a, Value b) { return join(a, b); });
   }
 
-  JobView& view_;
+  Value foldApart(const Lanes& own, function_ref<Place(Int unit)> placeOf) {
+    const int64_t group = std::min(count_, kChains), whole = count_ / group * group;
+    auto addGroup = [&](Value units, Int first, int64_t count) {
+      auto places = llvm::map_to_vector(llvm::seq(count), [&](int64_t unit) { return placeOf(first + unit); });
+      const Value joined = joinLanes(emit_, functionOf(contraction_), foldGroup(places, own));
+      const auto sources = llvm::map_to_vector(llvm::seq(count_), [&](int64_t unit) { return unit % group % count; });
+      const Value isInGroup = lanesBelow(emit_, lanesFrom(emit_, 0 - first, progression(count_)), count);
+      return emit_.select(isInGroup, vector::ShuffleOp::create(emit_, joined, joined, sources), units);
+    };
+    const Value units = foldSums(emit_, 0, whole, group, start(count_), [&](Int first, MutableArrayRef<Value> sofar) {
+      sofar[0] = addGroup(sofar[0], first, group);
+    })[0];
+    return whole < count_ ? addGroup(units, whole, count_ - whole) : units;
+  }
+
+  Sums foldGroup(MutableArrayRef<Place> places, const Lanes& own) {
+    const std::optional<size_t> axis = own.moves.empty() ? std::nullopt : std::optional(own.moves.begin()->first);
+    const int64_t length = axis ? contraction_.axes[*axis] : 1, whole = length / own.count * own.count;
+    auto addTerms = [&](MutableArrayRef<Value> sums, Int at, Value wanted) {
+      for (auto [sum, place] : llvm::zip(sums, places)) {
+        if (axis) place[*axis] = at;
+        sum = addTerm(sum, place, own, wanted);
+      }
+    };
+    return foldAxes(contraction_.kept, axis, places, Sums(places.size(), start(own.count)), [&](Sums sums) {
+      sums = foldSums(emit_, 0, whole, own.count, sums,
+                      [&](Int at, MutableArrayRef<Value> each) { addTerms(each, at, {}); });
+      if (whole < length)
+        addTerms(sums, whole, lanesBelow(emit_, lanesFrom(emit_, whole, progression(own.count)), length));
+      return sums;
+    });
+  }
+
+  Value addTerm(Value total, ArrayRef<Int> place, const Lanes& lanes, Value wanted = {}) {
+    const auto withTerm = [&] {
+      Value term, exists = wanted;
+      for (const Factor& factor : factors_) {
+        const Value inside = factor.inside(place, lanes),
+                    loaded = factor.load(place, lanes, emit_.both(wanted, inside));
+        term = term ? emitFunction(emit_, rnn::Function::Mul, {term, loaded}) : loaded;
+        exists = emit_.both(exists, inside);
+      }
+      return emit_.select(exists, op_.terms() == 1 ? term : join(total, term), total);
+    };
+    return emit_.choose(hasSharedTerm(emit_, contraction_, place, lanes), withTerm, total);
+  }
+
   Emitter& emit_;
+  TargetAttr target_;
   ContractOp op_;
-  const Span& span_;
   const rnn::Contraction contraction_;
-  SmallVector<Int> place_;
-  std::optional<size_t> along_;
+  std::vector<Factor> factors_;
+  /// The elements that are wanted.
+  const Int first_;
+  const int64_t count_;
 };
 
 }  // namespace

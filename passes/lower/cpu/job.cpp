@@ -3,6 +3,7 @@
 #include "passes/lower/cpu/additions.h"
 #include "passes/lower/cpu/delays.h"
 #include "passes/lower/units.h"
+#include "passes/schedule/tiled_contraction.h"
 #include "support/abi/cpu_entry_points.h"
 
 using namespace mlir;
@@ -101,7 +102,8 @@ class JobWriter {
       }
       for (FoldOp fold : allIn<FoldOp>(stage)) clear(fold.getBuffer().getDefiningOp<BufferOp>());
       for (TasksOp tasks : stage.getOps<TasksOp>()) {
-        const bool isNest = job_.isScan() && job_.getGroups() && tasks.getOps<ProductOp>().empty();
+        const bool isNest = job_.isScan() && job_.getGroups() && tasks.getOps<ProductOp>().empty() &&
+                            !schedule::TiledContraction::in(tasks);
         if (tasks.isNeeded()) isNest ? emitCpuNest(view_, tasks) : emitCpuTasks(view_, tasks);
       }
       writeExchange(ExchangeOp::after(stage));

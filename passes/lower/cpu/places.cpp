@@ -1,5 +1,6 @@
 // Where a CPU keeps a job's values.
 #include "passes/lower/cpu/additions.h"
+#include "passes/lower/cpu/contraction_tiles.h"
 #include "passes/lower/cpu/elements.h"
 #include "passes/lower/cpu/products.h"
 #include "passes/lower/stages.h"
@@ -38,7 +39,8 @@ int64_t rowsInHand(JobOp job) {
     return 1;
   int64_t rowBytes = 1;
   for (BufferOp buffer : job.getOps<BufferOp>()) rowBytes += copiesOf(buffer) * pitchOf(buffer) * 4;
-  const int64_t rows = std::clamp(kBufferBytes / rowBytes / kTileRows * kTileRows, kTileRows, kRowsInHand);
+  const int64_t group = allIn<ProductOp>(job).empty() && job.getOps<AddOuterOp>().empty() ? 1 : kTileRows;
+  const int64_t rows = std::clamp(kBufferBytes / rowBytes / group * group, group, kRowsInHand);
   const std::optional<int64_t> chunk = job->getParentOfType<ProgramOp>().getLoneChunk();
   if (!chunk) return rows;
   return job.getRate() == rnn::Rate::Step && !job.isScan() ? std::min(rows, *chunk) : 1;
@@ -67,6 +69,8 @@ int64_t placeCpuJob(JobOp job, TargetAttr target) {
   for (TasksOp tasks : allIn<TasksOp>(job)) {
     // Tasks run one after another, so their sums can lie in the same place.
     Arena sums = own;
+    if (const auto tiled = schedule::TiledContraction::in(tasks))
+      sums.place(&tasks.getBody()->front(), ownBytesOf(*tiled, target));
     for (ProductOp product : tasks.getOps<ProductOp>()) {
       const int64_t columns = tasks.getTile().getUnits() / target.getLanes() * product.gateCount();
       const int64_t pitch =

@@ -15,10 +15,7 @@ using namespace kernel;
 
 namespace {
 
-// Two FMA pipes with a latency of four need this many independent sums.
-constexpr int64_t kChains = 8;
 constexpr int64_t kLoneRowSums = 12;
-constexpr int64_t kFmasPerIteration = 24;
 // Weights past this size do not stay in L2 from one use to the next.
 constexpr int64_t kCachedWeightBytes = 256 << 10;
 constexpr int64_t kLineBytes = 64;
@@ -26,13 +23,6 @@ constexpr int64_t kLineBytes = 64;
 constexpr int64_t kFetchingGroups = 4;
 // No more steps than this can overflow a sum of bytes' products.
 constexpr int64_t kMostByteSteps = INT32_MAX / (4 * 127 * 127);
-
-// A step of a whole group is short with 16 registers. With AVX-512, two steps halve the loop's own instructions, which
-// take the FMAs' issue slots on a narrow core. With NEON, LLVM would hoist the second step's loads and spill.
-int64_t groupFmasPerIteration(TargetAttr target) {
-  if (target.getRegisters() == 16) return 4 * kFmasPerIteration;
-  return target.getLanes() == 16 ? 2 * kFmasPerIteration : kFmasPerIteration;
-}
 
 }  // namespace
 

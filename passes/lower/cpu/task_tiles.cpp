@@ -1,4 +1,5 @@
 // Walks a member's tiles.
+#include "passes/lower/cpu/contraction_tiles.h"
 #include "passes/lower/cpu/elements.h"
 #include "passes/lower/cpu/job_view.h"
 #include "passes/lower/cpu/products.h"
@@ -24,13 +25,15 @@ class TileWriter {
       return forEachBand(tasks, [&](const Band& band) { writeProductTile(tasks, band); });
     }
     // With no weights to reuse, a row at a time reads memory in order.
-    view_.forEachRow([&](Int row) {
+    auto writeRow = [&](Int row) {
       forEachTile(tasks, [&](Int segment, Int tile) {
         forEachSize(tasks, tile, [&](int64_t count) {
           emitCpuUnits(view_, tasks, view_.spanOf(row, unitOf(tasks, segment, tile), count));
         });
       });
-    });
+    };
+    const auto tiled = schedule::TiledContraction::in(tasks);
+    tiled ? emitCpuContractionTiles(view_, tasks, *tiled, writeRow) : view_.forEachRow(writeRow);
   }
 
  private:

@@ -1,0 +1,255 @@
+#include "passes/lower/cpu/contraction_tiles.h"
+
+#include "passes/lower/cpu/activations.h"
+#include "passes/lower/cpu/panels.h"
+#include "passes/lower/cpu/registers.h"
+#include "passes/lower/cpu/shares.h"
+#include "passes/lower/units.h"
+
+using namespace mlir;
+
+namespace rnnc::lower {
+namespace {
+
+using namespace kernel;
+using schedule::TiledContraction;
+
+int64_t elementsOf(const rnn::Access& access) {
+  return llvm::product_of(llvm::map_range(access, [](const rnn::Coordinate& each) { return each.size; }));
+}
+
+bool rounds(const TiledContraction& tiled, TargetAttr target) {
+  return precisionOf(tiled.contraction, target) != Precision::F32;
+}
+
+class TileWriter {
+ public:
+  TileWriter(JobView& view, TasksOp tasks, const TiledContraction& tiled)
+      : view_(view),
+        emit_(view.emitter()),
+        target_(view.target()),
+        op_(cast<ContractOp>(tasks.getBody()->front())),
+        write_(cast<WriteOp>(tasks.getBody()->back())),
+        tiled_(tiled),
+        contraction_(tiled.contraction),
+        ofRows_(contraction_.accesses[tiled.ofRows]),
+        plan_(tiled, target_),
+        own_(emit_.view(view.ownAddress(op_, view.team().member), emit_.getF32Type())),
+        type_(VectorType::get({plan_.lanes}, emit_.getF32Type())),
+        place_(contraction_.axes.size()) {}
+
+  void write(Emitter::Body termByTerm) {
+    auto array = op_.getInputs()[tiled_.ofRows].getDefiningOp<ArrayOp>();
+    const bool isShared = array && array.getRate() == rnn::Rate::Constant;
+    Value fits = isShared ? prepareRows(view_.spanOf(0, 0, 1)) : nullptr;
+    view_.forEachRow([&](Int row) {
+      const Span span = view_.spanOf(row, 0, 1);
+      if (!isShared) fits = prepareRows(span);
+      emit_.when(fits, [&] { multiply(span); }, [&] { termByTerm(row); });
+    });
+  }
+
+ private:
+  using Sums = SmallVector<Value>;
+
+  /// Terms whose elements in the operand of the rows are evenly spaced.
+  struct Run {
+    Int length;
+    int64_t stride, terms;
+  };
+
+  /// Finds the operand of the rows, or makes its rounded copy. Gives whether it can be multiplied by gaps.
+  Value prepareRows(const Span& span) {
+    const Factor operand(view_, op_, contraction_, tiled_.ofRows, span);
+    const bool copies = rounds(tiled_, target_);
+    rowMemory_ = copies ? own_ : operand.memory();
+    rowStart_ = copies ? plan_.floats() : operand.first();
+    if (!copies && !contraction_.hasGaps()) return nullptr;
+
+    const int64_t count = elementsOf(ofRows_), piece = std::min(4 * plan_.lanes, count);
+    const auto type = VectorType::get({piece}, emit_.getF32Type());
+    // The last piece overlaps the one before. As integers, magnitudes have the same order, with NaNs above infinity.
+    const Value largest = emit_.fold(0, count, piece, integers(emit_, type, 0), [&](Int at, Value sofar) -> Value {
+      if (count % piece != 0) at = min(at, count - piece);
+      Value floats = vector::LoadOp::create(emit_, type, operand.memory(), emit_.valueOf(operand.first() + at));
+      floats = emitRound(emit_, precisionOf(contraction_, target_), floats);
+      if (copies) vector::StoreOp::create(emit_, floats, own_, emit_.valueOf(rowStart_ + at));
+      const Value bits = arith::BitcastOp::create(emit_, sofar.getType(), floats);
+      return arith::MaxSIOp::create(emit_, sofar, arith::AndIOp::create(emit_, bits, integers(emit_, type, INT32_MAX)));
+    });
+    if (!contraction_.hasGaps()) return nullptr;
+    constexpr int32_t kInfinity = 0x7f800000;
+    return arith::CmpIOp::create(emit_, arith::CmpIPredicate::slt,
+                                 vector::ReductionOp::create(emit_, vector::CombiningKind::MAXSI, largest),
+                                 integers(emit_, emit_.getI32Type(), kInfinity));
+  }
+
+  /// Sets `axes` to the place with that number.
+  void moveTo(Int number, ArrayRef<size_t> axes) {
+    for (const size_t axis : llvm::reverse(axes)) {
+      place_[axis] = axis == axes.front() ? number : number % contraction_.axes[axis];
+      number = number / contraction_.axes[axis];
+    }
+  }
+
+  int64_t sizeOf(ArrayRef<size_t> axes) const {
+    return llvm::product_of(llvm::map_range(axes, [&](size_t axis) { return contraction_.axes[axis]; }));
+  }
+
+  // A block of terms comes outermost, so that its part of the rows stays in a near cache for all the panels.
+  void multiply(const Span& span) {
+    const Factor columns(view_, op_, contraction_, tiled_.ofColumns, span);
+    resultStart_ = view_.indexIn(write_.getMemory(), span, true) + offsetOf(write_, view_.group());
+    const size_t chunked = plan_.inside.front();
+    const int64_t length = contraction_.axes[chunked], chunks = ceilDiv(length, plan_.chunk);
+    const int64_t panels = ceilDiv(tiled_.columns(), plan_.width());
+    const int64_t mostRows = std::min(kChains, (target_.getRegisters() - 2 - plan_.vectors) / plan_.vectors);
+    const int64_t tiles = ceilDiv(tiled_.rows(), mostRows);
+    auto others = llvm::to_vector(llvm::seq(tiled_.firstColumnAxis));
+    llvm::erase(others, tiled_.rowAxis);
+
+    emit_.loop("block", 0, sizeOf(plan_.outside) * chunks, 1, [&](Int block) {
+      isFirstBlock_ = emit_.equal(block, 0);
+      moveTo(block / chunks, plan_.outside);
+      place_[chunked] = block % chunks * plan_.chunk;
+      const Int count = length % plan_.chunk == 0 ? plan_.chunk : min(length - place_[chunked], plan_.chunk);
+      findRuns(count);
+      forEachShare(emit_, view_.team(), sizeOf(others) * panels, tiles, [&](Int line, Int begin, Int end) {
+        moveTo(line / panels, others);
+        const Int panel = line % panels, column = panel * plan_.width();
+        emitPanel(emit_, tiled_, plan_, columns, place_, column, count, own_);
+        const int64_t last = tiled_.columns() - (panels - 1) * plan_.width();
+        auto of = [&](int64_t width) { return [=, this] { multiplyPanel(column, width, tiles, begin, end); }; };
+        if (panels == 1 || last == plan_.width()) return of(last)();
+        emit_.when(emit_.less(panel, panels - 1), of(plan_.width()), of(last));
+      });
+    });
+  }
+
+  void findRuns(Int count) {
+    runs_.clear();
+    int64_t terms = 1;
+    for (const size_t axis : llvm::reverse(plan_.inside)) {
+      const Int length = axis == plan_.inside.front() ? count : contraction_.axes[axis];
+      const int64_t stride = strideOf(ofRows_, axis);
+      if (!runs_.empty() && (runs_.back().length * runs_.back().stride).is(stride)) {
+        runs_.back().length = runs_.back().length * length;
+      } else {
+        runs_.push_back({length, stride, terms});
+      }
+      terms *= contraction_.axes[axis];
+    }
+  }
+
+  // The tiles differ by at most one row, so that none is too short to fill the pipes.
+  void multiplyPanel(Int column, int64_t width, int64_t tiles, Int begin, Int end) {
+    const int64_t rows = tiled_.rows() / tiles, longer = tiled_.rows() % tiles;
+    if (longer > 0) {
+      emit_.loop("tile", begin, min(end, longer), 1,
+                 [&](Int tile) { writeTile(tile * (rows + 1), rows + 1, column, width); });
+      begin = max(begin, longer);
+    }
+    emit_.loop("tile", begin, end, 1, [&](Int tile) { writeTile(tile * rows + longer, rows, column, width); });
+  }
+
+  void writeTile(Int firstRow, int64_t rows, Int column, int64_t width) {
+    SmallVector<Int> place = place_;
+    place[tiled_.rowAxis] = firstRow;
+    Int corner = 0;
+    for (size_t axis = 0; axis < tiled_.firstColumnAxis; ++axis)
+      corner = corner * contraction_.axes[axis] + place[axis];
+    corner = resultStart_ + corner * tiled_.columns() + column;
+    const int64_t pitch = tiled_.size(tiled_.rowAxis + 1, contraction_.kept), vectors = ceilDiv(width, plan_.lanes);
+    const Value result = view_.viewOf(write_.getMemory());
+    for (int64_t row = 0; row < rows && plan_.lanes > 1; ++row) {
+      for (int64_t last = width - 1; last >= 0; last -= kFloatsPerLine) {
+        memref::PrefetchOp::create(emit_, result, emit_.valueOf(corner + (row * pitch + last)), /*isWrite=*/false,
+                                   /*localityHint=*/3, /*isDataCache=*/true);
+      }
+    }
+
+    Sums sums(rows * vectors, emit_.number(identityOf(contraction_), type_));
+    addRuns(runs_, sums, vectors, rowStart_ + indexOfTerm(ofRows_, place), 0);
+
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t v = 0; v < vectors; ++v) {
+        Value sum = sums[row * vectors + v];
+        sum = vector::ShuffleOp::create(emit_, sum, sum, progression(std::min(plan_.lanes, width - v * plan_.lanes)));
+        const Value index = emit_.valueOf(corner + (row * pitch + v * plan_.lanes));
+        if (isFirstBlock_) {
+          const Value before = vector::LoadOp::create(emit_, cast<VectorType>(sum.getType()), result, index);
+          sum = emit_.select(isFirstBlock_, sum, arith::AddFOp::create(emit_, before, sum));
+        }
+        vector::StoreOp::create(emit_, sum, result, index);
+      }
+    }
+  }
+
+  /// `element` is in the operand of the rows, and `term` in the panel.
+  void addRuns(ArrayRef<Run> runs, MutableArrayRef<Value> sums, int64_t vectors, Int element, Int term) {
+    const Run& run = runs.back();
+    auto addSome = [&](Int begin, Int end, int64_t step) {
+      const auto body = [&](Int at, MutableArrayRef<Value> sofar) {
+        const Int from = element + at * run.stride, to = term + at * run.terms;
+        runs.size() > 1 ? addRuns(runs.drop_back(), sofar, vectors, from, to)
+                        : addTerms(sofar, vectors, from, run.stride, to, step);
+      };
+      llvm::copy(foldSums(emit_, begin, end, step, sums, body), sums.begin());
+    };
+    if (runs.size() > 1) return addSome(0, run.length, 1);
+    const int64_t unroll = std::clamp<int64_t>(groupFmasPerIteration(target_) / std::ssize(sums), 1, kChains);
+    if (run.length.isKnown() && run.length.number() < 2 * unroll) return addSome(0, run.length, run.length.number());
+    const Int whole = run.length / unroll * unroll;
+    addSome(0, whole, unroll);
+    addSome(whole, run.length, 1);
+  }
+
+  void addTerms(MutableArrayRef<Value> sums, int64_t vectors, Int element, int64_t stride, Int term, int64_t count) {
+    const int64_t rowStride = strideOf(ofRows_, tiled_.rowAxis);
+    const Int first = term * plan_.width();
+    for (int64_t i = 0; i < count; ++i) {
+      const auto columns = llvm::map_to_vector(llvm::seq(vectors), [&](int64_t v) -> Value {
+        return vector::LoadOp::create(emit_, type_, own_, emit_.valueOf(first + (i * plan_.width() + v * plan_.lanes)));
+      });
+      for (int64_t row = 0; row < std::ssize(sums) / vectors; ++row) {
+        const Value factor =
+            vector::BroadcastOp::create(emit_, type_, emit_.load(rowMemory_, element + (i * stride + row * rowStride)));
+        for (int64_t v = 0; v < vectors; ++v) {
+          sums[row * vectors + v] = vector::FMAOp::create(emit_, columns[v], factor, sums[row * vectors + v]);
+        }
+      }
+    }
+  }
+
+  JobView& view_;
+  Emitter& emit_;
+  TargetAttr target_;
+  ContractOp op_;
+  WriteOp write_;
+  const TiledContraction& tiled_;
+  const rnn::Contraction& contraction_;
+  const rnn::Access& ofRows_;
+  const PanelPlan plan_;
+  /// The panel, and after it any rounded copy of the rows.
+  const Value own_;
+  const VectorType type_;
+  Value rowMemory_;
+  Int rowStart_, resultStart_;
+  /// Of the block and the panel in hand. The runs have the fastest first, and a null `isFirstBlock_` is true.
+  SmallVector<Int> place_;
+  SmallVector<Run> runs_;
+  Value isFirstBlock_;
+};
+
+}  // namespace
+
+int64_t ownBytesOf(const TiledContraction& tiled, TargetAttr target) {
+  const int64_t copy = rounds(tiled, target) ? elementsOf(tiled.contraction.accesses[tiled.ofRows]) : 0;
+  return 4 * (PanelPlan(tiled, target).floats() + copy);
+}
+
+void emitCpuContractionTiles(JobView& view, TasksOp tasks, const TiledContraction& tiled, Emitter::Body termByTerm) {
+  TileWriter(view, tasks, tiled).write(termByTerm);
+}
+
+}  // namespace rnnc::lower
