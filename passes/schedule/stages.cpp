@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ir/rnn/contraction.h"
+#include "passes/schedule/tiled_contraction.h"
 
 using namespace mlir;
 
@@ -63,14 +64,17 @@ class StageWriter {
 
   void write(const Job& job) {
     for (const Buffer& buffer : graph_.buffers) buffers_[&buffer] = declare(buffer);
-    std::map<int, llvm::MapVector<int64_t, SmallVector<const Sink*>>> stages;
-    for (const Sink& sink : graph_.sinks) stages[sink.node->stage][sink.node->width].push_back(&sink);
+    // The sinks of one width share their tasks, but a tiled contraction has its own.
+    std::map<int, llvm::MapVector<std::pair<int64_t, const Sink*>, SmallVector<const Sink*>>> stages;
+    for (const Sink& sink : graph_.sinks) {
+      stages[sink.node->stage][{sink.node->width, isTiled(*sink.node) ? &sink : nullptr}].push_back(&sink);
+    }
     for (const auto& [number, groups] : stages) {
       builder_.setInsertionPointToEnd(job_.getBody());
       Block& stage = kernel::StageOp::create(builder_, job_.getLoc()).getRegion().emplaceBlock();
-      for (const auto& [width, sinks] : groups) {
+      for (const auto& [key, sinks] : groups) {
         builder_.setInsertionPointToEnd(&stage);
-        writeTasks(width, sinks);
+        writeTasks(key.first, sinks);
       }
     }
     builder_.setInsertionPointToEnd(job_.getBody());
@@ -79,6 +83,10 @@ class StageWriter {
   }
 
  private:
+  bool isTiled(const Node& node) const {
+    return node.kind == Kind::Contract && !kernel::targetOf(job_).isGpu() && TiledContraction::of(node.contraction);
+  }
+
   void writeAddition(Addition addition, const Job& job) {
     const Location at = addition.op->getLoc();
     const Value gradient = plan_.arrayOf(addition.op->getOperand(0), job);
@@ -119,14 +127,14 @@ class StageWriter {
       if (sink.count && sink.node->width == width)
         segment = std::gcd(segment, sink.inner > 1 ? sink.inner : sink.count);
     }
-    // A CPU's vector of units can load a contraction's operands whole if it stays within the last axis.
+    // A CPU's vector of units finds a contraction's terms without divisions if it stays within the last axis.
     constexpr int64_t kShortestVector = 4;
     for (const Node& node : graph_.nodes) {
       if (node.kind != Kind::Contract || node.width != width || node.uniform) continue;
       const auto contraction = rnn::Contraction::of(node.contraction);
-      if (contraction.kept < 2 || !contraction.runsAlong(contraction.kept - 1)) continue;
+      if (contraction.kept < 2 || isTiled(node)) continue;
       const int64_t shorter = std::gcd(segment, std::gcd(contraction.axes[contraction.kept - 1], node.offset));
-      if (shorter >= kShortestVector) segment = shorter;
+      if (shorter >= (contraction.runsAlong(contraction.kept - 1) ? 1 : 2) * kShortestVector) segment = shorter;
     }
     return segment;
   }

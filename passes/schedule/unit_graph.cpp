@@ -1,6 +1,7 @@
 #include "passes/schedule/unit_graph.h"
 
 #include "passes/schedule/running_sums.h"
+#include "passes/schedule/tiled_contraction.h"
 
 using namespace mlir;
 
@@ -232,7 +233,7 @@ class GraphBuilder {
     if (const std::optional<RunningSum> sum = depth == 0 ? runningSumOf(value) : std::nullopt) {
       return filled_.contains(buffer) || fillWithSum(buffer, *sum) ? buffer : nullptr;
     }
-    const bool isOneOp = !fuse_ && depth == 0 && !buffer->state && isWork(value.getDefiningOp());
+    const bool isOneOp = (!fuse_ || isTiled(value)) && depth == 0 && !buffer->state && isWork(value.getDefiningOp());
     for (int64_t at = filled_.lookup(buffer); !buffer->state && at < buffer->width; filled_[buffer] = at) {
       const Span rest{value, at, buffer->width - at}, part = isOneOp ? rest : firstPart(rest);
       Node* node = isOneOp ? compute(part) : ask(part);
@@ -323,10 +324,16 @@ class GraphBuilder {
         if (span.offset >= start && span.end() <= start + widthOf(input)) return ask(span.of(input, -start));
         start += widthOf(input);
       }
-    } else if (op && fuse_ && !runningSumOf(span.value) && (span.isWhole() || !needsExchange(span))) {
+    } else if (op && fuse_ && !runningSumOf(span.value) && !isTiled(span.value) &&
+               (span.isWhole() || !needsExchange(span))) {
       return compute(span);
     }
     return readerOf(Kind::Read, span, bufferOf(span.value));
+  }
+
+  bool isTiled(Value value) const {
+    auto op = value.getDefiningOp<rnn::ContractOp>();
+    return op && !target_.isGpu() && !arrayOf(value) && TiledContraction::of(op.getContraction());
   }
 
   bool needsExchange(const Span& span) const {
