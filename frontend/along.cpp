@@ -1,28 +1,57 @@
 #include "frontend/along.h"
 
 namespace rnnc::frontend {
+namespace {
 
 using llvm::SmallVector;
 using mlir::Operation;
 using mlir::Value;
+using rnn::Rate;
 
-Value Along::addInput(SmallVector<Value> parts, rnn::Rate rate) {
+Tensor moveAxis(ValueWriter& writer, const Tensor& tensor, size_t from, size_t to) {
+  auto order = llvm::to_vector(llvm::seq(tensor.shape.size()));
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return writer.permute(tensor, order);
+}
+
+Value valueSetBy(Operation* op) { return mlir::isa<rnn::NextOp>(op) ? op->getOperand(0) : op->getResult(0); }
+
+}  // namespace
+
+void Along::arrange(Operand& argument, bool isStatic) {
+  if (isStatic || argument.isToken()) {
+    if (!argument.lead.empty()) argument.lead.insert(argument.lead.begin(), 1);
+  } else {
+    argument = operandOf(moveAxis(writer_, writer_.tensorOf(argument, depth_), depth_, 0), depth_ + 1, argument.span);
+  }
+}
+
+void Along::standIn(Operand& argument, bool isStatic) {
+  if (isStatic != (argument.rate() == Rate::Step)) return;
+  const Rate rate = isStatic ? Rate::Sequence : Rate::Step;
   mlir::Type type = rnn::TokenType::get(writer_.getContext(), rate);
-  if (auto vector = mlir::dyn_cast<rnn::VecType>(parts.front().getType()))
+  if (auto vector = mlir::dyn_cast<rnn::VecType>(argument.value.getType()))
     type = rnn::VecType::get(writer_.getContext(), vector.getWidth(), rate);
-  const Value input = rnn::InputOp::create(writer_, type, "");
-  inputs_[input] = std::move(parts);
-  return input;
+  auto input = rnn::InputOp::create(writer_, type, "");
+  arguments_[input] = std::exchange(argument.value, input);
+}
+
+void Along::takeEnd(ValueWriter& writer, Operand& picked) {
+  if (picked.lead.empty()) return;
+  const int64_t whole = rnn::widthOf(picked.value), part = whole / std::exchange(picked.lead.front(), 1);
+  const bool isFirst = picked.value.getDefiningOp<rnn::PickOp>().getEnd() == rnn::End::First;
+  picked.value = writer.slice(picked.value, isFirst ? 0 : whole - part, part);
 }
 
 // The cell stands alone for this, so that the cost does not grow with the model around it.
-std::optional<rnn::Dependences::Knot> Along::findKnot() const {
+std::optional<rnn::Dependences::Knot> Along::findKnot(int64_t nesting) const {
   mlir::OpBuilder detached(writer_.getContext());
   const mlir::OwningOpRef<rnn::ModelOp> alone =
       rnn::ModelOp::create(detached, writer_.getLoc(), detached.getStringAttr(""), nullptr, nullptr);
   auto &home = before_->getBlock()->getOperations(), &away = alone.get().getRegion().emplaceBlock().getOperations();
   away.splice(away.end(), home, std::next(before_->getIterator()), home.end());
-  const auto knot = rnn::Dependences(alone.get()).findKnot();
+  const auto knot = rnn::Dependences(alone.get(), nesting).findKnot();
   home.splice(home.end(), away);
   return knot;
 }
@@ -33,87 +62,64 @@ SmallVector<Operation*> Along::cell() const {
   return ops;
 }
 
-int64_t Along::size() const { return count_ * std::ssize(cell()); }
-
-SmallVector<Along::Step> Along::sourcesOf(Step step) const {
-  const auto [value, part] = step;
-  Operation* op = value.getDefiningOp();
-  if (inputs_.contains(value)) return {{inputs_.at(value)[part % inputs_.at(value).size()], 0}};
-  if (auto pick = mlir::dyn_cast<rnn::PickOp>(op))
-    return {stepOf(pick.getInput(), pick.getEnd() == rnn::End::First ? 0 : count_ - 1)};
-  if (auto state = mlir::dyn_cast<rnn::StateOp>(op)) {
-    const int64_t before = state.getDirection() == rnn::Direction::Forward ? part - 1 : part + 1;
-    return {before < 0 || before == count_ ? stepOf(state.getInitial(), 0)
-                                           : stepOf(state.getNext().getValue(), before)};
+// Each value takes the slowest rate that its operands allow, and a state that of its next value.
+void Along::inferRates() const {
+  SmallVector<Operation*> pending = cell();
+  for (Operation* op : pending) {
+    if (!mlir::isa<rnn::NextOp>(op)) rnn::setRate(op->getResult(0), Rate::Constant);
   }
-  return llvm::map_to_vector(op->getOperands(), [&](Value operand) { return stepOf(operand, part); });
+  while (!pending.empty()) {
+    Operation* op = pending.pop_back_val();
+    const Value value = valueSetBy(op);
+    const Rate rate = rnn::fastestRate(op->getOperands());
+    if (rate <= rnn::rateOf(value)) continue;
+    rnn::setRate(value, rate);
+    llvm::append_range(pending, value.getUsers());
+  }
 }
 
-Value Along::copyOf(Step wanted) {
-  const auto known = [&](Step step) { return inCell_.contains(step.first) ? copies_.lookup(step) : step.first; };
-  for (SmallVector<Step> pending = {wanted}; !pending.empty();) {
-    const Step step = pending.back();
-    if (known(step)) {
-      pending.pop_back();
-      continue;
-    }
-    const SmallVector<Step> sources = sourcesOf(step);
-    const auto operands = llvm::map_to_vector(sources, known);
-    if (llvm::is_contained(operands, nullptr)) {
-      llvm::append_range(pending, llvm::reverse(sources));
-      continue;
-    }
-    Operation* op = step.first.getDefiningOp();
-    writer_.setLoc(rnn::withName(op->getLoc(), ""));
-    if (mlir::isa<rnn::InputOp, rnn::PickOp, rnn::StateOp>(op)) {
-      const bool spreads = mlir::isa<rnn::StateOp>(op) && rnn::widthOf(operands[0]) == 1;
-      copies_[step] = spreads ? writer_.repeat(operands[0], rnn::widthOf(step.first)) : operands[0];
-      continue;
-    }
-    // An rnn.lookup takes no constant, which a state's first value is.
-    if (mlir::isa<rnn::LookupOp>(op) && rnn::rateOf(operands[1]) == rnn::Rate::Constant) {
-      const auto type = mlir::cast<rnn::MatrixType>(operands[0].getType());
-      const Tensor table{rnn::ElementsOp::create(writer_, operands[0]), {type.getRows(), type.getColumns()}};
-      copies_[step] = writer_.choose(table, {operands[1], {1, 1}}, 0).value;
-      continue;
-    }
-    // Its rate is now that of the model's own values.
-    Operation* copy = writer_.clone(*op);
-    copy->setOperands(operands);
-    SmallVector<mlir::Type, 1> types;
-    (void)mlir::cast<mlir::InferTypeOpInterface>(copy).inferReturnTypes(copy->getContext(), std::nullopt, operands,
-                                                                        copy->getRawDictionaryAttrs(),
-                                                                        copy->getPropertiesStorage(), {}, types);
-    copy->getResult(0).setType(types.front());
-    copies_[step] = copy->getResult(0);
-  }
-  return known(wanted);
-}
-
-Operands Along::unroll(Operands outputs, Span span) {
-  for (Operand& output : outputs) output.value = writer_.floatsOf(output);
-  const SmallVector<Operation*> ops = cell();
+Operands Along::endCell(Operands outputs) {
   llvm::DenseSet<Value> ends;
-  for (Operation* op : ops) {
-    inCell_.insert(op->getResult(0));
-    const bool readsEnd = llvm::any_of(op->getOperands(), [&](Value operand) { return ends.contains(operand); });
-    if (mlir::isa<rnn::PickOp>(op) || readsEnd) ends.insert(op->getResult(0));
+  for (auto pending = llvm::filter_to_vector(cell(), llvm::IsaPred<rnn::PickOp>); !pending.empty();) {
+    const Value value = valueSetBy(pending.pop_back_val());
+    if (ends.insert(value).second) llvm::append_range(pending, value.getUsers());
   }
   for (Operand& output : outputs) {
-    if (output.rate() != rnn::Rate::Step && ends.contains(output.value)) {
-      output.value = copyOf({output.value, 0});
-      continue;
+    const bool isEnd = output.rate() != Rate::Step && ends.contains(output.value);
+    Tensor tensor = writer_.tensorOf(output, depth_ + 1);
+    if (isEnd) {
+      tensor.shape.erase(tensor.shape.begin());
+    } else {
+      Shape shape = tensor.shape;
+      shape.front() = count_;
+      tensor = moveAxis(writer_, writer_.broadcast(tensor, shape), 0, depth_);
     }
-    Shape shape = output.lead;
-    shape.append({1, llvm::product_of(output.shape)});
-    SmallVector<Tensor> parts;
-    for (int64_t part = 0; part < count_; ++part) parts.push_back({copyOf(stepOf(output.value, part)), shape});
-    output.value = writer_.at(span).join(parts, output.lead.size()).value;
-    output.shape.insert(output.shape.begin(), count_);
+    TokenOrigin* token = output.token;
+    output = operandOf(tensor, depth_, output.span);
+    output.token = token;
   }
-  for (Operation* op : llvm::reverse(ops)) {
-    writer_.forget(op->getResult(0));
+
+  const auto replace = [&](Operation* op, Value value) {
+    for (Operand& output : outputs) {
+      if (output.value == op->getResult(0)) output.value = value;
+    }
+    op->getResult(0).replaceAllUsesWith(value);
     op->erase();
+  };
+  for (Operation* op : cell()) {
+    if (mlir::isa<rnn::PickOp, rnn::InputOp>(op))
+      replace(op, op->getNumOperands() ? op->getOperand(0) : arguments_.at(op));
+  }
+  inferRates();
+  // An rnn.lookup takes no constant.
+  const mlir::OpBuilder::InsertionGuard guard(writer_);
+  for (Operation* op : cell()) {
+    auto lookup = mlir::dyn_cast<rnn::LookupOp>(op);
+    if (!lookup || rnn::rateOf(lookup) != Rate::Constant) continue;
+    writer_.setInsertionPoint(op);
+    const rnn::MatrixType type = lookup.getTable().getType();
+    const Tensor table{rnn::ElementsOp::create(writer_, lookup.getTable()), {type.getRows(), type.getColumns()}};
+    replace(op, writer_.choose(table, {lookup.getToken(), {1, 1}}, 0).value);
   }
   return outputs;
 }

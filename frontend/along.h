@@ -1,4 +1,7 @@
-// A scan within one step. Its cell is written once, as equations whose steps are the parts, and then copied for each.
+// A scan within one step. Its values gain an axis, as under `each`, but before all the others.
+//
+// While its cell is written, the parts count as the steps and one step of the model as a sequence, so that the rules on
+// statics, `first` and `last` hold as they do in time. The values then get the rates that they have in the model.
 #pragma once
 
 #include "frontend/value_writer.h"
@@ -8,37 +11,37 @@ namespace rnnc::frontend {
 
 class Along {
  public:
-  /// What `writer` writes from here on is the cell. A model has an input, so something stands before.
-  Along(ValueWriter& writer, int64_t count) : writer_(writer), count_(count) {}
+  /// `depth` is the length of the caller's lead.
+  Along(ValueWriter& writer, int64_t count, size_t depth) : writer_(writer), count_(count), depth_(depth) {}
 
-  /// Stands in the cell, at `rate`, for one of `parts`. If there is only one, it is the same for all.
-  mlir::Value addInput(llvm::SmallVector<mlir::Value> parts, rnn::Rate rate);
+  /// Puts the axis first in an argument's lead.
+  void arrange(Operand& argument, bool isStatic);
 
-  /// Of the cell's own states.
-  std::optional<rnn::Dependences::Knot> findKnot() const;
+  /// What is written from here on is the cell. A model has an input, so something stands before.
+  void beginCell() { before_ = &writer_.getInsertionBlock()->back(); }
 
-  /// The ops that the copies will have, at most.
-  int64_t size() const;
+  /// Gives an argument the rate that it has in the cell.
+  void standIn(Operand& argument, bool isStatic);
 
-  /// Replaces the cell with its copies. An output gains the axis, unless `first` or `last` took it away.
-  Operands unroll(Operands outputs, Span span);
+  /// Cuts the result of `first` or `last` to the part at that end.
+  static void takeEnd(ValueWriter& writer, Operand& picked);
+
+  /// Of the cell's own states, which have that depth.
+  std::optional<rnn::Dependences::Knot> findKnot(int64_t nesting) const;
+
+  /// An output gains the axis, unless `first` or `last` took it away.
+  Operands endCell(Operands outputs);
 
  private:
-  using Step = std::pair<mlir::Value, int64_t>;
-
   llvm::SmallVector<mlir::Operation*> cell() const;
-  static Step stepOf(mlir::Value value, int64_t step) {
-    return {value, rnn::rateOf(value) == rnn::Rate::Step ? step : 0};
-  }
-  llvm::SmallVector<Step> sourcesOf(Step step) const;
-  mlir::Value copyOf(Step wanted);
+  void inferRates() const;
 
   ValueWriter& writer_;
   int64_t count_;
-  mlir::Operation* before_ = &writer_.getInsertionBlock()->back();
-  llvm::DenseMap<mlir::Value, llvm::SmallVector<mlir::Value>> inputs_;
-  llvm::DenseSet<mlir::Value> inCell_;
-  llvm::DenseMap<Step, mlir::Value> copies_;
+  size_t depth_;
+  mlir::Operation* before_ = nullptr;
+  /// The argument for each stand-in.
+  llvm::DenseMap<mlir::Operation*, mlir::Value> arguments_;
 };
 
 }  // namespace rnnc::frontend

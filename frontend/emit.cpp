@@ -1,3 +1,4 @@
+#include "frontend/along.h"
 #include "frontend/arithmetic.h"
 #include "frontend/builtins.h"
 #include "frontend/diagnostic.h"
@@ -116,7 +117,7 @@ class Emitter {
       if (!declaration || (declaration->isArgument() && instance.layer)) continue;
       const Instance::Tensor& tensor = instance.tensors.at(declaration->name.text);
       const bool isState = declaration->kind == TensorDecl::Kind::State;
-      if (isState && (instance.isInAlong || llvm::is_contained(tensor.shape, 0))) continue;
+      if (isState && (instance.alongs > 0 || llvm::is_contained(tensor.shape, 0))) continue;
       Shape shape = isState ? instance.lead : Shape();
       shape.append(tensor.shape);
       const std::string name = instance.qualify(declaration->name.text);
@@ -174,8 +175,10 @@ class Emitter {
     if (!isState || bound.isEmpty()) return;
     bound.lead = instance.lead;
     const int64_t width = llvm::product_of(bound.lead) * llvm::product_of(bound.shape);
-    const Value initial = bound.value ? bound.value : at(span).filled(tensor.scale, width);
-    auto state = rnn::StateOp::create(at(span), instance.direction, initial);
+    const int64_t parts = instance.alongs > 0 ? instance.lead.front() : 0;
+    const Value initial = parts ? at(span).filled(tensor.scale, width / parts) : bound.value;
+    auto state = rnn::StateOp::create(at(span), instance.direction, initial, parts);
+    if (instance.alongs > 1) state->setAttr(rnn::kDepthAttribute, builder_.getI64IntegerAttr(instance.alongs));
     if (scope.reversedAt) sites_[state] = *scope.reversedAt;
     bound.value = named(state, instance.qualify(declaration.name.text));
   }
@@ -257,15 +260,17 @@ class Emitter {
     };
     const auto value = [&](const Expr& part) { return evaluate(part, scope); };
     const auto integer = [&](const Expr& part) { return evaluateInteger(part, sizeOf); };
-    const Operands results = expr.builtin ? callBuiltin(builder_, expr, {value, integer}, scope.instance->direction)
-                                          : Operands{subscript(builder_, expr, {value, integer})};
-    const Operand& result = results.front();
+    Operands results = expr.builtin ? callBuiltin(builder_, expr, {value, integer}, scope.instance->direction)
+                                    : Operands{subscript(builder_, expr, {value, integer})};
+    Operand& result = results.front();
     if (result.rank() > kMaxValueAxes) {
       throw SourceError(expr.span,
                         fmt::format("this value has {} axes, over the limit of {}", result.rank(), kMaxValueAxes));
     }
-    if (expr.builtin && llvm::is_contained({"first", "last"}, expr.builtin->name))
+    if (expr.builtin && llvm::is_contained({"first", "last"}, expr.builtin->name)) {
       sites_[result.value.getDefiningOp()] = expr.span;
+      if (scope.instance->alongs > 0) Along::takeEnd(at(expr.span), result);
+    }
     return results;
   }
 

@@ -85,7 +85,7 @@ class Instantiator {
     inner.layer = &layer;
     inner.direction = outer.direction;
     inner.lead = outer.lead;
-    inner.isInAlong = outer.isInAlong;
+    inner.alongs = outer.alongs;
     const llvm::SaveAndRestore counts(eachCounts_);
     const llvm::SaveAndRestore countSizes(eachSizes_);
     std::vector<std::string> prefixes = {outer.qualify(layer.name.text) + "."};
@@ -105,7 +105,8 @@ class Instantiator {
           break;
         case Modifier::Kind::Along:
           inner.direction = rnn::Direction::Forward;
-          inner.isInAlong = true;
+          inner.lead.insert(inner.lead.begin(), count.value);
+          ++inner.alongs;
           break;
         case Modifier::Kind::Stack: prefixes = stacked(prefixes, count.value, modifier.span); break;
       }
@@ -167,6 +168,13 @@ class Instantiator {
       throw SourceError(declaration.typeSpan, fmt::format("'{}' has shape [{}], which is over the limit of {} elements",
                                                           name, fmt::join(tensor.shape, ", "), limit));
     }
+    for (int64_t axis = 0; isState && axis < instance.alongs; ++axis)
+      elements *= static_cast<double>(instance.lead[axis]);
+    if (elements > static_cast<double>(limit)) {
+      throw SourceError(declaration.typeSpan,
+                        fmt::format("in all the parts of 'along', '{}' has {} elements, over the limit of {}", name,
+                                    elements, limit));
+    }
     if (declaration.scale) tensor.scale = evaluateNumber(*declaration.scale, numbersIn(instance));
     if (declaration.isToken() && (!asInteger(tensor.scale) || tensor.scale < 0 || tensor.scale >= kMaxDimension)) {
       throw SourceError(declaration.scale->span, fmt::format("the int '{}' cannot start from {}", name, tensor.scale),
@@ -177,7 +185,7 @@ class Instantiator {
                         "uniform(a) draws from -a to a, and normal(s) has mean 0 and deviation s");
     }
     if (!instance.layer) refuseReservedName(declaration.name);
-    if (isState && instance.isInAlong) return;
+    if (isState && instance.alongs > 0) return;
     if (!instance.layer || !declaration.isArgument()) checkGivenShape(declaration, name, dimensions);
   }
 

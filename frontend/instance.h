@@ -35,10 +35,10 @@ struct Instance {
   std::string prefix;
   /// After all reversals.
   rnn::Direction direction = rnn::Direction::Forward;
-  /// The counts of the `each` modifiers around it, which are the first axes of its states.
+  /// The first axes of its states: the counts of the `along` modifiers around it, innermost first, and then of `each`.
   rnn::Shape lead;
-  /// Its states then are no tensors of the model.
-  bool isInAlong = false;
+  /// How many of those are of `along`. With any, its states are no tensors of the model.
+  int64_t alongs = 0;
   std::map<std::string_view, Size> sizes;
   std::map<std::string_view, double> constants;
   std::map<std::string_view, Tensor> tensors;

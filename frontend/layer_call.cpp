@@ -62,28 +62,19 @@ Operands LayerCall::writeEach(size_t level, Copies copies, Operands arguments, s
 }
 
 Operands LayerCall::writeAlong(size_t level, Copies copies, Operands arguments, size_t depth) const {
-  const int64_t count = layer.counts[level];
-  charge(count);
-  llvm::SmallVector<llvm::SmallVector<mlir::Value>> parts(arguments.size());
-  for (auto [parameter, argument, own] : llvm::zip(declaration().cell->arguments, arguments, parts)) {
-    if (parameter->kind == TensorDecl::Kind::Static || argument.isToken()) {
-      if (parameter->kind == TensorDecl::Kind::Input || argument.rate() == rnn::Rate::Step) own = {argument.value};
-      continue;
-    }
-    const Tensor whole = writer.tensorOf(argument);
-    for (int64_t part = 0; part < count; ++part)
-      own.push_back(writer.cut(whole, argument.lead.size(), {part, 1}).value);
-    argument.shape.erase(argument.shape.begin());
-  }
-  Along along(writer, count);
-  for (auto [parameter, argument, own] : llvm::zip(declaration().cell->arguments, arguments, parts)) {
-    const bool isStatic = parameter->kind == TensorDecl::Kind::Static;
-    if (!own.empty()) argument.value = along.addInput(own, isStatic ? rnn::Rate::Sequence : rnn::Rate::Step);
-  }
-  Operands outputs = write(level + 1, copies, std::move(arguments), depth);
-  if (const auto knot = along.findKnot()) refuse(*knot);
-  charge(along.size());
-  return along.unroll(std::move(outputs), call.span);
+  writer.at(call.span);
+  Along along(writer, layer.counts[level], depth);
+  for (auto [parameter, argument] : llvm::zip(declaration().cell->arguments, arguments))
+    along.arrange(argument, parameter->kind == TensorDecl::Kind::Static);
+  along.beginCell();
+  for (auto [parameter, argument] : llvm::zip(declaration().cell->arguments, arguments))
+    along.standIn(argument, parameter->kind == TensorDecl::Kind::Static);
+  Operands outputs = write(level + 1, copies, std::move(arguments), depth + 1);
+  const auto within = llvm::ArrayRef(declaration().modifiers).drop_front(level + 1);
+  const int64_t nesting = copies.front().alongs - std::ranges::count(within, Kind::Along, &LayerDecl::Modifier::kind);
+  if (const auto knot = along.findKnot(nesting)) refuse(*knot);
+  writer.at(call.span);
+  return along.endCell(std::move(outputs));
 }
 
 Operands LayerCall::writeStack(size_t level, Copies copies, Operands arguments, size_t depth) const {

@@ -8,7 +8,7 @@
 namespace rnnc::frontend {
 
 struct LayerCall {
-  /// `depth` counts the `each` modifiers around the caller. Returns the outputs.
+  /// `depth` counts the `each` and `along` modifiers around the caller. Returns the outputs.
   Operands write(Operands arguments, size_t depth) const { return write(0, layer.copies, std::move(arguments), depth); }
 
   ValueWriter& writer;
@@ -16,7 +16,7 @@ struct LayerCall {
   const Instance::Layer& layer;
   llvm::function_ref<Operands(const Instance&, const Operands& arguments)> inlineCell;
   llvm::function_ref<void(rnn::Dependences::Knot)> refuse;
-  /// What `stack` and `along` have added to the model so far.
+  /// What `stack` has added to the model so far.
   int64_t& copiedTerms;
 
  private:

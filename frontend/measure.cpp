@@ -106,9 +106,8 @@ class Measurer {
 }  // namespace
 
 void refuseManyTerms(Span span) {
-  throw SourceError(
-      span, fmt::format("once inlined, the model passes the limit of {} terms here", kMaxInlinedTerms),
-      "every call of a function or layer counts as a copy of it, as does each part of 'stack' and 'along'");
+  throw SourceError(span, fmt::format("once inlined, the model passes the limit of {} terms here", kMaxInlinedTerms),
+                    "every call of a function or layer counts as a copy of it, as does each part of 'stack'");
 }
 
 CellTerms checkInlinedSize(const Definitions& definitions, const Definitions& library) {

@@ -14,7 +14,7 @@ struct Operand {
   Span span;
   /// As the cell sees it. A lone int has no axis.
   Shape shape = {1};
-  /// The axes before those, one for each `each` around the cell. A value that the copies share has length 1 there, or
+  /// The axes before those, as in Instance::lead. A value that the copies share has length 1 there, or
   /// lacks the axis.
   Shape lead = {};
   /// Of an int.

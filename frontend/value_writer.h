@@ -32,8 +32,6 @@ class ValueWriter : public TensorAlgebra {
   TokenOrigin* addToken(mlir::Operation* tensor, int64_t bound, Span span) {
     return &tokens_.emplace_back(tensor, bound, span);
   }
-  /// An op that is about to be erased.
-  void forget(mlir::Value value) { numbers_.erase(value); }
 
  private:
   llvm::DenseMap<mlir::Value, double> numbers_;

@@ -74,7 +74,7 @@ bool Interface::checksTokens() const {
 
 std::string whyWhole(rnn::ModelOp model) {
   for (rnn::StateOp state : model.getOps<rnn::StateOp>()) {
-    if (state.getDirection() == rnn::Direction::Reverse) return "a layer runs in reverse";
+    if (!state.getAlong() && state.getDirection() == rnn::Direction::Reverse) return "a layer runs in reverse";
   }
   for (rnn::PickOp pick : model.getOps<rnn::PickOp>()) {
     if (pick->use_empty() || rnn::rateOf(pick.getInput()) != rnn::Rate::Step) continue;

@@ -1,5 +1,6 @@
 // A row is one value at one step of the current sequence. Each is computed when first needed, from the rows that its
-// op's description names. The interpreter thus finds no loops and chooses no order, and shares no idea with passes/.
+// op's description names. The interpreter thus makes no loops and chooses no order, and shares no idea with passes/.
+// On the cycle of a state with `along`, a row needs some of itself, and so is computed in pieces by the same rule.
 #include "ir/interp/interpreter.h"
 #include "ir/rnn/contraction.h"
 
@@ -9,6 +10,7 @@
 #include <stdexcept>
 
 #include "ir/interp/rounding.h"
+#include "ir/rnn/dependences.h"
 #include "ir/rnn/functions.h"
 
 namespace rnnc::interp {
@@ -29,13 +31,45 @@ using Numbers = std::span<const double>;
 enum class Progress : char { Untouched, Waiting, Done };
 
 struct Storage {
+  Progress& progressOf(int64_t step, int64_t index) { return progress[(perStep ? step * (width / grain) : 0) + index]; }
+
   int64_t width = 0;
+  /// The elements in one piece.
+  int64_t grain = 0;
   bool perStep = false;
+  /// A piece then waits only for the pieces that it reads.
+  bool isOnAlongCycle = false;
   std::vector<double> numbers;
   std::vector<Progress> progress;
 };
 
-double broadcast(Numbers numbers, size_t index) { return numbers[numbers.size() == 1 ? 0 : index]; }
+struct Piece {
+  Row row;
+  Storage* storage;
+  int64_t index;
+
+  Progress& progress() const { return storage->progressOf(row.step, index); }
+};
+
+/// A row as an operand, which broadcasts if it has one element.
+struct Source {
+  double operator[](int64_t index) const {
+    if (numbers.size() == 1) index = 0;
+    if (missing) {
+      const Piece piece{row, storage, index / storage->grain};
+      if (piece.progress() != Progress::Done) missing->push_back(piece);
+    }
+    return numbers[index];
+  }
+
+  Row row;
+  Storage* storage;
+  Numbers numbers;
+  /// If not null, it gathers the pieces that are read before they are done.
+  std::vector<Piece>* missing;
+};
+
+using Sources = llvm::ArrayRef<Source>;
 
 class Interpreter {
  public:
@@ -46,10 +80,17 @@ class Interpreter {
       tensors_[op] = tensors[slot];
       if (auto initial = mlir::dyn_cast<rnn::InitialOp>(op)) states_[initial.getTensor()] = op;
     }
+    const rnn::Dependences withinStep(model, 1);
     model.walk([&](mlir::Block* block) {
-      for (const Value argument : block->getArguments()) allocate(argument);
-      for (mlir::Operation& op : *block) llvm::for_each(op.getResults(), [&](Value result) { allocate(result); });
+      for (const Value argument : block->getArguments()) allocate(argument, false);
+      for (mlir::Operation& op : *block) {
+        for (const Value result : op.getResults()) allocate(result, withinStep.isRecurrent(&op));
+      }
     });
+    model.walk([](rnn::ScanOp scan) {
+      if (scan.getGroups()) throw std::invalid_argument("cannot interpret a scan with groups");
+    });
+    model.walk([&](rnn::ContractOp op) { contractions_[op] = rnn::Contraction::of(op.getContraction()); });
     model.walk([&](rnn::MatmulOp op) {
       auto [entry, isNew] = matrices_.try_emplace(op.getMatrix());
       if (isNew)
@@ -87,18 +128,17 @@ class Interpreter {
  private:
   // Storage
 
-  void allocate(Value value) {
+  void allocate(Value value, bool isOnAlongCycle) {
     if (!mlir::isa<rnn::VecType>(value.getType())) return;
     Storage& storage = storage_[value];
     storage.width = rnn::widthOf(value);
+    auto product = value.getDefiningOp<rnn::MatmulOp>();
+    storage.isOnAlongCycle = isOnAlongCycle && (product || rnn::isElementWise(value.getDefiningOp()) ||
+                                                mlir::isa<rnn::StateOp, rnn::ContractOp>(value.getDefiningOp()));
+    storage.grain = !storage.isOnAlongCycle ? storage.width : product ? product.getMatrix().getType().getRows() : 1;
     storage.perStep = rnn::rateOf(value) == rnn::Rate::Step;
-    storage.progress.resize(storage.perStep ? steps_ : 1);
-    storage.numbers.resize(storage.progress.size() * storage.width);
-  }
-
-  Progress& progressOf(Row row) {
-    Storage& storage = storage_.find(row.value)->second;
-    return storage.progress[storage.perStep ? row.step : 0];
+    storage.numbers.resize((storage.perStep ? steps_ : 1) * storage.width);
+    storage.progress.resize(storage.numbers.size() / storage.grain);
   }
 
   std::span<double> numbersOf(Row row) {
@@ -232,6 +272,7 @@ class Interpreter {
     mlir::Operation* op = row.value.getDefiningOp();
     if (!op || mlir::isa<rnn::ScanOp>(op)) return {sourceInScan(row)};
     if (auto state = mlir::dyn_cast<rnn::StateOp>(op)) {
+      if (state.getAlong()) return {{state.getInitial()}, {nextValues_.at(state), row.step}};
       return {oldState(state.getDirection(), state.getInitial(), nextValues_.at(state), row.step)};
     }
     if (auto next = mlir::dyn_cast<rnn::NextOp>(op)) {
@@ -252,42 +293,62 @@ class Interpreter {
     return sources;
   }
 
+  void addMissingPieces(Row row, std::vector<Piece>& missing) {
+    Storage& storage = storage_.find(row.value)->second;
+    for (int64_t index = storage.width / storage.grain; index-- > 0;) {
+      if (storage.progressOf(row.step, index) != Progress::Done) missing.push_back({row, &storage, index});
+    }
+  }
+
   // A chain of rows can be as long as the sequence, so those that wait do so on the heap.
   void demand(Row wanted) {
     constexpr int kVisitsPerPoll = 64;
-    std::vector<Row> waiting = {wanted};
+    std::vector<Piece> waiting, missing;
+    addMissingPieces(wanted, waiting);
     while (!waiting.empty()) {
       if (poll_ && ++visits_ % kVisitsPerPoll == 0) poll_();
-      const Row row = waiting.back();
-      Progress& progress = progressOf(row);
-      if (progress == Progress::Done) {
+      const Piece piece = waiting.back();
+      if (piece.progress() == Progress::Done) {
         waiting.pop_back();
         continue;
       }
-      const Rows sources = sourcesOf(row);
-      if (progress == Progress::Waiting) {
-        compute(row, llvm::map_to_vector(sources, [&](Row source) { return Numbers(numbersOf(source)); }));
-        progress = Progress::Done;
-        continue;
+      missing.clear();
+      const bool tries = piece.storage->isOnAlongCycle;
+      llvm::SmallVector<Source, 3> sources;
+      for (const Row row : sourcesOf(piece.row)) {
+        sources.push_back({row, &storage_.find(row.value)->second, numbersOf(row), tries ? &missing : nullptr});
+        if (!tries) addMissingPieces(row, missing);
       }
-      progress = Progress::Waiting;
-      for (const Row source : sources) {
-        if (progressOf(source) == Progress::Waiting) throw std::invalid_argument("a value depends on itself");
+      if (missing.empty()) compute(piece, sources);
+      piece.progress() = missing.empty() ? Progress::Done : Progress::Waiting;
+      for (const Piece& source : missing) {
+        if (source.progress() == Progress::Waiting) throw std::invalid_argument("a value depends on itself");
         waiting.push_back(source);
       }
     }
   }
 
-  // The ops
+  // The ops. Each fills `out`, which begins at element `first` of its row.
 
-  void compute(Row row, llvm::ArrayRef<Numbers> in) {
-    const std::span<double> out = numbersOf(row);
-    const auto copySource = [&](mlir::Operation*) {
-      for (size_t i = 0; i < out.size(); ++i) out[i] = in.empty() ? 0 : broadcast(in[0], i);
+  void compute(const Piece& piece, Sources in) {
+    const Row row = piece.row;
+    const int64_t first = piece.index * piece.storage->grain;
+    const std::span<double> out = numbersOf(row).subspan(first, piece.storage->grain);
+    const auto fill = [&](auto elementAt) {
+      for (int64_t i = 0; i < std::ssize(out); ++i) out[i] = elementAt(first + i);
     };
+    const auto copySource = [&](mlir::Operation*) { fill([&](int64_t i) { return in.empty() ? 0 : in[0][i]; }); };
     if (!row.value.getDefiningOp()) return copySource(nullptr);
     llvm::TypeSwitch<mlir::Operation*>(row.value.getDefiningOp())
-        .Case<rnn::StateOp, rnn::NextOp, rnn::ScanOp, rnn::PickOp, rnn::RepeatOp>(copySource)
+        .Case<rnn::NextOp, rnn::ScanOp, rnn::PickOp, rnn::RepeatOp>(copySource)
+        .Case([&](rnn::StateOp op) {
+          if (!op.getAlong()) return copySource(op);
+          const int64_t part = rnn::widthOf(op.getInitial());
+          fill([&](int64_t i) {
+            const int64_t before = op.getDirection() == Direction::Forward ? i - part : i + part;
+            return before < 0 || before >= piece.storage->width ? in[0][i % part] : in[1][before];
+          });
+        })
         .Case<rnn::DelayOp, rnn::BacklogOp>([&](auto op) {
           auto end = out.begin();
           for (const auto& [source, first] : cutOfStream(op, row.step))
@@ -304,53 +365,61 @@ class Interpreter {
         .Case([&](rnn::ElementsOp op) { llvm::copy(elementsOf(op.getMatrix()), out.begin()); })
         .Case([&](rnn::NumberOp op) { out[0] = static_cast<double>(tokenAt({op.getToken(), row.step})); })
         .Case([&](rnn::IotaOp) { std::iota(out.begin(), out.end(), 0); })
-        .Case([&](rnn::ContractOp op) { contract(op, in, out); })
+        .Case([&](rnn::ContractOp op) { contract(contractions_.at(op), in, first, out); })
         // A number is an f32 like a state's fill or a param, so that it equals the same number given in those ways.
         .Case([&](rnn::ConstantOp op) { out[0] = static_cast<float>(op.getValue().convertToDouble()); })
-        .Case([&](rnn::ApplyOp op) { apply(op.getFunction(), in, out); })
-        .Case([&](rnn::MatmulOp op) { multiply(op.getMatrix(), in[0], out); })
+        .Case([&](rnn::ApplyOp op) { apply(op.getFunction(), in, first, out); })
+        .Case([&](rnn::MatmulOp op) { multiply(op.getMatrix(), in[0], first, out); })
         .Case([&](rnn::LookupOp op) { lookUp(op, row.step, out); })
-        .Case([&](rnn::SliceOp op) { llvm::copy(in[0].subspan(op.getOffset(), out.size()), out.begin()); })
+        .Case([&](rnn::SliceOp op) { fill([&](int64_t i) { return in[0][op.getOffset() + i]; }); })
         .Case([&](rnn::ConcatOp) {
-          auto end = out.begin();
-          for (const Numbers part : in) end = llvm::copy(part, end);
+          int64_t offset = 0;
+          fill([&](int64_t i) {
+            for (; i >= offset + std::ssize(in[0].numbers); in = in.drop_front()) offset += std::ssize(in[0].numbers);
+            return in[0][i - offset];
+          });
         })
         .Case([&](rnn::ReduceOp op) {
           const rnn::Function fold = op.getKind() == rnn::Reduction::Sum ? rnn::Function::Add : rnn::Function::Max;
           out[0] = in[0][0];
-          for (const double number : in[0].subspan(1)) out[0] = rnn::definitionOf(fold).value({out[0], number});
+          for (const double number : in[0].numbers.subspan(1)) out[0] = rnn::definitionOf(fold).value({out[0], number});
         })
         .Default([](mlir::Operation* op) {
           throw std::invalid_argument("cannot interpret " + op->getName().getStringRef().str());
         });
   }
 
-  static void apply(rnn::Function function, llvm::ArrayRef<Numbers> in, std::span<double> out) {
+  static void apply(rnn::Function function, Sources in, int64_t first, std::span<double> out) {
     const auto value = rnn::definitionOf(function).value;
     llvm::SmallVector<double> operands(in.size());
-    for (size_t i = 0; i < out.size(); ++i) {
-      for (size_t j = 0; j < in.size(); ++j) operands[j] = broadcast(in[j], i);
+    for (int64_t i = 0; i < std::ssize(out); ++i) {
+      for (size_t j = 0; j < in.size(); ++j) operands[j] = in[j][first + i];
       out[i] = value(operands);
     }
   }
 
-  void multiply(Value matrix, Numbers vector, std::span<double> out) const {
+  void multiply(Value matrix, const Source& vector, int64_t first, std::span<double> out) const {
     const auto type = mlir::cast<rnn::MatrixType>(matrix.getType());
     const int64_t rows = type.getRows(), columns = type.getColumns();
     const std::vector<double>& weights = matrices_.at(matrix);
-    const std::vector<double> operand = rounded({vector.begin(), vector.end()}, columns);
-    for (int64_t unit = 0; unit < std::ssize(out); ++unit) {
+    std::vector<double> operand(columns);
+    for (int64_t unit = first; unit < first + std::ssize(out); ++unit) {
+      if (unit % rows == 0) {
+        for (int64_t k = 0; k < columns; ++k) operand[k] = vector[unit / rows * columns + k];
+        roundRow(operand, precision_);
+      }
       const double* row = &weights[unit % (type.getBlocks() * rows) * columns];
-      out[unit] = std::transform_reduce(row, row + columns, &operand[unit / rows * columns], 0.0);
+      out[unit - first] = std::transform_reduce(row, row + columns, operand.data(), 0.0);
     }
   }
 
-  void contract(rnn::ContractOp op, llvm::ArrayRef<Numbers> in, std::span<double> out) const {
-    const auto contraction = rnn::Contraction::of(op.getContraction());
+  void contract(const rnn::Contraction& contraction, Sources in, int64_t first, std::span<double> out) const {
     const bool sums = contraction.kind == rnn::Reduction::Sum;
     const Precision precision = contraction.rounds && precision_ != Precision::Int8 ? precision_ : Precision::F32;
-    const int64_t terms = llvm::product_of(contraction.axes) / std::ssize(out);
+    const int64_t terms = llvm::product_of(llvm::ArrayRef(contraction.axes).drop_front(contraction.kept));
     rnn::Shape place(contraction.axes.size());
+    for (size_t axis = contraction.kept; axis-- > 0; first /= contraction.axes[axis])
+      place[axis] = first % contraction.axes[axis];
     const auto term = [&]() -> std::optional<double> {
       double product = 1;
       for (const auto& [access, operand] : llvm::zip(contraction.accesses, in)) {
@@ -435,6 +504,7 @@ class Interpreter {
   llvm::StringMap<mlir::Operation*> states_;
   llvm::DenseMap<Value, Value> nextValues_;
   llvm::DenseMap<Value, Storage> storage_;
+  llvm::DenseMap<mlir::Operation*, rnn::Contraction> contractions_;
   /// The left sides of products, rounded.
   llvm::DenseMap<Value, std::vector<double>> matrices_;
   /// Summed over the sequences so far.

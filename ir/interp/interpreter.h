@@ -8,7 +8,8 @@
 
 namespace rnnc::interp {
 
-/// Runs `model`, whose recurrences may be equations, scans or both. It only reads the IR, so threads can share it.
+/// Runs `model`, whose recurrences may be equations, scans without groups, or both. It only reads the IR, so threads
+/// can share it.
 ///
 /// `tensors` holds an address for each of rnn::tensorsOf(model): dense f32, or i64 for tokens. A state's tensor holds
 /// the initial state on entry and the final one on return. `lengths` may be null, and otherwise lie in 0...steps.

@@ -21,7 +21,7 @@ struct NodeTraits {
 };
 
 /// One node for each op, in the order they stand.
-std::vector<Node> buildGraph(Block& body) {
+std::vector<Node> buildGraph(Block& body, int64_t depth) {
   std::vector<Node> nodes(body.getOperations().size());
   DenseMap<Operation*, Node*> nodeOf;
   for (auto [node, op] : llvm::zip(nodes, body)) {
@@ -34,15 +34,31 @@ std::vector<Node> buildGraph(Block& body) {
         if (Node* source = nodeOf.lookup(operand.getDefiningOp())) node.sources.push_back(source);
       }
     });
-    if (auto next = dyn_cast<NextOp>(node.op)) nodeOf.at(next.getState().getDefiningOp())->sources.push_back(&node);
+    if (auto next = dyn_cast<NextOp>(node.op)) {
+      auto state = next.getState().getDefiningOp<StateOp>();
+      if (depthOf(state) >= depth) nodeOf.at(state)->sources.push_back(&node);
+    }
   }
   return nodes;
 }
 
 }  // namespace
 
-Dependences::Dependences(ModelOp model) : body_(model.getBody()) {
-  std::vector<Node> nodes = buildGraph(*body_);
+int64_t depthOf(StateOp state) {
+  const auto depth = state->getAttrOfType<IntegerAttr>(kDepthAttribute);
+  return !state.getAlong() ? 0 : depth ? depth.getInt() : 1;
+}
+
+void setRate(Value value, Rate rate) {
+  value.setType(VecType::get(value.getContext(), widthOf(value), rate));
+  if (auto state = value.getDefiningOp<StateOp>()) {
+    state->removeAttr(kRateAttribute);
+    if (rate != Rate::Step) state->setAttr(kRateAttribute, RateAttr::get(value.getContext(), rate));
+  }
+}
+
+Dependences::Dependences(ModelOp model, int64_t depth) : body_(model.getBody()), depth_(depth) {
+  std::vector<Node> nodes = buildGraph(*body_, depth);
   Node root;
   for (Node& node : nodes) root.sources.push_back(&node);
 
@@ -68,21 +84,23 @@ void Dependences::forEachUse(size_t component, function_ref<void(Operation* sour
 }
 
 Tier Dependences::tierOf(Value value, Operation* user) const {
-  if (rateOf(value) == Rate::Constant) return Tier::Constant;
-  if (rateOf(value) == Rate::Sequence) return Tier::Sequence;
-  return isRecurrent(user) && componentOf(value.getDefiningOp()) == componentOf(user) ? Tier::Recurrent : Tier::Batched;
+  const Rate rate = rateOf(value);
+  if (isRecurrent(user) && componentOf_.lookup_or(value.getDefiningOp(), SIZE_MAX) == componentOf(user))
+    return Tier::Recurrent;
+  return rate == Rate::Constant ? Tier::Constant : rate == Rate::Sequence ? Tier::Sequence : Tier::Batched;
 }
 
 std::optional<Dependences::Knot> Dependences::findKnot() const {
   for (auto [index, component] : llvm::enumerate(components_)) {
-    if (component.size() == 1) continue;
-    auto first = cast<StateOp>(*llvm::find_if(component, llvm::IsaPred<StateOp>));
+    StateOp first = stateOf(component, depth_);
+    if (!first) continue;
     auto isMember = [&](Operation* op) { return componentOf(op) == index; };
     for (Operation* op : component) {
       if (isa<PickOp>(op) || (isa<NextOp>(op) && llvm::any_of(op->getUsers(), isMember))) return Knot{first, op};
     }
-    for (Operation* state : llvm::make_filter_range(component, llvm::IsaPred<StateOp>)) {
-      if (cast<StateOp>(state).getDirection() != first.getDirection()) return Knot{first, state};
+    for (Operation* op : component) {
+      auto state = dyn_cast<StateOp>(op);
+      if (state && depthOf(state) == depth_ && state.getDirection() != first.getDirection()) return Knot{first, state};
     }
   }
   return std::nullopt;
@@ -99,9 +117,16 @@ LogicalResult Dependences::verifyRecurrences() const {
                << ", which needs the whole sequence";
 }
 
+StateOp stateOf(const Dependences::Component& component, int64_t depth) {
+  for (Operation* op : component) {
+    if (auto state = dyn_cast<StateOp>(op); state && depthOf(state) == depth) return state;
+  }
+  return nullptr;
+}
+
 std::optional<Direction> directionOf(const Dependences::Component& component) {
-  const auto* state = llvm::find_if(component, llvm::IsaPred<StateOp>);
-  return state == component.end() ? std::nullopt : std::optional(cast<StateOp>(*state).getDirection());
+  StateOp state = stateOf(component);
+  return state ? std::optional(state.getDirection()) : std::nullopt;
 }
 
 StringRef nameOf(StateOp state) {

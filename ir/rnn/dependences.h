@@ -8,6 +8,17 @@ namespace rnnc::rnn {
 /// How often a value has to be computed, as one of its users sees it. Cheapest first.
 enum class Tier { Constant, Sequence, Batched, Recurrent };
 
+/// A state with `along` has the rate step, unless this attribute gives a slower one.
+constexpr llvm::StringLiteral kRateAttribute = "rate";
+/// Of a state with `along`, where it is not 1.
+constexpr llvm::StringLiteral kDepthAttribute = "depth";
+
+/// How many `along` modifiers stand around a state: 0 for a state of time.
+int64_t depthOf(StateOp state);
+
+/// Changes a value's type, and the attribute of a state with `along`.
+void setRate(mlir::Value value, Rate rate);
+
 /// An op depends on the ops whose results it or its body reads, and an rnn.state also on its rnn.next. So a component
 /// is either one op, or a recurrence: some states, their rnn.next ops, and the ops on cycles between them.
 ///
@@ -16,7 +27,8 @@ class Dependences {
  public:
   using Component = llvm::SmallVector<mlir::Operation*, 1>;
 
-  explicit Dependences(ModelOp model);
+  /// States less deep than `depth` do not depend on their rnn.next. So 1 gives the recurrences within one step.
+  explicit Dependences(ModelOp model, int64_t depth = 0);
 
   /// Each component comes after those that it depends on, and lists its ops in the order they stand.
   llvm::ArrayRef<Component> components() const { return components_; }
@@ -34,7 +46,7 @@ class Dependences {
   /// The tier of a value that `user` depends on. The values of any other recurrence are only Batched.
   Tier tierOf(mlir::Value value, mlir::Operation* user) const;
 
-  /// A state that depends on itself in a way that no single loop over time can follow.
+  /// A state of this depth that depends on itself in a way that no single loop can follow.
   struct Knot {
     StateOp state;
     /// An rnn.pick, an rnn.next whose final value is read, or a later state that runs the other way.
@@ -47,11 +59,15 @@ class Dependences {
 
  private:
   mlir::Block* body_;
+  int64_t depth_;
   std::vector<Component> components_;
   llvm::DenseMap<mlir::Operation*, size_t> componentOf_;
 };
 
-/// The way that a recurrence runs. Nothing for any other component.
+/// The first of its states that has this depth, or null.
+StateOp stateOf(const Dependences::Component& component, int64_t depth = 0);
+
+/// The way that a recurrence over time runs. Nothing for any other component.
 std::optional<Direction> directionOf(const Dependences::Component& component);
 
 /// The user's name for a state, or else that of its initial tensor, or "".

@@ -1,4 +1,5 @@
 // The rules of the rnn dialect: verifiers, and the inference of result types.
+#include "ir/rnn/dependences.h"
 #include "ir/rnn/functions.h"
 
 using namespace mlir;
@@ -80,14 +81,18 @@ LogicalResult FinalOp::verify() {
 
 LogicalResult StateOp::inferReturnTypes(MLIRContext* context, Where, Adaptor op, Types& types) {
   // The parser has not yet made properties of what stands in the dictionary.
-  IntegerAttr along = op.getAlongAttr();
-  if (!along && op.getAttributes()) along = op.getAttributes().getAs<IntegerAttr>("along");
-  return inferVector(context, widthOf(op.getInitial()) * std::max<int64_t>(along ? along.getInt() : 0, 1), Rate::Step,
-                     types);
+  const DictionaryAttr others = op.getAttributes() ? op.getAttributes() : DictionaryAttr::get(context);
+  const IntegerAttr along = op.getAlongAttr() ? op.getAlongAttr() : others.getAs<IntegerAttr>("along");
+  if (!along || along.getInt() < 1) return inferVector(context, widthOf(op.getInitial()), Rate::Step, types);
+  const auto rate = others.getAs<RateAttr>(kRateAttribute);
+  return inferVector(context, widthOf(op.getInitial()) * along.getInt(), rate ? rate.getValue() : Rate::Step, types);
 }
 
 LogicalResult StateOp::verify() {
   if (!getAlong() && !startsTime(getInitial())) return emitOpError("needs an initial value of rate seq or const");
+  auto repeat = getInitial().getDefiningOp<RepeatOp>();
+  if (getAlong() && !(repeat ? repeat.getInput() : getInitial()).getDefiningOp<ConstantOp>())
+    return emitOpError("must start from a number");
   const auto updates = llvm::count_if(getResult().getUses(), namesState);
   return updates == 1 ? success() : emitOpError("needs exactly one rnn.next, but has ") << updates;
 }
@@ -98,6 +103,7 @@ LogicalResult NextOp::inferReturnTypes(MLIRContext* context, Where, Adaptor op, 
 
 LogicalResult NextOp::verify() {
   if (!getState().getDefiningOp<StateOp>()) return emitOpError("must name an rnn.state");
+  if (rateOf(getValue()) > rateOf(getState())) return emitOpError("has a value that changes more often than its state");
   return broadcastsTo(getValue(), widthOf(getState())) ? success() : emitOpError("changes the state's width");
 }
 
@@ -110,17 +116,19 @@ LogicalResult ScanOp::verifyRegions() {
       getNumResults() != states + yield.getOutputs().size()) {
     return emitOpError("needs an argument, a yielded value and a result for each state, and a result for each output");
   }
+  const auto first = states > 0 ? dyn_cast<VecType>(getBody()->getArgument(0).getType()) : nullptr;
+  const Rate rate = getAlong() && first ? first.getRate() : Rate::Step;
   for (auto [initial, old, next, final] :
        llvm::zip(getInitials(), getBody()->getArguments(), yield.getStates(), getFinals())) {
     const int64_t width = widthOf(initial) / (getAlong() ? 1 : groups);
     if (!(getAlong() || startsTime(initial)) ||
         final.getType() != VecType::get(getContext(), width * groups, Rate::Sequence) ||
-        old.getType() != VecType::get(getContext(), width, Rate::Step) || !broadcastsTo(next, width)) {
+        old.getType() != VecType::get(getContext(), width, rate) || !broadcastsTo(next, width)) {
       return emitOpError("has a state whose types disagree");
     }
   }
   for (auto [value, result] : llvm::zip(yield.getOutputs(), getOutputs())) {
-    if (result.getType() != VecType::get(getContext(), widthOf(value) * groups, Rate::Step)) {
+    if (result.getType() != VecType::get(getContext(), widthOf(value) * groups, rate)) {
       return emitOpError("has an output whose types disagree");
     }
   }

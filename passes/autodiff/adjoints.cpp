@@ -6,6 +6,7 @@
 
 #include "ir/rnn/compensation.h"
 #include "ir/rnn/contraction.h"
+#include "ir/rnn/dependences.h"
 #include "ir/rnn/functions.h"
 #include "rnnc/signature.h"
 
@@ -123,9 +124,11 @@ class AdjointWriter {
   void startState(StateOp state) {
     NextOp next = state.getNext();
     if (!activity_.isVaried(state) || !(activity_.isUseful(state) || activity_.isUseful(next))) return;
-    if (states_.empty()) direction_ = opposite(state.getDirection());
-    const Value initial = totalOf(next);
-    const Value adjoint = named(StateOp::create(algebra_, opposite(state.getDirection()), initial), state);
+    if (!direction_ && !state.getAlong()) direction_ = opposite(state.getDirection());
+    const Value initial = state.getAlong() ? algebra_.filled(0, widthOf(state.getInitial())) : totalOf(next);
+    auto adjoint = StateOp::create(algebra_, opposite(state.getDirection()), initial, state.getAlong());
+    adjoint->setDiscardableAttrs(state->getDiscardableAttrDictionary());
+    setRate(named(adjoint, state), std::max(rateOf(state), Rate::Sequence));
     states_[state] = adjoint;
     give(next.getValue(), adjoint);
   }
@@ -164,7 +167,7 @@ class AdjointWriter {
 
   Value sumOverTime(Value value) {
     const auto startAtZero = [&]() -> Value {
-      return StateOp::create(algebra_, direction_, algebra_.filled(0, widthOf(value)));
+      return StateOp::create(algebra_, direction_.value_or(Direction::Reverse), algebra_.filled(0, widthOf(value)));
     };
     const Value total = startAtZero(), rest = startAtZero();
     const SumAndRest next = addKeepingRest(
@@ -250,11 +253,14 @@ class AdjointWriter {
     if (activity_.isVaried(start)) give(start, BacklogOp::create(algebra_, opposite(direction), held, steps));
   }
 
-  /// Such an op only hands its adjoint on, so a sum over time can wait for the addition to a param's gradient.
+  /// Such an op only hands its adjoint on, or folds it, so a sum over time can wait for the addition to a param's
+  /// gradient.
   static bool isFreeAtAnyRate(Operation* op) {
     auto apply = dyn_cast<ApplyOp>(op);
+    const bool broadcasts = isa<ContractOp>(op) && isElementWise(op) && op->getNumOperands() == 1 &&
+                            widthOf(op->getResult(0)) > widthOf(op->getOperand(0));
     return rateOf(op->getResult(0)) == Rate::Constant &&
-           (isa<ConcatOp>(op) || (apply && apply.getFunction() == Function::Add));
+           (isa<ConcatOp>(op) || broadcasts || (apply && apply.getFunction() == Function::Add));
   }
 
   void distribute(Operation* op, Value adjoint) {
@@ -292,7 +298,8 @@ class AdjointWriter {
   // Each part of a concat has its own columns. So the gradient by x in W @ concat(x, h) stays out of the recurrence.
   void distributeProduct(MatmulOp product, Value adjoint) {
     const Value param = product.getMatrix();
-    const bool isPlain = widthOf(product.getVector()) == product.getMatrix().getType().getColumns();
+    const bool isPlain =
+        widthOf(product.getVector()) == product.getMatrix().getType().getColumns() && !isTransposed(param);
     int64_t column = 0;
     for (SmallVector<Value> pending{product.getVector()}; !pending.empty();) {
       const Value vector = pending.pop_back_val();
@@ -312,6 +319,12 @@ class AdjointWriter {
       Value& total = timeSums_[adjoint];
       if (!total) total = sumOverTime(adjoint);
       adjoint = total;
+    }
+    if (auto transpose = param.getDefiningOp<TransposeOp>()) {
+      if (activity_.isVaried(param))
+        AddOuterOp::create(algebra_, gradientOf(transpose.getMatrix()), vector, adjoint, 0);
+      if (activity_.isVaried(vector)) give(vector, MatmulOp::create(algebra_, transpose.getMatrix(), adjoint));
+      return;
     }
     if (activity_.isVaried(param)) AddOuterOp::create(algebra_, gradientOf(param), adjoint, vector, column);
     if (!activity_.isVaried(vector)) return;
@@ -364,8 +377,10 @@ class AdjointWriter {
   }
 
   void finishState(StateOp state) {
-    if (const Value adjoint = states_.lookup(state))
-      give(state.getInitial(), NextOp::create(algebra_, adjoint, adjointOf(state)));
+    const Value adjoint = states_.lookup(state);
+    if (!adjoint) return;
+    const Value final = NextOp::create(algebra_, adjoint, adjointOf(state));
+    if (!state.getAlong()) give(state.getInitial(), final);
   }
 
   void finishInitial(InitialOp initial) {
@@ -382,7 +397,7 @@ class AdjointWriter {
   Algebra algebra_;
   OpBuilder tensors_;
   /// Sums over time run the way that the first adjoint state does, so that they can share its pass over the steps.
-  Direction direction_ = Direction::Reverse;
+  std::optional<Direction> direction_;
   DenseMap<Value, Terms> terms_;
   DenseMap<Value, Value> states_, gradients_, timeSums_;
   llvm::StringMap<Value> finals_;

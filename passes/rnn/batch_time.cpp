@@ -4,6 +4,7 @@
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "passes/passes.h"
+#include "passes/rnn/along.h"
 #include "passes/rnn/rewrites.h"
 #include "passes/rnn/scans.h"
 #include "passes/rnn/wide_values.h"
@@ -159,6 +160,7 @@ struct BatchTimePass : impl::BatchTimePassBase<BatchTimePass> {
       shareEqualOps(model);
       Walk(model, remarks).apply<RegroupSum>();
       Walk(model, remarks).apply<MergeProducts>(keepDirectionsApart.getValue());
+      if (failed(formAlongScans(model))) return signalPassFailure();
 
       ScanPlan plan = planRecurrences(model);
       narrowOutputs(model, plan);

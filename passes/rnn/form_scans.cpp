@@ -3,6 +3,7 @@
 
 #include "ir/rnn/dependences.h"
 #include "passes/passes.h"
+#include "passes/rnn/along.h"
 #include "passes/rnn/scans.h"
 
 namespace rnnc {
@@ -23,7 +24,7 @@ Place placeOf(const Dependences::Component& component) {
     return way == Direction::Forward ? Place::ForwardScan : Place::ReverseScan;
   Operation* op = component.front();
   const bool isStepWork =
-      !isa<InputOp, ScanOp>(op) && op->getNumResults() == 1 && rateOf(op->getResult(0)) == Rate::Step;
+      !isa<InputOp, ScanOp, DelayOp>(op) && op->getNumResults() == 1 && rateOf(op->getResult(0)) == Rate::Step;
   return isStepWork ? Place::AnyScan : Place::Outside;
 }
 
@@ -123,6 +124,7 @@ struct FormScansPass : impl::FormScansPassBase<FormScansPass> {
         continue;
       }
       if (failed(prepareEquations(model))) return signalPassFailure();
+      if (failed(formAlongScans(model))) return signalPassFailure();
       const Dependences dependences(model);
       const Scheduler forwardFirst(dependences, Place::ForwardScan);
       const Scheduler reverseFirst(dependences, Place::ReverseScan);

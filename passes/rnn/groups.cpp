@@ -101,10 +101,11 @@ class Narrower {
     }
     for (const Value output : yield.getOutputs()) {
       if (!findPartialSum(output) && widthOf(output) % groups_ != 0) return false;
-      want(output, {1, groups_});
+      outputCuts_[output] = {1, groups_};
     }
     for (Operation& op : llvm::reverse(body_.without_terminator())) {
       if (isFromOutside(op.getResult(0))) continue;
+      wantOutput(op.getResult(0));
       for (const Cut cut : wanted_.lookup(op.getResult(0))) {
         const std::optional<Cuts> cuts = cutsOfOperands(&op, cut);
         if (!cuts) return false;
@@ -122,7 +123,7 @@ class Narrower {
     const unsigned states = body_.getNumArguments();
     for (const Value old : llvm::to_vector(body_.getArguments())) {
       narrowed_[{old, {1, groups_}}] =
-          body_.addArgument(VecType::get(scan_.getContext(), widthOf(old) / groups_, Rate::Step), old.getLoc());
+          body_.addArgument(VecType::get(scan_.getContext(), widthOf(old) / groups_, rateOf(old)), old.getLoc());
     }
     for (Operation* op : wide) {
       if (isFromOutside(op->getResult(0))) continue;
@@ -133,10 +134,12 @@ class Narrower {
     }
     for (auto [value, result] : llvm::zip(yield.getOutputs(), scan_.getOutputs())) {
       if (sums_.contains(value)) finishSum(value, result);
+      if (outputCuts_.at(value).outer > 1) restoreOrder(result, outputCuts_.at(value).outer);
     }
     for (OpOperand& use : yield->getOpOperands()) {
       const unsigned number = use.getOperandNumber();
-      use.set(partOf(use.get(), number < states ? cutOfNext(body_.getArgument(number), use.get()) : Cut{1, groups_}));
+      use.set(partOf(use.get(),
+                     number < states ? cutOfNext(body_.getArgument(number), use.get()) : outputCuts_.at(use.get())));
     }
     for (Operation* op : llvm::reverse(wide)) op->erase();
     body_.eraseArguments(0, states);
@@ -152,6 +155,16 @@ class Narrower {
   void want(Value value, Cut cut) {
     if (cut.parts == 1) cut = {};
     if (!llvm::is_contained(wanted_[value], cut)) wanted_[value].push_back(cut);
+  }
+
+  /// An output leaves in a cut that later ops need anyway, if there is one.
+  void wantOutput(Value value) {
+    const auto output = outputCuts_.find(value);
+    if (output == outputCuts_.end()) return;
+    const Cuts cuts = wanted_.lookup(value);
+    const auto* other = llvm::find_if(cuts, [&](Cut cut) { return cut.parts == groups_; });
+    if (other != cuts.end() && !llvm::is_contained(cuts, output->second)) output->second = *other;
+    want(value, output->second);
   }
 
   bool isFromOutside(Value value) const {
@@ -257,10 +270,20 @@ class Narrower {
     for (OpOperand* use : uses) use->set(total);
   }
 
+  void restoreOrder(Value result, int64_t outer) {
+    const auto uses = llvm::to_vector(llvm::make_pointer_range(result.getUses()));
+    const int64_t inner = widthOf(result) / outer / groups_;
+    Algebra after(withName(scan_.getLoc(), ""), scan_->getBlock(), std::next(scan_->getIterator()));
+    const Access access = {{groups_, {{1, 1}}}, {outer, {{0, 1}}}, {inner, {{2, 1}}}};
+    const Value ordered = contract(after, {{outer, groups_, inner}, 3, {access}}, result);
+    for (OpOperand* use : uses) use->set(ordered);
+  }
+
   ScanOp scan_;
   Block& body_;
   int64_t groups_;
   DenseMap<Value, Cuts> wanted_;
+  DenseMap<Value, Cut> outputCuts_;
   /// The outputs that are sums over groups.
   DenseMap<Value, Split> sums_;
   DenseMap<std::pair<Value, std::pair<int64_t, int64_t>>, Value> narrowed_;

@@ -1,6 +1,7 @@
 #include "passes/rnn/scans.h"
 
 #include "ir/rnn/dependences.h"
+#include "passes/rnn/along.h"
 
 using namespace mlir;
 
@@ -63,47 +64,12 @@ SmallVector<Value> fillBody(Block& body, ArrayRef<Operation*> ops, ArrayRef<Next
   return llvm::map_to_vector(nexts, [](NextOp next) -> Value { return next.getValue(); });
 }
 
-void buildScan(ArrayRef<Operation*> ops) {
-  SmallVector<StateOp> states;
-  for (Operation* op : ops) {
-    if (auto state = dyn_cast<StateOp>(op)) states.push_back(state);
-  }
-  const auto nexts = llvm::map_to_vector(states, [](StateOp state) { return state.getNext(); });
-  const auto initials = llvm::map_to_vector(states, [](StateOp state) -> Value { return state.getInitial(); });
-  const Location location = states.empty() ? ops.front()->getLoc() : namedLocation(states.front());
-  const Direction direction = states.empty() ? Direction::Forward : states.front().getDirection();
-  OpBuilder builder = OpBuilder::atBlockEnd(ops.front()->getBlock());
-
-  auto body = std::make_unique<Block>();
-  const SmallVector<Value> nextStates = fillBody(*body, ops, nexts);
-  for (NextOp next : nexts) next->dropAllReferences();
-
-  auto isOutside = [block = body.get()](OpOperand& use) { return use.getOwner()->getBlock() != block; };
-  SmallVector<Value> outputs(body->getArguments());
-  for (Operation& op : *body) llvm::append_range(outputs, op.getResults());
-  llvm::erase_if(outputs, [&](Value value) { return llvm::none_of(value.getUses(), isOutside); });
-
-  auto types = llvm::map_to_vector(nexts, [](NextOp next) -> Type { return next.getType(); });
-  llvm::append_range(types, ValueRange(outputs).getTypes());
-  auto scan = ScanOp::create(builder, location, types, direction, initials);
-  scan.getRegion().push_back(body.release());
-  builder.setInsertionPointToEnd(scan.getBody());
-  YieldOp::create(builder, location, nextStates, outputs);
-
-  for (auto [value, result] : llvm::zip(outputs, scan.getOutputs())) value.replaceUsesWithIf(result, isOutside);
-  for (auto [state, next, final] : llvm::zip(states, nexts, scan.getFinals())) {
-    next->replaceAllUsesWith(ValueRange(final));
-    next->erase();
-    state->erase();
-  }
-}
-
 /// The order of ops that are ready together. Within one wave, none depends on a later kind.
 enum class Kind { Constant, Sequence, Step, Pick, Scan };
 
 Kind kindOf(Operation* op) {
   if (isa<ScanOp>(op)) return Kind::Scan;
-  if (isa<PickOp>(op)) return Kind::Pick;
+  if (isa<PickOp, BacklogOp>(op)) return Kind::Pick;
   const Rate rate = op->getNumResults() == 0 ? Rate::Step : rateOf(op->getResult(0));
   return rate == Rate::Constant ? Kind::Constant : rate == Rate::Sequence ? Kind::Sequence : Kind::Step;
 }
@@ -143,9 +109,47 @@ void eraseDeadOps(ModelOp model) {
 
 LogicalResult prepareEquations(ModelOp model) {
   if (failed(verifyOutputsComeLast(model))) return failure();
-  for (ScanOp scan : llvm::to_vector(model.getOps<ScanOp>())) dissolve(scan);
+  for (ScanOp scan : llvm::to_vector(model.getOps<ScanOp>())) {
+    if (!scan.getAlong()) dissolve(scan);
+  }
   eraseDeadOps(model);
-  return Dependences(model).verifyRecurrences();
+  return success(succeeded(Dependences(model).verifyRecurrences()) && succeeded(writeOutNestedAlongs(model)));
+}
+
+ScanOp buildScan(ArrayRef<Operation*> ops) {
+  SmallVector<StateOp> states;
+  for (Operation* op : ops) {
+    if (auto state = dyn_cast<StateOp>(op)) states.push_back(state);
+  }
+  const auto nexts = llvm::map_to_vector(states, [](StateOp state) { return state.getNext(); });
+  const auto initials = llvm::map_to_vector(states, [](StateOp state) -> Value { return state.getInitial(); });
+  const Location location = states.empty() ? ops.front()->getLoc() : namedLocation(states.front());
+  const Direction direction = states.empty() ? Direction::Forward : states.front().getDirection();
+  OpBuilder builder = OpBuilder::atBlockEnd(ops.front()->getBlock());
+
+  auto body = std::make_unique<Block>();
+  const SmallVector<Value> nextStates = fillBody(*body, ops, nexts);
+  for (NextOp next : nexts) next->dropAllReferences();
+
+  auto isOutside = [block = body.get()](OpOperand& use) { return use.getOwner()->getBlock() != block; };
+  SmallVector<Value> outputs(body->getArguments());
+  for (Operation& op : *body) llvm::append_range(outputs, op.getResults());
+  llvm::erase_if(outputs, [&](Value value) { return llvm::none_of(value.getUses(), isOutside); });
+
+  auto types = llvm::map_to_vector(nexts, [](NextOp next) -> Type { return next.getType(); });
+  llvm::append_range(types, ValueRange(outputs).getTypes());
+  auto scan = ScanOp::create(builder, location, types, direction, initials);
+  scan.getRegion().push_back(body.release());
+  builder.setInsertionPointToEnd(scan.getBody());
+  YieldOp::create(builder, location, nextStates, outputs);
+
+  for (auto [value, result] : llvm::zip(outputs, scan.getOutputs())) value.replaceUsesWithIf(result, isOutside);
+  for (auto [state, next, final] : llvm::zip(states, nexts, scan.getFinals())) {
+    next->replaceAllUsesWith(ValueRange(final));
+    next->erase();
+    state->erase();
+  }
+  return scan;
 }
 
 void buildScans(ModelOp model, const ScanPlan& plan) {

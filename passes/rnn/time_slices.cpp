@@ -21,7 +21,7 @@ namespace {
 
 /// Null unless the component is a recurrence that starts from a tensor.
 InitialOp initialOf(const Dependences::Component& component) {
-  auto state = dyn_cast<StateOp>(component.front());
+  StateOp state = stateOf(component);
   return state ? state.getInitial().getDefiningOp<InitialOp>() : nullptr;
 }
 
@@ -93,8 +93,9 @@ class StageCutter {
       if (stageOf_.contains(op) && op->getNumResults() == 1) link(op->getResult(0), number, stage);
     }
     for (Operation& op : llvm::make_early_inc_range(llvm::reverse(body_))) {
-      // The inputs stay, since a program needs at least one.
-      if (stageOf_.contains(&op) ? stageOf_.at(&op) != stage : op.use_empty() && !isa<InputOp>(op)) op.erase();
+      // The inputs stay, since a program needs at least one, and so does a constant `along`, which is shared.
+      const bool stays = isa<InputOp>(op) || (isa<NextOp>(op) && isShared(op.getOperand(0).getDefiningOp()));
+      if (stageOf_.contains(&op) ? stageOf_.at(&op) != stage : op.use_empty() && !stays) op.erase();
     }
   }
 
@@ -146,7 +147,7 @@ Slicing planSlices(ModelOp model, const Slicing* forward) {
     const bool exact = isAffine(component);
     for (Operation* op : component) {
       auto state = dyn_cast<StateOp>(op);
-      if (!state) continue;
+      if (!state || state.getAlong()) continue;
       const std::string name = state.getInitial().getDefiningOp<InitialOp>().getTensor().str();
       plan.ends[name] = state.getDirection() == Direction::Forward ? slices::End::Last : slices::End::First;
       directions.insert(state.getDirection());

@@ -132,7 +132,7 @@ void JobPlan::place(Operation* op) {
 
 void JobPlan::placeScan(rnn::ScanOp scan) {
   Job& job = jobs_[{placement_.depthOf(scan), kFirstScan + static_cast<int>(jobs_.size())}];
-  job.rate = Rate::Step;
+  job.rate = scan.getAlong() ? rnn::rateOf(scan.getBody()->getArgument(0)) : Rate::Step;
   job.scan = scan;
   owners_[scan] = &job;
   if (scan.getAlong()) return;

@@ -262,6 +262,27 @@ TEST(Interpreter, RunsScansAndMatrixViews) {
   EXPECT_EQ(got["y"], (Floats{204, 306, 0, 0, 300, 450, 200, 300, 0, 0, 260, 390, 0, 0, 0, 0, 200, 300}));
 }
 
+TEST(Interpreter, CutsTheStreamOfADelayEitherWay) {
+  const auto runWay = [](std::string_view way) {
+    auto module = mlir::parseSourceString<mlir::ModuleOp>(fmt::format(R"(rnn.model "Delay" {{
+      %x = rnn.input "x" : !rnn.vec<1, step>
+      %start = rnn.initial "past" = 0.0 : <2, seq>
+      %y = rnn.delay {0} %start, %x : <2, seq>, <1, step>
+      %end = rnn.backlog {0} %start, %x : <2, seq>, <1, step>
+      rnn.output "y" %y : <1, step>
+      rnn.final "past" %end : <2, seq>
+    }})",
+                                                                      way),
+                                                          &sharedContext());
+    return run(*module, {3, 2, {{"x", {1, 4, 2, kNan, 3, kNan}}, {"past", {6, 7, 8, 9}}}, {{"lengths", {3, 1}}}});
+  };
+  auto forward = runWay("forward"), reverse = runWay("reverse");
+  EXPECT_EQ(forward["y"], (Floats{6, 8, 7, 0, 1, 0}));
+  EXPECT_EQ(forward["past"], (Floats{2, 3, 9, 4}));
+  EXPECT_EQ(reverse["y"], (Floats{3, 9, 6, 0, 7, 0}));
+  EXPECT_EQ(reverse["past"], (Floats{1, 2, 4, 8}));
+}
+
 TEST(Interpreter, RoundsOnlyTheOperandsOfProducts) {
   auto got = run("cell C() { input x: [1]; input t: int; param W: [1, 1]; output y = concat(W @ x, W[t] + x) }",
                  {.floats = {{"x", {259}}, {"W", {263}}}, .integers = {{"t", {0}}}, .precision = Precision::Bf16});

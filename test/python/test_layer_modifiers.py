@@ -140,6 +140,111 @@ def test_along_inside_a_recurrence_with_a_static_that_changes_at_every_step(devi
     check_steps(source, step, device, tmp_path, inputs={"x": (3, 2)}, states={"h": (2,)})
 
 
+def test_a_long_along(device: str, tmp_path: Path) -> None:
+    source = """cell Part { input x: [2]; param W: [6, 8]; state h: [6]; h' = tanh(W @ concat(x, h) / 4); output y = h }
+    cell C { input x: [1000, 2]; layer l = along(1000) reverse Part; output y = l(x) }"""
+
+    def step(v: Values) -> Values:
+        hs = [v["x"].new_zeros(6)]
+        for x in v["x"].flip(0)[:-1]:
+            hs.append((v["l.W"] / 4 @ torch.cat([x, hs[-1]])).tanh())
+        return {"y": torch.stack(hs).flip(0)}
+
+    check_steps(source, step, device, tmp_path, inputs={"x": (1000, 2)}, params={"l.W": (6, 8)})
+
+
+@pytest.mark.parametrize("kind", ["input", "static", "param"])
+@pytest.mark.parametrize("copies", [(), (2,)])
+def test_along_inside_the_recurrence_of_another(kind: str, copies: Shape, device: str, tmp_path: Path) -> None:
+    """The result has the rate of what it is made from."""
+    shape = (*copies, 3, 3, 2)
+    source = f"""cell Inner {{
+      input x: [2]
+      param W: [2, 4]
+      state h: [2]
+      h' = tanh(W @ concat(x, h))
+      output y = h'
+    }}
+    cell Outer {{
+      input x: [3, 2]
+      layer inner = along(3) reverse Inner
+      state g: [3, 2] = 0.5
+      g' = inner(x + g)
+      output y = g'
+    }}
+    cell C {{
+      input z: [1]
+      {kind} x: {list(shape)}
+      layer l = {"each(2)" * len(copies)} along(3) Outer
+      output y = l(x)
+      output scaled = y * z
+    }}"""
+
+    def outer(w: Tensor, xs: Tensor) -> Tensor:
+        def inner(parts: Tensor) -> Tensor:
+            h = w.new_zeros(2)
+            return torch.stack([h := (w @ torch.cat([x, h])).tanh() for x in parts.flip(0)]).flip(0)
+
+        g = w.new_full((3, 2), 0.5)
+        return torch.stack([g := inner(x + g) for x in xs])
+
+    def step(v: Values) -> Values:
+        y = torch.stack([outer(v["l.inner.W"], xs) for xs in v["x"].reshape(-1, 3, 3, 2)]).reshape(shape)
+        return {"y": y, "scaled": y * v["z"]}
+
+    shapes: dict[str, dict[str, Shape]] = {"input": {"z": (1,)}, "static": {}, "param": {"l.inner.W": (2, 4)}}
+    shapes[kind]["x"] = shape
+    slow = () if kind == "input" else ("y",)
+    oracle = stepwise(step, shapes["input"], slow)
+    check(Model(source, oracle, shapes["input"], shapes["static"], shapes["param"], slow=slow), device, tmp_path)
+
+
+@pytest.mark.parametrize("fed_back", [False, True])
+def test_along_with_a_matrix_for_each_part(fed_back: bool, device: str, tmp_path: Path) -> None:
+    source = f"""cell Part {{
+      input x: [4]
+      input M: [4, 4]
+      state h: [4]
+      h' = tanh(M @ h + x)
+      output y = h'
+    }}
+    cell C {{
+      input x: [3, 4]
+      param P: [3, 4, 4]
+      layer l = along(3) Part
+      state s: [3, 4]
+      s' = l({"x + s" if fed_back else "x"}, P)
+      output y = s' + s
+    }}"""
+
+    def step(v: Values) -> Values:
+        h, xs = v["x"].new_zeros(4), v["x"] + v["s"] * fed_back
+        s = torch.stack([h := (m @ h + x).tanh() for m, x in zip(v["P"], xs, strict=True)])
+        return {"s": s, "y": s + v["s"]}
+
+    check_steps(source, step, device, tmp_path, inputs={"x": (3, 4)}, params={"P": (3, 4, 4)}, states={"s": (3, 4)})
+
+
+def test_convolutions_inside_along(device: str, tmp_path: Path) -> None:
+    source = """cell Part {
+      input x: [2]
+      param W: [4, 4, 3]
+      layer c = Conv1d(2, 4, 3)
+      state h: [4, 5]
+      h' = tanh(conv(h, W, padding = 1) + c(x)[:, None])
+      output y = h'
+    }
+    cell C { input x: [6, 2]; layer l = along(6) Part; output y = l(x) }"""
+
+    def step(v: Values) -> Values:
+        rows = functional.conv1d(functional.pad(v["x"].T, (2, 0)), v["l.c.weight"], v["l.c.bias"]).T
+        h = rows.new_zeros(4, 5)
+        return {"y": torch.stack([h := (functional.conv1d(h, v["l.W"], padding=1) + r[:, None]).tanh() for r in rows])}
+
+    params = {"l.W": (4, 4, 3), "l.c.weight": (4, 2, 3), "l.c.bias": (4,)}
+    check_steps(source, step, device, tmp_path, inputs={"x": (6, 2)}, params=params)
+
+
 def test_an_enclosing_reverse_does_not_turn_along(device: str, tmp_path: Path) -> None:
     source = """cell Sum { input x: [2]; state s: [2]; s' = 0.5 * s + x; output y = s' }
     cell Both { input x: [3, 2]; layer parts = along(3) Sum; layer steps = each(3) Sum; output y = steps(parts(x)) }
