@@ -1,5 +1,7 @@
 #include "passes/schedule/tiled_contraction.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace rnnc::schedule {
@@ -7,6 +9,8 @@ namespace {
 
 // With less, copying one operand and storing the sums cost more than sharing loads saves.
 constexpr int64_t kLeastRows = 4, kLeastColumns = 4, kLeastDepth = 6, kLeastWork = 2048;
+// Each has its own code.
+constexpr int64_t kMostPhases = 9;
 
 int64_t usesOf(const rnn::Access& access, size_t axis) {
   return llvm::count_if(access, [&](const rnn::Coordinate& each) { return each.steps.contains(axis); });
@@ -22,7 +26,9 @@ std::optional<TiledContraction> withRowsOf(const rnn::Contraction& contraction, 
       rowAxis = axis;
   }
   if (!rowAxis || contraction.hasGaps(ofRows)) return std::nullopt;
-  const TiledContraction tiled{contraction, operand, 1 - operand, *rowAxis, firstColumnAxis};
+  TiledContraction tiled{contraction, operand, 1 - operand, *rowAxis, firstColumnAxis};
+  for (size_t axis = 0; axis < contraction.kept; ++axis)
+    tiled.strides.push_back(tiled.size(axis + 1, contraction.kept));
   const bool gains = tiled.rows() >= kLeastRows && tiled.columns() >= kLeastColumns && tiled.depth() >= kLeastDepth &&
                      tiled.rows() * tiled.columns() * tiled.depth() >= kLeastWork;
   return gains ? std::optional(tiled) : std::nullopt;
@@ -50,7 +56,59 @@ rnn::Contraction withGapsMoved(rnn::Contraction contraction, size_t operand) {
   return contraction;
 }
 
+/// Leaves an axis only every `step`th place from `first` on.
+void thin(rnn::Contraction& contraction, size_t axis, int64_t first, int64_t step) {
+  contraction.axes[axis] = kernel::ceilDiv(contraction.axes[axis] - first, step);
+  for (rnn::Access& access : contraction.accesses) {
+    for (rnn::Coordinate& coordinate : access) {
+      if (!coordinate.steps.contains(axis)) continue;
+      coordinate.offset += coordinate.steps[axis] * first;
+      coordinate.steps[axis] *= step;
+    }
+  }
+}
+
+/// For a coordinate of the columns that has one column axis and one folded axis.
+TiledContraction phaseOf(TiledContraction tiled, size_t number, int64_t phase) {
+  rnn::Coordinate& coordinate = tiled.contraction.accesses[tiled.ofColumns][number];
+  const size_t column = coordinate.steps.begin()->first;
+  const auto [folded, step] = *coordinate.steps.rbegin();
+  const int64_t divisor = coordinate.divisor, terms = tiled.contraction.axes[folded];
+  thin(tiled.contraction, column, phase, divisor);
+  tiled.offset += phase * tiled.strides[column];
+  tiled.strides[column] *= divisor;
+  for (int64_t first = 0; first < std::min(divisor, terms); ++first) {
+    if ((coordinate.offset + step * first) % divisor != 0) continue;
+    thin(tiled.contraction, folded, first, divisor / std::gcd(step, divisor));
+    for (auto& [axis, each] : coordinate.steps) each /= divisor;
+    coordinate.offset /= divisor;
+    coordinate.divisor = 1;
+    return tiled;
+  }
+  // These columns meet no term. One that is left out gives them their zeros.
+  tiled.contraction.axes[folded] = 1;
+  return tiled;
+}
+
 }  // namespace
+
+std::vector<TiledContraction> TiledContraction::phases() const {
+  std::vector<TiledContraction> phases{*this};
+  const rnn::Access& access = contraction.accesses[ofColumns];
+  for (const auto [number, coordinate] : llvm::enumerate(access)) {
+    if (coordinate.divisor == 1 || coordinate.steps.size() != 2) continue;
+    const size_t column = coordinate.steps.begin()->first, folded = coordinate.steps.rbegin()->first;
+    const int64_t count = std::min(coordinate.divisor, contraction.axes[column]);
+    if (column < firstColumnAxis || column >= contraction.kept || folded < contraction.kept ||
+        usesOf(access, column) + usesOf(access, folded) > 2 || count * std::ssize(phases) > kMostPhases) {
+      continue;
+    }
+    for (const TiledContraction& whole : std::exchange(phases, {})) {
+      for (int64_t phase = 0; phase < count; ++phase) phases.push_back(phaseOf(whole, number, phase));
+    }
+  }
+  return phases;
+}
 
 std::optional<TiledContraction> TiledContraction::of(rnn::ContractionAttr attribute) {
   if (attribute.getKind() != rnn::Reduction::Sum || attribute.getAccesses().size() != 2) return std::nullopt;

@@ -14,6 +14,10 @@ struct TiledContraction {
   /// If all that the tasks do is to store the whole of one.
   static std::optional<TiledContraction> in(kernel::TasksOp tasks);
 
+  /// A column meets only some of the terms that a divisor leaves holes between. These are the sets of evenly spaced
+  /// columns that meet the same ones, each with those terms alone.
+  std::vector<TiledContraction> phases() const;
+
   int64_t rows() const { return contraction.axes[rowAxis]; }
   int64_t columns() const { return size(firstColumnAxis, contraction.kept); }
   int64_t depth() const { return size(contraction.kept, contraction.axes.size()); }
@@ -26,6 +30,9 @@ struct TiledContraction {
   /// The operand that has the rows has no gaps.
   size_t ofRows, ofColumns;
   size_t rowAxis, firstColumnAxis;
+  /// Where its results lie in those of the whole: the first, and from one place to the next on each axis.
+  int64_t offset = 0;
+  rnn::Shape strides = {};
 };
 
 }  // namespace rnnc::schedule

@@ -29,6 +29,11 @@ GROUPS: dict[str, list[Form]] = {
         ("conv_transpose(a, b, stride = 2, padding = 1, output_padding = 1)", (6, 5, 9), (6, 7, 3, 3)),
         ("conv_transpose(a, b, dilation = 2, padding = 3)", (9, 21), (9, 8, 3)),
     ],
+    "holes": [
+        ("conv(a, b, stride = 2)", (6, 7, 20), (8, 6, 1, 2)),
+        ("conv_transpose(a, b, stride = 4, dilation = 2)", (150, 12), (150, 5, 7)),
+        ("conv_transpose(a, b, stride = [2, 5], padding = 1)", (4, 3, 7), (4, 5, 3, 6)),
+    ],
     "deep": [
         ("conv(a, b, padding = 1)", (47, 3, 11), (5, 47, 3, 3)),
         ("conv(a, b, padding = 1)", (4, 1001), (5, 4, 3)),
@@ -56,12 +61,11 @@ GROUPS: dict[str, list[Form]] = {
 }
 
 
-def agree(source: str, folder: Path, *options: str, **files: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def agree(source: str, folder: Path, *options: str, **files: Mapping[str, np.ndarray]) -> None:
     precision = options[options.index("--precision") + 1] if "--precision" in options else "f32"
     expected = run(folder, source, "--device", "reference", "--precision", precision, **files)
     # Both round their operands alike, so only the order of the sums differs.
     compare(run(folder, source, "--device", "cpu", *options, **files), expected, TOLERANCES["f32"])
-    return expected
 
 
 def check(forms: list[Form], folder: Path, *options: str, b: str = "input") -> None:
@@ -93,6 +97,42 @@ def test_values_and_gradients(
 
 def test_tiles_round_both_operands(tmp_path: Path) -> None:
     check([GROUPS["images"][0], GROUPS["matrices"][2]], tmp_path, "--precision", "bf16", b="param")
+
+
+# The rows of the tiles cross from one step's parts to the next, and outnumber the sums that are held at a time.
+PARTS: list[Form] = [("b @ a", (33, 10), (21, 10)), ("b @ a", (7, 70), (90, 70)), ("b @ a", (203, 5), (8, 5))]
+
+
+@MACHINES
+def test_parts_share_their_weights(vectors: str, threads: int, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("RNNC_CPU_VECTORS", vectors)
+    check(PARTS, tmp_path, "--threads", str(threads), b="param")
+
+
+@pytest.mark.parametrize("options", ["--precision bf16", "--precision f16", "--disable tensor-layout"])
+def test_parts_in_other_layouts(options: str, tmp_path: Path) -> None:
+    check(PARTS[:2], tmp_path, "--threads", "2", *options.split(), b="param")
+
+
+@pytest.mark.parametrize("precision", ["f32", "int8"])
+@pytest.mark.parametrize("batch", [1, 4])
+def test_parts_of_a_recurrence(batch: int, precision: str, tmp_path: Path) -> None:
+    source = """cell C {
+      input x: [19, 12]
+      param W: [44, 12]
+      param R: [44, 44]
+      state h: [19, 44]
+      h' = 0.25 * (W @ x + R @ h)
+      output y = h'
+    }"""
+    # With these few bits, and 127 as the largest, no rounding of a first step's operands can go either way.
+    random = np.random.default_rng(0)
+    shapes = {"W": (44, 12), "R": (44, 44), "x": (1, batch, 19, 12), "h": (batch, 19, 44)}
+    tensors = {name: random.integers(-127, 128, shape).astype(np.float32) for name, shape in shapes.items()}
+    for tensor in tensors.values():
+        tensor[..., 0] = 127
+    weights = {name: tensors.pop(name) for name in "WR"}
+    agree(source, tmp_path, "--threads", "3", "--precision", precision, weights=weights, inputs=tensors)
 
 
 def test_an_infinite_weight_does_not_meet_the_padding(tmp_path: Path) -> None:

@@ -22,9 +22,65 @@ bool rounds(const TiledContraction& tiled, TargetAttr target) {
   return precisionOf(tiled.contraction, target) != Precision::F32;
 }
 
+int64_t mostRowsOf(const PanelPlan& plan, TargetAttr target) {
+  return std::min(kChains, (target.getRegisters() - 2 - plan.vectors) / plan.vectors);
+}
+
+bool isSpread(const TiledContraction& tiled) {
+  return tiled.strides.back() > 1 ||
+         tiled.strides[tiled.firstColumnAxis] > tiled.size(tiled.firstColumnAxis + 1, tiled.contraction.kept);
+}
+
+/// A member's own memory holds a panel, then a tile's sums if their columns are spread out, and past this any rounded
+/// copy of the rows.
+int64_t panelFloatsOf(const TiledContraction& tiled, TargetAttr target) {
+  int64_t floats = 0;
+  for (const TiledContraction& phase : tiled.phases()) {
+    const PanelPlan plan(phase, target);
+    floats = std::max(floats, plan.floats() + (isSpread(phase) ? mostRowsOf(plan, target) * plan.width() : 0));
+  }
+  return floats;
+}
+
+/// The operand that has the rows, or its rounded copy.
+struct Rows {
+  Value memory;
+  Int first;
+  /// Whether it can be multiplied by gaps. Null is true.
+  Value fits = {};
+};
+
+Rows prepareRows(JobView& view, ContractOp op, const TiledContraction& tiled, Value own, const Span& span) {
+  Emitter& emit = view.emitter();
+  const TargetAttr target = view.target();
+  const Factor operand(view, op, tiled.contraction, tiled.ofRows, span);
+  const bool copies = rounds(tiled, target), hasGaps = tiled.contraction.hasGaps();
+  Rows rows = copies ? Rows{own, panelFloatsOf(tiled, target)} : Rows{operand.memory(), operand.first()};
+  if (!copies && !hasGaps) return rows;
+
+  const int64_t count = elementsOf(tiled.contraction.accesses[tiled.ofRows]);
+  const int64_t piece = std::min(4 * target.getLanes(), count);
+  const auto type = VectorType::get({piece}, emit.getF32Type());
+  // The last piece overlaps the one before. As integers, magnitudes have the same order, with NaNs above infinity.
+  const Value largest = emit.fold(0, count, piece, integers(emit, type, 0), [&](Int at, Value sofar) -> Value {
+    if (count % piece != 0) at = min(at, count - piece);
+    Value floats = vector::LoadOp::create(emit, type, operand.memory(), emit.valueOf(operand.first() + at));
+    floats = emitRound(emit, precisionOf(tiled.contraction, target), floats);
+    if (copies) vector::StoreOp::create(emit, floats, own, emit.valueOf(rows.first + at));
+    const Value bits = arith::BitcastOp::create(emit, sofar.getType(), floats);
+    return arith::MaxSIOp::create(emit, sofar, arith::AndIOp::create(emit, bits, integers(emit, type, INT32_MAX)));
+  });
+  if (!hasGaps) return rows;
+  constexpr int32_t kInfinity = 0x7f800000;
+  rows.fits = arith::CmpIOp::create(emit, arith::CmpIPredicate::slt,
+                                    vector::ReductionOp::create(emit, vector::CombiningKind::MAXSI, largest),
+                                    integers(emit, emit.getI32Type(), kInfinity));
+  return rows;
+}
+
 class TileWriter {
  public:
-  TileWriter(JobView& view, TasksOp tasks, const TiledContraction& tiled)
+  TileWriter(JobView& view, TasksOp tasks, const TiledContraction& tiled, Value own, const Rows& rows)
       : view_(view),
         emit_(view.emitter()),
         target_(view.target()),
@@ -34,18 +90,38 @@ class TileWriter {
         contraction_(tiled.contraction),
         ofRows_(contraction_.accesses[tiled.ofRows]),
         plan_(tiled, target_),
-        own_(emit_.view(view.ownAddress(op_, view.team().member), emit_.getF32Type())),
+        own_(own),
+        result_(view.viewOf(write_.getMemory())),
+        rows_(rows),
         type_(VectorType::get({plan_.lanes}, emit_.getF32Type())),
         place_(contraction_.axes.size()) {}
 
-  void write(Emitter::Body termByTerm) {
-    auto array = op_.getInputs()[tiled_.ofRows].getDefiningOp<ArrayOp>();
-    const bool isShared = array && array.getRate() == rnn::Rate::Constant;
-    Value fits = isShared ? prepareRows(view_.spanOf(0, 0, 1)) : nullptr;
-    view_.forEachRow([&](Int row) {
-      const Span span = view_.spanOf(row, 0, 1);
-      if (!isShared) fits = prepareRows(span);
-      emit_.when(fits, [&] { multiply(span); }, [&] { termByTerm(row); });
+  // A block of terms comes outermost, so that its part of the rows stays in a near cache for all the panels.
+  void write(const Span& span) {
+    const Factor columns(view_, op_, contraction_, tiled_.ofColumns, span);
+    resultStart_ = view_.indexIn(write_.getMemory(), span, true) + offsetOf(write_, view_.group()) + tiled_.offset;
+    const size_t chunked = plan_.inside.front();
+    const int64_t length = contraction_.axes[chunked], chunks = ceilDiv(length, plan_.chunk);
+    const int64_t panels = ceilDiv(tiled_.columns(), plan_.width());
+    const int64_t tiles = ceilDiv(tiled_.rows(), mostRowsOf(plan_, target_));
+    auto others = llvm::to_vector(llvm::seq(tiled_.firstColumnAxis));
+    llvm::erase(others, tiled_.rowAxis);
+
+    emit_.loop("block", 0, sizeOf(plan_.outside) * chunks, 1, [&](Int block) {
+      isFirstBlock_ = emit_.equal(block, 0);
+      moveTo(place_, block / chunks, plan_.outside);
+      place_[chunked] = block % chunks * plan_.chunk;
+      const Int count = length % plan_.chunk == 0 ? plan_.chunk : min(length - place_[chunked], plan_.chunk);
+      findRuns(count);
+      forEachShare(emit_, view_.team(), sizeOf(others) * panels, tiles, [&](Int line, Int begin, Int end) {
+        moveTo(place_, line / panels, others);
+        const Int panel = line % panels, column = panel * plan_.width();
+        emitPanel(emit_, tiled_, plan_, columns, place_, column, count, own_);
+        const int64_t last = tiled_.columns() - (panels - 1) * plan_.width();
+        auto of = [&](int64_t width) { return [=, this] { multiplyPanel(column, width, tiles, begin, end); }; };
+        if (panels == 1 || last == plan_.width()) return of(last)();
+        emit_.when(emit_.less(panel, panels - 1), of(plan_.width()), of(last));
+      });
     });
   }
 
@@ -58,72 +134,16 @@ class TileWriter {
     int64_t stride, terms;
   };
 
-  /// Finds the operand of the rows, or makes its rounded copy. Gives whether it can be multiplied by gaps.
-  Value prepareRows(const Span& span) {
-    const Factor operand(view_, op_, contraction_, tiled_.ofRows, span);
-    const bool copies = rounds(tiled_, target_);
-    rowMemory_ = copies ? own_ : operand.memory();
-    rowStart_ = copies ? plan_.floats() : operand.first();
-    if (!copies && !contraction_.hasGaps()) return nullptr;
-
-    const int64_t count = elementsOf(ofRows_), piece = std::min(4 * plan_.lanes, count);
-    const auto type = VectorType::get({piece}, emit_.getF32Type());
-    // The last piece overlaps the one before. As integers, magnitudes have the same order, with NaNs above infinity.
-    const Value largest = emit_.fold(0, count, piece, integers(emit_, type, 0), [&](Int at, Value sofar) -> Value {
-      if (count % piece != 0) at = min(at, count - piece);
-      Value floats = vector::LoadOp::create(emit_, type, operand.memory(), emit_.valueOf(operand.first() + at));
-      floats = emitRound(emit_, precisionOf(contraction_, target_), floats);
-      if (copies) vector::StoreOp::create(emit_, floats, own_, emit_.valueOf(rowStart_ + at));
-      const Value bits = arith::BitcastOp::create(emit_, sofar.getType(), floats);
-      return arith::MaxSIOp::create(emit_, sofar, arith::AndIOp::create(emit_, bits, integers(emit_, type, INT32_MAX)));
-    });
-    if (!contraction_.hasGaps()) return nullptr;
-    constexpr int32_t kInfinity = 0x7f800000;
-    return arith::CmpIOp::create(emit_, arith::CmpIPredicate::slt,
-                                 vector::ReductionOp::create(emit_, vector::CombiningKind::MAXSI, largest),
-                                 integers(emit_, emit_.getI32Type(), kInfinity));
-  }
-
   /// Sets `axes` to the place with that number.
-  void moveTo(Int number, ArrayRef<size_t> axes) {
+  void moveTo(MutableArrayRef<Int> place, Int number, ArrayRef<size_t> axes) const {
     for (const size_t axis : llvm::reverse(axes)) {
-      place_[axis] = axis == axes.front() ? number : number % contraction_.axes[axis];
+      place[axis] = axis == axes.front() ? number : number % contraction_.axes[axis];
       number = number / contraction_.axes[axis];
     }
   }
 
   int64_t sizeOf(ArrayRef<size_t> axes) const {
     return llvm::product_of(llvm::map_range(axes, [&](size_t axis) { return contraction_.axes[axis]; }));
-  }
-
-  // A block of terms comes outermost, so that its part of the rows stays in a near cache for all the panels.
-  void multiply(const Span& span) {
-    const Factor columns(view_, op_, contraction_, tiled_.ofColumns, span);
-    resultStart_ = view_.indexIn(write_.getMemory(), span, true) + offsetOf(write_, view_.group());
-    const size_t chunked = plan_.inside.front();
-    const int64_t length = contraction_.axes[chunked], chunks = ceilDiv(length, plan_.chunk);
-    const int64_t panels = ceilDiv(tiled_.columns(), plan_.width());
-    const int64_t mostRows = std::min(kChains, (target_.getRegisters() - 2 - plan_.vectors) / plan_.vectors);
-    const int64_t tiles = ceilDiv(tiled_.rows(), mostRows);
-    auto others = llvm::to_vector(llvm::seq(tiled_.firstColumnAxis));
-    llvm::erase(others, tiled_.rowAxis);
-
-    emit_.loop("block", 0, sizeOf(plan_.outside) * chunks, 1, [&](Int block) {
-      isFirstBlock_ = emit_.equal(block, 0);
-      moveTo(block / chunks, plan_.outside);
-      place_[chunked] = block % chunks * plan_.chunk;
-      const Int count = length % plan_.chunk == 0 ? plan_.chunk : min(length - place_[chunked], plan_.chunk);
-      findRuns(count);
-      forEachShare(emit_, view_.team(), sizeOf(others) * panels, tiles, [&](Int line, Int begin, Int end) {
-        moveTo(line / panels, others);
-        const Int panel = line % panels, column = panel * plan_.width();
-        emitPanel(emit_, tiled_, plan_, columns, place_, column, count, own_);
-        const int64_t last = tiled_.columns() - (panels - 1) * plan_.width();
-        auto of = [&](int64_t width) { return [=, this] { multiplyPanel(column, width, tiles, begin, end); }; };
-        if (panels == 1 || last == plan_.width()) return of(last)();
-        emit_.when(emit_.less(panel, panels - 1), of(plan_.width()), of(last));
-      });
-    });
   }
 
   void findRuns(Int count) {
@@ -152,37 +172,55 @@ class TileWriter {
     emit_.loop("tile", begin, end, 1, [&](Int tile) { writeTile(tile * rows + longer, rows, column, width); });
   }
 
+  Int indexInResult(ArrayRef<Int> place) const {
+    Int index = resultStart_;
+    for (const auto [at, stride] : llvm::zip(place, tiled_.strides)) index = index + at * stride;
+    return index;
+  }
+
   void writeTile(Int firstRow, int64_t rows, Int column, int64_t width) {
     SmallVector<Int> place = place_;
     place[tiled_.rowAxis] = firstRow;
-    Int corner = 0;
-    for (size_t axis = 0; axis < tiled_.firstColumnAxis; ++axis)
-      corner = corner * contraction_.axes[axis] + place[axis];
-    corner = resultStart_ + corner * tiled_.columns() + column;
-    const int64_t pitch = tiled_.size(tiled_.rowAxis + 1, contraction_.kept), vectors = ceilDiv(width, plan_.lanes);
-    const Value result = view_.viewOf(write_.getMemory());
-    for (int64_t row = 0; row < rows && plan_.lanes > 1; ++row) {
+    const Int corner = indexInResult(place) + column;
+    const int64_t pitch = tiled_.strides[tiled_.rowAxis], vectors = ceilDiv(width, plan_.lanes);
+    for (int64_t row = 0; row < rows && plan_.lanes > 1 && !isSpread(tiled_); ++row) {
       for (int64_t last = width - 1; last >= 0; last -= kFloatsPerLine) {
-        memref::PrefetchOp::create(emit_, result, emit_.valueOf(corner + (row * pitch + last)), /*isWrite=*/false,
+        memref::PrefetchOp::create(emit_, result_, emit_.valueOf(corner + (row * pitch + last)), /*isWrite=*/false,
                                    /*localityHint=*/3, /*isDataCache=*/true);
       }
     }
-
     Sums sums(rows * vectors, emit_.number(identityOf(contraction_), type_));
-    addRuns(runs_, sums, vectors, rowStart_ + indexOfTerm(ofRows_, place), 0);
-
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t v = 0; v < vectors; ++v) {
-        Value sum = sums[row * vectors + v];
-        sum = vector::ShuffleOp::create(emit_, sum, sum, progression(std::min(plan_.lanes, width - v * plan_.lanes)));
-        const Value index = emit_.valueOf(corner + (row * pitch + v * plan_.lanes));
-        if (isFirstBlock_) {
-          const Value before = vector::LoadOp::create(emit_, cast<VectorType>(sum.getType()), result, index);
-          sum = emit_.select(isFirstBlock_, sum, arith::AddFOp::create(emit_, before, sum));
-        }
-        vector::StoreOp::create(emit_, sum, result, index);
-      }
+    addRuns(runs_, sums, vectors, rows_.first + indexOfTerm(ofRows_, place), 0);
+    if (isSpread(tiled_)) return spread(sums, rows, place, column, width);
+    for (int64_t i = 0; i < std::ssize(sums); ++i) {
+      const int64_t at = i % vectors * plan_.lanes;
+      storeSum(vector::ShuffleOp::create(emit_, sums[i], sums[i], progression(std::min(plan_.lanes, width - at))),
+               corner + (i / vectors * pitch + at));
     }
+  }
+
+  void spread(ArrayRef<Value> sums, int64_t rows, MutableArrayRef<Int> place, Int column, int64_t width) {
+    for (int64_t i = 0; i < std::ssize(sums); ++i) {
+      vector::StoreOp::create(emit_, sums[i], own_, emit_.valueOf(plan_.floats() + i * plan_.lanes));
+    }
+    emit_.loop("column", 0, width, 1, [&](Int at) {
+      moveTo(place, column + at, llvm::to_vector(llvm::seq(tiled_.firstColumnAxis, contraction_.kept)));
+      const Int first = indexInResult(place);
+      for (int64_t row = 0; row < rows; ++row) {
+        const Value sum = emit_.load(own_, at + (plan_.floats() + row * roundUp(width, plan_.lanes)));
+        storeSum(vector::BroadcastOp::create(emit_, VectorType::get({1}, sum.getType()), sum),
+                 first + row * tiled_.strides[tiled_.rowAxis]);
+      }
+    });
+  }
+
+  void storeSum(Value sum, Int index) {
+    if (isFirstBlock_) {
+      const Value before =
+          vector::LoadOp::create(emit_, cast<VectorType>(sum.getType()), result_, emit_.valueOf(index));
+      sum = emit_.select(isFirstBlock_, sum, arith::AddFOp::create(emit_, before, sum));
+    }
+    vector::StoreOp::create(emit_, sum, result_, emit_.valueOf(index));
   }
 
   /// `element` is in the operand of the rows, and `term` in the panel.
@@ -212,8 +250,8 @@ class TileWriter {
         return vector::LoadOp::create(emit_, type_, own_, emit_.valueOf(first + (i * plan_.width() + v * plan_.lanes)));
       });
       for (int64_t row = 0; row < std::ssize(sums) / vectors; ++row) {
-        const Value factor =
-            vector::BroadcastOp::create(emit_, type_, emit_.load(rowMemory_, element + (i * stride + row * rowStride)));
+        const Value factor = vector::BroadcastOp::create(
+            emit_, type_, emit_.load(rows_.memory, element + (i * stride + row * rowStride)));
         for (int64_t v = 0; v < vectors; ++v) {
           sums[row * vectors + v] = vector::FMAOp::create(emit_, columns[v], factor, sums[row * vectors + v]);
         }
@@ -230,11 +268,10 @@ class TileWriter {
   const rnn::Contraction& contraction_;
   const rnn::Access& ofRows_;
   const PanelPlan plan_;
-  /// The panel, and after it any rounded copy of the rows.
-  const Value own_;
+  const Value own_, result_;
+  const Rows& rows_;
   const VectorType type_;
-  Value rowMemory_;
-  Int rowStart_, resultStart_;
+  Int resultStart_;
   /// Of the block and the panel in hand. The runs have the fastest first, and a null `isFirstBlock_` is true.
   SmallVector<Int> place_;
   SmallVector<Run> runs_;
@@ -245,11 +282,24 @@ class TileWriter {
 
 int64_t ownBytesOf(const TiledContraction& tiled, TargetAttr target) {
   const int64_t copy = rounds(tiled, target) ? elementsOf(tiled.contraction.accesses[tiled.ofRows]) : 0;
-  return 4 * (PanelPlan(tiled, target).floats() + copy);
+  return 4 * (panelFloatsOf(tiled, target) + copy);
 }
 
 void emitCpuContractionTiles(JobView& view, TasksOp tasks, const TiledContraction& tiled, Emitter::Body termByTerm) {
-  TileWriter(view, tasks, tiled).write(termByTerm);
+  Emitter& emit = view.emitter();
+  auto op = cast<ContractOp>(tasks.getBody()->front());
+  const Value own = emit.view(view.ownAddress(op, view.team().member), emit.getF32Type());
+  auto array = op.getInputs()[tiled.ofRows].getDefiningOp<ArrayOp>();
+  std::optional<Rows> shared;
+  if (array && array.getRate() == rnn::Rate::Constant) shared = prepareRows(view, op, tiled, own, view.spanOf(0, 0, 1));
+  view.forEachRow([&](Int row) {
+    const Span span = view.spanOf(row, 0, 1);
+    const Rows rows = shared ? *shared : prepareRows(view, op, tiled, own, span);
+    auto multiply = [&] {
+      for (const TiledContraction& phase : tiled.phases()) TileWriter(view, tasks, phase, own, rows).write(span);
+    };
+    emit.when(rows.fits, multiply, [&] { termByTerm(row); });
+  });
 }
 
 }  // namespace rnnc::lower
