@@ -203,11 +203,18 @@ class Explainer {
 
   void savedValues() {
     int64_t perStep = 0, perSequence = 0;
+    std::vector<TensorSpec> checkpoints;
     for (const TensorSpec& spec : pipeline_.signature().tensors) {
-      if (spec.name.starts_with(kSavedPrefix)) (spec.perStep ? perStep : perSequence) += widthOf(spec);
+      if (!isSaved(spec)) continue;
+      if (spec.period > 1) checkpoints.push_back(spec);
+      if (spec.period == 1) (spec.perStep ? perStep : perSequence) += widthOf(spec);
     }
     say("saves {} for each step of each sequence{}", countOf(perStep, "float"),
         perSequence > 0 ? fmt::format(", and {} for each sequence", perSequence) : "");
+    for (const TensorSpec& spec : checkpoints) {
+      say("keeps a checkpoint of {} every {} steps, {}, and replays the steps between them",
+          quote(spec.name.substr(kSavedPrefix.size())), spec.period, countOf(widthOf(spec), "float"));
+    }
   }
 
   void gpuCall() {

@@ -12,6 +12,7 @@
 #include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
+#include "passes/autodiff/checkpoints.h"
 #include "passes/lower/cpu/task_graph.h"
 #include "passes/passes.h"
 #include "runtime/programs.h"
@@ -143,6 +144,7 @@ void Pipeline::targetCpu(cpu::Vectors vectors) {
 
 void Pipeline::deriveGradients() {
   checkGradientNames(options_, signatureOf(*module_->getOps<rnn::ModelOp>().begin()));
+  if (options_.timeSlices > 1) module()->setAttr(autodiff::kNoCheckpointsAttribute, UnitAttr::get(context_.get()));
   run(createCSEPass(), createAutodiffPass({llvm::to_vector(options_.frozen), llvm::to_vector(options_.unused),
                                            options_.device == Device::Reference}));
   for (rnn::ModelOp model : kernel::allIn<rnn::ModelOp>(*module_)) {

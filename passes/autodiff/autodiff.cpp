@@ -1,5 +1,6 @@
 // The autodiff pass: joins the adjoints to the saved values, and cuts the backward model out.
 #include "llvm/ADT/StringSet.h"
+#include "passes/autodiff/checkpoints.h"
 #include "passes/autodiff/saved_values.h"
 #include "passes/passes.h"
 #include "rnnc/signature.h"
@@ -27,18 +28,32 @@ struct Joint {
   Demands demands;
 };
 
+struct Saved {
+  Value value;
+  bool isCheckpoint = false;
+};
+
 /// In the order that they stand.
-SmallVector<Value> valuesToSave(ModelOp forward, const AutodiffPassOptions& options) {
-  if (options.replay) return llvm::map_to_vector(forward.getOps<InitialOp>(), [](InitialOp op) -> Value { return op; });
+SmallVector<Saved> valuesToSave(ModelOp forward, const AutodiffPassOptions& options) {
+  if (options.replay) return llvm::map_to_vector(forward.getOps<InitialOp>(), [](InitialOp op) { return Saved{op}; });
   const Joint joint(forward, options.frozen, {});
-  const DenseSet<Value> chosen = chooseSavedValues(joint.demands);
-  SmallVector<Value> values;
+  const Choice choice = chooseSavedValues(joint.demands, !forward->getParentOp()->hasAttr(kNoCheckpointsAttribute));
+  SmallVector<Saved> values;
   for (Operation& op : *forward.getBody()) {
-    if (op.getNumResults() == 1 && chosen.contains(joint.copies.lookup(op.getResult(0)))) {
-      values.push_back(op.getResult(0));
-    }
+    if (op.getNumResults() != 1) continue;
+    const Value copy = joint.copies.lookup(op.getResult(0));
+    const bool isReplayed = choice.replayed.contains(copy);
+    if (isReplayed || choice.saved.contains(copy)) values.push_back({op.getResult(0), isReplayed});
   }
   return values;
+}
+
+/// Keeps only the value that a state has as it enters each run of steps, and starts it again from there.
+void replay(StateOp state, OutputOp output, InputOp input) {
+  output.setPeriod(kPeriod);
+  output.setEnd(state.getDirection() == Direction::Forward ? End::First : End::Last);
+  input.setPeriod(kPeriod);
+  state.getInitialMutable().assign(input);
 }
 
 /// The name of a value, or else of the nearest named one that it was made from.
@@ -63,20 +78,25 @@ void sweep(ModelOp backward, const DenseSet<Operation*>& kept) {
 }
 
 void differentiate(ModelOp forward, const AutodiffPassOptions& options) {
-  const SmallVector<Value> saved = valuesToSave(forward, options);
+  const SmallVector<Saved> saved = valuesToSave(forward, options);
   Joint joint(forward, options.frozen, options.unused);
   const DenseSet<Operation*> kept(llvm::from_range,
                                   llvm::filter_to_vector(tensorsOf(*joint.model), llvm::IsaPred<InputOp, ParamOp>));
 
   auto outputs = OpBuilder::atBlockEnd(forward.getBody()), inputs = OpBuilder::atBlockBegin(joint.model->getBody());
   llvm::StringSet<> names;
-  for (const Value value : saved) {
+  for (const auto [value, isCheckpoint] : saved) {
     std::string name = (kSavedPrefix + originOf(value)).str();
     if (names.contains(name)) name += fmt::format(":{}", names.size());
     names.insert(name);
-    OutputOp::create(outputs, value.getLoc(), name, value);
-    const Value input = InputOp::create(inputs, value.getLoc(), value.getType(), name);
-    joint.copies.lookup(value).replaceUsesWithIf(input, std::not_fn(namesState));
+    auto output = OutputOp::create(outputs, value.getLoc(), name, value);
+    auto input = InputOp::create(inputs, value.getLoc(), value.getType(), name);
+    Value copy = joint.copies.lookup(value);
+    if (isCheckpoint) {
+      replay(copy.getDefiningOp<StateOp>(), output, input);
+    } else {
+      copy.replaceUsesWithIf(input, std::not_fn(namesState));
+    }
   }
   // An initial state is no tensor of the backward model. If one is still read here, that is by a dead state.
   for (InitialOp initial : forward.getOps<InitialOp>()) {

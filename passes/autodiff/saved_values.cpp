@@ -1,6 +1,9 @@
 // This is a minimum cut. Flow starts at the values that cannot be computed again cheaply or exactly, follows the
 // element-wise ops, and ends at the values that are demanded. A value lets through what it would cost to save.
+// A state that is worth replaying follows its next value likewise, and its checkpoints' cost flows into it.
 #include "passes/autodiff/saved_values.h"
+
+#include "passes/autodiff/checkpoints.h"
 
 using namespace mlir;
 
@@ -79,13 +82,10 @@ bool isAtHand(Value value) {
   return rateOf(value) == Rate::Constant || isa<InputOp>(op) || readsToken;
 }
 
-bool isRepeatable(Value value) {
-  return isElementWise(value.getDefiningOp()) || isa<LookupOp, DelayOp>(value.getDefiningOp());
-}
-
 /// Whether element-wise work can give other bits when it is done again: sums are regrouped, and products fused.
 bool rounds(Operation* op) {
   using enum Function;
+  if (isa<StateOp>(op)) return true;
   if (isa<ContractOp>(op)) return op->getNumOperands() > 1;
   auto apply = dyn_cast<ApplyOp>(op);
   return apply && !isDecisive(op->getOpOperand(0)) &&
@@ -94,7 +94,9 @@ bool rounds(Operation* op) {
 
 class Chooser {
  public:
-  DenseSet<Value> choose(const Demands& demands) {
+  explicit Chooser(bool withCheckpoints) : withCheckpoints_(withCheckpoints) {}
+
+  Choice choose(const Demands& demands) {
     for (const Value value : demands.read) feed(value, Network::kSink);
     for (const Value value : demands.exact) keepExact(value);
     while (!pending_.empty()) {
@@ -104,6 +106,11 @@ class Chooser {
         network_.connect(Network::kSource, node, kUnlimited);
         continue;
       }
+      if (auto state = value.getDefiningOp<StateOp>()) {
+        network_.connect(Network::kSource, node, widthOf(value) * kTypicalSteps / kPeriod);
+        feed(state.getNext().getValue(), node);
+        continue;
+      }
       for (OpOperand& operand : value.getDefiningOp()->getOpOperands()) {
         feed(operand.get(), node);
         if (isDecisive(operand)) keepExact(operand.get());
@@ -111,14 +118,22 @@ class Chooser {
     }
 
     const SmallVector<bool> behind = network_.cut();
-    DenseSet<Value> saved;
+    Choice choice;
     for (const auto [value, node] : nodes_) {
-      if (!behind[node] && behind[node + 1]) saved.insert(value);
+      if (!behind[node + 1]) continue;
+      if (!behind[node]) choice.saved.insert(value);
+      if (behind[node] && value.getDefiningOp<StateOp>()) choice.replayed.insert(value);
     }
-    return saved;
+    return choice;
   }
 
  private:
+  bool isRepeatable(Value value) const {
+    Operation* op = value.getDefiningOp();
+    if (auto state = dyn_cast<StateOp>(op)) return withCheckpoints_ && isWorthReplaying(state);
+    return isElementWise(op) || isa<LookupOp, DelayOp>(op);
+  }
+
   /// A value is an edge from its node to the one after that.
   size_t nodeOf(Value value) {
     const auto [entry, isNew] = nodes_.try_emplace(value);
@@ -148,6 +163,7 @@ class Chooser {
     }
   }
 
+  bool withCheckpoints_;
   Network network_;
   DenseMap<Value, size_t> nodes_;
   DenseSet<Value> exact_;
@@ -156,6 +172,8 @@ class Chooser {
 
 }  // namespace
 
-DenseSet<Value> chooseSavedValues(const Demands& demands) { return Chooser().choose(demands); }
+Choice chooseSavedValues(const Demands& demands, bool withCheckpoints) {
+  return Chooser(withCheckpoints).choose(demands);
+}
 
 }  // namespace rnnc::autodiff

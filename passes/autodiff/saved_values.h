@@ -5,8 +5,14 @@
 
 namespace rnnc::autodiff {
 
+struct Choice {
+  llvm::DenseSet<mlir::Value> saved;
+  /// The states that run again, of which only checkpoints are saved.
+  llvm::DenseSet<mlir::Value> replayed;
+};
+
 /// The fewest floats from which, with the inputs and params, element-wise work alone gives all that is demanded.
 /// Among equal choices it takes the one that leaves the least to compute again.
-llvm::DenseSet<mlir::Value> chooseSavedValues(const Demands& demands);
+Choice chooseSavedValues(const Demands& demands, bool withCheckpoints);
 
 }  // namespace rnnc::autodiff

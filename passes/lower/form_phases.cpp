@@ -45,29 +45,91 @@ bool isReady(JobOp job, PhaseOp phase) {
   });
 }
 
+/// Makes a phase of the first job, and of all that can join it.
+PhaseOp fillPhase(ProgramOp program, ArrayRef<JobOp> waiting, const DenseSet<Operation*>& sideBySide) {
+  OpBuilder builder = OpBuilder::atBlockEnd(program.getBody());
+  JobOp first = waiting.front();
+  auto phase = PhaseOp::create(builder, first.getLoc(), first.getRate(), nullptr, sideBySide.contains(first), nullptr);
+  Block& jobs = phase.getRegion().emplaceBlock();
+  auto joins = [&](JobOp job) {
+    if (job == first) return true;
+    if (phase.getRate() != Rate::Step || job.getRate() != Rate::Step || !isReady(job, phase)) return false;
+    if (phase.getSideBySide()) return job.order() && (!job.twin() || isReady(job.twin(), phase));
+    return !sideBySide.contains(job) && (!job.order() || !phase.getDirection() || job.order() == phase.getDirection());
+  };
+  for (JobOp job : waiting) {
+    if (job.getBeside() || !joins(job)) continue;
+    if (job.order() && !phase.getSideBySide()) phase.setDirection(job.order());
+    for (JobOp member : job.launch()) member->moveBefore(&jobs, jobs.end());
+  }
+  return phase;
+}
+
+/// The width of the narrowest state that is replayed. To hold such an array for all of T would undo the checkpoints.
+int64_t bulkyWidth(ProgramOp program) {
+  int64_t width = INT64_MAX;
+  if (periodOf(program) == 1) return width;
+  for (ArrayOp array : program.getOps<ArrayOp>()) {
+    if (array.getPeriod()) width = std::min(width, array.getWidth());
+  }
+  return width;
+}
+
+/// Whether a job leaves an array of this width or more for a later phase.
+bool leavesBulk(JobOp job, int64_t width) {
+  return llvm::any_of(arraysWrittenBy(job), [&](Operation* written) {
+    auto array = cast<ArrayOp>(written);
+    return array.getRate() == Rate::Step && !array.getSlot() && array.getWidth() >= width &&
+           !llvm::all_of(array->getUsers(), [&](Operation* user) { return job->getParentOp()->isAncestor(user); });
+  });
+}
+
+/// The jobs that need not wait for those that are `held`.
+SmallVector<JobOp> passing(ArrayRef<JobOp> waiting, const SetVector<Operation*>& held) {
+  const auto sharesAny = [](const SetVector<Operation*>& arrays, const DenseSet<Operation*>& others) {
+    return llvm::any_of(arrays, [&](Operation* array) { return others.contains(array); });
+  };
+  SmallVector<JobOp> free;
+  DenseSet<Operation*> read, written;
+  for (JobOp job : waiting) {
+    const SetVector<Operation*> reads = arraysReadBy(job), writes = arraysWrittenBy(job);
+    if (held.contains(job) || sharesAny(reads, written) || sharesAny(writes, written) || sharesAny(writes, read)) {
+      read.insert_range(reads);
+      written.insert_range(writes);
+    } else {
+      free.push_back(job);
+    }
+  }
+  return free;
+}
+
 void formPhases(ProgramOp program, TargetAttr /*target*/) {
   auto waiting =
       llvm::filter_to_vector(program.getOps<JobOp>(), [](JobOp job) { return job.getRate() != Rate::Constant; });
   const DenseSet<Operation*> sideBySide = findSideBySide(waiting);
-  OpBuilder builder = OpBuilder::atBlockEnd(program.getBody());
+  const int64_t bulky = bulkyWidth(program);
+  // A job is held back until the readers of its bulky arrays can join it, unless then nothing could run.
+  SetVector<Operation*> held;
+  DenseSet<Operation*> released;
   while (!waiting.empty()) {
-    JobOp first = waiting.front();
-    auto phase =
-        PhaseOp::create(builder, first.getLoc(), first.getRate(), nullptr, sideBySide.contains(first), nullptr);
-    Block& jobs = phase.getRegion().emplaceBlock();
-    auto joins = [&](JobOp job) {
-      if (job == first) return true;
-      if (phase.getRate() != Rate::Step || job.getRate() != Rate::Step || !isReady(job, phase)) return false;
-      if (phase.getSideBySide()) return job.order() && (!job.twin() || isReady(job.twin(), phase));
-      return !sideBySide.contains(job) &&
-             (!job.order() || !phase.getDirection() || job.order() == phase.getDirection());
-    };
-    for (JobOp job : waiting) {
-      if (job.getBeside() || !joins(job)) continue;
-      if (job.order() && !phase.getSideBySide()) phase.setDirection(job.order());
-      for (JobOp member : job.launch()) member->moveBefore(&jobs, jobs.end());
+    const SmallVector<JobOp> free = held.empty() ? waiting : passing(waiting, held);
+    if (free.empty()) {
+      released.insert(waiting.front());
+      held.clear();
+      continue;
     }
-    llvm::erase_if(waiting, [&](JobOp job) { return job->getParentOp() == phase; });
+    PhaseOp phase = fillPhase(program, free, sideBySide);
+    const size_t before = held.size();
+    for (JobOp job : phase.getOps<JobOp>()) {
+      if (!released.contains(job) && !job.twin() && leavesBulk(job, bulky)) held.insert(job);
+    }
+    if (held.size() > before) {
+      for (JobOp job : waiting) job->moveBefore(phase);
+      phase.erase();
+    } else {
+      llvm::erase_if(waiting, [&](JobOp job) { return job->getParentOp() == phase; });
+      held.clear();
+    }
   }
 }
 

@@ -5,6 +5,7 @@
 #include "runtime/core/load_plan.h"
 #include "runtime/core/plan_interpreter.h"
 #include "runtime/programs.h"
+#include "support/abi/specs.h"
 #include "test/unit/chain_model.h"
 #include "test/unit/support.h"
 #include "test/unit/toy_model.h"
@@ -164,6 +165,15 @@ TEST(PlanFile, NoNameCanEndTheComment) {
   EXPECT_EQ(read.cell, plan.signature.cell);
   EXPECT_EQ(read.sizes, plan.signature.sizes);
   EXPECT_EQ(read.tensors[5].fill, -INFINITY);
+}
+
+TEST(PlanFile, GivesAPeriodOnlyToWhatIsSavedAtEachStep) {
+  Plan plan = toy::launchPlan();
+  plan.signature.tensors.back().period = 16;
+  EXPECT_ERROR(extract(embed(plan)), "of 'y' does not suit its role");
+  plan.signature.tensors.back().name = "saved:y";
+  EXPECT_EQ(shapeOf(extract(embed(plan)).signature.tensors.back(), 33, 2)[0], 3);
+  EXPECT_THAT(errorAfterEdit("\"period\": 16", "\"period\": 0", plan), HasSubstr("\"period\" must be an integer"));
 }
 
 TEST(PlanFile, RefusesWhatItCannotFollow) {

@@ -21,8 +21,8 @@ namespace {
 using namespace kernel;
 
 constexpr int64_t kLeastShareForChunks = 8;
-// Checkpoints are there to save memory, which long chunks of replayed states would take back.
-constexpr int64_t kReplayedBytes = 64 << 20;
+// Checkpoints are there to save memory, which long chunks would take back, in the forward call too.
+constexpr int64_t kBudgetWithCheckpoints = 64 << 20;
 
 /// The most memory of any of some stepwise jobs: for each step of each sequence, for each sequence, and besides.
 struct StepwiseBytes {
@@ -112,7 +112,9 @@ class VariantWriter {
     const int64_t perStep = std::ranges::max(stepwiseBytes_, {}, &StepwiseBytes::perStep).perStep;
     // What is held for all of T comes off the budget, but cannot make the chunks so short that the call crawls.
     Int left = max(budget_ - frame_.steps * frame_.batch * program_.arrays.wholeBytes, budget_ / kLeastShareForChunks);
-    if (period_ > 1) left = min(left, kReplayedBytes);
+    if (llvm::any_of(op_.getOps<ArrayOp>(), [](ArrayOp array) { return array.getPeriod() > 0; })) {
+      left = min(left, kBudgetWithCheckpoints);
+    }
     const Int rows = left / std::max<int64_t>(program_.arrays.chunkBytes + perStep, 1);
     Int steps = rows / max(frame_.batch, 1);
     if (period_ > 1) steps = max(steps / period_, 1) * period_;
