@@ -77,7 +77,7 @@ LogicalResult LayoutAttr::verify(Report error, Form form, Type element, int64_t 
 
 LogicalResult JobOp::verifyRegions() {
   if (isScan() && getRate() != rnn::Rate::Step) return emitOpError("is a scan, so its rate must be step");
-  if (isPersistent() && !isScan()) return emitOpError("is persistent, so must be a scan");
+  if (isPersistent() && !isScan() && !getAlong()) return emitOpError("is persistent, so must be a scan");
   if (getBeside() && !canShareLaunch(dyn_cast_or_null<JobOp>((*this)->getPrevNode()), *this)) {
     return emitOpError("runs beside the job before it, so both must be persistent in the same way");
   }

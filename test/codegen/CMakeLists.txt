@@ -1,6 +1,6 @@
 include(../unit/device_tests.cmake)
 
-add_executable(rnnc-codegen-test bad_integers_test.cpp chunks_test.cpp gpu_int8_test.cpp numbers_test.cpp
+add_executable(rnnc-codegen-test bad_integers_test.cpp chunks_test.cpp gpu_axes_test.cpp gpu_int8_test.cpp numbers_test.cpp
                overlap_test.cpp persistent_test.cpp scheduler_test.cpp source_test.cpp support.cpp)
 target_link_libraries(rnnc-codegen-test PRIVATE rnnc_test_support rnnc_cuda_headers rnnc_random)
 rnnc_precompile(rnnc-codegen-test <random> <gmock/gmock.h>)

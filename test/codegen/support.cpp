@@ -58,7 +58,7 @@ Tensors randomArguments(const Signature& signature, const std::vector<int64_t>& 
     Tensor& tensor = arguments[spec.name];
     tensor = spec.isToken ? randomTokens(shape, spec.tokenLimit, random) : randomFloats(shape, 1, random);
     if (spec.perStep && spec.isToken) fillPadding<int64_t>(tensor.integers(), 1, lengths, -1);
-    if (spec.perStep && !spec.isToken) fillPadding<float>(tensor.floats(), shape.back(), lengths, NAN);
+    if (spec.perStep && !spec.isToken) fillPadding<float>(tensor.floats(), Shape(spec.shape).elements(), lengths, NAN);
   }
   return arguments;
 }
@@ -68,8 +68,8 @@ Tensors run(const Source& source, const CompileOptions& options, const Tensors& 
 }
 
 void expectAgreement(const Source& source, const CompileOptions& options, const std::vector<int64_t>& lengths) {
-  const Program reference =
-      compile(source, {.sizes = options.sizes, .device = Device::Reference, .grad = options.grad});
+  const Program reference = compile(
+      source, {.cell = options.cell, .sizes = options.sizes, .device = Device::Reference, .grad = options.grad});
   const Tensors params = randomParams(reference.signature());
   const Tensors arguments = randomArguments(reference.signature(), lengths);
   Session expected(reference, params), actual(compile(source, options), params);

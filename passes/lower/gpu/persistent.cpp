@@ -27,7 +27,7 @@ struct PersistentLaunch {
 
   /// The most tiles that run at once, whatever the GPU.
   Int mostTiles(Int batch) const {
-    const Int tiles = (batch + (rows - 1)) / rows * JobOp(job).groupCount();
+    const Int tiles = (batch + (rows - 1)) / rows * schedule::groupsAtOnce(job);
     return isGrid() ? min(tiles, std::max<int64_t>(kMostMultiprocessors / blocksPerTile, 1)) : tiles;
   }
 
@@ -39,7 +39,7 @@ struct PersistentLaunch {
                        scans.size() > 1 ? "two recurrences, side by side" : "a recurrence",
                        blocks > 1 ? fmt::format("{} blocks take", blocks) : "A block takes",
                        rows > 1 ? fmt::format("{} sequences", rows) : "one sequence",
-                       JobOp(job).groupCount() > 1 ? " of one group" : "", blocks > 1 ? "keep" : "keeps");
+                       schedule::groupsAtOnce(job) > 1 ? " of one group" : "", blocks > 1 ? "keep" : "keeps");
   }
 
   JobOp job;
@@ -60,7 +60,8 @@ void emitPersistentScans(Emitter& plan, ArrayRef<JobOp> scans, ArrayRef<Stretch>
   const Frame& frame = stretches.front().frame;
   PersistentLaunch launch(scans);
   JobOp job = launch.job;
-  Int tiles = launch.mostTiles(frame.batch);
+  const bool takesAllSteps = job.getAlong() && job.getRate() == rnn::Rate::Step;
+  Int tiles = launch.mostTiles(takesAllSteps ? (frame.end - frame.begin) * frame.batch : frame.batch);
   if (launch.isGrid()) {
     tiles = plan.named(min(tiles, plan.wrap(MultiprocessorsOp::create(plan)) / launch.blocksPerTile), "copies");
     ClearOp::create(plan, plan.valueOf(memory), plan.valueOf(launch.bytesFor(tiles)));

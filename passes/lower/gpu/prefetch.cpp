@@ -25,12 +25,16 @@ bool Prefetcher::serves(const StageOutline& stage) const { return lookahead_ > 0
 
 Int Prefetcher::slotOf(ReadOp read, Int step, const Element& element) const {
   const schedule::TaskShare share(cast<TasksOp>(read->getParentOp()));
-  return (step % lookahead_ * share.held + element.held) * (share.owners * kWarpSize) + kernel_.thread();
+  const int64_t values = share.valuesOf(read);
+  return (step % lookahead_ * values + (values > 1 ? element.held : 0)) * (share.owners * kWarpSize) + kernel_.thread();
 }
 
 void Prefetcher::fetch(ReadOp read, Int step, const Element& element, Int index) {
-  CopyOp::create(emit_, kernel_.array(read.getMemory().getDefiningOp<ArrayOp>()), emit_.valueOf(index), rings_.at(read),
-                 emit_.valueOf(slotOf(read, step, element)), 4);
+  const bool isShared = schedule::TaskShare(cast<TasksOp>(read->getParentOp())).valuesOf(read) == 1;
+  emit_.when(isShared ? emit_.equal(element.held, 0) : nullptr, [&] {
+    CopyOp::create(emit_, kernel_.array(read.getMemory().getDefiningOp<ArrayOp>()), emit_.valueOf(index),
+                   rings_.at(read), emit_.valueOf(slotOf(read, step, element)), 4);
+  });
 }
 
 void Prefetcher::endFetches() {

@@ -1,5 +1,7 @@
 // The weights are read once, and then the time loop runs the stages. Owned buffers are in the registers of the threads
 // that hold their elements; the rest belong to the Exchange.
+//
+// For a map that goes along its groups, those are the times, and its rows are the sequences.
 #include "passes/lower/gpu/scan_writer.h"
 
 #include "passes/lower/gpu/folds.h"
@@ -29,7 +31,7 @@ class ScanWriter : UnitWriter {
         exchange_(kernel, job_, role.grid) {}
 
   void write(const Frame& frame) {
-    const int64_t groups = job_.groupCount(), rows = tiles_.rows();
+    const int64_t groups = schedule::groupsAtOnce(job_), rows = tiles_.rows();
     exchange_.open();
     if (job_.getSchedule() != Schedule::Grid) {
       takeGroup(role_.tile % groups, frame);
@@ -62,10 +64,7 @@ class ScanWriter : UnitWriter {
 
   void writeSequences(Int first) {
     first_ = emit_.named(first, "first");
-    rowCount_ = emit_.named(min(kernel_.batch() - first_, tiles_.rows()), "rows");
-    // No sequence of the tile has a step from here on.
-    stop_ = emit_.named(min(max(readLengths(), kernel_.begin()), kernel_.end()), "stop");
-    count_ = emit_.named(stop_ - kernel_.begin(), "count");
+    job_.isScan() ? findSteps() : findRows();
     declareRegisters();
     emit_.loop("step", 0, prefetcher_.lookahead(), 1, [&](Int step) {
       for (const StageOutline& stage : scan_.stages()) prefetch(stage, step);
@@ -75,7 +74,37 @@ class ScanWriter : UnitWriter {
     const scf::ForOp loop = emit_.loop("step", 0, count_, 1, [&](Int step) { writeStep(step); });
     loop->setAttr(kCommentAttribute, emit_.getStringAttr("The time loop."));
     storeStates();
-    fillPadding();
+    if (job_.isScan()) fillPadding();
+  }
+
+  void findSteps() {
+    rowCount_ = emit_.named(min(kernel_.batch() - first_, tiles_.rows()), "rows");
+    // No sequence of the tile has a step from here on.
+    stop_ = emit_.named(min(max(readLengths(), kernel_.begin()), kernel_.end()), "stop");
+    count_ = emit_.named(stop_ - kernel_.begin(), "count");
+  }
+
+  void findRows() {
+    const Int batch = kernel_.batch(), steps = job_.getRate() == rnn::Rate::Step ? kernel_.end() - kernel_.begin() : 1;
+    rowCount_ = emit_.named(min(steps * batch - first_, tiles_.rows()), "rows");
+    count_ = job_.groupCount();
+    const auto declare = [&](StringRef name) {
+      return emit_.local(name, emit_.getIndexType(), tiles_.rowsPerThread());
+    };
+    times_ = declare("own_time");
+    sequences_ = declare("own_sequence");
+    lengths_ = declare("length");
+    emit_.unrolled("r", 0, tiles_.rowsPerThread(), [&](Int r) {
+      const Int row = first_ + sequenceAt(tiles_.rowAt(r));
+      emit_.store(emit_.valueOf(kernel_.begin() + row / batch), times_, r);
+      emit_.store(emit_.valueOf(row % batch), sequences_, r);
+      emit_.store(emit_.valueOf(kernel_.lengthOf(row % batch)), lengths_, r);
+    });
+  }
+
+  Int timeAt(Int step) {
+    if (job_.isScan()) return timeOf(job_, step, kernel_.begin(), stop_);
+    return job_.getAlong() == rnn::Direction::Reverse ? count_ - 1 - step : step;
   }
 
   /// Returns the longest.
@@ -101,15 +130,21 @@ class ScanWriter : UnitWriter {
     tile_ = tile;
     tiles_.forEachElement(tasks, tile, [&](const Element& element) {
       element_ = element;
-      body({.column = element.column,
-            .time = time,
-            .sequence = emit_.named(sequenceAt(element.row), "sequence"),
-            .length = emit_.wrap(tiles_.ofRow(lengths_, element)),
-            .ownsColumn = element.ownsColumn,
-            .ownsSequence = tiles_.rows() > 1 ? emit_.less(element.row, rowCount_) : nullptr,
-            .first = first_,
-            .group = group_,
-            .lanes = schedule::lanesOf(tasks.getTile())});
+      Unit unit{.column = element.column,
+                .time = time,
+                .sequence = emit_.named(sequenceAt(element.row), "sequence"),
+                .length = emit_.wrap(tiles_.ofRow(lengths_, element)),
+                .ownsColumn = element.ownsColumn,
+                .ownsSequence = tiles_.rows() > 1 ? emit_.less(element.row, rowCount_) : nullptr,
+                .first = first_,
+                .group = group_,
+                .lanes = schedule::lanesOf(tasks.getTile())};
+      if (!job_.isScan()) {
+        unit.group = std::exchange(unit.time, emit_.wrap(tiles_.ofRow(times_, element)));
+        unit.sequence = emit_.wrap(tiles_.ofRow(sequences_, element));
+        unit.first = 0;
+      }
+      body(unit);
     });
   }
 
@@ -144,7 +179,7 @@ class ScanWriter : UnitWriter {
   void prefetch(const StageOutline& stage, Int step) {
     if (!prefetcher_.serves(stage)) return;
     emit_.when(emit_.less(step, count_), [&] {
-      const Int time = emit_.named(timeOf(job_, step, kernel_.begin(), stop_), "later");
+      const Int time = emit_.named(timeAt(step), "later");
       for (const TasksOutline& tasks : stage.tasks) {
         forEachUnit(tasks.op, time, [&](const Unit& unit) {
           for (ReadOp read : tasks.stepReads) prefetcher_.fetch(read, step, element_, indexOf(read, unit));
@@ -204,7 +239,7 @@ class ScanWriter : UnitWriter {
 
   void writeStep(Int step) {
     step_ = step;
-    time_ = emit_.named(timeOf(job_, step, kernel_.begin(), stop_), "time");
+    time_ = emit_.named(timeAt(step), "time");
     exchange_.setParity(emit_.named(step % 2, "parity"));
     for (const StageOutline& stage : scan_.stages()) {
       if (prefetcher_.serves(stage)) prefetcher_.awaitStage();
@@ -273,7 +308,7 @@ class ScanWriter : UnitWriter {
 
   void flushResults(const TasksOutline& tasks, Unit unit) {
     const Value owns = emit_.both(std::exchange(unit.ownsColumn, {}), std::exchange(unit.ownsSequence, {}));
-    unit.checksLength = false;
+    unit.checksLength = !job_.isScan();
     emit_.when(owns, [&] { flush(tasks.results, unit); });
   }
 
@@ -354,7 +389,7 @@ class ScanWriter : UnitWriter {
 
   // Of the tile of the batch, the step and the element that are being written:
   Int group_, first_, rowCount_, stop_, count_;
-  Value lengths_;
+  Value lengths_, times_, sequences_;
   Int step_, time_;
   WarpTile tile_;
   Element element_;

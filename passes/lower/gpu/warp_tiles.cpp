@@ -13,9 +13,13 @@ WarpTiles::WarpTiles(KernelWriter& kernel, JobOp scan, Int rank)
       blocks_(scan.getBlocks()),
       rows_(schedule::rowsOf(scan)),
       takesRuns_(!allIn<FoldOp>(scan).empty()),
-      lane_(emit_.named(kernel.thread() % kWarpSize, "lane")),
-      warp_(warps_ > 1 ? emit_.named(kernel.thread() / kWarpSize, "warp") : 0),
-      rank_(rank) {}
+      rank_(rank) {
+  // NVRTC must see that units are not negative, or it gives each of a thread's its own place on every axis.
+  const bool hasAxes = takesRuns_ || !allIn<ContractOp>(scan).empty();
+  const Int thread = hasAxes ? max(kernel.thread(), 0) : kernel.thread();
+  lane_ = emit_.named(thread % kWarpSize, "lane");
+  warp_ = warps_ > 1 ? emit_.named(thread / kWarpSize, "warp") : 0;
+}
 
 // A register cannot be picked by an index that is only known at run time.
 Value WarpTiles::ofRow(Value perRow, const Element& element) const {

@@ -16,9 +16,7 @@ constexpr double kClearGain = 1.05;
 constexpr int64_t kMostOverdrawn = 64;
 constexpr int64_t kReserveStep = 16;
 
-SmallVector<JobOp> scansOf(ProgramOp program) {
-  return llvm::filter_to_vector(program.getOps<JobOp>(), [](JobOp job) { return job.isScan(); });
-}
+SmallVector<JobOp> scansOf(ProgramOp program) { return llvm::filter_to_vector(program.getOps<JobOp>(), hasSteps); }
 
 std::string describe(const Shortage& shortage, const Tiling& tiling, TargetAttr target) {
   const std::string block = tiling.blocks > 1 ? fmt::format("each of {} blocks", tiling.blocks) : "its block";
@@ -52,7 +50,7 @@ Candidates::Candidates(ProgramOp program, TargetAttr target, const ScheduleOptio
   for (auto [index, scan] : llvm::enumerate(scans_)) {
     addCandidates(scan, {&scan.outline});
     addWithBufferedOperands(scan);
-    if (!options.forced) scan.candidates.push_back({{}, StepCost::stepwise(scan.outline, target)});
+    if (!isForced(scan.outline)) scan.candidates.push_back({{}, StepCost::stepwise(scan.outline, target)});
     if (index + 1 == scans_.size()) break;
     const ScanOutline& next = scans_[index + 1].outline;
     if (scan.outline.job()->getNextNode() == next.job() && scan.outline.hasProducts() == next.hasProducts() &&
@@ -63,12 +61,17 @@ Candidates::Candidates(ProgramOp program, TargetAttr target, const ScheduleOptio
 }
 
 SmallVector<Schedule> Candidates::schedulesFor(Launch scans) const {
-  if (options_.forced) {
+  JobOp job = scans.front()->job();
+  if (isForced(*scans.front())) {
     const bool isWide = options_.forced == Schedule::Cluster || options_.forced == Schedule::Grid;
     return {isWide && !scans.front()->exchanges() ? Schedule::Lane : *options_.forced};
   }
-  if (target_.getArch() < 80 || scans.front()->job().getUnfused()) return {};
+  if (target_.getArch() < 80 || job.getUnfused()) return {};
+  const auto keepsWeights = [](ProductOp product) { return product.pack().getSets() == 1; };
+  if (job.getAlong() && !llvm::all_of(allIn<ProductOp>(job), keepsWeights)) return {};
   if (!scans.front()->exchanges()) return {Schedule::Lane};
+  // A map has rows enough for the whole GPU.
+  if (job.getAlong()) return {Schedule::Block};
   // Under lane it would be a block of one warp, and no faster.
   return {Schedule::Block, Schedule::Cluster, Schedule::Grid};
 }
@@ -88,7 +91,7 @@ void Candidates::addCandidates(Scan& scan, Launch scans) {
     if (!obstacle) {
       int64_t reserve = reserveFor(scans);
       obstacle = addTilings(scan, scans, schedule, reserve);
-      while (obstacle && options_.forced && reserve > -kMostOverdrawn) {
+      while (obstacle && isForced(scan.outline) && reserve > -kMostOverdrawn) {
         reserve -= kReserveStep;
         obstacle = addTilings(scan, scans, schedule, reserve);
       }
@@ -102,7 +105,7 @@ void Candidates::addWithBufferedOperands(Scan& scan) {
   if (!bufferOperands(*copy)) return;
   const ScanOutline outline(*copy);
   const size_t before = scan.candidates.size();
-  for (const Schedule schedule : schedulesFor(options_.forced ? &scan.outline : &outline)) {
+  for (const Schedule schedule : schedulesFor(isForced(outline) ? &scan.outline : &outline)) {
     if (!obstacleTo(schedule, &outline, target_)) addTilings(scan, &outline, schedule, reserveFor(&outline));
   }
   for (Candidate& candidate : llvm::drop_begin(scan.candidates, before)) candidate.buffersOperands = true;
@@ -191,7 +194,7 @@ SmallVector<std::string> Candidates::remarksOn(const Scan& scan, const Candidate
   const bool isBeaten = best->cost.microseconds(batch) * kClearGain < time;
   std::string why =
       isBeaten ? "it should be the fastest of the variants that were kept" : "it should be the fastest that fits";
-  if (options_.forced) why = "it was asked for";
+  if (isForced(scan.outline)) why = "it was asked for";
   if (!scan.outline.exchanges() && chosen.tiling.schedule == Schedule::Lane) why = "its units exchange nothing";
   if (!options_.forced && target_.getArch() < 80) why = fmt::format("sm_{} is given no other", target_.getArch());
   if (!options_.forced && scan.outline.job().getUnfused()) why = "its step was not split into tasks";

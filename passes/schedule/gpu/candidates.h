@@ -49,6 +49,7 @@ class Candidates {
     std::map<kernel::Schedule, std::string> obstacles = {};
   };
 
+  bool isForced(const ScanOutline& scan) const { return options_.forced && scan.job().isScan(); }
   llvm::SmallVector<kernel::Schedule> schedulesFor(Launch scans) const;
   int64_t reserveFor(Launch scans) const;
   void addCandidates(Scan& scan, Launch scans);

@@ -108,7 +108,7 @@ std::string variantName(const Choice& choice) {
 
 LogicalResult scheduleProgram(ProgramOp program, TargetAttr target, const ScheduleOptions& options) {
   if (options.forced) program.setVariant(stringifySchedule(*options.forced));
-  if (llvm::none_of(program.getOps<JobOp>(), [](JobOp job) { return job.isScan(); })) return success();
+  if (llvm::none_of(program.getOps<JobOp>(), hasSteps)) return success();
   gatherTwins(program);
   const OwningOpRef<ProgramOp> trial = program.clone();
   const Candidates candidates(*trial, target, options);
@@ -138,7 +138,7 @@ LogicalResult chooseSchedules(ModuleOp module, TargetAttr target, const Schedule
     int64_t number = program.getBackward() ? 1 : 0;
     bool exchanges = false;
     for (JobOp job : program.getOps<JobOp>()) {
-      if (!job.isScan()) continue;
+      if (!hasSteps(job)) continue;
       job->setAttr(kScanAttribute, Builder(module).getI64IntegerAttr(std::exchange(number, number + 2)));
       exchanges |= ScanOutline(job).exchanges();
     }

@@ -15,6 +15,8 @@ constexpr double kSchedulers = 4;
 constexpr double kSharedPassBytes = 128;
 // At the full rate.
 constexpr double kCyclesPerMma = 8;
+// A plan does not choose by T, so a map that goes along its groups is weighed at this one.
+constexpr int64_t kUsualSteps = 32;
 
 double real(int64_t number) { return static_cast<double>(number); }
 
@@ -134,11 +136,17 @@ int64_t residentBlocks(const ScanOutline& scan, TargetAttr target) {
 int64_t fmaSlowdown(TargetAttr target) { return target.getArch() <= 80 ? 2 : 1; }
 int64_t mmaSlowdown(TargetAttr target) { return llvm::is_contained({80, 90, 100, 103}, target.getArch()) ? 1 : 2; }
 
+StepCost::StepCost(JobOp job) {
+  if (job.isScan()) return;
+  if (job.getRate() == rnn::Rate::Step) rowsPerSequence_ = kUsualSteps;
+  repeats_ = real(job.groupCount()) / kUsualSteps;
+}
+
 StepCost StepCost::persistent(Launch scans, TargetAttr target) {
   JobOp job = scans.front()->job();
-  StepCost cost;
+  StepCost cost(job);
   cost.rows_ = rowsOf(job);
-  cost.groups_ = job.groupCount();
+  cost.groups_ = groupsAtOnce(job);
   cost.blocks_ = job.getBlocks() * std::ssize(scans);
   cost.resident_ = job.getSchedule() == Schedule::Grid ? 1 : std::numeric_limits<int64_t>::max();
   for (const ScanOutline* scan : scans) {
@@ -163,9 +171,9 @@ StepCost StepCost::stepwise(const ScanOutline& scan, TargetAttr target) {
   const double fmasPerCycle =
       kSchedulers * (target.getTensorCores() ? perMma / kCyclesPerMma / real(mmaSlowdown(target))
                                              : kWarpSize / real(fmaSlowdown(target)));
-  StepCost cost;
+  StepCost cost(scan.job());
   cost.rows_ = 8;
-  const int64_t groups = scan.job().groupCount(), blocks = stepwiseBlocks(scan.job());
+  const int64_t groups = groupsAtOnce(scan.job()), blocks = stepwiseBlocks(scan.job());
   for (const StageOutline& stage : scan.stages()) {
     bool multiplies = false;
     for (const TasksOutline& tasks : stage.tasks) {
@@ -210,10 +218,10 @@ int64_t StepCost::blocksPerSm(int64_t batch) const { return ceilDiv(blocksFor(ba
 int64_t StepCost::passes(int64_t batch) const { return blocks_ == 0 ? 1 : (blocksPerSm(batch) - 1) / resident_ + 1; }
 
 Duration StepCost::duration(int64_t batch) const {
-  if (blocks_ == 0) return latency_ + real(ceilDiv(batch, rows_)) * busy_;
+  if (blocks_ == 0) return repeats_ * (latency_ + real(tilesFor(batch)) * busy_);
   const double perSm = real(blocksPerSm(batch)), waves = real(passes(batch));
   // Blocks on one SM hide some of each other's waits.
-  return longer(waves * latency_ + (perSm - waves) / 2 * busy_, perSm * busy_);
+  return repeats_ * longer(waves * latency_ + (perSm - waves) / 2 * busy_, perSm * busy_);
 }
 
 }  // namespace rnnc::schedule

@@ -29,7 +29,10 @@ class StepCost {
   double shareOfGpu(int64_t batch) const;
 
  private:
-  int64_t blocksFor(int64_t batch) const { return kernel::ceilDiv(batch, rows_) * groups_ * blocks_; }
+  explicit StepCost(kernel::JobOp job);
+
+  int64_t tilesFor(int64_t batch) const { return kernel::ceilDiv(batch * rowsPerSequence_, rows_); }
+  int64_t blocksFor(int64_t batch) const { return tilesFor(batch) * groups_ * blocks_; }
   int64_t blocksPerSm(int64_t batch) const;
 
   /// A step of one tile of the batch alone, and the part of an SM's time that it takes from others.
@@ -38,6 +41,9 @@ class StepCost {
   int64_t rows_ = 1, groups_ = 1, blocks_ = 0;
   /// The SMs that such blocks can fill, and how many fit on one.
   int64_t multiprocessors_ = 1, resident_ = 1;
+  /// Of a map that goes along its groups: the rows that each sequence gives it, and its steps for each of time.
+  int64_t rowsPerSequence_ = 1;
+  double repeats_ = 1;
 };
 
 }  // namespace rnnc::schedule

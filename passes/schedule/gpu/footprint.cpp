@@ -20,7 +20,7 @@ int64_t fixedValues(const TasksOutline& tasks, const TaskShare& share) {
   int64_t values = 0;
   for (ReadOp read : tasks.fixedReads) {
     const bool constant = read.getMemory().getDefiningOp<ArrayOp>().getRate() == rnn::Rate::Constant;
-    values += constant && share.rows > 1 && share.spread == 1 ? share.held / 2 : share.held;
+    values += constant && share.rows > 1 && share.spread == 1 ? share.held / 2 : share.valuesOf(read);
   }
   return values;
 }
@@ -97,7 +97,7 @@ SharedMemory::SharedMemory(const ScanOutline& scan, TargetAttr target) {
     const int64_t slots = share.tiles * share.slices;
     place(tasks->op, share.slices > 1 ? slots * tasks->gates * share.elements * kWarpSize * 4 : 0);
     for (ReadOp read : tasks->stepReads) {
-      const int64_t ring = scan.job().getLookahead() * share.held * share.owners * kWarpSize * 4;
+      const int64_t ring = scan.job().getLookahead() * share.valuesOf(read) * share.owners * kWarpSize * 4;
       place(read, ring);
       ringBytes += ring;
     }

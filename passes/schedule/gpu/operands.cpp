@@ -49,7 +49,8 @@ bool bufferOperands(JobOp scan) {
   SmallVector<std::pair<ContractOp, size_t>> operands;
   for (ContractOp op : allIn<ContractOp>(scan)) {
     for (const auto& [input, memory] : llvm::enumerate(op.getInputs())) {
-      if (isStepArray(memory) && widthOf(op, input) <= kWidestOperand) operands.emplace_back(op, input);
+      if (readsSteps(op, memory, op.startOf(input).stride) && widthOf(op, input) <= kWidestOperand)
+        operands.emplace_back(op, input);
     }
   }
   if (operands.empty()) return false;

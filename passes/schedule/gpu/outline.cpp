@@ -19,9 +19,11 @@ int64_t instructionsOf(Operation& op) {
 
 }  // namespace
 
-bool isStepArray(Value memory) {
+bool hasSteps(JobOp job) { return job.isScan() || (job.getAlong() && job.getRate() != rnn::Rate::Constant); }
+
+bool readsSteps(Operation* op, Value memory, int64_t stride) {
   auto array = memory.getDefiningOp<ArrayOp>();
-  return array && array.getRate() == rnn::Rate::Step;
+  return array && (op->getParentOfType<JobOp>().isScan() ? array.getRate() == rnn::Rate::Step : stride != 0);
 }
 
 ScanOutline::ScanOutline(JobOp scan) : job_(scan), buffers_(scan.getOps<BufferOp>()) {
@@ -48,7 +50,8 @@ void ScanOutline::add(Operation& op, TasksOutline& tasks, int64_t stage) {
   } else if (auto read = dyn_cast<ReadOp>(op)) {
     if (auto array = read.getMemory().getDefiningOp<ArrayOp>()) {
       // A ring holds floats.
-      if (!array.getToken()) (array.getRate() == rnn::Rate::Step ? tasks.stepReads : tasks.fixedReads).push_back(read);
+      if (!array.getToken())
+        (readsSteps(read, array, read.getStride()) ? tasks.stepReads : tasks.fixedReads).push_back(read);
     } else {
       outlines_[read.getMemory().getDefiningOp()].lastRead = stage;
     }
@@ -58,7 +61,9 @@ void ScanOutline::add(Operation& op, TasksOutline& tasks, int64_t stage) {
     }
     if (auto contraction = dyn_cast<ContractOp>(op)) {
       tasks.hasAxes = true;
-      tasks.contractsSteps |= llvm::any_of(op.getOperands(), isStepArray);
+      for (const auto& [input, memory] : llvm::enumerate(op.getOperands())) {
+        tasks.contractsSteps |= readsSteps(&op, memory, contraction.startOf(input).stride);
+      }
       if (contraction.terms() > 1) tasks.termInstructions += instructionsOf(op);
     }
   } else if (isa<WriteOp, AccumulateOp, FoldOp>(op)) {

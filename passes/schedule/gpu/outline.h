@@ -5,7 +5,11 @@
 
 namespace rnnc::schedule {
 
-bool isStepArray(mlir::Value memory);
+/// Whether a job has steps that a persistent kernel could run: those of time, or the groups that it goes along.
+bool hasSteps(kernel::JobOp job);
+
+/// Whether an op reads another part of an array at each of those steps. `stride` is that from group to group.
+bool readsSteps(mlir::Operation* op, mlir::Value memory, int64_t stride);
 
 struct TasksOutline {
   kernel::TasksOp op;

@@ -34,6 +34,9 @@ struct TaskShare {
   int64_t spread, owners;
   /// The elements that a thread of those warps holds, over all its turns.
   int64_t held;
+
+  /// How many different values those elements get from a read.
+  int64_t valuesOf(kernel::ReadOp read) const { return read.getUniform() && rows == 1 ? 1 : held; }
 };
 
 struct ProductShare {
