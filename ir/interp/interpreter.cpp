@@ -417,34 +417,45 @@ class Interpreter {
     const bool sums = contraction.kind == rnn::Reduction::Sum;
     const Precision precision = contraction.rounds && precision_ != Precision::Int8 ? precision_ : Precision::F32;
     const int64_t terms = llvm::product_of(llvm::ArrayRef(contraction.axes).drop_front(contraction.kept));
+    // Every operand's coordinates at `place`, before their divisions; and those that each axis moves.
     rnn::Shape place(contraction.axes.size());
+    llvm::SmallVector<int64_t, 12> coordinates;
+    llvm::SmallVector<llvm::SmallVector<std::pair<size_t, int64_t>, 2>, 8> moved(place.size());
+    for (const rnn::Access& access : contraction.accesses) {
+      for (const rnn::Coordinate& coordinate : access) {
+        for (const auto& [axis, step] : coordinate.steps) moved[axis].emplace_back(coordinates.size(), step);
+        coordinates.push_back(coordinate.offset);
+      }
+    }
+    const auto move = [&](size_t axis, int64_t distance) {
+      place[axis] += distance;
+      for (const auto& [coordinate, step] : moved[axis]) coordinates[coordinate] += step * distance;
+    };
     for (size_t axis = contraction.kept; axis-- > 0; first /= contraction.axes[axis])
-      place[axis] = first % contraction.axes[axis];
+      move(axis, first % contraction.axes[axis]);
     const auto term = [&]() -> std::optional<double> {
       double product = 1;
+      const int64_t* coordinate = coordinates.data();
       for (const auto& [access, operand] : llvm::zip(contraction.accesses, in)) {
         int64_t index = 0;
         for (const auto& [size, steps, offset, divisor] : access) {
-          int64_t at = offset;
-          for (const auto& [axis, step] : steps) at += step * place[axis];
-          if (at < 0 || at % divisor != 0 || at / divisor >= size) return std::nullopt;
-          index = index * size + at / divisor;
+          const int64_t whole = *coordinate++, at = divisor > 1 ? whole / divisor : whole;
+          if (at < 0 || at >= size || at * divisor != whole) return std::nullopt;
+          index = index * size + at;
         }
-        double factor = operand[index];
-        roundRow({&factor, 1}, precision);
-        product *= factor;
+        product *= precision == Precision::F32 ? operand[index] : roundOperand(operand[index], precision);
       }
       return product;
     };
+    const auto largest = rnn::definitionOf(rnn::Function::Max).value;
     for (double& result : out) {
       std::optional<double> total;
       for (int64_t i = 0; i < terms; ++i) {
-        if (const std::optional<double> next = term()) {
-          total =
-              total ? rnn::definitionOf(sums ? rnn::Function::Add : rnn::Function::Max).value({*total, *next}) : *next;
-        }
-        for (size_t axis = place.size(); axis-- > 0; place[axis] = 0) {
-          if (++place[axis] < contraction.axes[axis]) break;
+        if (const std::optional<double> next = term())
+          total = !total ? *next : sums ? *total + *next : largest({*total, *next});
+        for (size_t axis = place.size(); axis-- > 0; move(axis, -place[axis])) {
+          move(axis, 1);
+          if (place[axis] < contraction.axes[axis]) break;
         }
       }
       result = total.value_or(0);
