@@ -2,7 +2,7 @@ add_library(rnnc_random_compare STATIC compare.cpp)
 target_link_libraries(rnnc_random_compare PUBLIC rnnc::runtime)
 
 add_library(rnnc_random STATIC axes.cpp case.cpp coverage.cpp differences.cpp expressions.cpp generator.cpp
-                               placement.cpp)
+                               motifs.cpp placement.cpp)
 target_link_libraries(rnnc_random PUBLIC rnnc_random_compare rnnc::jit fmt::fmt)
 rnnc_precompile(rnnc_random)
 

@@ -16,8 +16,6 @@ namespace {
 /// The largest elements of this many computed vectors are unlikely to lie within rounding of each other.
 constexpr int64_t kMaxComputedChoices = 300;
 
-int64_t mostElements(const FileDraft& file) { return std::clamp<int64_t>(file.profile.work / 64, 24, 600); }
-
 int64_t drawLength(Random& random) { return random.oneOf<int64_t>({1, 2, 2, 3, 3, 4, 5, 8, 16, 17}); }
 
 /// Each form is a member that writes one line, or gives nothing if it does not suit `v`.
@@ -25,11 +23,22 @@ class Step {
  public:
   using Result = std::optional<Shaped>;
 
-  Step(CellDraft& cell, const Shaped& source)
-      : cell_(cell), random_(cell.file.random), v_(source.term.text), axes_(source.axes), reads_(source.term) {}
+  Step(CellDraft& cell, const Shaped& source, bool isLarge)
+      : cell_(cell),
+        random_(cell.file.random),
+        v_(source.term.text),
+        axes_(source.axes),
+        reads_(source.term),
+        isLarge_(isLarge),
+        most_(std::max(mostElements(cell.file), isLarge ? 2 * source.term.width : 0)) {}
 
   Result transpose() {
     if (axes_.size() < 2) return {};
+    if (random_.chance(0.3)) {
+      Axes axes = axes_;
+      std::swap(axes.back(), axes[axes.size() - 2]);
+      return write(axes, "transpose({})", v_);
+    }
     std::vector<size_t> order(axes_.size());
     std::iota(order.begin(), order.end(), 0);
     for (size_t i = 1; i < order.size(); ++i) std::swap(order[i], order[random_.between(0, static_cast<int64_t>(i))]);
@@ -84,6 +93,30 @@ class Step {
     }
   }
 
+  // Only a param is rounded, since every back end holds the same bits of it.
+  Result apply() {
+    switch (random_.between(0, 3)) {
+      case 0: return write(axes_, "(1.2 + tanh({})) ** tanh({})", v_, operand(axes_));
+      case 1: return write(axes_, "atan2({}, 1.5 + tanh({}))", v_, operand(axes_));
+      case 2:
+        return write(axes_, "{} + 0.3 * {}(2 * {})", v_, random_.oneOf({"floor", "round"}),
+                     operand({axes_.back()}, Rate::Constant));
+      default:
+        const std::string name = cell_.file.freshName("c");
+        cell_.line("const {} = {}", name, random_.oneOf({"0.7", "-1 / sqrt(2)"}));
+        return write(axes_, "{} * {}", name, v_);
+    }
+  }
+
+  Result split() {
+    const size_t axis = drawAxis();
+    if (axes_[axis] < 2) return {};
+    const int64_t length = random_.between(1, axes_[axis] - 1);
+    const std::string first = cell_.file.freshName("t"), second = cell_.file.freshName("t");
+    cell_.line("{}, {} = split({}, [{}, {}], axis = {})", first, second, v_, length, axes_[axis] - length, axis);
+    return write(with(axis, length), "{} + 0.5 * mean({}, axis = {})", first, second, axis);
+  }
+
   Result reduce() {
     const size_t axis = drawAxis();
     const std::string_view name = random_.oneOf({"sum", "mean", "amax", "cumsum"});
@@ -97,15 +130,16 @@ class Step {
     if (axes_[axis] < 2) return {};
     const char* name = axes_[axis] < 4 ? random_.oneOf({"softmax", "log_softmax"})
                                        : random_.oneOf({"softmax", "log_softmax", "layer_norm", "rms_norm"});
-    return write(axes_, "tanh(0.5 * {}(tanh({} + {}), axis = {}))", name, v_, operand(axes_, Rate::Constant),
-                 static_cast<int64_t>(axis) - std::ssize(axes_));
+    const char* eps = std::string_view(name).ends_with("norm") && random_.chance(0.5) ? ", eps = 0.01" : "";
+    return write(axes_, "tanh(0.5 * {}(tanh({} + {}), axis = {}{}))", name, v_, operand(axes_, Rate::Constant),
+                 static_cast<int64_t>(axis) - std::ssize(axes_), eps);
   }
 
   Result join() {
     const size_t axis = drawAxis();
     const int64_t length = random_.chance(0.3) ? axes_[axis] : random_.between(1, 3);
     const Axes axes = with(axis, axes_[axis] + length);
-    if (elementsOf(axes) > mostElements(cell_.file)) return {};
+    if (elementsOf(axes) > most_) return {};
     if (random_.chance(0.7)) return write(axes, "concat({}, {}, axis = {})", operand(with(axis, length)), v_, axis);
     const int64_t before = random_.between(0, length);
     return write(axes, "pad({}, {}, {}, axis = {})", v_, before, length - before, axis);
@@ -123,23 +157,31 @@ class Step {
   Result matrixTimes() {
     const bool isSquare = axes_.size() > 1 && axes_.back() == axes_[axes_.size() - 2];
     const Axes axes = with(axes_.size() - 1, drawLength(random_));
-    if (elementsOf(axes) > mostElements(cell_.file) || axes_.size() > 3) return {};
+    if (elementsOf(axes) > most_ || axes_.size() > 3) return {};
     Axes matrix = isSquare || random_.chance(0.4) ? axes : Axes{axes.back()};
     matrix.push_back(axes_.back());
-    if (elementsOf(matrix) > 2 * mostElements(cell_.file)) return {};
+    if (elementsOf(matrix) > 2 * most_) return {};
     return product(axes, axes_.back(), fmt::format("{} @ {}", operand(matrix), v_));
   }
 
   Result matmul() {
-    const Axes axes = with(axes_.size() - 1, drawLength(random_));
-    if (axes_.size() < 2 || elementsOf(axes) > mostElements(cell_.file)) return {};
-    return product(axes, axes_.back(), fmt::format("matmul({}, {})", v_, operand({axes_.back(), axes.back()})));
+    if (axes_.size() < 2) return {};
+    const bool isOnLeft = random_.chance(0.6);
+    const size_t summed = axes_.size() - (isOnLeft ? 1 : 2);
+    const Axes axes = with(summed, drawLength(random_));
+    Axes other(axes_.begin(), random_.chance(0.5) ? axes_.begin() : axes_.end() - 2);
+    for (int64_t& length : other) length = random_.chance(0.3) ? 1 : length;
+    other.push_back(isOnLeft ? axes_[summed] : axes[summed]);
+    other.push_back(isOnLeft ? axes[summed] : axes_[summed]);
+    if (std::max(elementsOf(axes), elementsOf(other) / 2) > most_) return {};
+    const std::string matrix = operand(other);
+    return product(axes, axes_[summed], fmt::format("matmul({}, {})", isOnLeft ? v_ : matrix, isOnLeft ? matrix : v_));
   }
 
   Result outer() {
     Axes axes = axes_;
     axes.push_back(drawLength(random_));
-    if (axes.size() > 4 || elementsOf(axes) > mostElements(cell_.file)) return {};
+    if (axes.size() > 4 || elementsOf(axes) > most_) return {};
     const Axes other = random_.chance(0.5) ? Axes{axes.back()} : with(axes_.size() - 1, axes.back());
     return write(axes, "outer({}, tanh({}))", v_, operand(other));
   }
@@ -147,7 +189,8 @@ class Step {
   Result convolve() {
     if (axes_.size() < 2 || axes_.size() > 3) return {};
     const bool transposed = random_.chance(0.4);
-    const int64_t groups = std::gcd(axes_[0], random_.between(1, 4)), outputs = random_.between(1, 4);
+    const int64_t groups = random_.chance(0.15) ? axes_[0] : std::gcd(axes_[0], random_.oneOf({1, 1, 2, 3, 4}));
+    const int64_t outputs = random_.between(1, isLarge_ ? 24 : 4);
     Axes axes = {groups * outputs}, strides, paddings, dilations, extras;
     Axes weights = transposed ? Axes{axes_[0], outputs} : Axes{groups * outputs, axes_[0] / groups};
     int64_t terms = axes_[0] / groups;
@@ -163,11 +206,12 @@ class Step {
       axes.push_back(transposed ? room : (room - 1) / stride + 1);
       terms *= taps;
     }
-    if (std::max(elementsOf(axes), elementsOf(weights)) > 2 * mostElements(cell_.file)) return {};
+    if (std::max(elementsOf(axes), elementsOf(weights)) > 2 * most_) return {};
+    const Rate limit = isLarge_ && random_.chance(0.7) ? Rate::Constant : Rate::Step;
     return product(axes, terms,
                    fmt::format("conv{}({}, {}, stride = {}, padding = {}, dilation = {}, groups = {}{})",
-                               transposed ? "_transpose" : "", v_, operand(weights), strides, paddings, dilations,
-                               groups, transposed ? fmt::format(", output_padding = {}", extras) : ""));
+                               transposed ? "_transpose" : "", v_, operand(weights, limit), strides, paddings,
+                               dilations, groups, transposed ? fmt::format(", output_padding = {}", extras) : ""));
   }
 
  private:
@@ -204,12 +248,14 @@ class Step {
   std::string v_;
   Axes axes_;
   Term reads_;
+  bool isLarge_;
+  int64_t most_;
 };
 
 constexpr Step::Result (Step::* kForms[])() = {
-    &Step::transpose, &Step::index,     &Step::regroup,  &Step::broadcast,   &Step::reduce,
-    &Step::reduce,    &Step::normalise, &Step::join,     &Step::timesVector, &Step::matrixTimes,
-    &Step::matmul,    &Step::outer,     &Step::convolve, &Step::convolve};
+    &Step::transpose, &Step::index,    &Step::regroup,     &Step::broadcast,   &Step::reduce, &Step::reduce,
+    &Step::normalise, &Step::join,     &Step::timesVector, &Step::matrixTimes, &Step::matmul, &Step::outer,
+    &Step::convolve,  &Step::convolve, &Step::apply,       &Step::apply,       &Step::split};
 
 Shaped declareParam(CellDraft& cell, const Axes& axes) {
   const std::string name = cell.file.freshName("P");
@@ -221,6 +267,8 @@ Shaped declareParam(CellDraft& cell, const Axes& axes) {
 
 int64_t elementsOf(const Axes& axes) { return std::reduce(axes.begin(), axes.end(), int64_t{1}, std::multiplies()); }
 
+int64_t mostElements(const FileDraft& file) { return std::clamp<int64_t>(file.profile.work / 64, 24, kSmallElements); }
+
 Axes drawAxes(FileDraft& file) {
   while (true) {
     Axes axes(file.random.between(2, 3));
@@ -229,29 +277,57 @@ Axes drawAxes(FileDraft& file) {
   }
 }
 
-Shaped drawShaped(CellDraft& cell, const Axes& axes, Rate limit) {
-  if (limit == Rate::Constant || cell.file.random.chance(0.35)) return declareParam(cell, axes);
+Shaped drawShaped(CellDraft& cell, const Axes& axes, Rate limit, double paramChance) {
+  if (limit == Rate::Constant || cell.file.random.chance(paramChance)) return declareParam(cell, axes);
+  if (elementsOf(axes) > kSmallElements) {
+    if (cell.depth == 0) return declareShaped(cell, axes, limit);
+    Shaped pattern = declareParam(cell, axes);
+    const Term row = drawExpression(cell, axes.back(), limit, 0);
+    pattern.term = {fmt::format("sin(2 * {} + {})", pattern.term.text, row.text), pattern.term.width, row.rate,
+                    row.recurrences};
+    return pattern;
+  }
   Term term = drawExpression(cell, elementsOf(axes), limit, 0);
   term.text = fmt::format("reshape({}, {})", term.text, fmt::join(axes, ", "));
   return {term, axes};
 }
 
-void addChain(CellDraft& cell, Shaped source) {
-  FileDraft& file = cell.file;
-  // A reduction over an axis is recognised by the name in its brackets.
+Shaped declareShaped(CellDraft& cell, const Axes& axes, Rate rate) {
+  const std::string name = cell.file.freshName("x");
+  cell.line("{} {}: {}", rate == Rate::Step ? "input" : "static", name, axes);
+  cell.file.coverage.note("argument with several axes");
+  return {{name, elementsOf(axes), rate}, axes};
+}
+
+void offerShaped(CellDraft& cell, Shaped value) {
+  Term& term = value.term;
+  const bool isLarge = term.width > kSmallElements;
+  if (cell.depth == 0 && (isLarge || cell.file.random.chance(0.3))) {
+    cell.line("output {} = {}", cell.file.freshName("y"), term.text);
+    cell.file.coverage.noteIf(value.axes.size() > 1, "output with several axes");
+    if (isLarge) return;
+  }
+  term.text = fmt::format("reshape({}, -1)", term.text);
+  if (isLarge) {
+    const int64_t step = term.width / 100;
+    term.text += fmt::format("[::{}]", step);
+    term.width = (term.width + step - 1) / step;
+  }
+  cell.define(term);
+}
+
+void addChain(CellDraft& cell, Shaped source, bool isLarge) {
+  Random& random = cell.file.random;
+  // A reduction over an axis is recognised only if no call is inside its brackets.
   source.term.text = cell.name(source.term.text);
-  for (int64_t left = file.random.between(1, 4); left > 0;) {
-    const Step::Result result = (Step(cell, source).*file.random.oneOf(kForms))();
+  for (int64_t done = 0, count = random.between(1, isLarge ? 2 : 4); done < count;) {
+    const auto form = isLarge && done == 0 && random.chance(0.9) ? &Step::convolve : random.oneOf(kForms);
+    const Step::Result result = (Step(cell, source, isLarge).*form)();
     if (!result) continue;
     source = *result;
-    --left;
+    ++done;
   }
-  if (cell.depth == 0 && file.random.chance(0.3)) {
-    cell.line("output {} = {}", file.freshName("y"), source.term.text);
-    file.coverage.noteIf(source.axes.size() > 1, "output with several axes");
-  }
-  source.term.text = fmt::format("reshape({}, -1)", source.term.text);
-  cell.define(source.term);
+  offerShaped(cell, source);
 }
 
 std::string drawShapedUpdate(CellDraft& cell, const Shaped& state) {
@@ -263,10 +339,7 @@ std::string drawShapedUpdate(CellDraft& cell, const Shaped& state) {
   column.back() = 1;
   cell.file.work += elementsOf(axes) * axes.back();
   const std::string first = cell.name(draw(column));
-  if (axes.back() > 1 && cell.file.random.chance(0.2)) {
-    cell.file.coverage.note("shift register");
-    return fmt::format("concat({}, tanh({}))[..., 1:]", name, first);
-  }
+  if (axes.back() > 1 && cell.file.random.chance(0.2)) return fmt::format("concat({}, tanh({}))[..., 1:]", name, first);
   const std::string second = cell.name(draw(columns));
   const double scale = 1 / static_cast<double>(axes.back());
   switch (cell.file.random.between(1, 5)) {
@@ -322,6 +395,11 @@ void addSampler(CellDraft& cell) {
   }
   cell.line("{}' = argmax({})", token.text, scores);
   if (file.random.chance(0.5)) token.text += "'";
+  if (file.random.chance(0.25)) {
+    const std::string before = file.freshName("token");
+    cell.line("state {0}: int; {0}' = {1}", before, token.text);
+    token.text = before;
+  }
   if (cell.depth == 0) cell.line("output {} = {}", file.freshName("y"), token.text);
   file.coverage.noteIf(cell.depth == 0, "int output");
   addSelection(cell, token, rows);

@@ -13,16 +13,28 @@ struct Shaped {
   Axes axes;
 };
 
+/// A larger value is too wide to be projected from the cell's vectors, or to them.
+constexpr int64_t kSmallElements = 600;
+
 int64_t elementsOf(const Axes& axes);
+
+/// Of an ordinary value under the profile.
+int64_t mostElements(const FileDraft& file);
 
 /// Two or three axes, small enough for the profile.
 Axes drawAxes(FileDraft& file);
 
 /// A param, or a value that the cell already has, in that shape.
-Shaped drawShaped(CellDraft& cell, const Axes& axes, Rate limit);
+Shaped drawShaped(CellDraft& cell, const Axes& axes, Rate limit, double paramChance = 0.35);
 
-/// Writes a few lines that each work on the one before, and offers the last as a vector.
-void addChain(CellDraft& cell, Shaped source);
+/// A new input or static of the entry.
+Shaped declareShaped(CellDraft& cell, const Axes& axes, Rate rate);
+
+/// Offers it as a vector, and may make it an output.
+void offerShaped(CellDraft& cell, Shaped value);
+
+/// Writes a few lines that each work on the one before, and offers the last. A large chain starts with a convolution.
+void addChain(CellDraft& cell, Shaped source, bool isLarge = false);
 
 /// A next value that is bounded and forgets.
 std::string drawShapedUpdate(CellDraft& cell, const Shaped& state);

@@ -68,6 +68,15 @@ void drawShape(Case& test, Random& random) {
   }
 }
 
+// The elements of a state that is wide enough for checkpoints, or for groups too. T lies around their periods.
+int64_t drawWideState(Case& test, Random& random) {
+  const bool onGpu = test.options.device == Device::Cuda, hasGroups = test.seed % 12 == 8;
+  if (!hasGroups && test.seed % 12 != 10) return 0;
+  test.steps = onGpu ? random.oneOf({3, 16, 17, 20, 35}) : random.oneOf({3, 16, 17, 31, 32, 33, 50, 70});
+  test.batch = random.between(1, hasGroups || onGpu ? 2 : 9);
+  return !hasGroups ? random.oneOf({256, 512}) : onGpu ? 2048 : 4096;
+}
+
 void drawOptions(Case& test, Random& random) {
   CompileOptions& options = test.options;
   constexpr std::array kRounded = {Precision::Tf32, Precision::Bf16, Precision::F16, Precision::Int8};
@@ -224,7 +233,7 @@ Program compileReference(const Case& test, const Source& source, Precision preci
 // Perturbs the operand of each reduction. No change to the tensors shows that a sum cancels exactly, as that of a
 // layer_norm does, or that the largest elements would tie in f32, as those at the top of a smooth hump do.
 Source withRoughReductions(const Source& source) {
-  static const std::regex kOverAxis(R"(\b(sum|mean|amax)\((\w+), axis)"),
+  static const std::regex kOverAxis(R"(\b(sum|mean|amax)\(([^()\n]+), axis)"),
       kReduction(R"(\b(sum|mean|amax|argmax)\((?!rough))");
   std::string text = fmt::format("fn rough(v) = v * (1 + {} * stop_grad(sin(1e12 * v)))\n", kPerturbation);
   for (const char* name : {"sum", "mean", "amax", "argmax"})
@@ -279,15 +288,19 @@ Case drawCase(uint64_t seed, Device device, bool withGradients, bool hasAxes) {
   settings.options.device = device;
   settings.options.grad = withGradients;
   drawShape(settings, random);
+  // Copies of a layer multiply the work of a long call.
+  if (hasAxes && settings.steps > 100) settings.hidden = std::min<int64_t>(settings.hidden, 8);
+  const int64_t wideState = hasAxes ? drawWideState(settings, random) : 0;
   drawOptions(settings, random);
   noteSettings(settings);
   const int64_t rows = settings.steps * settings.batch;
   // The reference runs each case up to four times, and the simulator is slower still. A term of a contraction costs the
   // reference several times as much as one of a param's product.
-  const int64_t onCpu = hasAxes ? 25'000'000 : 150'000'000;
+  const int64_t onCpu = hasAxes ? 15'000'000 : 150'000'000;
   const int64_t work =
       (device == Device::Cuda ? 1'000'000 : onCpu) / std::max<int64_t>(rows, 1) / (withGradients ? 4 : 1);
-  const Profile profile{settings.hidden, rows, work, settings.options.precision == Precision::F32, false, hasAxes};
+  const Profile profile{settings.hidden, rows,    work,     settings.options.precision == Precision::F32,
+                        false,           hasAxes, wideState};
   for (; settings.redraws < kMaxRedraws; ++settings.redraws) {
     Case test = settings;
     test.source = {fmt::format("seed-{}.rnn", seed), generateModel(random, profile, test.coverage)};

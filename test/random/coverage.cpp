@@ -27,7 +27,8 @@ constexpr std::string_view kAxesConstructNames[] = {
     "one_hot", "each", "along", "stack", "Conv1d",
     "argument with several axes", "state with several axes", "output with several axes", "range with a step",
     "broadcast over an axis", "per-step matrix", "shift register", "next value that broadcasts", "computed table",
-    "int output",
+    "int output", "chain of delays", "gates in heads", "matrix state read by rows", "matrix state read by columns",
+    "wide state", "param times rows", "const", "atan2",
 };
 constexpr std::string_view kGradientConstructNames[] = {"stop_grad", "surrogate"};
 constexpr std::string_view kCallNames[] = {

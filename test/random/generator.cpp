@@ -4,11 +4,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <span>
+#include <utility>
 
 #include "test/random/axes.h"
 #include "test/random/expressions.h"
+#include "test/random/motifs.h"
 
 namespace rnnc::random {
 namespace {
@@ -27,6 +30,19 @@ class CellWriter {
     declare("input", {"", random_.chance(0.3) ? file_.profile.hidden : random_.between(1, 20), Rate::Step, {}, true});
     if (random_.chance(0.3)) declare("input", {"", drawWidth(file_), Rate::Step, {}, true});
     if (random_.chance(0.4)) declare("static", {"", drawWidth(file_), Rate::Sequence, {}, true});
+    // A short cell leaves each of its layers alone with the passes.
+    if (hasAxes() && (wantsWideState() || (file_.profile.hidden <= kMaxCopiedHidden && random_.chance(0.55)))) {
+      if (wantsWideState()) random_.chance(0.4) ? addOwnLayer() : Motif(cell_).addAny();
+      for (int64_t left = random_.between(file_.hasRoom() ? 1 : 0, 2); left > 0; --left) addStatementWithAxes();
+    } else {
+      writeLongBody();
+    }
+    addOutputs();
+    file_.text += fmt::format("cell Model(H = {}) {{\n{}}}\n", file_.profile.hidden, cell_.body);
+  }
+
+ private:
+  void writeLongBody() {
     if (random_.chance(0.3)) addTable(declare("input", {"", 0, Rate::Step}));
     if (random_.chance(0.2)) addTable(declare("static", {"", 0, Rate::Sequence}));
     if (hasAxes() && random_.chance(0.6)) addShapedArgument();
@@ -38,24 +54,29 @@ class CellWriter {
     addStatements(random_.between(0, 3));
     if (random_.chance(0.3)) addSlowOutput(Rate::Sequence);
     if (random_.chance(0.2)) addSlowOutput(Rate::Constant);
-    addOutputs();
-    file_.text += fmt::format("cell Model(H = {}) {{\n{}}}\n", file_.profile.hidden, cell_.body);
   }
 
- private:
+  bool wantsWideState() const { return file_.profile.wideState > 0; }
   bool hasAxes() const { return file_.profile.hasAxes; }
 
-  /// Returns the outputs. `staticChance` is that of an argument which is slow enough.
-  std::vector<Term> writeLayer(const std::string& name, std::span<const Term> arguments, double staticChance = 0.7) {
+  /// Returns the outputs. `staticChance` is that of an argument which is slow enough. A cell for a `stack` has one
+  /// output, as wide as its first argument.
+  std::vector<Term> writeLayer(const std::string& name, std::span<const Term> arguments, double staticChance = 0.7,
+                               bool isStacked = false) {
     for (const Term& argument : arguments) {
       const Term parameter =
           declare(argument.rate < Rate::Step && random_.chance(staticChance) ? "static" : "input", argument);
       if (parameter.width == 0) addTable(parameter);
     }
-    if (random_.chance(0.6)) addRecurrence();
-    if (random_.chance(0.5)) addLayer();
-    addStatements(random_.between(0, 1));
-    const std::vector<Term> outputs = addOutputs();
+    if (hasAxes() && (wantsWideState() || random_.chance(0.5))) {
+      wantsWideState() ? Motif(cell_).addAny() : addStatementWithAxes();
+    } else {
+      if (random_.chance(0.6)) addRecurrence();
+      if (random_.chance(0.5)) addLayer();
+      addStatements(random_.between(0, 1));
+    }
+    if (hasAxes() && random_.chance(0.3)) addPick();
+    const std::vector<Term> outputs = isStacked ? std::vector{addResidualOutput()} : addOutputs();
     file_.text += fmt::format("cell {}(H) {{\n{}}}\n\n", name, cell_.body);
     return outputs;
   }
@@ -196,25 +217,29 @@ class CellWriter {
 
   void addShapedArgument() {
     const Axes axes = drawAxes(file_);
-    const Rate rate = random_.oneOf({Rate::Step, Rate::Step, Rate::Sequence});
-    const std::string name = file_.freshName("x");
-    cell_.line("{} {}: {}", rate == Rate::Step ? "input" : "static", name, axes);
-    file_.coverage.note("argument with several axes");
-    addChain(cell_, {{name, elementsOf(axes), rate}, axes});
+    addChain(cell_, declareShaped(cell_, axes, random_.oneOf({Rate::Step, Rate::Step, Rate::Sequence})));
   }
 
   void addStatementWithAxes() {
-    const int64_t choice = random_.between(0, 9);
-    if (choice < 2) return addSampler(cell_);
-    if (choice < 5 && file_.hasRoom()) return addModifiedLibraryLayer();
-    if (choice < 7 && file_.hasRoom() && cell_.depth < kMaxLayerDepth && file_.profile.hidden <= kMaxCopiedHidden)
-      return addModifiedOwnLayer();
+    const int64_t choice = random_.between(0, 19);
+    if (choice < 8) return Motif(cell_).addAny();
+    if (choice < 10) return addSampler(cell_);
+    if (choice < 14 && file_.hasRoom()) return addModifiedLibraryLayer();
+    if (choice < 18 && file_.hasRoom() && cell_.depth < kMaxLayerDepth && file_.profile.hidden <= kMaxCopiedHidden) {
+      return random_.chance(0.6) ? addModifiedOwnLayer() : random_.chance(0.5) ? addStackedOwnLayer() : addOwnLayer();
+    }
     const Axes axes = drawAxes(file_);
     addChain(cell_, drawShaped(cell_, axes, random_.oneOf({Rate::Step, Rate::Step, Rate::Sequence})));
   }
 
+  /// How many parts `each` or `along` has, where one takes so much work.
+  int64_t drawParts(int64_t work) {
+    return std::min<int64_t>(random_.oneOf({1, 2, 2, 3, 3, 5, 8, 12, 17, 24}),
+                             std::max<int64_t>(file_.profile.work / 4 / work, 3));
+  }
+
   void addModifiedLibraryLayer() {
-    const int64_t width = random_.oneOf({1, 2, 4, 6, 16});
+    const int64_t width = random_.oneOf({1, 2, 4, 6, 8, 16, 18});
     std::vector<std::string_view> words = {"each", "along", "stack"};
     std::ranges::rotate(words, words.begin() + random_.between(0, 2));
     if (random_.chance(0.5)) std::swap(words[0], words[1]);
@@ -223,7 +248,8 @@ class CellWriter {
     std::string modifiers;
     int64_t copies = 1;
     for (const std::string_view word : words) {
-      const int64_t count = word == "each" ? random_.oneOf({1, 2, 3, 5}) : random_.between(1, 3);
+      const int64_t count =
+          word == "stack" || copies > 3 ? random_.between(1, 3) : drawParts(6 * copies * width * width);
       modifiers += fmt::format("{}({}) ", word, count);
       copies *= count;
       if (word != "stack") axes.push_back(count);
@@ -232,21 +258,42 @@ class CellWriter {
     Term term = drawShaped(cell_, axes, Rate::Step).term;
     modifiers += drawDirection(modifiers.find("along") == std::string::npos ? term : Term());
     const std::string name = file_.freshName("copies");
+    const int64_t outputs = modifiers.find("stack") == std::string::npos ? width * random_.oneOf({1, 1, 2}) : width;
+    double scale = 1;
     if (words.empty() || random_.chance(0.3)) {
-      const int64_t taps = random_.between(1, 4), dilation = random_.between(1, 3);
-      cell_.line("layer {0} = {1}Conv1d({2}, {2}, {3}, {4}, G = {5})", name, modifiers, width, taps, dilation,
-                 random_.oneOf<int64_t>({1, width, std::gcd(width, 2)}));
+      const int64_t taps = random_.between(1, 4), dilation = random_.oneOf({1, 1, 2, 3, 8});
+      const int64_t groups = random_.oneOf<int64_t>({1, 1, width, std::gcd(width, 2)});
+      cell_.line("layer {} = {}Conv1d({}, {}, {}, {}, G = {})", name, modifiers, width, outputs, taps, dilation,
+                 groups);
+      scale = std::sqrt(static_cast<double>(groups) / static_cast<double>(width));
     } else {
-      cell_.line("layer {0} = {1}{2}({3}, {3})", name, modifiers, random_.oneOf({"Linear", "Rnn", "Gru"}), width);
+      cell_.line("layer {} = {}{}({}, {})", name, modifiers, random_.oneOf({"Linear", "Rnn", "Gru", "Lstm"}), width,
+                 outputs);
     }
-    file_.work += copies * 6 * width * width;
-    cell_.define({fmt::format("reshape({}({}), -1)", name, term.text), term.width, Rate::Step, term.recurrences});
+    file_.work += copies * 6 * width * outputs;
+    axes.back() = outputs;
+    const std::string result = cell_.name(fmt::format("{:.3} * {}({})", scale, name, term.text));
+    offerShaped(cell_, {{result, elementsOf(axes), Rate::Step, term.recurrences}, axes});
+  }
+
+  void addStackedOwnLayer() {
+    const int64_t count = random_.between(1, 3), before = file_.work;
+    Term source = drawExpression(cell_, drawWidth(file_), Rate::Step, 0);
+    source.rate = Rate::Step;
+    const std::string_view direction = drawDirection(source);
+    const std::string cellName = file_.freshName("Cell"), name = file_.freshName("copies");
+    const Term output = CellWriter(file_, cell_.depth + 1).writeLayer(cellName, {&source, 1}, 0, true).front();
+    file_.work += (count - 1) * (file_.work - before);
+    cell_.line("layer {} = stack({}) {}{}(H)", name, count, direction, cellName);
+    cell_.define({fmt::format("{}({})", name, source.text), source.width, Rate::Step, output.recurrences});
   }
 
   // To the cell inside `along`, the parts are the steps, and so it depends on no recurrence around it.
   void addModifiedOwnLayer() {
     const bool isAlong = random_.chance(0.5);
-    const int64_t count = random_.between(1, 3), width = random_.between(1, 8);
+    const int64_t count = cell_.depth == 0 ? drawParts(1000 + 8 * file_.profile.hidden * file_.profile.hidden)
+                                           : random_.between(1, 3),
+                  width = random_.between(1, 8);
     const Term parts = drawShaped(cell_, {count, width}, Rate::Step).term;
     std::vector<Term> arguments = {parts}, parameters = {{"", width, Rate::Step}};
     if (random_.chance(0.5)) {
@@ -266,7 +313,9 @@ class CellWriter {
     const std::string_view direction = drawDirection(isAlong ? Term() : reads);
     const std::string cellName = file_.freshName("Cell"), name = file_.freshName("copies");
     const int64_t before = file_.work;
+    const int64_t allowed = std::exchange(file_.profile.work, before + (file_.profile.work - before) / count);
     const std::vector<Term> outputs = CellWriter(file_, cell_.depth + 1).writeLayer(cellName, parameters, 1);
+    file_.profile.work = allowed;
     file_.work += (count - 1) * (file_.work - before);
     std::vector<std::string> targets(outputs.size());
     for (std::string& target : targets) target = file_.freshName("t");
@@ -275,10 +324,10 @@ class CellWriter {
     // An output of `along` may lack the axis, which the product then gives it.
     const std::string scales = drawShaped(cell_, {count, 1}, Rate::Constant).term.text;
     for (size_t i = 0; i < outputs.size(); ++i) {
-      Term term{fmt::format("reshape({} * {}, -1)", scales, targets[i]), count * outputs[i].width};
+      Term term{fmt::format("{} * {}", scales, targets[i]), count * outputs[i].width};
       term.dependOn(reads);
       if (!isAlong) term.dependOn(outputs[i]);
-      cell_.define(term);
+      offerShaped(cell_, {term, {count, outputs[i].width}});
     }
   }
 
@@ -397,6 +446,17 @@ class CellWriter {
     if (limit == Rate::Sequence) addPick();
     const Term output = addOutput(drawExpression(cell_, drawWidth(file_), limit, 1));
     file_.coverage.note(output.rate == Rate::Constant ? "constant output" : "per-sequence output");
+  }
+
+  Term addResidualOutput() {
+    Term sum = cell_.values.front().term;
+    for (const auto& [term, isRead] : std::vector(cell_.values)) {
+      if (isRead || term.text.starts_with('x')) continue;
+      const Term part = project(cell_, term, sum.width);
+      sum.text = fmt::format("0.7 * ({} + {})", sum.text, part.text);
+      sum.dependOn(part);
+    }
+    return addOutput(sum);
   }
 
   // Every computed value that nothing reads becomes an output, so that a fault in it shows.

@@ -22,6 +22,8 @@ struct Profile {
   bool hasTrueSlopes = false;
   /// Whether values may have several axes, ints may be computed, and layers may have `each`, `along` and `stack`.
   bool hasAxes = false;
+  /// If not 0, one state has at least this many elements, whatever the work.
+  int64_t wideState = 0;
 };
 
 /// An input whose name starts so has NaN inside its sequences, which the model masks.
