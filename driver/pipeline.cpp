@@ -108,14 +108,6 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
   }();
   if (!result.module) throw Error(result.errors);
   module_ = std::move(result.module);
-  if (options.grad) deriveGradients();
-  for (rnn::ModelOp model : module_->getOps<rnn::ModelOp>()) {
-    Signature& signature = signatures_.emplace_back(signatureOf(model));
-    if (!model.getBackward()) continue;
-    signature.frozen = options.frozen;
-    signature.unused = options.unused;
-  }
-
   if (gpu) {
     const auto precision = static_cast<kernel::Precision>(options.precision);
     const auto& [arch, sharedBytes, multiprocessors, clusters] = gpu->limits;
@@ -126,8 +118,16 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
   } else {
     targetCpu(cpu::hostVectors());
   }
-  if (options.tuning.empty()) return;
-  tuning_ = tasks::TuningFile::read(options.tuning);
+  if (!options.tuning.empty()) tuning_ = tasks::TuningFile::read(options.tuning);
+
+  if (options.grad) deriveGradients();
+  for (rnn::ModelOp model : module_->getOps<rnn::ModelOp>()) {
+    Signature& signature = signatures_.emplace_back(signatureOf(model));
+    if (!model.getBackward()) continue;
+    signature.frozen = options.frozen;
+    signature.unused = options.unused;
+  }
+  if (!tuning_) return;
   tuning_->check(signature(), options.precision, options.grad);
   setTileVectors(tuning_->tileVectors);
 }
@@ -142,9 +142,21 @@ void Pipeline::targetCpu(cpu::Vectors vectors) {
       kernel::TargetAttr::get(context_.get(), precision, vectors.lanes, vectors.registers, 0, 0, false, 1, nullptr);
 }
 
+// Time slices hand over nothing but states, and a tuning lists the jobs of the program that it was made for.
+void Pipeline::rewriteEquations() {
+  const bool quantises = options_.precision == Precision::Int8;
+  const bool isReference = options_.device == Device::Reference;
+  if (!isReference && isEnabled("batch-time") && options_.timeSlices == 1 && (!tuning_ || tuning_->hasDelays)) {
+    run(createFindDelaysPass());
+  }
+  // This pass decides which products are quantised, which the reference must follow.
+  if (!isReference || quantises) run(createFormProductsPass({!target_.isGpu() && !quantises}));
+}
+
 void Pipeline::deriveGradients() {
   checkGradientNames(options_, signatureOf(*module_->getOps<rnn::ModelOp>().begin()));
   if (options_.timeSlices > 1) module()->setAttr(autodiff::kNoCheckpointsAttribute, UnitAttr::get(context_.get()));
+  rewriteEquations();
   run(createCSEPass(), createAutodiffPass({llvm::to_vector(options_.frozen), llvm::to_vector(options_.unused),
                                            options_.device == Device::Reference}));
   for (rnn::ModelOp model : kernel::allIn<rnn::ModelOp>(*module_)) {
@@ -173,6 +185,7 @@ void Pipeline::orFail(function_ref<LogicalResult()> work) {
 
 void Pipeline::schedule(int64_t remarkBatch) {
   module()->setAttr(kernel::kTargetAttribute, target_);
+  if (!options_.grad) rewriteEquations();
   run(createCSEPass(), createBatchTimePass({target_.isGpu(), !target_.isGpu(), target_.isGpu()}), createFormScansPass(),
       createFindGroupsPass(), createSplitTasksPass(), createFormTasksPass(),
       createChooseSchedulePass({options_.schedule, reserves_, remarkBatch}), createTensorLayoutPass(),
@@ -228,6 +241,7 @@ Program Pipeline::native() {
 }
 
 Program Pipeline::intoReference() && {
+  if (!options_.grad) rewriteEquations();
   return Program(std::make_shared<ReferenceExecutable>(signature(), options_.precision, context_, std::move(module_)));
 }
 

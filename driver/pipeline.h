@@ -63,6 +63,8 @@ class Pipeline {
   const CompileOptions& options() const { return options_; }
 
  private:
+  /// The rewrites that come before any gradients are derived.
+  void rewriteEquations();
   void deriveGradients();
   /// Leaves out those that are disabled.
   template <typename... Passes>

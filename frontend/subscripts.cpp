@@ -21,13 +21,14 @@ Range rangeOf(const Expr& range, const Operand& whole, size_t axis, Evaluator ev
   };
   const int64_t first = given(0, 0), last = given(1, length), step = given(2, 1);
   if (step < 1) throw SourceError(range.operands[2].span, fmt::format("a step must be positive, but this is {}", step));
-  const int64_t begin = first < 0 ? first + length : first, end = last < 0 ? last + length : last;
-  const bool fits = begin >= 0 && end >= 0 && begin <= length && end <= length;
-  if (fits && (begin < end || range.span.file->isLibrary()))
+  const auto placeOf = [&](int64_t bound) {
+    return std::clamp<int64_t>(bound < 0 ? bound + length : bound, 0, length);
+  };
+  const int64_t begin = placeOf(first), end = placeOf(last);
+  if (begin < end || range.span.file->isLibrary())
     return {begin, llvm::divideCeilSigned(end - begin, step), std::min(step, length)};
   throw SourceError(range.span,
-                    fits ? fmt::format("the slice {}:{} is empty", first, last)
-                         : fmt::format("the slice {}:{} does not fit in {}", first, last, describeAxis(whole, axis)),
+                    fmt::format("the slice {}:{} takes nothing of {}", first, last, describeAxis(whole, axis)),
                     "v[a:b] is elements a to b-1, counted from 0, or from the end where a bound is negative");
 }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <numeric>
+
 #include "frontend/diagnostic.h"
 #include "frontend/limits.h"
 
@@ -96,19 +98,29 @@ Tensor TensorAlgebra::join(llvm::ArrayRef<Tensor> given, size_t axis) {
   });
   shape[axis] = length;
   checkSize(shape);
-  const int64_t outer = llvm::product_of(llvm::ArrayRef(shape).take_front(axis));
-  if (outer == 1 || llvm::all_equal(llvm::map_range(parts, std::mem_fn(&Tensor::shape)))) {
-    const Value flat = concat(llvm::map_to_vector(parts, std::mem_fn(&Tensor::value)));
-    if (outer == 1) return {flat, shape};
-    return {permute({flat, {std::ssize(parts), outer, rnn::widthOf(parts[0].value) / outer}}, {1, 0, 2}).value, shape};
-  }
-  Value total;
-  int64_t start = 0;
-  for (const Tensor& part : parts) {
-    const Value placed = cut(part, axis, {-std::exchange(start, start + part.shape[axis]), length}).value;
-    total = total ? apply(rnn::Function::Add, {total, placed}) : placed;
-  }
-  return {total, shape};
+  // Only the first axis joins end to end. So this one goes to the front and back, in the longest runs that fit all
+  // parts.
+  int64_t run = 0;
+  for (const Tensor& part : parts) run = std::gcd(run, part.shape[axis]);
+  auto order = llvm::to_vector(llvm::seq(shape.size() + 1));
+  const auto inRuns = [&](Shape axes) {
+    axes.insert(axes.begin() + axis + 1, run);
+    axes[axis] /= run;
+    return axes;
+  };
+  const auto toFront = [&](auto& axes) { std::rotate(axes.begin(), axes.begin() + axis, axes.begin() + axis + 1); };
+  auto back = order;
+  std::rotate(back.begin(), back.begin() + 1, back.begin() + axis + 1);
+  toFront(order);
+  const bool isFirst = llvm::product_of(llvm::ArrayRef(shape).take_front(axis)) == 1;
+  Tensor joined{concat(llvm::map_to_vector(parts,
+                                           [&](const Tensor& part) {
+                                             return isFirst ? part.value
+                                                            : permute({part.value, inRuns(part.shape)}, order).value;
+                                           })),
+                inRuns(shape)};
+  toFront(joined.shape);
+  return {permute(joined, back).value, shape};
 }
 
 Tensor TensorAlgebra::fold(rnn::Reduction kind, const Tensor& tensor, size_t axis) {
@@ -121,13 +133,20 @@ Tensor TensorAlgebra::fold(rnn::Reduction kind, const Tensor& tensor, size_t axi
   return write(contraction, tensor.value);
 }
 
+// Each round adds a few sums of the round before, which lie as far apart as they are long.
 Tensor TensorAlgebra::runningSum(const Tensor& tensor, size_t axis) {
+  constexpr int64_t kMostTerms = 16;
   const size_t rank = tensor.shape.size();
-  Contraction contraction{tensor.shape, rank, {rnn::wholeOf(tensor.shape)}};
-  contraction.axes.push_back(tensor.shape[axis]);
-  contraction.accesses[0][axis].steps[rank] = 1;
-  contraction.accesses[0][axis].offset = 1 - tensor.shape[axis];
-  return write(contraction, tensor.value);
+  Tensor sums = tensor;
+  for (int64_t span = 1; span < tensor.shape[axis]; span *= kMostTerms) {
+    const int64_t terms = std::min(kMostTerms, llvm::divideCeilSigned(tensor.shape[axis], span));
+    Contraction contraction{tensor.shape, rank, {rnn::wholeOf(tensor.shape)}};
+    contraction.axes.push_back(terms);
+    contraction.accesses[0][axis].steps[rank] = span;
+    contraction.accesses[0][axis].offset = (1 - terms) * span;
+    sums = write(contraction, sums.value);
+  }
+  return sums;
 }
 
 Tensor TensorAlgebra::places(int64_t length, size_t axis, size_t rank) {

@@ -85,7 +85,8 @@ Operand ValueWriter::multiply(const Operand& matrix, const Operand& vector, Span
   Operand result;
   Shape blocks(right.shape.size() - matrix.rank(), 1);
   blocks.append(matrix.shape);
-  if (matrix.isMatrix() && broadcastShape(blocks, right.shape) == blocks) {
+  const bool isPlainParam = matrix.isMatrix() && matrix.value.getType() == rnn::matrixOf(getContext(), matrix.shape);
+  if (isPlainParam && broadcastShape(blocks, right.shape) == blocks) {
     // Each block of a param meets one vector, so the weights can be packed.
     blocks.pop_back();
     Shape spread = blocks;
@@ -107,9 +108,12 @@ Operand ValueWriter::lookUp(const Operand& table, const Operand& token, Span who
   const size_t depth = depthOf({table, token});
   Operand row;
   at(whole);
-  if (table.isMatrix() && table.rank() == 2 && llvm::product_of(token.lead) == 1 &&
-      token.rate() != rnn::Rate::Constant) {
-    row = {rnn::LookupOp::create(*this, table.value, token.value), 0, whole, {1, table.shape[1]}};
+  const auto type = rnn::MatrixType::get(getContext(), 1, rows, llvm::product_of(table.shape) / rows);
+  const bool fitsType = table.value && (table.value.getType() == type ||
+                                        llvm::all_of(table.value.getUsers(), llvm::IsaPred<rnn::ElementsOp>));
+  if (table.isMatrix() && fitsType && llvm::product_of(token.lead) == 1 && token.rate() != rnn::Rate::Constant) {
+    Value(table.value).setType(type);
+    row = {rnn::LookupOp::create(*this, table.value, token.value), 0, whole, table.shape};
   } else {
     const Tensor index = tensorOf(token, depth, table.rank());
     row = operandOf(choose(tensorOf(table, depth), index, depth), depth, whole);

@@ -10,7 +10,7 @@ namespace rnnc::tasks {
 namespace {
 
 constexpr std::string_view kFormat = "rnnc-tuning";
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 constexpr uint64_t kMaxFileBytes = 16 << 20;
 constexpr int64_t kMaxCount = int64_t{1} << 40;
 constexpr int64_t kMaxTileVectors = 16;
@@ -45,9 +45,10 @@ void joinFile(Field field, TuningFile& file) {
   std::string format(field.reads ? "" : kFormat);
   if (field.holds("format", true)) field["format"].string(format);
   if (format != kFormat) fail("'rnnc tune' did not write it");
-  int64_t version = kVersion;
+  int64_t version = file.hasDelays ? kVersion : 1;
   field["version"].integer(version);
-  if (version != kVersion) fail("it has version {}, and this rnnc reads version {}", version, kVersion);
+  if (version < 1 || version > kVersion) fail("it has version {}, and this rnnc reads 1 to {}", version, kVersion);
+  file.hasDelays = version > 1;
   field["cell"].string(file.cell);
   field["sizes"].sizes(file.sizes, 0);
   std::ranges::sort(file.sizes);

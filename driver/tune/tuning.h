@@ -33,6 +33,8 @@ struct TuningFile {
   int64_t tileVectors = 0;
   /// The forward program's, then any backward one's.
   std::vector<Tuning> programs;
+  /// Whether its jobs are those of a program with delays. In version 1 every state is in a scan.
+  bool hasDelays = true;
   /// For errors. It is not stored.
   std::filesystem::path path = {};
 

@@ -33,17 +33,6 @@ bool isPlain(const Contraction& contraction, const Access& access) {
   return llvm::all_of(access, [&](const Coordinate& each) { return contraction.isPlain(each); });
 }
 
-void readThroughView(const Contraction& reader, Access& access, Value& operand) {
-  auto op = operand.getDefiningOp<ContractOp>();
-  if (!op || op.folds() || op.getInputs().size() > 1 || reader.hasGaps(access)) return;
-  const Contraction view = Contraction::of(op.getContraction());
-  const auto sizes = llvm::map_range(access, [](const Coordinate& each) { return each.size; });
-  if (!isPlain(view, view.accesses.front()) || !llvm::equal(view.axes, sizes)) return;
-  access = llvm::map_to_vector<4>(view.accesses.front(),
-                                  [&](const Coordinate& each) { return access[each.steps.begin()->first]; });
-  operand = op.getInputs().front();
-}
-
 /// Where the elements begin, if the terms read consecutive ones in their own order.
 std::optional<int64_t> startOfRun(const Contraction& contraction) {
   Shape strides(contraction.axes.size());
@@ -193,6 +182,32 @@ Access wholeOf(ArrayRef<int64_t> shape) {
   Access access;
   for (const auto [axis, size] : llvm::enumerate(shape)) access.push_back({size, {{axis, 1}}});
   return access;
+}
+
+// Each of the view's axes must be one of the reader's coordinates, or several neighbouring ones.
+void readThroughView(const Contraction& reader, Access& access, Value& operand) {
+  auto op = operand.getDefiningOp<ContractOp>();
+  if (!op || op.folds() || op.getInputs().size() > 1 || reader.hasGaps(access) || access.empty()) return;
+  const Contraction view = Contraction::of(op.getContraction());
+  if (!isPlain(view, view.accesses.front())) return;
+  const bool isLaidOut = reader.accesses.size() > 1 && rateOf(operand) == Rate::Constant &&
+                         widthOf(operand) == widthOf(op.getInputs().front()) &&
+                         access.back().steps.contains(reader.kept - 1);
+  if (isLaidOut) return;
+  SmallVector<ArrayRef<Coordinate>> ofAxis;
+  ArrayRef<Coordinate> rest = access;
+  for (const int64_t length : view.axes) {
+    size_t count = 0;
+    int64_t size = 1;
+    while (size < length) size *= rest[count++].size;
+    if (size != length) return;
+    ofAxis.push_back(rest.take_front(count));
+    rest = rest.drop_front(count);
+  }
+  Access composed;
+  for (const Coordinate& each : view.accesses.front()) llvm::append_range(composed, ofAxis[each.steps.begin()->first]);
+  access = composed;
+  operand = op.getInputs().front();
 }
 
 Value contract(Algebra& algebra, Contraction contraction, ValueRange given) {

@@ -47,7 +47,11 @@ struct Contraction {
 /// Reads all of a value of this shape, with its axes as the contraction's first.
 Access wholeOf(llvm::ArrayRef<int64_t> shape);
 
-/// Writes the simplest op that computes it. An operand that is only transposed or broadcast is read where it lies.
+/// Lets one of a sum's accesses read an operand that is only transposed or broadcast where it lies. A constant that was
+/// transposed to run along the result's last axis stays so.
+void readThroughView(const Contraction& reader, Access& access, mlir::Value& operand);
+
+/// Writes the simplest op that computes it, reading through views.
 mlir::Value contract(Algebra& algebra, Contraction contraction, mlir::ValueRange operands);
 
 }  // namespace rnnc::rnn

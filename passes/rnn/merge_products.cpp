@@ -26,6 +26,7 @@ DenseSet<Operation*> findReverseFeeders(const Dependences& dependences) {
 /// Empty if a product may merge.
 StringRef whyAlone(MatmulOp product, const Dependences& dependences) {
   if (!hasPlainMatrix(product)) return "the matrix has blocks";
+  if (product.parts() > 1) return "it has several parts";
   if (rateOf(product) == Rate::Constant) return "it runs only once";
   return dependences.isRecurrent(product) ? "it is in a recurrence" : "";
 }

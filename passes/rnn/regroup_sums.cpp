@@ -6,6 +6,7 @@
 // what makes it accurate: 1 - p + 1e-8 is not (1 + 1e-8) - p. A partial sum that has another user stays whole too.
 #include <array>
 
+#include "passes/rnn/movement.h"
 #include "passes/rnn/rewrites.h"
 
 using namespace mlir;
@@ -33,7 +34,10 @@ bool isPartialSum(Operation* op) {
 
 Operation* sourceOf(const Term& term) {
   Value value = term.value;
-  while (auto slice = value.getDefiningOp<SliceOp>()) value = slice.getInput();
+  while (Operation* op = value.getDefiningOp()) {
+    if (isa<ConcatOp, RepeatOp>(op) || !(onlyMoves(op) || isa<ElementsOp>(op))) break;
+    value = op->getOperand(0);
+  }
   return value.getDefiningOp();
 }
 

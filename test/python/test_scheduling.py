@@ -95,7 +95,7 @@ def test_placements_are_compared_for_more_workers_than_there_are():
         ('"H":8', '"H":9', "was tuned for another model"),
         ('"f32"', '"bf16"', "was tuned for another model"),
         ('"high.h"', '"top.h"', "was tuned for other jobs"),
-        ('"version": 1', '"version": 2', "it has version 2, and this rnnc reads version 1"),
+        ('"version": 1', '"version": 3', "it has version 3, and this rnnc reads 1 to 2"),
         ("rnnc-tuning", "other", "'rnnc tune' did not write it"),
         ("]\n}", "", "it is not valid JSON"),
         ('"teams":2', '"teams":3', '"teams" must be an integer from 1 to 2'),
