@@ -82,19 +82,16 @@ std::map<int64_t, Element> DelayLine::read(const std::set<int64_t>& lags, bool n
     return taps;
   }
   const Taps all = window(head_ + first, spacing, count);
-  for (const auto [tap, lag] : llvm::enumerate(all.lags)) {
-    if (lag - head_ <= *lags.rbegin()) taps[lag - head_] = {all.value, static_cast<int64_t>(tap) * width};
-  }
-  const auto placeOf = [&](int64_t lag) {
-    return (newestFirst ? lag - first : *lags.rbegin() - lag) / spacing * width;
+  const auto placeInOrder = [&](int64_t lag) {
+    const int64_t place = (lag - first) / spacing;
+    return (newestFirst ? place : std::ssize(all.lags) - 1 - place) * width;
   };
-  Elements ordered(count * width);
-  for (const auto& [lag, tap] : taps) {
-    for (int64_t lane = 0; lane < width; ++lane) ordered[placeOf(lag) + lane] = {tap.value, tap.index + lane};
+  Elements ordered(widthOf(all.value));
+  for (int64_t index = 0; index < std::ssize(ordered); ++index) {
+    ordered[placeInOrder(all.lags[index / width] - head_) + index % width] = {all.value, index};
   }
-  if (const Value whole = gather(algebra_, ordered)) {
-    for (auto& [lag, tap] : taps) tap = {whole, placeOf(lag)};
-  }
+  const Value whole = gather(algebra_, ordered);
+  for (const int64_t lag : lags) taps[lag] = {whole, placeInOrder(lag)};
   return taps;
 }
 

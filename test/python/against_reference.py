@@ -1,0 +1,66 @@
+"""Compares a compiled cell with the reference device, which runs its equations as they are written."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from bench.tensors import TOLERANCES, compare
+from command_line import command
+from devtool.shell import GPUSIM, RNNC
+
+Arrays = dict[str, np.ndarray]
+
+
+def draw_tensors(model: Path, lengths: list[int], random: np.random.Generator) -> tuple[Arrays, Arrays]:
+    """The weights, and the inputs with NaN in their padding. A token is 0, 1 or 2."""
+    weights: Arrays = {}
+    given: Arrays = {"lengths": np.array(lengths)}
+    is_padding = np.arange(max(lengths))[:, None] >= lengths
+    equations = command(model, "--emit", "rnn", "--device", "cpu").stdout
+    for kind, name, rest in re.findall(r'rnn\.(param|input|initial) "(.*?)"(.*)', equations):
+        axes = re.search(r"^ \[(.*?)\]|shape = array<i64(?:: (.*?))?>|<(\d+),", rest)
+        shape = [int(length) for length in re.findall(r"\d+", axes[axes.lastindex] if axes and axes.lastindex else "")]
+        if kind == "param":
+            weights[name] = (random.uniform(-1, 1, shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
+            continue
+        shape = [*is_padding.shape, *shape] if "step>" in rest else [len(lengths), *shape]
+        is_token = "token" in rest
+        given[name] = random.integers(0, 3, shape) if is_token else random.uniform(-1, 1, shape).astype(np.float32)
+        if "step>" in rest:
+            given[name][is_padding] = -1 if is_token else np.nan
+    return weights, given
+
+
+def run(folder: Path, device: str, *options: str) -> Arrays:
+    line = [RNNC, "run", "model.rnn", "-w", "w.safetensors", "-i", "in.safetensors", "-o", "out.safetensors"]
+    line = [GPUSIM, *line] if device == "cuda" else line
+    done = subprocess.run([*line, "--device", device, *options], capture_output=True, text=True, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return load_file(folder / "out.safetensors")
+
+
+def check(
+    folder: Path,
+    source: str,
+    lengths: list[int],
+    *options: str,
+    device: str = "cpu",
+    precision: str = "f32",
+    tolerance: float | None = None,
+) -> None:
+    """Values, and except in int8 the gradients too."""
+    random = np.random.default_rng(0)
+    (folder / "model.rnn").write_text(source)
+    weights, given = draw_tensors(folder / "model.rnn", lengths, random)
+    save_file(weights, folder / "w.safetensors")
+    save_file(given, folder / "in.safetensors")
+    flags = ["--precision", precision]
+    for _ in range(1 if precision == "int8" else 2):
+        expected = run(folder, "reference", *flags)
+        compare(run(folder, device, *flags, *options), expected, tolerance or TOLERANCES[precision])
+        seeds = {name: random.uniform(-1, 1, y.shape).astype(y.dtype) for name, y in expected.items() if y.dtype.kind == "f"}
+        save_file(seeds, folder / "seeds.safetensors")
+        flags += ["--output-grads", "seeds.safetensors"]
