@@ -21,13 +21,13 @@ def draw_tensors(model: Path, lengths: list[int], random: np.random.Generator) -
     is_padding = np.arange(max(lengths))[:, None] >= lengths
     equations = command(model, "--emit", "rnn", "--device", "cpu").stdout
     for kind, name, rest in re.findall(r'rnn\.(param|input|initial) "(.*?)"(.*)', equations):
-        axes = re.search(r"^ \[(.*?)\]|shape = array<i64(?:: (.*?))?>|<(\d+),", rest)
-        shape = [int(length) for length in re.findall(r"\d+", axes[axes.lastindex] if axes and axes.lastindex else "")]
+        is_token = "token" in rest
+        axes = re.search(r"^ \[.*?\]|(?<=shape = array<i64).*?>" + ("" if is_token else r"|<\d+,"), rest)
+        shape = [int(length) for length in re.findall(r"\d+", axes[0])] if axes else []
         if kind == "param":
             weights[name] = (random.uniform(-1, 1, shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
             continue
         shape = [*is_padding.shape, *shape] if "step>" in rest else [len(lengths), *shape]
-        is_token = "token" in rest
         given[name] = random.integers(0, 3, shape) if is_token else random.uniform(-1, 1, shape).astype(np.float32)
         if "step>" in rest:
             given[name][is_padding] = -1 if is_token else np.nan
@@ -61,6 +61,8 @@ def check(
     for _ in range(1 if precision == "int8" else 2):
         expected = run(folder, "reference", *flags)
         compare(run(folder, device, *flags, *options), expected, tolerance or TOLERANCES[precision])
-        seeds = {name: random.uniform(-1, 1, y.shape).astype(y.dtype) for name, y in expected.items() if y.dtype.kind == "f"}
+        seeds = {
+            name: random.uniform(-1, 1, y.shape).astype(y.dtype) for name, y in expected.items() if y.dtype.kind == "f"
+        }
         save_file(seeds, folder / "seeds.safetensors")
         flags += ["--output-grads", "seeds.safetensors"]
