@@ -51,6 +51,7 @@ Access accessTo(const Contraction& contraction, ArrayRef<size_t> axes) {
 /// A contraction's axes, as those of a product with one operand as its matrix.
 struct Product {
   Axes parts, blocks, rows, columns;
+  bool isTransposed = false;
 };
 
 std::optional<Product> productOf(const Contraction& contraction, size_t matrix) {
@@ -64,7 +65,11 @@ std::optional<Product> productOf(const Contraction& contraction, size_t matrix) 
   for (size_t axis = 0; axis < contraction.kept; ++axis) {
     if (!llvm::is_contained(*axes, axis)) product.parts.push_back(axis);
   }
-  const bool isInOrder = llvm::equal(*axes, llvm::concat<size_t>(product.blocks, product.rows, product.columns));
+  const auto standAs = [&](Axes& slower, Axes& faster) {
+    return llvm::equal(*axes, llvm::concat<size_t>(product.blocks, slower, faster));
+  };
+  product.isTransposed = !standAs(product.rows, product.columns);
+  const bool isInOrder = !product.isTransposed || standAs(product.columns, product.rows);
   const bool foldsAll = product.columns.size() == contraction.axes.size() - contraction.kept;
   return isInOrder && foldsAll && (product.parts.empty() || product.blocks.empty()) ? std::optional(product)
                                                                                     : std::nullopt;
@@ -76,7 +81,7 @@ Value multiply(Algebra& algebra, ContractOp op, size_t matrix, bool keepImages) 
   auto elements = op.getInputs()[matrix].getDefiningOp<ElementsOp>();
   std::optional<Product> product = productOf(contraction, matrix);
   if (!elements || !product || !op.folds() || !contraction.rounds) return nullptr;
-  auto& [parts, blocks, rows, columns] = *product;
+  auto& [parts, blocks, rows, columns, isTransposed] = *product;
   const auto sizeOf = [&](auto&& axes) {
     return llvm::product_of(llvm::map_range(axes, [&](size_t axis) { return contraction.axes[axis]; }));
   };
@@ -85,12 +90,14 @@ Value multiply(Algebra& algebra, ContractOp op, size_t matrix, bool keepImages) 
   if (sizeOf(rows) < kFewestRows || sizeOf(inputs) > kMostPatchElements) return nullptr;
   if (keepImages && sizeOf(llvm::seq(*llvm::max_element(rows) + 1, contraction.kept)) >= kSmallestImage) return nullptr;
   Value param = elements.getMatrix();
-  const auto type = MatrixType::get(op.getContext(), sizeOf(blocks), sizeOf(rows), sizeOf(columns));
+  const auto type = MatrixType::get(op.getContext(), sizeOf(blocks), sizeOf(isTransposed ? columns : rows),
+                                    sizeOf(isTransposed ? rows : columns));
   if (param.getType() != type && !llvm::all_of(param.getUsers(), llvm::IsaPred<ElementsOp>)) return nullptr;
 
   param.setType(type);
   const Value patches =
       contract(algebra, viewOf(contraction, contraction.accesses[1 - matrix], inputs), op.getInputs()[1 - matrix]);
+  if (isTransposed) param = TransposeOp::create(algebra, param);
   algebra.setLoc(op.getLoc());
   const Value result = MatmulOp::create(algebra, param, patches);
   return contract(algebra,

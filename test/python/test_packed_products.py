@@ -17,6 +17,10 @@ PACKED = {
     "rows": cell("[3, 7]", "[5, 7]", "W @ x"),
     "rows on two axes": cell("[2, 3, 7]", "[20, 7]", "W @ x"),
     "columns": cell("[7, 3]", "[5, 7]", "matmul(W, x)"),
+    "a transposed param": cell("[3, 7]", "[7, 20]", "matmul(x, W)"),
+    "transposed blocks": cell("[2, 7]", "[2, 7, 5]", "transpose(W) @ x"),
+    "tied weights": cell("[7]", "[5, 7]", "transpose(W) @ (W @ x)"),
+    "a joined vector, transposed": cell("[3]", "[7, 4]", "h'", "state h: [4]; h' = tanh(transpose(W) @ concat(x, h))"),
     "a reshaped param": cell("[6]", "[5, 2, 3]", "reshape(W, 5, 6) @ x"),
     "a strided convolution": cell("[3, 9]", "[5, 3, 3]", "conv(x, W, stride = 2, padding = 1)"),
     "an image": cell("[2, 5, 6]", "[4, 2, 3, 2]", "conv(x, W, padding = 1, dilation = [1, 2])"),
@@ -28,7 +32,6 @@ PACKED = {
     "two matrices for one param": cell("[4, 6]", "[5, 4, 6]", "concat(reshape(W @ x[None, 0], -1), conv(x, W)[:, 0])"),
 }
 OTHERS = {
-    "a transposed param": cell("[3, 7]", "[7, 20]", "matmul(x, W)"),
     "a derived matrix": cell("[7]", "[20, 7]", "tanh(W) @ x"),
     "few rows": cell("[3, 7]", "[2, 7]", "W @ x"),
     "a table of matrices": cell("int", "[3, 2, 4]", "tanh(W[x]) + W[0]"),
