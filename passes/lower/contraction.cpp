@@ -19,11 +19,11 @@ Int numeratorOf(const rnn::Coordinate& coordinate, ArrayRef<Int> place) {
   return sum;
 }
 
-Value hasTerm(Emitter& emit, const rnn::Contraction& contraction, ArrayRef<Int> place, std::optional<size_t> ignored) {
+Value hasTerm(Emitter& emit, const rnn::Contraction& contraction, ArrayRef<Int> place) {
   Value exists;
   for (const rnn::Access& access : contraction.accesses) {
     for (const rnn::Coordinate& coordinate : access) {
-      if (!contraction.hasGaps(coordinate) || (ignored && coordinate.steps.contains(*ignored))) continue;
+      if (!contraction.hasGaps(coordinate)) continue;
       const auto [least, greatest] = contraction.rangeOf(coordinate);
       const Int at = numeratorOf(coordinate, place);
       const int64_t end = coordinate.size * coordinate.divisor;

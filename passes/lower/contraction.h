@@ -12,9 +12,8 @@ llvm::SmallVector<Int> placeOfElement(const rnn::Contraction& contraction, Int e
 /// A coordinate before its division.
 Int numeratorOf(const rnn::Coordinate& coordinate, llvm::ArrayRef<Int> place);
 
-/// Whether the term at a place exists; null is true. Coordinates that depend on the axis `ignored` do not count.
-mlir::Value hasTerm(Emitter& emit, const rnn::Contraction& contraction, llvm::ArrayRef<Int> place,
-                    std::optional<size_t> ignored = {});
+/// Whether the term at a place exists; null is true.
+mlir::Value hasTerm(Emitter& emit, const rnn::Contraction& contraction, llvm::ArrayRef<Int> place);
 
 Int indexOfTerm(const rnn::Access& access, llvm::ArrayRef<Int> place);
 

@@ -57,7 +57,8 @@ class ContractionWriter {
       result = foldApart(own, [&](Int unit) {
         if (!isOnOneAxis) return placeOfElement(contraction_, first_ + unit);
         Place moved = place;
-        moved[contraction_.kept - 1] = place[contraction_.kept - 1] + unit;
+        const size_t axis = units->moves.begin()->first;
+        moved[axis] = place[axis] + unit;
         return moved;
       });
     }
@@ -91,7 +92,7 @@ class ContractionWriter {
       inner *= contraction_.axes[axis];
       const bool holdsSegments = inner % segment == 0 && op_.getOffset() % segment == 0;
       if (axis > 0 && !holdsSegments && count_ > std::gcd(grain, inner)) continue;
-      std::fill(&place[axis] + 1, place.end(), 0);
+      std::fill(&place[axis] + (grain % inner == 0 ? 0 : 1), place.end(), 0);
       return from(axis, 0);
     }
     return std::nullopt;
@@ -136,41 +137,67 @@ class ContractionWriter {
     });
   }
 
+  /// Each register's lanes, of which the last overlap those before. LLVM would carry a vector of any other length
+  /// through loops and branches one float at a time.
+  SmallVector<Lanes> piecesOf(const Lanes& units) {
+    const int64_t size = op_.terms() == 1 && !contraction_.hasGaps() ? count_ : std::min(count_, target_.getLanes());
+    SmallVector<Lanes> pieces;
+    for (int64_t first = 0; first < count_; first += size) {
+      Lanes& piece = pieces.emplace_back(Lanes{size});
+      for (const auto& [axis, moves] : units.moves) {
+        piece.moves[axis] = llvm::to_vector(ArrayRef(moves).slice(std::min(first, count_ - size), size));
+      }
+    }
+    return pieces;
+  }
+
   // With too few vectors to fill the pipes, neighbours on the last axis go to separate sums.
   Value foldTogether(Place place, const Lanes& units) {
-    if (place.size() == contraction_.kept) return addTerm(start(count_), place, units);
-    const size_t last = place.size() - 1;
-    const int64_t length = contraction_.axes[last], most = kChains / ceilDiv(count_, target_.getLanes());
-    const int64_t ways = op_.terms() < 2 * kChains ? 1 : std::clamp<int64_t>(most, 1, std::min(length, kMostWays));
+    const SmallVector<Lanes> pieces = piecesOf(units);
+    const int64_t vectors = std::ssize(pieces), size = pieces.front().count;
+    const std::optional<size_t> last = op_.terms() > 1 ? std::optional(place.size() - 1) : std::nullopt;
+    const int64_t length = last ? contraction_.axes[*last] : 1, most = std::min(length, kMostWays);
+    const int64_t ways = op_.terms() < 2 * kChains ? 1 : std::clamp<int64_t>(kChains / vectors, 1, most);
     const int64_t step = length <= kMostWays ? length : ways, whole = length / step * step;
     auto addTerms = [&](MutableArrayRef<Value> sums, Int first, int64_t count) {
       for (int64_t i = 0; i < count; ++i) {
-        place[last] = first + i;
-        sums[i % ways] = addTerm(sums[i % ways], place, units);
+        if (last) place[*last] = first + i;
+        addTerm(sums.slice(i % ways * vectors, vectors), place, pieces);
       }
     };
-    Sums sums = foldAxes(contraction_.kept, last, place, Sums(ways, start(count_)), [&](Sums sofar) {
+    Sums sums = foldAxes(contraction_.kept, last, place, Sums(ways * vectors, start(size)), [&](Sums sofar) {
       sofar = foldSums(emit_, 0, whole, step, sofar,
                        [&](Int at, MutableArrayRef<Value> each) { addTerms(each, at, step); });
       addTerms(sofar, whole, length - whole);
       return sofar;
     });
-    return std::accumulate(sums.begin() + 1, sums.end(), sums.front(), [&](Value a, Value b) { return join(a, b); });
+    for (int64_t i = vectors; i < std::ssize(sums); ++i) sums[i % vectors] = join(sums[i % vectors], sums[i]);
+    Value result = start(count_);
+    for (int64_t i = 0; i < vectors; ++i) {
+      const int64_t first = std::min(i * size, count_ - size);
+      const SmallVector<int64_t> lanes = progression(std::min(size, count_ - i * size), i * size);
+      SmallVector<int64_t> sources(count_, vector::ShuffleOp::kPoisonIndex);
+      for (const int64_t lane : lanes) sources[lane] = lane - first;
+      result = blendLanes(emit_, result, vector::ShuffleOp::create(emit_, sums[i], sums[i], sources), lanes);
+    }
+    return result;
   }
 
   Value foldApart(const Lanes& own, function_ref<Place(Int unit)> placeOf) {
     const int64_t group = std::min(count_, kChains), whole = count_ / group * group;
+    const auto held = static_cast<int64_t>(std::bit_ceil<uint64_t>(count_));
     auto addGroup = [&](Value units, Int first, int64_t count) {
       auto places = llvm::map_to_vector(llvm::seq(count), [&](int64_t unit) { return placeOf(first + unit); });
       const Value joined = joinLanes(emit_, functionOf(contraction_), foldGroup(places, own));
-      const auto sources = llvm::map_to_vector(llvm::seq(count_), [&](int64_t unit) { return unit % group % count; });
-      const Value isInGroup = lanesBelow(emit_, lanesFrom(emit_, 0 - first, progression(count_)), count);
+      const auto sources = llvm::map_to_vector(llvm::seq(held), [&](int64_t unit) { return unit % group % count; });
+      const Value isInGroup = lanesBelow(emit_, lanesFrom(emit_, 0 - first, progression(held)), count);
       return emit_.select(isInGroup, vector::ShuffleOp::create(emit_, joined, joined, sources), units);
     };
-    const Value units = foldSums(emit_, 0, whole, group, start(count_), [&](Int first, MutableArrayRef<Value> sofar) {
+    Value units = foldSums(emit_, 0, whole, group, start(held), [&](Int first, MutableArrayRef<Value> sofar) {
       sofar[0] = addGroup(sofar[0], first, group);
     })[0];
-    return whole < count_ ? addGroup(units, whole, count_ - whole) : units;
+    if (whole < count_) units = addGroup(units, whole, count_ - whole);
+    return vector::ShuffleOp::create(emit_, units, units, progression(count_));
   }
 
   Sums foldGroup(MutableArrayRef<Place> places, const Lanes& own) {
@@ -179,7 +206,7 @@ class ContractionWriter {
     auto addTerms = [&](MutableArrayRef<Value> sums, Int at, Value wanted) {
       for (auto [sum, place] : llvm::zip(sums, places)) {
         if (axis) place[*axis] = at;
-        sum = addTerm(sum, place, own, wanted);
+        addTerm(sum, place, own, wanted);
       }
     };
     return foldAxes(contraction_.kept, axis, places, Sums(places.size(), start(own.count)), [&](Sums sums) {
@@ -191,18 +218,19 @@ class ContractionWriter {
     });
   }
 
-  Value addTerm(Value total, ArrayRef<Int> place, const Lanes& lanes, Value wanted = {}) {
-    const auto withTerm = [&] {
-      Value term, exists = wanted;
-      for (const Factor& factor : factors_) {
-        const Value inside = factor.inside(place, lanes),
-                    loaded = factor.load(place, lanes, emit_.both(wanted, inside));
-        term = term ? emitFunction(emit_, rnn::Function::Mul, {term, loaded}) : loaded;
-        exists = emit_.both(exists, inside);
+  void addTerm(MutableArrayRef<Value> sums, ArrayRef<Int> place, ArrayRef<Lanes> pieces, Value wanted = {}) {
+    updateSums(emit_, hasSharedTerm(emit_, contraction_, place, pieces.front()), sums, [&] {
+      for (auto [sum, lanes] : llvm::zip(sums, pieces)) {
+        Value term, exists = wanted;
+        for (const Factor& factor : factors_) {
+          const Value inside = factor.inside(place, lanes),
+                      loaded = factor.load(place, lanes, emit_.both(wanted, inside));
+          term = term ? emitFunction(emit_, rnn::Function::Mul, {term, loaded}) : loaded;
+          exists = emit_.both(exists, inside);
+        }
+        sum = emit_.select(exists, op_.terms() == 1 ? term : join(sum, term), sum);
       }
-      return emit_.select(exists, op_.terms() == 1 ? term : join(total, term), total);
-    };
-    return emit_.choose(hasSharedTerm(emit_, contraction_, place, lanes), withTerm, total);
+    });
   }
 
   Emitter& emit_;

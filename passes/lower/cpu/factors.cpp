@@ -21,7 +21,7 @@ struct Window {
   SmallVector<int64_t> lanes = {};
 };
 
-/// Each lane's numerator, less the first's.
+/// Each lane's numerator, less that of the place.
 SmallVector<int64_t> movesOf(const rnn::Coordinate& coordinate, const Lanes& lanes) {
   SmallVector<int64_t> sums(lanes.count);
   for (const auto& [axis, moves] : lanes.moves) {
@@ -42,12 +42,14 @@ SmallVector<int64_t> offsetsOf(const rnn::Access& access, const Lanes& lanes) {
   return offsets;
 }
 
-bool isRun(ArrayRef<int64_t> offsets) { return llvm::equal(offsets, progression(std::ssize(offsets))); }
+bool isRun(ArrayRef<int64_t> offsets) {
+  return llvm::equal(offsets, progression(std::ssize(offsets), offsets.front()));
+}
 
 /// None reaches before the least offset or past the greatest.
 SmallVector<Window> windowsOf(ArrayRef<int64_t> offsets, int64_t longest) {
   SmallVector<int64_t> order = progression(std::ssize(offsets));
-  if (isRun(offsets)) return {{0, std::ssize(offsets), order}};
+  if (isRun(offsets)) return {{offsets.front(), std::ssize(offsets), order}};
   llvm::sort(order, [&](int64_t a, int64_t b) { return std::pair(offsets[a], a) < std::pair(offsets[b], b); });
   SmallVector<Window> windows;
   for (const int64_t lane : order) {
@@ -166,9 +168,7 @@ Value Factor::load(ArrayRef<Int> place, const Lanes& lanes, Value wanted) const 
       for (const int64_t lane : window.lanes) sources[lane] = offsets[lane] - window.first;
       placed = vector::ShuffleOp::create(emit_, placed, placed, sources);
     }
-    SmallVector<int64_t> merged = progression(lanes.count);
-    for (const int64_t lane : window.lanes) merged[lane] += lanes.count;
-    result = windows.size() == 1 ? placed : vector::ShuffleOp::create(emit_, result, placed, merged);
+    result = blendLanes(emit_, result, placed, window.lanes);
   }
   return emitRound(emit_, precision, result);
 }

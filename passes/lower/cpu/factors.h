@@ -6,7 +6,7 @@
 
 namespace rnnc::lower {
 
-/// How the terms in a vector's lanes lie beside the first.
+/// How the terms in a vector's lanes lie beside some place.
 struct Lanes {
   static Lanes along(size_t axis, int64_t count);
 

@@ -31,6 +31,18 @@ SmallVector<Value> foldSums(Emitter& emit, Int begin, Int end, int64_t step, Arr
   return loop.getResults();
 }
 
+void updateSums(Emitter& emit, Value condition, MutableArrayRef<Value> sums, function_ref<void()> body) {
+  if (!condition) return body();
+  auto branch = scf::IfOp::create(emit, ValueRange(sums).getTypes(), condition, true);
+  const OpBuilder::InsertionGuard guard(emit);
+  emit.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(emit, sums);
+  emit.setInsertionPointToStart(branch.thenBlock());
+  body();
+  scf::YieldOp::create(emit, sums);
+  llvm::copy(branch.getResults(), sums.begin());
+}
+
 SmallVector<int64_t> progression(int64_t count, int64_t first, int64_t step) {
   return llvm::map_to_vector(llvm::seq(count), [&](int64_t i) { return first + i * step; });
 }
@@ -45,6 +57,13 @@ Value splat(Emitter& emit, Int number, Type type) {
 int64_t lengthOf(Value vector) { return cast<VectorType>(vector.getType()).getNumElements(); }
 
 }  // namespace
+
+Value blendLanes(Emitter& emit, Value vector, Value other, ArrayRef<int64_t> lanes) {
+  if (std::ssize(lanes) == lengthOf(vector)) return other;
+  SmallVector<int64_t> sources = progression(lengthOf(vector));
+  for (const int64_t lane : lanes) sources[lane] += lengthOf(vector);
+  return vector::ShuffleOp::create(emit, vector, other, sources);
+}
 
 Value lanesFrom(Emitter& emit, Int first, ArrayRef<int64_t> offsets) {
   const Value lanes = arith::ConstantOp::create(emit, emit.getI32VectorAttr(llvm::to_vector_of<int32_t>(offsets)));

@@ -17,6 +17,13 @@ llvm::SmallVector<mlir::Value> foldSums(Emitter& emit, Int begin, Int end, int64
                                         llvm::ArrayRef<mlir::Value> sums,
                                         llvm::function_ref<void(Int, llvm::MutableArrayRef<mlir::Value>)> body);
 
+/// Runs `body`, which updates `sums`, only under a condition. Null is true.
+void updateSums(Emitter& emit, mlir::Value condition, llvm::MutableArrayRef<mlir::Value> sums,
+                llvm::function_ref<void()> body);
+
+/// A vector with these of its lanes taken from another.
+mlir::Value blendLanes(Emitter& emit, mlir::Value vector, mlir::Value other, llvm::ArrayRef<int64_t> lanes);
+
 /// The numbers below `count`, times `step`, from `first` on.
 llvm::SmallVector<int64_t> progression(int64_t count, int64_t first = 0, int64_t step = 1);
 
