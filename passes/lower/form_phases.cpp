@@ -1,3 +1,5 @@
+#include "passes/lower/cpu/pairs.h"
+#include "passes/lower/sequel.h"
 #include "passes/lower/stages.h"
 #include "passes/passes.h"
 
@@ -86,24 +88,13 @@ bool leavesBulk(JobOp job, int64_t width) {
 
 /// The jobs that need not wait for those that are `held`.
 SmallVector<JobOp> passing(ArrayRef<JobOp> waiting, const SetVector<Operation*>& held) {
-  const auto sharesAny = [](const SetVector<Operation*>& arrays, const DenseSet<Operation*>& others) {
-    return llvm::any_of(arrays, [&](Operation* array) { return others.contains(array); });
-  };
   SmallVector<JobOp> free;
-  DenseSet<Operation*> read, written;
-  for (JobOp job : waiting) {
-    const SetVector<Operation*> reads = arraysReadBy(job), writes = arraysWrittenBy(job);
-    if (held.contains(job) || sharesAny(reads, written) || sharesAny(writes, written) || sharesAny(writes, read)) {
-      read.insert_range(reads);
-      written.insert_range(writes);
-    } else {
-      free.push_back(job);
-    }
-  }
+  Sequel sequel;
+  for (JobOp job : waiting) held.contains(job) || sequel.includes(job) ? sequel.add(job) : free.push_back(job);
   return free;
 }
 
-void formPhases(ProgramOp program, TargetAttr /*target*/) {
+void formPhases(ProgramOp program, TargetAttr target) {
   auto waiting =
       llvm::filter_to_vector(program.getOps<JobOp>(), [](JobOp job) { return job.getRate() != Rate::Constant; });
   const DenseSet<Operation*> sideBySide = findSideBySide(waiting);
@@ -131,6 +122,7 @@ void formPhases(ProgramOp program, TargetAttr /*target*/) {
       held.clear();
     }
   }
+  if (!target.isGpu()) llvm::for_each(program.getOps<PhaseOp>(), formPairs);
 }
 
 struct FormPhasesPass : impl::FormPhasesPassBase<FormPhasesPass> {

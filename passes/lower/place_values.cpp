@@ -1,3 +1,4 @@
+#include "passes/lower/cpu/pairs.h"
 #include "passes/lower/frame.h"
 #include "passes/lower/stages.h"
 #include "passes/passes.h"
@@ -18,8 +19,10 @@ using rnn::Rate;
 
 void placeArrays(ProgramOp program, Arena& packed) {
   Arena sequence(Space::Sequence, 1), chunk(Space::Chunk, 1), whole(Space::Whole, 1);
+  DenseSet<Operation*> withinPairs;
+  for (JobOp job : allIn<JobOp>(program)) withinPairs.insert_range(arraysWithin(job));
   for (ArrayOp array : program.getOps<ArrayOp>()) {
-    if (array.getSlot()) continue;
+    if (array.getSlot() || withinPairs.contains(array)) continue;
     const bool inOnePhase = llvm::all_equal(
         llvm::map_range(array->getUsers(), [](Operation* user) { return user->getParentOfType<PhaseOp>(); }));
     Arena& arena = array.getRate() == Rate::Constant   ? packed
@@ -27,6 +30,18 @@ void placeArrays(ProgramOp program, Arena& packed) {
                    : inOnePhase                        ? chunk
                                                        : whole;
     arena.place(array, pitchOf(array) * 4);
+  }
+}
+
+/// The two scans of a pair take turns at a member's memory, and what they pass lies behind what either needs.
+void placeArraysWithin(JobOp first) {
+  int64_t used = 0;
+  for (JobOp job : jobsWith(first)) used = std::max(used, bytesIn(job, Space::Own));
+  for (ArrayOp array : arraysWithin(first)) {
+    const int64_t period = periodOf(first->getParentOfType<ProgramOp>());
+    const int64_t bytes = roundUp(period * pitchOf(array) * 4, CpuEntryPoints::kAlignment);
+    addPlace(array, PlaceAttr::get(array.getContext(), Space::Own, std::exchange(used, used + bytes), bytes, {},
+                                   pitchOf(array), 0, period));
   }
 }
 
@@ -38,7 +53,9 @@ void placeValues(ProgramOp program, TargetAttr target) {
     const int64_t bytes = target.isGpu() ? placeGpuJob(job, target) : placeCpuJob(job, target);
     if (job.getRate() == Rate::Constant) packed.place(job, bytes);
   }
-  if (!target.isGpu()) placeCpuProgram(program);
+  if (target.isGpu()) return;
+  llvm::for_each(allIn<JobOp>(program), placeArraysWithin);
+  placeCpuProgram(program);
 }
 
 struct PlaceValuesPass : impl::PlaceValuesPassBase<PlaceValuesPass> {

@@ -76,6 +76,7 @@ const std::vector<Case> kCases{
      "input x: [20]\n input B: [16]\n layer c = Conv1d(20, 20, 3, G = 20)\n layer l = Selective()\n"
      "output y = l(c(x), B)",
      1},
+    {"SeveralGroups", "input x: [384]\n input B: [16]\n layer l = Selective(384)\n output y = l(x, B)", 1},
     {"TwoStates",
      "input k: [16]\n input v: [16]\n static turn: [16, 1]\n state re: [16, 16]\n state im: [16, 16]\n"
      "re' = 0.9 * (cos(turn) * re - sin(turn) * im) + outer(v, k)\n im' = 0.9 * (sin(turn) * re + cos(turn) * im)\n"

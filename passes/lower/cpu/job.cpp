@@ -1,7 +1,10 @@
 #include "passes/lower/cpu/job.h"
 
+#include <deque>
+
 #include "passes/lower/cpu/additions.h"
 #include "passes/lower/cpu/delays.h"
+#include "passes/lower/cpu/pairs.h"
 #include "passes/lower/units.h"
 #include "passes/schedule/tiled_contraction.h"
 #include "support/abi/cpu_entry_points.h"
@@ -189,6 +192,22 @@ class JobWriter {
   const CpuTeam& team_;
 };
 
+/// Sets `part` to each of the frame's sequences, and to each period of its chunk in the order of the job's phase.
+void forEachRun(Emitter& emit, JobOp job, const Frame& frame, Frame& part, function_ref<void()> body) {
+  Frame steps;
+  steps.steps = frame.end - frame.begin;
+  steps.chunk = periodOf(job->getParentOfType<ProgramOp>());
+  emit.loop("sequence", 0, frame.liveRows, 1, [&](Int row) {
+    part.firstRow = frame.firstRow + row;
+    part.liveRows = 1;
+    forEachChunk(emit, job->getParentOfType<PhaseOp>(), steps, [&](const Frame& run) {
+      part.begin = frame.begin + run.begin;
+      part.end = frame.begin + run.end;
+      body();
+    });
+  });
+}
+
 }  // namespace
 
 void emitCpuJob(Emitter& emit, JobOp job, const ArrayMemory& arrays, const Frame& frame, const CpuTeam& team) {
@@ -196,13 +215,23 @@ void emitCpuJob(Emitter& emit, JobOp job, const ArrayMemory& arrays, const Frame
     JobView view(emit, job, arrays, frame, team);
     return JobWriter(view).write(frame);
   }
-  const Int own = team.ownMemory + team.member * team.ownBytes;
-  const CpuTeam alone{0, 1, 0, own + placeOf(*job.getOps<StageOp>().begin(), Space::Own).getOffset(), own};
-  JobView view(emit, job, arrays, frame, alone);
   auto firstGroupOf = [&](Int member) { return member * job.getGroups() / team.size; };
+  const Int own = team.ownMemory + team.member * team.ownBytes;
+  const SmallVector<JobOp, 2> scans = jobsWith(job);
+  // The views take the addresses of arrays from the whole frame, and then follow `part`.
+  Frame part = frame;
+  std::deque<CpuTeam> alone;
+  std::deque<JobView> views;
+  for (JobOp scan : scans) {
+    alone.push_back({0, 1, 0, own + placeOf(*scan.getOps<StageOp>().begin(), Space::Own).getOffset(), own});
+    views.emplace_back(emit, scan, arrays, part, alone.back());
+  }
   emit.loop("group", firstGroupOf(team.member), firstGroupOf(team.member + 1), 1, [&](Int group) {
-    view.setGroup(group);
-    JobWriter(view).write(frame);
+    for (JobView& view : views) view.setGroup(group);
+    const auto write = [&] {
+      for (JobView& view : views) JobWriter(view).write(part);
+    };
+    scans.size() == 1 ? write() : forEachRun(emit, job, frame, part, write);
   });
   team.meet(emit);
 }

@@ -40,6 +40,7 @@ Int JobView::weightsOf(ProductOp product) const {
 Int JobView::totalsOf(ArrayOp gradient) const { return team_.totals + placeOf(gradient, Space::Gradients).getOffset(); }
 
 Int JobView::addressOf(ArrayOp array) {
+  if (placeOf(array, Space::Own)) return ownAddress(array, team_.member);
   const Int address = arrays_.addressOf(array, frame_);
   const PlaceAttr copy = placeOf(array, Space::Gradients);
   return copy ? emit_.select(emit_.equal(team_.gradients, 0), address, team_.gradients + copy.getOffset()) : address;
@@ -101,6 +102,7 @@ Int JobView::indexIn(Value memory, const Span& span, bool writing) const {
     return (copyOf(place, parity_, writing) * job().getRows() + span.row) * place.getPitch();
   }
   auto array = memory.getDefiningOp<ArrayOp>();
+  if (const PlaceAttr place = placeOf(array, Space::Own)) return span.time % place.getCopies() * place.getPitch();
   return array.getSlot() ? rowIndex(array, span.time, span.sequence, frame_.batch)
                          : rowIndex(array, span.time, span.place, frame_.rows);
 }

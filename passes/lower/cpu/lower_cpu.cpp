@@ -5,6 +5,7 @@
 // stage. Another calls any one of them, for the scheduler in the runtime, which gives several teams their tasks.
 #include "passes/lower/cpu/job.h"
 #include "passes/lower/cpu/pack_weights.h"
+#include "passes/lower/cpu/pairs.h"
 #include "passes/lower/cpu/task_graph.h"
 #include "passes/lower/stages.h"
 #include "passes/passes.h"
@@ -165,7 +166,7 @@ class CpuLowering {
     frame.arrays = scratch + arraysFor(members);
     for (PhaseOp phase : program_.getOps<PhaseOp>()) {
       forEachChunk(emit_, phase, frame, [&](const Frame& chunk) {
-        for (JobOp job : phase.getOps<JobOp>()) {
+        for (JobOp job : workItemsOf(phase)) {
           const bool isShared = job.getTeam() > 1;
           emit_.when(isShared ? nullptr : emit_.equal(team.member, 0), [&] { callJob(job, tensors, chunk, team); });
           if (!isShared) team.meet(emit_);
@@ -204,7 +205,7 @@ class CpuLowering {
     const Int tensors = field(offsetof(CpuTask, tensors)), chosen = field(offsetof(CpuTask, job));
     int64_t number = 0;
     for (PhaseOp phase : program_.getOps<PhaseOp>()) {
-      for (JobOp job : phase.getOps<JobOp>())
+      for (JobOp job : workItemsOf(phase))
         emit_.when(emit_.equal(chosen, number++), [&] { callJob(job, tensors, frame, team); });
     }
     func::ReturnOp::create(emit_);

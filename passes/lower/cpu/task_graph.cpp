@@ -1,6 +1,7 @@
 #include "passes/lower/cpu/task_graph.h"
 
 #include "passes/lower/cpu/additions.h"
+#include "passes/lower/cpu/pairs.h"
 #include "passes/schedule/tiles.h"
 
 using namespace mlir;
@@ -14,21 +15,26 @@ using tasks::Wait;
 
 class GraphBuilder {
  public:
-  void add(JobOp op, int phase) {
-    int64_t weightBytes = 0;
-    for (ProductOp product : allIn<ProductOp>(op)) weightBytes += placeOf(product.pack(), Space::Packed).getBytes();
-    jobs_.push_back({.label = op.getLabel().str(),
-                     .phase = phase,
-                     .perStep = op.getRate() == Rate::Step,
-                     .isScan = op.isScan(),
-                     .reverse = op->getParentOfType<PhaseOp>().getDirection() == rnn::Direction::Reverse,
-                     .inOrder = op.isScan() && !op.replays(),
-                     .team = op.getTeam(),
-                     .work = schedule::workPerRow(op),
-                     .weightBytes = weightBytes,
-                     .stages = std::max<int64_t>(std::ssize(allIn<StageOp>(op)), 1)});
-    const SetVector<Operation*> written = arraysWrittenBy(op);
-    SetVector<Operation*> used = arraysReadBy(op);
+  void add(JobOp first, int phase) {
+    tasks::Job& job = jobs_.emplace_back(
+        tasks::Job{.label = {},
+                   .phase = phase,
+                   .perStep = first.getRate() == Rate::Step,
+                   .isScan = first.isScan(),
+                   .reverse = first->getParentOfType<PhaseOp>().getDirection() == rnn::Direction::Reverse,
+                   .team = first.getTeam(),
+                   .stages = 0});
+    SetVector<Operation*> used, written;
+    for (JobOp op : jobsWith(first)) {
+      job.label += (op == first ? "" : " and ") + op.getLabel().str();
+      job.inOrder |= op.isScan() && !op.replays();
+      job.work += schedule::workPerRow(op);
+      for (ProductOp product : allIn<ProductOp>(op))
+        job.weightBytes += placeOf(product.pack(), Space::Packed).getBytes();
+      job.stages += std::max<int64_t>(std::ssize(allIn<StageOp>(op)), 1);
+      used.insert_range(arraysReadBy(op));
+      written.insert_range(arraysWrittenBy(op));
+    }
     used.insert_range(written);
     for (Operation* array : used) {
       use(cast<ArrayOp>(array), written.contains(array) || cast<ArrayOp>(array).getGradient());
@@ -106,10 +112,11 @@ tasks::Graph describeProgram(ProgramOp program) {
                      .period = periodOf(program)};
   GraphBuilder builder;
   for (const auto [number, phase] : llvm::enumerate(program.getOps<PhaseOp>())) {
-    for (JobOp job : allIn<JobOp>(phase)) builder.add(job, static_cast<int>(number));
+    for (JobOp job : workItemsOf(phase)) builder.add(job, static_cast<int>(number));
     graph.sharedBytes = std::max(graph.sharedBytes, bytesIn(phase, Space::Team));
     graph.ownBytes = std::max(graph.ownBytes, bytesIn(phase, Space::Own));
   }
+  for (ArrayOp array : program.getOps<ArrayOp>()) graph.ownBytes = std::max(graph.ownBytes, bytesIn(array, Space::Own));
   graph.jobs = builder.take();
   if (graph.replays()) graph.chunkRows = rowsWorthReplaying(graph);
   return graph;
