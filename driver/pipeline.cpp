@@ -15,6 +15,7 @@
 #include "passes/autodiff/checkpoints.h"
 #include "passes/lower/cpu/task_graph.h"
 #include "passes/passes.h"
+#include "passes/rnn/find_delays.h"
 #include "runtime/programs.h"
 #include "support/abi/specs.h"
 #include "support/text.h"
@@ -147,7 +148,9 @@ void Pipeline::rewriteEquations() {
   const bool quantises = options_.precision == Precision::Int8;
   const bool isReference = options_.device == Device::Reference;
   if (!isReference && isEnabled("batch-time") && options_.timeSlices == 1 && (!tuning_ || tuning_->hasDelays)) {
+    if (!target_.isGpu()) module()->setAttr(rnn::kShiftsWindowsAttribute, UnitAttr::get(context_.get()));
     run(createFindDelaysPass());
+    module()->removeAttr(rnn::kShiftsWindowsAttribute);
   }
   // This pass decides which products are quantised, which the reference must follow.
   if (!isReference || quantises) run(createFormProductsPass({!target_.isGpu() && !quantises}));

@@ -26,6 +26,10 @@ DelayLine::DelayLine(Algebra algebra, Direction direction, Value start, Value in
   addOlder(start);
 }
 
+bool DelayLine::areMostSteps(const std::set<int64_t>& lags) const {
+  return std::ssize(lags) > kMostDelays && kSparsestWindow * std::ssize(lags) >= depth();
+}
+
 int64_t DelayLine::placeOf(int64_t lag) const {
   return (direction_ == Direction::Forward ? depth() - lag : lag - 1) * widthOf(input_);
 }

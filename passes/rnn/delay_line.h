@@ -11,6 +11,10 @@ class DelayLine {
   /// `start` is as in an rnn.delay.
   DelayLine(Algebra algebra, Direction direction, mlir::Value start, mlir::Value input);
 
+  int64_t width() const { return widthOf(input_); }
+  /// Whether these lags are many, and a good part of all that it holds.
+  bool areMostSteps(const std::set<int64_t>& lags) const;
+
   /// The first element of the input at each of these lags, of which there is at least one. The others follow it.
   std::map<int64_t, Element> read(const std::set<int64_t>& lags, bool newestFirst);
   /// The same after the last step, for any lag.

@@ -1,5 +1,7 @@
 // The find-delays pass. In a recurrence that only moves elements, each element of a state takes another's place at
 // every step. Followed back, that chain ends in a value from outside, and its length is the element's lag.
+#include "passes/rnn/find_delays.h"
+
 #include <numeric>
 
 #include "ir/rnn/contraction.h"
@@ -19,6 +21,8 @@ namespace {
 
 /// Chains that share elements each hold a copy. This many times the states is the most.
 constexpr int64_t kMostCopies = 4;
+/// The steps of a narrower value are put together an element at a time.
+constexpr int64_t kNarrowestVector = 8;
 
 bool holdsOnlyMoves(const Dependences::Component& component) {
   return component.size() > 1 && llvm::all_of(component, [](Operation* op) {
@@ -54,6 +58,7 @@ class ShiftRegister {
       : algebra_(component.front()->getLoc(), OpBuilder::atBlockEnd(component.front()->getBlock())),
         tracer_([this](Operation* op) { return moved_.contains(op->getResult(0)) || onlyPermutes(op); }) {
     for (Operation* op : component) {
+      shiftsRuns_ &= !isa<ContractOp>(op);
       if (!isa<StateOp>(op)) continue;
       places_[op->getResult(0)].resize(widthOf(op->getResult(0)));
       states_.push_back(cast<StateOp>(op));
@@ -66,18 +71,21 @@ class ShiftRegister {
     }
   }
 
-  /// If it declines, it has written only dead ops.
-  LogicalResult replaceWithDelays() {
+  /// If it declines, the model means what it did.
+  LogicalResult replaceWithDelays(bool shiftsWindows) {
     if (failed(formLines())) return failure();
     SmallVector<Value> finals;
     for (StateOp state : states_) {
       Elements final;
       for (const Place& place : places_.at(state)) final.push_back(at(lines_[place.line].readFinal(place.lag), place));
       finals.push_back(gather(at(state), final));
-      if (!finals.back() || !read(state)) return failure();
+      if (!finals.back() || !read(state).value) return failure();
     }
+    const SmallVector<OpOperand*> uses = findReads();
+    const auto isQuickerShifted = [&](OpOperand* use) { return read(use->get()).isQuickerShifted; };
+    if (shiftsWindows && llvm::any_of(uses, isQuickerShifted)) return failure();
+    for (OpOperand* use : uses) use->set(read(use->get()).value);
     for (auto [state, final] : llvm::zip(states_, finals)) state.getNext().replaceAllUsesWith(final);
-    replaceReads();
     return success();
   }
 
@@ -93,6 +101,12 @@ class ShiftRegister {
   struct Chain {
     Element source;
     Elements elements = {};
+  };
+
+  struct Read {
+    /// Null if it would take many ops.
+    Value value = nullptr;
+    bool isQuickerShifted = false;
   };
 
   Algebra& at(Value value) {
@@ -177,8 +191,8 @@ class ShiftRegister {
     return success();
   }
 
-  /// A value that is moved from the states, made from only those delays that it needs. Null if that takes many ops.
-  Value read(Value value) {
+  /// A value that is moved from the states, made from only those delays that it needs.
+  Read read(Value value) {
     if (const auto known = reads_.find(value); known != reads_.end()) return known->second;
     Elements elements = tracer_.sourcesOf(value).vec();
     struct Wanted {
@@ -194,33 +208,40 @@ class ShiftRegister {
       if (its.lags.empty()) its.firstLag = place.lag;
       its.lags.insert(place.lag);
     }
-    for (auto& [line, its] : wanted) its.taps = lines_[line].read(its.lags, its.firstLag == *its.lags.begin());
+    Read result;
+    for (auto& [number, its] : wanted) {
+      DelayLine& line = lines_[number];
+      its.taps = line.read(its.lags, its.firstLag == *its.lags.begin());
+      result.isQuickerShifted |= line.areMostSteps(its.lags) && (shiftsRuns_ || line.width() < kNarrowestVector);
+    }
     for (Element& element : held) {
       const Place& place = places_.at(element.value)[element.index];
       element = at(wanted.at(place.line).taps.at(place.lag), place);
     }
-    Value result = gather(at(value), elements);
+    result.value = gather(at(value), elements);
     // The readers' rates stay as they are, even if all that they take of a step's value is slower.
-    if (result && result.getType() != value.getType()) result = nullptr;
+    if (result.value && result.value.getType() != value.getType()) result.value = nullptr;
     return reads_[value] = result;
   }
 
-  void replaceReads() {
+  SmallVector<OpOperand*> findReads() {
+    SetVector<Operation*> readers;
     for (size_t i = 0, known = moved_.size(); i < known; ++i) {
       for (Operation* user : SetVector<Operation*>(llvm::from_range, moved_[i].getUsers())) {
         auto next = dyn_cast<NextOp>(user);
-        if (onlyMoves(user) || (next && places_.contains(next.getState())) || !readers_.insert(user)) continue;
+        if (onlyMoves(user) || (next && places_.contains(next.getState())) || !readers.insert(user)) continue;
         if (auto contraction = dyn_cast<ContractOp>(user)) narrowOperands(contraction);
       }
     }
+    SmallVector<OpOperand*> uses;
     // An op whose value is too irregular stays, and is a reader itself.
-    for (size_t i = 0; i < readers_.size(); ++i) {
-      for (OpOperand& operand : readers_[i]->getOpOperands()) {
+    for (size_t i = 0; i < readers.size(); ++i) {
+      for (OpOperand& operand : readers[i]->getOpOperands()) {
         if (!moved_.contains(operand.get())) continue;
-        const Value value = read(operand.get());
-        value ? operand.set(value) : void(readers_.insert(operand.get().getDefiningOp()));
+        read(operand.get()).value ? uses.push_back(&operand) : void(readers.insert(operand.get().getDefiningOp()));
       }
     }
+    return uses;
   }
 
   /// A dilated convolution reads few of its window's elements.
@@ -240,10 +261,11 @@ class ShiftRegister {
   SmallVector<StateOp> states_;
   /// The states, and what only moves their elements.
   SetVector<Value> moved_;
-  SetVector<Operation*> readers_;
+  /// Whether a step moves only consecutive elements.
+  bool shiftsRuns_ = true;
   Tracer tracer_;
   DenseMap<Value, std::vector<Place>> places_;
-  DenseMap<Value, Value> reads_;
+  DenseMap<Value, Read> reads_;
   std::vector<DelayLine> lines_;
 };
 
@@ -266,9 +288,10 @@ void sortOperandsFirst(Block& body) {
 void findDelays(ModelOp model) {
   const Dependences dependences(model);
   if (llvm::none_of(dependences.components(), holdsOnlyMoves)) return;
+  const bool shiftsWindows = model->getParentOp()->hasAttr(kShiftsWindowsAttribute);
   DenseSet<Operation*> replaced;
   for (const Dependences::Component& component : dependences.components()) {
-    if (holdsOnlyMoves(component) && succeeded(ShiftRegister(component).replaceWithDelays())) {
+    if (holdsOnlyMoves(component) && succeeded(ShiftRegister(component).replaceWithDelays(shiftsWindows))) {
       replaced.insert_range(component);
     }
   }

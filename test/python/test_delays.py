@@ -32,7 +32,6 @@ DELAYS = {
     "whole frames": shifted("[4]", "[12]", "concat(past, x)[4:]"),
     "part of a frame": shifted("[8]", "[3]", "x[-3:]", "tanh(concat(past, x))"),
     "ragged frames": shifted("[4]", "[10]", "concat(past, x)[4:]"),
-    "many ragged frames": shifted("[2]", "[41]", "concat(past, x)[2:]"),
     "ragged frames of channels": shifted("[40, 3]", "[40, 7]", "concat(past, x)[:, 3:]", "tanh(concat(past, x))"),
     "a broadcast": shifted("[1]", "[4]", "x"),
     "a number": shifted("[3]", "[1]", "1", "where(past > 0.5, x, past)"),
@@ -42,9 +41,8 @@ DELAYS = {
     "a chain": cell(f"x0 = x; {CHAIN}; output y = tanh(concat(x11, x2, x9, x0))"),
     "two states in turn": cell("state a: [6]; state b: [6]; a' = concat(b[3:], x); b' = a; output y = a * b"),
     "a shared element": shifted("[1]", "[3]", "concat(x, past[0], past[0])"),
-    "a long filter": layer("Conv1d(1, 1, 70)", "[1]"),
-    "a long filter, newest first": shifted("[1]", "[64]", "concat(x, past[:-1])"),
-    "a long dilated filter": layer("reverse Conv1d(3, 4, 12, 2)", "[3]"),
+    "a long filter": layer("Conv1d(8, 8, 70, G = 8)", "[8]"),
+    "a long dilated filter": layer("reverse Conv1d(3, 4, 12, 5)", "[3]"),
     "scattered taps": shifted("[1]", "[90]", "concat(past[1:], x)", "tanh(concat(past[:5], past[40], past[85:]))"),
     "a convolution": layer("Conv1d(5, 6, 3, 4)", "[5]"),
     "a depthwise convolution": layer("Conv1d(20, 20, 4, G = 20)", "[20]"),
@@ -63,17 +61,23 @@ BESIDE_SCANS = {
     "a rotation": shifted("[3]", "[3]", "concat(past[1:], past[0])", "past * x"),
     "half held": shifted("[3]", "[6]", "concat(past[:3], x)"),
 }
-CELLS = DELAYS | BESIDE_SCANS
+# A CPU is quicker to shift these, since all of their many steps are read.
+WINDOWS = {
+    "a filter of one channel": layer("Conv1d(1, 1, 70)", "[1]"),
+    "a filter, newest first": shifted("[1]", "[64]", "concat(x, past[:-1])"),
+    "many ragged frames": shifted("[2]", "[41]", "concat(past, x)[2:]"),
+}
+CELLS = DELAYS | BESIDE_SCANS | WINDOWS
 
 
-def has_scan(folder: Path, source: str, *options: str | Path) -> bool:
+def has_scan(folder: Path, source: str, *options: str | Path, device: str = "cpu") -> bool:
     (folder / "model.rnn").write_text(source)
-    return "the loop of" in command("explain", folder / "model.rnn", "--device", "cpu", *options).stdout
+    return "the loop of" in command("explain", folder / "model.rnn", "--device", device, *options).stdout
 
 
 @pytest.mark.parametrize("name", CELLS)
 def test_a_ragged_batch_agrees_with_the_reference(name: str, tmp_path: Path) -> None:
-    assert has_scan(tmp_path, CELLS[name]) == (name in BESIDE_SCANS)
+    assert has_scan(tmp_path, CELLS[name]) == (name not in DELAYS)
     check(tmp_path, CELLS[name], [95, 0, 1, 5, 30])
 
 
@@ -83,8 +87,9 @@ def test_calls_of_any_length(name: str, lengths: list[int], tmp_path: Path) -> N
     check(tmp_path, CELLS[name], lengths, "--threads", "3")
 
 
-@pytest.mark.parametrize("name", ["each", "both ways", "a token", "a number", "a long filter"])
+@pytest.mark.parametrize("name", ["each", "both ways", "a token", "a number", *WINDOWS])
 def test_a_gpu_agrees_too(name: str, tmp_path: Path) -> None:
+    assert not has_scan(tmp_path, CELLS[name], device="cuda")
     check(tmp_path, CELLS[name], [7, 0, 2], device="cuda")
 
 
