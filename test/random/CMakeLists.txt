@@ -24,7 +24,7 @@ add_test(NAME random-gpusim-grad
          COMMAND gpusim --arch sm_90 --seed 1 $<TARGET_FILE:rnnc-random> --count 12 --verbose --device cuda --grad)
 
 set(run $<TARGET_FILE:rnnc-random> --axes --verbose)
-add_test(NAME random-axes-cpu COMMAND ${run} --count 36 --coverage --device cpu)
+add_test(NAME random-axes-cpu COMMAND ${run} --count 72 --coverage --device cpu)
 add_test(NAME random-axes-cpu-grad COMMAND ${run} --count 24 --device cpu --grad)
 add_test(NAME random-axes-differences COMMAND ${run} --count 24 --differences)
 add_test(NAME random-axes-gpusim COMMAND gpusim ${run} --count 12 --device cuda)

@@ -30,18 +30,24 @@ class CellWriter {
     declare("input", {"", random_.chance(0.3) ? file_.profile.hidden : random_.between(1, 20), Rate::Step, {}, true});
     if (random_.chance(0.3)) declare("input", {"", drawWidth(file_), Rate::Step, {}, true});
     if (random_.chance(0.4)) declare("static", {"", drawWidth(file_), Rate::Sequence, {}, true});
-    // A short cell leaves each of its layers alone with the passes.
-    if (hasAxes() && (wantsWideState() || (file_.profile.hidden <= kMaxCopiedHidden && random_.chance(0.55)))) {
-      if (wantsWideState()) random_.chance(0.4) ? addOwnLayer() : Motif(cell_).addAny();
-      for (int64_t left = random_.between(file_.hasRoom() ? 1 : 0, 2); left > 0; --left) addStatementWithAxes();
-    } else {
-      writeLongBody();
-    }
+    hasAxes() && (wantsWideState() || random_.chance(0.75)) ? writeShortBody() : writeLongBody();
     addOutputs();
     file_.text += fmt::format("cell Model(H = {}) {{\n{}}}\n", file_.profile.hidden, cell_.body);
   }
 
  private:
+  // It compiles quickly, and leaves each of its layers alone with the passes.
+  void writeShortBody() {
+    int64_t statements = random_.oneOf({1, 1, 1, 2});
+    if (wantsWideState()) {
+      random_.chance(0.4) ? addOwnLayer() : Motif(cell_).addAny();
+      --statements;
+    } else if (file_.profile.hidden > kMaxCopiedHidden && random_.chance(0.4)) {
+      addLibraryRecurrence();
+    }
+    for (; statements > 0; --statements) addStatementWithAxes();
+  }
+
   void writeLongBody() {
     if (random_.chance(0.3)) addTable(declare("input", {"", 0, Rate::Step}));
     if (random_.chance(0.2)) addTable(declare("static", {"", 0, Rate::Sequence}));

@@ -10,6 +10,7 @@ tasks::Division drawDivision(int64_t steps, int64_t batch, uint64_t seed);
 
 /// The program, and any backward one, with this division for calls of this shape. Its jobs get random homes, and random
 /// costs, so that even one team takes them in a new order. The costs are high enough that padding is always left out.
+/// With checkpoints, a chunk is rounded up to whole periods.
 Program placed(const Program& program, const tasks::CallShape& shape, const tasks::Division& division, uint64_t seed);
 
 }  // namespace rnnc::random
