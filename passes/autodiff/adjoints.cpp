@@ -8,6 +8,7 @@
 #include "ir/rnn/contraction.h"
 #include "ir/rnn/dependences.h"
 #include "ir/rnn/functions.h"
+#include "ir/rnn/join.h"
 #include "rnnc/signature.h"
 
 using namespace mlir;
@@ -49,6 +50,7 @@ class AdjointWriter {
   AdjointWriter(ModelOp model, const Activity& activity)
       : body_(*model.getBody()),
         activity_(activity),
+        withinStep_(model, 1),
         algebra_(model.getLoc(), &body_, body_.end()),
         tensors_(OpBuilder::atBlockBegin(&body_)) {}
 
@@ -227,8 +229,12 @@ class AdjointWriter {
       const Terms terms = terms_.lookup(result);
       terms_[elements.getMatrix()].append(terms);
     } else if (auto slice = dyn_cast<SliceOp>(op)) {
-      for (const Term& term : terms_.lookup(result)) {
-        terms_[slice.getInput()].push_back({named(term.value, slice), term.offset + slice.getOffset()});
+      const Value input = slice.getInput();
+      for (Term term : terms_.lookup(result)) {
+        term = {named(term.value, slice), term.offset + slice.getOffset()};
+        // A cut in the other terms would tell one part of an `along` from the rest, and no loop could run them.
+        const bool isInLoop = withinStep_.isRecurrent(input.getDefiningOp());
+        terms_[input].push_back(isInLoop ? join(term, {0, widthOf(input)}) : term);
       }
     } else if (isFreeAtAnyRate(op)) {
       for (const Terms& group : takeByRate(result))
@@ -297,40 +303,40 @@ class AdjointWriter {
 
   // Each part of a concat has its own columns. So the gradient by x in W @ concat(x, h) stays out of the recurrence.
   void distributeProduct(MatmulOp product, Value adjoint) {
-    const Value param = product.getMatrix();
-    const bool isPlain =
-        widthOf(product.getVector()) == product.getMatrix().getType().getColumns() && !isTransposed(param);
+    const Value matrix = product.getMatrix(), vector = product.getVector();
+    if (auto transpose = matrix.getDefiningOp<TransposeOp>()) {
+      const Value param = transpose.getMatrix();
+      if (activity_.isVaried(param)) AddOuterOp::create(algebra_, gradientOf(param), vector, adjoint, 0);
+      if (activity_.isVaried(vector)) give(vector, MatmulOp::create(algebra_, param, adjoint));
+      return;
+    }
+    std::optional<Join> join = product.getMatrix().getType().getBlocks() == 1 ? joinOf(product) : std::nullopt;
+    const SmallVector<Value> parts = join ? join->parts() : SmallVector<Value>();
+    const int64_t columns = product.getMatrix().getType().getColumns();
+    if (parts.size() < 2) return distributeColumns(matrix, {vector}, vector, 0, columns, adjoint);
     int64_t column = 0;
-    for (SmallVector<Value> pending{product.getVector()}; !pending.empty();) {
-      const Value vector = pending.pop_back_val();
-      if (auto concat = vector.getDefiningOp<ConcatOp>(); concat && isPlain) {
-        llvm::append_range(pending, llvm::reverse(concat.getInputs()));
-        continue;
-      }
-      distributeColumns(param, vector, column, adjoint);
-      column += widthOf(vector);
+    for (const Value part : parts) {
+      const int64_t count = columns * widthOf(part) / widthOf(join->whole);
+      distributeColumns(matrix, *join, part, std::exchange(column, column + count), count, adjoint);
     }
   }
 
-  void distributeColumns(Value param, Value vector, int64_t column, Value adjoint) {
-    const auto type = cast<MatrixType>(param.getType());
-    const bool slower = std::max(rateOf(vector), Rate::Sequence) < rateOf(adjoint);
-    if (slower && (activity_.isVaried(param) || activity_.isVaried(vector))) {
+  void distributeColumns(Value param, const Join& join, Value part, int64_t column, int64_t count, Value adjoint) {
+    const bool slower = std::max(rateOf(part), Rate::Sequence) < rateOf(adjoint);
+    if (slower && (activity_.isVaried(param) || activity_.isVaried(part))) {
       Value& total = timeSums_[adjoint];
       if (!total) total = sumOverTime(adjoint);
       adjoint = total;
     }
-    if (auto transpose = param.getDefiningOp<TransposeOp>()) {
-      if (activity_.isVaried(param))
-        AddOuterOp::create(algebra_, gradientOf(transpose.getMatrix()), vector, adjoint, 0);
-      if (activity_.isVaried(vector)) give(vector, MatmulOp::create(algebra_, transpose.getMatrix(), adjoint));
-      return;
+    if (activity_.isVaried(param)) {
+      const Value gradient = gradientOf(param);
+      AddOuterOp::create(algebra_, gradient, adjoint, join.viewOf(algebra_, part), column);
     }
-    if (activity_.isVaried(param)) AddOuterOp::create(algebra_, gradientOf(param), adjoint, vector, column);
-    if (!activity_.isVaried(vector)) return;
-    const Value columns =
-        widthOf(vector) >= type.getColumns() ? param : algebra_.createOrFold<ColumnsOp>(param, column, widthOf(vector));
-    give(vector, MatmulOp::create(algebra_, TransposeOp::create(algebra_, columns), adjoint));
+    if (!activity_.isVaried(part)) return;
+    const bool isAll = count == cast<MatrixType>(param.getType()).getColumns();
+    const Value columns = isAll ? param : ColumnsOp::create(algebra_, param, column, count);
+    const Value term = MatmulOp::create(algebra_, TransposeOp::create(algebra_, columns), adjoint);
+    give(part, join.view ? contract(algebra_, join.cutTo(part).gradientBy(0), term) : term);
   }
 
   void distributeReduction(ReduceOp reduce, Value adjoint) {
@@ -394,6 +400,7 @@ class AdjointWriter {
 
   Block& body_;
   const Activity& activity_;
+  const Dependences withinStep_;
   Algebra algebra_;
   OpBuilder tensors_;
   /// Sums over time run the way that the first adjoint state does, so that they can share its pass over the steps.

@@ -35,14 +35,17 @@ void takeInOperands(ScanOp scan, int64_t parts) {
   while (!pending.empty()) {
     for (const Value operand : pending.pop_back_val()->getOperands()) {
       Operation* op = operand.getDefiningOp();
-      if (!op || op->getBlock() == &body || !isElementWise(op) || widthOf(operand) % parts != 0) continue;
-      const bool isView = !isa<ApplyOp>(op) && (isa<ConcatOp>(op) || op->getNumOperands() == 1);
+      if (!isa_and_present<ApplyOp, ContractOp, RepeatOp>(op) || op->getBlock() == &body || !isElementWise(op) ||
+          widthOf(operand) % parts != 0) {
+        continue;
+      }
+      const bool isView = !isa<ApplyOp>(op) && op->getNumOperands() == 1;
       const bool isRepeated = isBackward && rateOf(operand) == rateOf(body.getArgument(0));
       if (!(isView || isRepeated) || operand.isUsedOutsideOfBlock(&body)) continue;
       op->moveBefore(&body, body.begin());
       taken.push_back(op);
       const auto isAsWide = [&](Value source) { return widthOf(source) >= widthOf(operand) || widthOf(source) == 1; };
-      if (isa<ConcatOp>(op) || llvm::all_of(op->getOperands(), isAsWide)) pending.push_back(op);
+      if (llvm::all_of(op->getOperands(), isAsWide)) pending.push_back(op);
     }
   }
   if (hasGroups(scan, parts)) return;

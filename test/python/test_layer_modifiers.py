@@ -140,6 +140,39 @@ def test_along_inside_a_recurrence_with_a_static_that_changes_at_every_step(devi
     check_steps(source, step, device, tmp_path, inputs={"x": (3, 2)}, states={"h": (2,)})
 
 
+@pytest.mark.parametrize("modifier", ["each", "along"])
+def test_a_product_with_a_concatenation_of_every_rate(modifier: str, device: str, tmp_path: Path) -> None:
+    source = f"""cell Part {{
+      input x: [2]
+      static s: [1]
+      param b: [3]
+      param W: [4, 10]
+      state h: [4]
+      h' = tanh(W @ concat(x, s, b, h))
+      output y = h' + last(h)
+    }}
+    cell C {{
+      input x: [3, 2]
+      static s: {[3, 1] if modifier == "each" else [1]}
+      layer l = {modifier}(3) Part
+      output y = l(x, s)
+    }}"""
+
+    def part(v: Values, xs: Tensor, s: Tensor, h: Tensor) -> Tensor:
+        return torch.stack([h, *(h := (v["l.W"] @ torch.cat([x, s, v["l.b"], h])).tanh() for x in xs)])
+
+    def oracle(v: Values) -> Values:
+        if modifier == "along":
+            hs = torch.stack([part(v, xs, v["s"], xs.new_zeros(4)) for xs in v["x"]])
+            return {"y": hs[:, 1:] + hs[:, -2:-1]}
+        hs = torch.stack([part(v, v["x"][:, i], v["s"][i], v["l.h"][i]) for i in range(3)], 1)
+        return {"y": hs[1:] + hs[-2], "l.h": hs[-1]}
+
+    statics: Shapes = {"s": (3, 1) if modifier == "each" else (1,)}
+    states: Shapes = {"l.h": (3, 4)} if modifier == "each" else {}
+    check(Model(source, oracle, {"x": (3, 2)}, statics, {"l.b": (3,), "l.W": (4, 10)}, states), device, tmp_path)
+
+
 def test_a_long_along(device: str, tmp_path: Path) -> None:
     source = """cell Part { input x: [2]; param W: [6, 8]; state h: [6]; h' = tanh(W @ concat(x, h) / 4); output y = h }
     cell C { input x: [1000, 2]; layer l = along(1000) reverse Part; output y = l(x) }"""
