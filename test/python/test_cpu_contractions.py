@@ -51,11 +51,19 @@ GROUPS: dict[str, list[Form]] = {
         ("amax(a) + sum(b, axis = 1)[:, 0]", (19, 41), (19, 3, 5)),
         ("conv(a, b, padding = 2, stride = 2, groups = 6)", (6, 45), (6, 1, 5)),
     ],
+    # The sums fold what is transposed, so it is stored as it is.
+    "transposes": [
+        ("amax(transpose(a)) * b", (37, 50), (1,)),
+        ("amax(transpose(a)[5:]) * b", (17, 40), (1,)),
+        ("amax(transpose(a, 2, 0, 1)[16:48]) * b", (3, 16, 48), (1,)),
+        ("amax(transpose(a[:, 1:, 2:])) * b", (2, 10, 21), (1,)),
+    ],
     "moves": [
         ("transpose(a) * b", (3, 100), (3,)),
         ("transpose(a) * b", (41, 2), (2, 1)),
         ("transpose(a, 1, 2, 0) + b", (3, 5, 11), (11, 1)),
         ("transpose(a) + b[::3]", (24, 9), (72,)),
+        ("pad(a, 64, 128) + pad(b, 32, 96)", (3, 64), (128,)),
         ("pad(a[:, 1::2], 2, 1) * cumsum(b)", (7, 40), (23,)),
     ],
 }

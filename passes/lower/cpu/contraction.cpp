@@ -93,7 +93,12 @@ class ContractionWriter {
       const bool holdsSegments = inner % segment == 0 && op_.getOffset() % segment == 0;
       if (axis > 0 && !holdsSegments && count_ > std::gcd(grain, inner)) continue;
       std::fill(&place[axis] + (grain % inner == 0 ? 0 : 1), place.end(), 0);
-      return from(axis, 0);
+      Lanes lanes = from(axis, 0);
+      if (axis + 1 == contraction_.kept) {
+        lanes.grain = axis > 0 ? std::gcd(grain, inner) : grain;
+        lanes.reach = count_;
+      }
+      return lanes;
     }
     return std::nullopt;
   }
@@ -143,7 +148,7 @@ class ContractionWriter {
     const int64_t size = op_.terms() == 1 && !contraction_.hasGaps() ? count_ : std::min(count_, target_.getLanes());
     SmallVector<Lanes> pieces;
     for (int64_t first = 0; first < count_; first += size) {
-      Lanes& piece = pieces.emplace_back(Lanes{size});
+      Lanes& piece = pieces.emplace_back(Lanes{size, {}, units.grain, units.reach});
       for (const auto& [axis, moves] : units.moves) {
         piece.moves[axis] = llvm::to_vector(ArrayRef(moves).slice(std::min(first, count_ - size), size));
       }

@@ -3,6 +3,7 @@
 #include "passes/lower/cpu/factors.h"
 
 #include <bit>
+#include <numeric>
 
 #include "passes/lower/cpu/activations.h"
 #include "passes/lower/cpu/registers.h"
@@ -29,6 +30,14 @@ SmallVector<int64_t> movesOf(const rnn::Coordinate& coordinate, const Lanes& lan
     for (auto [sum, move] : llvm::zip(sums, moves)) sum += coordinate.steps.at(axis) * move;
   }
   return sums;
+}
+
+/// Whether a coordinate can leave out the terms of some lanes and not of others.
+bool dividesLanes(const rnn::Coordinate& coordinate, const Lanes& lanes) {
+  if (llvm::none_of(lanes.moves, [&](const auto& move) { return coordinate.steps.contains(move.first); })) return false;
+  const bool isShifted =
+      coordinate.steps.size() == 1 && coordinate.steps.begin()->second == 1 && coordinate.divisor == 1;
+  return !isShifted || std::gcd(lanes.grain, std::gcd(coordinate.offset, coordinate.size)) < lanes.reach;
 }
 
 // Where d divides n + m, the quotient is n / d rounded up, plus m / d rounded down.
@@ -85,13 +94,16 @@ Value maskOf(Emitter& emit, const Window& window, ArrayRef<int64_t> offsets, Val
 
 Lanes Lanes::along(size_t axis, int64_t count) { return {count, {{axis, progression(count)}}}; }
 
-bool varies(const rnn::Coordinate& coordinate, const Lanes& lanes) {
-  return llvm::any_of(lanes.moves, [&](const auto& move) { return coordinate.steps.contains(move.first); });
+int64_t strideOf(const rnn::Access& access, size_t axis) {
+  int64_t stride = 0;
+  for (const rnn::Coordinate& each : access)
+    stride = stride * each.size + (each.steps.contains(axis) ? each.steps.at(axis) : 0);
+  return stride;
 }
 
 Value hasSharedTerm(Emitter& emit, rnn::Contraction contraction, ArrayRef<Int> place, const Lanes& lanes) {
   for (rnn::Access& access : contraction.accesses) {
-    llvm::erase_if(access, [&](const rnn::Coordinate& each) { return varies(each, lanes); });
+    llvm::erase_if(access, [&](const rnn::Coordinate& each) { return dividesLanes(each, lanes); });
   }
   return hasTerm(emit, contraction, place);
 }
@@ -114,7 +126,7 @@ Factor::Factor(JobView& view, ContractOp op, const rnn::Contraction& contraction
 Value Factor::inside(ArrayRef<Int> place, const Lanes& lanes) const {
   Value mask;
   for (const rnn::Coordinate& coordinate : access_) {
-    if (!varies(coordinate, lanes) || !contraction_.hasGaps(coordinate)) continue;
+    if (!dividesLanes(coordinate, lanes) || !contraction_.hasGaps(coordinate)) continue;
     const Value at = lanesFrom(emit_, numeratorOf(coordinate, place), movesOf(coordinate, lanes));
     mask = emit_.both(mask, lanesBelow(emit_, at, coordinate.size * coordinate.divisor));
     if (coordinate.divisor == 1) continue;

@@ -13,12 +13,14 @@ struct Lanes {
   int64_t count = 1;
   /// For the axes on which they differ: each lane's distance.
   std::map<size_t, llvm::SmallVector<int64_t>> moves = {};
+  /// If that is one axis: a number that divides the place on it, and one that is above every distance.
+  int64_t grain = 1, reach = INT64_MAX;
 };
 
-/// Whether a coordinate differs between lanes.
-bool varies(const rnn::Coordinate& coordinate, const Lanes& lanes);
+/// The elements from one place on an axis to the next, in an operand without gaps.
+int64_t strideOf(const rnn::Access& access, size_t axis);
 
-/// Whether the coordinates that all lanes share leave the terms in. Null is true.
+/// Whether the terms are left in by the coordinates that decide that for all lanes alike. Null is true.
 mlir::Value hasSharedTerm(Emitter& emit, rnn::Contraction contraction, llvm::ArrayRef<Int> place, const Lanes& lanes);
 
 /// About the instructions that load an operand's lanes.

@@ -185,13 +185,6 @@ std::optional<size_t> transposedAxisOf(const TiledContraction& tiled, TargetAttr
 
 }  // namespace
 
-int64_t strideOf(const rnn::Access& access, size_t axis) {
-  int64_t stride = 0;
-  for (const rnn::Coordinate& each : access)
-    stride = stride * each.size + (each.steps.contains(axis) ? each.steps.at(axis) : 0);
-  return stride;
-}
-
 PanelPlan::PanelPlan(const TiledContraction& tiled, TargetAttr target) : lanes(target.getLanes()) {
   const rnn::Contraction& contraction = tiled.contraction;
   const int64_t widest = std::max<int64_t>(1, (target.getRegisters() - 2) / (tasks::kTileRows + 1));

@@ -7,9 +7,6 @@
 
 namespace rnnc::lower {
 
-/// The elements from one place on an axis to the next, in an operand without gaps.
-int64_t strideOf(const rnn::Access& access, size_t axis);
-
 struct PanelPlan {
   PanelPlan(const schedule::TiledContraction& tiled, kernel::TargetAttr target);
 

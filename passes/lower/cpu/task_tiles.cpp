@@ -4,7 +4,9 @@
 #include "passes/lower/cpu/job_view.h"
 #include "passes/lower/cpu/products.h"
 #include "passes/lower/cpu/shares.h"
+#include "passes/lower/cpu/transposes.h"
 #include "passes/lower/packing.h"
+#include "passes/lower/units.h"
 
 using namespace mlir;
 
@@ -24,6 +26,7 @@ class TileWriter {
       quantizeOperands(tasks);
       return forEachBand(tasks, [&](const Band& band) { writeProductTile(tasks, band); });
     }
+    if (emitCpuTransposes(view_, tasks)) return;
     // With no weights to reuse, a row at a time reads memory in order.
     auto writeRow = [&](Int row) {
       forEachTile(tasks, [&](Int segment, Int tile) {
@@ -54,7 +57,7 @@ class TileWriter {
   Operand operandOf(BufferOp buffer) {
     ReadOp source = buffer.source();
     const Value memory = source ? source.getMemory() : Value(buffer);
-    const int64_t offset = source ? source.getOffset() : 0;
+    const Int offset = source ? offsetOf(source, view_.group()) : 0;
     return {view_.viewOf(memory),
             [=, this](Int row) { return view_.indexIn(memory, view_.spanOf(row, 0, 1), false) + offset; }};
   }
@@ -94,11 +97,14 @@ class TileWriter {
   /// A tile touches a few lines of each row of an array, which is no pattern that the hardware foresees.
   void fetchArrays(TasksOp tasks, const Span& span) {
     const int64_t units = span.type.getNumElements();
-    auto fetch = [&](Value memory, int64_t offset, bool writing) {
+    auto fetch = [&](Value memory, Start start, bool writing) {
       auto array = memory.getDefiningOp<ArrayOp>();
       if (!array || array.getRate() != rnn::Rate::Step) return;
-      const Int first = view_.indexIn(array, span, writing) + span.unit + offset;
-      const bool startsLine = (array.getWidth() | offset | units | tasks.getSegment()) % kFloatsPerLine == 0;
+      // A map that takes whole rows walks straight through memory.
+      if (!job_.isScan() && units >= array.getWidth()) return;
+      const Int first = view_.indexIn(array, span, writing) + span.unit + offsetOf(start, view_.group());
+      const bool startsLine =
+          (array.getWidth() | start.offset | start.stride | units | tasks.getSegment()) % kFloatsPerLine == 0;
       for (int64_t at = 0; at < units + (startsLine ? 0 : kFloatsPerLine / 2); at += kFloatsPerLine) {
         memref::PrefetchOp::create(emit_, view_.viewOf(array), emit_.valueOf(first + at), /*isWrite=*/false,
                                    /*localityHint=*/3, /*isDataCache=*/true);
@@ -107,9 +113,10 @@ class TileWriter {
     // A machine with no vectors has little cache to fill.
     if (target_.getLanes() == 1) return;
     for (ReadOp read : tasks.getOps<ReadOp>()) {
-      if (!read.getUniform()) fetch(read.getMemory(), read.getOffset(), false);
+      if (!read.getUniform()) fetch(read.getMemory(), {read.getOffset(), read.getStride(), read.getShare()}, false);
     }
-    for (WriteOp write : tasks.getOps<WriteOp>()) fetch(write.getMemory(), write.getOffset(), true);
+    for (WriteOp write : tasks.getOps<WriteOp>())
+      fetch(write.getMemory(), {write.getOffset(), write.getStride()}, true);
   }
 
   static Int unitOf(TasksOp tasks, Int segment, Int tile) {
