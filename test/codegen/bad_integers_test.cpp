@@ -8,12 +8,21 @@
 namespace rnnc::test {
 namespace {
 
-const Source kTagger = {"tagger.rnn", R"(cell Tagger(V = 7, H = 10) {
+const Source kTagger = {"tagger.rnn", R"(cell Smooth(H) {
+  input x: [H]
+  state before: [H]
+  before' = x
+  output y = x + before
+}
+
+cell Tagger(V = 7, H = 10) {
   input token: int
   layer words = Embedding(V, 4)
   layer ahead = Rnn(4, H)
   layer back = reverse Rnn(H, H)
-  output y = back(ahead(words(token)))
+  layer early = Smooth(H)
+  layer late = reverse Smooth(H)
+  output y = late(back(early(ahead(words(token)))))
   output end = last(y)
 })"};
 
@@ -81,6 +90,7 @@ TEST(CudaBadIntegers, SpoilOnlyTheirSequencesInABlock) {
 TEST(CudaBadIntegers, SpoilOnlyTheirSequencesStepwise) {
   REQUIRE_GPU();
   expectOnlyTheirSequencesSpoilt({.device = Device::Cuda, .schedule = "stepwise"});
+  expectOnlyTheirSequencesSpoilt({.device = Device::Cuda, .schedule = "stepwise", .gpuScratchBytes = 1});
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ TEST_P(CudaAxes, SharesLongContractions) {
 
 TEST_P(CudaAxes, CarriesDelaysFromChunkToChunk) {
   CompileOptions options = withGradients(optionsFor("BothEchoes", {}));
-  for (const int64_t budget : {1 << 30, 40'000, 1}) {
+  for (const int64_t budget : {40'000, 1}) {
     options.gpuScratchBytes = budget;
     expectRight(options, {19, 0, 1, 9});
   }

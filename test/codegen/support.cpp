@@ -81,7 +81,7 @@ void expectAgreement(const Source& source, const CompileOptions& options, const 
   }
   EXPECT_THAT(random::faultsOf(random::evaluate(actual, arguments, outputGrads),
                                random::evaluate(expected, arguments, outputGrads), arguments,
-                               random::toleranceOf(options.precision)),
+                               random::toleranceOf(options.precision), &reference.signature()),
               testing::IsEmpty());
 }
 

@@ -30,7 +30,7 @@ void shiftLine(KernelWriter& kernel, Line line, bool reverse, Int sequence, Int 
   Emitter& emit = kernel.emit();
   const int64_t atOnce = kThreads / line.columns;
   const Int column = emit.named(block * line.columns + kernel.thread() % line.columns, "column");
-  const Int count = emit.named(max(min(kernel.end(), length) - kernel.begin(), 0), "count");
+  const Int count = emit.named(kernel.endFor(length) - kernel.begin(), "count");
   const Value input = kernel.array(line.input), held = kernel.array(line.held);
   const Value value = emit.local("moved", emit.getF32Type(), 1);
   const auto indexOf = [&](Int age) {

@@ -76,6 +76,8 @@ class KernelWriter {
   Int batch() { return scalar("batch", frame_->batch); }
   Int begin() { return scalar("begin", frame_->begin, frame_); }
   Int end() { return scalar("end", frame_->end, frame_); }
+  /// Where the part of these steps that is inside a sequence ends, whatever its length.
+  Int endFor(Int length) { return min(max(length, begin()), end()); }
   /// Negative if the length is out of range.
   Int lengthOf(Int sequence);
 

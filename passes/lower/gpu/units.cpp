@@ -98,7 +98,7 @@ Value UnitWriter::readDelayed(DelayedOp op, const Unit& unit) {
   Unit source = unit;
   source.time = reverse ? unit.time + steps : unit.time - steps;
   // The line holds the steps just before the chunk, or in reverse those just after the sequence's part of it.
-  const Int place = reverse ? source.time - min(kernel_.end(), unit.length) : unit.time - kernel_.begin();
+  const Int place = reverse ? source.time - kernel_.endFor(unit.length) : unit.time - kernel_.begin();
   const Value value = emit_.local("delayed", emit_.getF32Type(), 1);
   emit_.when(
       reverse ? emit_.less(-1, place) : emit_.less(place, steps),

@@ -138,6 +138,8 @@ LogicalResult chooseSchedules(ModuleOp module, TargetAttr target, const Schedule
     int64_t number = program.getBackward() ? 1 : 0;
     bool exchanges = false;
     for (JobOp job : program.getOps<JobOp>()) {
+      // Whoever forces a schedule cannot know which of their recurrences are only delays.
+      exchanges |= job.delays();
       if (!hasSteps(job)) continue;
       job->setAttr(kScanAttribute, Builder(module).getI64IntegerAttr(std::exchange(number, number + 2)));
       exchanges |= ScanOutline(job).exchanges();
