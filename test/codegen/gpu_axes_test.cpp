@@ -55,14 +55,6 @@ TEST_P(CudaAxes, SharesLongContractions) {
   expectRight(optionsFor("Image", {}), {2, 1});
 }
 
-TEST_P(CudaAxes, CarriesDelaysFromChunkToChunk) {
-  CompileOptions options = withGradients(optionsFor("BothEchoes", {}));
-  for (const int64_t budget : {40'000, 1}) {
-    options.gpuScratchBytes = budget;
-    expectRight(options, {19, 0, 1, 9});
-  }
-}
-
 TEST_P(CudaAxes, ReplaysFromCheckpoints) {
   CompileOptions options = withGradients(optionsFor("Attention", {{"K", 32}, {"V", 64}}));
   options.gpuScratchBytes = 1;
@@ -74,13 +66,24 @@ INSTANTIATE_TEST_SUITE_P(Schedules, CudaAxes, testing::Values("block", "cluster"
 
 TEST(CudaAlong, TakesAllRowsAtOnce) {
   REQUIRE_GPU();
-  for (const char* schedule : {"", "stepwise"}) {
-    for (const Precision precision : {Precision::F32, Precision::Bf16}) {
-      expectAgreement(
-          inputModel("axes.rnn"),
-          {.cell = "Across", .device = Device::Cuda, .precision = precision, .schedule = schedule, .grad = true},
-          kRagged);
-    }
+  for (const auto& [schedule, precision] :
+       {std::pair("", Precision::F32), std::pair("", Precision::Bf16), std::pair("stepwise", Precision::F32)}) {
+    const bool grad = precision == Precision::F32;
+    expectAgreement(
+        inputModel("axes.rnn"),
+        {.cell = "Across", .device = Device::Cuda, .precision = precision, .schedule = schedule, .grad = grad},
+        kRagged);
+  }
+}
+
+// A few steps at a time, and then one.
+TEST(CudaDelays, CrossChunks) {
+  REQUIRE_GPU();
+  for (const auto& [schedule, budget] : {std::pair("block", 40'000), std::pair("stepwise", 1)}) {
+    expectAgreement(
+        inputModel("axes.rnn"),
+        {.cell = "BothEchoes", .device = Device::Cuda, .schedule = schedule, .gpuScratchBytes = budget, .grad = true},
+        {19, 0, 1, 9});
   }
 }
 

@@ -15,7 +15,7 @@ constexpr int64_t kShortestSplitChain = 8;
 constexpr int64_t kSectorFloats = kSectorBytes / 4;
 // About what a thread adds up in the time of the launch that more blocks may cost.
 constexpr int64_t kTermsPerThread = 128;
-constexpr int64_t kMostBlocksPerRow = 256;
+constexpr int64_t kMostBlocksPerRow = 256, kMoreBlocksInScans = 4;
 
 /// The elements between what neighbours on an axis read.
 int64_t strideOf(const rnn::Access& access, size_t axis) {
@@ -128,7 +128,10 @@ int64_t stepwiseBlocks(JobOp job) {
     int64_t terms = 0;
     for (ContractOp contraction : tasks.getOps<ContractOp>()) terms += contraction.terms() + 4;
     const int64_t useful = ceilDiv(tasks.getWidth() * lanesForGlobal(tasks, kMostBlocksPerRow * threads), threads);
-    blocks = std::max(blocks, std::min(tasks.getWidth() * terms / (threads * kTermsPerThread), useful));
+    int64_t wanted = tasks.getWidth() * terms / (threads * kTermsPerThread);
+    // Once the launches are paid for, a scan's few rows might as well fill the GPU.
+    if (wanted > 1 && job.isScan()) wanted *= kMoreBlocksInScans;
+    blocks = std::max(blocks, std::min(wanted, useful));
   }
   return std::min(blocks, ceilDiv(kMostBlocksPerRow, groupsAtOnce(job)));
 }
