@@ -1,5 +1,7 @@
 """The CPU's contractions and products of several parts, at sizes that fill their tiles, against the interpreter."""
 
+import ctypes
+import mmap
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import rnnc
 from bench.tensors import TOLERANCES, compare
 from torch_oracle import run
 
@@ -101,6 +104,30 @@ def test_values_and_gradients(
 ) -> None:
     monkeypatch.setenv("RNNC_CPU_VECTORS", vectors)
     check(GROUPS[group], tmp_path, "--threads", str(threads))
+
+
+def fenced(x: np.ndarray, at_end: bool) -> np.ndarray:
+    """A copy with one end at a page that cannot be read."""
+    size = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for fence in (pages, pages[-mmap.PAGESIZE :]):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), mmap.PAGESIZE, 0) == 0
+    copy = pages[mmap.PAGESIZE + (size - x.nbytes if at_end else 0) :][: x.nbytes].view(x.dtype).reshape(x.shape)
+    copy[...] = x
+    return copy
+
+
+@pytest.mark.parametrize("vectors", ["avx512", "neon"])
+def test_nothing_outside_an_operand_is_read(vectors: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("RNNC_CPU_VECTORS", vectors)
+    random = np.random.default_rng(0)
+    for form, *shapes in (form for forms in GROUPS.values() for form in forms):
+        source = f"cell C {{ input a: {list(shapes[0])}; input b: {list(shapes[1])}; output y = {form} }}"
+        operands = [random.standard_normal((1, 1, *shape), np.float32) for shape in shapes]
+        model = rnnc.compile(source, device="cpu", threads=1)
+        expected = np.from_dlpack(model(*operands)[0])
+        for at_end in (False, True):
+            np.testing.assert_array_equal(np.from_dlpack(model(*(fenced(x, at_end) for x in operands))[0]), expected)
 
 
 def test_tiles_round_both_operands(tmp_path: Path) -> None:
