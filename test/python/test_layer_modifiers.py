@@ -278,6 +278,30 @@ def test_convolutions_inside_along(device: str, tmp_path: Path) -> None:
     check_steps(source, step, device, tmp_path, inputs={"x": (6, 2)}, params=params)
 
 
+def test_time_slices_take_along_for_no_recurrence(device: str, tmp_path: Path) -> None:
+    source = """cell Part { input x: [2]; state h: [2]; h' = tanh(h + x); output y = h' }
+    cell C {
+      input x: [3, 2]
+      param P: [3, 2]
+      layer l = along(3) reverse Part
+      state s: [3, 2]
+      s' = l(P) * s + l(x)
+      output y = l(s' * l(P))
+    }"""
+
+    def scan(xs: Tensor) -> Tensor:
+        h = xs.new_zeros(2)
+        return torch.stack([h := (h + x).tanh() for x in xs.flip(0)]).flip(0)
+
+    def step(v: Values) -> Values:
+        s = scan(v["P"]) * v["s"] + scan(v["x"])
+        return {"s": s, "y": scan(s * scan(v["P"]))}
+
+    inputs = {"x": (3, 2)}
+    model = Model(source, stepwise(step, inputs), inputs, params={"P": (3, 2)}, states={"s": (3, 2)})
+    check(model, device, tmp_path, "--time-slices", "2")
+
+
 def test_an_enclosing_reverse_does_not_turn_along(device: str, tmp_path: Path) -> None:
     source = """cell Sum { input x: [2]; state s: [2]; s' = 0.5 * s + x; output y = s' }
     cell Both { input x: [3, 2]; layer parts = along(3) Sum; layer steps = each(3) Sum; output y = steps(parts(x)) }
