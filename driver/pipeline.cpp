@@ -12,10 +12,8 @@
 #include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
-#include "passes/autodiff/checkpoints.h"
 #include "passes/lower/cpu/task_graph.h"
 #include "passes/passes.h"
-#include "passes/rnn/find_delays.h"
 #include "runtime/programs.h"
 #include "support/abi/specs.h"
 #include "support/text.h"
@@ -148,9 +146,7 @@ void Pipeline::rewriteEquations() {
   const bool quantises = options_.precision == Precision::Int8;
   const bool isReference = options_.device == Device::Reference;
   if (!isReference && isEnabled("batch-time") && options_.timeSlices == 1 && (!tuning_ || tuning_->hasDelays)) {
-    if (!target_.isGpu()) module()->setAttr(rnn::kShiftsWindowsAttribute, UnitAttr::get(context_.get()));
-    run(createFindDelaysPass());
-    module()->removeAttr(rnn::kShiftsWindowsAttribute);
+    run(createFindDelaysPass({!target_.isGpu()}));
   }
   // This pass decides which products are quantised, which the reference must follow.
   if (!isReference || quantises) run(createFormProductsPass({!target_.isGpu() && !quantises}));
@@ -158,10 +154,9 @@ void Pipeline::rewriteEquations() {
 
 void Pipeline::deriveGradients() {
   checkGradientNames(options_, signatureOf(*module_->getOps<rnn::ModelOp>().begin()));
-  if (options_.timeSlices > 1) module()->setAttr(autodiff::kNoCheckpointsAttribute, UnitAttr::get(context_.get()));
   rewriteEquations();
   run(createCSEPass(), createAutodiffPass({llvm::to_vector(options_.frozen), llvm::to_vector(options_.unused),
-                                           options_.device == Device::Reference}));
+                                           options_.device == Device::Reference, options_.timeSlices > 1}));
   for (rnn::ModelOp model : kernel::allIn<rnn::ModelOp>(*module_)) {
     if (part_ == (model.getBackward() ? Part::Forward : Part::Backward)) model.erase();
   }
@@ -189,8 +184,11 @@ void Pipeline::orFail(function_ref<LogicalResult()> work) {
 void Pipeline::schedule(int64_t remarkBatch) {
   module()->setAttr(kernel::kTargetAttribute, target_);
   if (!options_.grad) rewriteEquations();
-  run(createCSEPass(), createBatchTimePass({target_.isGpu(), !target_.isGpu(), target_.isGpu()}), createFormScansPass(),
-      createFindGroupsPass(), createSplitTasksPass(), createFormTasksPass(),
+  run(createCSEPass(), createBatchTimePass({target_.isGpu(), !target_.isGpu(), target_.isGpu()}),
+      createFormScansPass());
+  // Groups can bring jobs of their own too.
+  if (!tuning_ || tuning_->hasDelays) run(createFindGroupsPass());
+  run(createSplitTasksPass(), createFormTasksPass(),
       createChooseSchedulePass({options_.schedule, reserves_, remarkBatch}), createTensorLayoutPass(),
       createFormLayoutsPass());
 }

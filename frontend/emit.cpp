@@ -178,7 +178,7 @@ class Emitter {
     const int64_t parts = instance.alongs > 0 ? instance.lead.front() : 0;
     const Value initial = parts ? at(span).filled(tensor.scale, width / parts) : bound.value;
     auto state = rnn::StateOp::create(at(span), instance.direction, initial, parts);
-    if (instance.alongs > 1) state->setAttr(rnn::kDepthAttribute, builder_.getI64IntegerAttr(instance.alongs));
+    if (instance.alongs > 1) state.setDepth(instance.alongs);
     if (scope.reversedAt) sites_[state] = *scope.reversedAt;
     bound.value = named(state, instance.qualify(declaration.name.text));
   }

@@ -155,9 +155,14 @@ Tensor TensorAlgebra::places(int64_t length, size_t axis, size_t rank) {
   return {rnn::IotaOp::create(*this, length), shape};
 }
 
-// By selection, so that a NaN in another part stays there.
+// Several indices choose by selection, so that a NaN in another part stays there.
 Tensor TensorAlgebra::choose(const Tensor& table, const Tensor& index, size_t axis) {
   const size_t rank = table.shape.size();
+  if (rnn::widthOf(index.value) == 1 && llvm::product_of(llvm::ArrayRef(table.shape).take_front(axis)) == 1) {
+    Shape shape = table.shape;
+    shape[axis] = 1;
+    return {rnn::GatherOp::create(*this, table.value, index.value, llvm::product_of(shape)), shape};
+  }
   const Tensor chosen = call(rnn::Function::Equal, {places(table.shape[axis], axis, rank), index});
   return fold(rnn::Reduction::Sum, call(rnn::Function::Where, {chosen, table, scalar(0, rank)}), axis);
 }

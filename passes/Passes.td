@@ -26,6 +26,8 @@ def FindDelaysPass : Rnnc_Pass<"find-delays"> {
 
     Limits: a state that feeds back into what it holds stays a recurrence.
   }];
+  let options = [Flag<"shiftWindows", "shift-windows",
+                      "Keep the loop of a state whose many steps are mostly read, which a CPU shifts sooner">];
 }
 
 def FormProductsPass : Rnnc_Pass<"form-products"> {
@@ -54,14 +56,16 @@ def AutodiffPass : Rnnc_Pass<"autodiff"> {
 
     Only the work between a wanted gradient and a seed is written. What is saved does not depend on which seeds there
     are, since a caller may learn that only after the forward call. `replay` is for the interpreter, whose f64 values
-    would be rounded on their way through a tensor.
+    would be rounded on their way through a tensor. A large state is saved only now and then, and the backward model
+    holds its recurrence again.
 
     Limits: it takes only equations as the front end writes them, so it runs first, and once.
   }];
   let options = [
     ListOption<"frozen", "frozen", "std::string", "The params, inputs and initial states that get no gradient">,
     ListOption<"unused", "unused", "std::string", "The outputs and final states that do not reach the loss">,
-    Flag<"replay", "replay", "Save only the initial states, and run the forward model again">];
+    Flag<"replay", "replay", "Save only the initial states, and run the forward model again">,
+    Flag<"noCheckpoints", "no-checkpoints", "Save large states at every step, for programs that are cut in time">];
 }
 
 def BatchTimePass : Rnnc_Pass<"batch-time"> {
@@ -74,9 +78,9 @@ def BatchTimePass : Rnnc_Pass<"batch-time"> {
 
     It leaves no `rnn.state`, `rnn.next` or dead op. A model's body then holds its inputs, params and initials, then
     its work, then its outputs and finals. The tensors keep their order. Work that would be costly to store stays in the
-    scan: an outer product that only it reads, and the fold of a matrix state.
+    scan: an outer product that it reads, and the folds and sums over time of a matrix state.
 
-    Limits: scans never merge, so that each is scheduled for its own size. A recurrence that runs both ways, or through
+    Limits: other scans never merge, so that each is scheduled for its own size. A recurrence that runs both ways, or through
     `first`, `last` or a final state, is an error.
   }];
   let options = [
@@ -200,6 +204,8 @@ def FormPhasesPass : Rnnc_TargetPass<"form-phases"> {
 
         Before:  a map;  a forward scan;  a reverse scan that reads it
         After:   kernel.phase step forward { the map;  the scan };  kernel.phase step reverse { the other scan }
+
+    A scan that replays is held back until its reader can share its phase. On a CPU the two are then `paired`.
 
     Limits: a job that runs once for each sequence has a phase to itself, and constant jobs stay outside.
   }];

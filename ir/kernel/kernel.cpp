@@ -162,6 +162,12 @@ bool JobOp::replays() {
   return !states.empty() && llvm::all_of(states, [](BufferOp buffer) { return periodOf(buffer) > 0; });
 }
 
+int64_t LookupOp::entries() {
+  auto array = getTable().getDefiningOp<ArrayOp>();
+  if (array && array.getEntries()) return *array.getEntries();
+  return (array ? array.getWidth() : getTable().getDefiningOp<BufferOp>().getWidth()) / getWidth();
+}
+
 Start ContractOp::startOf(size_t input) {
   const ArrayRef<int64_t> starts = getStarts();
   return starts.empty() ? Start() : Start{starts[3 * input], starts[3 * input + 1], starts[3 * input + 2]};

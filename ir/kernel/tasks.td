@@ -119,7 +119,7 @@ def Kernel_JobOp : Kernel_ScopeOp<"job", [ParentOneOf<["ProgramOp", "PhaseOp"]>]
 
     A map that `delays` keeps its chunks in the order that it serves. A scan that `replays` starts each chunk from its
     states' arrays, which have a period, and does not write them back, so it takes chunks in any order. They must begin
-    at multiples of that period.
+    at multiples of that period. On a CPU, a scan that is `paired` is one work item with the scan before it.
 
     On a CPU it has `rows` rows in hand at a time, and up to `team` threads share their tasks. On a GPU a block has
     `warps` warps. A scan whose `schedule` is not stepwise is persistent: it is one launch, in which `blocks` blocks
@@ -138,7 +138,7 @@ def Kernel_JobOp : Kernel_ScopeOp<"job", [ParentOneOf<["ProgramOp", "PhaseOp"]>]
                        DefaultValuedAttr<Rnn_Int, "1">:$rows, DefaultValuedAttr<Rnn_Int, "0">:$stream,
                        OptionalAttr<Rnn_Int>:$event, OptionalAttr<DenseI64ArrayAttr>:$after,
                        OptionalAttr<DenseI64ArrayAttr>:$readers, DefaultValuedAttr<Rnn_Int, "0">:$groups,
-                       OptionalAttr<Rnn_Direction>:$along);
+                       OptionalAttr<Rnn_Direction>:$along, UnitAttr:$paired);
   let builders = [OpBuilder<(ins "::llvm::StringRef":$label, "::rnnc::rnn::Rate":$rate), [{
     $_state.getOrAddProperties<Properties>().label = $_builder.getStringAttr(label);
     $_state.getOrAddProperties<Properties>().rate = ::rnnc::rnn::RateAttr::get($_builder.getContext(), rate);
@@ -235,9 +235,13 @@ def Kernel_ReadOp : Kernel_UnitOp<"read"> {
 
 def Kernel_LookupOp : Kernel_UnitOp<"lookup"> {
   let summary = "As `kernel.read`, from the table's entry for this row's token; NaN if there is no such entry";
-  let arguments = (ins Kernel_Array:$table, Kernel_Memory:$token, Rnn_Int:$offset, UnitAttr:$uniform);
+  let description = [{ A table that has no entries is cut into ones of `width`, and has its own row for each of ours. }];
+  let arguments = (ins Kernel_Memory:$table, Kernel_Memory:$token, Rnn_Int:$offset, UnitAttr:$uniform, Rnn_Int:$width);
   let results = (outs F32:$result);
-  let assemblyFormat = "$table `[` $token `]` `at` $offset (`uniform` $uniform^)? attr-dict `:` type($token)";
+  let assemblyFormat = [{
+    $table `[` $token `]` `width` $width `at` $offset (`uniform` $uniform^)? attr-dict `:` type($table) `,` type($token)
+  }];
+  let extraClassDeclaration = [{ int64_t entries(); }];
 }
 
 def Kernel_ContractOp : Kernel_UnitOp<"contract"> {

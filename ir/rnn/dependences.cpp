@@ -44,17 +44,11 @@ std::vector<Node> buildGraph(Block& body, int64_t depth) {
 
 }  // namespace
 
-int64_t depthOf(StateOp state) {
-  const auto depth = state->getAttrOfType<IntegerAttr>(kDepthAttribute);
-  return !state.getAlong() ? 0 : depth ? depth.getInt() : 1;
-}
+int64_t depthOf(StateOp state) { return state.getAlong() ? state.getDepth() : 0; }
 
 void setRate(Value value, Rate rate) {
   value.setType(VecType::get(value.getContext(), widthOf(value), rate));
-  if (auto state = value.getDefiningOp<StateOp>()) {
-    state->removeAttr(kRateAttribute);
-    if (rate != Rate::Step) state->setAttr(kRateAttribute, RateAttr::get(value.getContext(), rate));
-  }
+  if (auto state = value.getDefiningOp<StateOp>()) state.setRate(rate);
 }
 
 Dependences::Dependences(ModelOp model, int64_t depth) : body_(model.getBody()), depth_(depth) {

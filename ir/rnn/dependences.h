@@ -8,11 +8,6 @@ namespace rnnc::rnn {
 /// How often a value has to be computed, as one of its users sees it. Cheapest first.
 enum class Tier { Constant, Sequence, Batched, Recurrent };
 
-/// A state with `along` has the rate step, unless this attribute gives a slower one.
-constexpr llvm::StringLiteral kRateAttribute = "rate";
-/// Of a state with `along`, where it is not 1.
-constexpr llvm::StringLiteral kDepthAttribute = "depth";
-
 /// How many `along` modifiers stand around a state: 0 for a state of time.
 int64_t depthOf(StateOp state);
 

@@ -127,9 +127,12 @@ def Rnn_StateOp : Rnn_Op<"state", [HasParent<"ModelOp">, InferTypeOpAdaptor]> {
     checkpoint, the state may start again from it at each run of steps.
 
     With `along`, its steps are not those of time, but that many equal parts of one row. Each part is the part before,
-    in `direction`, of what its `rnn.next` gives, and the first is `initial`, which has the width of one.
+    in `direction`, of what its `rnn.next` gives, and the first is `initial`, which has the width of one and is
+    filled with a number. Such a state may have a slower `rate` than step. `depth` counts the `along` layers around it.
   }];
-  let arguments = (ins Rnn_Direction:$direction, Rnn_Vec:$initial, DefaultValuedAttr<Rnn_Int, "0">:$along);
+  let arguments = (ins Rnn_Direction:$direction, Rnn_Vec:$initial, DefaultValuedAttr<Rnn_Int, "0">:$along,
+                       DefaultValuedAttr<Rnn_Int, "1">:$depth,
+                       DefaultValuedAttr<Rnn_Rate, "::rnnc::rnn::Rate::Step">:$rate);
   let results = (outs Rnn_Vec:$result);
   let assemblyFormat = "$direction $initial attr-dict `:` type($initial)";
   let hasVerifier = 1;
@@ -282,6 +285,13 @@ def Rnn_LookupOp : Rnn_ValueOp<"lookup"> {
   let arguments = (ins Rnn_Matrix:$table, Rnn_Index:$token);
   let results = (outs Rnn_Vec:$result);
   let assemblyFormat = "$table `,` $token attr-dict `:` type($table) `,` type($token)";
+}
+
+def Rnn_GatherOp : Rnn_ValueOp<"gather"> {
+  let summary = "The part of a vector, `width` long, that a whole number names";
+  let arguments = (ins Rnn_Vec:$table, Rnn_Vec:$index, Rnn_Int:$width);
+  let results = (outs Rnn_Vec:$result);
+  let assemblyFormat = "$table `[` $index `]` `width` $width attr-dict `:` type($table) `,` type($index)";
 }
 
 def Rnn_SliceOp : Rnn_ReshapeOp<"slice"> {

@@ -84,7 +84,7 @@ LogicalResult StateOp::inferReturnTypes(MLIRContext* context, Where, Adaptor op,
   const DictionaryAttr others = op.getAttributes() ? op.getAttributes() : DictionaryAttr::get(context);
   const IntegerAttr along = op.getAlongAttr() ? op.getAlongAttr() : others.getAs<IntegerAttr>("along");
   if (!along || along.getInt() < 1) return inferVector(context, widthOf(op.getInitial()), Rate::Step, types);
-  const auto rate = others.getAs<RateAttr>(kRateAttribute);
+  const auto rate = op.getRateAttr() ? op.getRateAttr() : others.getAs<RateAttr>("rate");
   return inferVector(context, widthOf(op.getInitial()) * along.getInt(), rate ? rate.getValue() : Rate::Step, types);
 }
 
@@ -230,6 +230,13 @@ LogicalResult LookupOp::inferReturnTypes(MLIRContext* context, Where where, Adap
     return emitOptionalError(where, "an index is one number");
   }
   return inferVector(context, table.getColumns(), rateOf(op.getToken()), types);
+}
+
+LogicalResult GatherOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  if (op.getWidth() < 1 || widthOf(op.getTable()) % op.getWidth() != 0 || widthOf(op.getIndex()) != 1) {
+    return emitOptionalError(where, "needs whole parts, and one number");
+  }
+  return inferVector(context, op.getWidth(), fastestRate(op.getOperands()), types);
 }
 
 LogicalResult SliceOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {

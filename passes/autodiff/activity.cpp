@@ -44,7 +44,7 @@ bool passesGradient(Function function, unsigned operand) {
 }
 
 bool isDecisive(OpOperand& operand) {
-  if (isa<LookupOp, AddEntryOp>(operand.getOwner()))
+  if (isa<LookupOp, GatherOp, AddEntryOp>(operand.getOwner()))
     return operand.getOperandNumber() + 1 == operand.getOwner()->getNumOperands();
   auto apply = dyn_cast<ApplyOp>(operand.getOwner());
   if (!apply) return false;

@@ -289,6 +289,7 @@ class AdjointWriter {
         .Case([&](LookupOp lookup) {
           AddEntryOp::create(algebra_, gradientOf(lookup.getTable()), adjoint, lookup.getToken());
         })
+        .Case([&](GatherOp gather) { distributeGather(gather, adjoint); })
         .Case([&](ContractOp contraction) { distributeContraction(contraction, adjoint); })
         .Case([&](RepeatOp repeat) { give(repeat.getInput(), adjoint); })
         .Case([&](ReduceOp reduce) { distributeReduction(reduce, adjoint); })
@@ -337,6 +338,18 @@ class AdjointWriter {
     const Value columns = isAll ? param : ColumnsOp::create(algebra_, param, column, count);
     const Value term = MatmulOp::create(algebra_, TransposeOp::create(algebra_, columns), adjoint);
     give(part, join.view ? contract(algebra_, join.cutTo(part).gradientBy(0), term) : term);
+  }
+
+  // By selection, so that a NaN stays in its own part.
+  void distributeGather(GatherOp gather, Value adjoint) {
+    if (!activity_.isVaried(gather.getTable())) return;
+    const Shape axes = {widthOf(gather.getTable()) / gather.getWidth(), gather.getWidth()};
+    const auto spread = [&](Value value, size_t axis) {
+      return contract(algebra_, {axes, 2, {{{axes[axis], {{axis, 1}}}}}}, value);
+    };
+    const Value chosen = algebra_.apply(Function::Equal, {IotaOp::create(algebra_, axes[0]), gather.getIndex()});
+    give(gather.getTable(),
+         algebra_.apply(Function::Where, {spread(chosen, 0), spread(adjoint, 1), algebra_.number(0)}));
   }
 
   void distributeReduction(ReduceOp reduce, Value adjoint) {

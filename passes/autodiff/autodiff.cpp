@@ -37,7 +37,7 @@ struct Saved {
 SmallVector<Saved> valuesToSave(ModelOp forward, const AutodiffPassOptions& options) {
   if (options.replay) return llvm::map_to_vector(forward.getOps<InitialOp>(), [](InitialOp op) { return Saved{op}; });
   const Joint joint(forward, options.frozen, {});
-  const Choice choice = chooseSavedValues(joint.demands, !forward->getParentOp()->hasAttr(kNoCheckpointsAttribute));
+  const Choice choice = chooseSavedValues(joint.demands, !options.noCheckpoints);
   SmallVector<Saved> values;
   for (Operation& op : *forward.getBody()) {
     if (op.getNumResults() != 1) continue;
@@ -114,8 +114,8 @@ LogicalResult checkFrontEndForm(ModelOp model) {
   for (Operation& op : *model.getBody()) {
     const bool known =
         !model.getBackward() && isa<InputOp, ParamOp, InitialOp, FinalOp, OutputOp, ConstantOp, ApplyOp, MatmulOp,
-                                    LookupOp, SliceOp, ConcatOp, RepeatOp, ReduceOp, PickOp, ContractOp, ElementsOp,
-                                    NumberOp, IotaOp, TransposeOp, StateOp, NextOp, DelayOp, BacklogOp>(op);
+                                    LookupOp, GatherOp, SliceOp, ConcatOp, RepeatOp, ReduceOp, PickOp, ContractOp,
+                                    ElementsOp, NumberOp, IotaOp, TransposeOp, StateOp, NextOp, DelayOp, BacklogOp>(op);
     if (!known) return op.emitOpError("is not as the front end writes it: run autodiff first, and once");
   }
   return success();
@@ -125,7 +125,7 @@ struct AutodiffPass : impl::AutodiffPassBase<AutodiffPass> {
   using Base::Base;
 
   void runOnOperation() override {
-    const AutodiffPassOptions options{llvm::to_vector(frozen), llvm::to_vector(unused), replay};
+    const AutodiffPassOptions options{llvm::to_vector(frozen), llvm::to_vector(unused), replay, noCheckpoints};
     for (ModelOp model : llvm::to_vector(getOperation().getOps<ModelOp>())) {
       if (failed(checkFrontEndForm(model))) return signalPassFailure();
       differentiate(model, options);

@@ -9,9 +9,6 @@ namespace rnnc::autodiff {
 /// cache, and the tape holds a state for each such run.
 constexpr int64_t kPeriod = 16;
 
-/// On a module: its programs will be cut in time at any step, so they get no checkpoints.
-constexpr llvm::StringLiteral kNoCheckpointsAttribute = "rnn.no_checkpoints";
-
 /// Whether a large state's update is element-wise work that spreads far fewer numbers over it, as an outer product
 /// does.
 bool isWorthReplaying(rnn::StateOp state);

@@ -131,7 +131,7 @@ class Chooser {
   bool isRepeatable(Value value) const {
     Operation* op = value.getDefiningOp();
     if (auto state = dyn_cast<StateOp>(op)) return withCheckpoints_ && isWorthReplaying(state);
-    return isElementWise(op) || isa<LookupOp, DelayOp>(op);
+    return isElementWise(op) || isa<LookupOp, GatherOp, DelayOp>(op);
   }
 
   /// A value is an edge from its node to the one after that.

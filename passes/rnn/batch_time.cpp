@@ -158,6 +158,7 @@ struct BatchTimePass : impl::BatchTimePassBase<BatchTimePass> {
       if (failed(prepareEquations(model))) return signalPassFailure();
       Walk(model, remarks).apply<SplitProduct>();
       shareEqualOps(model);
+      Walk(model, remarks).apply<TabulateProduct>();
       Walk(model, remarks).apply<RegroupSum>();
       Walk(model, remarks).apply<MergeProducts>(keepDirectionsApart.getValue());
       if (failed(formAlongScans(model))) return signalPassFailure();

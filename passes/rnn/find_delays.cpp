@@ -1,7 +1,5 @@
 // The find-delays pass. In a recurrence that only moves elements, each element of a state takes another's place at
 // every step. Followed back, that chain ends in a value from outside, and its length is the element's lag.
-#include "passes/rnn/find_delays.h"
-
 #include <numeric>
 
 #include "ir/rnn/contraction.h"
@@ -285,10 +283,9 @@ void sortOperandsFirst(Block& body) {
   for (Operation* op : order) op->moveBefore(&body, body.end());
 }
 
-void findDelays(ModelOp model) {
+void findDelays(ModelOp model, bool shiftsWindows) {
   const Dependences dependences(model);
   if (llvm::none_of(dependences.components(), holdsOnlyMoves)) return;
-  const bool shiftsWindows = model->getParentOp()->hasAttr(kShiftsWindowsAttribute);
   DenseSet<Operation*> replaced;
   for (const Dependences::Component& component : dependences.components()) {
     if (holdsOnlyMoves(component) && succeeded(ShiftRegister(component).replaceWithDelays(shiftsWindows))) {
@@ -306,7 +303,7 @@ struct FindDelaysPass : impl::FindDelaysPassBase<FindDelaysPass> {
 
   void runOnOperation() override {
     for (ModelOp model : getOperation().getOps<ModelOp>()) {
-      if (model.getOps<ScanOp>().empty()) findDelays(model);
+      if (model.getOps<ScanOp>().empty()) findDelays(model, shiftWindows);
     }
   }
 };

@@ -43,7 +43,7 @@ Operation* sourceOf(const Term& term) {
 
 bool isFreeToReorder(ArrayRef<Term> terms) {
   const auto sources = llvm::map_range(terms, sourceOf);
-  return llvm::all_of(sources, llvm::IsaPred<MatmulOp, LookupOp, ParamOp>) &&
+  return llvm::all_of(sources, llvm::IsaPred<MatmulOp, LookupOp, GatherOp, ParamOp>) &&
          llvm::any_of(sources, llvm::IsaPred<MatmulOp>);
 }
 

@@ -18,6 +18,11 @@ struct SplitProduct : EquationPattern<MatmulOp> {
   mlir::LogicalResult matchAndRewrite(MatmulOp product, mlir::PatternRewriter& rewriter) const override;
 };
 
+struct TabulateProduct : EquationPattern<MatmulOp> {
+  using EquationPattern::EquationPattern;
+  mlir::LogicalResult matchAndRewrite(MatmulOp product, mlir::PatternRewriter& rewriter) const override;
+};
+
 struct RegroupSum : EquationPattern<ApplyOp> {
   using EquationPattern::EquationPattern;
   mlir::LogicalResult matchAndRewrite(ApplyOp sum, mlir::PatternRewriter& rewriter) const override;

@@ -92,7 +92,8 @@ class Planner {
     for (const Value operand : op->getOperands()) {
       const size_t scan = widthOf(operand) == widest ? scanOf(operand) : kNone;
       if (scan == kNone || scans_[scan].state.getAlong()) continue;
-      if (!scans_[scan].expands && !(folds && isa<ContractOp>(op))) continue;
+      const bool multiplies = folds && op->getNumOperands() == 2;
+      if (widest < widthOf(scans_[scan].state) || !(scans_[scan].expands || multiplies)) continue;
       // A scan that replays runs ahead of the one that needs it, so it is the last choice.
       choices.insert(isCheckpoint(scans_[scan].state.getInitial()) ? choices.end() : choices.begin(), scan);
     }

@@ -39,7 +39,7 @@ bool isView(Operation* op) {
 }
 
 bool isWork(Operation* op) {
-  return isa<rnn::ApplyOp, rnn::MatmulOp, rnn::LookupOp, rnn::ReduceOp, rnn::ContractOp>(op);
+  return isa<rnn::ApplyOp, rnn::MatmulOp, rnn::LookupOp, rnn::GatherOp, rnn::ReduceOp, rnn::ContractOp>(op);
 }
 
 SmallVector<Value> inputsOf(Operation* op) {

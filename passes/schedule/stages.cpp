@@ -282,7 +282,8 @@ class StageWriter {
       case Kind::Delayed:
         return kernel::DelayedOp::create(builder_, at, node.array, wholesOf(node).front(), node.offset, node.uniform);
       case Kind::Lookup:
-        return kernel::LookupOp::create(builder_, at, node.array, wholesOf(node).front(), node.offset, node.uniform);
+        return kernel::LookupOp::create(builder_, at, wholesOf(node)[0], wholesOf(node)[1], node.offset, node.uniform,
+                                        node.entry);
       case Kind::Contract:
         return kernel::ContractOp::create(builder_, at, wholesOf(node), node.contraction, node.offset, node.uniform,
                                           startsOf(node));

@@ -345,9 +345,11 @@ class GraphBuilder {
   Node* compute(const Span& span) {
     Operation* op = span.value.getDefiningOp();
     if (auto reduce = dyn_cast<rnn::ReduceOp>(op)) return readerOf(Kind::Total, span, totalOf(reduce));
-    if (auto lookup = dyn_cast<rnn::LookupOp>(op)) {
-      Node* node = readerOfWholes(Kind::Lookup, span, lookup.getToken());
-      if (node) node->array = plan_.arrayOf(lookup.getTable(), job_);
+    if (isa<rnn::LookupOp, rnn::GatherOp>(op)) {
+      const Value index = op->getOperand(1);
+      auto number = index.getDefiningOp<rnn::NumberOp>();
+      Node* node = readerOfWholes(Kind::Lookup, span, {op->getOperand(0), number ? number.getToken() : index});
+      if (node) node->entry = widthOf(span.value);
       return node;
     }
     Node* node = nullptr;

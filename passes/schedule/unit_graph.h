@@ -46,12 +46,14 @@ struct Node {
   kernel::ArrayOp array = {};
   /// Of a group's part of the array.
   kernel::Start start = {};
-  /// What it needs whole: the token of a look-up, the line of a delay, or the operands of a contraction.
+  /// What it needs whole: the table and the token of a look-up, the line of a delay, or the operands of a contraction.
   llvm::SmallVector<Whole, 2> wholes = {};
   rnn::ContractionAttr contraction = {};
   mlir::Value matrix = {};
   /// The parts of the operand that share the matrix.
   int64_t parts = 1;
+  /// The width of a table's entries.
+  int64_t entry = 0;
   double number = 0;
   rnn::Function function = {};
   std::optional<rnn::End> only = {};

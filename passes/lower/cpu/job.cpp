@@ -165,7 +165,7 @@ class JobWriter {
       const Span span = view_.spanOf(row, 0, 1);
       // A token in the padding would change when sums move, and so their last bits.
       emit_.when(job_.getRate() == rnn::Rate::Step ? emit_.less(span.time, span.length) : nullptr,
-                 [&] { countIn(view_.entryOf(gradient, add.getToken(), span) / gradient.getWidth()); });
+                 [&] { countIn(view_.entryOf(*gradient.getEntries(), add.getToken(), span)); });
     });
   }
 
@@ -178,9 +178,11 @@ class JobWriter {
     if (!add.getToken()) {
       return emitCpuRowSum(emit_, target_, team_, {gradient, add.getOffset()}, rowAt, view_.rows(), width);
     }
+    auto table = add.getGradient().getDefiningOp<ArrayOp>();
     view_.forEachRow([&](Int row) {
       const Run entry{gradient,
-                      view_.entryOf(add.getGradient(), add.getToken(), view_.spanOf(row, 0, 1)) + add.getOffset()};
+                      view_.entryOf(*table.getEntries(), add.getToken(), view_.spanOf(row, 0, 1)) * table.getWidth() +
+                          add.getOffset()};
       emitCpuSum(emit_, target_, entry, rowAt(row), width, team_.member, team_.size);
     });
   }

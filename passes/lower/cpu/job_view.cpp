@@ -107,10 +107,9 @@ Int JobView::indexIn(Value memory, const Span& span, bool writing) const {
                          : rowIndex(array, span.time, span.place, frame_.rows);
 }
 
-Int JobView::entryOf(Value table, Value tokens, const Span& span) {
-  auto array = table.getDefiningOp<ArrayOp>();
+Int JobView::entryOf(int64_t entries, Value tokens, const Span& span) {
   const Int token = emit_.asIndex(emit_.load(viewOf(tokens), indexIn(tokens, span, false)));
-  return min(max(token, 0), *array.getEntries() - 1) * array.getWidth();
+  return min(max(token, 0), entries - 1);
 }
 
 Value JobView::load(Value memory, Int index, const Span& span) {

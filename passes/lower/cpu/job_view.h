@@ -48,9 +48,9 @@ class JobView {
 
   /// The index of the start of a span's row.
   Int indexIn(mlir::Value memory, const Span& span, bool writing) const;
-  /// Where a token's entry begins. The host has checked the tokens inside the sequences. Those in the padding need
-  /// only stay in bounds.
-  Int entryOf(mlir::Value table, mlir::Value tokens, const Span& span);
+  /// Which of a table's entries a token names. The host has checked the tokens inside the sequences. Those in the
+  /// padding need only stay in bounds.
+  Int entryOf(int64_t entries, mlir::Value tokens, const Span& span);
 
   mlir::Value load(mlir::Value memory, Int index, const Span& span);
   void store(mlir::Value value, mlir::Value memory, Int index);

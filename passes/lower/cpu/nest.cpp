@@ -1,7 +1,10 @@
 // The loops of tasks that one thread has to itself. They are a matrix, with a segment for each row. A row is updated
 // and summed in one pass, with the sums in registers.
+#include <bit>
+
 #include "passes/lower/cpu/activations.h"
 #include "passes/lower/cpu/job_view.h"
+#include "passes/lower/cpu/registers.h"
 #include "passes/lower/units.h"
 
 using namespace mlir;
@@ -78,17 +81,24 @@ class NestWriter {
     auto writeTile = [&](Int tile) {
       emitCpuUnits(view_, tasks_, spanOf(first + tile * step, units), {isActive_, keepsTerms});
     };
-    if (count == 1) {
-      writeTile(0);
-      return sums;
-    }
-    return scf::ForOp::create(emit_, emit_.valueOf(0), emit_.valueOf(count), emit_.valueOf(1), SmallVector<Value>(sums),
-                              [&](OpBuilder&, Location, Value tile, ValueRange sofar) {
-                                sums = sofar;
-                                writeTile(emit_.wrap(tile));
-                                scf::YieldOp::create(emit_, sums);
-                              })
-        .getResults();
+    // LLVM would carry a vector of any other length through the loop lane by lane.
+    const auto carried = static_cast<int64_t>(std::bit_ceil<uint64_t>(units));
+    return resized(foldSums(emit_, 0, count, 1, resized(sums, carried),
+                            [&](Int tile, MutableArrayRef<Value> sofar) {
+                              sums = resized(sofar, units);
+                              writeTile(tile);
+                              llvm::copy(resized(sums, carried), sofar.begin());
+                            }),
+                   units);
+  }
+
+  SmallVector<Value> resized(ArrayRef<Value> vectors, int64_t length) {
+    return llvm::map_to_vector(vectors, [&](Value vector) -> Value {
+      const int64_t given = cast<VectorType>(vector.getType()).getNumElements();
+      const auto lanes = llvm::map_to_vector(
+          llvm::seq(length), [&](int64_t lane) { return lane < given ? lane : vector::ShuffleOp::kPoisonIndex; });
+      return given == length ? vector : vector::ShuffleOp::create(emit_, vector, vector, lanes);
+    });
   }
 
   JobView& view_;

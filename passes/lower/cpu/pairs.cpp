@@ -9,9 +9,6 @@ namespace {
 
 using namespace kernel;
 
-/// On the second scan of a pair.
-constexpr llvm::StringLiteral kPairedAttribute = "kernel.paired";
-
 SmallVector<ArrayOp> arraysBetween(JobOp first, JobOp second) {
   const SetVector<Operation*> read = arraysReadBy(second);
   SmallVector<ArrayOp> arrays;
@@ -22,7 +19,7 @@ SmallVector<ArrayOp> arraysBetween(JobOp first, JobOp second) {
 }
 
 bool isFreeToPair(JobOp job) {
-  return job.isScan() && job.getGroups() && allIn<ProductOp>(job).empty() && !job->hasAttr(kPairedAttribute) &&
+  return job.isScan() && job.getGroups() && allIn<ProductOp>(job).empty() && !job.getPaired() &&
          jobsWith(job).size() == 1;
 }
 
@@ -61,7 +58,7 @@ bool bringTogether(JobOp first, JobOp second) {
   afterFirst.add(first);
   SmallVector<JobOp> earlier, later;
   for (auto job = cast<JobOp>(first->getNextNode()); job != second; job = cast<JobOp>(job->getNextNode())) {
-    if (job->hasAttr(kPairedAttribute)) continue;
+    if (job.getPaired()) continue;
     const SmallVector<JobOp, 2> item = jobsWith(job);
     const bool waits = llvm::any_of(item, [&](JobOp each) { return afterFirst.includes(each); });
     (waits ? later : earlier).append(item);
@@ -86,7 +83,7 @@ bool tryToPair(JobOp first, JobOp second) {
   const auto stays = [&](ArrayOp array) { return staysInGroups(array, first, second); };
   if (arrays.empty() || !llvm::all_of(arrays, stays) || !bringTogether(first, second)) return false;
   for (ArrayOp array : arrays) narrow(array, first.getGroups());
-  second->setAttr(kPairedAttribute, UnitAttr::get(second.getContext()));
+  second.setPaired(true);
   first.setTeam(std::max(first.getTeam(), second.getTeam()));
   second.setTeam(first.getTeam());
   return true;
@@ -105,12 +102,12 @@ void formPairs(PhaseOp phase) {
 }
 
 SmallVector<JobOp> workItemsOf(PhaseOp phase) {
-  return llvm::filter_to_vector(phase.getOps<JobOp>(), [](JobOp job) { return !job->hasAttr(kPairedAttribute); });
+  return llvm::filter_to_vector(phase.getOps<JobOp>(), [](JobOp job) { return !job.getPaired(); });
 }
 
 SmallVector<JobOp, 2> jobsWith(JobOp first) {
-  Operation* next = first->getNextNode();
-  if (next && next->hasAttr(kPairedAttribute)) return {first, cast<JobOp>(next)};
+  auto next = dyn_cast_or_null<JobOp>(first->getNextNode());
+  if (next && next.getPaired()) return {first, next};
   return {first};
 }
 

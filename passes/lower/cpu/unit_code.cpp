@@ -66,7 +66,8 @@ class UnitWriter {
     }
     if (auto delayed = dyn_cast<DelayedOp>(op)) return emitCpuDelayed(view_, delayed, span);
     if (auto lookup = dyn_cast<LookupOp>(op)) {
-      const Int entry = view_.entryOf(lookup.getTable(), lookup.getToken(), span);
+      const Int entry = view_.indexIn(lookup.getTable(), span, false) +
+                        view_.entryOf(lookup.entries(), lookup.getToken(), span) * lookup.getWidth();
       return read(lookup.getTable(), entry + lookup.getOffset(), lookup.getUniform(), span);
     }
     if (auto contraction = dyn_cast<ContractOp>(op)) return emitCpuContraction(view_, contraction, span);

@@ -165,12 +165,11 @@ Value UnitWriter::contract(ContractOp op, const Unit& unit) {
 }
 
 Value UnitWriter::lookUp(LookupOp lookup, const Unit& unit) {
-  auto table = lookup.getTable().getDefiningOp<ArrayOp>();
   const Int token = emit_.named(emit_.asIndex(readStored(lookup.getToken(), unit, 0)), "token");
-  const Value known = emit_.both(emit_.less(-1, token), emit_.less(token, *table.getEntries()));
-  const Value memory = kernel_.array(table);
+  const Value known = emit_.both(emit_.less(-1, token), emit_.less(token, lookup.entries()));
   auto entry = [&] {
-    return emit_.load(memory, token * table.getWidth() + (lookup.getUniform() ? 0 : unit.column) + lookup.getOffset());
+    return readStored(lookup.getTable(), unit,
+                      token * lookup.getWidth() + (lookup.getUniform() ? 0 : unit.column) + lookup.getOffset());
   };
   return emit_.named(emit_.choose(known, entry, emit_.number(std::numeric_limits<double>::quiet_NaN())), "entry");
 }

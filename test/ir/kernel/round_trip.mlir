@@ -38,8 +38,8 @@ kernel.program "Tasks" tensors 5 {
       kernel.tasks 32 segment 16 <units = 16, rows = 8, slices = 2> {
         // CHECK-NEXT: %[[P:.+]]:2 = kernel.product %[[W]], %[[IN]] {blockRows = 16 : i64, residentSteps = 1 : i64}
         %p:2 = kernel.product %w, %in {blockRows = 16, residentSteps = 1} : f32, f32
-        // CHECK-NEXT: %[[ROW:.+]] = kernel.lookup %[[TABLE]][%[[TOKEN]]] at 39 uniform
-        %row = kernel.lookup %table[%t] at 39 uniform : !kernel.array
+        // CHECK-NEXT: %[[ROW:.+]] = kernel.lookup %[[TABLE]][%[[TOKEN]]] width 40 at 39 uniform
+        %row = kernel.lookup %table[%t] width 40 at 39 uniform : !kernel.array, !kernel.array
         // CHECK-NEXT: %[[OLD:.+]] = kernel.read %[[H]] at 0 : !kernel.buffer
         %old = kernel.read %h at 0 : !kernel.buffer
         // CHECK-NEXT: %[[ACTIVE:.+]] = kernel.active
