@@ -178,7 +178,7 @@ class Explainer {
                                                  job.isScan() && job.getGroups() ? "groups" : "parts of the units")
                                    : "; a row has too little work to share");
     }
-    if (!job.isScan()) return;
+    if (!schedule::hasSteps(job)) return;
     SmallVector<StringRef> remarks = {job.getBeside() ? "it runs at the same time as the loop above"
                                                       : "it was asked for"};
     if (job.getRemarks()) remarks = llvm::to_vector(job.getRemarks()->getAsValueRange<StringAttr>());
