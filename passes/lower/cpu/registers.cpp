@@ -27,7 +27,8 @@ SmallVector<Value> foldSums(Emitter& emit, Int begin, Int end, int64_t step, Arr
   emit.setInsertionPointToStart(loop.getBody());
   next.assign(loop.getRegionIterArgs().begin(), loop.getRegionIterArgs().end());
   body(emit.wrap(loop.getInductionVar()), next);
-  scf::YieldOp::create(emit, next);
+  // A loop that carries nothing comes with its end.
+  if (!next.empty()) scf::YieldOp::create(emit, next);
   return loop.getResults();
 }
 
