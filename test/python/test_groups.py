@@ -42,6 +42,11 @@ CELLS = {
         }""",
         5,
     ),
+    "a row of a computed table": (
+        "cell Main { input x: [3, 2, 5]; state t: int; state h: [2, 5]; h' = tanh(h + (x * h)[t]); "
+        "t' = argmax(x[:, 0, 0]); output y = h' }",
+        1,
+    ),
     "heads that mix": (
         "cell Main { input x: [4, 9]; param R: [4, 9, 9]; state h: [4, 9]; h' = tanh(R @ h + x + mean(h, axis = 0)); "
         "output y = h' }",
