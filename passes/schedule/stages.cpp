@@ -145,8 +145,12 @@ class StageWriter {
     builder_.setInsertionPointToEnd(&tasks.getRegion().emplaceBlock());
     values_.clear();
     writeProducts(tasks, sinks);
-    // Every read comes before every write, since an owned state is updated in place.
-    for (const Sink* sink : sinks) writeValue(sink->node);
+    // Every read comes before every write, since an owned state is updated in place. A later stage may still want its
+    // old value, which is then kept from this one.
+    for (const Sink* sink : sinks) {
+      writeValue(sink->node);
+      if (sink->old && sink->buffer->owned) writeValue(sink->old);
+    }
     for (const Sink* sink : sinks) writeSink(*sink);
   }
 

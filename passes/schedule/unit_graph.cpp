@@ -132,14 +132,15 @@ class GraphBuilder {
   // A state holds its value through the padding. Its operand copies are only known once all its readers are.
   void addStateSinks() {
     if (!scan_) return;
-    SmallVector<Node*> nexts;
+    SmallVector<Node*> olds, nexts;
     for (auto [old, next] : llvm::zip(scan_.getBody()->getArguments(), scan_.getYield().getStates())) {
       Node* node = nodeOf(broadcast(next, widthOf(old)));
-      nexts.push_back(scan_.getAlong() ? node : unlessPadding(node, nodeOf({old, 0, widthOf(old)})));
+      olds.push_back(nodeOf({old, 0, widthOf(old)}));
+      nexts.push_back(scan_.getAlong() ? node : unlessPadding(node, olds.back()));
     }
     for (Buffer& buffer : graph_.buffers) {
       if (!buffer.state) continue;
-      graph_.sinks.push_back({.node = nexts[olds_.at(&buffer)], .buffer = &buffer});
+      graph_.sinks.push_back({.node = nexts[olds_.at(&buffer)], .buffer = &buffer, .old = olds[olds_.at(&buffer)]});
       buffer.owned = buffer.depth == 0;
     }
     for (Node& node : graph_.nodes) {

@@ -71,6 +71,8 @@ struct Sink {
   int64_t stride = 0;
   /// If it is not 0, the buffer takes the sums of a kernel.fold.
   int64_t count = 0, inner = 1;
+  /// The read of the state that it replaces.
+  Node* old = nullptr;
 };
 
 struct UnitGraph {

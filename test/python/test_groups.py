@@ -72,3 +72,18 @@ def test_groups_on_a_cpu(name, tmp_path):
 @pytest.mark.parametrize("name", CELLS)
 def test_groups_on_a_gpu(name, tmp_path):
     check(tmp_path, CELLS[name][0], [2, 0, 3], device="cuda")
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("modifiers", ["along(3)", "along(3) reverse"])
+@pytest.mark.parametrize("whole", ["sum(b)", "R @ tanh(b)"])
+def test_a_later_stage_of_an_along_reads_the_old_state(whole, modifiers, device, tmp_path):
+    source = f"""
+    cell Pair {{
+      input x: [8]; param R: [8, 8]; state a: [8]; state b: [8]
+      a' = tanh(b + x)
+      b' = a + {whole}
+      output y = b'
+    }}
+    cell Main {{ input x: [3, 8]; layer pair = {modifiers} Pair(); output y = pair(x) }}"""
+    check(tmp_path, source, [2, 1], device=device)
