@@ -128,8 +128,8 @@ class AdjointWriter {
     if (!activity_.isVaried(state) || !(activity_.isUseful(state) || activity_.isUseful(next))) return;
     if (!direction_ && !state.getAlong()) direction_ = opposite(state.getDirection());
     const Value initial = state.getAlong() ? algebra_.filled(0, widthOf(state.getInitial())) : totalOf(next);
-    auto adjoint = StateOp::create(algebra_, opposite(state.getDirection()), initial, state.getAlong());
-    adjoint->setDiscardableAttrs(state->getDiscardableAttrDictionary());
+    auto adjoint =
+        StateOp::create(algebra_, opposite(state.getDirection()), initial, state.getAlong(), state.getDepth());
     setRate(named(adjoint, state), std::max(rateOf(state), Rate::Sequence));
     states_[state] = adjoint;
     give(next.getValue(), adjoint);
