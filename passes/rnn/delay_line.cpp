@@ -17,7 +17,7 @@ constexpr int64_t kSparsestWindow = 4;
 
 // A delay of a delay would wait for a job of its own, so a short chain reads its first input.
 DelayLine::DelayLine(Algebra algebra, Direction direction, Value start, Value input)
-    : algebra_(std::move(algebra)), direction_(direction), start_(start), input_(input) {
+    : algebra_(algebra), direction_(direction), start_(start), input_(input) {
   auto before = input.getDefiningOp<DelayOp>();
   if (!before || before.getDirection() != direction || before.steps() >= kMostDelays) return;
   head_ = before.steps();

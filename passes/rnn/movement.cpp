@@ -143,7 +143,10 @@ Elements Tracer::move(Operation* op) const {
         index = index * size + at / divisor;
       }
       element = exists ? input[index] : Element();
-      for (size_t axis = place.size(); axis-- > 0 && ++place[axis] == contraction.axes[axis];) place[axis] = 0;
+      for (auto [at, length] : llvm::reverse(llvm::zip(place, contraction.axes))) {
+        if (++at < length) break;
+        at = 0;
+      }
     }
   }
   return result;

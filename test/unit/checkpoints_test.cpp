@@ -120,7 +120,8 @@ struct Batch {
 /// Compares a program's gradients with the reference's. All calls share one tape, in which each finds the last one's.
 class Comparison {
  public:
-  Comparison(const Source& source, CompileOptions options) : program_(compileFor(source, options, options.device)) {
+  Comparison(const Source& source, const CompileOptions& options)
+      : program_(compileFor(source, options, options.device)) {
     reference_.emplace(compileFor(source, options, Device::Reference), params_);
   }
 
@@ -213,7 +214,8 @@ TEST(Checkpoints, ServeAChunkOfSeveralRunsOnCuda) {
 
 TEST(Checkpoints, ServeFrozenAndUnusedTensors) {
   const Source source = modelOf("input x: [32]\n layer a = Mixer(32)\n layer b = Mixer(32)\n output y = b(a(x))");
-  const auto check = [&](std::vector<std::string> frozen, std::vector<std::string> unused, int written, int read) {
+  const auto check = [&](const std::vector<std::string>& frozen, const std::vector<std::string>& unused, int written,
+                         int read) {
     Comparison comparison(source, {.device = Device::Cpu, .frozen = frozen, .unused = unused});
     EXPECT_EQ(countCheckpoints(comparison.program()), written);
     EXPECT_EQ(countCheckpoints(comparison.program().backward()), read);

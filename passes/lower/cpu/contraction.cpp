@@ -132,7 +132,7 @@ class ContractionWriter {
   Value join(Value a, Value b) { return emitFunction(emit_, functionOf(contraction_), {a, b}); }
 
   /// Loops over the folded axes from `axis` on, but for `skipped`.
-  Sums foldAxes(size_t axis, std::optional<size_t> skipped, MutableArrayRef<Place> places, Sums sums,
+  Sums foldAxes(size_t axis, std::optional<size_t> skipped, MutableArrayRef<Place> places, const Sums& sums,
                 function_ref<Sums(Sums)> body) {
     if (axis == contraction_.axes.size()) return body(sums);
     if (axis == skipped) return foldAxes(axis + 1, skipped, places, sums, body);
