@@ -41,7 +41,8 @@ Files:
 
 An object file, with a C header beside it; -w puts the weights inside:
   --target TRIPLE      the system to compile for (default: this one)
-  --cpu NAME           its processor (default: the triple's baseline)
+  --cpu NAME           its processor (default: the triple's baseline; on x86-64 a choice at run time)
+  --channels N         let each call take N independent streams
   --name PREFIX        of the symbols (default: the stem of -o)
   --export             let a shared library offer the symbols to other code (default: hide them)
 

@@ -147,6 +147,7 @@ const std::vector<Flag>& flags() {
       {"--cpu", "", {Compile}, [](Options& o, Value v) { o.cpu = v.text; }},
       {"--name", "", {Compile}, [](Options& o, Value v) { o.name = v.text; }},
       {"--export", "", {Compile}, [](Options& o, Value) { o.exported = true; }, false},
+      {"--channels", "", {Compile}, [](Options& o, Value v) { o.channels = v.number(1, 65'536); }},
       {"--time-slices", "", {}, [](Options& o, Value v) { o.compile.timeSlices = v.number(1, 65'536); }},
       {"--wavefront", "", {}, [](Options& o, Value) { o.compile.gpuWavefront = true; }, false},
       {"--trace", "", {}, [](Options& o, Value v) { v.setFile(o.trace); }},
@@ -276,6 +277,7 @@ void chooseStandardOutput(Options& options) {
 void checkObject(Options& options) {
   if (!options.emitsObject) {
     if (options.command == Command::Compile && options.steps) fail<UsageError>("--steps does not apply to 'compile'");
+    if (options.channels > 0) fail<UsageError>("--channels describes an object file: add --emit object");
     if (options.triple.empty() && options.cpu.empty() && options.name.empty() && !options.exported) return;
     fail<UsageError>("--target, --cpu, --name and --export describe an object file: add --emit object");
   }

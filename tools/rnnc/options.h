@@ -31,6 +31,7 @@ struct Options {
   /// With an object, `stage` does not apply. Its strings are empty if not given.
   bool emitsObject = false, exported = false;
   std::string triple, cpu, name;
+  int channels = 0;
   std::optional<TuneMode> mode;
   std::optional<double> budget;
   uint32_t seed = 0;

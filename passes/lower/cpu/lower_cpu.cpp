@@ -3,6 +3,7 @@
 // Each job becomes a function of a tile of the batch and a chunk of time. One entry point calls them in order, for one
 // team, whose members divide each row's units so that each keeps its own part of the weights, and meet after every
 // stage. Another calls any one of them, for the scheduler in the runtime, which gives several teams their tasks.
+#include "passes/lower/cpu/channels.h"
 #include "passes/lower/cpu/job.h"
 #include "passes/lower/cpu/pack_weights.h"
 #include "passes/lower/cpu/pairs.h"
@@ -148,7 +149,7 @@ class CpuLowering {
   Frame wholeBatch(Int steps, Int batch) const {
     Frame frame;
     frame.steps = steps;
-    frame.batch = frame.rows = frame.liveRows = loneChunk_ ? 1 : max(batch, 1);
+    frame.batch = frame.rows = frame.liveRows = loneChunk_ ? channelsOf(program_) : max(batch, 1);
     const Int natural = (frame.rows + (graph_.chunkRows - 1)) / frame.rows;
     frame.chunk = loneChunk_ ? *loneChunk_ : (natural + (graph_.period - 1)) / graph_.period * graph_.period;
     return frame;

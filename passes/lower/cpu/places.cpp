@@ -1,5 +1,6 @@
 // Where a CPU keeps a job's values.
 #include "passes/lower/cpu/additions.h"
+#include "passes/lower/cpu/channels.h"
 #include "passes/lower/cpu/contraction_tiles.h"
 #include "passes/lower/cpu/elements.h"
 #include "passes/lower/cpu/products.h"
@@ -41,9 +42,10 @@ int64_t rowsInHand(JobOp job) {
   for (BufferOp buffer : job.getOps<BufferOp>()) rowBytes += copiesOf(buffer) * pitchOf(buffer) * 4;
   const int64_t group = allIn<ProductOp>(job).empty() && job.getOps<AddOuterOp>().empty() ? 1 : kTileRows;
   const int64_t rows = std::clamp(kBufferBytes / rowBytes / group * group, group, kRowsInHand);
-  const std::optional<int64_t> chunk = job->getParentOfType<ProgramOp>().getLoneChunk();
-  if (!chunk) return rows;
-  return job.getRate() == rnn::Rate::Step && !job.isScan() ? std::min(rows, *chunk) : 1;
+  auto program = job->getParentOfType<ProgramOp>();
+  if (!program.getLoneChunk()) return rows;
+  const int64_t steps = job.getRate() == rnn::Rate::Step && !job.isScan() ? *program.getLoneChunk() : 1;
+  return std::min(rows, steps * channelsOf(program));
 }
 
 }  // namespace
