@@ -110,9 +110,9 @@ class Explainer {
     if (!job.isScan()) return;
     const SmallVector<StageOp> stages = allIn<StageOp>(job);
     const schedule::ScanOutline scan(job);
-    int64_t exchanges = scan.exchanges() ? std::ssize(stages) : 0;
-    if (job.isPersistent()) {
-      exchanges = llvm::count_if(scan.stages(), [&](const auto& stage) { return scan.endsWithExchange(stage); });
+    int64_t exchanges = 0;
+    for (const schedule::StageOutline& stage : scan.stages()) {
+      if (job.isPersistent() ? scan.endsWithExchange(stage) : scan.exchanges()) exchanges += StageOp(stage.op).turns();
     }
     // On a CPU a group has one thread.
     if (job.getGroups() && !target_.isGpu()) exchanges = 0;

@@ -188,7 +188,7 @@ void Pipeline::schedule(int64_t remarkBatch) {
       createFormScansPass());
   // Groups can bring jobs of their own too.
   if (!tuning_ || tuning_->hasDelays) run(createFindGroupsPass());
-  run(createSplitTasksPass(), createFormTasksPass(),
+  run(createNestScansPass(), createSplitTasksPass(), createFormTasksPass(),
       createChooseSchedulePass({options_.schedule, reserves_, remarkBatch}), createTensorLayoutPass(),
       createFormLayoutsPass());
 }

@@ -120,6 +120,17 @@ def FindGroupsPass : Rnnc_TargetPass<"find-groups"> {
   }];
 }
 
+def NestScansPass : Rnnc_Pass<"nest-scans"> {
+  let summary = "Make a loop of each `along` that lies in a scan";
+  let description = [{
+    An `along` on the cycle of another recurrence is still equations in that one's scan, and has been cut into groups with
+    it. This makes it a scan within the scan, whose body is that of one part.
+
+        Before:  rnn.scan { s' = tanh(h + R @ s) along 8;  h' = s' }
+        After:   rnn.scan { %all = rnn.scan {along, groups = 8} { s' = tanh(h[turn] + R @ s) };  h' = %all }
+  }];
+}
+
 def SplitTasksPass : Rnnc_TargetPass<"split-tasks"> {
   let summary = "Split each step into fused tasks";
   let description = [{

@@ -181,6 +181,12 @@ ReadOp BufferOp::source() {
   return nullptr;
 }
 
+int64_t StageOp::turns() {
+  int64_t turns = 1;
+  for (Operation* op = *this; auto loop = op->getParentOfType<LoopOp>(); op = loop) turns *= loop.getTurns();
+  return turns;
+}
+
 ExchangeOp ExchangeOp::ofStates(JobOp scan) {
   return dyn_cast_or_null<ExchangeOp>((*scan.getOps<StageOp>().begin())->getPrevNode());
 }

@@ -122,9 +122,10 @@ def Kernel_JobOp : Kernel_ScopeOp<"job", [ParentOneOf<["ProgramOp", "PhaseOp"]>]
     at multiples of that period. On a CPU, a scan that is `paired` is one work item with the scan before it.
 
     On a CPU it has `rows` rows in hand at a time, and up to `team` threads share their tasks. On a GPU a block has
-    `warps` warps. A scan whose `schedule` is not stepwise is persistent: it is one launch, in which `blocks` blocks
-    share the tasks of a tile of the batch. It reads arrays `lookahead` steps early. With `beside`, it shares the launch
-    of the scan before it. `remarks` say why it has that schedule.
+    `warps` warps. A scan, or a map with `along`, whose `schedule` is not stepwise is persistent: it is one launch, in
+    which `blocks` blocks share the tasks of a tile of the batch. In a stepwise job they share a row. A persistent
+    job reads arrays `lookahead` steps early. With `beside`, it shares the launch of the scan before it.
+    `remarks` say why it has that schedule.
 
     It is launched on `stream`, and then records any `event`. It first waits for the events in `after`; and before each
     chunk for those of its `readers`, which may still read the last chunk's arrays.
@@ -182,12 +183,28 @@ def Kernel_BufferOp : Kernel_Op<"buffer", [HasParent<"JobOp">]> {
   }];
 }
 
-def Kernel_StageOp : Kernel_ScopeOp<"stage", [HasParent<"JobOp">]> {
-  let summary = "Tasks that can all run at once";
-  let assemblyFormat = "attr-dict-with-keyword $region";
+def Kernel_InJobOrLoop : ParentOneOf<["JobOp", "LoopOp"]>;
+
+def Kernel_LoopOp : Kernel_ScopeOp<"loop", [Kernel_InJobOrLoop]> {
+  let summary = "Runs its stages `turns` times";
+  let description = [{
+    What passes from one turn to the next is in buffers that a stage before it fills, and its last stage fills again.
+    Its stages write no array, and read none that changes from step to step.
+  }];
+  let arguments = (ins Rnn_Int:$turns);
+  let assemblyFormat = "$turns attr-dict-with-keyword $region";
 }
 
-def Kernel_ExchangeOp : Kernel_Op<"exchange", [HasParent<"JobOp">]> {
+def Kernel_StageOp : Kernel_ScopeOp<"stage", [Kernel_InJobOrLoop]> {
+  let summary = "Tasks that can all run at once";
+  let assemblyFormat = "attr-dict-with-keyword $region";
+  let extraClassDeclaration = [{
+    /// How often the loops around it run it.
+    int64_t turns();
+  }];
+}
+
+def Kernel_ExchangeOp : Kernel_Op<"exchange", [Kernel_InJobOrLoop]> {
   let summary = "All in `scope` wait for each other, after which each can read the whole of these buffers";
   let description = [{
     It follows a stage or an addition. Before a scan's first stage, it is made once, for the initial states. With no
@@ -326,11 +343,15 @@ def Kernel_WriteOp : Kernel_UnitOp<"write"> {
   let summary = "Sets element `offset` + unit of this row; with `only`, at that end of the sequence alone";
   let description = [{
     An `elided` write moves nothing: its memory and its value's are the same. In an array, group g of a job writes
-    g * `stride` elements further on.
+    g * `stride` elements further on. In a loop, g may instead be the number in the buffer `turn`.
   }];
-  let arguments = (ins F32:$value, Kernel_Memory:$memory, Rnn_Int:$offset, OptionalAttr<Rnn_End>:$only,
-                       UnitAttr:$elided, DefaultValuedAttr<Rnn_Int, "0">:$stride);
-  let assemblyFormat = "$value `,` $memory `at` $offset (`only` $only^)? attr-dict `:` type($memory)";
+  let arguments = (ins F32:$value, Kernel_Memory:$memory, Optional<Kernel_Buffer>:$turn, Rnn_Int:$offset,
+                       OptionalAttr<Rnn_End>:$only, UnitAttr:$elided, DefaultValuedAttr<Rnn_Int, "0">:$stride);
+  let builders = [OpBuilder<(ins "::mlir::Value":$value, "::mlir::Value":$memory, "int64_t":$offset,
+                                 "::rnnc::rnn::EndAttr":$only, CArg<"bool", "false">:$elided, CArg<"int64_t", "0">:$stride), [{
+    build($_builder, $_state, value, memory, ::mlir::Value(), offset, only, elided, stride);
+  }]>];
+  let assemblyFormat = "$value `,` $memory (`[` $turn^ `]`)? `at` $offset (`only` $only^)? attr-dict `:` type($memory)";
   let hasVerifier = 1;
 }
 
@@ -344,7 +365,7 @@ def Kernel_AccumulateOp : Kernel_UnitOp<"accumulate"> {
 def Kernel_FoldOp : Kernel_UnitOp<"fold"> {
   let summary = "Sums the units' values along one axis into a buffer, as they are computed";
   let description = [{
-    The units are seen as [any, `count`, `inner`], and the buffer as [any, `inner`]. One thread must have them all.
+    The units are seen as [any, `count`, `inner`], and the buffer as [any, `inner`]. On a CPU, one thread has them all.
   }];
   let arguments = (ins F32:$value, Kernel_Buffer:$buffer, Rnn_Int:$count, Rnn_Int:$inner);
   let assemblyFormat = "$value `,` $buffer `count` $count `inner` $inner attr-dict";

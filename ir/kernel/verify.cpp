@@ -82,13 +82,13 @@ LogicalResult JobOp::verifyRegions() {
     return emitOpError("runs beside the job before it, so both must be persistent in the same way");
   }
   DenseSet<Value> complete;
-  for (StageOp stage : getOps<StageOp>()) {
+  for (StageOp stage : allIn<StageOp>(*this)) {
     SmallVector<Value> written;
     const WalkResult result = stage.walk([&](Operation* op) {
       for (Value operand : op->getOperands()) {
         auto buffer = operand.getDefiningOp<BufferOp>();
         if (!buffer || buffer.getState()) continue;
-        if (isa<WriteOp, AccumulateOp, FoldOp>(op)) {
+        if (isa<WriteOp, AccumulateOp, FoldOp>(op) && operand == op->getOperand(1)) {
           written.push_back(operand);
         } else if (!complete.contains(operand)) {
           op->emitOpError("reads a buffer that no earlier stage wrote");

@@ -51,7 +51,7 @@ void setRate(Value value, Rate rate) {
   if (auto state = value.getDefiningOp<StateOp>()) state.setRate(rate);
 }
 
-Dependences::Dependences(ModelOp model, int64_t depth) : body_(model.getBody()), depth_(depth) {
+Dependences::Dependences(Block& body, int64_t depth) : body_(&body), depth_(depth) {
   std::vector<Node> nodes = buildGraph(*body_, depth);
   Node root;
   for (Node& node : nodes) root.sources.push_back(&node);

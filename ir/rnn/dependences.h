@@ -23,7 +23,9 @@ class Dependences {
   using Component = llvm::SmallVector<mlir::Operation*, 1>;
 
   /// States less deep than `depth` do not depend on their rnn.next. So 1 gives the recurrences within one step.
-  explicit Dependences(ModelOp model, int64_t depth = 0);
+  explicit Dependences(ModelOp model, int64_t depth = 0) : Dependences(*model.getBody(), depth) {}
+  /// Of a model's body or a scan's.
+  explicit Dependences(mlir::Block& body, int64_t depth = 0);
 
   /// Each component comes after those that it depends on, and lists its ops in the order they stand.
   llvm::ArrayRef<Component> components() const { return components_; }

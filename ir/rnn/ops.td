@@ -120,7 +120,9 @@ def Rnn_OutputOp : Rnn_TensorOp<"output"> {
   let assemblyFormat = "$tensor $value attr-dict `:` type($value)";
 }
 
-def Rnn_StateOp : Rnn_Op<"state", [HasParent<"ModelOp">, InferTypeOpAdaptor]> {
+def Rnn_InModelOrScan : ParentOneOf<["ModelOp", "ScanOp"]>;
+
+def Rnn_StateOp : Rnn_Op<"state", [Rnn_InModelOrScan, InferTypeOpAdaptor]> {
   let summary = "A state's old value: what its `rnn.next` gave one step before, in `direction`, or else `initial`";
   let description = [{
     `initial` may be constant. With zeros there and an addition for `rnn.next`, it sums over time. If it is a
@@ -129,6 +131,7 @@ def Rnn_StateOp : Rnn_Op<"state", [HasParent<"ModelOp">, InferTypeOpAdaptor]> {
     With `along`, its steps are not those of time, but that many equal parts of one row. Each part is the part before,
     in `direction`, of what its `rnn.next` gives, and the first is `initial`, which has the width of one and is
     filled with a number. Such a state may have a slower `rate` than step. `depth` counts the `along` layers around it.
+    It alone may stand in a scan, until `nest-scans`.
   }];
   let arguments = (ins Rnn_Direction:$direction, Rnn_Vec:$initial, DefaultValuedAttr<Rnn_Int, "0">:$along,
                        DefaultValuedAttr<Rnn_Int, "1">:$depth,
@@ -139,7 +142,7 @@ def Rnn_StateOp : Rnn_Op<"state", [HasParent<"ModelOp">, InferTypeOpAdaptor]> {
   let extraClassDeclaration = [{ ::rnnc::rnn::NextOp getNext(); }];
 }
 
-def Rnn_NextOp : Rnn_Op<"next", [HasParent<"ModelOp">, InferTypeOpAdaptor]> {
+def Rnn_NextOp : Rnn_Op<"next", [Rnn_InModelOrScan, InferTypeOpAdaptor]> {
   let summary = "Gives a state its next value, and returns the state after each sequence's last step";
   let description = [{
     `state` only names the state: the op does not read it. `value` may have any rate, and broadcasts if its width
@@ -151,7 +154,7 @@ def Rnn_NextOp : Rnn_Op<"next", [HasParent<"ModelOp">, InferTypeOpAdaptor]> {
   let hasVerifier = 1;
 }
 
-def Rnn_ScanOp : Rnn_Op<"scan", [HasParent<"ModelOp">, RecursiveMemoryEffects, SingleBlock]> {
+def Rnn_ScanOp : Rnn_Op<"scan", [Rnn_InModelOrScan, RecursiveMemoryEffects, SingleBlock]> {
   let summary = "A loop over the steps of every sequence";
   let description = [{
     The body's arguments are the old states. Its inputs are the values that it uses from outside, each read at the
@@ -162,6 +165,9 @@ def Rnn_ScanOp : Rnn_Op<"scan", [HasParent<"ModelOp">, RecursiveMemoryEffects, S
 
     With `along` too, the loop is over the groups of one row, and not over time. The initial states are those of the
     first group, each hands its states to the next, and the final states have no meaning.
+
+    Such a scan may stand in another. It then reads every vector from outside whole, as a part of 1, and its last output
+    is the number of the group.
 
     ```mlir
     %end, %y = rnn.scan forward (%start : !rnn.vec<4, seq>) -> !rnn.vec<4, seq>, !rnn.vec<4, step> {

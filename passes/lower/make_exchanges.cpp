@@ -47,9 +47,10 @@ bool isNeeded(StageOp stage) {
 void exchangeOnCpu(JobOp job) {
   const Scope scope = job.getTeam() > 1 && !(job.isScan() && job.getGroups()) ? Scope::Team : Scope::Thread;
   exchangeStates(job, scope, statesOf(job, true));
+  for (StageOp stage : allIn<StageOp>(job)) {
+    if (isNeeded(stage)) exchangeAfter(stage, scope, sharedWritesOf(stage));
+  }
   for (Operation& op : llvm::make_early_inc_range(*job.getBody())) {
-    if (auto stage = dyn_cast<StageOp>(op); stage && isNeeded(stage))
-      exchangeAfter(stage, scope, sharedWritesOf(stage));
     // The next may divide the same gradient in another way.
     if (isa<AddOuterOp, AddRowsOp>(op)) exchangeAfter(&op, scope);
   }
@@ -61,6 +62,8 @@ void exchangeStepwise(JobOp job) {
   Scope scope = Scope::Launch;
   const SmallVector<StageOp> stages = allIn<StageOp>(job);
   for (StageOp stage : llvm::reverse(stages)) {
+    // The plan runs a loop.
+    if (!isa_and_present<StageOp>(stage->getNextNode())) scope = Scope::Launch;
     if (isNeeded(stage)) exchangeAfter(stage, std::exchange(scope, Scope::Block), sharedWritesOf(stage));
     if (job.getUnfused() || job.getBlocks() > 1 || !allIn<ProductOp>(stage).empty()) scope = Scope::Launch;
   }

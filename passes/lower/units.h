@@ -21,6 +21,20 @@ inline Int offsetOf(kernel::WriteOp write, Int group) {
   return offsetOf({write.getOffset(), write.getStride()}, group);
 }
 
+/// Writes each stage of a job's body, inside the loops that it has.
+inline void forEachStage(Emitter& emit, mlir::Block& body, llvm::function_ref<void(kernel::StageOp)> write) {
+  for (mlir::Operation& op : body) {
+    if (auto stage = llvm::dyn_cast<kernel::StageOp>(op)) write(stage);
+    if (auto loop = llvm::dyn_cast<kernel::LoopOp>(op))
+      emit.loop("turn", 0, loop.getTurns(), 1, [&](Int) { forEachStage(emit, *loop.getBody(), write); });
+  }
+}
+
+/// Whether a scan ends by copying this buffer to its state's array.
+inline bool isWrittenBack(kernel::BufferOp buffer) {
+  return buffer.getState() && !buffer.getDepth() && kernel::writesArray(buffer->getOpOperand(0));
+}
+
 /// The buffers that a stage or some tasks accumulate into.
 inline llvm::SmallVector<kernel::BufferOp> foldsOf(mlir::Operation* scope) {
   return llvm::map_to_vector(kernel::allIn<kernel::AccumulateOp>(scope),

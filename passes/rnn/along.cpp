@@ -11,19 +11,16 @@ using namespace mlir;
 namespace rnnc::rnn {
 namespace {
 
-/// docs/reference/limits.md states it.
-constexpr int64_t kMostWrittenOps = 200'000;
-
 /// Moves each op after those that it reads. The tensors keep their order.
-void putInOrder(ModelOp model) {
-  Block& body = *model.getBody();
-  const auto results = llvm::filter_to_vector(llvm::make_pointer_range(body), llvm::IsaPred<OutputOp, FinalOp>);
-  const Dependences dependences(model, INT64_MAX);
+void putInOrder(Block& block) {
+  const auto results =
+      llvm::filter_to_vector(llvm::make_pointer_range(block), llvm::IsaPred<OutputOp, FinalOp, YieldOp>);
+  const Dependences dependences(block, INT64_MAX);
   for (const Dependences::Component& component : dependences.components()) {
     if (!isa<InputOp, ParamOp, InitialOp, GradientOp>(component.front()))
-      component.front()->moveBefore(&body, body.end());
+      component.front()->moveBefore(&block, block.end());
   }
-  for (Operation* op : results) op->moveBefore(&body, body.end());
+  for (Operation* op : results) op->moveBefore(&block, block.end());
 }
 
 /// Takes in what only the scan reads and need not be stored: views, which narrow to little or nothing, and in a
@@ -52,134 +49,112 @@ void takeInOperands(ScanOp scan, int64_t parts) {
   for (Operation* op : llvm::reverse(taken)) op->moveBefore(scan);
 }
 
-/// Replaces a scan with one copy of its body for each part.
-///
-/// If the body could not be narrowed, each copy works on all the parts, and makes one more of them right.
-class Writer {
- public:
-  Writer(ScanOp scan, int64_t parts) : scan_(scan), parts_(parts), algebra_(withName(scan.getLoc(), ""), scan) {}
-
-  void write() {
-    Block& body = *scan_.getBody();
-    YieldOp yield = scan_.getYield();
-    SmallVector<Value> states;
-    for (auto [old, initial] : llvm::zip(body.getArguments(), scan_.getInitials())) {
-      const Value start = scan_.getGroups() ? initial : shift(algebra_.filled(0, widthOf(old)), initial);
-      states.push_back(atRate(start, rateOf(old)));
-    }
-    SmallVector<SmallVector<Value>> outputs(yield.getOutputs().size(), SmallVector<Value>(parts_));
-    for (int64_t count = 0; count < parts_; ++count) {
-      const int64_t part = scan_.getDirection() == Direction::Forward ? count : parts_ - 1 - count;
-      const IRMapping copies = copyBody(states, part);
-      for (auto [value, all] : llvm::zip(yield.getOutputs(), outputs))
-        all[scan_.getGroups() ? part : 0] = copies.lookupOrDefault(value);
-      for (auto [state, next, initial] : llvm::zip(states, yield.getStates(), scan_.getInitials())) {
-        Value value = copies.lookupOrDefault(next);
-        if (value.getType() != state.getType()) value = withTypeOf(state, value);
-        state = scan_.getGroups() ? value : shift(value, initial);
-      }
-    }
-    for (auto [result, all] : llvm::zip(scan_.getOutputs(), outputs))
-      result.replaceAllUsesWith(scan_.getGroups() ? algebra_.concat(all) : all.front());
-    scan_.erase();
-  }
-
- private:
-  Value withTypeOf(Value other, Value value) {
-    return algebra_.apply(Function::Where, {algebra_.number(1), value, other});
-  }
-
-  Value atRate(Value constant, Rate rate) {
-    if (rate == Rate::Constant) return constant;
-    if (rate == Rate::Step) return withTypeOf(AtOp::create(algebra_, nullptr), constant);
-    return withTypeOf(PickOp::create(algebra_, End::First, algebra_.number(0)), constant);
-  }
-
-  Value shift(Value next, Value initial) {
-    if (parts_ == 1) return withTypeOf(next, initial);
-    const int64_t part = widthOf(initial), rest = widthOf(next) - part;
-    return scan_.getDirection() == Direction::Forward ? algebra_.concat({initial, algebra_.slice(next, 0, rest)})
-                                                      : algebra_.concat({algebra_.slice(next, part, rest), initial});
-  }
-
-  IRMapping copyBody(ValueRange states, int64_t part) {
-    IRMapping copies;
-    copies.map(scan_.getBody()->getArguments(), states);
-    for (Operation& op : scan_.getBody()->without_terminator()) {
-      if (auto read = dyn_cast<PartOp>(op)) {
-        const int64_t width = widthOf(read);
-        copies.map(read.getResult(), algebra_.slice(read.getInput(), part / (parts_ / read.getParts()) * width, width));
-      } else {
-        algebra_.clone(op, copies)->setLoc(withName(op.getLoc(), ""));
-      }
-    }
-    return copies;
-  }
-
-  ScanOp scan_;
-  int64_t parts_;
-  Algebra algebra_;
-};
-
-/// No op but rnn.part takes some of a matrix's blocks.
-bool multipliesByBlocks(ScanOp scan) {
-  return llvm::any_of(scan.getOps<MatmulOp>(), [](MatmulOp op) { return op.getMatrix().getType().getBlocks() > 1; });
+/// Moves the body to a new scan, with the initial values and the results that it now needs.
+ScanOp remake(ScanOp scan, ValueRange initials) {
+  Block& body = *scan.getBody();
+  SmallVector<Type> types;
+  for (const Value old : body.getArguments())
+    types.push_back(VecType::get(scan.getContext(), widthOf(old) * scan.getGroups(), Rate::Sequence));
+  for (const Value output : scan.getYield().getOutputs())
+    types.push_back(VecType::get(scan.getContext(), widthOf(output) * scan.getGroups(), rateOf(body.getArgument(0))));
+  OpBuilder builder(scan);
+  auto remade = ScanOp::create(builder, scan.getLoc(), types, scan.getDirection(), initials, scan.getGroups(), true);
+  remade.getRegion().takeBody(scan.getRegion());
+  for (auto [old, output] : llvm::zip(scan.getOutputs(), remade.getOutputs())) old.replaceAllUsesWith(output);
+  scan.erase();
+  return remade;
 }
 
-/// The deepest come first, since they may lie in the others.
-LogicalResult replaceRecurrences(ModelOp model, ArrayRef<StateOp> states, bool asScans) {
-  std::map<int64_t, DenseSet<Operation*>, std::greater<>> byDepth;
-  for (StateOp state : states) byDepth[depthOf(state)].insert(state);
-  int64_t written = 0;
-  if (!states.empty()) putInOrder(model);
-  for (const auto& [depth, chosen] : byDepth) {
-    const Dependences dependences(model, depth);
-    const auto recurrences = llvm::filter_to_vector(
-        dependences.components(), [&](const auto& component) { return chosen.contains(stateOf(component, depth)); });
-    for (const Dependences::Component& recurrence : recurrences) {
-      const int64_t parts = stateOf(recurrence, depth).getAlong();
-      ScanOp scan = buildScan(recurrence);
-      scan.setAlong(true);
-      const bool narrows = parts > 1 && (asScans || !multipliesByBlocks(scan)) && hasGroups(scan, parts);
-      if (narrows) {
-        takeInOperands(scan, parts);
-        narrowToGroups(scan, parts);
-        if (asScans) continue;
-      }
-      written += parts * std::ssize(scan.getBody()->getOperations());
-      if (written > kMostWrittenOps) {
-        return emitError(scan.getLoc()) << "the state '" << nameOf(scan.getLoc()) << "' cannot have a loop of its own, "
-                                        << "as inside another recurrence, and its " << parts
-                                        << " parts pass the limit of " << kMostWrittenOps << " operations";
-      }
-      Writer(scan, parts).write();
-    }
-    putInOrder(model);
-    eraseDeadOps(model);
+/// For a body that cannot be narrowed. Each turn works on all the parts, and makes one more of the states' right. The
+/// outputs then come from a copy of the body behind the loop.
+void loopOverWholes(ScanOp scan, int64_t parts) {
+  Block& body = *scan.getBody();
+  YieldOp yield = scan.getYield();
+  const SmallVector<Value> olds(body.getArguments());
+  Algebra before(withName(scan.getLoc(), ""), scan), inside(before.getLoc(), yield);
+  IRMapping copies;
+  SmallVector<Operation*> standIns;
+  for (const Value old : olds) {
+    standIns.push_back(UnrealizedConversionCastOp::create(before, old.getType(), ValueRange()));
+    copies.map(old, standIns.back()->getResult(0));
   }
-  return success();
+  for (Operation& op : body.without_terminator()) before.clone(op, copies);
+  for (auto [value, result] : llvm::zip(yield.getOutputs(), scan.getOutputs()))
+    result.replaceAllUsesWith(copies.lookup(value));
+
+  SmallVector<Value> initials;
+  for (auto [old, next, initial] : llvm::zip(olds, yield.getStatesMutable(), scan.getInitials())) {
+    const int64_t part = widthOf(initial), rest = widthOf(old) - part;
+    initials.push_back(before.repeat(before.slice(initial, 0, 1), widthOf(old)));
+    const Value all = widthOf(next.get()) == 1 ? inside.repeat(next.get(), widthOf(old)) : next.get();
+    next.set(scan.getDirection() == Direction::Forward ? inside.concat({initial, inside.slice(all, 0, rest)})
+                                                       : inside.concat({inside.slice(all, part, rest), initial}));
+  }
+  yield.getOutputsMutable().clear();
+  scan.setGroups(parts);
+  scan = withPartNumber(remake(scan, initials));
+  for (const Value old : olds)
+    yield.getOutputsMutable().append({GatherOp::create(inside, old, body.getArguments().back(), widthOf(old) / parts)});
+  scan = remake(scan, llvm::to_vector(scan.getInitials()));
+  for (auto [standIn, whole] : llvm::zip(standIns, scan.getOutputs().drop_front())) {
+    standIn->replaceAllUsesWith(ValueRange(whole));
+    standIn->erase();
+  }
+}
+
+/// The least deep of a component's states, or null.
+StateOp outermostOf(const Dependences::Component& component) {
+  StateOp outermost;
+  for (Operation* op : component) {
+    auto state = dyn_cast<StateOp>(op);
+    if (state && (!outermost || depthOf(state) < depthOf(outermost))) outermost = state;
+  }
+  return outermost;
+}
+
+/// Gives whether there was any.
+bool formOutermost(Block& block) {
+  const Dependences dependences(block);
+  SmallVector<std::pair<StateOp, ArrayRef<Operation*>>> recurrences;
+  for (const Dependences::Component& component : dependences.components()) {
+    if (StateOp state = outermostOf(component); state && state.getAlong()) recurrences.emplace_back(state, component);
+  }
+  for (auto [state, ops] : recurrences) {
+    const int64_t parts = state.getAlong();
+    ScanOp scan = buildScan(ops, depthOf(state));
+    scan.setAlong(true);
+    if (hasGroups(scan, parts)) {
+      takeInOperands(scan, parts);
+      narrowToGroups(scan, parts);
+    } else {
+      loopOverWholes(scan, parts);
+    }
+  }
+  return !recurrences.empty();
 }
 
 }  // namespace
 
-LogicalResult writeOutNestedAlongs(ModelOp model) {
-  if (llvm::none_of(model.getOps<StateOp>(), [](StateOp state) { return state.getAlong(); })) return success();
-  SmallVector<StateOp> nested;
-  const Dependences dependences(model);
-  DenseMap<size_t, int64_t> leastDepths;
-  for (StateOp state : model.getOps<StateOp>()) {
-    int64_t& least = leastDepths.try_emplace(dependences.componentOf(state), INT64_MAX).first->second;
-    least = std::min(least, depthOf(state));
-  }
-  for (StateOp state : model.getOps<StateOp>()) {
-    if (depthOf(state) > leastDepths.at(dependences.componentOf(state))) nested.push_back(state);
-  }
-  return replaceRecurrences(model, nested, false);
+ScanOp withPartNumber(ScanOp scan) {
+  Block& body = *scan.getBody();
+  YieldOp yield = scan.getYield();
+  const bool isForward = scan.getDirection() == Direction::Forward;
+  Algebra before(withName(scan.getLoc(), ""), scan), inside(before.getLoc(), yield);
+  const Value number = body.addArgument(VecType::get(scan.getContext(), 1, rateOf(body.getArgument(0))),
+                                        withName(scan.getLoc(), "turn"));
+  yield.getStatesMutable().append(inside.apply(Function::Add, {number, inside.number(isForward ? 1 : -1)}));
+  yield.getOutputsMutable().append(number);
+  SmallVector<Value> initials(scan.getInitials());
+  initials.push_back(before.number(isForward ? 0 : static_cast<double>(scan.getGroups() - 1)));
+  return remake(scan, initials);
 }
 
-LogicalResult formAlongScans(ModelOp model) {
-  return replaceRecurrences(
-      model, llvm::filter_to_vector(model.getOps<StateOp>(), [](StateOp state) { return state.getAlong() > 0; }), true);
+void formAlongScans(Block& block) {
+  if (llvm::none_of(block.getOps<StateOp>(), [](StateOp state) { return state.getAlong(); })) return;
+  do {
+    putInOrder(block);
+    eraseDeadOps(block);
+  } while (formOutermost(block));
 }
 
 }  // namespace rnnc::rnn

@@ -5,10 +5,10 @@
 
 namespace rnnc::rnn {
 
-/// Scans do not nest, so this writes out, part by part, those that lie in another recurrence.
-mlir::LogicalResult writeOutNestedAlongs(ModelOp model);
+/// Makes a scan, whose body is that of one part, of each in this block that lies in no other recurrence.
+void formAlongScans(mlir::Block& block);
 
-/// Makes each of the others a scan whose body is that of one part.
-mlir::LogicalResult formAlongScans(ModelOp model);
+/// Remakes such a scan with one more state, which is the number of the part, and with that as its last output.
+ScanOp withPartNumber(ScanOp scan);
 
 }  // namespace rnnc::rnn

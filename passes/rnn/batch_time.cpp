@@ -161,7 +161,7 @@ struct BatchTimePass : impl::BatchTimePassBase<BatchTimePass> {
       Walk(model, remarks).apply<TabulateProduct>();
       Walk(model, remarks).apply<RegroupSum>();
       Walk(model, remarks).apply<MergeProducts>(keepDirectionsApart.getValue());
-      if (failed(formAlongScans(model))) return signalPassFailure();
+      formAlongScans(*model.getBody());
 
       ScanPlan plan = planRecurrences(model);
       narrowOutputs(model, plan);

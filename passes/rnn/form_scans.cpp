@@ -124,7 +124,7 @@ struct FormScansPass : impl::FormScansPassBase<FormScansPass> {
         continue;
       }
       if (failed(prepareEquations(model))) return signalPassFailure();
-      if (failed(formAlongScans(model))) return signalPassFailure();
+      formAlongScans(*model.getBody());
       const Dependences dependences(model);
       const Scheduler forwardFirst(dependences, Place::ForwardScan);
       const Scheduler reverseFirst(dependences, Place::ReverseScan);

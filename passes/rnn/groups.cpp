@@ -103,15 +103,8 @@ class Narrower {
       if (!findPartialSum(output) && widthOf(output) % groups_ != 0) return false;
       outputCuts_[output] = {1, groups_};
     }
-    for (Operation& op : llvm::reverse(body_.without_terminator())) {
-      if (isFromOutside(op.getResult(0))) continue;
-      wantOutput(op.getResult(0));
-      for (const Cut cut : wanted_.lookup(op.getResult(0))) {
-        const std::optional<Cuts> cuts = cutsOfOperands(&op, cut);
-        if (!cuts) return false;
-        for (auto [operand, its] : llvm::zip(op.getOperands(), *cuts)) want(operand, its);
-      }
-    }
+    // The outputs' cuts depend on the others, and those of an `along` in the body go round its cycle.
+    if ((!scan_.getOps<StateOp>().empty() && !sweep(false)) || !sweep(true)) return false;
     return llvm::all_of(body_.getArguments(), [&](Value old) {
       return llvm::all_of(wanted_.lookup(old), [&](Cut cut) { return cut == Cut{1, groups_}; });
     });
@@ -132,6 +125,9 @@ class Narrower {
         narrowed_[{op->getResult(0), cut.key()}] = part;
       }
     }
+    for (Operation* op : wide) {
+      if (auto state = dyn_cast<StateOp>(op)) writeNexts(state);
+    }
     for (auto [value, result] : llvm::zip(yield.getOutputs(), scan_.getOutputs())) {
       if (sums_.contains(value)) finishSum(value, result);
       if (outputCuts_.at(value).outer > 1) restoreOrder(result, outputCuts_.at(value).outer);
@@ -144,17 +140,37 @@ class Narrower {
     for (Operation* op : llvm::reverse(wide)) op->erase();
     body_.eraseArguments(0, states);
     for (Operation& op : llvm::make_early_inc_range(llvm::reverse(body_.without_terminator()))) {
-      if (op.use_empty()) op.erase();
+      if (isOpTriviallyDead(&op)) op.erase();
     }
     scan_.setGroups(groups_);
   }
 
  private:
+  bool sweep(bool withOutputs) {
+    for (bool isSettled = false; !std::exchange(isSettled, true);) {
+      for (Operation& op : llvm::reverse(body_.without_terminator())) {
+        if (isFromOutside(op.getResult(0))) continue;
+        if (withOutputs) wantOutput(op.getResult(0));
+        for (const Cut cut : wanted_.lookup(op.getResult(0))) {
+          const std::optional<Cuts> cuts = cutsOfOperands(&op, cut);
+          if (!cuts) return false;
+          for (auto [operand, its] : llvm::zip(op.getOperands(), *cuts)) want(operand, its);
+          if (auto state = dyn_cast<StateOp>(op)) isSettled &= !want(state.getNext().getValue(), cutOfNext(state, cut));
+        }
+      }
+    }
+    return true;
+  }
+
+  static Cut cutOfNext(StateOp state, Cut cut) { return widthOf(state.getNext().getValue()) == 1 ? Cut() : cut; }
   Cut cutOfNext(Value old, Value next) const { return {1, widthOf(next) == widthOf(old) ? groups_ : 1}; }
 
-  void want(Value value, Cut cut) {
+  /// Gives whether that is new.
+  bool want(Value value, Cut cut) {
     if (cut.parts == 1) cut = {};
-    if (!llvm::is_contained(wanted_[value], cut)) wanted_[value].push_back(cut);
+    if (llvm::is_contained(wanted_[value], cut)) return false;
+    wanted_[value].push_back(cut);
+    return true;
   }
 
   /// An output leaves in a cut that later ops need anyway, if there is one.
@@ -194,6 +210,10 @@ class Narrower {
       const std::optional<Split> split = splitFor(op, *contraction, cut);
       return split ? narrow(*contraction, *split) : std::nullopt;
     }
+    if (auto state = dyn_cast<StateOp>(op)) {
+      if (cut.outer % state.getAlong() != 0) return std::nullopt;
+      return Cuts{{cut.outer / state.getAlong(), cut.parts}};
+    }
     if (auto product = dyn_cast<MatmulOp>(op)) {
       const int64_t blocks = product.getMatrix().getType().getBlocks();
       if (product.parts() % (cut.outer * cut.parts) == 0) return Cuts{{}, cut};
@@ -230,6 +250,14 @@ class Narrower {
     return copy->getResult(0);
   }
 
+  void writeNexts(StateOp state) {
+    for (const Cut cut : wanted_.lookup(state)) {
+      const Value next = partOf(state.getNext().getValue(), cutOfNext(state, cut));
+      OpBuilder builder(scan_.getYield());
+      NextOp::create(builder, state.getLoc(), partOf(state, cut), next);
+    }
+  }
+
   Value partOf(Value value, Cut cut) {
     if (cut.parts == 1) cut = {};
     if (const Value known = narrowed_.lookup({value, cut.key()})) return known;
@@ -263,7 +291,7 @@ class Narrower {
     for (const auto [axis, factor] : sums_.at(sum)) terms *= axis < kept ? 1 : factor;
     const int64_t outer = groups_ / terms, inner = widthOf(sum) / outer;
     const auto uses = llvm::to_vector(llvm::make_pointer_range(result.getUses()));
-    result.setType(VecType::get(scan_.getContext(), groups_ * inner, Rate::Step));
+    result.setType(VecType::get(scan_.getContext(), groups_ * inner, rateOf(result)));
     Algebra after(sum.getLoc(), scan_->getNextNode());
     const Access access = {{outer, {{0, 1}}}, {terms, {{2, 1}}}, {inner, {{1, 1}}}};
     const Value total = contract(after, {{outer, inner, terms}, 2, {access}}, result);

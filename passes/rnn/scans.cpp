@@ -1,7 +1,6 @@
 #include "passes/rnn/scans.h"
 
 #include "ir/rnn/dependences.h"
-#include "passes/rnn/along.h"
 
 using namespace mlir;
 
@@ -52,12 +51,13 @@ LogicalResult verifyOutputsComeLast(ModelOp model) {
 
 Location namedLocation(StateOp state) { return withName(state.getLoc(), nameOf(state)); }
 
-/// Fills a scan's body with `ops`, but for the rnn.next ops, which the yield replaces. Returns the next states.
+/// Fills a scan's body with `ops`, but for `nexts`, which the yield replaces. Returns the next states.
 SmallVector<Value> fillBody(Block& body, ArrayRef<Operation*> ops, ArrayRef<NextOp> nexts) {
+  const DenseSet<Operation*> replaced(nexts.begin(), nexts.end());
   for (Operation* op : ops) {
-    if (auto state = dyn_cast<StateOp>(op)) {
+    if (auto state = dyn_cast<StateOp>(op); state && replaced.contains(state.getNext())) {
       state.replaceAllUsesWith(body.addArgument(state.getType(), namedLocation(state)));
-    } else if (!isa<NextOp>(op)) {
+    } else if (!replaced.contains(op)) {
       op->moveBefore(&body, body.end());
     }
   }
@@ -101,8 +101,8 @@ void sortBody(ModelOp model) {
 
 }  // namespace
 
-void eraseDeadOps(ModelOp model) {
-  for (Operation& op : llvm::make_early_inc_range(llvm::reverse(*model.getBody()))) {
+void eraseDeadOps(Block& block) {
+  for (Operation& op : llvm::make_early_inc_range(llvm::reverse(block))) {
     if (isOpTriviallyDead(&op)) op.erase();
   }
 }
@@ -113,13 +113,13 @@ LogicalResult prepareEquations(ModelOp model) {
     if (!scan.getAlong()) dissolve(scan);
   }
   eraseDeadOps(model);
-  return success(succeeded(Dependences(model).verifyRecurrences()) && succeeded(writeOutNestedAlongs(model)));
+  return Dependences(model).verifyRecurrences();
 }
 
-ScanOp buildScan(ArrayRef<Operation*> ops) {
+ScanOp buildScan(ArrayRef<Operation*> ops, int64_t depth) {
   SmallVector<StateOp> states;
   for (Operation* op : ops) {
-    if (auto state = dyn_cast<StateOp>(op)) states.push_back(state);
+    if (auto state = dyn_cast<StateOp>(op); state && depthOf(state) == depth) states.push_back(state);
   }
   const auto nexts = llvm::map_to_vector(states, [](StateOp state) { return state.getNext(); });
   const auto initials = llvm::map_to_vector(states, [](StateOp state) -> Value { return state.getInitial(); });

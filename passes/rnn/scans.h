@@ -9,14 +9,16 @@ namespace rnnc::rnn {
 using ScanPlan = llvm::DenseMap<mlir::Operation*, size_t>;
 
 /// Erases the top-level ops that no output or state needs.
-void eraseDeadOps(ModelOp model);
+void eraseDeadOps(mlir::Block& block);
+inline void eraseDeadOps(ModelOp model) { eraseDeadOps(*model.getBody()); }
 
-/// Turns every scan over time back into equations, writes out each `along` that lies in another recurrence, and erases
-/// dead ops. Reports a model that buildScans could not then order.
+/// Turns every scan over time back into equations, and erases dead ops. Reports a model that buildScans could not then
+/// order.
 mlir::LogicalResult prepareEquations(ModelOp model);
 
-/// Builds one scan from ops as buildScans takes them, at the end of the model.
-ScanOp buildScan(llvm::ArrayRef<mlir::Operation*> ops);
+/// Builds one scan from ops as buildScans takes them, at the end of their block. States deeper than `depth` stay
+/// equations.
+ScanOp buildScan(llvm::ArrayRef<mlir::Operation*> ops, int64_t depth = 0);
 
 /// Builds the planned scans, and orders the model's body so that each value comes before its uses.
 ///

@@ -29,7 +29,7 @@ class Planner {
       if (!plan.contains(&op)) continue;
       Scan& scan = scans_[plan.at(&op)];
       scan.ops.push_back(&op);
-      if (auto state = dyn_cast<StateOp>(op)) scan.state = state;
+      if (auto state = dyn_cast<StateOp>(op); state && !state.getAlong()) scan.state = state;
       scan.expands |= expansions_.contains(&op);
     }
   }
@@ -91,7 +91,7 @@ class Planner {
     SmallVector<size_t, 3> choices;
     for (const Value operand : op->getOperands()) {
       const size_t scan = widthOf(operand) == widest ? scanOf(operand) : kNone;
-      if (scan == kNone || scans_[scan].state.getAlong()) continue;
+      if (scan == kNone) continue;
       const bool multiplies = folds && op->getNumOperands() == 2;
       if (widest < widthOf(scans_[scan].state) || !(scans_[scan].expands || multiplies)) continue;
       // A scan that replays runs ahead of the one that needs it, so it is the last choice.
@@ -109,7 +109,7 @@ class Planner {
   /// Merges a sum over time with the scan that makes its terms.
   void mergeSum(size_t sum) {
     Scan& own = scans_[sum];
-    if (!model_.getBackward() || own.state.getAlong() || !own.state.getInitial().getDefiningOp<RepeatOp>()) return;
+    if (!model_.getBackward() || !own.state.getInitial().getDefiningOp<RepeatOp>()) return;
     SetVector<Value> terms;
     for (Operation* op : own.ops) {
       for (const Value operand : op->getOperands()) {
@@ -119,7 +119,7 @@ class Planner {
     const size_t scan = terms.size() == 1 ? scanOf(terms.front()) : kNone;
     if (scan == kNone) return;
     Scan& other = scans_.find(scan)->second;
-    if (!other.expands || other.state.getAlong() || other.state.getDirection() != own.state.getDirection() ||
+    if (!other.expands || other.state.getDirection() != own.state.getDirection() ||
         isCheckpoint(other.state.getInitial()) || widthOf(other.state) != widthOf(own.state)) {
       return;
     }
@@ -134,12 +134,12 @@ class Planner {
              (expansions_.contains(source) && !plan_.contains(source));
     };
     const std::optional<size_t> only = scanOfUsers(op, plan_);
-    if (only && !scans_[*only].state.getAlong()) plan_[op] = *only;
+    if (only) plan_[op] = *only;
     if (only || !llvm::all_of(op->getOperands(), isNarrowOrCopied)) return;
     DenseMap<size_t, Operation*> copies;
     for (OpOperand& use : llvm::make_early_inc_range(op->getUses())) {
       const size_t scan = scanOf(use.getOwner());
-      if (scan == kNone || scans_[scan].state.getAlong()) continue;
+      if (scan == kNone) continue;
       Operation*& copy = copies[scan];
       if (!copy) {
         OpBuilder builder(op->getNextNode());

@@ -64,25 +64,39 @@ class StageWriter {
 
   void write(const Job& job) {
     for (const Buffer& buffer : graph_.buffers) buffers_[&buffer] = declare(buffer);
-    // The sinks of one width share their tasks, but a tiled contraction has its own.
-    std::map<int, llvm::MapVector<std::pair<int64_t, const Sink*>, SmallVector<const Sink*>>> stages;
-    for (const Sink& sink : graph_.sinks) {
-      stages[sink.node->stage][{sink.node->width, isTiled(*sink.node) ? &sink : nullptr}].push_back(&sink);
-    }
-    for (const auto& [number, groups] : stages) {
-      builder_.setInsertionPointToEnd(job_.getBody());
-      Block& stage = kernel::StageOp::create(builder_, job_.getLoc()).getRegion().emplaceBlock();
-      for (const auto& [key, sinks] : groups) {
-        builder_.setInsertionPointToEnd(&stage);
-        writeTasks(key.first, sinks);
-      }
-    }
+    writeStages(nullptr, *job_.getBody());
     builder_.setInsertionPointToEnd(job_.getBody());
     for (const Addition& addition : job.additions) writeAddition(addition, job);
     for (Shift shift : job.shifts) kernel::ShiftOp::create(builder_, shift.line.getLoc(), shift.input, shift.line);
   }
 
  private:
+  void writeStages(Operation* within, Block& block) {
+    // The sinks of one width share their tasks, but a tiled contraction has its own.
+    std::map<int, llvm::MapVector<std::pair<int64_t, const Sink*>, SmallVector<const Sink*>>> stages;
+    for (const Sink& sink : graph_.sinks) {
+      if (sink.within != within) continue;
+      stages[sink.node->stage][{sink.node->width, isTiled(*sink.node) ? &sink : nullptr}].push_back(&sink);
+    }
+    const auto loops = llvm::filter_to_vector(graph_.loops, [&](const Loop& loop) { return loop.within == within; });
+    for (const Loop& loop : loops) stages.try_emplace(loop.after);
+    for (const auto& [number, groups] : stages) {
+      builder_.setInsertionPointToEnd(&block);
+      Block* stage =
+          groups.empty() ? nullptr : &kernel::StageOp::create(builder_, job_.getLoc()).getRegion().emplaceBlock();
+      for (const auto& [key, sinks] : groups) {
+        builder_.setInsertionPointToEnd(stage);
+        writeTasks(key.first, sinks);
+      }
+      for (Loop loop : loops) {
+        if (loop.after != number) continue;
+        builder_.setInsertionPointToEnd(&block);
+        auto op = kernel::LoopOp::create(builder_, loop.scan.getLoc(), loop.scan.getGroups());
+        writeStages(loop.scan, op.getRegion().emplaceBlock());
+      }
+    }
+  }
+
   bool isTiled(const Node& node) const {
     return node.kind == Kind::Contract && !kernel::targetOf(job_).isGpu() && TiledContraction::of(node.contraction);
   }
@@ -206,7 +220,8 @@ class StageWriter {
     }
     kernel::ArrayOp array = sink.array;
     const Value memory = sink.buffer ? buffers_.at(sink.buffer) : array.getResult();
-    kernel::WriteOp::create(builder_, location, value, memory, sink.offset, nullptr, false, sink.stride)
+    kernel::WriteOp::create(builder_, location, value, memory, buffers_.lookup(sink.turn), sink.offset, nullptr, false,
+                            sink.stride)
         .setOnly(sink.only);
     overwritten_.insert(sink.buffer);
   }

@@ -54,7 +54,7 @@ void tileForCpu(JobOp job, TargetAttr target) {
     return job.setTeam(std::clamp<int64_t>(16 * workPerRow(job) / tasks::kWorkPerExchange, 1, job.getGroups()));
   }
   // A map's exchange serves many rows at once.
-  const auto exchanges = std::max<int64_t>(std::ssize(allIn<StageOp>(job)), 1);
+  const int64_t exchanges = stagesPerRow(job);
   const int64_t work = workPerRow(job) * (job.isScan() ? 1 : 16) / exchanges / job.groupCount();
   job.setTeam(std::clamp<int64_t>(work / tasks::kWorkPerExchange, 1, mostTiles));
 }
@@ -74,6 +74,12 @@ int64_t plainStrip(ProductOp product, TargetAttr target) {
   return tasks.tilesPerSegment() == 1 || tileColumns % 2 == 0 ? 2 : 1;
 }
 
+int64_t stagesPerRow(JobOp job) {
+  int64_t stages = 0;
+  for (StageOp stage : allIn<StageOp>(job)) stages += stage.turns();
+  return std::max<int64_t>(stages, 1);
+}
+
 int64_t workPerRow(JobOp job) {
   int64_t work = 0;
   for (TasksOp tasks : allIn<TasksOp>(job)) {
@@ -82,7 +88,7 @@ int64_t workPerRow(JobOp job) {
     // Without tiles, these load both operands of every term.
     const int64_t perTerm = TiledContraction::in(tasks) ? 1 : 2;
     for (ContractOp contraction : tasks.getOps<ContractOp>()) perUnit += perTerm * contraction.terms();
-    work += perUnit * tasks.getWidth();
+    work += perUnit * tasks.getWidth() * cast<StageOp>(tasks->getParentOp()).turns();
   }
   for (AddOuterOp outer : job.getOps<AddOuterOp>())
     work += outer.getParts() * outer.blocks() * outer.units() * outer.columns();

@@ -17,4 +17,7 @@ constexpr int64_t libraryDepth(int64_t depth) { return kernel::roundUp(depth, 8)
 /// The multiply-adds of one row of a job, with each element-wise op counted at what it costs beside them.
 int64_t workPerRow(kernel::JobOp job);
 
+/// At least 1. A stage in a loop counts for every turn.
+int64_t stagesPerRow(kernel::JobOp job);
+
 }  // namespace rnnc::schedule

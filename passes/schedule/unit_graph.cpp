@@ -53,6 +53,25 @@ Span firstPart(Span span) {
   }
 }
 
+bool isNestedScan(Operation* op) { return isa_and_present<rnn::ScanOp>(op) && isa<rnn::ScanOp>(op->getParentOp()); }
+
+/// The nested scan that has a value, or null.
+Operation* loopOf(Value value) {
+  Operation* parent = value.getParentBlock()->getParentOp();
+  return isNestedScan(parent) ? parent : nullptr;
+}
+
+/// The value from outside that this stands for in a nested scan, or null.
+Value sourceOf(Value value) {
+  auto part = value.getDefiningOp<rnn::PartOp>();
+  return part && loopOf(value) ? part.getInput() : Value();
+}
+
+/// The first stage that can read a buffer in computing a value. A loop starts once what it takes in is ready.
+int readyFor(Value value, const Buffer* buffer) {
+  return buffer && buffer->within == loopOf(value) ? buffer->ready : 0;
+}
+
 struct TooLarge {};
 
 class GraphBuilder {
@@ -68,6 +87,7 @@ class GraphBuilder {
       if (auto outer = dyn_cast<rnn::AddOuterOp>(addition.op)) addOuter(outer);
     }
     addStateSinks();
+    for (const Loop& loop : graph_.loops) addLoopSinks(loop);
     return std::move(graph_);
   }
 
@@ -141,7 +161,7 @@ class GraphBuilder {
     for (Buffer& buffer : graph_.buffers) {
       if (!buffer.state) continue;
       graph_.sinks.push_back({.node = nexts[olds_.at(&buffer)], .buffer = &buffer, .old = olds[olds_.at(&buffer)]});
-      buffer.owned = buffer.depth == 0;
+      buffer.owned = buffer.depth == 0 && !readInLoops_.contains(&buffer);
     }
     for (Node& node : graph_.nodes) {
       if (node.kind == Kind::Read && node.buffer && (node.uniform || node.width != node.buffer->width)) {
@@ -184,14 +204,14 @@ class GraphBuilder {
     return add({.kind = kind,
                 .location = span.value.getLoc(),
                 .width = span.width,
-                .stage = buffer ? buffer->ready : 0,
+                .stage = readyFor(span.value, buffer),
                 .uniform = span.uniform,
                 .offset = span.offset,
                 .buffer = buffer});
   }
 
   void fill(Buffer* buffer, Node* node, int64_t at) {
-    graph_.sinks.push_back({.node = node, .buffer = buffer, .offset = at});
+    graph_.sinks.push_back({.node = node, .buffer = buffer, .offset = at, .within = buffer->within});
     buffer->ready = std::max(buffer->ready, node->stage + 1);
   }
 
@@ -221,16 +241,26 @@ class GraphBuilder {
 
   /// A buffer that holds all of a value: as it is, or with a `depth` as an operand of products.
   Buffer* bufferOf(Value value, int64_t depth = 0) {
+    if (const Value source = depth == 0 ? sourceOf(value) : Value()) {
+      Buffer* outside = bufferOf(source);
+      readInLoops_.insert(outside);
+      return outside;
+    }
     Buffer* buffer = buffers_.lookup({value, depth});
     if (!buffer) {
       buffer = buffers_[{value, depth}] = add(Buffer{
           .label = labelOf(value, "value") + (depth ? "_operand" : "_whole"), .width = widthOf(value), .depth = depth});
-      if (auto old = dyn_cast<BlockArgument>(value)) {
+      buffer->within = loopOf(value);
+      if (auto old = dyn_cast<BlockArgument>(value); old && buffer->within) {
+        carried_[buffer->within].emplace_back(old, buffer);
+      } else if (old) {
         buffer->state = buffers_.at({value, 0})->state;
         buffer->label = buffers_.at({value, 0})->label + "_operand";
         olds_[buffer] = old.getArgNumber();
       }
     }
+    if (buffer->within && isa<BlockArgument>(value)) return buffer;
+    if (depth == 0 && isNestedScan(value.getDefiningOp())) return collect(cast<OpResult>(value), buffer);
     if (const std::optional<RunningSum> sum = depth == 0 ? runningSumOf(value) : std::nullopt) {
       return filled_.contains(buffer) || fillWithSum(buffer, *sum) ? buffer : nullptr;
     }
@@ -243,6 +273,66 @@ class GraphBuilder {
       at += part.width;
     }
     return buffer;
+  }
+
+  /// Fills a buffer with an output of a nested scan.
+  Buffer* collect(OpResult output, Buffer* buffer) {
+    if (filled_.contains(buffer)) return buffer;
+    auto scan = cast<rnn::ScanOp>(output.getOwner());
+    const Loop* loop = loopFor(scan);
+    if (!loop || !bufferOf(scan.getYield().getOperand(output.getResultNumber()))) return nullptr;
+    collected_[scan].emplace_back(output, buffer);
+    buffer->ready = loop->after + 1;
+    filled_[buffer] = buffer->width;
+    return buffer;
+  }
+
+  const Loop* loopFor(rnn::ScanOp scan) {
+    const auto known = llvm::find_if(graph_.loops, [&](const Loop& loop) { return loop.scan == scan; });
+    if (known != graph_.loops.end()) return &*known;
+    int after = 0;
+    for (const Value initial : scan.getInitials()) {
+      const Node* node = ask(broadcast(initial, widthOf(initial)));
+      if (!node) return nullptr;
+      after = std::max(after, node->stage);
+    }
+    for (rnn::PartOp part : scan.getOps<rnn::PartOp>()) {
+      if (arrayOf(part)) continue;
+      const Buffer* buffer = bufferOf(part);
+      if (!buffer) return nullptr;
+      after = std::max(after, readyFor(part.getInput(), buffer) - 1);
+    }
+    rnn::YieldOp yield = scan.getYield();
+    const auto isFilled = [&](Value value) { return bufferOf(value); };
+    if (!llvm::all_of(yield.getStates(), isFilled) || !isFilled(yield.getOutputs().back())) return nullptr;
+    return &graph_.loops.emplace_back(scan, loopOf(scan.getResult(0)), after);
+  }
+
+  // A turn's last stage only copies, so it overwrites nothing that the turn still reads.
+  void addLoopSinks(Loop loop) {
+    int last = 0;
+    for (const Sink& sink : graph_.sinks) last = std::max(last, sink.within == loop.scan ? sink.node->stage + 1 : 0);
+    for (Loop inner : graph_.loops) last = std::max(last, inner.within == loop.scan ? inner.after + 1 : 0);
+    rnn::YieldOp yield = loop.scan.getYield();
+    const auto copyOf = [&](Value value, int64_t width) {
+      Node* node = leaf(Kind::Read, broadcast(value, width), bufferOf(value));
+      node->stage = last;
+      return node;
+    };
+    for (auto [old, buffer] : carried_.lookup(loop.scan)) {
+      Node* initial = nodeOf(broadcast(loop.scan.getInitials()[old.getArgNumber()], buffer->width));
+      graph_.sinks.push_back({.node = initial, .buffer = buffer, .within = loop.within});
+      Node* next = copyOf(yield.getStates()[old.getArgNumber()], buffer->width);
+      graph_.sinks.push_back({.node = next, .buffer = buffer, .within = loop.scan});
+    }
+    for (auto [output, buffer] : collected_.lookup(loop.scan)) {
+      const Value part = yield.getOperand(output.getResultNumber());
+      graph_.sinks.push_back({.node = copyOf(part, widthOf(part)),
+                              .buffer = buffer,
+                              .stride = widthOf(part),
+                              .within = loop.scan,
+                              .turn = bufferOf(yield.getOutputs().back())});
+    }
   }
 
   std::optional<RunningSum> runningSumOf(Value value) {
@@ -277,6 +367,11 @@ class GraphBuilder {
   }
 
   std::optional<Whole> arrayOf(Value value) const {
+    if (const Value source = sourceOf(value)) {
+      const std::optional<Whole> whole = arrayOf(source);
+      const bool isFixed = whole && whole->start == kernel::Start() && rnn::rateOf(source) != rnn::Rate::Step;
+      return isFixed ? whole : std::nullopt;
+    }
     if (auto part = value.getDefiningOp<rnn::PartOp>()) {
       const auto [array, start] = plan_.arrayOf(part);
       return Whole{nullptr, array, start};
@@ -325,7 +420,7 @@ class GraphBuilder {
         if (span.offset >= start && span.end() <= start + widthOf(input)) return ask(span.of(input, -start));
         start += widthOf(input);
       }
-    } else if (op && fuse_ && !runningSumOf(span.value) && !isTiled(span.value) &&
+    } else if (op && !isa<rnn::ScanOp, rnn::PartOp>(op) && fuse_ && !runningSumOf(span.value) && !isTiled(span.value) &&
                (span.isWhole() || !needsExchange(span))) {
       return compute(span);
     }
@@ -381,7 +476,7 @@ class GraphBuilder {
       Buffer* buffer = bufferOf(value);
       if (!buffer) return nullptr;
       wholes.push_back({buffer});
-      stage = std::max(stage, buffer->ready);
+      stage = std::max(stage, readyFor(span.value, buffer));
     }
     Node* node = leaf(kind, span, nullptr);
     node->wholes = wholes;
@@ -412,6 +507,7 @@ class GraphBuilder {
     if (!input) return nullptr;
     Buffer* buffer = add(Buffer{.label = labelOf(reduce, stringifyReduction(reduce.getKind())), .width = 1});
     buffer->reduction = reduce.getKind();
+    buffer->within = loopOf(reduce);
     fill(buffer, input, 0);
     return totals_[reduce] = buffer;
   }
@@ -431,6 +527,10 @@ class GraphBuilder {
   DenseMap<Operation*, Buffer*> totals_;
   /// Which of the scan's states a buffer holds.
   DenseMap<const Buffer*, unsigned> olds_;
+  /// For each nested scan, the buffers of its old states and of its outputs.
+  DenseMap<Operation*, SmallVector<std::pair<BlockArgument, Buffer*>>> carried_;
+  DenseMap<Operation*, SmallVector<std::pair<OpResult, Buffer*>>> collected_;
+  DenseSet<const Buffer*> readInLoops_;
   DenseMap<int64_t, Node*> active_;
   llvm::MapVector<Value, int64_t> computed_;
 };

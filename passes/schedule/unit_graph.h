@@ -19,8 +19,9 @@ struct Buffer {
   /// K, if this is an operand of products.
   int64_t depth = 0;
   std::optional<rnn::Reduction> reduction = {};
-  /// The first stage that can read it.
+  /// The first stage that can read it, of those of the nested scan `within`, or of the job's own.
   int ready = 0;
+  mlir::Operation* within = nullptr;
 };
 
 /// Where all of a value lies: in a buffer, or else in an array.
@@ -73,12 +74,24 @@ struct Sink {
   int64_t count = 0, inner = 1;
   /// The read of the state that it replaces.
   Node* old = nullptr;
+  /// The nested scan whose stage makes it, and the buffer with the number that it takes for the group's.
+  mlir::Operation* within = nullptr;
+  Buffer* turn = nullptr;
+};
+
+/// A scan within the job's, which has stages of its own. It runs after one stage of what it is `within`.
+struct Loop {
+  rnn::ScanOp scan;
+  mlir::Operation* within;
+  int after;
 };
 
 struct UnitGraph {
   std::deque<Buffer> buffers;
   std::deque<Node> nodes;
   std::vector<Sink> sinks;
+  /// Each after those that it reads.
+  std::vector<Loop> loops;
   /// The two operands of each rnn.add_outer.
   llvm::DenseMap<mlir::Operation*, std::pair<Buffer*, Buffer*>> outers;
 };

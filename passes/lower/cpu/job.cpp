@@ -80,8 +80,7 @@ class JobWriter {
     emit_.when(emit_.equal(team_.member, 0), [&] {
       view_.forEachRow([&](Int row) {
         for (BufferOp buffer : job_.getOps<BufferOp>()) {
-          if (!buffer.getState() || (!intoBuffers && (buffer.getDepth() || !writesArray(buffer->getOpOperand(0)))))
-            continue;
+          if (intoBuffers ? !buffer.getState() : !isWrittenBack(buffer)) continue;
           const int64_t width = buffer.getWidth(), whole = width / most * most;
           emit_.loop("unit", 0, whole, most, [&](Int unit) { copy(buffer, view_.spanOf(row, unit, most)); });
           if (whole < width) copy(buffer, view_.spanOf(row, whole, width - whole));
@@ -99,7 +98,7 @@ class JobWriter {
   }
 
   void writeStages() {
-    for (StageOp stage : job_.getOps<StageOp>()) {
+    forEachStage(emit_, *job_.getBody(), [&](StageOp stage) {
       for (BufferOp fold : foldsOf(stage)) {
         view_.forEachRow([&](Int row) { emit_.store(identityOf(emit_, fold), view_.viewOf(fold), row); });
       }
@@ -110,7 +109,7 @@ class JobWriter {
         if (tasks.isNeeded()) isNest ? emitCpuNest(view_, tasks) : emitCpuTasks(view_, tasks);
       }
       writeExchange(ExchangeOp::after(stage));
-    }
+    });
   }
 
   /// A row's pitch leaves room for whole vectors. -0 keeps the sign of a lone zero.

@@ -31,7 +31,7 @@ class GraphBuilder {
       job.work += schedule::workPerRow(op);
       for (ProductOp product : allIn<ProductOp>(op))
         job.weightBytes += placeOf(product.pack(), Space::Packed).getBytes();
-      job.stages += std::max<int64_t>(std::ssize(allIn<StageOp>(op)), 1);
+      job.stages += schedule::stagesPerRow(op);
       used.insert_range(arraysReadBy(op));
       written.insert_range(arraysWrittenBy(op));
     }

@@ -94,9 +94,10 @@ class UnitWriter {
 
   void writeResult(WriteOp write, Value value, const Span& span) {
     const Value memory = write.getMemory();
+    const Int group = write.getTurn() ? view_.entryOf(INT32_MAX, write.getTurn(), span) : view_.group();
     emit_.when(isDue(emit_, write, span.time, span.length), [&] {
       view_.store(view_.rounded(value, memory.getDefiningOp<BufferOp>()), view_.viewOf(memory),
-                  view_.indexIn(memory, span, true) + offsetOf(write, view_.group()) + span.unit);
+                  view_.indexIn(memory, span, true) + offsetOf(write, group) + span.unit);
     });
   }
 

@@ -241,7 +241,9 @@ class ScanWriter : UnitWriter {
     step_ = step;
     time_ = emit_.named(timeAt(step), "time");
     exchange_.setParity(emit_.named(step % 2, "parity"));
-    for (const StageOutline& stage : scan_.stages()) {
+    const StageOutline* next = scan_.stages().begin();
+    forEachStage(emit_, *job_.getBody(), [&](StageOp) {
+      const StageOutline& stage = *next++;
       if (prefetcher_.serves(stage)) prefetcher_.awaitStage();
       writeStage(stage);
       ExchangeOp exchange = ExchangeOp::after(stage.op);
@@ -252,12 +254,12 @@ class ScanWriter : UnitWriter {
         if (!TasksOp(tasks.op).getLate()) continue;
         forEachUnit(tasks.op, time_, [&](const Unit& unit) { flushResults(tasks, unit); });
       }
-      if (!exchange) continue;
+      if (!exchange) return;
       exchange_.wait(exchange, prefetcher_.fetchesInWait(stage) ? fetch : function_ref<void()>());
       for (BufferOp buffer : exchange.completes()) {
         if (buffer.getReduction()) folds_.at(buffer).gather();
       }
-    }
+    });
     exchange_.endRound();
   }
 

@@ -257,12 +257,12 @@ class StepwiseWriter {
 
   void writeStages() {
     SmallVector<StageOp> fused;
-    for (StageOp stage : job_.getOps<StageOp>()) {
+    forEachStage(plan_, *job_.getBody(), [&](StageOp stage) {
       for (ProductOp product : allIn<ProductOp>(stage)) writeProduct(product);
       ExchangeOp exchange = ExchangeOp::after(stage);
       if (exchange) fused.push_back(stage);
       if (exchange && exchange.getScope() == Scope::Launch) launchStages(std::exchange(fused, {}));
-    }
+    });
   }
 
   void launchStages(SmallVector<StageOp> stages) {

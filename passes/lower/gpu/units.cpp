@@ -177,7 +177,8 @@ Value UnitWriter::lookUp(LookupOp lookup, const Unit& unit) {
 void UnitWriter::writeResult(WriteOp write, Value value, const Unit& unit) {
   auto array = write.getMemory().getDefiningOp<ArrayOp>();
   if (!array) {
-    return writeBuffer(write.getMemory().getDefiningOp<BufferOp>(), unit.column + write.getOffset(), value,
+    const Int turn = write.getTurn() ? emit_.asIndex(readStored(write.getTurn(), unit, 0)) : 0;
+    return writeBuffer(write.getMemory().getDefiningOp<BufferOp>(), unit.column + offsetOf(write, turn), value,
                        unit.ownsColumn);
   }
   if (array.getSlot() && unit.checksLength) value = unlessBadLength(emit_, value, unit.length);
@@ -185,10 +186,6 @@ void UnitWriter::writeResult(WriteOp write, Value value, const Unit& unit) {
   const Value condition = emit_.both(owns, isDue(emit_, write, unit.time, unit.length));
   emit_.when(condition,
              [&] { writeArray(value, array, indexOf(array, unit, unit.column) + offsetOf(write, unit.group)); });
-}
-
-bool isWrittenBack(BufferOp buffer) {
-  return buffer.getState() && !buffer.getDepth() && writesArray(buffer->getOpOperand(0));
 }
 
 Value unlessBadLength(Emitter& emit, Value result, Int length) {

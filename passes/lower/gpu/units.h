@@ -63,9 +63,6 @@ class UnitWriter {
 
 mlir::Value apply(Emitter& emit, rnn::Function function, mlir::ValueRange operands);
 inline mlir::Value add(Emitter& emit, mlir::Value a, mlir::Value b) { return apply(emit, rnn::Function::Add, {a, b}); }
-/// Whether a buffer gives a state its final value.
-bool isWrittenBack(kernel::BufferOp buffer);
-
 /// The host cannot check lengths that are on the device before the call, so a bad one makes its results NaN.
 mlir::Value unlessBadLength(Emitter& emit, mlir::Value result, Int length);
 /// Makes an infinity NaN.

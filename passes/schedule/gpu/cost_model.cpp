@@ -111,7 +111,8 @@ Work costOfStep(const ScanOutline& scan, TargetAttr target) {
     // A slot of the ring is fetched again only once its stage has arrived, and is awaited before that stage begins.
     if (lookahead > 0 && stage.readsSteps()) fetching = longer(fetching, work.latency + kMemoryLoad);
     if (exchanges) work.latency += costOfWait(scan, stage, target);
-    step += work;
+    const double turns = real(StageOp(stage.op).turns());
+    step += {turns * work.latency, turns * work.busy};
   }
   if (lookahead > 0) step.latency = longer(step.latency, 1 / real(lookahead) * fetching);
   return step;
@@ -176,29 +177,36 @@ StepCost StepCost::stepwise(const ScanOutline& scan, TargetAttr target) {
   const int64_t groups = groupsAtOnce(scan.job()), blocks = stepwiseBlocks(scan.job());
   for (const StageOutline& stage : scan.stages()) {
     bool multiplies = false;
+    Work work;
     for (const TasksOutline& tasks : stage.tasks) {
       const int64_t width = groups * TasksOp(tasks.op).getWidth();
       for (ProductOp product : tasks.products) {
         const int64_t perUnit = product.gateCount() * product.depth();
         const double weights = real(product.pack().getSets() * product.pack().getWidth() * perUnit);
-        cost.latency_ += kLibraryCall + weights * weightBytes / (kSectorBytes * sms) * kLibrarySector;
-        cost.busy_ += real(cost.rows_) * real(width * perUnit) / (fmasPerCycle * sms) * kLibraryIssue;
+        work.latency += kLibraryCall + weights * weightBytes / (kSectorBytes * sms) * kLibrarySector;
+        work.busy += real(cost.rows_) * real(width * perUnit) / (fmasPerCycle * sms) * kLibraryIssue;
         multiplies = true;
       }
       if (tasks.hasAxes) {
         // Only a row's own blocks share its units, and each of their turns waits for global memory.
         const double perBlock = real(width) / real(groups * std::min(blocks, target.getMultiprocessors()));
-        cost.latency_ += std::ceil(perBlock / (kMostWarps * kWarpSize)) * kCachedLoad +
-                         perBlock * real(tasks.instructions) / (kSchedulers * kWarpSize) * kIssue;
+        work.latency += std::ceil(perBlock / (kMostWarps * kWarpSize)) * kCachedLoad +
+                        perBlock * real(tasks.instructions) / (kSchedulers * kWarpSize) * kIssue;
       }
       // Sums and states pass through global memory.
       const int64_t accesses = 2 * (tasks.gates + std::ssize(tasks.sharedWrites) + 2) + std::ssize(tasks.stepReads) +
                                std::ssize(tasks.results);
-      cost.busy_ +=
+      work.busy +=
           real(cost.rows_ * width) / sms *
           (real(4 * accesses) / kSectorBytes * kSector + real(tasks.instructions) / (kSchedulers * kWarpSize) * kIssue);
     }
-    cost.latency_ += multiplies || blocks > 1 || &stage == scan.stages().begin() ? kGraphKernel : kCachedLoad;
+    work.latency += multiplies || blocks > 1 || !isa_and_present<StageOp, ExchangeOp>(stage.op->getPrevNode()) ||
+                            &stage == scan.stages().begin()
+                        ? kGraphKernel
+                        : kCachedLoad;
+    const double turns = real(StageOp(stage.op).turns());
+    cost.latency_ += turns * work.latency;
+    cost.busy_ += turns * work.busy;
   }
   return cost;
 }

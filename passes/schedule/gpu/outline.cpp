@@ -28,7 +28,7 @@ bool readsSteps(Operation* op, Value memory, int64_t stride) {
 
 ScanOutline::ScanOutline(JobOp scan) : job_(scan), buffers_(scan.getOps<BufferOp>()) {
   for (BufferOp buffer : buffers_) outlines_[buffer] = {};
-  for (StageOp stage : scan.getOps<StageOp>()) {
+  for (StageOp stage : allIn<StageOp>(scan)) {
     StageOutline& added = stages_.emplace_back(stage);
     for (TasksOp tasks : stage.getOps<TasksOp>()) {
       added.tasks.push_back({.op = tasks});
@@ -37,6 +37,10 @@ ScanOutline::ScanOutline(JobOp scan) : job_(scan), buffers_(scan.getOps<BufferOp
   }
   for (BufferOp buffer : buffers_) {
     if (!buffer.getOwned() && of(buffer).writer) stages_[of(buffer).lastWrite].completes.push_back(buffer);
+    // What a loop carries is first filled before it.
+    const int64_t first = of(buffer).firstWrite;
+    if (first >= 0 && stages_[first].op->getParentOp() != stages_[of(buffer).lastWrite].op->getParentOp())
+      stages_[first].completes.push_back(buffer);
   }
 }
 
