@@ -13,12 +13,15 @@ foreach(target IN LISTS MLIR_EXPORTED_TARGETS)
   endif()
 endforeach()
 # --emit asm and --emit object generate for any of these on any machine.
-set(llvm_components orcjit native passes)
-foreach(architecture X86 AArch64 ARM)
+set(llvm_components linker orcjit native passes)
+foreach(architecture X86 AArch64 ARM WebAssembly)
   if(architecture IN_LIST LLVM_TARGETS_TO_BUILD)
     list(APPEND llvm_components ${architecture}CodeGen ${architecture}Desc ${architecture}Info)
   endif()
 endforeach()
+if(X86 IN_LIST LLVM_TARGETS_TO_BUILD)
+  list(APPEND llvm_components X86AsmParser) # For CPUID, which is inline assembly.
+endif()
 llvm_map_components_to_libnames(RNNC_LLVM_LIBS ${llvm_components})
 
 add_library(rnnc_mlir INTERFACE)

@@ -12,5 +12,5 @@ set_source_files_properties(cpu/native.cpp PROPERTIES COMPILE_DEFINITIONS RNNC_V
 
 rnnc_add_compiler_library(rnnc_object
   SOURCES object/entry_points.cpp object/float_mode.cpp object/header.cpp object/interface.cpp object/machine.cpp
-          object/object_code.cpp
+          object/object_code.cpp object/sum_widths.cpp object/x86_paths.cpp
   LINK rnnc_cpu)

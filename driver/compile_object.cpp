@@ -6,11 +6,13 @@
 #include "codegen/object/header.h"
 #include "codegen/object/machine.h"
 #include "codegen/object/object_code.h"
+#include "codegen/object/x86_paths.h"
 #include "driver/memory_guard.h"
 #include "driver/pipeline.h"
 #include "ir/kernel/kernel.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
+#include "passes/lower/cpu/channels.h"
 #include "rnnc/object.h"
 #include "runtime/core/binding.h"
 #include "support/abi/cpu_entry_points.h"
@@ -24,8 +26,8 @@ namespace object {
 namespace {
 
 // Four groups of rows share each panel of the weights. A CPU with no vectors gains too little for that memory and code.
-constexpr int64_t kVectorChunkSteps = 4 * tasks::kTileRows;
-constexpr int64_t kMostChunkSteps = 4096;
+constexpr int64_t kVectorChunkRows = 4 * tasks::kTileRows;
+constexpr int64_t kMostChunkSteps = 4096, kMostChannels = 65'536;
 // Every address must be in reach of 32 signed bits.
 constexpr int64_t kMostBytes = int64_t{1} << 30;
 constexpr int64_t kCacheLineBytes = 64;
@@ -39,6 +41,9 @@ void checkOptions(const CompileOptions& options, const ObjectOptions& object) {
   if (options.timeSlices > 1) fail<UsageError>("an object file runs on one thread, and has no time slices");
   if (object.chunkSteps < 0 || object.chunkSteps > kMostChunkSteps) {
     fail<UsageError>("an object can take from 1 to {} steps together, not {}", kMostChunkSteps, object.chunkSteps);
+  }
+  if (object.channels < 0 || object.channels > kMostChannels) {
+    fail<UsageError>("an object can take from 1 to {} channels, not {}", kMostChannels, object.channels);
   }
   if (!object.name.empty() && !isObjectName(object.name)) {
     fail<UsageError>("{} cannot begin a C name: give up to {} ASCII letters, digits and underscores, a letter first",
@@ -96,7 +101,8 @@ std::string packOnHost(const CpuEntryPoints& host, const Interface& interface, A
 ObjectFiles compile(const Source& source, const CompileOptions& options, const ObjectOptions& object) {
   checkOptions(options, object);
   const std::unique_ptr<llvm::TargetMachine> machine = makeMachine(object.triple, object.cpu);
-  const cpu::Vectors vectors = cpu::vectorsOf(*machine);
+  const bool hasPaths = object.cpu.empty() && machine->getTargetTriple().getArch() == llvm::Triple::x86_64;
+  const cpu::Vectors vectors = hasPaths ? kVectorsOfPaths : cpu::vectorsOf(*machine);
   Pipeline pipeline(source, options, std::nullopt, Part::Forward);
   pipeline.targetCpu(vectors);
 
@@ -104,7 +110,9 @@ ObjectFiles compile(const Source& source, const CompileOptions& options, const O
   interface.name = object.name.empty() ? kernel::identifierOf(pipeline.signature().cell) : object.name;
   interface.exported = object.exported;
   interface.whyWhole = whyWhole(*pipeline.module().getOps<rnn::ModelOp>().begin());
-  interface.chunkSteps = object.chunkSteps > 0 ? object.chunkSteps : vectors.lanes > 1 ? kVectorChunkSteps : 1;
+  interface.channels = object.channels;
+  const int64_t usualSteps = vectors.lanes > 1 ? kernel::ceilDiv(kVectorChunkRows, interface.sequences()) : 1;
+  interface.chunkSteps = object.chunkSteps > 0 ? object.chunkSteps : usualSteps;
   interface.alignment = vectors.lanes > 1 ? kCacheLineBytes : 8;
   addPorts(interface, pipeline.signature(), machine->getPointerSize(0));
   interface.holdsWeights = object.weights || interface.params.empty();
@@ -115,6 +123,7 @@ ObjectFiles compile(const Source& source, const CompileOptions& options, const O
   pipeline.schedule();
   kernel::ProgramOp program = *pipeline.module().getOps<kernel::ProgramOp>().begin();
   program.setLoneChunk(interface.chunkSteps);
+  program->setAttr(lower::kChannelsAttribute, Builder(program).getI64IntegerAttr(interface.sequences()));
   const std::set<size_t> slots = slotsReadByCalls(program);
   pipeline.lower();
 
@@ -127,13 +136,15 @@ ObjectFiles compile(const Source& source, const CompileOptions& options, const O
   checkSizes(interface);
 
   llvm::LLVMContext context;
-  const auto module = cpu::translateToLlvm(*keepOnly(pipeline.module(), onTarget), context, *machine);
+  const OwningOpRef<ModuleOp> functions = keepOnly(pipeline.module(), onTarget);
+  const auto module = hasPaths ? translateWithPaths(*functions, context, *machine, options.precision == Precision::Int8)
+                               : cpu::translateToLlvm(*functions, context, *machine);
   if (!module) fail("internal error: the model could not be translated to LLVM IR");
   addEntryPoints(*module, *machine, interface,
                  interface.holdsWeights ? packOnHost(host.entryPoints, interface, params) : "");
   ObjectCode code = generateCode(*module, *machine);
   const std::string title = fmt::format("{}, for {} on {}.", pipeline.title(), machine->getTargetTriple().str(),
-                                        machine->getTargetCPU().str());
+                                        hasPaths ? "SSE2, AVX2 or AVX-512" : machine->getTargetCPU().str());
   return {std::move(code.file), writeHeader(interface, title, code.stackBytes)};
 }
 

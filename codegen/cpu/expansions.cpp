@@ -109,10 +109,12 @@ Value* expansionOf(Instruction& op, bool hasFloats, bool hasHalves) {
 void expandLibraryCalls(Module& module, const TargetMachine& machine) {
   const bool hasFloats = hasFloatUnit(machine);
   const bool hasHalves = hasFloats && (machine.getTargetTriple().isAArch64() || hasFeature(machine, "f16c") ||
-                                       hasFeature(machine, "fp16"));
+                                       (hasFeature(machine, "fp16") && !machine.getTargetTriple().isWasm()));
   for (Function& function : module) {
+    const bool convertsHalves =
+        hasHalves || function.getFnAttribute("target-features").getValueAsString().contains("+f16c");
     for (Instruction& op : make_early_inc_range(instructions(function))) {
-      Value* expansion = expansionOf(op, hasFloats, hasHalves);
+      Value* expansion = expansionOf(op, hasFloats, convertsHalves);
       if (!expansion) continue;
       op.replaceAllUsesWith(expansion);
       op.eraseFromParent();

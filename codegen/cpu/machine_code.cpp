@@ -21,6 +21,7 @@ void registerTargets() {
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
+    LLVMInitializeX86AsmParser();
 #endif
 #if LLVM_HAS_AARCH64_TARGET
     LLVMInitializeAArch64TargetInfo();
@@ -33,6 +34,12 @@ void registerTargets() {
     LLVMInitializeARMTarget();
     LLVMInitializeARMTargetMC();
     LLVMInitializeARMAsmPrinter();
+#endif
+#if LLVM_HAS_WEBASSEMBLY_TARGET
+    LLVMInitializeWebAssemblyTargetInfo();
+    LLVMInitializeWebAssemblyTarget();
+    LLVMInitializeWebAssemblyTargetMC();
+    LLVMInitializeWebAssemblyAsmPrinter();
 #endif
     return true;
   }();
@@ -47,6 +54,7 @@ bool hasFeature(const llvm::TargetMachine& machine, llvm::StringRef name) {
 
 bool hasFloatUnit(const llvm::TargetMachine& machine) {
   auto has = [&](llvm::StringRef feature) { return hasFeature(machine, feature); };
+  if (machine.getTargetTriple().isWasm()) return true;
   if (has("thumb-mode") && !has("thumb2")) return false;
   return (has("sse2") || has("fp-armv8") || has("vfp2sp")) && !has("soft-float");
 }

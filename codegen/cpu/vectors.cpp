@@ -13,6 +13,8 @@ Vectors vectorsOf(const llvm::TargetMachine& machine) {
     return {lanes, triple.isArch32Bit() ? 8 : lanes == 16 ? 32 : 16};
   }
   if (has("neon")) return {4, triple.isAArch64() ? 32 : 16};
+  // WebAssembly has no registers of its own, and must suit the processor with the fewest.
+  if (has("simd128")) return {4, 16};
   if (has("mve.fp")) return {4, 8};
   return {1, has("fp-armv8") || has("vfp2sp") ? 32 : 16};
 }

@@ -30,8 +30,10 @@ class EntryWriter {
     for (Function& function : module_) {
       if (!function.isDeclaration()) makeInternal(function, function.getName());
     }
+    for (llvm::GlobalVariable& variable : module_.globals()) variable.setLinkage(Function::InternalLinkage);
     interface_.holdsWeights ? hold(weights) : writePack();
     writeReset();
+    if (interface_.channels > 0) writeChannelReset();
     // One entry point never calls another: the dynamic linker might bind that call late, or to another library.
     Function* steps = writeSteps();
     Function* block =
@@ -54,6 +56,7 @@ class EntryWriter {
   void makeInternal(Function& function, llvm::StringRef name) const {
     function.setName(interface_.name + "." + name.str());
     function.setLinkage(Function::InternalLinkage);
+    function.removeFnAttr("wasm-export-name");
   }
 
   Function* begin(std::string_view name, Type* result, llvm::ArrayRef<Type*> arguments) {
@@ -64,6 +67,9 @@ class EntryWriter {
       function->setVisibility(interface_.exported ? Function::DefaultVisibility : Function::HiddenVisibility);
     } else if (interface_.exported) {
       function->setDLLStorageClass(Function::DLLExportStorageClass);
+    }
+    if (interface_.exported && machine_.getTargetTriple().isWasm()) {
+      function->addFnAttr("wasm-export-name", function->getName());
     }
     b_.SetInsertPoint(BasicBlock::Create(b_.getContext(), "", function));
     return function;
@@ -135,15 +141,27 @@ class EntryWriter {
     return b_.CreateLoad(b_.getPtrTy(), place, /*isVolatile=*/true);
   }
 
-  void writeReset() {
-    Function* function = begin("reset", b_.getVoidTy(), {b_.getPtrTy()});
+  void resetChannels(Value* states, Value* first, int64_t count) {
     for (const Port& state : interface_.states) {
-      Value* values = at(function->getArg(0), number(*state.offset));
+      const int64_t bytes = 4 * state.elements / interface_.sequences();
+      Value* values = at(at(states, number(*state.offset)), times(first, bytes));
       Value* fill = state.spec.isToken ? b_.getInt32(static_cast<uint32_t>(state.spec.fill))
                                        : llvm::ConstantFP::get(b_.getFloatTy(), state.spec.fill);
-      loop(number(4 * state.elements), 4, [&](Value* offset) { b_.CreateStore(fill, at(values, offset)); });
+      loop(number(count * bytes), 4, [&](Value* offset) { b_.CreateStore(fill, at(values, offset)); });
     }
+  }
+
+  void writeReset() {
+    Function* function = begin("reset", b_.getVoidTy(), {b_.getPtrTy()});
+    resetChannels(function->getArg(0), number(0), interface_.sequences());
     b_.CreateRetVoid();
+  }
+
+  void writeChannelReset() {
+    Function* function = begin("reset_channel", b_.getInt32Ty(), {b_.getPtrTy(), index_});
+    returnUnless(b_.CreateICmpULT(function->getArg(1), number(interface_.channels)));
+    resetChannels(function->getArg(0), function->getArg(1), 1);
+    b_.CreateRet(b_.getInt32(0));
   }
 
   /// The weights, if the caller holds them, and the state.
@@ -151,13 +169,17 @@ class EntryWriter {
     return llvm::SmallVector<Type*>(interface_.holdsWeights ? 1 : 2, b_.getPtrTy());
   }
 
-  void returnIfBad(const Port& port, Value* token) {
+  void returnUnless(Value* isGood) {
     BasicBlock *bad = newBlock(), *good = newBlock();
-    const int64_t limit = std::min<int64_t>(port.spec.tokenLimit, int64_t{INT32_MAX} + 1);
-    b_.CreateCondBr(b_.CreateICmpULT(token, b_.getInt32(limit)), good, bad);
+    b_.CreateCondBr(isGood, good, bad);
     b_.SetInsertPoint(bad);
     b_.CreateRet(llvm::ConstantInt::getAllOnesValue(b_.getInt32Ty()));
     b_.SetInsertPoint(good);
+  }
+
+  void returnIfBad(const Port& port, Value* token) {
+    const int64_t limit = std::min<int64_t>(port.spec.tokenLimit, int64_t{INT32_MAX} + 1);
+    returnUnless(b_.CreateICmpULT(token, b_.getInt32(limit)));
   }
 
   Value* tokenAt(Value* tokens, Value* index) { return b_.CreateLoad(b_.getInt32Ty(), at(tokens, times(index, 4))); }
@@ -189,8 +211,7 @@ class EntryWriter {
     if (!interface_.streams()) types.push_back(b_.getPtrTy());
     types.push_back(index_);
     for (const Port& port : interface_.arguments) {
-      types.push_back(port.isTokenArgument() && !port.spec.perStep ? static_cast<Type*>(b_.getInt32Ty())
-                                                                   : b_.getPtrTy());
+      types.push_back(port.isLoneToken() && !port.spec.perStep ? static_cast<Type*>(b_.getInt32Ty()) : b_.getPtrTy());
     }
     Function* function = begin("steps", statusType(), types);
     makeInternal(*function, "steps");
@@ -226,11 +247,15 @@ class EntryWriter {
     return function;
   }
 
-  /// Checks tokens, and gives a static one an address.
+  Value* elementsIn(const Port& port, Value* steps) {
+    return times(port.spec.perStep ? steps : number(1), port.elements);
+  }
+
+  /// Checks tokens, and gives a lone static one an address.
   Value* takeArgument(const Port& port, Value* argument, Value* steps) {
     if (!port.isTokenArgument()) return argument;
-    if (port.spec.perStep) {
-      checkTokens(port, argument, steps);
+    if (port.spec.perStep || !port.isLoneToken()) {
+      checkTokens(port, argument, elementsIn(port, steps));
       return argument;
     }
     if (port.spec.tokenLimit > 0) returnIfBad(port, argument);
@@ -256,14 +281,16 @@ class EntryWriter {
       setTensor(call.tensors, port, place ? place : values);
       if (!place) continue;
       if (port.isOutput()) {
-        tokenOutputs.push_back({values, place, times(port.spec.perStep ? count : number(1), port.elements)});
+        tokenOutputs.push_back({values, place, elementsIn(port, count)});
+      } else if (port.spec.isToken) {
+        widenTokens(place, values, elementsIn(port, count));
       } else {
-        port.spec.isToken ? widenTokens(place, values, count) : copyFloats(place, values, count, port.elements);
+        copyFloats(place, values, count, port.elements);
       }
     }
     Value* scratch = aligned(at(staging, times(rows, interface_.staged.perStep)));
     b_.CreateCall(run_, {addressOf(call.tensors), addressOf(call.weights), addressOf(scratch), /*lengths=*/number(0),
-                         count, /*batch=*/number(1), /*threads=*/number(1), /*worker=*/number(0)});
+                         count, number(interface_.sequences()), /*threads=*/number(1), /*worker=*/number(0)});
     for (const Staged& output : tokenOutputs) narrowTokens(output.callers, output.place, output.elements);
   }
 
@@ -271,12 +298,12 @@ class EntryWriter {
     llvm::SmallVector<Type*> types = leadingTypes();
     const size_t leading = types.size();
     for (const Port& port : interface_.arguments) {
-      types.push_back(port.isTokenArgument() ? static_cast<Type*>(b_.getInt32Ty()) : b_.getPtrTy());
+      types.push_back(port.isLoneToken() ? static_cast<Type*>(b_.getInt32Ty()) : b_.getPtrTy());
     }
     Function* function = begin("step", statusType(), types);
     llvm::SmallVector<Value*> arguments(llvm::make_pointer_range(function->args()));
     for (const auto& [port, argument] : llvm::zip(interface_.arguments, llvm::drop_begin(arguments, leading))) {
-      if (!port.isTokenArgument() || !port.spec.perStep) continue;
+      if (!port.isLoneToken() || !port.spec.perStep) continue;
       Value* place = local(b_.getInt32Ty());
       b_.CreateStore(std::exchange(argument, place), place);
     }

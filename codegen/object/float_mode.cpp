@@ -20,7 +20,7 @@ constexpr uint32_t kArm32Unwanted = 0x04c09f00;
 }  // namespace
 
 void inFlushingMode(IRBuilder<>& builder, const TargetMachine& machine, function_ref<void()> work) {
-  if (!cpu::hasFloatUnit(machine)) return work();
+  if (!cpu::hasFloatUnit(machine) || machine.getTargetTriple().isWasm()) return work();
   if (machine.getTargetTriple().isX86()) {
     BasicBlock& entry = builder.GetInsertBlock()->getParent()->getEntryBlock();
     IRBuilder<> atEntry(&entry, entry.begin());

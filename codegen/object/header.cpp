@@ -55,6 +55,7 @@ class HeaderWriter {
     if (!interface_.holdsWeights) {
       for (const Port& port : interface_.params) names.insert(port.identifier);
     }
+    if (interface_.channels > 0) names.insert("channel");
     names.erase("defined");  // It can be no macro, and #undef refuses it.
     line("#if defined(__GNUC__) || defined(__clang__) || defined(_MSC_VER)");
     for (const std::string& name : names) line(directives, name);
@@ -62,10 +63,18 @@ class HeaderWriter {
   }
 
   void writeMacros(int64_t stackBytes) {
-    line("/* The elements in one step of each argument. A token is at least 0, and below its limit. */");
+    const bool hasChannels = interface_.channels > 0;
+    if (hasChannels) {
+      line("/* Each call takes this many independent sequences. */");
+      line("#define {} {}\n", macro("channels"), interface_.channels);
+    }
+    line("/* The elements in one step of each argument{}. A token is at least 0, and below its limit. */",
+         hasChannels ? ", for one channel" : "");
     for (const Port& port : interface_.arguments) {
       const std::string stem = macro(llvm::StringRef(port.identifier).rtrim('_'));
-      if (!port.spec.shape.empty()) line("#define {}_WIDTH {}", stem, port.elements);
+      if (port.spec.shape.size() > (hasChannels ? 1 : 0)) {
+        line("#define {}_WIDTH {}", stem, port.elements / interface_.sequences());
+      }
       if (port.spec.tokenLimit > 0) line("#define {}_LIMIT {}", stem, port.spec.tokenLimit);
     }
     line("\n/* No call takes more stack than this, apart from the compiler's own helpers. */");
@@ -77,16 +86,20 @@ class HeaderWriter {
   }
 
   void writeState() {
-    line("/* One sequence's state. It is plain data: it can lie anywhere, and be copied. */");
+    line("/* {} state. It is plain data: it can lie anywhere, and be copied. */",
+         interface_.channels > 0 ? "The channels'" : "One sequence's");
     line("typedef struct {} {{", interface_.symbol("state"));
     for (const Port& port : interface_.states) writeField(port);
+    int64_t words = 0;
     if (interface_.streams()) {
-      line("  uint32_t scratch[{}]; /* holds nothing between calls */",
-           kernel::ceilDiv(interface_.scratch.bytes(interface_.chunkSteps), 4));
+      words = kernel::ceilDiv(interface_.scratch.bytes(interface_.chunkSteps), 4);
+      line("  uint32_t scratch[{}]; /* holds nothing between calls */", words);
     } else if (interface_.states.empty()) {
+      words = 1;
       line("  uint32_t unused;");
     }
-    line("}} {};\n", interface_.symbol("state"));
+    line("}} {};", interface_.symbol("state"));
+    line("#define {} {} /* for callers that are not C */\n", macro("state_bytes"), interface_.stateBytes + 4 * words);
   }
 
   void writeField(const Port& state) {
@@ -114,6 +127,10 @@ class HeaderWriter {
 
   void writeCalls() {
     line("/* Starts a sequence. */\nvoid {0}_reset({0}_state *state);\n", interface_.name);
+    if (interface_.channels > 0) {
+      line("/* Starts one channel's sequence, and leaves the others. Returns 0, or -1 if there is no such channel. */");
+      line("int {0}_reset_channel({0}_state *state, size_t channel);\n", interface_.name);
+    }
     if (!interface_.streams()) {
       line("/* Runs a whole sequence. The model cannot take one in pieces, since {}.", interface_.whyWhole);
       describeArguments();
@@ -145,10 +162,11 @@ class HeaderWriter {
     list.push_back(fmt::format("{}_state *state", interface_.name));
     llvm::append_range(list, extra);
     for (const Port& port : interface_.arguments) {
-      const char* type = port.isOutput()                       ? (port.spec.isToken ? "int32_t *" : "float *")
-                         : !port.spec.isToken                  ? "const float *"
-                         : port.spec.perStep && !extra.empty() ? "const int32_t *"
-                                                               : "int32_t ";
+      const bool isValue = port.isLoneToken() && (!port.spec.perStep || extra.empty());
+      const char* type = port.isOutput()     ? (port.spec.isToken ? "int32_t *" : "float *")
+                         : isValue           ? "int32_t "
+                         : port.spec.isToken ? "const int32_t *"
+                                             : "const float *";
       list.push_back(type + port.identifier);
     }
     const std::string start =

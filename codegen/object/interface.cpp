@@ -90,7 +90,10 @@ void addPorts(Interface& interface, const Signature& signature, int64_t pointerB
     std::vector<Port>& list = spec.role == Role::Param   ? interface.params
                               : spec.role == Role::State ? interface.states
                                                          : interface.arguments;
-    list.push_back({spec, slot, Shape(spec.shape).elements(), {}});
+    Port& port = list.emplace_back(Port{spec, slot, Shape(spec.shape).elements(), {}});
+    if (interface.channels == 0 || spec.role == Role::Param) continue;
+    port.spec.shape.insert(port.spec.shape.begin(), interface.channels);
+    port.elements *= interface.channels;
   }
   llvm::sort(interface.arguments, [](const Port& a, const Port& b) {
     return std::pair(a.isOutput(), a.slot) < std::pair(b.isOutput(), b.slot);
@@ -113,7 +116,7 @@ void addPorts(Interface& interface, const Signature& signature, int64_t pointerB
     const int64_t bytes = kernel::roundUp((port.spec.isToken ? pointerBytes : 4) * port.elements, pointerBytes);
     if (port.spec.perStep && (port.spec.isToken || mayBeOverwritten(port))) {
       port.offset = std::exchange(staged.perStep, staged.perStep + bytes);
-    } else if (port.spec.isToken && port.spec.role != Role::Static) {
+    } else if (port.spec.isToken && !(port.spec.role == Role::Static && port.isLoneToken())) {
       port.widenedOffset = std::exchange(staged.fixed, staged.fixed + bytes);
     }
   }

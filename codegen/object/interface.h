@@ -8,6 +8,7 @@ namespace rnnc::object {
 
 /// A tensor of the model, as the C caller sees it.
 struct Port {
+  /// Its shape begins with the channels, if the object has them and it is no param.
   TensorSpec spec;
   /// Its place in the signature.
   size_t slot = 0;
@@ -18,11 +19,13 @@ struct Port {
   /// In bytes: of a state in its struct, of a param that a step reads as it is in the weights, or of an argument in a
   /// step's part of the staging area.
   std::optional<int64_t> offset = {};
-  /// Of a token state or output that has no steps: where the model has it, in bytes from the start of the scratch.
+  /// Of tokens in memory that have no steps: where the model has them, in bytes from the start of the scratch.
   std::optional<int64_t> widenedOffset = {};
 
   bool isOutput() const { return spec.role == Role::Output; }
   bool isTokenArgument() const { return spec.isToken && !isOutput(); }
+  /// Whether a call of one step takes it by value. If it is static, all calls do.
+  bool isLoneToken() const { return isTokenArgument() && spec.shape.empty(); }
 };
 
 /// Bytes that grow with the steps that are in hand.
@@ -41,6 +44,8 @@ struct Interface {
   /// Why the model needs a whole sequence at once. Empty if it can stream.
   std::string whyWhole;
   int64_t chunkSteps = 1;
+  /// With 0 a call takes one sequence, and tensors have no axis for it.
+  int64_t channels = 0;
   bool holdsWeights = false, exported = false;
 
   /// The code aligns the scratch memory and the weights itself, so that any struct of them will do.
@@ -53,6 +58,7 @@ struct Interface {
   Extent scratch;
 
   bool streams() const { return whyWhole.empty(); }
+  int64_t sequences() const { return std::max<int64_t>(channels, 1); }
   bool checksTokens() const;
   std::string symbol(std::string_view suffix) const { return fmt::format("{}_{}", name, suffix); }
 };

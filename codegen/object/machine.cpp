@@ -23,15 +23,19 @@ Triple parseTriple(const std::string& text) {
   const Triple triple(Triple::normalize(text.empty() ? llvm::sys::getProcessTriple() : text));
   const bool isPlain = llvm::all_of(text, [](char c) { return llvm::isAlnum(c) || c == '_' || c == '-' || c == '.'; });
   // Those two AArch64 variants call functions in ways of their own.
-  const bool isKnown = triple.isX86() || isArm32(triple) ||
+  const bool isKnown = triple.isX86() || isArm32(triple) || triple.getArch() == Triple::wasm32 ||
                        (triple.getArch() == Triple::aarch64 && !triple.isArm64e() && !triple.isWindowsArm64EC());
-  if (!isPlain || !isKnown || !triple.isLittleEndian() ||
-      !(triple.isOSBinFormatELF() || triple.isOSBinFormatMachO() ||
-        (triple.isOSBinFormatCOFF() && (triple.isOSWindows() || triple.isUEFI())))) {
+  const bool hasFormat = triple.isWasm()
+                             ? triple.isOSBinFormatWasm()
+                             : triple.isOSBinFormatELF() || triple.isOSBinFormatMachO() ||
+                                   (triple.isOSBinFormatCOFF() && (triple.isOSWindows() || triple.isUEFI()));
+  if (!isPlain || !isKnown || !triple.isLittleEndian() || !hasFormat) {
     fail<UsageError>(
-        "{} is no target of rnnc: a triple begins with x86_64, i686, aarch64, arm or thumb, as in aarch64-linux-gnu",
+        "{} is no target of rnnc: a triple begins with x86_64, i686, aarch64, arm, thumb or wasm32, as in "
+        "aarch64-linux-gnu",
         quote(text));
   }
+  if (triple.isWasm()) return triple;
   const auto parts = llvm::split(text, '-');
   if (triple.getOS() == Triple::UnknownOS && !llvm::is_contained(parts, "none") && !llvm::is_contained(parts, "elf")) {
     fail<UsageError>(
@@ -44,6 +48,7 @@ Triple parseTriple(const std::string& text) {
 Cpu baselineOf(const Triple& triple) {
   if (triple.isX86()) return {triple.isArch64Bit() ? "x86-64" : "pentium4"};
   if (triple.isAArch64()) return {triple.isMacOSX() ? "apple-m1" : "generic"};
+  if (triple.isWasm()) return {"generic", {"+simd128"}};
   // Only the calling convention, or Android's rules, can promise a floating-point unit.
   const unsigned version = llvm::ARM::parseArchVersion(triple.getArchName());
   if (triple.isAndroid() && version >= 7) return {"generic", {"+neon"}};
@@ -140,9 +145,9 @@ std::unique_ptr<llvm::TargetMachine> makeMachine(const std::string& tripleText, 
   llvm::TargetOptions options;
   // The linker can then drop the calls that a program does not make.
   options.FunctionSections = options.DataSections = triple.isOSBinFormatELF();
-  const bool isBare = triple.getOS() == Triple::UnknownOS;
+  const bool isStatic = triple.getOS() == Triple::UnknownOS || (triple.isWasm() && !triple.isOSEmscripten());
   std::unique_ptr<llvm::TargetMachine> machine(findTarget()->createTargetMachine(
-      triple, cpu.name, llvm::join(cpu.features, ","), options, isBare ? llvm::Reloc::Static : llvm::Reloc::PIC_));
+      triple, cpu.name, llvm::join(cpu.features, ","), options, isStatic ? llvm::Reloc::Static : llvm::Reloc::PIC_));
   checkAbilities(*machine, cpuText.empty() ? cpu.name : cpuText);
   return machine;
 }

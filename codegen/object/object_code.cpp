@@ -86,7 +86,9 @@ ObjectCode generateCode(Module& module, TargetMachine& machine) {
   const Triple& triple = machine.getTargetTriple();
   if (machine.isPositionIndependent()) module.setPICLevel(PICLevel::BigPIC);
   // The entry points' constant arguments reach the jobs, and what no entry point calls is dropped.
-  cpu::runPasses(module, machine, ("globaldce,ipsccp,deadargelim," + cpu::kTidyingPasses + ",globaldce").str());
+  cpu::runPasses(
+      module, machine,
+      ("globaldce,function(adce),ipsccp,deadargelim," + cpu::kTidyingPasses + ",constmerge,globaldce").str());
   cpu::expandLibraryCalls(module, machine);
   for (Function& function : module) {
     if (function.isDeclaration()) continue;

@@ -15,7 +15,8 @@ struct ObjectOptions {
   std::string name = {};
   /// As LLVM spells it; by default this machine's.
   std::string triple = {};
-  /// LLVM's name for a CPU, or "native", and then any features: "cortex-m7,-fp64". By default the triple's baseline.
+  /// LLVM's name for a CPU, or "native", and then any features: "cortex-m7,-fp64". By default the triple's baseline,
+  /// and on x86-64 the widest of SSE2, AVX2 and AVX-512 that the processor has when the code runs.
   std::string cpu = {};
   /// The most steps that a block takes together, for which the state has room. 0 leaves the choice to rnnc.
   int64_t chunkSteps = 0;
@@ -23,6 +24,8 @@ struct ObjectOptions {
   const Tensors* weights = nullptr;
   /// Whether a shared library that holds the object offers its functions to other programs and libraries.
   bool exported = false;
+  /// The independent sequences that each call takes. With 0 it takes one, and tensors have no axis for it.
+  int64_t channels = 0;
 };
 
 struct ObjectFiles {

@@ -31,6 +31,13 @@ static long systemCall(long number, long a, long b, long c) {
 static uintptr_t floatMode(void) { return __builtin_arm_rsr64("fpcr"); }
 static void setFloatMode(uintptr_t mode) { __builtin_arm_wsr64("fpcr", mode); }
 
+#elif defined(__wasm__)
+// object_host.js answers these. WebAssembly has one floating-point mode.
+enum { kRead, kWrite, kExit, kTowardZero };
+__attribute__((import_module("host"), import_name("call"))) long systemCall(long number, long a, long b, long c);
+static uintptr_t floatMode(void) { return 0; }
+static void setFloatMode(uintptr_t mode) {}
+
 #else
 enum { kRead = 3, kWrite = 4, kExit = 1, kTowardZero = 3 << 22 };
 static long systemCall(long number, long a, long b, long c) {

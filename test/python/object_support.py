@@ -1,8 +1,9 @@
-"""Links an object into a program with no C library, and runs that here or under qemu."""
+"""Links an object into a program with no C library, and runs that here, under qemu or under Node."""
 
 import math
 import platform
 import re
+import shlex
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 from command_line import command
 
 START = Path(__file__).with_name("object_start.c")
+NODE = shlex.join(["node", str(START.with_name("object_host.js"))])
 FAULTS = {
     11: "a token was refused",
     12: "the floating-point mode was not restored",
@@ -23,7 +25,7 @@ FAULTS = {
 @dataclass(frozen=True)
 class Target:
     triple: str
-    qemu: str
+    launcher: str
     cpu: str = ""
     c_flags: str = ""
 
@@ -35,6 +37,8 @@ class Target:
 SOFT_FLOAT = "-mcpu=cortex-m7 -mfloat-abi=softfp -DSOFT_FLOAT"
 TARGETS = {
     "x86-64": Target("x86_64-linux-gnu", "qemu-x86_64 -cpu qemu64"),
+    "sse2": Target("x86_64-linux-gnu", "qemu-x86_64 -cpu qemu64", "x86-64"),
+    "haswell": Target("x86_64-linux-gnu", "qemu-x86_64 -cpu Haswell"),
     "avx2": Target("x86_64-linux-gnu", "qemu-x86_64 -cpu max", "x86-64-v3"),
     "i686": Target("i686-linux-gnu", "qemu-i386", c_flags="-msse2 -mstackrealign"),
     "aarch64": Target("aarch64-linux-gnu", "qemu-aarch64 -cpu cortex-a53"),
@@ -43,6 +47,7 @@ TARGETS = {
     "cortex-a7": Target("arm-linux-gnueabihf", "qemu-arm -cpu cortex-a7", "cortex-a7", "-mcpu=cortex-a7"),
     "cortex-m7": Target("thumbv7em-none-eabihf", "qemu-arm -cpu max", "cortex-m7", "-mcpu=cortex-m7"),
     "cortex-m0": Target("arm-none-eabi", "qemu-arm -cpu max", "cortex-m0", SOFT_FLOAT),
+    "wasm": Target("wasm32", NODE, c_flags="-Wl,-z,stack-size=1048576"),
     "native": Target(f"{platform.machine()}-linux-gnu", "", "native"),
 }
 
@@ -79,6 +84,10 @@ class Port:
     def dtype(self):
         return "i4" if self.is_token else "f4"
 
+    @property
+    def is_lone_token(self):
+        return self.is_token and not self.is_output and not self.shape
+
     def declaration(self, steps):
         return f"static {'int32_t' if self.is_token else 'float'} a_{self.name}[{steps}][{math.prod(self.shape)}];"
 
@@ -101,7 +110,7 @@ class Program:
     def __init__(self, folder, model, target, *options, steps=100):
         command(model, "-o", folder / "m.o", *target.options, *options)
         self.header = (folder / "m.h").read_text()
-        self.line = [*target.qemu.split(), folder / "test"]
+        self.launcher, self._path = target.launcher, folder / "test"
         self.states, self.arguments = states_in(self.header), arguments_in(self.header)
         self.params = re.findall(r"^  const float \*(\w+); /\* \[(.*)\] \*/", self.header, re.M)
         (folder / "test.c").write_text(self._source(steps, rounds=target.c_flags != SOFT_FLOAT))
@@ -112,11 +121,11 @@ class Program:
         def call(function, first, *extra):
             values = [
                 f"a_{port.name}[{first if port.timed else 0}]"
-                + "[0]" * (port.is_token and not port.is_output and (function == "step" or not port.timed))
+                + "[0]" * (port.is_lone_token and (function == "step" or not port.timed))
                 for port in self.arguments
             ]
             text = f"m_{function}({', '.join([*['&copy.weights'] * bool(self.params), '&at.state', *extra, *values])})"
-            return f"require({text} == 0, 11);" if "\nint m_" in self.header else f"{text};"
+            return f"require({text} == 0, 11);" if f"\nint m_{function}(" in self.header else f"{text};"
 
         def move(way, outputs):
             return [
@@ -180,7 +189,8 @@ class Program:
                 data.append((values[:steps, sequence] if port.timed else values[sequence]).astype(port.dtype))
         data += given + [by_identifier(weights, name).astype("f4") for name, _ in self.params]
         stdin = b"".join(values.tobytes() for values in data)
-        done = subprocess.run(self.line, input=stdin, capture_output=True, check=False, timeout=120)
+        line = [*shlex.split(self.launcher), self._path]
+        done = subprocess.run(line, input=stdin, capture_output=True, check=False, timeout=120)
         assert done.returncode == 0, FAULTS.get(done.returncode, (done.returncode, done.stderr))
 
         results, offset = {}, 0

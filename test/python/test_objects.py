@@ -90,6 +90,10 @@ def elman(folder):
 SOME = [
     ("x86-64", "f16", False),
     ("x86-64", "int8", True),
+    ("haswell", "f16", True),
+    ("sse2", "f32", False),
+    ("wasm", "f16", False),
+    ("wasm", "int8", True),
     ("avx2", "int8", True),
     ("neoverse", "int8", True),
     ("native", "int8", False),
@@ -115,7 +119,7 @@ def test_agrees_with_the_reference(target, precision, holds_weights, tmp_path):
     assert bool(program.params) != holds_weights
     results = program.check(inputs, weights, expected, TOLERANCES[precision])
     assert (results["rounded"] == 1).all()
-    assert target == "cortex-m0" or not results["flushed"].any()
+    assert target in ("cortex-m0", "wasm") or not results["flushed"].any()
 
 
 @pytest.mark.parametrize("target", TARGETS if ALL else ["native", "cortex-m7"])
@@ -191,10 +195,11 @@ def test_conformance(case, target, tmp_path):
     options = ["-w", paths[0], "-i", paths[1]]
     machine = TARGETS[target]
     if not machine.cpu and machine.triple == TARGETS["native"].triple:
-        machine = dataclasses.replace(machine, qemu="")
+        machine = dataclasses.replace(machine, launcher="")
     program = Program(tmp_path, case / "model.rnn", machine, *options, steps=steps)
     program.check(inputs, weights, expected, TOLERANCES["f32"])
-    assert not symbols(tmp_path / "m.o", "--undefined-only") - {"memcpy", "memset"} or target in ("cortex-m0", "i686")
+    allowed = {"memcpy", "memset", "__stack_pointer"}
+    assert symbols(tmp_path / "m.o", "--undefined-only") <= allowed or target in ("cortex-m0", "i686")
     if "linux" in TARGETS[target].triple:
         tool("ld.lld-22", "-shared", "-z", "text", "-z", "defs", "m.o", "-o", "m.so", cwd=tmp_path)
 
@@ -298,6 +303,25 @@ def test_a_library_offers_the_functions_only_with_export(triple, link, listing, 
         assert set(re.findall(r"m[_.](\w+)$", tool(*listing.split(), "out.dll", cwd=tmp_path), re.M)) == expected
 
 
+def test_javascript_calls_a_model_with_no_c(tmp_path):
+    command(*elman(tmp_path), "-o", tmp_path / "m.o", "--target", "wasm32", "--export")
+    tool("wasm-ld-22", "--no-entry", "m.o", "-o", "m.wasm", cwd=tmp_path)
+    assert "f32x4.mul" in tool("llvm-objdump-22", "-d", tmp_path / "m.wasm")
+    state_bytes = re.search(r"M_STATE_BYTES (\d+)", (tmp_path / "m.h").read_text())[1]
+    script = f"""
+        const m = new WebAssembly.Instance(new WebAssembly.Module(fs.readFileSync("m.wasm"))).exports;
+        const state = 65536 * m.memory.grow(Math.ceil(({state_bytes} + 20) / 65536));
+        const x = new Float32Array(m.memory.buffer, state + {state_bytes}, 5).fill(1);
+        m.m_reset(state);
+        m.m_step(state, x.byteOffset, x.byteOffset);
+        console.log(Object.keys(m).sort().join(" "), "\\n", x.join(" "));
+    """
+    names, y = tool("node", "-e", script, cwd=tmp_path).splitlines()
+    assert names.split() == ["m_reset", "m_run", "m_step", "memory"]
+    weights = np.load(tmp_path / "w.npz")
+    np.testing.assert_allclose(np.array(y.split(), "f4"), np.tanh(weights["W"].sum(1) + weights["b"]), atol=1e-6)
+
+
 def test_a_header_survives_any_macro(tmp_path):
     libc = (
         "aio complex dirent errno inttypes math net/if netdb netinet/in sched signal stdio sys/stat sys/sysmacros utmp"
@@ -342,12 +366,12 @@ def test_a_field_never_has_another_tensors_name(tmp_path):
     assert fields == [("W", "1"), ("w", "2"), ("w_2", "3"), ("v_2", "4"), ("v", "5")]
 
 
-def test_the_same_model_gives_the_same_bytes_for_the_baseline(tmp_path):
+def test_the_same_model_gives_the_same_bytes(tmp_path):
     def compiled(*options):
         command(*elman(tmp_path), "-o", tmp_path / "m.o", "--target", "x86_64-linux-gnu", *options)
         return (tmp_path / "m.o").read_bytes()
 
-    assert compiled() == compiled("--cpu", "x86-64") != compiled("--cpu", "x86-64,+avx2")
+    assert compiled() == compiled() != compiled("--cpu", "x86-64") != compiled("--cpu", "x86-64,+avx2")
 
 
 @pytest.mark.parametrize(
@@ -376,6 +400,9 @@ def test_the_same_model_gives_the_same_bytes_for_the_baseline(tmp_path):
         ("-o m.h", "the header gets that name"),
         ("--steps 0", "at least 1 step"),
         ("--steps 5000", "from 1 to 4096 steps"),
+        ("--channels 0", "from 1 to 65536"),
+        ("--target wasm64", "is no target of rnnc"),
+        ("--target wasm32-unknown-unknown-elf", "is no target of rnnc"),
         ("--grad", "has no gradients"),
         ("--time-slices 2", "no time slices"),
     ],

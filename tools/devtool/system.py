@@ -36,6 +36,7 @@ MLIR = Need(
 )
 # The tests link objects for other processors, and run them.
 EMULATING = Need(packages=("qemu-user", "clang-22", "lld-22"), programs=())
+NODE = Need(packages=("nodejs",), programs=("node",))
 JAVA = Need(packages=("default-jre-headless",), programs=("java",))
 # The test on Spark has a network of its own.
 ISOLATING = Need(packages=("iproute2", "util-linux"), programs=("ip", "unshare"))

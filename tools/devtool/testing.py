@@ -70,7 +70,7 @@ def test(parts: Sequence[str]) -> bool:
     if set(parts) <= set(OPT_IN):
         build(EXTENSION)
     else:
-        system.provide(system.BUILDING, system.MLIR, system.EMULATING)
+        system.provide(system.BUILDING, system.MLIR, system.EMULATING, *([] if shutil.which("node") else [system.NODE]))
         build()
     # pytest keeps only one core busy, so it runs beside the other parts.
     with ThreadPoolExecutor(1) as pool:

@@ -45,9 +45,10 @@ void objectCommand(const Options& options) {
 
   const Model model(options);
   if (model.imported()) model.imported()->requireWeights("give them in the file of -w");
-  const ObjectFiles files = compileObject(model.source(), model.compileOptions(),
-                                          {name, options.triple, options.cpu, options.steps.value_or(0),
-                                           model.hasWeights() ? &model.weights() : nullptr, options.exported});
+  const ObjectFiles files =
+      compileObject(model.source(), model.compileOptions(),
+                    {name, options.triple, options.cpu, options.steps.value_or(0),
+                     model.hasWeights() ? &model.weights() : nullptr, options.exported, options.channels});
   PendingFile object(options.output, files.object), header(headerPath(options), files.header);
   {
     const SignalHold together;
