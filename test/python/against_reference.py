@@ -36,7 +36,8 @@ def draw_tensors(model: Path, lengths: list[int], random: np.random.Generator) -
 
 def run(folder: Path, device: str, *options: str) -> Arrays:
     line = [RNNC, "run", "model.rnn", "-w", "w.safetensors", "-i", "in.safetensors", "-o", "out.safetensors"]
-    line = [GPUSIM, *line] if device == "cuda" else line
+    arch = ["--arch", "sm_90"] if "cluster" in options else []
+    line = [GPUSIM, *arch, *line] if device == "cuda" else line
     done = subprocess.run([*line, "--device", device, *options], capture_output=True, text=True, cwd=folder)
     assert done.returncode == 0, done.stderr
     return load_file(folder / "out.safetensors")
