@@ -3,5 +3,6 @@
 from rnnc.torch.cell import Cell
 from rnnc.torch.layers import GRU, LSTM, RNN
 from rnnc.torch.module import Module
+from rnnc.torch.scan import Scan, TraceError
 
-__all__ = ["GRU", "LSTM", "RNN", "Cell", "Module"]
+__all__ = ["GRU", "LSTM", "RNN", "Cell", "Module", "Scan", "TraceError"]

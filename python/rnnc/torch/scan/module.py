@@ -1,0 +1,174 @@
+"""A PyTorch step as a compiled recurrence."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from rnnc._core import UsageError
+from rnnc.torch.cell import PRECISIONS, Lengths
+from rnnc.torch.scan import trees
+from rnnc.torch.scan.arguments import Call, count_steps
+from rnnc.torch.scan.loop import run_loop
+from rnnc.torch.scan.plan import SHORT_PRECISIONS, Plan
+from rnnc.torch.scan.plans import Plans
+from rnnc.torch.scan.recorder import running_recorder
+from rnnc.torch.scan.tracing import Step, trace
+
+_TORCH_CELLS = nn.RNNCell.forward, nn.GRUCell.forward, nn.LSTMCell.forward
+_DOUBLES = torch.float64, torch.complex128
+
+
+class Scan(nn.Module):
+    """Runs `step(x, state) -> (y, state)` over time, compiled: `y, state = core(x, state)`.
+
+    The step is ordinary PyTorch on tensors [B, ...]. It is traced at the first call, and again whenever something
+    that it reads has changed, other than the values of tensors.
+
+    Args:
+        step: A module or a function. torch.nn's RNNCell, GRUCell and LSTMCell are taken as they are, with `h` as `y`.
+        precision: As for `Module`.
+    """
+
+    def __init__(self, step: Step, precision: str | None = None) -> None:
+        super().__init__()
+        if not callable(step):
+            raise TypeError(f"the step must be a module or a function, not a {type(step).__name__}")
+        if precision is not None and precision not in PRECISIONS:
+            raise UsageError(f"there is no precision {precision!r}: there are {', '.join(map(repr, PRECISIONS))}")
+        self.module = step
+        self.precision = precision
+        self._plans = Plans()
+
+    @property
+    def source(self) -> str:
+        """The cell of the last call, in the language."""
+        return self._last_plan()[0].source
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy of the params of `source`, by name, from the tensors of the last call as they are now."""
+        plan, tensors = self._last_plan()
+        with torch.no_grad():
+            params = plan.params(tensors)
+        return {name: param.detach().clone(memory_format=torch.contiguous_format) for name, param in params.items()}
+
+    def _last_plan(self) -> tuple[Plan, list[Tensor]]:
+        if self._plans.last is None:
+            raise UsageError("the step is traced at the first call, which gives its shapes; there has been none yet")
+        return self._plans.last
+
+    def forward(
+        self,
+        x: Any,
+        state: Any = None,
+        lengths: Lengths = None,
+        reset: Tensor | None = None,
+        *,
+        initial: Any = None,
+        steps: int | None = None,
+    ) -> tuple[Any, Any]:
+        """`x`, `state` and `y` are tensors, or tuples, lists, dicts or dataclasses of them.
+
+        Args:
+            x: [T, B, ...], or None with `steps`.
+            state: [B, ...]. By default `initial`, or else whatever the step makes of None.
+            lengths: [B]. Past its length a sequence keeps its state, and its y is zero.
+            reset: [T, B] of bools. Where one is true, that sequence's state is `initial` before that step.
+            initial: Like the state, or what broadcasts to it. By default zero.
+            steps: T, where there is no `x`.
+        """
+        return self._call(x, state, lengths, reset, initial, count_steps(x, steps))
+
+    def step(self, x: Any, state: Any = None, reset: Tensor | None = None, *, initial: Any = None) -> tuple[Any, Any]:
+        """One step: `x` and `y` are [B, ...], and `reset` is [B]."""
+        return self._call(x, state, None, reset, initial, None)
+
+    def _call(
+        self, x: Any, state: Any, lengths: Lengths, reset: Any, initial: Any, steps: int | None
+    ) -> tuple[Any, Any]:
+        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+            outside: Callable[..., tuple[Any, Any]] = torch.compiler.disable(self._call)
+            return outside(x, state, lengths, reset, initial, steps)
+        call = Call(x, state if state is not None else self._default_state(x, initial, steps), steps)
+        call.take_options(lengths, reset, initial)
+        return self._run(call) if call.state is not None else self._start_from_none(call)
+
+    def _is_torch_cell(self) -> bool:
+        return getattr(type(self.module), "forward", None) in _TORCH_CELLS
+
+    def _step(self, x: Any, state: Any) -> Any:
+        result = self.module(x, state)
+        if not self._is_torch_cell():
+            return result
+        return result if isinstance(result, Tensor) else result[0], result
+
+    def _default_state(self, x: Any, initial: Any, steps: int | None) -> Any:
+        if not self._is_torch_cell():
+            return initial
+        call, cell = Call(x, None, steps), cast(nn.RNNCellBase, self.module)
+        zeros = cell.weight_hh.new_zeros(call.batch(), cell.hidden_size)
+        given = {} if initial is None else trees.by_path(initial, "initial")
+        state = (zeros, zeros) if isinstance(cell, nn.LSTMCell) else zeros
+        return trees.mapped(lambda path, each: each + given[path] if path in given else each, state, "state")
+
+    def _start_from_none(self, call: Call) -> tuple[Any, Any]:
+        """Only the step knows what None stands for, so PyTorch runs it for the first step."""
+        call.check()
+        if call.steps is None or call.steps <= 1:
+            return run_loop(self._step, call)
+        first, state = run_loop(self._step, call.first_step())
+        rest, state = self._run(call.later_steps(state))
+        heads = trees.by_path(first, "y")
+        return trees.mapped(lambda path, tail: torch.cat([heads[path], tail]), rest, "y"), state
+
+    def _run(self, call: Call) -> tuple[Any, Any]:
+        if _is_transformed():
+            return self._loop(call, "torch.func, tracing and exporting")
+        device = call.device.type
+        if device in ("cpu", "cuda") and torch.is_autocast_enabled(device):
+            precision = self.precision or SHORT_PRECISIONS.get(torch.get_autocast_dtype(device))
+            with torch.autocast(device, enabled=False):
+                return self._run_compiled(call, precision, True)
+        return self._run_compiled(call, self.precision, False)
+
+    def _run_compiled(self, call: Call, precision: str | None, is_autocast: bool) -> tuple[Any, Any]:
+        step, kind = self.module, (call.kind(), precision, is_autocast, torch.is_grad_enabled())
+        plan, tensors = self._plans.find(step, kind)
+        if plan is None:
+            call.check()
+            if any(tensor.dtype in _DOUBLES for tensor in call.inputs + call.states):
+                return self._loop(call, "float64")
+            if not call.batch() or call.device.type == "meta":
+                return run_loop(self._step, call)
+            traced, watch = trace(self._step, step, *call.example(is_autocast), call.batch())
+            if self._is_torch_cell():
+                for node, letter in zip(traced.states.values(), "hc", strict=False):
+                    node.name = letter
+            name = getattr(step, "__name__", type(step).__name__)
+            plan, tensors = Plan(traced, name[:1].upper() + name[1:], call, precision), watch.tensors
+            self._plans.add(kind, plan, watch)
+        return plan.run(tensors, call)
+
+    def _loop(self, call: Call, reason: str) -> tuple[Any, Any]:
+        call.check()
+        if not running_recorder() and not torch.compiler.is_dynamo_compiling() and reason not in self._plans.warned:
+            self._plans.warned.add(reason)
+            message = f"for {reason}, Scan runs its step in a Python loop, which is right but not fast"
+            warnings.warn(message, SlowPathWarning, stacklevel=2)
+        return run_loop(self._step, call)
+
+
+def _is_transformed() -> bool:
+    """Then the caller needs to see the step's own ops."""
+    return bool(
+        torch.compiler.is_exporting()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or running_recorder()
+    )
+
+
+class SlowPathWarning(UserWarning):
+    pass

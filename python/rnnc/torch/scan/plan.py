@@ -1,0 +1,124 @@
+"""A traced step that is ready to run: its cell, and how each of that cell's tensors is made."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rnnc.torch.cell import Cell
+from rnnc.torch.scan import trees
+from rnnc.torch.scan.arguments import Call
+from rnnc.torch.scan.graph import Node
+from rnnc.torch.scan.lowering import Lowering, Port
+from rnnc.torch.scan.outside import Outside
+from rnnc.torch.scan.tracing import Trace
+
+SHORT_PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "f16"}
+
+
+@functools.lru_cache(256)
+def _history(outline: tuple[str, ...]) -> dict[int, str | None]:
+    """For cells that differ only in their numbers: the first at each place, or None once there has been another."""
+    return {}
+
+
+def _varying_places(lowering: Lowering) -> set[int]:
+    history = _history(lowering.source.outline())
+    for place, number in enumerate(lowering.source.numbers()):
+        if history.setdefault(place, number) != number:
+            history[place] = None
+    return {place for place, number in history.items() if number is None}
+
+
+def _as_floats(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    tensor = tensor if tensor.dtype is torch.float32 else tensor.float()
+    return tensor if tensor.shape == shape else tensor.reshape(shape)
+
+
+class Plan:
+    def __init__(self, trace: Trace, name: str, call: Call, precision: str | None) -> None:
+        lowering, device = Lowering(trace, name, call.reset is not None, list(call.initial)), call.device
+        self.source, numbers = lowering.source.finish(_varying_places(lowering))
+        self.is_reusable = trace.is_watched
+        self._batch, self._device = trace.batch, device
+        self._feeds, self._reset, self._zero = lowering.feeds, lowering.reset, lowering.zero
+        self._inputs = [
+            (place, lowering.inputs[path]) for place, path in enumerate(trace.inputs) if path in lowering.inputs
+        ]
+        self._states = list(lowering.states.values())
+        self._initial = [(path, static, lowering.states[path]) for path, static in lowering.initial.items() if static]
+        self._outputs = lowering.outputs
+        self._finals = [lowering.states[path]._replace(node=node) for path, node in trace.next_states.items()]
+        self._structures = trace.output_structure, trace.state_structure
+        self._outside = Outside([port.node for port in self._feeds], trace.leaves)
+        self._guards, self._guarded = trace.guards, Outside(list(trace.guards), trace.leaves)
+        with torch.inference_mode(False):
+            self._numbers = {name: torch.tensor([each], device=device).float() for name, each in numbers.items()}
+        types = {port.node.dtype for port in self._feeds if port.role == "param" and len(port.node.shape) > 1}
+        own = SHORT_PRECISIONS.get(types.pop()) if len(types) == 1 else None
+        self._cell = Cell(self.source, precision=precision or own or "f32")
+
+    def holds(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether Python would learn the same from these tensors as it did in the trace."""
+        if not self._guards:
+            return True
+        with torch.no_grad():
+            values = self._guarded(tensors, 0)
+        return all(values[node] == old for node, old in self._guards.items())
+
+    def params(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        return self._fed(self._outside(tensors, 0), 0)[0]
+
+    def _fed(self, values: Mapping[Node, Tensor], steps: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        params, inputs = dict(self._numbers), {}
+        for name, role, node, batch, form in self._feeds:
+            tensor = values[node]
+            if not node.shape:
+                tensor = tensor.to(self._device)  # PyTorch lets a number on the CPU meet any device.
+            if role == "param":
+                params[name] = _as_floats(tensor, form or ())
+                continue
+            lead = (steps,) if role == "input" else ()
+            if batch:
+                inner = batch.inner * math.prod(node.shape[batch.axis + 1 :])
+                outer = math.prod(node.shape) // (batch.size * inner)
+                tensor = tensor.reshape(*lead, outer, batch.size, inner).transpose(-2, -3)
+            else:
+                tensor = tensor.unsqueeze(len(lead)).expand(*lead, self._batch, *node.shape)
+            inputs[name] = _as_floats(tensor, (*lead, self._batch, *(form or ())))
+        return params, inputs
+
+    def run(self, tensors: Sequence[Tensor], call: Call) -> tuple[Any, Any]:
+        steps, x, reset, initial = call.steps, call.inputs, call.reset, call.initial
+        count, batch = 1 if steps is None else steps, self._batch
+        params, inputs = self._fed(self._outside(tensors, count), count)
+        for place, port in self._inputs:
+            is_token = port.form is None
+            inputs[port.name] = (
+                x[place].reshape(count, batch) if is_token else _as_floats(x[place], (count, batch, *port.form))
+            )
+        if self._reset and reset is not None:
+            inputs[self._reset] = _as_floats(reset.to(self._device), (count, batch, 1))
+        if self._zero:
+            inputs[self._zero] = torch.zeros(count, batch, 1, dtype=torch.float32, device=self._device)
+        for path, static, port in self._initial:
+            inputs[static] = _as_floats(initial[path].expand(port.node.shape), (batch, *(port.form or ())))
+        states = {
+            port.name: _as_floats(tensor, (batch, *(port.form or ())))
+            for port, tensor in zip(self._states, call.states, strict=True)
+        }
+        outputs, finals = self._cell(params, inputs, call.lengths, states)
+        lead = () if steps is None else (steps,)
+        return (
+            trees.unflatten(self._structures[0], iter([_restored(outputs, port, lead) for port in self._outputs])),
+            trees.unflatten(self._structures[1], iter([_restored(finals, port, ()) for port in self._finals])),
+        )
+
+
+def _restored(results: Mapping[str, Tensor], port: Port, lead: tuple[int, ...]) -> Tensor:
+    tensor, shape = results[port.name], lead + port.node.shape
+    tensor = tensor if tensor.shape == shape else tensor.view(shape)
+    return tensor if tensor.dtype is port.node.dtype else tensor.to(port.node.dtype)
