@@ -1,5 +1,7 @@
 #include "frontend/onnx/graph.h"
 
+#include <queue>
+
 #include "support/text.h"
 
 namespace rnnc::onnx {
@@ -44,6 +46,37 @@ std::string Node::describe() const {
     if (!output.empty()) return fmt::format("the {} node that gives {}", kind, quote(output));
   }
   return fmt::format("a {} node", kind);
+}
+
+void sortNodes(Graph& graph) {
+  std::vector<Node>& nodes = graph.nodes;
+  const Ancestry ancestry(graph);
+  std::vector<std::vector<size_t>> readers(nodes.size());
+  std::vector<size_t> awaited(nodes.size());
+  std::priority_queue<size_t, std::vector<size_t>, std::greater<>> ready;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const std::string& name : nodes[i].inputs) {
+      const Node* producer = ancestry.producer(name);
+      if (!producer) continue;
+      readers[producer - nodes.data()].push_back(i);
+      ++awaited[i];
+    }
+    if (awaited[i] == 0) ready.push(i);
+  }
+  std::vector<Node> sorted;
+  sorted.reserve(nodes.size());
+  while (!ready.empty()) {
+    const size_t next = ready.top();
+    ready.pop();
+    sorted.push_back(std::move(nodes[next]));
+    for (size_t reader : readers[next]) {
+      if (--awaited[reader] == 0) ready.push(reader);
+    }
+  }
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (awaited[i] > 0) sorted.push_back(std::move(nodes[i]));
+  }
+  nodes = std::move(sorted);
 }
 
 Ancestry::Ancestry(const Graph& graph) {

@@ -26,9 +26,11 @@ struct Attribute {
 struct Node {
   /// An op from outside the standard has its domain before it.
   std::string op, name;
-  /// An empty name stands for one that is left out. The inputs of an If end with those that its branches read.
+  /// An empty name stands for one that is left out. The inputs end with the captures.
   Names inputs, outputs;
   std::map<std::string, Attribute, std::less<>> attributes;
+  /// How many tensors the graphs of an If, Loop or Scan read from the graph around them.
+  size_t captures = 0;
 
   /// Empty if there is none.
   const std::string& input(size_t index) const;
@@ -54,10 +56,15 @@ struct Declared {
   /// An axis of unknown size has none. There is no shape at all if the rank is unknown.
   std::optional<std::vector<std::optional<int64_t>>> shape = {};
   Format format = {};
+  /// For each axis, the name of its size. It may be empty.
+  Names sizeNames = {};
+  /// It is a list of such tensors.
+  bool isSequence = false;
 };
 
 struct Graph {
-  /// Each reads only what is above it. Constant nodes have become constants.
+  /// Each reads only what is above it, unless the file has a cycle. Constant nodes have become constants, and calls of
+  /// local functions their nodes.
   std::vector<Node> nodes;
   std::map<std::string, Value> constants;
   /// No input is a constant.
@@ -67,6 +74,9 @@ struct Graph {
   /// The files of external data that were read, with all links resolved.
   std::vector<std::filesystem::path> dataFiles;
 };
+
+/// Puts each node below those that it reads, and otherwise keeps the order. Nodes on a cycle come last.
+void sortNodes(Graph& graph);
 
 /// Finds where a graph's tensors come from. The graph's nodes must stay where they are.
 class Ancestry {

@@ -20,7 +20,10 @@ using Wire = protozero::pbf_wire_type;
 constexpr uint64_t kMaxFileBytes = uint64_t{1} << 31;  // Protobuf's own limit.
 /// Of nodes, attributes, tensors and names together. It bounds the memory that a small file can claim.
 constexpr int64_t kMaxParts = 400'000;
-constexpr int kMaxBranchDepth = 8;
+constexpr int kMaxGraphDepth = 8, kMaxCallDepth = 64;
+/// What the calls of local functions may come to, and what sparse tensors may when they are dense.
+constexpr size_t kMaxInlinedBytes = size_t{1} << 26;
+constexpr int64_t kMaxSparseElements = int64_t{1} << 25;
 constexpr int64_t kLongestIntegerList = 1 << 16;
 
 struct Encoding {
@@ -41,6 +44,7 @@ constexpr Encoding kEncodings[] = {
     {TensorProto::UINT8, "U8", {Type::Integer, {.least = 0, .most = UINT8_MAX}}},
     {TensorProto::UINT16, "U16", {Type::Integer, {.least = 0, .most = UINT16_MAX}}},
     {TensorProto::UINT32, "U32", {Type::Integer, {.least = 0, .most = UINT32_MAX}}},
+    {TensorProto::UINT64, "I64", {Type::Integer, {.least = 0}}},
     {TensorProto::BOOL, "BOOL", {Type::Bool}},
 };
 
@@ -121,9 +125,13 @@ std::optional<int64_t> findInteger(std::string_view message, int number) {
 bool isStandard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
 Declared readDeclared(std::string_view valueInfo) {
-  const std::string_view type = findBytes(valueInfo, ValueInfoProto::type).value_or("");
-  const std::string_view tensor = findBytes(type, TypeProto::tensor_type).value_or("");
+  std::string_view type = findBytes(valueInfo, ValueInfoProto::type).value_or("");
   Declared declared;
+  if (const auto sequence = findBytes(type, TypeProto::sequence_type)) {
+    declared.isSequence = true;
+    type = findBytes(*sequence, TypeProto::elem_type).value_or("");
+  }
+  const std::string_view tensor = findBytes(type, TypeProto::tensor_type).value_or("");
   if (const Encoding* encoding = findEncoding(findInteger(tensor, TypeProto::elem_type).value_or(0))) {
     declared.type = encoding->element.type;
     declared.format = encoding->element.format;
@@ -135,6 +143,7 @@ Declared readDeclared(std::string_view valueInfo) {
       if (declared.shape->size() == Shape::kMaxRank) fail("a tensor has more than {} axes", Shape::kMaxRank);
       const std::optional<int64_t> size = findInteger(field.bytes(), TypeProto::dim_value);
       declared.shape->push_back(size > 0 ? size : std::nullopt);
+      declared.sizeNames.push_back(textOf(field.bytes(), TypeProto::dim_param));
     });
   }
   return declared;
@@ -153,18 +162,74 @@ Value valueOfConstantNode(const Node& node) {
   return Value::of(Tensor::ofIntegers(shapeOf(attribute.integers.size()), attribute.integers), Type::Integer);
 }
 
-/// Adds to the inputs of an If what its branches take from the graph around them.
+/// Of a graph in an attribute.
+void dropUnneededNodes(Graph& graph) {
+  const std::set<std::string> needed = Ancestry(graph).of(graph.outputs);
+  const auto isUnneeded = [&](const std::string& name) { return !needed.contains(name); };
+  std::erase_if(graph.nodes, [&](const Node& node) { return std::ranges::all_of(node.outputs, isUnneeded); });
+  for (Node& node : graph.nodes) std::ranges::replace_if(node.outputs, isUnneeded, "");
+}
+
 void addCaptures(Node& node) {
   std::set<std::string> captures;
   for (const auto& [name, attribute] : node.attributes) {
     if (!attribute.graph) continue;
-    const Ancestry ancestry(*attribute.graph);
-    for (const std::string& tensor : ancestry.of(attribute.graph->outputs)) {
-      if (!ancestry.producer(tensor) && !attribute.graph->constants.contains(tensor)) captures.insert(tensor);
+    const Graph& graph = *attribute.graph;
+    const Ancestry ancestry(graph);
+    const std::set<std::string> inputs(graph.inputs.begin(), graph.inputs.end());
+    for (const std::string& tensor : ancestry.of(graph.outputs)) {
+      if (!ancestry.producer(tensor) && !graph.constants.contains(tensor) && !inputs.contains(tensor)) {
+        captures.insert(tensor);
+      }
     }
   }
   node.inputs.insert(node.inputs.end(), captures.begin(), captures.end());
+  node.captures = captures.size();
 }
+
+void addConstant(Graph& graph, const std::string& name, Value value) {
+  value.name = name;
+  if (!graph.constants.emplace(name, std::move(value)).second) fail("two tensors are named {}", quote(name));
+}
+
+Tensor scattered(const Tensor& values, const Tensor& indices, const Shape& shape) {
+  const int64_t count = values.shape().elements();
+  const std::vector<int64_t> sizes =
+      indices.shape().rank() == 2 ? std::vector(shape.begin(), shape.end()) : std::vector{shape.elements()};
+  if (indices.dtype() != DType::I64 || indices.shape().elements() != count * std::ssize(sizes)) {
+    fail("its indices do not match its values");
+  }
+  Tensor dense(shape, values.dtype());
+  const int64_t* index = indices.integers().data();
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t place = 0;
+    for (int64_t size : sizes) {
+      if (*index < 0 || *index >= size) fail("it has the index {}, but the shape {}", *index, rnnc::toString(shape));
+      place = place * size + *index++;
+    }
+    if (values.dtype() == DType::F32) {
+      dense.floats()[place] = values.floats()[i];
+    } else {
+      dense.integers()[place] = values.integers()[i];
+    }
+  }
+  return dense;
+}
+
+/// Where nodes are read: in the model's graph, or in one call of a local function.
+struct Scope {
+  /// The call, whose attributes the function's nodes refer to.
+  const Node* call = nullptr;
+  /// The caller's tensors for the function's inputs and outputs. Its other tensors get a prefix.
+  std::map<std::string, std::string, std::less<>> tensors = {};
+  std::string prefix = {};
+  int graphDepth = 0, callDepth = 0;
+
+  std::string tensor(std::string_view name) const {
+    const auto found = tensors.find(name);
+    return found != tensors.end() ? found->second : name.empty() ? "" : prefix + std::string(name);
+  }
+};
 
 /// With all links resolved.
 fs::path realPath(const fs::path& path) {
@@ -185,13 +250,24 @@ class Reader {
   Graph readModel(std::string_view model) {
     const auto body = findBytes(model, ModelProto::graph);
     if (!body) fail("this is not an ONNX model: it has no graph");
-    Graph graph = readBody(*body, 0);
+    int64_t opset = 0;
+    const auto readOpset = [](const Field& field, int64_t& version) {
+      if (!isStandard(textOf(field.bytes(), OperatorSetIdProto::domain))) return;
+      version = findInteger(field.bytes(), OperatorSetIdProto::version).value_or(0);
+    };
+    int64_t opsetOfFunctions = 0;
     forEachField(model, [&](const Field& field) {
-      if (field.number != ModelProto::opset_import) return;
-      if (isStandard(textOf(field.bytes(), OperatorSetIdProto::domain))) {
-        graph.opset = findInteger(field.bytes(), OperatorSetIdProto::version).value_or(0);
-      }
+      if (field.number == ModelProto::opset_import) readOpset(field, opset);
+      if (field.number != ModelProto::functions) return;
+      const std::string_view function = counted(field);
+      functions_[{textOf(function, FunctionProto::domain), textOf(function, FunctionProto::name),
+                  textOf(function, FunctionProto::overload)}] = function;
+      forEachField(function, [&](const Field& part) {
+        if (part.number == FunctionProto::opset_import) readOpset(part, opsetOfFunctions);
+      });
     });
+    Graph graph = readBody(*body, {});
+    graph.opset = opset != 0 ? opset : opsetOfFunctions;
     if (graph.opset == 0) fail("the model names no opset; the file may be cut short");
     for (const auto& [file, bytes] : externalBytes_) graph.dataFiles.push_back(file);
     return graph;
@@ -203,28 +279,30 @@ class Reader {
     return field.bytes();
   }
 
-  Graph readBody(std::string_view body, int depth) {
-    if (depth > kMaxBranchDepth) fail("If nodes are nested more than {} deep", kMaxBranchDepth);
+  Graph readBody(std::string_view body, const Scope& scope) {
+    if (scope.graphDepth > kMaxGraphDepth) fail("If, Loop and Scan nodes are nested more than {} deep", kMaxGraphDepth);
     Graph graph;
-    const auto addConstant = [&](const std::string& name, Value value) {
-      value.name = name;
-      if (!graph.constants.emplace(name, std::move(value)).second) fail("two tensors are named {}", quote(name));
-    };
+    // Exporters leave behind tensors of any type, such as strings, that no node reads.
+    std::map<std::string, std::string_view> unreadable;
     forEachField(body, [&](const Field& field) {
       switch (field.number) {
-        case GraphProto::node: {
-          Node node = readNode(counted(field), depth);
-          if (node.op != "Constant") return graph.nodes.push_back(std::move(node));
-          const Value value = valueOfConstantNode(node);
-          return addConstant(node.outputs.front(), value);
+        case GraphProto::node: return addNode(graph, counted(field), scope);
+        case GraphProto::initializer: {
+          const std::string name = scope.tensor(textOf(counted(field), TensorProto::name));
+          if (findEncoding(findInteger(field.bytes(), TensorProto::data_type).value_or(0))) {
+            return addConstant(graph, name, readTensor(field.bytes()));
+          }
+          unreadable[name] = field.bytes();
+          return;
         }
-        case GraphProto::initializer:
-          return addConstant(textOf(field.bytes(), TensorProto::name), readTensor(counted(field)));
-        case GraphProto::sparse_initializer: fail("the graph has sparse weights, which rnnc does not read");
+        case GraphProto::sparse_initializer: {
+          const std::string_view values = findBytes(counted(field), SparseTensorProto::values).value_or("");
+          return addConstant(graph, scope.tensor(textOf(values, TensorProto::name)), readTensor(values, field.bytes()));
+        }
         case GraphProto::input:
         case GraphProto::output:
         case GraphProto::value_info: {
-          const std::string name = textOf(counted(field), ValueInfoProto::name);
+          const std::string name = scope.tensor(textOf(counted(field), ValueInfoProto::name));
           if (field.number == GraphProto::input) graph.inputs.push_back(name);
           if (field.number == GraphProto::output) graph.outputs.push_back(name);
           if (field.number == GraphProto::input || !graph.declared.contains(name)) {
@@ -235,32 +313,92 @@ class Reader {
         default: return;
       }
     });
-    std::erase_if(graph.inputs, [&](const std::string& name) { return graph.constants.contains(name); });
+    std::erase_if(graph.inputs,
+                  [&](const std::string& name) { return graph.constants.contains(name) || unreadable.contains(name); });
+    sortNodes(graph);
+    if (scope.graphDepth > 0) dropUnneededNodes(graph);
+    for (const std::string& name : unreadable.empty() ? std::set<std::string>() : Ancestry(graph).of(graph.outputs)) {
+      if (unreadable.contains(name)) readTensor(unreadable.at(name));
+    }
     return graph;
   }
 
-  Node readNode(std::string_view message, int depth) {
+  void addNode(Graph& graph, std::string_view message, const Scope& scope) {
+    Node node = readNode(message, scope);
+    const std::string domain = textOf(message, NodeProto::domain);
+    const auto function = functions_.find({domain, node.op, textOf(message, NodeProto::overload)});
+    if (function != functions_.end()) return addCall(graph, std::move(node), function->second, scope);
+    if (!isStandard(domain)) node.op = domain + "." + node.op;
+    if (node.op == "Constant") {
+      Value value = valueOfConstantNode(node);
+      return addConstant(graph, node.outputs.front(), std::move(value));
+    }
+    addCaptures(node);
+    graph.nodes.push_back(std::move(node));
+  }
+
+  void addCall(Graph& graph, Node call, std::string_view function, const Scope& outer) {
+    if (outer.callDepth == kMaxCallDepth) {
+      fail("{}: local functions call each other more than {} deep", call.describe(), kMaxCallDepth);
+    }
+    constexpr size_t kLongestName = 200;
+    call.name = (call.name.empty() ? call.op : call.name).substr(0, kLongestName);
+    Scope scope{&call, {}, fmt::format("{}#{}/", call.name, ++calls_), outer.graphDepth, outer.callDepth + 1};
+    countInlined(function.size());
+    Names outputs;
+    size_t inputs = 0;
+    forEachField(function, [&](const Field& field) {
+      if (field.number == FunctionProto::input) scope.tensors[std::string(counted(field))] = call.input(inputs++);
+      if (field.number == FunctionProto::output) outputs.emplace_back(counted(field));
+      if (field.number != FunctionProto::attribute_proto) return;
+      const std::string name = textOf(counted(field), AttributeProto::name);
+      if (!call.has(name)) call.attributes[name] = readAttribute(field.bytes(), {.graphDepth = outer.graphDepth});
+    });
+    if (call.inputs.size() > inputs || call.outputs.size() > outputs.size()) {
+      fail("{} has more inputs or outputs than its function", call.describe());
+    }
+    for (size_t i = 0; i < call.outputs.size(); ++i) {
+      if (call.outputs[i].empty() || scope.tensors.emplace(outputs[i], call.outputs[i]).second) continue;
+      graph.nodes.push_back({"Identity", call.name, {scope.tensor(outputs[i])}, {call.outputs[i]}, {}});
+    }
+    forEachField(function, [&](const Field& field) {
+      if (field.number == FunctionProto::node) addNode(graph, counted(field), scope);
+    });
+  }
+
+  void countInlined(size_t bytes) {
+    inlinedBytes_ += bytes;
+    if (inlinedBytes_ > kMaxInlinedBytes) {
+      fail("the calls of its local functions come to more than {} bytes", kMaxInlinedBytes);
+    }
+  }
+
+  Node readNode(std::string_view message, const Scope& scope) {
     Node node;
     node.name = textOf(message, NodeProto::name);
     node.op = textOf(message, NodeProto::op_type);
-    if (const std::string domain = textOf(message, NodeProto::domain); !isStandard(domain)) {
-      node.op = domain + "." + node.op;
-    }
+    if (scope.call) node.name = scope.call->name + "/" + (node.name.empty() ? node.op : node.name);
     forEachField(message, [&](const Field& field) {
-      if (field.number == NodeProto::input) node.inputs.emplace_back(counted(field));
-      if (field.number == NodeProto::output) node.outputs.emplace_back(counted(field));
+      if (field.number == NodeProto::input || field.number == NodeProto::output) {
+        Names& names = field.number == NodeProto::input ? node.inputs : node.outputs;
+        names.push_back(scope.tensor(counted(field)));
+        if (scope.call) countInlined(names.back().size());
+      }
       if (field.number != NodeProto::attribute) return;
-      Attribute& attribute = node.attributes[textOf(counted(field), AttributeProto::name)];
-      attribute = readAttribute(field.bytes());
-      if (const auto branch = findBytes(field.bytes(), AttributeProto::g); branch && node.op == "If") {
-        attribute.graph = std::make_shared<const Graph>(readBody(*branch, depth + 1));
+      const std::string name = textOf(counted(field), AttributeProto::name);
+      const std::string referred = textOf(field.bytes(), AttributeProto::ref_attr_name);
+      if (referred.empty()) {
+        node.attributes[name] = readAttribute(field.bytes(), scope);
+      } else if (scope.call && scope.call->has(referred)) {
+        const Attribute& attribute = node.attributes[name] = scope.call->attribute(referred);
+        countInlined(attribute.integers.size() * sizeof(int64_t) + attribute.floats.size() * sizeof(float));
+        for (const std::string& text : attribute.strings) countInlined(sizeof(text) + text.size());
       }
     });
-    addCaptures(node);
     return node;
   }
 
-  Attribute readAttribute(std::string_view message) {
+  Attribute readAttribute(std::string_view message, const Scope& scope) {
     Attribute attribute;
     std::string floats;
     forEachField(message, [&](const Field& field) {
@@ -272,6 +410,16 @@ class Reader {
         case AttributeProto::s:
         case AttributeProto::strings: attribute.strings.emplace_back(counted(field)); break;
         case AttributeProto::t: attribute.tensor = readTensor(counted(field)); break;
+        case AttributeProto::sparse_tensor:
+          attribute.tensor =
+              readTensor(findBytes(counted(field), SparseTensorProto::values).value_or(""), field.bytes());
+          break;
+        case AttributeProto::g: {
+          Scope inner = scope;
+          ++inner.graphDepth;
+          attribute.graph = std::make_shared<const Graph>(readBody(counted(field), inner));
+          break;
+        }
         default: break;
       }
     });
@@ -284,12 +432,16 @@ class Reader {
     return attribute;
   }
 
-  Value readTensor(std::string_view message) {
+  /// The message may be the values of a sparse tensor.
+  Value readTensor(std::string_view message, std::optional<std::string_view> sparse = std::nullopt) {
     try {
       const int64_t code = findInteger(message, TensorProto::data_type).value_or(0);
       const auto [type, format] = elementTypeOf(code);
       const StoredType& stored = *findStoredType(findEncoding(code)->storedType);
-      const Tensor tensor = readElements(message, stored);
+      const Tensor tensor = sparse ? readSparse(*sparse, readElements(message, stored)) : readElements(message, stored);
+      if (code == TensorProto::UINT64 && std::ranges::any_of(tensor.integers(), [](int64_t n) { return n < 0; })) {
+        fail("it holds an integer of more than 63 bits");
+      }
       // Floats hold quantised weights exactly, in a sixth of the memory.
       const bool isQuantised =
           type != Type::Float && stored.bytes <= 2 && tensor.shape().elements() > kLongestIntegerList;
@@ -301,6 +453,21 @@ class Reader {
     } catch (const Error& error) {
       fail("tensor {}: {}", quote(textOf(message, TensorProto::name)), error.what());
     }
+  }
+
+  Tensor readSparse(std::string_view message, const Tensor& values) {
+    std::vector<int64_t> dimensions;
+    forEachField(message, [&](const Field& field) {
+      if (field.number == SparseTensorProto::dims) field.forEachInteger([&](int64_t n) { dimensions.push_back(n); });
+    });
+    const Shape shape(dimensions);
+    sparseElements_ += shape.elements();
+    if (sparseElements_ > kMaxSparseElements) fail("the sparse tensors have more than {} elements", kMaxSparseElements);
+    const auto indices = findBytes(message, SparseTensorProto::indices);
+    if (!indices) return scattered(values, Tensor({0}, DType::I64), shape);
+    const Encoding* encoding = findEncoding(findInteger(*indices, TensorProto::data_type).value_or(0));
+    if (!encoding) fail("its indices are not integers");
+    return scattered(values, readElements(*indices, *findStoredType(encoding->storedType)), shape);
   }
 
   Tensor readElements(std::string_view message, const StoredType& type) {
@@ -371,7 +538,10 @@ class Reader {
   }
 
   fs::path model_;
-  int64_t parts_ = 0;
+  /// By domain, name and overload.
+  std::map<std::array<std::string, 3>, std::string_view> functions_;
+  int64_t parts_ = 0, calls_ = 0, sparseElements_ = 0;
+  size_t inlinedBytes_ = 0;
   std::map<fs::path, uint64_t> externalBytes_;
 };
 
