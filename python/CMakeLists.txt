@@ -1,4 +1,4 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG)
@@ -10,6 +10,7 @@ nanobind_add_module(rnnc_python NB_DOMAIN rnnc NB_SUPPRESS_WARNINGS NOMINSIZE
   native/arrays.cpp native/gil.cpp native/module.cpp native/onnx.cpp native/openmp.cpp native/raw_program.cpp
   native/runner.cpp)
 target_link_libraries(rnnc_python PRIVATE rnnc::jit rnnc_onnx ${CMAKE_DL_LIBS})
+target_include_directories(rnnc_python SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 set_source_files_properties(native/module.cpp PROPERTIES COMPILE_DEFINITIONS RNNC_VERSION="${PROJECT_VERSION}")
 
 # A wheel and the GPU kit start the command as rnnc_main, so that they hold LLVM only once.

@@ -3,6 +3,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
 #include <memory>
 #include <vector>
 
@@ -44,19 +47,37 @@ bool isMoreThanItsMemory(nb::handle object) {
 
 }  // namespace
 
-ImportedArray::ImportedArray(nb::handle object, std::string_view name) {
-  if (!tryImport(object) && !tryImport(helper("dense_copy")(object, name))) {
-    fail("{} is neither in the host's memory nor on a CUDA GPU", quote(name));
-  }
-  if (array_.ndim() > Shape::kMaxRank) fail("{} has {} axes, far more than a model takes", quote(name), array_.ndim());
+void importNumpy() {
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
 }
 
-bool ImportedArray::tryImport(nb::handle object) {
-  if (object.is_none() || !nb::try_cast(object, array_, false)) return false;
-  if (array_.dtype() != nb::dtype<float>() && array_.dtype() != nb::dtype<int64_t>()) return false;
-  if (!isDense(array_) || isMoreThanItsMemory(object)) return false;
-  if (!array_.data() && array_.size() > 0) return false;  // PyTorch has zeros with no memory.
-  if (!isOnGpu(array_)) return isOnHost(array_);
+ImportedArray::ImportedArray(nb::handle object, std::string_view name) : object_(nb::borrow(object)) {
+  if (!tryNumpy(object) && !tryDlpack(object, name) && !tryDlpack(helper("dense_copy")(object, name), name)) {
+    fail("{} is neither in the host's memory nor on a CUDA GPU", quote(name));
+  }
+}
+
+bool ImportedArray::tryNumpy(nb::handle object) {
+  if (!PyArray_CheckExact(object.ptr())) return false;
+  auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+  const int type = PyArray_TYPE(array);
+  const size_t rank = PyArray_NDIM(array);
+  if ((type != NPY_FLOAT32 && type != NPY_INT64) || !PyArray_ISCARRAY_RO(array) || rank > Shape::kMaxRank) return false;
+  view_ = {PyArray_DATA(array), type == NPY_FLOAT32 ? DType::F32 : DType::I64,
+           std::span<const int64_t>(PyArray_DIMS(array), rank)};
+  return true;
+}
+
+bool ImportedArray::tryDlpack(nb::handle object, std::string_view name) {
+  nb::ndarray<nb::ro>& array = exported_;
+  if (object.is_none() || !nb::try_cast(object, array, false)) return false;
+  if (array.dtype() != nb::dtype<float>() && array.dtype() != nb::dtype<int64_t>()) return false;
+  if (!isDense(array) || isMoreThanItsMemory(object)) return false;
+  if (!array.data() && array.size() > 0) return false;  // PyTorch has zeros with no memory.
+  if (array.ndim() > Shape::kMaxRank) fail("{} has {} axes, far more than a model takes", quote(name), array.ndim());
+  view_ = {array.data(), array.dtype() == nb::dtype<float>() ? DType::F32 : DType::I64,
+           std::span(array.shape_ptr(), array.ndim()), isOnGpu(array) ? Memory::Device : Memory::Host};
+  if (!isOnGpu(array)) return isOnHost(array);
   // Only a producer that is told the consumer's stream must order its own work before it.
   if (nb::hasattr(object, "detach")) {
     object.attr("detach")().attr("__dlpack__")(nb::arg("stream") = kLegacyDefaultStream);
@@ -64,11 +85,6 @@ bool ImportedArray::tryImport(nb::handle object) {
     object.attr("__dlpack__")(nb::arg("stream") = kLegacyDefaultStream);
   }
   return true;
-}
-
-ConstView ImportedArray::view() const {
-  return {array_.data(), array_.dtype() == nb::dtype<float>() ? DType::F32 : DType::I64,
-          std::span(array_.shape_ptr(), array_.ndim()), isOnGpu(array_) ? Memory::Device : Memory::Host};
 }
 
 nb::dict toNumpy(Tensors tensors) {
@@ -84,26 +100,15 @@ nb::dict toNumpy(Tensors tensors) {
   return arrays;
 }
 
-ArrayMaker::ArrayMaker() {
-  const nb::module_ numpy = nb::module_::import_("numpy");
-  empty_ = numpy.attr("empty");
-  float32_ = numpy.attr("dtype")("float32");
-  int64_ = numpy.attr("dtype")("int64");
-  ndarray_ = numpy.attr("ndarray");
-}
-
-FreshArray ArrayMaker::onHost(const Shape& shape, DType dtype) const {
-  nb::list dimensions;
-  for (int64_t dimension : shape) dimensions.append(dimension);
-  nb::object array = empty_(dimensions, dtype == DType::F32 ? float32_ : int64_);
-  Py_buffer buffer;
-  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_WRITABLE) != 0) throw nb::python_error();
-  const View view(buffer.buf, dtype, shape);
-  PyBuffer_Release(&buffer);
+FreshArray makeOnHost(const Shape& shape, DType dtype) {
+  nb::object array = nb::steal(
+      PyArray_SimpleNew(static_cast<int>(shape.rank()), shape.begin(), dtype == DType::F32 ? NPY_FLOAT32 : NPY_INT64));
+  if (!array.is_valid()) throw nb::python_error();
+  const View view(PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.ptr())), dtype, shape);
   return {std::move(array), view};
 }
 
-FreshArray ArrayMaker::onDevice(const Shape& shape, DType dtype, const Platform& platform, int ordinal) {
+FreshArray makeOnDevice(const Shape& shape, DType dtype, const Platform& platform, int ordinal) {
   auto buffer = std::make_unique<Buffer>(platform.allocate(shape.elements() * elementBytes(dtype)));
   const View view(buffer->get(), dtype, shape, Memory::Device);
   const nb::capsule owner(buffer.release(), [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
@@ -113,8 +118,8 @@ FreshArray ArrayMaker::onDevice(const Shape& shape, DType dtype, const Platform&
   return {nb::cast(array, nb::rv_policy::reference), view};
 }
 
-nb::object ArrayMaker::adopt(nb::object result, nb::handle like) const {
-  return like.type().is(ndarray_) ? std::move(result) : helper("adopt")(result, like);
+nb::object adopt(nb::object result, nb::handle like) {
+  return PyArray_CheckExact(like.ptr()) ? std::move(result) : helper("adopt")(result, like);
 }
 
 }  // namespace rnnc::python

@@ -1,4 +1,4 @@
-// Python's arrays as the runtime's views, by DLPack.
+// Python's arrays as the runtime's views: NumPy's by its C API, which is ten times as quick, and all others by DLPack.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -12,20 +12,28 @@ namespace rnnc::python {
 
 namespace nb = nanobind;
 
+/// Must come before all else here.
+void importNumpy();
+
 /// A view of the caller's array, or of a dense copy if the array is strided or has another type. It keeps that alive.
 class ImportedArray {
  public:
   /// `name` is for errors. Work that is pending on a GPU array is ordered before the default stream's.
   ImportedArray(nb::handle object, std::string_view name);
 
-  ConstView view() const;
+  const ConstView& view() const { return view_; }
   /// Which GPU holds it, if one does.
-  int ordinal() const { return array_.device_id(); }
+  int ordinal() const { return exported_.is_valid() ? exported_.device_id() : 0; }
+  /// What the caller gave.
+  nb::handle object() const { return object_; }
 
  private:
-  bool tryImport(nb::handle object);
+  bool tryNumpy(nb::handle object);
+  bool tryDlpack(nb::handle object, std::string_view name);
 
-  nb::ndarray<nb::ro> array_;
+  nb::object object_;
+  nb::ndarray<nb::ro> exported_;
+  ConstView view_{nullptr, DType::F32, {}};
 };
 
 /// NumPy arrays by name, which take over the tensors' memory.
@@ -37,20 +45,11 @@ struct FreshArray {
   View view;
 };
 
-/// Makes the arrays that calls return.
-class ArrayMaker {
- public:
-  ArrayMaker();
-
-  /// A NumPy array.
-  FreshArray onHost(const Shape& shape, DType dtype) const;
-  /// An object with __dlpack__. `ordinal` is the GPU's.
-  static FreshArray onDevice(const Shape& shape, DType dtype, const Platform& platform, int ordinal);
-  /// `result` as an array of the same library as `like`, without a copy.
-  nb::object adopt(nb::object result, nb::handle like) const;
-
- private:
-  nb::object empty_, float32_, int64_, ndarray_;
-};
+/// A NumPy array.
+FreshArray makeOnHost(const Shape& shape, DType dtype);
+/// An object with __dlpack__. `ordinal` is the GPU's.
+FreshArray makeOnDevice(const Shape& shape, DType dtype, const Platform& platform, int ordinal);
+/// `result` as an array of the same library as `like`, without a copy.
+nb::object adopt(nb::object result, nb::handle like);
 
 }  // namespace rnnc::python

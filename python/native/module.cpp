@@ -194,6 +194,7 @@ NB_MODULE(_core, module) {
       defineError<Error>(module, "Error", PyExc_ValueError, "A bad model, tensor, file or device.");
   defineError<UsageError>(module, "UsageError", error,
                           "An option that is unknown, out of range, or at odds with another.");
+  importNumpy();
   guardForks();
   holdGpuMemory();
   module.def("empty_cache", freeHeldGpuMemory, ReleaseGil(),

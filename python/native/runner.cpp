@@ -35,12 +35,10 @@ Weights importWeights(const Program& program, const nb::dict& weights) {
 struct Runner::Arguments {
   void add(std::string_view name, nb::handle object) {
     views.push_back({name, arrays.emplace_back(object, name).view()});
-    objects.push_back(nb::borrow(object));
   }
 
   std::vector<Argument> views;
   std::vector<ImportedArray> arrays;
-  std::vector<nb::object> objects;
   nb::dict state;
 };
 
@@ -67,7 +65,6 @@ void Runner::gather(const nb::args& positional, const nb::kwargs& named, Argumen
   const size_t most = inputs_.size() + states_.size() + 1;
   arguments.views.reserve(most);
   arguments.arrays.reserve(most);
-  arguments.objects.reserve(most);
 
   for (size_t i = 0; i < positional.size(); ++i) arguments.add(inputs_[i]->name, positional[i]);
   for (const auto [key, value] : named) {
@@ -110,16 +107,16 @@ nb::tuple Runner::call(const nb::args& positional, const nb::kwargs& named) {
   for (const std::vector<const TensorSpec*>* specs : {&outputs_, &states_}) {
     for (const TensorSpec* spec : *specs) {
       const Shape shape = shapeOf(*spec, first->shape[0], first->shape[1]);
-      FreshArray array = onDevice ? ArrayMaker::onDevice(shape, dtypeOf(*spec), executable.platform(),
-                                                         arguments.arrays[index].ordinal())
-                                  : maker_.onHost(shape, dtypeOf(*spec));
+      FreshArray array =
+          onDevice ? makeOnDevice(shape, dtypeOf(*spec), executable.platform(), arguments.arrays[index].ordinal())
+                   : makeOnHost(shape, dtypeOf(*spec));
       results.push_back({spec->name, array.view});
       arrays.push_back(std::move(array.object));
     }
   }
   run(arguments.views, results, onDevice);
 
-  for (nb::object& array : arrays) array = maker_.adopt(std::move(array), arguments.objects[index]);
+  for (nb::object& array : arrays) array = adopt(std::move(array), arguments.arrays[index].object());
   nb::dict state;
   for (size_t i = 0; i < states_.size(); ++i) state[stateNames_[i]] = arrays[outputs_.size() + i];
   if (outputs_.size() == 1) return nb::make_tuple(arrays.front(), state);

@@ -35,7 +35,6 @@ class Runner {
   std::vector<const TensorSpec*> inputs_, outputs_, states_;
   std::vector<nb::str> stateNames_;
   nb::object outputsType_;
-  ArrayMaker maker_;
   SliceReport sliceReport_;
   /// Sessions that no call is using. The GIL guards them, so a fork finds no lock held.
   std::vector<std::unique_ptr<Session>> idle_;

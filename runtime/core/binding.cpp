@@ -37,6 +37,26 @@ bool overlap(const View& a, const BasicView<Void>& b) {
   return a.memory == b.memory && std::max(aBegin, bBegin) < std::min(aBegin + a.bytes(), bBegin + b.bytes());
 }
 
+/// Sorting spares most calls the comparison of each pair. Arguments that share memory also make it true.
+bool mayOverlap(std::span<const Binding::Slot> slots) {
+  struct Extent {
+    uintptr_t begin, end;
+  };
+  std::array<Extent, 256> extents;
+  if (2 * slots.size() > extents.size()) return true;
+  Extent* last = extents.data();
+  const auto add = [&](const auto& view) {
+    const auto begin = reinterpret_cast<uintptr_t>(view.data);
+    *last++ = {begin, begin + view.bytes()};
+  };
+  for (const Binding::Slot& slot : slots) {
+    if (slot.result) add(*slot.result);
+    if (slot.argument && !(slot.result && slot.result->data == slot.argument->data)) add(*slot.argument);
+  }
+  std::ranges::sort(extents.data(), last, {}, &Extent::begin);
+  return std::adjacent_find(extents.data(), last, [](Extent a, Extent b) { return b.begin < a.end; }) != last;
+}
+
 void checkFixedShape(const TensorSpec& spec, const Shape& given) {
   if (std::ranges::equal(given, spec.shape)) return;
   fail("{} has shape {}, but the model needs {}{}", describe(spec), toString(given), toString(spec.shape),
@@ -107,12 +127,18 @@ Binding::Binding(const Signature& signature, const Platform& platform) : signatu
 
 void Binding::bind(std::span<const Argument> arguments, std::span<const Result> results) {
   for (Slot& slot : slots_) slot = {slot.spec};
+  // Callers mostly keep the signature's order.
+  Slot *next = slots_.data(), *end = next + slots_.size();
+  const auto find = [&](std::string_view name, Use use) -> Slot& {
+    if (next == end || next->spec->name != name || !allows(*next->spec, use)) next = &findSlot(name, use);
+    return *next++;
+  };
   for (const Argument& argument : arguments) {
-    Slot& slot = findSlot(argument.name, Use::Read);
+    Slot& slot = find(argument.name, Use::Read);
     if (std::exchange(slot.argument, &argument.view)) fail("{} is given twice", describe(*slot.spec));
   }
   for (const Result& result : results) {
-    Slot& slot = findSlot(result.name, Use::Write);
+    Slot& slot = find(result.name, Use::Write);
     if (std::exchange(slot.result, &result.view)) fail("{} is given twice", describe(*slot.spec, true));
   }
   findStepsAndBatch();
@@ -120,7 +146,7 @@ void Binding::bind(std::span<const Argument> arguments, std::span<const Result> 
     if (slot.argument) checkView(*slot.spec, *slot.argument, Use::Read);
     if (slot.result) checkView(*slot.spec, *slot.result, Use::Write);
   }
-  checkOverlaps();
+  if (mayOverlap(slots_)) checkOverlaps();
 }
 
 Binding::Slot& Binding::findSlot(std::string_view name, Use use) {
