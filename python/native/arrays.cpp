@@ -45,6 +45,17 @@ bool isMoreThanItsMemory(nb::handle object) {
   return nb::hasattr(object, "is_neg") && nb::bool_(object.attr("is_neg")());
 }
 
+PyArrayObject* asArray(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
+
+/// Whether no one else can reach the array, and its last owner left it as it was made.
+bool isAsNew(nb::handle object, const Shape& shape, int type) {
+  const PyArrayObject* array = asArray(object);
+  constexpr int kFlags = NPY_ARRAY_CARRAY | NPY_ARRAY_OWNDATA;
+  return Py_REFCNT(object.ptr()) == 1 && !reinterpret_cast<const PyArrayObject_fields*>(array)->weakreflist &&
+         PyArray_CHKFLAGS(array, kFlags) && PyArray_TYPE(array) == type && PyArray_ISNOTSWAPPED(array) &&
+         std::ranges::equal(std::span(PyArray_DIMS(array), PyArray_NDIM(array)), shape);
+}
+
 }  // namespace
 
 void importNumpy() {
@@ -58,8 +69,8 @@ ImportedArray::ImportedArray(nb::handle object, std::string_view name) : object_
 }
 
 bool ImportedArray::tryNumpy(nb::handle object) {
-  if (!PyArray_CheckExact(object.ptr())) return false;
-  auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+  if (!isNumpy(object)) return false;
+  const PyArrayObject* array = asArray(object);
   const int type = PyArray_TYPE(array);
   const size_t rank = PyArray_NDIM(array);
   if ((type != NPY_FLOAT32 && type != NPY_INT64) || !PyArray_ISCARRAY_RO(array) || rank > Shape::kMaxRank) return false;
@@ -94,18 +105,28 @@ nb::dict toNumpy(Tensors tensors) {
     const nb::capsule owner(kept, [](void* owned) noexcept { delete static_cast<Tensor*>(owned); });
     const View view = *kept;
     const std::vector<size_t> shape(view.shape.begin(), view.shape.end());
-    arrays[nb::cast(name)] =
+    arrays[toPython(name)] =
         nb::ndarray<nb::numpy>(view.data, shape.size(), shape.data(), owner, nullptr, toDlpack(view.dtype));
   }
   return arrays;
 }
 
-FreshArray makeOnHost(const Shape& shape, DType dtype) {
-  nb::object array = nb::steal(
-      PyArray_SimpleNew(static_cast<int>(shape.rank()), shape.begin(), dtype == DType::F32 ? NPY_FLOAT32 : NPY_INT64));
+FreshArray RecycledArrays::make(size_t place, const Shape& shape, DType dtype) {
+  constexpr int64_t kMostElements = 1 << 15;
+  const int type = dtype == DType::F32 ? NPY_FLOAT32 : NPY_INT64;
+  const auto fresh = [&](const nb::object& array) {
+    return FreshArray{array, {PyArray_DATA(asArray(array)), dtype, shape}};
+  };
+  if (place >= kept_.size()) kept_.resize(place + 1);
+  for (const nb::object& array : kept_[place]) {
+    if (array.is_valid() && isAsNew(array, shape, type)) return fresh(array);
+  }
+  const nb::object array = nb::steal(PyArray_SimpleNew(static_cast<int>(shape.rank()), shape.begin(), type));
   if (!array.is_valid()) throw nb::python_error();
-  const View view(PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.ptr())), dtype, shape);
-  return {std::move(array), view};
+  if (shape.elements() > kMostElements) return fresh(array);
+  // Freeing an array can run Python code, which may make another call. So that comes last.
+  const nb::object oldest = std::exchange(kept_[place][1], std::exchange(kept_[place][0], array));
+  return fresh(array);
 }
 
 FreshArray makeOnDevice(const Shape& shape, DType dtype, const Platform& platform, int ordinal) {
@@ -118,8 +139,13 @@ FreshArray makeOnDevice(const Shape& shape, DType dtype, const Platform& platfor
   return {nb::cast(array, nb::rv_policy::reference), view};
 }
 
-nb::object adopt(nb::object result, nb::handle like) {
-  return PyArray_CheckExact(like.ptr()) ? std::move(result) : helper("adopt")(result, like);
+nb::object adopt(nb::handle result, nb::handle like) { return helper("adopt")(result, like); }
+
+bool isNumpy(nb::handle object) { return PyArray_CheckExact(object.ptr()); }
+
+nb::str toPython(std::string_view name) {
+  PyObject* text = PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "replace");
+  return text ? nb::steal<nb::str>(text) : throw nb::python_error();
 }
 
 }  // namespace rnnc::python

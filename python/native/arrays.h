@@ -4,7 +4,9 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <array>
 #include <string_view>
+#include <vector>
 
 #include "runtime/core/platform.h"
 
@@ -45,11 +47,25 @@ struct FreshArray {
   View view;
 };
 
-/// A NumPy array.
-FreshArray makeOnHost(const Shape& shape, DType dtype);
+/// Makes the NumPy arrays that calls return. A small one that its caller has dropped serves again, as a stream's
+/// states do, since making and freeing many costs more than a short call. The GIL guards it.
+class RecycledArrays {
+ public:
+  /// `place` numbers the results of a call.
+  FreshArray make(size_t place, const Shape& shape, DType dtype);
+
+ private:
+  /// A call reads the last call's states, so it can take only those before.
+  std::vector<std::array<nb::object, 2>> kept_;
+};
+
 /// An object with __dlpack__. `ordinal` is the GPU's.
 FreshArray makeOnDevice(const Shape& shape, DType dtype, const Platform& platform, int ordinal);
 /// `result` as an array of the same library as `like`, without a copy.
-nb::object adopt(nb::object result, nb::handle like);
+nb::object adopt(nb::handle result, nb::handle like);
+/// And of no subclass.
+bool isNumpy(nb::handle object);
+/// A name from a file may be any bytes.
+nb::str toPython(std::string_view name);
 
 }  // namespace rnnc::python

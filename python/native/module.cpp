@@ -3,6 +3,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
@@ -183,6 +184,18 @@ void defineRawProgram(nb::module_& module) {
   module.def("share_openmp_with", shareOpenMpWith);
 }
 
+void defineRunner(nb::module_& module) {
+  const nb::class_<Callee> callee(module, "Callee");
+  nb::class_<CompiledCell, Callee>(module, "CompiledCell")
+      .def(nb::init<const Program&, const nb::dict&, int, nb::object>());
+  nb::class_<Runner>(module, "Runner")
+      .def(nb::init<std::shared_ptr<Callee>>())
+      .def_prop_ro("slice_report", [](const Runner& runner) { return runner.callee->sliceReport; })
+      .def("__call__", [](const Runner& runner, const nb::args& positional, const nb::kwargs& named) {
+        return runner.callee->call(positional, named);
+      });
+}
+
 }  // namespace
 
 NB_MODULE(_core, module) {
@@ -204,7 +217,6 @@ NB_MODULE(_core, module) {
   defineProgram(module);
   defineStructure(module);
   defineFiles(module);
-  defineOnnx(module);
   defineRawProgram(module);
   nb::class_<SliceReport>(module, "SliceReport")
       .def_ro("slices", &SliceReport::slices)
@@ -213,10 +225,8 @@ NB_MODULE(_core, module) {
       .def_ro("exact", &SliceReport::exact)
       .def_ro("why_serial", &SliceReport::whySerial)
       .def("__repr__", [](const SliceReport& report) { return toString(report); });
-  nb::class_<Runner>(module, "Runner")
-      .def(nb::init<const Program&, const nb::dict&, int, nb::object>())
-      .def_prop_ro("slice_report", &Runner::sliceReport)
-      .def("__call__", &Runner::call);
+  defineRunner(module);
+  defineOnnx(module);
 }
 
 }  // namespace rnnc::python

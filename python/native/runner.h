@@ -9,35 +9,98 @@
 
 namespace rnnc::python {
 
-/// Any number of threads may call one at once.
-class Runner {
+/// Weights, with a session for each call that is under way. The GIL guards it, so a fork finds no lock held.
+class Sessions {
  public:
-  /// `weights` holds arrays by name. `outputsType` is the named tuple for several outputs.
-  Runner(const Program& program, const nb::dict& weights, int threads, nb::object outputsType);
-  Runner(const Runner&) = delete;
-  Runner& operator=(const Runner&) = delete;
+  Sessions(Weights weights, int threads);
 
-  /// Returns the outputs and the final states.
-  nb::tuple call(const nb::args& positional, const nb::kwargs& named);
-
-  /// Of the call that finished last.
-  SliceReport sliceReport() const { return sliceReport_; }
+  const Weights& weights() const { return weights_; }
+  const Signature& signature() const { return weights_.program().signature(); }
+  /// Releases the GIL meanwhile.
+  SliceReport run(std::span<const Argument> arguments, std::span<const Result> results, bool onDevice = false);
 
  private:
-  struct Arguments;
-
-  void gather(const nb::args& positional, const nb::kwargs& named, Arguments& arguments) const;
-  void run(std::span<const Argument> arguments, std::span<const Result> results, bool onDevice);
-
   Weights weights_;
   SessionOptions options_;
-  /// The inputs and statics; the outputs; the states, with their names as Python strings.
-  std::vector<const TensorSpec*> inputs_, outputs_, states_;
-  std::vector<nb::str> stateNames_;
-  nb::object outputsType_;
-  SliceReport sliceReport_;
-  /// Sessions that no call is using. The GIL guards them, so a fork finds no lock held.
   std::vector<std::unique_ptr<Session>> idle_;
+};
+
+/// What one call reads. Each name and array is kept alive, whatever other threads do meanwhile.
+class CallArguments {
+ public:
+  explicit CallArguments(size_t expected);
+
+  /// The name lasts as long as the call.
+  void add(std::string_view name, nb::handle object);
+  /// Each array of a mapping, under its key. None stands for one that is left out.
+  void addAll(nb::handle mapping);
+
+  std::vector<Argument> views;
+  std::vector<ImportedArray> arrays;
+
+ private:
+  std::vector<nb::object> keys_;
+};
+
+/// The characters belong to `key`.
+std::string_view nameOf(nb::handle key);
+bool isMapping(nb::handle object);
+/// Throws unless it is a mapping.
+void checkState(nb::handle state);
+
+/// Makes what a call returns.
+class CallResults {
+ public:
+  /// `outputsType` is the named tuple for several outputs.
+  CallResults(size_t outputs, const std::vector<std::string>& states, nb::object outputsType);
+
+  /// `arrays` has the outputs and then the states. They go to the library of `like`.
+  nb::tuple of(std::span<nb::object> arrays, nb::handle like) const;
+
+ private:
+  size_t outputs_;
+  std::vector<nb::str> stateNames_;
+  /// Copying it is quicker than growing a new one.
+  nb::dict blankState_;
+  nb::object outputsType_;
+};
+
+/// A cell or an ONNX graph. Any number of threads may call one at once.
+class Callee {
+ public:
+  virtual ~Callee() = default;
+
+  /// Returns the outputs and the final states.
+  virtual nb::tuple call(const nb::args& positional, const nb::kwargs& named) = 0;
+
+  /// Of the call that finished last.
+  SliceReport sliceReport;
+};
+
+class CompiledCell final : public Callee {
+ public:
+  /// `weights` holds arrays by name.
+  CompiledCell(const Program& program, const nb::dict& weights, int threads, nb::object outputsType);
+  CompiledCell(const CompiledCell&) = delete;
+  CompiledCell& operator=(const CompiledCell&) = delete;
+
+  nb::tuple call(const nb::args& positional, const nb::kwargs& named) override;
+
+  const Weights& weights() const { return sessions_.weights(); }
+
+ private:
+  void gather(const nb::args& positional, const nb::kwargs& named, CallArguments& arguments) const;
+
+  Sessions sessions_;
+  /// The inputs and statics; the outputs and then the states.
+  std::vector<const TensorSpec*> inputs_, results_;
+  CallResults returned_;
+  RecycledArrays recycled_;
+};
+
+/// The base of rnnc.Model.
+struct Runner {
+  std::shared_ptr<Callee> callee;
 };
 
 }  // namespace rnnc::python

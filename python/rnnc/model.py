@@ -20,7 +20,8 @@ class Model(_core.Runner):
         self.signature = signature_of(program)
         self.device = program.device
         self.precision = precision
-        super().__init__(program, weights, threads, outputs_type(tuple(spec.name for spec in self.signature.outputs)))
+        outputs = outputs_type(tuple(spec.name for spec in self.signature.outputs))
+        super().__init__(_core.CompiledCell(program, weights, threads, outputs))
 
     def __repr__(self) -> str:
         sizes = "".join(f", {name}={value}" for name, value in self.signature.sizes.items())
