@@ -39,6 +39,7 @@ double evaluateReal(const Expr& expr, NumberLookup lookup) {
 int64_t evaluateInteger(const Expr& expr, SizeLookup lookup) {
   if (expr.kind == Expr::Kind::Number) return requireInteger(expr.number, expr.span);
   if (expr.kind == Expr::Kind::Name) return lookup(expr.name);
+  if (expr.kind == Expr::Kind::List) throw SourceError(expr.span, "a list cannot stand here", "give one number");
   int64_t left = evaluateInteger(expr.operands.front(), lookup);
   if (expr.kind == Expr::Kind::Negate) return -left;
   for (auto [op, operand] : llvm::zip(expr.operators, llvm::drop_begin(expr.operands))) {

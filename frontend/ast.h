@@ -41,8 +41,9 @@ struct Expr {
     Absent,
     NewAxis,
     Ellipsis,
-    /// These stand only as arguments: [a, b], and name = operands[0].
+    /// These stand only as arguments: [a, b], "text", and name = operands[0].
     List,
+    String,
     Keyword,
   };
 
@@ -57,6 +58,9 @@ struct Expr {
   /// Resolved. A Call with neither calls a layer.
   const Builtin* builtin = nullptr;
   const Function* function = nullptr;
+
+  /// Of a String, without its quotes.
+  std::string_view text() const { return span.text().substr(1, span.text().size() - 2); }
 };
 
 struct TensorDecl {
@@ -145,6 +149,8 @@ inline bool LayerDecl::holdsState() const { return cell->holdsState && !has(Modi
 struct Function {
   Identifier name;
   std::vector<Identifier> parameters;
+  /// Of the last parameters.
+  std::vector<Expr> defaults;
   Expr body;
 };
 

@@ -8,6 +8,7 @@
 namespace rnnc::frontend {
 
 class Call;
+struct Instance;
 
 struct Builtin {
   static constexpr int kAny = INT32_MAX;
@@ -32,7 +33,7 @@ llvm::ArrayRef<Builtin> builtins();
 /// Null if there is none.
 const Builtin* findBuiltin(std::string_view name);
 
-/// `direction` is the calling cell's. Throws SourceError.
-Operands callBuiltin(ValueWriter& writer, const Expr& call, Evaluator evaluate, rnn::Direction direction);
+/// Throws SourceError.
+Operands callBuiltin(ValueWriter& writer, const Expr& call, Evaluator evaluate, const Instance& caller);
 
 }  // namespace rnnc::frontend

@@ -5,10 +5,12 @@
 
 namespace rnnc::frontend {
 
-Call::Call(ValueWriter& writer, const Expr& expr, Evaluator evaluate, rnn::Direction direction)
-    : writer(writer), expr(expr), evaluate(evaluate), direction(direction) {
+Call::Call(ValueWriter& writer, const Expr& expr, Evaluator evaluate, const Instance& caller)
+    : writer(writer), expr(expr), evaluate(evaluate), caller(caller) {
   sizes = llvm::ArrayRef(expr.operands).take_until([](const Expr& each) { return each.kind == Expr::Kind::Keyword; });
-  for (; !sizes.empty() && expr.builtin->takesValueAt(values.size()); sizes = sizes.drop_front()) {
+  if (sizes.front().kind == Expr::Kind::String) sizes = sizes.drop_front();
+  for (; !sizes.empty() && expr.builtin->takesValueAt(values.size()) && sizes.front().kind != Expr::Kind::List;
+       sizes = sizes.drop_front()) {
     values.push_back(evaluate.value(sizes.front()));
   }
   writer.at(expr.span);
@@ -29,6 +31,25 @@ size_t Call::axisAt(int64_t number, Span span) const {
 size_t Call::axis() const {
   const Expr* given = keyword("axis");
   return given ? axisAt(evaluate.integer(*given), given->span) : axisAt(-1, expr.span);
+}
+
+llvm::SmallVector<size_t> Call::axes() const {
+  const Expr* given = keyword("axis");
+  if (!given || given->kind != Expr::Kind::List) return {axis()};
+  std::set<size_t> axes;
+  for (const Expr& item : given->operands) {
+    if (!axes.insert(axisAt(evaluate.integer(item), item.span)).second)
+      throw SourceError(item.span, "this axis is already in the list");
+  }
+  if (axes.empty()) throw SourceError(given->span, "this list names no axis");
+  return {axes.begin(), axes.end()};
+}
+
+bool Call::flag(std::string_view name, bool absent) const {
+  const Expr* given = keyword(name);
+  const int64_t value = given ? evaluate.integer(*given) : absent;
+  if (value == 0 || value == 1) return value == 1;
+  throw SourceError(given->span, fmt::format("'{}' must be 0 or 1, but this is {}", name, value));
 }
 
 double Call::epsilon() const {

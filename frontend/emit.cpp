@@ -260,7 +260,7 @@ class Emitter {
     };
     const auto value = [&](const Expr& part) { return evaluate(part, scope); };
     const auto integer = [&](const Expr& part) { return evaluateInteger(part, sizeOf); };
-    Operands results = expr.builtin ? callBuiltin(builder_, expr, {value, integer}, scope.instance->direction)
+    Operands results = expr.builtin ? callBuiltin(builder_, expr, {value, integer}, *scope.instance)
                                     : Operands{subscript(builder_, expr, {value, integer})};
     Operand& result = results.front();
     if (result.rank() > kMaxValueAxes) {
@@ -316,10 +316,19 @@ class Emitter {
   Operands callFunction(const Expr& call, Scope& caller) {
     Scope scope;
     scope.instance = caller.instance;
-    for (auto [parameter, argument] : llvm::zip(call.function->parameters, call.operands)) {
-      scope.values[parameter.text] = evaluate(argument, caller).at(parameter.span);
+    const std::vector<Identifier>& parameters = call.function->parameters;
+    for (auto [position, argument] : llvm::enumerate(call.operands)) {
+      const bool isNamed = argument.kind == Expr::Kind::Keyword;
+      const Identifier& parameter =
+          isNamed ? *std::ranges::find(parameters, argument.name.text, &Identifier::text) : parameters[position];
+      scope.values[parameter.text] =
+          evaluate(isNamed ? argument.operands.front() : argument, caller).at(parameter.span);
     }
+    at(call.span);
     try {
+      for (auto [parameter, byDefault] : llvm::zip(llvm::reverse(parameters), llvm::reverse(call.function->defaults))) {
+        if (!scope.values.contains(parameter.text)) scope.values[parameter.text] = evaluate(byDefault, scope);
+      }
       return evaluateAll(call.function->body, scope);
     } catch (SourceError& error) {
       error.reachedThrough(call.span, fmt::format("in this call of '{}'", call.name.text));

@@ -88,10 +88,12 @@ class ExpressionParser {
   }
 
  private:
-  Expr parseArgument() {
-    if (!tokens_.at(OpenBracket)) return parse();
+  /// The items of a list may be lists, but not theirs.
+  Expr parseArgument(int listDepth = 0) {
+    if (tokens_.at(String) && listDepth == 0) return makeExpr(Expr::Kind::String, tokens_.take().span);
+    if (!tokens_.at(OpenBracket) || listDepth == 2) return parse();
     Expr list = makeExpr(Expr::Kind::List, tokens_.take().span);
-    tokens_.parseList(CloseBracket, "", [&] { list.operands.push_back(parse()); });
+    tokens_.parseList(CloseBracket, "", [&] { list.operands.push_back(parseArgument(listDepth + 1)); });
     finish(list);
     return list;
   }

@@ -68,7 +68,7 @@ constexpr Habit kHabits[] = {
     {U"~", kLogicHint},
     {U"?", "choose between two values with 'where(c, a, b)'"},
     {U"\\", "a line goes on by itself inside brackets, and after an operator, a comma or '='"},
-    {U"\"", "there are no strings, and a comment starts with '#'"},
+    {U"\"", "a string stands only in a call, such as that of 'einsum', and a comment starts with '#'"},
     {U"`", "a state's next value is written with an apostrophe: h'"},
 };
 
@@ -161,6 +161,8 @@ class Lexer {
       addWord(Name, begin);
     } else if (isDigit(first) || (first == '.' && isDigit(peek(1)))) {
       lexNumber();
+    } else if (first == '"' && !open_.empty() && open_.back().kind == OpenParen) {
+      lexString();
     } else {
       lexPunctuation();
     }
@@ -194,6 +196,15 @@ class Lexer {
       throw SourceError(spanFrom(begin), fmt::format("{} is not a number", quote(spanFrom(begin), "this")),
                         "numbers look like 3, 0.5 or 1e-5, and a product needs its '*', as in 4*H");
     }
+  }
+
+  void lexString() {
+    const size_t begin = offset_;
+    advance();
+    skipWhile([](char32_t c) { return c != '"' && c != '\n' && c != 0; });
+    if (!consume(U"\""))
+      throw SourceError(spanFrom(begin), "this string is never closed", "end it with '\"' on its line");
+    tokens_.push_back({String, spanFrom(begin)});
   }
 
   void lexPunctuation() {

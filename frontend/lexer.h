@@ -11,6 +11,7 @@ namespace rnnc::frontend {
 enum class TokenKind {
   Name,
   Number,
+  String,
   Prime,
   Colon,
   Dot,

@@ -33,7 +33,10 @@ class Measurer {
   CellTerms cellTerms;
 
  private:
-  void add(const Function& function) { add(function.body, 1, current_.bodyTerms); }
+  void add(const Function& function) {
+    for (const Expr& byDefault : function.defaults) add(byDefault, 1, current_.bodyTerms);
+    add(function.body, 1, current_.bodyTerms);
+  }
 
   void add(const Cell& cell) {
     for (const SizeDecl& size : cell.sizes) {

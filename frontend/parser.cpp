@@ -60,7 +60,12 @@ class Parser {
     Function function;
     function.name = tokens_.expectName("the function's name", kHint);
     tokens_.expect(OpenParen, "'('", kHint);
-    tokens_.parseList(CloseParen, kHint, [&] { function.parameters.push_back(tokens_.expectName("a name", kHint)); });
+    tokens_.parseList(CloseParen, kHint, [&] {
+      function.parameters.push_back(tokens_.expectName("a name", kHint));
+      if (!tokens_.at(Assign) && function.defaults.empty()) return;
+      tokens_.expect(Assign, "'='", "the parameters with defaults come last");
+      function.defaults.push_back(parseExpression(tokens_));
+    });
     tokens_.expect(Assign, "'='", kHint);
     function.body = parseExpression(tokens_);
     expectEndOfStatement();

@@ -33,8 +33,8 @@ const std::map<std::string_view, std::string_view> kArityRemarks = {
     {"rms_norm", ", then multiply by any gain; name the epsilon, as in 'eps = 1e-6'"},
     {"log", ", and divide by 'log(b)' for the base b"},
     {"max", ", or 'amax(v)' for a vector's largest element"},
-    {"min", ", or '-amax(-v)' for a vector's smallest element"},
-    {"relu", ", or 'where(v > 0, v, slope * v)' for a leaky one"},
+    {"min", ", or 'amin(v)' for a vector's smallest element"},
+    {"relu", ", or 'leaky_relu(v, slope)' for a leaky one"},
     {"softplus", ", or 'softplus(beta * v) / beta' for another beta"},
     {"sum", " or 'sum(v, axis = 0)' for a sum over an axis, or 'a + b' for that of two values"},
     {"mean", " or 'mean(v, axis = 0)' for a mean over an axis, or '(a + b) / 2' for that of two values"},
@@ -43,7 +43,9 @@ const std::map<std::string_view, std::string_view> kArityRemarks = {
 class Resolver {
  public:
   Resolver(Definitions& definitions, const Definitions& library) : definitions_(definitions) {
-    for (const Definition& definition : library) globals_[nameOf(definition).text] = &definition;
+    for (const Definition& definition : library) {
+      if (!nameOf(definition).text.starts_with('_')) globals_[nameOf(definition).text] = &definition;
+    }
   }
 
   void run() {
@@ -64,6 +66,7 @@ class Resolver {
   // Definitions and statements
 
   void resolve(Function& function) {
+    for (Expr& byDefault : function.defaults) checkNumber(byDefault, "a default", "a default is a number");
     for (const Identifier& parameter : function.parameters) define(parameter, Local::Kind::Parameter);
     resolve(function.body);
   }
@@ -196,9 +199,14 @@ class Resolver {
     if (expr.builtin) return resolveArguments(expr);
     if (expr.kind == Expr::Kind::List)
       throw SourceError(expr.span, "a list cannot stand here", "join values with 'concat(a, b)'");
-    if (expr.kind == Expr::Kind::Keyword) {
-      throw SourceError(expr.name.span, "only a built-in function takes named arguments",
-                        "pass them in the order declared");
+    if (expr.kind == Expr::Kind::String)
+      throw SourceError(expr.span, "a string cannot stand here", "only 'einsum' and the 'mode' of 'pad' take one");
+    if (expr.kind == Expr::Kind::Keyword)
+      throw SourceError(expr.name.span, "only a function takes named arguments", "pass them in the order declared");
+    if (expr.function) {
+      for (Expr& argument : expr.operands)
+        resolve(argument.kind == Expr::Kind::Keyword ? argument.operands.front() : argument);
+      return;
     }
     for (Expr& operand : expr.operands) {
       const bool isIndex = expr.kind == Expr::Kind::Subscript && &operand != &expr.operands.front();
@@ -217,7 +225,14 @@ class Resolver {
     std::set<std::string_view> seen;
     for (auto [position, argument] : llvm::enumerate(call.operands)) {
       if (argument.kind != Expr::Kind::Keyword) {
-        builtin.takesValueAt(position) ? resolve(argument) : checkIntegers(argument, builtin.name == "split");
+        if (builtin.name == "einsum" && position == 0) {
+          checkString(argument, R"(write einsum("ij,j->i", M, v))");
+        } else if (!builtin.takesValueAt(position) ||
+                   (builtin.name == "take" && position == 1 && argument.kind == Expr::Kind::List)) {
+          checkIntegers(argument);
+        } else {
+          resolve(argument);
+        }
         continue;
       }
       const std::string_view name = argument.name.text;
@@ -229,13 +244,22 @@ class Resolver {
       }
       if (!seen.insert(name).second) throw SourceError(argument.name.span, fmt::format("'{}' is given twice", name));
       Expr& value = argument.operands.front();
-      name == "eps" ? resolve(value) : checkIntegers(value, name != "axis" && name != "groups");
+      if (name == "mode") {
+        checkString(value, R"(write mode = "reflect")");
+      } else {
+        name == "eps" || name == "value" ? resolve(value) : checkIntegers(value);
+      }
     }
   }
 
-  void checkIntegers(const Expr& expr, bool mayBeList) {
-    if (!mayBeList || expr.kind != Expr::Kind::List) return checkInteger(expr);
-    for (const Expr& item : expr.operands) checkInteger(item);
+  void checkIntegers(const Expr& expr) {
+    if (expr.kind != Expr::Kind::List) return checkInteger(expr);
+    for (const Expr& item : expr.operands) checkIntegers(item);
+  }
+
+  static void checkString(const Expr& expr, const std::string& hint) {
+    if (expr.kind != Expr::Kind::String)
+      throw SourceError(expr.span, fmt::format("{} is not a string", quote(expr.span, "this")), hint);
   }
 
   void checkValue(const Identifier& name) {
@@ -265,9 +289,7 @@ class Resolver {
         throw SourceError(name.span, fmt::format("'{}' is a cell, which cannot be called directly", name.text),
                           fmt::format("declare 'layer l = {}(...)' with its sizes, and call 'l'", name.text));
       }
-      const auto parameters =
-          llvm::map_to_vector(call.function->parameters, [](const Identifier& each) { return each.text; });
-      return checkArity(call, std::ssize(parameters), llvm::join(parameters, ", "));
+      return checkFunctionCall(call);
     }
     call.builtin = findBuiltin(name.text);
     if (!call.builtin) {
@@ -278,6 +300,26 @@ class Resolver {
     }
     checkArity(call, std::clamp<int64_t>(positionalsOf(call), call.builtin->fewest, call.builtin->most),
                call.builtin->parameters);
+  }
+
+  static void checkFunctionCall(const Expr& call) {
+    const auto names = llvm::map_to_vector(call.function->parameters, [](const Identifier& each) { return each.text; });
+    const int64_t needed = std::ssize(names) - std::ssize(call.function->defaults), positionals = positionalsOf(call);
+    const std::string parameters = llvm::join(names, ", "),
+                      hint = fmt::format("write '{}({})'", call.name.text, parameters);
+    if (positionals == std::ssize(call.operands) || positionals > std::ssize(names))
+      return checkArity(call, std::clamp<int64_t>(positionals, needed, std::ssize(names)), parameters);
+    std::set<std::string_view> given(names.begin(), names.begin() + positionals);
+    for (const Expr& argument : llvm::drop_begin(call.operands, positionals)) {
+      const auto& [name, span] = argument.name;
+      if (!llvm::is_contained(names, name))
+        throw SourceError(span, fmt::format("'{}' has no named argument '{}'", call.name.text, name), hint);
+      if (!given.insert(name).second) throw SourceError(span, fmt::format("'{}' is given twice", name));
+    }
+    for (const std::string_view name : llvm::ArrayRef(names).take_front(needed)) {
+      if (!given.contains(name))
+        throw SourceError(call.span, fmt::format("'{}' is not given its argument '{}'", call.name.text, name), hint);
+    }
   }
 
   static void resolveLayerCall(const Expr& call, Local& layer) {

@@ -13,20 +13,6 @@ Operands product(Call& call, Operand a, Operand b, bool rounds) {
   return call.result(call.writer.at(call.expr.span).dot(tensors[0], tensors[1], rounds));
 }
 
-/// One number for each axis of an image, from a number or a list.
-Shape perAxis(const Call& call, std::string_view name, size_t axes, int64_t least) {
-  const Expr* given = call.keyword(name);
-  const std::string what = fmt::format("'{}'", name);
-  if (!given || given->kind != Expr::Kind::List) return Shape(axes, given ? call.size(*given, least, what) : least);
-  if (given->operands.size() != axes) {
-    throw SourceError(
-        given->span,
-        fmt::format("{} lists {}, but {}", what, countOf(std::ssize(given->operands), "number"), call.describeValue(0)),
-        "give one number, or one for each axis after the channels");
-  }
-  return llvm::map_to_vector<4>(given->operands, [&](const Expr& item) { return call.size(item, least, what); });
-}
-
 }  // namespace
 
 Operands reshape(Call& call) {
@@ -64,6 +50,36 @@ Operands transpose(Call& call) {
                 "transpose(v, 0, 2, 1) lists all the axes in their new order");
   }
   return call.result(call.writer.at(call.expr.span).permute(tensor, order));
+}
+
+Operands broadcastTo(Call& call) {
+  checkFloats(call.values[0]);
+  const Shape& own = call.values[0].shape;
+  const Shape asked =
+      llvm::map_to_vector<4>(call.sizes, [&](const Expr& size) { return call.size(size, 1, "a dimension"); });
+  const auto fits = [](int64_t length, int64_t wanted) { return length == 1 || length == wanted; };
+  if (own.size() > asked.size() || !llvm::all_of_zip(own, llvm::ArrayRef(asked).take_back(own.size()), fits)) {
+    call.refuse(fmt::format("{}, which does not broadcast to [{}]", call.describeValue(0), fmt::join(asked, ", ")),
+                "axes are matched from the last, and only one that is missing or has length 1 is repeated");
+  }
+  Shape shape = call.values[0].lead;
+  const Tensor tensor = call.writer.tensorOf(call.values[0], shape.size(), asked.size());
+  shape.append(asked);
+  return call.result(call.writer.at(call.expr.span).broadcast(tensor, shape));
+}
+
+// Each axis gets one before it, along which the value is broadcast.
+Operands tile(Call& call) {
+  checkFloats(call.values[0]);
+  Tensor tensor = call.writer.tensorOf(call.values[0], depthOf(call.values), call.sizes.size());
+  Shape counts(tensor.shape.size() - call.sizes.size(), 1), once, repeated;
+  for (const Expr& count : call.sizes) counts.push_back(call.size(count, 1, "a count"));
+  for (auto [count, length] : llvm::zip(counts, tensor.shape)) {
+    once.append({1, length});
+    repeated.append({count, length});
+    length *= count;
+  }
+  return call.result({call.writer.at(call.expr.span).broadcast({tensor.value, once}, repeated).value, tensor.shape});
 }
 
 Operands concatenate(Call& call) {
@@ -119,13 +135,6 @@ Operands split(Call& call) {
   return parts;
 }
 
-Operands pad(Call& call) {
-  const Tensor tensor = call.tensor();
-  const size_t axis = call.axis();
-  const int64_t before = call.size(call.sizes[0], 0, "the padding"), after = call.size(call.sizes[1], 0, "the padding");
-  return call.result(call.writer.at(call.expr.span).cut(tensor, axis, {-before, before + tensor.shape[axis] + after}));
-}
-
 Operands matmul(Call& call) {
   for (const Operand& value : call.values) checkFloats(value);
   const std::string shapes = call.describeValue(0) + ", and " + call.describeValue(1);
@@ -156,47 +165,6 @@ Operands outer(Call& call) {
   b.shape.insert(b.shape.end() - 1, 1);
   b.shape.push_back(1);
   return product(call, a, b, false);
-}
-
-Operands convolve(Call& call, bool transposed) {
-  const Operand &image = call.values[0], &weights = call.values[1];
-  for (const Operand& value : call.values) checkFloats(value);
-  const std::string shapes = call.describeValue(0) + ", and " + call.describeValue(1);
-  const char* layout =
-      transposed
-          ? "an image is [C, X] or [C, Y, X], and its weights are [C, O / groups, ...] with an axis for each of those"
-          : "an image is [C, X] or [C, Y, X], and its weights are [O, C / groups, ...] with an axis for each of those";
-  if (image.rank() < 2 || image.rank() > 3 || weights.rank() != image.rank() + 1)
-    call.refuse(shapes + ", which are no image and weights", layout);
-  const int64_t groups = call.keyword("groups") ? call.size(*call.keyword("groups"), 1, "'groups'") : 1;
-  if (weights.shape[0] % groups != 0) {
-    call.refuse(fmt::format("{}, whose axis 0 cannot be cut into {} equal groups", call.describeValue(1), groups),
-                layout);
-  }
-  if (image.shape[0] != (transposed ? weights.shape[0] : weights.shape[1] * groups)) {
-    call.refuse(fmt::format("{}: the channels on axis 0 of the image disagree with axis {} of the weights{}", shapes,
-                            transposed ? 0 : 1, groups > 1 ? fmt::format(", for {} groups", groups) : ""),
-                layout);
-  }
-  const size_t axes = image.rank() - 1;
-  const Shape strides = perAxis(call, "stride", axes, 1), paddings = perAxis(call, "padding", axes, 0);
-  const Shape dilations = perAxis(call, "dilation", axes, 1), extras = perAxis(call, "output_padding", axes, 0);
-  llvm::SmallVector<Window> windows;
-  for (size_t i = 0; i < axes; ++i) {
-    const int64_t length = image.shape[i + 1], reach = dilations[i] * (weights.shape[i + 2] - 1) + 1;
-    if (extras[i] >= std::max(strides[i], dilations[i]))
-      call.refuse("'output_padding' must be below the stride or the dilation");
-    const int64_t result = transposed ? (length - 1) * strides[i] + reach - 2 * paddings[i] + extras[i]
-                                      : llvm::divideFloorSigned(length + 2 * paddings[i] - reach, strides[i]) + 1;
-    if (result < 1) {
-      call.refuse(fmt::format("{}: nothing is left of axis {}", shapes, i + 1),
-                  fmt::format("the window spans {} there, and the padding is {}", reach, paddings[i]));
-    }
-    windows.push_back({strides[i], paddings[i], dilations[i], result});
-  }
-  const size_t depth = depthOf(call.values);
-  const Tensor pixels = call.writer.tensorOf(image, depth), taps = call.writer.tensorOf(weights, depth);
-  return call.result(call.writer.at(call.expr.span).convolve(pixels, taps, depth, groups, windows, transposed));
 }
 
 }  // namespace rnnc::frontend

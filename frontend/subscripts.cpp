@@ -19,14 +19,16 @@ Range rangeOf(const Expr& range, const Operand& whole, size_t axis, Evaluator ev
   const auto given = [&](size_t part, int64_t absent) {
     return range.operands[part].kind == Kind::Absent ? absent : evaluate.integer(range.operands[part]);
   };
-  const int64_t first = given(0, 0), last = given(1, length), step = given(2, 1);
-  if (step < 1) throw SourceError(range.operands[2].span, fmt::format("a step must be positive, but this is {}", step));
+  const int64_t step = given(2, 1);
+  if (step == 0) throw SourceError(range.operands[2].span, "a step cannot be 0");
+  // A range that runs backwards can end before place 0.
+  const int64_t least = step < 0 ? -1 : 0;
+  const int64_t first = given(0, step < 0 ? -1 : 0), last = given(1, step < 0 ? -1 - length : length);
   const auto placeOf = [&](int64_t bound) {
-    return std::clamp<int64_t>(bound < 0 ? bound + length : bound, 0, length);
+    return std::clamp<int64_t>(bound < 0 ? bound + length : bound, least, least + length);
   };
-  const int64_t begin = placeOf(first), end = placeOf(last);
-  if (begin < end || range.span.file->isLibrary())
-    return {begin, llvm::divideCeilSigned(end - begin, step), std::min(step, length)};
+  const int64_t begin = placeOf(first), count = llvm::divideCeilSigned(placeOf(last) - begin, step);
+  if (count > 0 || range.span.file->isLibrary()) return {begin, count, std::clamp(step, -length, length)};
   throw SourceError(range.span,
                     fmt::format("the slice {}:{} takes nothing of {}", first, last, describeAxis(whole, axis)),
                     "v[a:b] is elements a to b-1, counted from 0, or from the end where a bound is negative");
@@ -41,10 +43,11 @@ int64_t placeOf(const Operand& index, const Operand& whole, size_t axis) {
   }
   const std::optional<int64_t> place = index.isNumber() ? asInteger(index.number) : std::nullopt;
   if (!place) {
-    throw SourceError(index.span,
-                      fmt::format("an index is a whole number or an int, but {} is {}", quote(index.span),
-                                  index.isNumber() ? fmt::format("{}", index.number) : std::string(kindOf(index))),
-                      "declare it as in 'input token: int' or 'static speaker: int'");
+    throw SourceError(
+        index.span,
+        fmt::format("an index is a whole number or an int, but {} is {}", quote(index.span),
+                    index.isNumber() ? fmt::format("{}", index.number) : std::string(kindOf(index))),
+        "declare it as in 'input token: int' or 'static speaker: int', or write take(v, index, axis = 0)");
   }
   const int64_t length = whole.shape[axis];
   if (*place >= -length && *place < length) return *place < 0 ? *place + length : *place;

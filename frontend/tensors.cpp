@@ -6,6 +6,7 @@
 
 #include "frontend/diagnostic.h"
 #include "frontend/limits.h"
+#include "ir/rnn/hints.h"
 
 namespace rnnc::frontend {
 namespace {
@@ -123,13 +124,31 @@ Tensor TensorAlgebra::join(llvm::ArrayRef<Tensor> given, size_t axis) {
   return {permute(joined, back).value, shape};
 }
 
-Tensor TensorAlgebra::fold(rnn::Reduction kind, const Tensor& tensor, size_t axis) {
-  const size_t rank = tensor.shape.size();
+Tensor TensorAlgebra::pad(const Tensor& tensor, size_t axis, int64_t before, int64_t after, const Tensor& value) {
+  const auto repeated = [&](int64_t count) {
+    Shape shape = value.shape;
+    shape[axis] = count;
+    return broadcast(value, shape);
+  };
+  llvm::SmallVector<Tensor> parts = {tensor};
+  if (before > 0) parts.insert(parts.begin(), repeated(before));
+  if (after > 0) parts.push_back(repeated(after));
+  return join(parts, axis);
+}
+
+Tensor TensorAlgebra::fold(rnn::Reduction kind, const Tensor& tensor, llvm::ArrayRef<size_t> axes) {
   // Even one element is reduced, so that a vector's code does not depend on its length.
   if (rnn::widthOf(tensor.value) == 1) return {rnn::ReduceOp::create(*this, kind, tensor.value), tensor.shape};
-  Contraction contraction{tensor.shape, rank, {rnn::wholeOf(tensor.shape)}, kind};
-  contraction.axes.push_back(std::exchange(contraction.axes[axis], 1));
-  contraction.accesses[0][axis].steps = {{rank, 1}};
+  // Neighbouring axes are folded as one, which fills vectors better.
+  Shape shape = tensor.shape;
+  for (const size_t axis : axes) {
+    if (llvm::is_contained(axes, axis + 1)) shape[axis + 1] *= std::exchange(shape[axis], 1);
+  }
+  Contraction contraction{shape, shape.size(), {rnn::wholeOf(shape)}, kind};
+  for (const size_t axis : axes) {
+    contraction.accesses[0][axis].steps = {{contraction.axes.size(), 1}};
+    contraction.axes.push_back(std::exchange(contraction.axes[axis], 1));
+  }
   return write(contraction, tensor.value);
 }
 
@@ -167,6 +186,28 @@ Tensor TensorAlgebra::choose(const Tensor& table, const Tensor& index, size_t ax
   return fold(rnn::Reduction::Sum, call(rnn::Function::Where, {chosen, table, scalar(0, rank)}), axis);
 }
 
+// The axes up to `axis` become one, on which each index is moved to its own run.
+Tensor TensorAlgebra::gather(const Tensor& table, const Tensor& indices, size_t axis) {
+  using enum rnn::Function;
+  const llvm::ArrayRef<int64_t> own = llvm::ArrayRef(table.shape).take_front(axis + 1),
+                                inner = llvm::ArrayRef(table.shape).drop_front(axis + 1);
+  checkSize(own);
+  Tensor flat = indices;
+  if (const int64_t runs = llvm::product_of(own.drop_back()); runs > 1) {
+    Tensor starts{apply(Mul, {rnn::IotaOp::create(*this, runs), number(static_cast<double>(own.back()))}), Shape(own)};
+    starts.shape.back() = 1;
+    flat = call(Add, {starts, indices});
+  }
+  Shape shape = flat.shape;
+  llvm::append_range(shape, inner);
+  checkSize(shape);
+  auto op = rnn::GatherOp::create(*this, table.value, flat.value, llvm::product_of(inner));
+  int64_t batches = 1;
+  for (size_t i = 0; i < axis && own[i] == shape[i]; ++i) batches *= own[i];
+  if (batches > 1) op->setAttr(rnn::kBatchesHint, getI64IntegerAttr(batches));
+  return {op, shape};
+}
+
 Tensor TensorAlgebra::dot(const Tensor& a, const Tensor& b, bool rounds) {
   const Shape axes = broadcastShape(a.shape, b.shape);
   return write({axes, axes.size() - 1, {broadcasting(a.shape), broadcasting(b.shape)}, rnn::Reduction::Sum, rounds},
@@ -198,7 +239,7 @@ Tensor TensorAlgebra::convolve(const Tensor& image, const Tensor& weights, size_
   contraction.accesses[1].append({ofGroup, transposed ? ofInput : ofOutput, transposed ? ofOutput : ofInput});
   for (const auto [i, window] : llvm::enumerate(windows)) {
     const size_t place = output + 1 + i, tap = input + 1 + i;
-    const int64_t length = image.shape[lead + 1 + i], taps = weights.shape[lead + 2 + i];
+    const int64_t length = image.shape[lead + 1 + i], taps = window.taps;
     contraction.axes.push_back(taps);
     contraction.accesses[0].push_back(
         transposed ? rnn::Coordinate{length, {{place, 1}, {tap, -window.dilation}}, window.padding, window.stride}
@@ -206,6 +247,23 @@ Tensor TensorAlgebra::convolve(const Tensor& image, const Tensor& weights, size_
     contraction.accesses[1].push_back({taps, {{tap, 1}}});
   }
   return {write(contraction, {image.value, weights.value}).value, shape};
+}
+
+Tensor TensorAlgebra::pool(rnn::Reduction kind, const Tensor& image, llvm::ArrayRef<Window> windows) {
+  const size_t rank = image.shape.size();
+  Contraction contraction{image.shape, rank, {rnn::wholeOf(image.shape)}, kind};
+  for (const auto [i, window] : llvm::enumerate(windows)) {
+    const size_t axis = rank - windows.size() + i;
+    contraction.axes[axis] = window.length;
+    contraction.axes.push_back(window.taps);
+    contraction.accesses[0][axis] = {
+        image.shape[axis], {{axis, window.stride}, {rank + i, window.dilation}}, -window.padding};
+  }
+  checkSize(contraction.axes);
+  Tensor pooled = write(contraction, image.value);
+  if (kind == rnn::Reduction::Max && llvm::product_of(llvm::ArrayRef(contraction.axes).drop_front(rank)) > 1)
+    pooled.value.getDefiningOp()->setAttr(rnn::kFirstWinsHint, getUnitAttr());
+  return pooled;
 }
 
 }  // namespace rnnc::frontend

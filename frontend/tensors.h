@@ -23,6 +23,7 @@ struct Window {
   int64_t stride = 1, padding = 0, dilation = 1;
   /// The result's length.
   int64_t length = 0;
+  int64_t taps = 1, paddingAfter = 0;
 };
 
 /// Operands of one op have the same rank.
@@ -42,14 +43,19 @@ class TensorAlgebra : public rnn::Algebra {
   Tensor cut(const Tensor& tensor, llvm::ArrayRef<Range> ranges);
   Tensor cut(const Tensor& tensor, size_t axis, Range range);
   Tensor join(llvm::ArrayRef<Tensor> parts, size_t axis);
-  /// It keeps the axis, with length 1.
-  Tensor fold(rnn::Reduction kind, const Tensor& tensor, size_t axis);
+  /// `tensor` between so many of `value`, which has one element on that axis.
+  Tensor pad(const Tensor& tensor, size_t axis, int64_t before, int64_t after, const Tensor& value);
+  /// It keeps the axes, which rise, with length 1.
+  Tensor fold(rnn::Reduction kind, const Tensor& tensor, llvm::ArrayRef<size_t> axes);
   Tensor runningSum(const Tensor& tensor, size_t axis);
   /// 0, 1 and so on along one axis.
   Tensor places(int64_t length, size_t axis, size_t rank);
 
   /// The part of `axis` that `index` names. It keeps the axis, with length 1.
   Tensor choose(const Tensor& table, const Tensor& index, size_t axis);
+  /// The parts of `axis` that `indices` name, at a cost that does not depend on its length. The last axis of `indices`
+  /// is that one, and those before it broadcast.
+  Tensor gather(const Tensor& table, const Tensor& indices, size_t axis);
 
   /// The sum over the last axis of a * b, which broadcast. The result lacks that axis.
   Tensor dot(const Tensor& a, const Tensor& b, bool rounds);
@@ -59,10 +65,13 @@ class TensorAlgebra : public rnn::Algebra {
   Tensor convolve(const Tensor& image, const Tensor& weights, size_t lead, int64_t groups,
                   llvm::ArrayRef<Window> windows, bool transposed);
 
- private:
+  /// A fold over each window on the last axes. It leaves the padding out.
+  Tensor pool(rnn::Reduction kind, const Tensor& image, llvm::ArrayRef<Window> windows);
+
   Tensor write(const rnn::Contraction& contraction, mlir::ValueRange operands);
   void checkSize(llvm::ArrayRef<int64_t> shape) const;
 
+ private:
   Span span_;
 };
 

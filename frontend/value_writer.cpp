@@ -102,19 +102,22 @@ Operand ValueWriter::multiply(const Operand& matrix, const Operand& vector, Span
   return result;
 }
 
-Operand ValueWriter::lookUp(const Operand& table, const Operand& token, Span whole) {
+Value ValueWriter::rowOfParam(const Operand& table, Value index) {
+  if (!table.isMatrix() || rnn::rateOf(index) == rnn::Rate::Constant) return nullptr;
   const int64_t rows = table.shape.front();
-  token.token->keepBelow(rows, whole);
-  const size_t depth = depthOf({table, token});
-  Operand row;
-  at(whole);
   const auto type = rnn::MatrixType::get(getContext(), 1, rows, llvm::product_of(table.shape) / rows);
-  const bool fitsType = table.value && (table.value.getType() == type ||
-                                        llvm::all_of(table.value.getUsers(), llvm::IsaPred<rnn::ElementsOp>));
-  if (table.isMatrix() && fitsType && llvm::product_of(token.lead) == 1 && token.rate() != rnn::Rate::Constant) {
-    Value(table.value).setType(type);
-    row = {rnn::LookupOp::create(*this, table.value, token.value), 0, whole, table.shape};
-  } else {
+  if (table.value.getType() != type && !llvm::all_of(table.value.getUsers(), llvm::IsaPred<rnn::ElementsOp>))
+    return nullptr;
+  Value(table.value).setType(type);
+  return rnn::LookupOp::create(*this, table.value, index);
+}
+
+Operand ValueWriter::lookUp(const Operand& table, const Operand& token, Span whole) {
+  token.token->keepBelow(table.shape.front(), whole);
+  const size_t depth = depthOf({table, token});
+  at(whole);
+  Operand row{llvm::product_of(token.lead) == 1 ? rowOfParam(table, token.value) : nullptr, 0, whole, table.shape};
+  if (!row.value) {
     const Tensor index = tensorOf(token, depth, table.rank());
     row = operandOf(choose(tensorOf(table, depth), index, depth), depth, whole);
   }

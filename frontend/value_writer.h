@@ -26,6 +26,8 @@ class ValueWriter : public TensorAlgebra {
   Operand power(const Operand& base, const Operand& exponent, Span caret, Span whole);
   /// matrix @ vector, which checkProduct has passed.
   Operand multiply(const Operand& matrix, const Operand& vector, Span caret);
+  /// Null unless the table is a param that can be read by rows, whose gradient is then added to that row alone.
+  mlir::Value rowOfParam(const Operand& table, mlir::Value index);
   /// table[token]
   Operand lookUp(const Operand& table, const Operand& token, Span whole);
 

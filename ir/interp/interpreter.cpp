@@ -372,9 +372,11 @@ class Interpreter {
         .Case([&](rnn::MatmulOp op) { multiply(op.getMatrix(), in[0], first, out); })
         .Case([&](rnn::LookupOp op) { lookUp(op, row.step, out); })
         .Case([&](rnn::GatherOp op) {
-          const double start = in[1][0] * static_cast<double>(op.getWidth());
-          const bool exists = start >= 0 && start < static_cast<double>(rnn::widthOf(op.getTable()));
-          fill([&](int64_t i) { return exists ? in[0][static_cast<int64_t>(start) + i] : std::nan(""); });
+          fill([&](int64_t i) {
+            const double start = in[1][i / op.getWidth()] * static_cast<double>(op.getWidth());
+            const bool exists = start >= 0 && start < static_cast<double>(rnn::widthOf(op.getTable()));
+            return exists ? in[0][static_cast<int64_t>(start) + i % op.getWidth()] : std::nan("");
+          });
         })
         .Case([&](rnn::SliceOp op) { fill([&](int64_t i) { return in[0][op.getOffset() + i]; }); })
         .Case([&](rnn::ConcatOp) {

@@ -233,10 +233,9 @@ LogicalResult LookupOp::inferReturnTypes(MLIRContext* context, Where where, Adap
 }
 
 LogicalResult GatherOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
-  if (op.getWidth() < 1 || widthOf(op.getTable()) % op.getWidth() != 0 || widthOf(op.getIndex()) != 1) {
-    return emitOptionalError(where, "needs whole parts, and one number");
-  }
-  return inferVector(context, op.getWidth(), fastestRate(op.getOperands()), types);
+  if (op.getWidth() < 1 || widthOf(op.getTable()) % op.getWidth() != 0)
+    return emitOptionalError(where, "needs whole parts");
+  return inferVector(context, widthOf(op.getIndex()) * op.getWidth(), fastestRate(op.getOperands()), types);
 }
 
 LogicalResult SliceOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {

@@ -8,6 +8,7 @@
 #include "ir/rnn/contraction.h"
 #include "ir/rnn/dependences.h"
 #include "ir/rnn/functions.h"
+#include "ir/rnn/hints.h"
 #include "ir/rnn/join.h"
 #include "rnnc/signature.h"
 
@@ -343,6 +344,7 @@ class AdjointWriter {
   // By selection, so that a NaN stays in its own part.
   void distributeGather(GatherOp gather, Value adjoint) {
     if (!activity_.isVaried(gather.getTable())) return;
+    if (widthOf(gather.getIndex()) > 1) return distributeGatherOfSeveral(gather, adjoint);
     const Shape axes = {widthOf(gather.getTable()) / gather.getWidth(), gather.getWidth()};
     const auto spread = [&](Value value, size_t axis) {
       return contract(algebra_, {axes, 2, {{{axes[axis], {{axis, 1}}}}}}, value);
@@ -352,8 +354,50 @@ class AdjointWriter {
          algebra_.apply(Function::Where, {spread(chosen, 0), spread(adjoint, 1), algebra_.number(0)}));
   }
 
+  // Each part of the table takes the sum over the indices that name it.
+  void distributeGatherOfSeveral(GatherOp gather, Value adjoint) {
+    const auto hint = gather->getAttrOfType<IntegerAttr>(kBatchesHint);
+    const int64_t batches = hint ? hint.getInt() : 1, width = gather.getWidth();
+    const int64_t parts = widthOf(gather.getTable()) / width / batches, count = widthOf(gather.getIndex()) / batches;
+    const auto spread = [&](Value value, int64_t length, size_t axis) {
+      return contract(algebra_, {{batches, count, parts}, 3, {{{batches, {{0, 1}}}, {length, {{axis, 1}}}}}}, value);
+    };
+    const Value names = algebra_.apply(Function::Equal, {spread(IotaOp::create(algebra_, batches * parts), parts, 2),
+                                                         spread(gather.getIndex(), count, 1)});
+    const Coordinate ofBatch{batches, {{0, 1}}}, ofPart{parts, {{1, 1}}}, ofElement{width, {{2, 1}}},
+        ofIndex{count, {{3, 1}}};
+    const Contraction sums{
+        {batches, parts, width, count}, 3, {{ofBatch, ofIndex, ofPart}, {ofBatch, ofIndex, ofElement}}};
+    give(gather.getTable(), contract(algebra_, sums, {names, adjoint}));
+  }
+
+  // Windows may overlap, so each has its own copy of its elements. A NaN counts as largest.
+  void distributeToFirstWinners(Value input, const Contraction& windows, Value adjoint) {
+    using enum Function;
+    const int64_t count = llvm::product_of(ArrayRef(windows.axes).take_front(windows.kept));
+    const int64_t terms = llvm::product_of(windows.axes) / count;
+    const Contraction copies{windows.axes, windows.axes.size(), windows.accesses};
+    const auto spread = [&](Value value, size_t axis) {
+      return contract(algebra_, {{count, terms}, 2, {{{widthOf(value), {{axis, 1}}}}}}, value);
+    };
+    const Value elements = contract(algebra_, copies, input);
+    Value wins = algebra_.apply(Add, {algebra_.apply(Equal, {elements, spread(contract(algebra_, windows, input), 0)}),
+                                      algebra_.apply(IsNan, elements)});
+    if (copies.hasGaps())
+      wins = algebra_.apply(Mul, {wins, contract(algebra_, copies, algebra_.filled(1, widthOf(input)))});
+    const Value toEnd =
+        spread(algebra_.apply(Sub, {algebra_.number(static_cast<double>(terms)), IotaOp::create(algebra_, terms)}), 1);
+    const Value first = contract(algebra_, {{count, terms}, 1, {wholeOf({count, terms})}, Reduction::Max},
+                                 algebra_.apply(Mul, {wins, toEnd}));
+    const Value shares = algebra_.apply(
+        Where, {algebra_.apply(Equal, {toEnd, spread(first, 0)}), spread(adjoint, 0), algebra_.number(0)});
+    give(input, contract(algebra_, copies.gradientBy(0), shares));
+  }
+
   void distributeReduction(ReduceOp reduce, Value adjoint) {
     const Value input = reduce.getInput();
+    if (reduce->hasAttr(kFirstWinsHint))
+      return distributeToFirstWinners(input, {{widthOf(input)}, 0, {wholeOf(widthOf(input))}, Reduction::Max}, adjoint);
     if (reduce.getKind() == Reduction::Sum) return give(input, algebra_.repeat(adjoint, widthOf(input)));
     // The maximum is taken again, from the very bits that it is compared with.
     const Value wins = algebra_.apply(Function::Equal, {input, algebra_.amax(input)});
@@ -365,6 +409,9 @@ class AdjointWriter {
     Contraction contraction = Contraction::of(op.getContraction());
     const auto inputs = op.getInputs();
     if (contraction.kind == Reduction::Max) {
+      const auto isPlain = [&](const Coordinate& each) { return contraction.isPlain(each); };
+      if (op->hasAttr(kFirstWinsHint) || !llvm::all_of(contraction.accesses[0], isPlain))
+        return distributeToFirstWinners(inputs[0], contraction, adjoint);
       const auto spread = [&](Value folded) { return contract(algebra_, contraction.gradientBy(0), folded); };
       const Value wins = algebra_.apply(Function::Equal, {inputs[0], spread(contract(algebra_, contraction, inputs))});
       contraction.kind = Reduction::Sum;

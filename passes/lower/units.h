@@ -35,6 +35,12 @@ inline bool isWrittenBack(kernel::BufferOp buffer) {
   return buffer.getState() && !buffer.getDepth() && kernel::writesArray(buffer->getOpOperand(0));
 }
 
+/// A row may have several tokens, whose entries follow each other. This tells whether one serves all the units.
+inline bool readsOneEntry(kernel::LookupOp lookup) {
+  const int64_t units = lookup.getUniform() ? 1 : lookup->getParentOfType<kernel::TasksOp>().getWidth();
+  return lookup.getOffset() % lookup.getWidth() + units <= lookup.getWidth();
+}
+
 /// The buffers that a stage or some tasks accumulate into.
 inline llvm::SmallVector<kernel::BufferOp> foldsOf(mlir::Operation* scope) {
   return llvm::map_to_vector(kernel::allIn<kernel::AccumulateOp>(scope),

@@ -445,7 +445,7 @@ class GraphBuilder {
       const Value index = op->getOperand(1);
       auto number = index.getDefiningOp<rnn::NumberOp>();
       Node* node = readerOfWholes(Kind::Lookup, span, {op->getOperand(0), number ? number.getToken() : index});
-      if (node) node->entry = widthOf(span.value);
+      if (node) node->entry = widthOf(span.value) / (isa<rnn::GatherOp>(op) ? widthOf(index) : 1);
       return node;
     }
     Node* node = nullptr;

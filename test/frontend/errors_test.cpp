@@ -40,7 +40,7 @@ TEST_P(Errors, MatchTheirFile) {
 
 INSTANTIATE_TEST_SUITE_P(, Errors,
                          ::testing::Values("syntax", "habits", "names", "shapes", "rates", "numbers", "axes",
-                                           "modifiers"),
+                                           "modifiers", "functions"),
                          [](const auto& info) { return std::string(info.param); });
 
 }  // namespace

@@ -67,7 +67,7 @@ def declare(keyword: str, shapes: Shapes) -> list[str]:
     return [f"{keyword} {name}: {'int' if isinstance(s, Int) else list(s)}" for name, s in shapes.items()]
 
 
-def model_of(shapes: Shapes, forms: list[Form], rates: str) -> Model:
+def model_of(shapes: Shapes, forms: list[Form], rates: str, functions: Mapping[str, Any] = FUNCTIONS) -> Model:
     groups: dict[str, dict[str, Shape | Int]] = {"input": {"clock": (1,)}, "static": {}, "param": {}, "state": {}}
     for i, (name, shape) in enumerate(shapes.items()):
         kind = RATES[rates][i % len(RATES[rates])]
@@ -80,7 +80,7 @@ def model_of(shapes: Shapes, forms: list[Form], rates: str) -> Model:
     lines += [f"feedback = {feedback}", *(f"{name}' = 0.8 * {name} + 0.2 * feedback" for name in groups["state"])]
 
     def step(v: Values) -> Values:
-        ys = {y: eval(theirs, FUNCTIONS | v) + v["clock"] for y, (_, theirs) in pairs.items()}
+        ys = {y: eval(theirs, {**functions, **v}) + v["clock"] for y, (_, theirs) in pairs.items()}
         return ys | {name: 0.8 * v[name] + 0.2 * eval(feedback, FUNCTIONS | ys) for name in groups["state"]}
 
     source = "cell Forms {\n  " + "\n  ".join(lines) + "\n}\n"

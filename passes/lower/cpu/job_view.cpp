@@ -107,8 +107,8 @@ Int JobView::indexIn(Value memory, const Span& span, bool writing) const {
                          : rowIndex(array, span.time, span.place, frame_.rows);
 }
 
-Int JobView::entryOf(int64_t entries, Value tokens, const Span& span) {
-  const Int token = emit_.asIndex(emit_.load(viewOf(tokens), indexIn(tokens, span, false)));
+Int JobView::entryOf(int64_t entries, Value tokens, const Span& span, Int which) {
+  const Int token = emit_.asIndex(emit_.load(viewOf(tokens), indexIn(tokens, span, false) + which));
   return min(max(token, 0), entries - 1);
 }
 

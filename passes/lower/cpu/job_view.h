@@ -50,7 +50,7 @@ class JobView {
   Int indexIn(mlir::Value memory, const Span& span, bool writing) const;
   /// Which of a table's entries a token names. The host has checked the tokens inside the sequences. Those in the
   /// padding need only stay in bounds.
-  Int entryOf(int64_t entries, mlir::Value tokens, const Span& span);
+  Int entryOf(int64_t entries, mlir::Value tokens, const Span& span, Int which = 0);
 
   mlir::Value load(mlir::Value memory, Int index, const Span& span);
   void store(mlir::Value value, mlir::Value memory, Int index);

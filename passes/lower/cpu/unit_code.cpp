@@ -52,6 +52,31 @@ class UnitWriter {
     return value.getType() == type ? value : vector::BroadcastOp::create(emit_, cast<VectorType>(type), value);
   }
 
+  Value lookUp(LookupOp lookup, const Span& span) {
+    const int64_t width = lookup.getWidth(), lanes = span.type.getNumElements();
+    const auto indexOf = [&](Int element) {
+      return view_.indexIn(lookup.getTable(), span, false) +
+             view_.entryOf(lookup.entries(), lookup.getToken(), span, element / width) * width + element % width;
+    };
+    if (readsOneEntry(lookup)) return read(lookup.getTable(), indexOf(lookup.getOffset()), lookup.getUniform(), span);
+    const Value table = view_.viewOf(lookup.getTable());
+    const Int first = span.unit + lookup.getOffset();
+    const auto byLanes = [&] {
+      Value result = emit_.number(0, span.type);
+      for (int64_t lane = 0; lane < lanes; ++lane)
+        result = vector::InsertOp::create(emit_, emit_.load(table, indexOf(first + lane)), result, lane);
+      return result;
+    };
+    const auto asRun = [&] { return view_.load(table, indexOf(first), span); };
+    if (width < lanes) return byLanes();
+    const Value isRun = emit_.less(first % width, width - lanes + 1);
+    if (!isRun) return asRun();
+    return scf::IfOp::create(
+               emit_, isRun, [&](OpBuilder&, Location) { scf::YieldOp::create(emit_, asRun()); },
+               [&](OpBuilder&, Location) { scf::YieldOp::create(emit_, byLanes()); })
+        .getResult(0);
+  }
+
   Value compute(Operation* op, IRMapping& values, const Span& span) {
     if (auto apply = dyn_cast<ApplyOp>(op)) {
       auto operands = llvm::map_to_vector(apply.getInputs(), [&](Value input) { return values.lookup(input); });
@@ -65,11 +90,7 @@ class UnitWriter {
                   from.getUniform(), span);
     }
     if (auto delayed = dyn_cast<DelayedOp>(op)) return emitCpuDelayed(view_, delayed, span);
-    if (auto lookup = dyn_cast<LookupOp>(op)) {
-      const Int entry = view_.indexIn(lookup.getTable(), span, false) +
-                        view_.entryOf(lookup.entries(), lookup.getToken(), span) * lookup.getWidth();
-      return read(lookup.getTable(), entry + lookup.getOffset(), lookup.getUniform(), span);
-    }
+    if (auto lookup = dyn_cast<LookupOp>(op)) return lookUp(lookup, span);
     if (auto contraction = dyn_cast<ContractOp>(op)) return emitCpuContraction(view_, contraction, span);
     if (auto iota = dyn_cast<IotaOp>(op)) {
       const auto lanes = llvm::to_vector_of<float>(llvm::seq<int>(span.type.getNumElements()));

@@ -165,12 +165,12 @@ Value UnitWriter::contract(ContractOp op, const Unit& unit) {
 }
 
 Value UnitWriter::lookUp(LookupOp lookup, const Unit& unit) {
-  const Int token = emit_.named(emit_.asIndex(readStored(lookup.getToken(), unit, 0)), "token");
+  const int64_t width = lookup.getWidth();
+  const Int element = (lookup.getUniform() ? 0 : unit.column) + lookup.getOffset();
+  const Int which = readsOneEntry(lookup) ? lookup.getOffset() / width : element / width;
+  const Int token = emit_.named(emit_.asIndex(readStored(lookup.getToken(), unit, which)), "token");
   const Value known = emit_.both(emit_.less(-1, token), emit_.less(token, lookup.entries()));
-  auto entry = [&] {
-    return readStored(lookup.getTable(), unit,
-                      token * lookup.getWidth() + (lookup.getUniform() ? 0 : unit.column) + lookup.getOffset());
-  };
+  auto entry = [&] { return readStored(lookup.getTable(), unit, (token - which) * width + element); };
   return emit_.named(emit_.choose(known, entry, emit_.number(std::numeric_limits<double>::quiet_NaN())), "entry");
 }
 
