@@ -14,6 +14,7 @@
 #include "mlir/Transforms/Passes.h"
 #include "passes/lower/cpu/task_graph.h"
 #include "passes/passes.h"
+#include "passes/rnn/simplify_moves.h"
 #include "runtime/programs.h"
 #include "support/abi/specs.h"
 #include "support/text.h"
@@ -146,7 +147,10 @@ void Pipeline::rewriteEquations() {
   const bool quantises = options_.precision == Precision::Int8;
   const bool isReference = options_.device == Device::Reference;
   if (!isReference && isEnabled("batch-time") && options_.timeSlices == 1 && (!tuning_ || tuning_->hasDelays)) {
+    const auto models = options_.grad ? SmallVector<rnn::ModelOp>() : kernel::allIn<rnn::ModelOp>(*module_);
+    llvm::for_each(models, rnn::splitStackedStates);
     run(createFindDelaysPass({!target_.isGpu()}));
+    llvm::for_each(models, rnn::shortenMoves);
   }
   // This pass decides which products are quantised, which the reference must follow.
   if (!isReference || quantises) run(createFormProductsPass({!target_.isGpu() && !quantises}));

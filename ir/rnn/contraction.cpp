@@ -187,9 +187,15 @@ Access wholeOf(ArrayRef<int64_t> shape) {
 // Each of the view's axes must be one of the reader's coordinates, or several neighbouring ones.
 void readThroughView(const Contraction& reader, Access& access, Value& operand) {
   auto op = operand.getDefiningOp<ContractOp>();
-  if (!op || op.folds() || op.getInputs().size() > 1 || reader.hasGaps(access) || access.empty()) return;
+  if (!op || op.folds() || op.getInputs().size() > 1 || access.empty()) return;
   const Contraction view = Contraction::of(op.getContraction());
   if (!isPlain(view, view.accesses.front())) return;
+  // Every coordinate with gaps must remain, and padding is quick only along neighbouring elements.
+  const auto keepsGaps = [&] {
+    return widthOf(operand) == widthOf(op.getInputs().front()) && access.back().size > 1 && view.kept > 0 &&
+           view.accesses.front().back().steps.contains(view.kept - 1);
+  };
+  if (reader.hasGaps(access) && !keepsGaps()) return;
   const bool isLaidOut = reader.accesses.size() > 1 && rateOf(operand) == Rate::Constant &&
                          widthOf(operand) == widthOf(op.getInputs().front()) &&
                          access.back().steps.contains(reader.kept - 1);

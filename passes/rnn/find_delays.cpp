@@ -267,22 +267,6 @@ class ShiftRegister {
   std::vector<DelayLine> lines_;
 };
 
-/// Pulls each op up before its first user, and otherwise keeps the order.
-void sortOperandsFirst(Block& body) {
-  DenseSet<Operation*> placed;
-  SmallVector<Operation*> order;
-  for (Operation& root : body) {
-    for (SmallVector<Operation*> pending = {&root}; !pending.empty();) {
-      Operation* op = pending.back();
-      for (const Value operand : llvm::reverse(op->getOperands())) {
-        if (!placed.contains(operand.getDefiningOp())) pending.push_back(operand.getDefiningOp());
-      }
-      if (pending.back() == op && placed.insert(pending.pop_back_val()).second) order.push_back(op);
-    }
-  }
-  for (Operation* op : order) op->moveBefore(&body, body.end());
-}
-
 void findDelays(ModelOp model, bool shiftsWindows) {
   const Dependences dependences(model);
   if (llvm::none_of(dependences.components(), holdsOnlyMoves)) return;

@@ -79,6 +79,10 @@ Value write(Algebra& algebra, const Piece& piece) {
                   piece.first.value);
 }
 
+Value write(Algebra& algebra, const Pieces& pieces) {
+  return algebra.concat(llvm::map_to_vector(pieces, [&](const Piece& piece) { return write(algebra, piece); }));
+}
+
 /// The longest runs of neighbours into which the list falls evenly.
 int64_t commonRunOf(ArrayRef<Element> elements) {
   int64_t run = std::ssize(elements);
@@ -169,11 +173,30 @@ Value gather(Algebra& algebra, ArrayRef<Element> elements) {
     }
   }
   if (!best) return nullptr;
-  const Value joined =
-      algebra.concat(llvm::map_to_vector(*best, [&](const Piece& piece) { return write(algebra, piece); }));
+  const Value joined = write(algebra, *best);
   Contraction byRow{{bestRows, runs / bestRows, run}, 3, {wholeOf({bestRows, runs / bestRows, run})}};
   std::swap(byRow.accesses[0][0], byRow.accesses[0][1]);
   return bestRows == 1 ? joined : contract(algebra, byRow, joined);
+}
+
+Value gatherInOrder(Algebra& algebra, ArrayRef<Element> elements) {
+  const auto pieces = piecesOf(std::ssize(elements), [&](int64_t i) { return elements[i]; }, kMostPieces);
+  return pieces ? write(algebra, *pieces) : nullptr;
+}
+
+void sortOperandsFirst(Block& body) {
+  DenseSet<Operation*> placed;
+  SmallVector<Operation*> order;
+  for (Operation& root : body) {
+    for (SmallVector<Operation*> pending = {&root}; !pending.empty();) {
+      Operation* op = pending.back();
+      for (const Value operand : llvm::reverse(op->getOperands())) {
+        if (!placed.contains(operand.getDefiningOp())) pending.push_back(operand.getDefiningOp());
+      }
+      if (pending.back() == op && placed.insert(pending.pop_back_val()).second) order.push_back(op);
+    }
+  }
+  for (Operation* op : order) op->moveBefore(&body, body.end());
 }
 
 }  // namespace rnnc::rnn

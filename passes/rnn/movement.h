@@ -35,5 +35,10 @@ class Tracer {
 
 /// A vector of these elements, or null if their order is so irregular that it would take many ops.
 mlir::Value gather(Algebra& algebra, llvm::ArrayRef<Element> elements);
+/// The same, but never with a transposition behind its concat.
+mlir::Value gatherInOrder(Algebra& algebra, llvm::ArrayRef<Element> elements);
+
+/// Pulls each op up before its first user, and otherwise keeps the order.
+void sortOperandsFirst(mlir::Block& body);
 
 }  // namespace rnnc::rnn

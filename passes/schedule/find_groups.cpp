@@ -4,6 +4,7 @@
 #include "ir/kernel/kernel.h"
 #include "passes/passes.h"
 #include "passes/rnn/groups.h"
+#include "passes/schedule/small_products.h"
 #include "support/abi/task_graph.h"
 
 namespace rnnc {
@@ -76,6 +77,10 @@ struct FindGroupsPass : impl::FindGroupsPassBase<FindGroupsPass> {
     for (rnn::ScanOp scan : kernel::allIn<rnn::ScanOp>(getOperation())) {
       const int64_t groups = scan.getGroups() ? 0 : chooseGroups(scan, target);
       if (groups > 0) rnn::narrowToGroups(scan, groups);
+    }
+    for (rnn::ModelOp model : getOperation().getOps<rnn::ModelOp>()) {
+      joinNarrowScans(model, target);
+      unpackSmallProducts(model, target);
     }
   }
 };

@@ -127,8 +127,21 @@ class StageWriter {
     return op;
   }
 
-  // All tasks of one width share their segments, so that a unit has the same owner in every stage.
-  int64_t segmentOf(int64_t width) const {
+  /// Those that the tasks of these sinks compute.
+  SmallVector<const Node*> contractionsFor(ArrayRef<const Sink*> sinks) {
+    SetVector<const Node*> nodes;
+    for (const Sink* sink : sinks) nodes.insert(sink->node);
+    SmallVector<const Node*> found;
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      if (first_.contains(nodes[i]) && !isRepeatable(*nodes[i])) continue;
+      if (nodes[i]->kind == Kind::Contract && !nodes[i]->uniform) found.push_back(nodes[i]);
+      nodes.insert_range(SmallVector<const Node*>(nodes[i]->operands.begin(), nodes[i]->operands.end()));
+    }
+    return found;
+  }
+
+  // On a GPU all tasks of one width share their segments, so that a unit has the same owner in every stage.
+  int64_t segmentOf(int64_t width, ArrayRef<const Sink*> sinks) {
     int64_t segment = width;
     for (const Node& node : graph_.nodes) {
       const int64_t rows = node.kind == Kind::Product && node.width == width ? blockRowsOf(node) : 0;
@@ -142,19 +155,25 @@ class StageWriter {
         segment = std::gcd(segment, sink.inner > 1 ? sink.inner : sink.count);
     }
     // A CPU's vector of units finds a contraction's terms without divisions if it stays within the last axis.
-    constexpr int64_t kShortestVector = 4;
-    for (const Node& node : graph_.nodes) {
-      if (node.kind != Kind::Contract || node.width != width || node.uniform) continue;
-      const auto contraction = rnn::Contraction::of(node.contraction);
-      if (contraction.kept < 2 || isTiled(node)) continue;
-      const int64_t shorter = std::gcd(segment, std::gcd(contraction.axes[contraction.kept - 1], node.offset));
+    // Or it takes several short lines whole.
+    constexpr int64_t kShortestVector = 4, kLongestLines = 32;
+    for (const Node* node : contractionsFor(sinks)) {
+      const auto contraction = rnn::Contraction::of(node->contraction);
+      if (contraction.kept < 2 || isTiled(*node)) continue;
+      int64_t lines = contraction.axes[contraction.kept - 1];
+      for (size_t axis = contraction.kept - 1; axis-- > 0;) {
+        const int64_t more = lines * contraction.axes[axis];
+        if (more > kLongestLines || segment % more != 0 || node->offset % more != 0) break;
+        lines = more;
+      }
+      const int64_t shorter = std::gcd(segment, std::gcd(lines, node->offset));
       if (shorter >= (contraction.runsAlong(contraction.kept - 1) ? 1 : 2) * kShortestVector) segment = shorter;
     }
     return segment;
   }
 
   void writeTasks(int64_t width, ArrayRef<const Sink*> sinks) {
-    auto tasks = kernel::TasksOp::create(builder_, job_.getLoc(), width, segmentOf(width),
+    auto tasks = kernel::TasksOp::create(builder_, job_.getLoc(), width, segmentOf(width, sinks),
                                          kernel::TileAttr::get(job_.getContext(), width, 1, 1));
     builder_.setInsertionPointToEnd(&tasks.getRegion().emplaceBlock());
     values_.clear();

@@ -29,7 +29,9 @@ std::optional<TiledContraction> withRowsOf(const rnn::Contraction& contraction, 
   TiledContraction tiled{contraction, operand, 1 - operand, *rowAxis, firstColumnAxis};
   for (size_t axis = 0; axis < contraction.kept; ++axis)
     tiled.strides.push_back(tiled.size(axis + 1, contraction.kept));
-  const bool gains = tiled.rows() >= kLeastRows && tiled.columns() >= kLeastColumns && tiled.depth() >= kLeastDepth &&
+  // Phases leave out the holes between terms, which pays for any number of rows.
+  const bool hasRows = tiled.rows() >= kLeastRows || tiled.phases().size() > 1;
+  const bool gains = hasRows && tiled.columns() >= kLeastColumns && tiled.depth() >= kLeastDepth &&
                      tiled.rows() * tiled.columns() * tiled.depth() >= kLeastWork;
   return gains ? std::optional(tiled) : std::nullopt;
 }
@@ -53,6 +55,19 @@ rnn::Contraction withGapsMoved(rnn::Contraction contraction, size_t operand) {
       break;
     }
   }
+  return contraction;
+}
+
+/// With a new first axis of length 1, which that operand has.
+rnn::Contraction withOneRow(rnn::Contraction contraction, size_t operand) {
+  for (rnn::Access& access : contraction.accesses) {
+    for (rnn::Coordinate& coordinate : access) {
+      for (const auto& [axis, step] : std::exchange(coordinate.steps, {})) coordinate.steps[axis + 1] = step;
+    }
+  }
+  contraction.axes.insert(contraction.axes.begin(), 1);
+  contraction.accesses[operand].push_back({1, {{0, 1}}});
+  ++contraction.kept;
   return contraction;
 }
 
@@ -124,6 +139,8 @@ std::optional<TiledContraction> TiledContraction::of(rnn::ContractionAttr attrib
       if (tiled && (!best || cost(*tiled) < cost(*best))) best = tiled;
     }
   }
+  for (size_t operand = 0; operand < 2 && !best && given.hasGaps(); ++operand)
+    best = withRowsOf(withOneRow(given, operand), operand);
   return best;
 }
 

@@ -2,6 +2,7 @@
 #include "passes/lower/cpu/additions.h"
 #include "passes/lower/cpu/channels.h"
 #include "passes/lower/cpu/contraction_tiles.h"
+#include "passes/lower/cpu/direct_tiles.h"
 #include "passes/lower/cpu/elements.h"
 #include "passes/lower/cpu/products.h"
 #include "passes/lower/stages.h"
@@ -48,6 +49,43 @@ int64_t rowsInHand(JobOp job) {
   return std::min(rows, steps * channelsOf(program));
 }
 
+/// A job with several axes has many buffers, each for a stage or two. They share one row of memory, and take turns at
+/// its parts, so that even a lone row finds them in L1.
+void placeInTurns(JobOp job, ArrayRef<BufferOp> buffers) {
+  struct Use {
+    BufferOp buffer;
+    int64_t first = INT64_MAX, last = 0, begin = 0, end = 0;
+  };
+  DenseMap<Operation*, int64_t> numbers;
+  for (Operation& op : *job.getBody()) numbers.try_emplace(&op, numbers.size());
+  std::vector<Use> uses;
+  for (BufferOp buffer : buffers) {
+    Use& use = uses.emplace_back(Use{buffer});
+    for (Operation* user : buffer->getUsers()) {
+      const int64_t number = numbers.at(job.getBody()->findAncestorOpInBlock(*user));
+      use.first = std::min(use.first, number);
+      use.last = std::max(use.last, number);
+    }
+  }
+  std::ranges::sort(uses, {}, [&](const Use& use) { return std::pair(use.first, numbers.at(use.buffer)); });
+  int64_t pitch = 0;
+  std::map<int64_t, const Use*> live;
+  for (Use& use : uses) {
+    std::erase_if(live, [&](const auto& entry) { return entry.second->last < use.first; });
+    const int64_t width = roundUp(use.buffer.getWidth(), kFloatsPerLine);
+    for (auto other = live.begin(); other != live.end() && other->first < use.begin + width; ++other)
+      use.begin = other->second->end;
+    use.end = use.begin + width;
+    live[use.begin] = &use;
+    pitch = std::max(pitch, use.end | kFloatsPerLine);
+  }
+  const int64_t start = bytesIn(job, Space::Team), bytes = roundUp(4 * job.getRows() * pitch, kAlignment);
+  for (const Use& use : uses) {
+    addPlace(use.buffer, PlaceAttr::get(job.getContext(), Space::Team, start + 4 * use.begin, bytes - 4 * use.begin,
+                                        Float32Type::get(job.getContext()), pitch, 0, 1));
+  }
+}
+
 }  // namespace
 
 int64_t placeCpuJob(JobOp job, TargetAttr target) {
@@ -55,9 +93,13 @@ int64_t placeCpuJob(JobOp job, TargetAttr target) {
   const int64_t rows = rowsInHand(job);
   job.setRows(rows);
   Arena team(Space::Team, kAlignment), own(Space::Own, kAlignment);
+  const bool hasAxes = !allIn<ContractOp>(job).empty();
+  SmallVector<BufferOp> passing;
   for (BufferOp buffer : job.getOps<BufferOp>()) {
     if (buffer.getReduction()) {
       own.place(buffer, 2 * rows * 4);  // The member's partial results, and then the totals.
+    } else if (hasAxes && !buffer.getState() && !buffer.getDepth()) {
+      passing.push_back(buffer);
     } else if (!buffer.source()) {
       team.place(buffer, copiesOf(buffer) * rows * pitchOf(buffer) * 4, f32, pitchOf(buffer), 0, copiesOf(buffer));
     }
@@ -65,14 +107,17 @@ int64_t placeCpuJob(JobOp job, TargetAttr target) {
       own.place(buffer, rows * QuantizedOperand(buffer).rowWords() * 4);
     }
   }
+  placeInTurns(job, passing);
   own.place(job, rows * kRowTableColumns * 8);
   // A member that takes groups is a team by itself.
   if (job.isScan() && job.getGroups()) own.place(*job.getOps<StageOp>().begin(), bytesIn(job, Space::Team));
   for (TasksOp tasks : allIn<TasksOp>(job)) {
     // Tasks run one after another, so their sums can lie in the same place.
     Arena sums = own;
-    if (const auto tiled = schedule::TiledContraction::in(tasks))
-      sums.place(&tasks.getBody()->front(), ownBytesOf(*tiled, target));
+    if (const auto tiled = schedule::TiledContraction::in(tasks)) {
+      sums.place(&tasks.getBody()->front(),
+                 hasDirectTiles(*tiled, target) ? directTileBytes(target) : ownBytesOf(*tiled, target));
+    }
     for (ProductOp product : tasks.getOps<ProductOp>()) {
       const int64_t columns = tasks.getTile().getUnits() / target.getLanes() * product.gateCount();
       const int64_t pitch =

@@ -1,5 +1,6 @@
 // Walks a member's tiles.
 #include "passes/lower/cpu/contraction_tiles.h"
+#include "passes/lower/cpu/direct_tiles.h"
 #include "passes/lower/cpu/elements.h"
 #include "passes/lower/cpu/job_view.h"
 #include "passes/lower/cpu/products.h"
@@ -29,13 +30,18 @@ class TileWriter {
     if (emitCpuTransposes(view_, tasks)) return;
     // With no weights to reuse, a row at a time reads memory in order.
     auto writeRow = [&](Int row) {
+      // LLVM cannot tell that no store changes the table of rows.
+      Span span = view_.spanOf(row, 0, 1);
       forEachTile(tasks, [&](Int segment, Int tile) {
         forEachSize(tasks, tile, [&](int64_t count) {
-          emitCpuUnits(view_, tasks, view_.spanOf(row, unitOf(tasks, segment, tile), count));
+          span.unit = unitOf(tasks, segment, tile);
+          span.type = VectorType::get({count}, emit_.getF32Type());
+          emitCpuUnits(view_, tasks, span);
         });
       });
     };
     const auto tiled = schedule::TiledContraction::in(tasks);
+    if (tiled && hasDirectTiles(*tiled, target_)) return emitCpuDirectTiles(view_, tasks, *tiled);
     tiled ? emitCpuContractionTiles(view_, tasks, *tiled, writeRow) : view_.forEachRow(writeRow);
   }
 
