@@ -37,6 +37,13 @@ GROUPS: dict[str, list[Form]] = {
         ("conv_transpose(a, b, stride = 4, dilation = 2)", (150, 12), (150, 5, 7)),
         ("conv_transpose(a, b, stride = [2, 5], padding = 1)", (4, 3, 7), (4, 5, 3, 6)),
     ],
+    "lines": [
+        ("conv(a, b, padding = 2)", (6, 33), (7, 6, 5)),
+        ("conv(a, b, padding = 9, dilation = 9, stride = 2, groups = 2)", (8, 131), (10, 4, 3)),
+        ("conv_transpose(a, b, stride = 4, padding = 2)", (9, 37), (9, 2, 8)),
+        ("conv_transpose(a, b, stride = 2, padding = 1)", (24, 70), (24, 1, 3)),
+        ("conv(a, b, padding = 1)", (19, 5), (16, 19, 3)),
+    ],
     "deep": [
         ("conv(a, b, padding = 1)", (47, 3, 11), (5, 47, 3, 3)),
         ("conv(a, b, padding = 1)", (4, 1001), (5, 4, 3)),
@@ -168,6 +175,14 @@ def test_parts_of_a_recurrence(batch: int, precision: str, tmp_path: Path) -> No
         tensor[..., 0] = 127
     weights = {name: tensors.pop(name) for name in "WR"}
     agree(source, tmp_path, "--threads", "3", "--precision", precision, weights=weights, inputs=tensors)
+
+
+def test_an_infinite_weight_does_not_meet_the_ends_of_a_line(tmp_path: Path) -> None:
+    source = "cell C { input x: [4, 33]; input w: [8, 4, 3]; output y = conv(x, w, padding = 1) }"
+    x, w = np.ones((1, 1, 4, 33), np.float32), np.ones((1, 1, 8, 4, 3), np.float32)
+    w[0, 0, 5, 2, 0] = np.inf
+    y = run(tmp_path, source, "--device", "cpu", inputs={"x": x, "w": w})["y"]
+    assert y[0, 0, 4:6, :2].tolist() == [[8, 12], [8, np.inf]]
 
 
 def test_an_infinite_weight_does_not_meet_the_padding(tmp_path: Path) -> None:
