@@ -16,6 +16,40 @@ namespace {
 /// The largest elements of this many computed vectors are unlikely to lie within rounding of each other.
 constexpr int64_t kMaxComputedChoices = 300;
 
+constexpr std::string_view kLibraryFormulas[] = {"elu({0})",
+                                                 "celu({0}, 0.5)",
+                                                 "mish({0})",
+                                                 "softsign({0})",
+                                                 "gelu_tanh({0})",
+                                                 "atan({0})",
+                                                 "asinh({0})",
+                                                 "tan(0.8 * tanh({0}))",
+                                                 "asin(0.8 * tanh({0}))",
+                                                 "acos(0.8 * tanh({0}))",
+                                                 "atanh(0.8 * tanh({0}))",
+                                                 "sinh(tanh({0}))",
+                                                 "cosh(tanh({0}))",
+                                                 "acosh(2.5 + tanh({0}))",
+                                                 "log2(2.5 + tanh({0}))",
+                                                 "log10(2.5 + tanh({0}))",
+                                                 "exp2(tanh({0}))",
+                                                 "logaddexp({0}, 0.3)",
+                                                 "hypot({0}, 0.7)"};
+/// They or their slopes jump.
+constexpr std::string_view kJumpingFormulas[] = {"sign({0})",
+                                                 "ceil({0})",
+                                                 "trunc(2 * {0})",
+                                                 "fmod({0}, 0.5)",
+                                                 "remainder({0}, 0.5)",
+                                                 "selu({0})",
+                                                 "leaky_relu({0}, 0.2)",
+                                                 "hardtanh({0})",
+                                                 "relu6({0})",
+                                                 "hardsigmoid(3 * {0})",
+                                                 "hardswish(2 * {0})",
+                                                 "isfinite({0})",
+                                                 "isinf({0})"};
+
 int64_t drawLength(Random& random) { return random.oneOf<int64_t>({1, 2, 2, 3, 3, 4, 5, 8, 16, 17}); }
 
 /// Each form is a member that writes one line, or gives nothing if it does not suit `v`.
@@ -59,7 +93,9 @@ class Step {
         indices.emplace_back(":");
         axes.push_back(length);
       } else {
-        indices.push_back(fmt::format("{}:{}:{}", begin - length, end, step));
+        const bool runsBack = random_.chance(0.3);
+        indices.push_back(runsBack ? fmt::format("{}:{}:{}", end - 1, begin - length - 1, -step)
+                                   : fmt::format("{}:{}:{}", begin - length, end, step));
         axes.push_back((end - begin + step - 1) / step);
         cell_.file.coverage.noteIf(step > 1, "range with a step");
       }
@@ -95,7 +131,13 @@ class Step {
 
   // Only a param is rounded, since every back end holds the same bits of it.
   Result apply() {
-    switch (random_.between(0, 3)) {
+    switch (random_.between(0, 6)) {
+      case 4:
+      case 5: return write(axes_, "{}", fmt::format(fmt::runtime(random_.oneOf(kLibraryFormulas)), v_));
+      case 6:
+        return write(
+            axes_, "{} + 0.3 * {}", v_,
+            fmt::format(fmt::runtime(random_.oneOf(kJumpingFormulas)), operand({axes_.back()}, Rate::Constant)));
       case 0: return write(axes_, "(1.2 + tanh({})) ** tanh({})", v_, operand(axes_));
       case 1: return write(axes_, "atan2({}, 1.5 + tanh({}))", v_, operand(axes_));
       case 2:
@@ -145,6 +187,120 @@ class Step {
     return write(axes, "pad({}, {}, {}, axis = {})", v_, before, length - before, axis);
   }
 
+  Result rearrange() {
+    const size_t axis = drawAxis();
+    const int64_t length = axes_[axis], before = random_.between(0, 3), after = random_.between(0, 3);
+    if (elementsOf(with(axis, std::max(2 * length, before + length + after + 1))) > most_)
+      return write(axes_, "flip({}, axis = {})", v_, axis);
+    switch (random_.between(0, 5)) {
+      case 0: return write(axes_, "roll(flip({}, axis = {}), {}, axis = {})", v_, drawAxes(), before - after, axis);
+      case 1: {
+        Axes counts(axes_.size(), 1);
+        counts[axis] = 2;
+        return write(with(axis, 2 * length), "tile({}, {})", v_, fmt::join(counts, ", "));
+      }
+      case 2: {
+        Axes places(before + after + 1);
+        for (int64_t& place : places) place = random_.between(-length, length - 1);
+        return write(with(axis, std::ssize(places)), "take({}, {}, axis = {})", v_, places, axis);
+      }
+      case 3:
+        return write(axes_, "{0} * cos(arange({1})) + broadcast_to({2}, {3})", v_, axes_.back(), operand(with(axis, 1)),
+                     fmt::join(axes_, ", "));
+      default:
+        return write(
+            with(axis, before + length + after), "pad({}, {}, {}, axis = {}, {})", v_, before, after, axis,
+            random_.oneOf({"mode = \"reflect\"", "mode = \"replicate\"", "mode = \"circular\"", "value = 0.3"}));
+    }
+  }
+
+  Result foldSeveral() {
+    const std::vector<size_t> folded = drawAxes();
+    Axes axes = axes_;
+    for (const size_t axis : folded) axes[axis] = 1;
+    const auto terms = static_cast<double>(elementsOf(axes_)) / static_cast<double>(elementsOf(axes));
+    switch (random_.between(0, 3)) {
+      case 0: return write(axes, "0.3 * logsumexp({}, axis = {})", v_, folded);
+      case 1: return write(axes, "prod(1 + {:.3} * tanh({}), axis = {})", 0.5 / terms, v_, folded);
+      case 2: return write(axes_, "cumprod(1 + {:.3} * tanh({}), axis = {})", 0.5 / terms, v_, folded.front());
+      default: return write(axes, "{}({}, axis = {})", random_.oneOf({"mean", "amax", "amin"}), v_, folded);
+    }
+  }
+
+  // The indices come straight from a tensor, so that every back end finds the same ones.
+  Result gather() {
+    const size_t axis = drawAxis();
+    const int64_t length = axes_[axis], count = random_.oneOf({1, 2, 3, 9, 20});
+    const Axes axes = with(axis, count);
+    if (elementsOf(axes) > most_) return {};
+    const auto raw = [&](const Axes& shape) {
+      if (cell_.depth > 0 || random_.chance(0.2)) return operand(shape, Rate::Constant);
+      const Term term = declareShaped(cell_, shape, random_.oneOf({Rate::Step, Rate::Step, Rate::Sequence})).term;
+      reads_.dependOn(term);
+      return term.text;
+    };
+    if (elementsOf(axes_) <= kSmallElements && random_.chance(0.25)) {
+      return write(with(axis, 1), "take_along_axis({0}, {1}({2}, axis = {3}), axis = {3})", v_,
+                   random_.oneOf({"argmax", "argmin"}), raw(axes_), axis);
+    }
+    const bool isAlong = random_.chance(0.5);
+    return write(axes, "take{}({}, remainder(floor(64 * {}), {}) - {}, axis = {})", isAlong ? "_along_axis" : "", v_,
+                 raw(isAlong ? axes : Axes{count}), 2 * length, length, axis);
+  }
+
+  Result pool() {
+    const size_t count = random_.between(1, std::min<int64_t>(std::ssize(axes_), 2));
+    Axes axes = axes_, windows, strides;
+    std::vector<Axes> paddings;
+    for (int64_t& length : std::span(axes).last(count)) {
+      const int64_t taps = windows.emplace_back(random_.between(1, 3)),
+                    stride = strides.emplace_back(random_.between(1, 3));
+      paddings.push_back({random_.between(0, taps - 1), random_.between(0, taps - 1)});
+      const int64_t travel = paddings.back()[0] + length + paddings.back()[1] - taps;
+      if (travel < 0) return {};
+      length = travel / stride + 1;
+    }
+    if (elementsOf(axes) > most_) return {};
+    const auto [name, rest] = random_.oneOf(
+        {std::pair("max_pool", ""), {"max_pool", ""}, {"avg_pool", ""}, {"avg_pool", ", count_include_pad = 0"}});
+    return write(axes, "{}({}, {}, stride = {}, padding = {}{})", name, v_, windows, strides, paddings, rest);
+  }
+
+  Result transform() {
+    const size_t axis = drawAxis();
+    const int64_t points = random_.chance(0.5) ? axes_[axis] : random_.oneOf({2, 7, 12, 40, 48, 67});
+    if (elementsOf(with(axis, points)) > most_) return {};
+    const std::string_view name = random_.oneOf({"fft", "ifft", "rfft", "irfft"});
+    const std::string call =
+        fmt::format("{}({}{}, axis = {}, n = {})", name, v_, name == "rfft" ? "" : ", " + operand(axes_), axis, points);
+    const auto terms = static_cast<double>(std::min(points, axes_[axis]));
+    const double scale = (name.starts_with('i') ? static_cast<double>(points) : 1) / std::sqrt(2 * terms);
+    cell_.file.work += 40 * elementsOf(with(axis, points));
+    if (name == "irfft") return write(with(axis, points), "{:.3} * {}", scale, call);
+    const std::string re = cell_.file.freshName("t"), im = cell_.file.freshName("t");
+    cell_.line("{}, {} = {}", re, im, call);
+    return write(with(axis, name == "rfft" ? points / 2 + 1 : points), "{:.3} * ({} + 0.5 * {})", scale, re, im);
+  }
+
+  Result einsum() {
+    const std::string letters = std::string("abcdefgh").substr(0, axes_.size());
+    std::string ofOther = "z", ofResult = "z";
+    Axes other = {random_.between(1, 5)}, axes = other;
+    int64_t terms = 1;
+    const auto insert = [&](std::string& text, Axes& shape, size_t axis) {
+      const int64_t at = random_.between(0, std::ssize(shape));
+      text.insert(text.begin() + at, letters[axis]);
+      shape.insert(shape.begin() + at, axes_[axis]);
+    };
+    for (size_t axis = 0; axis < axes_.size(); ++axis) {
+      if (random_.chance(0.6)) insert(ofOther, other, axis);
+      random_.chance(0.6) ? insert(ofResult, axes, axis) : void(terms *= axes_[axis]);
+    }
+    if (axes_.size() > 3 || std::max(elementsOf(axes), elementsOf(other)) > most_) return {};
+    return product(axes, terms,
+                   fmt::format("einsum(\"{},{}->{}\", {}, {})", letters, ofOther, ofResult, v_, operand(other)));
+  }
+
   Result timesVector() {
     if (axes_.size() < 2) return {};
     Axes vector(axes_.begin(), axes_.end() - 2);
@@ -187,21 +343,22 @@ class Step {
   }
 
   Result convolve() {
-    if (axes_.size() < 2 || axes_.size() > 3) return {};
+    if (axes_.size() < 2 || axes_.size() > 4) return {};
     const bool transposed = random_.chance(0.4);
     const int64_t groups = random_.chance(0.15) ? axes_[0] : std::gcd(axes_[0], random_.oneOf({1, 1, 2, 3, 4}));
     const int64_t outputs = random_.between(1, isLarge_ ? 24 : 4);
-    Axes axes = {groups * outputs}, strides, paddings, dilations, extras;
+    Axes axes = {groups * outputs}, strides, dilations, extras;
+    std::vector<Axes> paddings;
     Axes weights = transposed ? Axes{axes_[0], outputs} : Axes{groups * outputs, axes_[0] / groups};
     int64_t terms = axes_[0] / groups;
     for (const int64_t length : std::span(axes_).subspan(1)) {
       const int64_t taps = weights.emplace_back(random_.between(1, 3));
       const int64_t stride = strides.emplace_back(random_.oneOf({1, 1, 2, 3}));
       const int64_t reach = dilations.emplace_back(random_.oneOf({1, 1, 2})) * (taps - 1) + 1;
-      const int64_t padding = paddings.emplace_back(random_.between(0, reach / 2));
+      paddings.push_back({random_.between(0, reach / 2), random_.between(0, reach / 2)});
+      const int64_t padding = paddings.back()[0] + paddings.back()[1];
       const int64_t extra = extras.emplace_back(random_.between(0, stride - 1));
-      const int64_t room =
-          transposed ? (length - 1) * stride + reach - 2 * padding + extra : length + 2 * padding - reach + 1;
+      const int64_t room = transposed ? (length - 1) * stride + reach - padding + extra : length + padding - reach + 1;
       if (room < 1) return {};
       axes.push_back(transposed ? room : (room - 1) / stride + 1);
       terms *= taps;
@@ -216,6 +373,11 @@ class Step {
 
  private:
   size_t drawAxis() { return random_.between(0, std::ssize(axes_) - 1); }
+
+  std::vector<size_t> drawAxes() {
+    const size_t first = drawAxis(), second = drawAxis();
+    return first == second ? std::vector{first} : std::vector{first, second};
+  }
 
   Axes with(size_t axis, int64_t length) const {
     Axes axes = axes_;
@@ -253,9 +415,11 @@ class Step {
 };
 
 constexpr Step::Result (Step::* kForms[])() = {
-    &Step::transpose, &Step::index,    &Step::regroup,     &Step::broadcast,   &Step::reduce, &Step::reduce,
-    &Step::normalise, &Step::join,     &Step::timesVector, &Step::matrixTimes, &Step::matmul, &Step::outer,
-    &Step::convolve,  &Step::convolve, &Step::apply,       &Step::apply,       &Step::split};
+    &Step::transpose, &Step::index,     &Step::regroup,   &Step::broadcast,   &Step::reduce,
+    &Step::reduce,    &Step::normalise, &Step::join,      &Step::timesVector, &Step::matrixTimes,
+    &Step::matmul,    &Step::outer,     &Step::convolve,  &Step::convolve,    &Step::apply,
+    &Step::apply,     &Step::split,     &Step::rearrange, &Step::rearrange,   &Step::foldSeveral,
+    &Step::gather,    &Step::gather,    &Step::pool,      &Step::transform,   &Step::einsum};
 
 Shaped declareParam(CellDraft& cell, const Axes& axes) {
   const std::string name = cell.file.freshName("P");

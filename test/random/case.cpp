@@ -233,12 +233,12 @@ Program compileReference(const Case& test, const Source& source, Precision preci
 // Perturbs the operand of each reduction. No change to the tensors shows that a sum cancels exactly, as that of a
 // layer_norm does, or that the largest elements would tie in f32, as those at the top of a smooth hump do.
 Source withRoughReductions(const Source& source) {
-  static const std::regex kOverAxis(R"(\b(sum|mean|amax)\(([^()\n]+), axis)"),
+  static const std::regex kOverAxis(R"(\b(sum|mean|amax|amin|argmax|max_pool)\(([^()\n]+?), (axis|\[))"),
       kReduction(R"(\b(sum|mean|amax|argmax)\((?!rough))");
   std::string text = fmt::format("fn rough(v) = v * (1 + {} * stop_grad(sin(1e12 * v)))\n", kPerturbation);
   for (const char* name : {"sum", "mean", "amax", "argmax"})
     text += fmt::format("fn rough_{0}(v) = {0}(rough(v))\n", name);
-  return {source.name, text + std::regex_replace(std::regex_replace(source.text, kOverAxis, "$1(rough($2), axis"),
+  return {source.name, text + std::regex_replace(std::regex_replace(source.text, kOverAxis, "$1(rough($2), $3"),
                                                  kReduction, "rough_$1(")};
 }
 

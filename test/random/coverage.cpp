@@ -28,7 +28,8 @@ constexpr std::string_view kAxesConstructNames[] = {
     "argument with several axes", "state with several axes", "output with several axes", "range with a step",
     "broadcast over an axis", "per-step matrix", "shift register", "next value that broadcasts", "computed table",
     "int output", "chain of delays", "gates in heads", "matrix state read by rows", "matrix state read by columns",
-    "wide state", "param times rows", "const", "atan2",
+    "wide state", "param times rows", "const", "atan2", "along with coupled states", "along on a cycle",
+    "flip", "mode", "take", "take_along_axis", "max_pool", "einsum",
 };
 constexpr std::string_view kGradientConstructNames[] = {"stop_grad", "surrogate"};
 constexpr std::string_view kCallNames[] = {

@@ -26,7 +26,7 @@ void Motif::addAny() {
                          &Motif::addShiftRegister, &Motif::addHeadedGates, &Motif::addHeadedGates,
                          &Motif::addMatrixMemory, &Motif::addMatrixMemory, &Motif::addRowsProduct,
                          &Motif::addRowsProduct, &Motif::addAttention, &Motif::addImageRecurrence,
-                         &Motif::addLargeChain}))();
+                         &Motif::addLargeChain, &Motif::addSweep, &Motif::addSweep}))();
 }
 
 std::string Motif::operand(const Axes& axes, Rate limit) {
@@ -228,6 +228,34 @@ void Motif::addMatrixMemory() {
   }
   file_.coverage.note(readsRows ? "matrix state read by rows" : "matrix state read by columns");
   offerHeads(read, heads + Axes{readsRows ? rows : columns});
+}
+
+// Loops within a step
+
+void Motif::addSweep() {
+  int64_t parts = 0, units = 0;
+  do {
+    parts = random_.oneOf({2, 3, 5, 9, 17});
+    units = random_.oneOf({1, 3, 4, 8, 17});
+  } while (!affords(4 * parts * units * units));
+  const std::string cell = file_.freshName("Sweep"), layer = file_.freshName("sweep");
+  // Each state reads the other, through its old value or its new one.
+  file_.text += fmt::format(
+      "cell {}(U) {{\n  input x: [U]\n  param A: [U, U]\n  param B: [U, U]\n  state a: [U]\n  state b: [U]{}\n"
+      "  a' = tanh(x + 0.5 * {})\n  b' = mix(sigmoid(x), b, tanh(B @ a{}))\n  output y = {}\n}}\n\n",
+      cell, random_.oneOf({"", " = 0.5"}), random_.oneOf({"A @ b", "A @ (a + b)", "b", "flip(b)"}),
+      random_.oneOf({"", "'"}), random_.oneOf({"b'", "a' - 0.5 * b", "0.7 * a + 0.5 * b'"}));
+  cell_.line("layer {} = along({}) {}{}({})", layer, parts, random_.oneOf({"", "reverse "}), cell, units);
+  file_.coverage.note("along with coupled states");
+  const Axes axes = {parts, units};
+  const std::string drive = operand(axes);
+  if (random_.chance(0.3)) return offer(let("{}({})", layer, drive), axes);
+  const std::string outer = state(axes);
+  const std::string swept =
+      let("{}({} + 0.5 * {})", layer, drive, random_.chance(0.5) ? outer : let("flip({}, axis = 0)", outer));
+  cell_.line("{0}' = 0.4 * {0} + 0.6 * tanh({1})", outer, swept);
+  file_.coverage.note("along on a cycle");
+  offer(random_.chance(0.5) ? swept : outer + "'", axes);
 }
 
 // Products that fill register tiles

@@ -18,6 +18,7 @@ class Motif {
   void addShiftRegister();
   void addHeadedGates();
   void addMatrixMemory();
+  void addSweep();
   void addRowsProduct();
   void addAttention();
   void addImageRecurrence();
