@@ -317,13 +317,16 @@ class Emitter {
     Scope scope;
     scope.instance = caller.instance;
     const std::vector<Identifier>& parameters = call.function->parameters;
+    Operands arguments;
     for (auto [position, argument] : llvm::enumerate(call.operands)) {
       const bool isNamed = argument.kind == Expr::Kind::Keyword;
       const Identifier& parameter =
           isNamed ? *std::ranges::find(parameters, argument.name.text, &Identifier::text) : parameters[position];
-      scope.values[parameter.text] =
-          evaluate(isNamed ? argument.operands.front() : argument, caller).at(parameter.span);
+      arguments.push_back(evaluate(isNamed ? argument.operands.front() : argument, caller));
+      scope.values[parameter.text] = arguments.back().at(parameter.span);
     }
+    // The library's functions are element-wise, and an error should speak of the caller's values.
+    if (call.function->name.span.file->isLibrary()) checkBroadcast(arguments, call.span, call.name.span);
     at(call.span);
     try {
       for (auto [parameter, byDefault] : llvm::zip(llvm::reverse(parameters), llvm::reverse(call.function->defaults))) {

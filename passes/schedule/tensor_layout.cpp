@@ -1,4 +1,4 @@
-// Gives each pack its layout. Ragged sizes are padded with zeros.
+// Gives each pack its layout, and keeps one of those that are then equal. Ragged sizes are padded with zeros.
 #include "passes/passes.h"
 #include "passes/schedule/gpu/shares.h"
 #include "passes/schedule/tiles.h"
@@ -16,20 +16,31 @@ namespace {
 
 using namespace kernel;
 
-// The widest panel whose sums fit in registers, unless a narrower one wastes less on padding.
-int64_t panelFor(ProductOp product, TargetAttr target) {
+/// What tells a pack from the others of its program, which its label does not.
+std::pair<Operation*, Attribute> keyOf(PackOp pack) {
+  NamedAttrList attributes(pack->getAttrDictionary());
+  attributes.erase(pack.getLabelAttrName());
+  return {pack->getParentOp(), attributes.getDictionary(pack.getContext())};
+}
+
+bool fitsPanel(ProductOp product, int64_t panel, TargetAttr target) {
   TasksOp tasks = product.tasks();
   // Beside its sums a column has its weights, and in int8 their negation too. The rest are for the other operand.
   const int64_t extra = target.getPrecision() == Precision::Int8 ? 2 : 1;
-  const int64_t widest =
-      std::max<int64_t>(1, (target.getRegisters() - 2 * extra) / (tasks.getTile().getRows() + extra));
-  const int64_t columns = product.pack().columnsPerSegment(target.getLanes());
+  const int64_t widest = (target.getRegisters() - 2 * extra) / (tasks.getTile().getRows() + extra);
   const int64_t tileColumns = tasks.getTile().getUnits() / target.getLanes() * product.gateCount();
+  return panel <= widest && (tasks.tilesPerSegment() == 1 || tileColumns % panel == 0);
+}
+
+// The widest panel whose sums fit in registers in every product of the same weights, unless a narrower one wastes less
+// on padding.
+int64_t panelFor(ArrayRef<ProductOp> products, TargetAttr target) {
+  const int64_t columns = ProductOp(products.front()).pack().columnsPerSegment(target.getLanes());
   auto cost = [&](int64_t panel) { return ceilDiv(columns, panel) * (4 * panel + 3); };
   int64_t best = 1;
-  for (int64_t panel = 2; panel <= widest; ++panel) {
-    const bool staysInTile = tasks.tilesPerSegment() == 1 || tileColumns % panel == 0;
-    if (staysInTile && cost(panel) <= cost(best)) best = panel;
+  for (int64_t panel = 2; panel < target.getRegisters(); ++panel) {
+    const bool fits = llvm::all_of(products, [&](ProductOp product) { return fitsPanel(product, panel, target); });
+    if (fits && cost(panel) <= cost(best)) best = panel;
   }
   return best;
 }
@@ -51,8 +62,8 @@ bool isForLibrary(ProductOp product, TargetAttr target) {
   return target.isGpu() && !product->getParentOfType<JobOp>().isPersistent();
 }
 
-LayoutAttr tiledLayout(ProductOp product, TargetAttr target) {
-  if (!target.isGpu()) return cpuLayout(Form::Panels, product, target, panelFor(product, target));
+LayoutAttr tiledLayout(ProductOp product, ArrayRef<ProductOp> ofSameWeights, TargetAttr target) {
+  if (!target.isGpu()) return cpuLayout(Form::Panels, product, target, panelFor(ofSameWeights, target));
   const TileAttr tile = product.tasks().getTile();
   const bool mma = usesMma(tile, target);
   return layoutFor(mma ? Form::Fragments : Form::Panels, target,
@@ -75,8 +86,12 @@ struct TensorLayoutPass : impl::TensorLayoutPassBase<TensorLayoutPass> {
   void runOnOperation() override {
     const TargetAttr target = targetOf(getOperation());
     if (!target) return signalPassFailure();
+    llvm::MapVector<std::pair<Operation*, Attribute>, SmallVector<ProductOp>> byWeights;
     for (ProductOp product : allIn<ProductOp>(getOperation())) {
-      if (!isForLibrary(product, target)) product.pack().setLayoutAttr(tiledLayout(product, target));
+      if (!isForLibrary(product, target)) byWeights[keyOf(product.pack())].push_back(product);
+    }
+    for (const auto& [key, products] : byWeights) {
+      for (ProductOp product : products) product.pack().setLayoutAttr(tiledLayout(product, products, target));
     }
   }
 };
@@ -87,6 +102,13 @@ struct FormLayoutsPass : impl::FormLayoutsPassBase<FormLayoutsPass> {
     if (!target) return signalPassFailure();
     for (ProductOp product : allIn<ProductOp>(getOperation())) {
       if (!product.layout()) product.pack().setLayoutAttr(plainLayout(product, target));
+    }
+    DenseMap<std::pair<Operation*, Attribute>, PackOp> kept;
+    for (PackOp pack : allIn<PackOp>(getOperation())) {
+      const auto [first, isNew] = kept.try_emplace(keyOf(pack), pack);
+      if (isNew) continue;
+      pack->replaceAllUsesWith(first->second);
+      pack.erase();
     }
   }
 };

@@ -56,3 +56,17 @@ def test_the_reference_quantises_the_same_products(name: str, tmp_path: Path) ->
 def test_a_table_of_matrices_is_looked_up(tmp_path: Path) -> None:
     (tmp_path / "model.rnn").write_text(OTHERS["a table of matrices"])
     assert "rnn.lookup" in command(tmp_path / "model.rnn", "--emit", "rnn").stdout
+
+
+def test_a_layer_that_is_called_several_times_is_packed_once(tmp_path: Path) -> None:
+    source = """cell Main {
+      input x: [2, 24]
+      static s: [24]
+      layer l = Linear(24, 24)
+      state h: [24]
+      h' = tanh(l(h) + l(x[0]) * l(x[1]) + l(s))
+      output y = h'
+    }"""
+    check(tmp_path, source, [4, 0, 2])
+    scheduled = command(tmp_path / "model.rnn", "--emit", "scheduled", "--device", "cpu").stdout
+    assert (scheduled.count("kernel.pack "), scheduled.count("kernel.product ")) == (1, 4)
