@@ -141,19 +141,25 @@ bool Contraction::runsAlong(size_t axis) const {
 }
 
 // The operand's coordinates become the result's axes. Each is solved for its first axis, which the others then see as a
-// coordinate with gaps. That axis must stand in no other coordinate of the operand, and be plain somewhere.
+// coordinate with gaps. That axis must stand in no other coordinate of the operand. If it is plain nowhere, nothing
+// would keep the solution within it, so it is folded, and the equation leaves out all terms but one.
 Contraction Contraction::gradientBy(size_t operand) const {
   const Access& target = accesses[operand];
   Contraction result{{}, target.size(), {wholeOf(ArrayRef(axes).take_front(kept))}, Reduction::Sum, rounds};
   if (accesses.size() > 1) result.accesses.push_back(accesses[1 - operand]);
   std::map<size_t, size_t> numbers;
   std::set<size_t> solved;
+  const auto isBounded = [&](size_t axis) {
+    const auto isOfAxis = [&](const Coordinate& each) { return isPlain(each) && each.steps.contains(axis); };
+    return axis < kept || llvm::any_of(accesses, [&](const Access& access) { return llvm::any_of(access, isOfAxis); });
+  };
   for (const Coordinate& coordinate : target) {
     const size_t fresh = axes.size() + result.axes.size();
     numbers[fresh] = result.axes.size();
     result.axes.push_back(coordinate.size);
     Coordinate value{1, {{fresh, coordinate.divisor}}, -coordinate.offset};
-    if (coordinate.steps.empty()) {
+    if (coordinate.steps.empty() || !isBounded(coordinate.steps.begin()->first)) {
+      for (const auto& [axis, step] : coordinate.steps) value.steps[axis] = -step;
       result.accesses.front().insert(result.accesses.front().begin(), value);
       continue;
     }

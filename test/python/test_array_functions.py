@@ -86,9 +86,10 @@ GROUPS: dict[str, tuple[Shapes, list[Form]]] = {
         [
             ("max_pool(a, 2)", "F.max_pool2d(a, 2)"), ("max_pool(a, [5, 7])", "F.max_pool2d(a, (5, 7))"),
             ("max_pool(a, [3], stride=2, padding=1, dilation=2, ceil_mode=1)", "F.max_pool1d(a, 3, 2, 1, 2, True)"),
-            # Every element is tied with another.
+            # The right half is all zeros, which tie.
             ("max_pool(concat(b[0], b[1] - stop_grad(b[1]) * 1), 3, stride=1, padding=1)",
              "F.max_pool2d(torch.cat([b[0], b[1] - b[1].detach()], -1), 3, 1, 1)"),
+            ("avg_pool(a, [3, 5]) + max_pool(a, [4, 6])", "F.avg_pool2d(a, (3, 5)) + F.max_pool2d(a, (4, 6))"),
             ("avg_pool(a, 2, padding=1, ceil_mode=1)", "F.avg_pool2d(a, 2, padding=1, ceil_mode=True)"),
             ("avg_pool(a, [3, 2], stride=2, ceil_mode=1)", "F.avg_pool2d(a, (3, 2), 2, ceil_mode=True)"),
             ("avg_pool(b, 3, stride=1, padding=1, count_include_pad=0)[0, 0]",
