@@ -188,3 +188,26 @@ def test_an_object_holds_no_square_table(tmp_path: Path) -> None:
     (tmp_path / "m.rnn").write_text("cell C { input x: [1021]; output re, im = rfft(x) }")
     command("m.rnn", "-o", "m.o", "--cpu", "native", cwd=tmp_path)
     assert (tmp_path / "m.o").stat().st_size < 1021 * 1021 / 2
+
+
+@pytest.mark.parametrize("modifier", ["each", "along"])
+@pytest.mark.parametrize("group", GROUPS)
+def test_each_part_of_a_layer_gets_what_it_would_alone(group: str, modifier: str) -> None:
+    """Every other operand is a param, which the parts share."""
+    shapes, forms = GROUPS[group]
+    floats = {name: shape for name, shape in shapes.items() if not isinstance(shape, Int)}
+    random = np.random.default_rng(0)
+    for first in (0, 1):
+        own = dict(list(floats.items())[first::2])
+        inputs = {name: random.uniform(-1, 1, (2, 1, *shape)).astype("f4") for name, shape in own.items()}
+        weights = {name: random.uniform(-1, 1, shape).astype("f4") for name, shape in floats.items() if name not in own}
+        lines = [f"{'input' if name in own else 'param'} {name}: {list(shape)}" for name, shape in floats.items()]
+        results = [f"reshape({form if isinstance(form, str) else form[0]}, -1)" for form in forms]
+        lines += [f"t = argmax(reshape({next(iter(own))}, -1)[:1])", f"output y = concat({', '.join(results)})"]
+        inner = f"cell Inner {{ {'; '.join(lines)} }}"
+        declarations = "".join(f"input {name}: {[2, *shape]}; " for name, shape in own.items())
+        outer = f"cell Outer {{ {declarations}layer l = {modifier}(2) Inner; output y = l({', '.join(own)}) }}"
+        alone, _ = rnnc.compile(inner, weights, device="reference")(**inputs)
+        model = rnnc.compile(inner + outer, {f"l.{name}": w for name, w in weights.items()}, device="reference")
+        together, _ = model(**{name: x.swapaxes(0, 1)[None] for name, x in inputs.items()})
+        np.testing.assert_allclose(together[0, 0], alone[:, 0], 1e-6, 1e-6)
