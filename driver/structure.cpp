@@ -1,19 +1,23 @@
 #include "driver/structure.h"
 
+#include "driver/equations.h"
 #include "driver/memory_guard.h"
 #include "frontend/frontend.h"
+#include "frontend/source.h"
+#include "mlir/Pass/PassManager.h"
 #include "passes/autodiff/activity.h"
+#include "passes/passes.h"
 #include "rnnc/error.h"
 
 namespace rnnc {
 namespace {
 
 template <class Query>
-auto askFrontEnd(const Source& source, const CompileOptions& options, Query query) {
+auto askFrontEnd(const Source& source, const CompileOptions& options, Query query, const std::string& layer = {}) {
   return withMemoryGuard([&] {
     mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
-    frontend::Result result = frontend::translate(context, source.name, source.text,
-                                                  {options.cell, options.sizes, options.shapes, options.constants});
+    frontend::Result result = frontend::translate(
+        context, source.name, source.text, {options.cell, options.sizes, options.shapes, options.constants, layer});
     if (!result.module) throw Error(result.errors);
     return query(result);
   });
@@ -37,6 +41,24 @@ std::vector<std::string> tensorsReachingLoss(const Source& source, const Compile
 
 std::map<std::string, std::string> libraryLayers(const Source& source, const CompileOptions& options) {
   return askFrontEnd(source, options, [](frontend::Result& result) { return std::move(result.libraryLayers); });
+}
+
+std::string layerAlone(const Source& source, const CompileOptions& options, const std::string& layer) {
+  return askFrontEnd(source, options, [](frontend::Result& result) { return std::move(result.layerAlone); }, layer);
+}
+
+std::string equationsOf(const Source& source, const CompileOptions& options) {
+  return askFrontEnd(source, options, [&](frontend::Result& result) {
+    labelOps(*result.module->getOps<rnn::ModelOp>().begin());
+    if (options.grad) {
+      mlir::PassManager manager(result.module->getContext());
+      manager.addPass(
+          createAutodiffPass({llvm::to_vector(options.frozen), llvm::to_vector(options.unused), /*replay=*/true}));
+      if (mlir::failed(manager.run(*result.module))) throw Error("the model's gradients cannot be derived");
+    }
+    return equationsAsJson(mlir::cast<rnn::ModelOp>(result.module->getBody()->back()),
+                           frontend::SourceFile(source.name, source.text).text());
+  });
 }
 
 }  // namespace rnnc

@@ -3,6 +3,7 @@
 #include "frontend/diagnostic.h"
 #include "frontend/instance.h"
 #include "frontend/limits.h"
+#include "frontend/lone_layer.h"
 #include "frontend/stages.h"
 #include "support/files.h"
 
@@ -77,6 +78,8 @@ Result translate(mlir::MLIRContext& context, std::string_view fileName, std::str
     const Instance instance = instantiate(entry, solveSizes(entry, options), terms, options);
     Result result{emitModel(context, instance), {}};
     findLibraryLayers(instance, result.libraryLayers);
+    if (!options.layer.empty())
+      result.layerAlone = std::string(file.text()) + cellCallingLayer(instance, options.layer);
     return result;
   } catch (const SourceError& error) {
     return {nullptr, error.render()};

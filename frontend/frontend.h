@@ -20,6 +20,8 @@ struct Options {
   std::map<std::string, std::vector<int64_t>> shapes = {};
   /// By their full names. A whole number may stand in `sizes` instead.
   std::map<std::string, double> constants = {};
+  /// The full name of a layer, for Result::layerAlone.
+  std::string layer = {};
 };
 
 struct Result {
@@ -29,6 +31,8 @@ struct Result {
   std::string errors;
   /// The name of the library cell of each layer that has one, by the layer's full name.
   std::map<std::string, std::string> libraryLayers = {};
+  /// The source in UTF-8, and then a new entry cell that only calls Options::layer.
+  std::string layerAlone = {};
 };
 
 /// Loads the rnn dialect into `context`. `text` is the file's bytes, as SourceFile takes them.

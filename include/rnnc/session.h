@@ -65,6 +65,8 @@ class Weights {
   Weights(const Program& program, std::span<const Argument> params, Stream stream = {});
 
   const Program& program() const;
+  /// A copy on the host.
+  Tensors params() const;
 
  private:
   friend class Session;

@@ -11,6 +11,7 @@
 
 #include <shared_mutex>
 
+#include "driver/short_calls.h"
 #include "driver/structure.h"
 #include "python/native/gil.h"
 #include "python/native/onnx.h"
@@ -99,7 +100,8 @@ void defineProgram(nb::module_& module) {
       "compile",
       [](std::string name, const nb::bytes& text, std::string cell, const Numbers& sizes,
          std::map<std::string, std::vector<int64_t>> shapes, std::string_view device, std::string_view precision,
-         std::string schedule, Names disable, bool grad, Names frozen, Names unused, int64_t timeSlices) {
+         std::string schedule, Names disable, bool grad, Names frozen, Names unused, int64_t timeSlices,
+         bool shortCalls) {
         const Source source{std::move(name), {text.c_str(), text.size()}};
         const CompileOptions options{.cell = std::move(cell),
                                      .shapes = std::move(shapes),
@@ -113,11 +115,11 @@ void defineProgram(nb::module_& module) {
                                      .timeSlices = timeSlices};
         const WithoutGil released;
         const std::shared_lock noFork(compiling);
-        return compile(source, withNumbers(options, sizes));
+        return (shortCalls ? compileForShortCalls : compile)(source, withNumbers(options, sizes));
       },
       "name"_a, "text"_a, nb::kw_only(), "cell"_a, "sizes"_a, "shapes"_a = nb::dict(), "device"_a,
       "precision"_a = "f32", "schedule"_a = "", "disable"_a = nb::tuple(), "grad"_a = false, "frozen"_a = nb::tuple(),
-      "unused"_a = nb::tuple(), "time_slices"_a = 1);
+      "unused"_a = nb::tuple(), "time_slices"_a = 1, "short_calls"_a = false);
 }
 
 void defineStructure(nb::module_& module) {
@@ -125,17 +127,27 @@ void defineStructure(nb::module_& module) {
     module.def(
         function,
         [query](std::string name, const nb::bytes& text, std::string cell, const Numbers& sizes,
-                std::vector<std::string> unused) {
+                std::vector<std::string> unused, std::optional<std::vector<std::string>> frozen,
+                const std::string& layer) {
           const Source source{std::move(name), {text.c_str(), text.size()}};
-          const CompileOptions options{.cell = std::move(cell), .unused = std::move(unused)};
+          const CompileOptions options{.cell = std::move(cell),
+                                       .grad = frozen.has_value(),
+                                       .frozen = frozen.value_or(std::vector<std::string>()),
+                                       .unused = std::move(unused)};
           const WithoutGil released;
           const std::shared_lock noFork(compiling);
-          return query(source, withNumbers(options, sizes));
+          if constexpr (std::is_invocable_v<decltype(query), Source, CompileOptions>) {
+            return query(source, withNumbers(options, sizes));
+          } else {
+            return query(source, withNumbers(options, sizes), layer);
+          }
         },
-        "name"_a, "text"_a, "cell"_a, "sizes"_a, "unused"_a = nb::tuple());
+        "name"_a, "text"_a, "cell"_a, "sizes"_a, "unused"_a = nb::tuple(), "frozen"_a = nb::none(), "layer"_a = "");
   };
   define("tensors_reaching_loss", tensorsReachingLoss);
   define("library_layers", libraryLayers);
+  define("layer_alone", layerAlone);
+  define("equations", equationsOf);
 }
 
 void defineFiles(nb::module_& module) {
@@ -187,7 +199,8 @@ void defineRawProgram(nb::module_& module) {
 void defineRunner(nb::module_& module) {
   const nb::class_<Callee> callee(module, "Callee");
   nb::class_<CompiledCell, Callee>(module, "CompiledCell")
-      .def(nb::init<const Program&, const nb::dict&, int, nb::object>());
+      .def(nb::init<const Program&, const nb::dict&, int, nb::object>())
+      .def("params", [](const CompiledCell& cell) { return toNumpy(cell.weights().params()); });
   nb::class_<Runner>(module, "Runner")
       .def(nb::init<std::shared_ptr<Callee>>())
       .def_prop_ro("slice_report", [](const Runner& runner) { return runner.callee->sliceReport; })

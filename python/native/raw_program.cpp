@@ -217,7 +217,11 @@ void RawProgram::forward(const RawCall& raw, const RawTensors& arguments, const 
   for (size_t i : saved_) savedBytes += elementsOf(specs[i], call.steps, call.batch) * sizeof(float);
   preferHugePages(executable, pointerTo(raw.saved), savedBytes);
   const Needs needs = executable.needs(call.steps, call.batch, call.threads);
-  packAndRun(executable, call, needs, Workspace(raw.workspace, executable, needs));
+  std::unique_ptr<std::byte[]> own;
+  if (raw.workspace == 0 && executable.platform().memory() == Memory::Host)
+    own = std::make_unique_for_overwrite<std::byte[]>(Workspace(0, executable, needs).end() + kBufferAlignment);
+  packAndRun(executable, call, needs,
+             Workspace(own ? reinterpret_cast<Address>(own.get()) : raw.workspace, executable, needs));
 }
 
 void RawProgram::backward(const RawCall& raw, const RawTensors& arguments, const RawTensors& seeds,

@@ -24,7 +24,8 @@ struct RawCall {
   std::optional<RawTensor> lengths;
   /// savedFloats() floats, which forward() fills and backward() reads.
   Address saved = 0;
-  /// workspaceBytes() bytes, at any address. The stream is done with them when it is done with the call.
+  /// workspaceBytes() bytes, at any address. The stream is done with them when it is done with the call. With 0, a
+  /// forward call on the host allocates them itself.
   Address workspace = 0;
   int threads = 1;
   Address stream = 0;

@@ -26,7 +26,9 @@ def is_onnx(model: PathOrText) -> bool:
     return isinstance(model, str | os.PathLike) and not is_text(model) and Path(model).suffix.lower() == ".onnx"
 
 
-def read_source(model: PathOrText) -> Source:
+def read_source(model: PathOrText | Source) -> Source:
+    if isinstance(model, Source):
+        return model
     if not isinstance(model, str | os.PathLike):
         raise TypeError(f"the model must be a path or source text, not {type(model).__name__}")
     if is_text(model):
@@ -49,7 +51,9 @@ def whole_number(name: str, value: int) -> int:
 def _number(name: str, value: Any) -> float:
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
         return float(value)
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool):
+        raise TypeError(f"there is no option {name!r}: other keywords set sizes and consts, which {value} cannot be")
+    if not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer for a size, or a number for a const, not {value!r}")
     if operator.index(value).bit_length() > 63:
         raise _core.UsageError(f"{name} is {value}, which is out of range")

@@ -1,12 +1,14 @@
 """Compiles a model with its weights, for inference."""
 
+import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rnnc import _core
 from rnnc._arrays import adopt
 from rnnc._source import PathOrText, Source, checked_sizes, is_onnx, read_source, whole_number
+from rnnc._terms import in_python_terms
 from rnnc.signature import outputs_type, signature_of
 
 
@@ -16,12 +18,21 @@ class Model(_core.Runner):
     It has its own copy of the weights, and keeps no state between calls. Any number of threads may call it at once.
     """
 
+    # Compiles it again, from its params.
+    _recipe: Callable[[dict[str, Any]], "Model"] | None = None
+
     def __init__(self, program: _core.Program, weights: dict[str, Any], precision: str, threads: int) -> None:
         self.signature = signature_of(program)
         self.device = program.device
         self.precision = precision
         outputs = outputs_type(tuple(spec.name for spec in self.signature.outputs))
-        super().__init__(_core.CompiledCell(program, weights, threads, outputs))
+        self._compiled = _core.CompiledCell(program, weights, threads, outputs)
+        super().__init__(self._compiled)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._recipe is None:
+            raise TypeError("a model from an ONNX file cannot be pickled: pass its path, and compile it there")
+        return self._recipe, (self._compiled.params(),)
 
     def __repr__(self) -> str:
         sizes = "".join(f", {name}={value}" for name, value in self.signature.sizes.items())
@@ -65,6 +76,7 @@ class OnnxModel(Model):
         return (arrays[0] if len(arrays) == 1 else outputs_type(self.output_names)(*arrays)), final
 
 
+@in_python_terms()
 def compile(
     model: PathOrText,
     weights: PathOrText | Mapping[str, Any] | None = None,
@@ -117,4 +129,17 @@ def compile(
     )
     if graph:
         return OnnxModel(graph, program, arrays, precision, threads)
-    return Model(program, arrays, precision, threads)
+    compiled = Model(program, arrays, precision, threads)
+    compiled._recipe = functools.partial(
+        compile,
+        source,  # type: ignore[arg-type]
+        sizes={**(sizes or {}), **more_sizes, **compiled.signature.sizes},
+        device=device,
+        precision=precision,
+        threads=threads,
+        cell=cell,
+        schedule=schedule,
+        disable=disable,
+        time_slices=time_slices,
+    )
+    return compiled

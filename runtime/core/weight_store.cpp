@@ -109,4 +109,18 @@ Weights::Weights(const Program& program, std::span<const Argument> params, Strea
 
 const Program& Weights::program() const { return store_->program(); }
 
+Tensors Weights::params() const {
+  const Platform& platform = program().executable().platform();
+  store_->forward().awaitValues({});
+  Tensors params;
+  for (size_t i = 0; i < program().signature().tensors.size(); ++i) {
+    const TensorSpec& spec = program().signature().tensors[i];
+    if (spec.role != Role::Param) continue;
+    const View copy = params[spec.name] = Tensor(spec.shape);
+    platform.copy(copy.data, Memory::Host, store_->forward().tensors()[i], platform.memory(), copy.bytes(), {});
+  }
+  platform.synchronize({});
+  return params;
+}
+
 }  // namespace rnnc

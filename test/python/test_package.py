@@ -333,3 +333,14 @@ def test_fork_after_use_and_during_a_compile(wide):
         assert process.exitcode == 0
         for other in others:
             other.result()
+
+
+def test_a_pickled_model_keeps_its_weights_and_options_and_needs_no_file(tmp_path):
+    path, weights, x = tmp_path / "cell.rnn", elman_weights(), normal(4, 2, 3)
+    path.write_text(ELMAN.replace("h' = ", "const gain = 1; h' = gain * "))
+    model = rnnc.compile(path, weights, device="cpu", precision="bf16", gain=0.5)
+    path.unlink()
+    weights["W"][:] = 0
+    restored = pickle.loads(pickle.dumps(model))
+    assert repr(restored) == repr(model)
+    np.testing.assert_array_equal(restored(x)[0], model(x)[0])

@@ -102,7 +102,7 @@ def test_ctrl_c_stops_a_module_forward_and_backward():
     module, x = rnnc.torch.Module(WIDE, H=2048), torch.ones(20_000, 1, 1)
     assert_stops(lambda: module(x))
     # What forward saves is made up, since the forward call would take as long.
-    call = module._cell._key, "f32", [module.R.detach(), x, None], None, (0,)
+    call = module._cell.key, "f32", [module.R.detach(), x, None], None, (0,)
     y, _, saved = (tensor.zero_() for tensor in rnnc.torch._kernels.empty_results(*call))
     assert_stops(lambda: torch.ops.rnnc.backward(*call, saved, [y, None]))
 

@@ -1,6 +1,7 @@
 """rnnc.torch.RNN, GRU and LSTM against torch.nn's in f64. RNNC_FULL_SWEEP=1 runs every combination of arguments."""
 
 import copy
+import functools
 import itertools
 import os
 import pickle
@@ -302,9 +303,95 @@ def test_lower_precision_comes_from_the_type_or_autocast_or_the_argument():
         assert TOLERANCE < (y - exact).norm() / exact.norm() < 2e-2
 
 
-def test_f64_is_refused_since_sums_are_f32():
-    with pytest.raises(TypeError, match="64"):
-        rnnc.torch.GRU(3, 4, dtype=torch.float64)(torch.zeros(2, 1, 3, dtype=torch.float64))
+@pytest.mark.filterwarnings("ignore::rnnc.torch.SlowPathWarning")
+@pytest.mark.parametrize("kind", KINDS)
+def test_f64_has_all_its_digits(kind):
+    ours, theirs = twins(kind, num_layers=2, bidirectional=True)
+    found = [run(module, 1, "unsorted", has_state=True)[1] for module in (ours.double(), theirs)]
+    torch.testing.assert_close(*found, atol=1e-13, rtol=0)
+
+
+def test_quantize_dynamic_is_told_of_the_precision():
+    with pytest.warns(UserWarning, match=r"leaves rnnc\.torch\.GRU as it is.*'int8'"):
+        torch.ao.quantization.quantize_dynamic(nn.Sequential(rnnc.torch.GRU(3, 4)), {nn.GRU})
+
+
+SKEWED = [3, 700, 2, 40, *[1] * 30, 41]
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_skewed_packed_sequence_costs_its_rows(is_sorted, monkeypatch):
+    ours, theirs = twins("lstm", num_layers=2, bidirectional=True, dropout=0.3)
+    lengths = sorted(SKEWED, reverse=True) if is_sorted else SKEWED
+    leaves = torch.randn(700, len(lengths), 10), *torch.randn(2, 4, len(lengths), HIDDEN)
+
+    def results_and_gradients(module, dtype):
+        x, h, c = given = [leaf.to(dtype).requires_grad_() for leaf in leaves]
+        torch.manual_seed(1)
+        results = tensors_in(module(pack_padded_sequence(x, lengths, enforce_sorted=is_sorted), (h, c)))
+        return *results, *torch.autograd.grad(sum(y.sin().sum() for y in results), [*given, *module.parameters()])
+
+    rows, call = [], rnnc.torch.Cell.__call__
+
+    def counted(cell, params, inputs, *rest):
+        rows.append(inputs["x"][..., 0].numel())
+        return call(cell, params, inputs, *rest)
+
+    monkeypatch.setattr(rnnc.torch.Cell, "__call__", counted)
+    expected = results_and_gradients(theirs, torch.float64)
+    for got, wanted in zip(results_and_gradients(ours, torch.float32), expected, strict=True):
+        assert (got - wanted).norm() <= TOLERANCE * wanted.norm()
+    assert sum(rows) / ours.num_layers < 3 * sum(lengths)
+
+
+def by_episodes(module, x, lengths, reset, hx, initial):
+    """One layer of torch.nn's LSTM on each episode by itself. Gives the packed rows' outputs, and the final h."""
+    outputs, finals = [], []
+    for b, length in enumerate(lengths):
+        starts = sorted({0, *reset[:length, b].nonzero()[:, 0].tolist()})
+        episodes = []
+        for start, end in zip(starts, [*starts[1:], length], strict=True):
+            uses_hx = torch.tensor([start == 0 and not reset[0, b], end == length])[:, None]
+            state = [torch.where(uses_hx, given[:, b], fresh[:, 0]) for given, fresh in zip(hx, initial, strict=True)]
+            episodes.append(module(x[start:end, b], tuple(state)))
+        outputs.append(torch.cat([y for y, _ in episodes]))
+        finals.append(torch.stack([episodes[-1][1][0][0], episodes[0][1][0][1]]))
+    return nn.utils.rnn.pack_sequence(outputs, enforce_sorted=False).data, torch.stack(finals, 1)
+
+
+@pytest.mark.parametrize("lengths", [[6, 6, 6], [2, 6, 4], [2, 600, 1, 3, 2]], ids=["padded", "packed", "skewed"])
+def test_a_reset_separates_episodes_in_both_directions(lengths):
+    ours, theirs = twins("lstm", bidirectional=True, batch_first=True)
+    steps, batch = max(lengths), len(lengths)
+    reset = torch.rand(steps, batch) < 2 / steps
+    reset[0, 0] = reset[2, 0] = True
+    x, hx, initial = leaves = [
+        torch.randn(shape, requires_grad=True) for shape in ((steps, batch, 10), (2, 2, batch, 5), (2, 2, 1, 5))
+    ]
+    pack = functools.partial(pack_padded_sequence, lengths=lengths, batch_first=True, enforce_sorted=False)
+    is_padded = len(set(lengths)) == 1
+    given = x.transpose(0, 1) if is_padded else pack(x.transpose(0, 1))
+    y, (h, _) = ours(given, tuple(hx), reset=reset.T, initial=tuple(initial))
+    found = (pack(y) if is_padded else y).data, h
+    expected = by_episodes(theirs, x.double(), lengths, reset, hx.double(), initial.double())
+    found, expected = ((y, h, *torch.autograd.grad(y.sin().sum() + h.sum(), leaves)) for y, h in (found, expected))
+    torch.testing.assert_close(found, expected, atol=TOLERANCE, rtol=TOLERANCE, check_dtype=False)
+
+
+@torch.no_grad()
+def test_a_reset_forgets_even_nan_and_initial_is_zero_or_the_start():
+    ours, x = rnnc.torch.GRU(5, 5, num_layers=2), torch.randn(4, 5)
+    reset, initial = torch.tensor([False, False, True, False]), torch.randn(2, 5)
+    y, h = ours(x, torch.full((2, 5), torch.nan), reset=reset)
+    torch.testing.assert_close((y[2:], h), ours(x[2:]))
+    expected = torch.cat([ours(piece, initial)[0] for piece in x.split(2)])
+    torch.testing.assert_close(ours(x, reset=reset, initial=initial)[0], expected)
+    with pytest.raises(TypeError, match=r"reset must be a tensor of bools, not torch\.float32"):
+        ours(x, reset=reset.float())
+    with pytest.raises(RuntimeError, match=r"reset has size \[4\], but must be \[4, 1\]"):
+        ours(x[:, None], reset=reset)
+    with pytest.raises(RuntimeError, match=r"initial has size \[3, 5\]"):
+        ours(x, reset=reset, initial=torch.zeros(3, 5))
 
 
 def test_no_steps_leave_the_state_and_no_sequences_give_none():

@@ -271,3 +271,24 @@ def test_on_a_gpu_with_a_side_stream_and_no_synchronisation():
         torch.cuda.set_sync_debug_mode("default")
     torch.cuda.synchronize()
     assert_close({name: value.cpu() for name, value in actual.items()}, expected)
+
+
+def test_an_input_may_be_called_state():
+    module, x = rnnc.torch.Module("cell C { input state: [3]; output y = 2 * state }"), torch.ones(1, 1, 3)
+    assert_close(module(state=x)[0], 2 * x)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"H": 2, "hidden": 8}, "the call sets 'hidden', which is no size of 'C'"),
+        ({"H": 0}, "but the call sets 'H' to 0"),
+        ({}, "hint: pass H=32, "),
+        ({"H": 2, "batch_first": True}, "there is no option 'batch_first'"),
+    ],
+)
+@pytest.mark.parametrize("make", [rnnc.torch.Module, rnnc.compile])
+def test_errors_speak_of_keywords_and_not_of_flags(make, keywords, message):
+    with pytest.raises((TypeError, rnnc.Error), match=message) as error:
+        make("cell C(H) { input x: [H]; output y = x }", **keywords)
+    assert "-D" not in str(error.value)

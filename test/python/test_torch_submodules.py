@@ -10,6 +10,7 @@ from torch.nn.utils import parametrizations, parametrize, prune
 from torch.utils.flop_counter import FlopCounterMode
 
 import rnnc.torch
+from small_cells import LAYERED
 from torch_loop import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.nn.utils.weight_norm` is dep", "ignore::DeprecationWarning")
@@ -188,3 +189,38 @@ def test_a_layer_outside_the_loss_has_no_gradient_and_stays_put(ours, theirs, co
     history, weights = trained(ours, losses, call)
     assert [sum(gradient is None for gradient in step.values()) for step in history] == [0, 2, 4]
     assert_close((history, weights), trained(theirs, losses))
+
+
+def test_layers_can_be_called_as_torchs_are(ours, theirs):
+    for module in (ours, theirs):
+        prune.l1_unstructured(module.heads.actor, "weight", 0.3)
+        module.heads.actor.weight_orig.data.mul_(2)
+    x, h = torch.randn(2, 3), torch.randn(2, 4)
+
+    def results(module, heads):
+        found = [module.embedding(TOKENS), module.core(x, h), module.core(x[0]), module.heads.critic(h), *heads(h[0])]
+        return found, torch.autograd.grad(sum(y.sin().sum() for y in found), list(module.parameters()))
+
+    assert_close(results(ours, ours.heads), results(theirs, lambda h: (theirs.heads.actor(h), theirs.heads.critic(h))))
+    with pytest.raises(rnnc.Error, match=r"'h' has shape \[2, 3\], but must end in \[4\]"):
+        ours.heads(x)
+
+
+@torch.no_grad()
+def test_layers_with_modifiers_consts_and_states_make_up_their_module():
+    module = copy.deepcopy(rnnc.torch.Module(LAYERED, sizes={"blocks.1.gain": 0.25}))
+    x, state = torch.randn(5, 2, 3, 4), torch.randn(2, 3, 4)
+    outputs, final = module(x, lengths=[5, 3], state={"bands.h": state})
+    z, bands = module.bands(module.across(x), lengths=[5, 3], state={"h": state})
+    y, block = module.blocks[1](module.blocks[0](z.sum(2))[0], lengths=[5, 3])
+    assert_close((z, y, bands["h"], block["taps.past"]), (*outputs, final["bands.h"], final["blocks.1.taps.past"]))
+
+
+def test_a_layer_of_statics_and_one_that_reads_the_last_step():
+    module = rnnc.torch.Module(
+        """cell Scale { static s: [2]; param g: [2] = 3; output y = g * s }
+        cell Pool { input x: [2]; param g: [2] = 2; output y = g * last(x) }
+        cell Net { input x: [2]; static s: [2]; layer a = Scale; layer b = Pool; output y = a(s) + b(x) }"""
+    )
+    x = torch.randn(4, 3, 2)
+    assert_close((module.a(x), module.b(x)), (3 * x, (2 * x[-1], {})))

@@ -4,7 +4,6 @@ from functools import partial
 
 import pytest
 import torch
-from torch.autograd import forward_ad
 from torch.nn.utils import parametrizations, parametrize
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
@@ -177,6 +176,7 @@ def test_functional_call_and_func_grad(module, tensors):
     assert_close(torch.func.grad(loss)(params), expected)
 
 
+@pytest.mark.filterwarnings("ignore::rnnc.torch.SlowPathWarning")
 def test_an_outer_transform_is_not_hidden_by_an_inner_one(module, tensors):
     module.requires_grad_(False)
     tensors = {name: value.detach() for name, value in tensors.items()}
@@ -190,16 +190,7 @@ def test_an_outer_transform_is_not_hidden_by_an_inner_one(module, tensors):
         partial(inner_gradient, partial(loop, module.state_dict())),
     )
     assert_close(torch.func.grad(ours)(tensors["x"]), torch.func.grad(theirs)(tensors["x"]))
-    with pytest.raises(NotImplementedError, match="forward mode"):
-        torch.func.jvp(ours, (tensors["x"],), (tensors["x"],))
-
-
-@pytest.mark.parametrize("requires_grad", [False, True])
-def test_vmap_is_refused(module, tensors, requires_grad):
-    module.requires_grad_(requires_grad)
-    tensors = {name: value.detach() for name, value in tensors.items()}
-    with pytest.raises(RuntimeError, match=r"vmap|Batching rule"):
-        torch.vmap(lambda x: call(module, tensors | {"x": x}))(torch.randn(2, 4, 3, 3))
+    assert_close(*(torch.func.jvp(f, (tensors["x"],), (tensors["x"],)) for f in (ours, theirs)))
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -212,26 +203,6 @@ def test_checkpoint(module, tensors, reentrant):
 
     checkpoint(loss, *tensors.values(), use_reentrant=reentrant).backward()
     assert_close({name: (params | tensors)[name].grad for name in expected}, expected)
-
-
-@pytest.mark.parametrize("name", ["x", "h"])
-def test_second_derivatives_are_refused(module, tensors, name):
-    module.requires_grad_(False)
-    tensors = {key: value.detach().requires_grad_(key == name) for key, value in tensors.items()}
-    y, leaf = call(module, tensors)["y"], {name: tensors[name]}
-    first = gradients(y.sum(), leaf, create_graph=True)
-    assert_close(first, gradients(loop(module.state_dict(), tensors)["y"].sum(), leaf))
-    # As a gradient penalty does. To leave out its part would be quietly wrong.
-    with pytest.raises(RuntimeError, match="rnnc does not compute second derivatives"):
-        (y.sum() + first[name].square().sum()).backward()
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_forward_mode_is_refused(module, tensors):
-    with forward_ad.dual_level(), torch.no_grad():
-        tensors["x"] = forward_ad.make_dual(tensors["x"].detach(), torch.ones(4, 3, 3))
-        with pytest.raises(NotImplementedError, match="forward-mode"):
-            call(module, tensors)
 
 
 @pytest.mark.parametrize(("dtype", "precision"), [(torch.bfloat16, "bf16"), (torch.float16, "f16")])
@@ -272,4 +243,4 @@ def test_the_ops_pass_the_checks_of_pytorch(tensors):
     cell, params = rnnc.torch.Cell(MIXED), dict(mixed_module().named_parameters())
     given = params | tensors
     arguments = [given[spec.name] for spec in cell.signature.params + cell.signature.inputs + cell.signature.states]
-    torch.library.opcheck(torch.ops.rnnc.run, (cell._key, "f32", arguments, torch.tensor([4, 0, 2])))
+    torch.library.opcheck(torch.ops.rnnc.run, (cell.key, "f32", arguments, torch.tensor([4, 0, 2])))

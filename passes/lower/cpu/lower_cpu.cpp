@@ -7,6 +7,7 @@
 #include "passes/lower/cpu/job.h"
 #include "passes/lower/cpu/pack_weights.h"
 #include "passes/lower/cpu/pairs.h"
+#include "passes/lower/cpu/row_products.h"
 #include "passes/lower/cpu/task_graph.h"
 #include "passes/lower/stages.h"
 #include "passes/passes.h"
@@ -126,7 +127,7 @@ class CpuLowering {
   void writePrepare() {
     const SmallVector<Int> in = begin(cpu_symbol::kPrepare, 2);
     for (PackOp pack : program_.getOps<PackOp>()) {
-      outline(pack, "pack", in, [&](ArrayRef<Int> in) { writePack(pack, in[0], in[1]); });
+      if (!isUnpacked(pack)) outline(pack, "pack", in, [&](ArrayRef<Int> in) { writePack(pack, in[0], in[1]); });
     }
     Frame frame;
     frame.packed = in[1];

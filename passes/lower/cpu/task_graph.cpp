@@ -29,8 +29,7 @@ class GraphBuilder {
       job.label += (op == first ? "" : " and ") + op.getLabel().str();
       job.inOrder |= op.isScan() && !op.replays();
       job.work += schedule::workPerRow(op);
-      for (ProductOp product : allIn<ProductOp>(op))
-        job.weightBytes += placeOf(product.pack(), Space::Packed).getBytes();
+      for (ProductOp product : allIn<ProductOp>(op)) job.weightBytes += product.pack().bytes();
       job.stages += schedule::stagesPerRow(op);
       used.insert_range(arraysReadBy(op));
       written.insert_range(arraysWrittenBy(op));

@@ -4,6 +4,7 @@
 #include "passes/lower/cpu/elements.h"
 #include "passes/lower/cpu/job_view.h"
 #include "passes/lower/cpu/products.h"
+#include "passes/lower/cpu/row_products.h"
 #include "passes/lower/cpu/shares.h"
 #include "passes/lower/cpu/transposes.h"
 #include "passes/lower/packing.h"
@@ -180,6 +181,10 @@ class TileWriter {
     auto fetch = [&](Int row) { fetchArrays(tasks, spanOf(row, most)); };
     std::vector<CpuProduct> products;
     for (ProductOp product : tasks.getOps<ProductOp>()) {
+      if (isUnpacked(product.pack())) {
+        emitRowProduct(view_, product, memoryOf(product, band), band.segment, band.tile, units, band.rows);
+        continue;
+      }
       products.emplace_back(emit_, product, target_, memoryOf(product, band), band.segment, band.tile);
       products.back().emitRowGroups(band.rows, (units + (lanes - 1)) / lanes,
                                     products.size() == 1 ? Emitter::Body(fetch) : nullptr);

@@ -15,7 +15,7 @@ RawTensor = tuple[int, Sequence[int]]
 _core.share_openmp_with(torch._C.__file__)
 
 
-def _first_input(programs: Programs, arguments: Tensors, lengths: Tensor | None) -> Tensor:
+def first_input(programs: Programs, arguments: Tensors, lengths: Tensor | None) -> Tensor:
     """The input that gives T, B and the device, once it is known to be fit for that."""
     x, spec = arguments[programs.first_input], programs.arguments[programs.first_input]
     if x is None:
@@ -86,7 +86,7 @@ def empty_results(
 ) -> list[Tensor]:
     """The outputs, the final states and, if any gradient is wanted, what is saved for `backward`."""
     programs = programs_of(cell)
-    x = _first_input(programs, arguments, lengths)
+    x = first_input(programs, arguments, lengths)
     steps, batch = x.shape[:2]
     shapes = [(steps, batch, *spec.shape) if spec.per_step else (batch, *spec.shape) for spec in programs.results]
     results = [x.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, programs.result_dtypes, strict=True)]
@@ -102,7 +102,10 @@ def forward(
     results = empty_results(cell, precision, arguments, lengths, wanted)
     programs = programs_of(cell)
     call = _Call(arguments[programs.first_input])  # type: ignore[arg-type]
-    program = programs.forward(call.device, precision, wanted)
+    if wanted:
+        program = programs.forward(call.device, precision, wanted)
+    else:
+        program = programs.inference(call.device, precision, call.steps * call.batch)
     addresses = [result.data_ptr() for result in results]
     saved = addresses.pop() if wanted else 0
     raw_arguments = list(map(call.raw, arguments, programs.dtypes))
@@ -115,7 +118,7 @@ def empty_gradients(
 ) -> list[Tensor]:
     """The gradient by each wanted argument, from the arguments of `backward`."""
     programs = programs_of(cell)
-    x = _first_input(programs, arguments, lengths)
+    x = first_input(programs, arguments, lengths)
     leading = {"param": (), "input": x.shape[:2], "static": x.shape[1:2], "state": x.shape[1:2]}
     specs = [programs.arguments[i] for i in wanted]
     return [x.new_empty((*leading[spec.role], *spec.shape), dtype=torch.float32) for spec in specs]

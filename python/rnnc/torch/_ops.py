@@ -8,13 +8,12 @@ since the wrappers of torch.library.custom_op cost more than a short call does.
 import operator
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from rnnc.torch import _kernels
+from rnnc.torch import _kernels, _nans, _slow_path
 from rnnc.torch._programs import programs_of
 
 _CALL = "str cell, str precision, Tensor?[] arguments, Tensor? lengths"
@@ -61,29 +60,42 @@ class _Choice(NamedTuple):
 
 
 class _Gradients(torch.autograd.Function):
-    """Puts gradients on the graph only to refuse their derivatives.
-
-    `once_differentiable` would not do: where no seed requires a gradient, it takes the second derivative for zero.
-    """
+    """The compiled gradients, from the arguments and then the seeds. Their own derivatives take the slow path."""
 
     @staticmethod
     def forward(choice: _Choice, lengths: Tensor | None, saved: Tensor, *tensors: Tensor | None) -> tuple[Tensor, ...]:
-        count = len(programs_of(choice.cell).arguments)
-        return tuple(
-            _backward(choice.cell, choice.precision, tensors[:count], lengths, choice.wanted, saved, tensors[count:])
-        )
+        cell, precision, wanted = choice
+        programs = programs_of(cell)
+        arguments, seeds = tensors[: len(programs.arguments)], tensors[len(programs.arguments) :]
+        # The program does not read the initial states, so a compiled graph need not keep them.
+        read = arguments[: programs.first_state] + (None,) * len(programs.signature.states)
+        gradients = _backward(cell, precision, read, lengths, wanted, saved, seeds)
+        if _nans.is_wanted():
+            _nans.check_gradients(cell, arguments, lengths, wanted, seeds, gradients)
+        return tuple(gradients)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        pass
+        ctx.choice, lengths, _, *tensors = inputs
+        ctx.save_for_backward(lengths, *tensors)
 
     @staticmethod
-    def backward(ctx: Any, *seeds: Tensor) -> NoReturn:
-        raise RuntimeError("rnnc does not compute second derivatives")
+    def backward(ctx: Any, *seeds: Tensor) -> tuple[Tensor | None, ...]:
+        cell, _, wanted = ctx.choice
+        count = len(programs_of(cell).arguments)
+        lengths, *tensors = ctx.saved_tensors
+        varied = [i for i, is_needed in enumerate(ctx.needs_input_grad[3:]) if is_needed]
+
+        def first_derivatives(*chosen: Tensor) -> tuple[Tensor, ...]:
+            given = _slow_path.replaced(tensors, varied, chosen)
+            return _slow_path.gradients(cell, given[:count], lengths, wanted, given[count:], "second derivatives")
+
+        second = torch.func.vjp(first_derivatives, *[tensors[i] for i in varied])[1](seeds)
+        return None, None, None, *_slow_path.replaced([None] * len(tensors), varied, second)
 
 
 class _Run(torch.autograd.Function):
-    """Returns the results, and last what is saved. That links _Gradients to every argument."""
+    """Returns the results, and last what is saved."""
 
     @staticmethod
     def forward(choice: _Choice, lengths: Tensor | None, *arguments: Tensor | None) -> tuple[Tensor, ...]:
@@ -93,9 +105,6 @@ class _Run(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: Any, output: tuple[Tensor, ...]) -> None:
         ctx.choice, lengths, *arguments = inputs
         ctx.set_materialize_grads(False)
-        # The backward program does not read the initial states, so the caller may overwrite them.
-        first_state = programs_of(ctx.choice.cell).first_state
-        arguments[first_state:] = [None] * (len(arguments) - first_state)
         ctx.save_for_backward(lengths, output[-1], *arguments)
 
     @staticmethod
@@ -105,8 +114,13 @@ class _Run(torch.autograd.Function):
         if used := tuple([i for i, seed in enumerate(seeds[:-1]) if seed is not None]):
             # The others get None, not zeros, which an optimiser would apply with its momentum and weight decay.
             reached = programs_of(ctx.choice.cell).reached_by(used)
-            derive = _Gradients.apply if torch.is_grad_enabled() else _Gradients.forward
-            for i, gradient in zip(ctx.choice.wanted, derive(ctx.choice, *tensors, *seeds[:-1]), strict=True):
+            cell, _, wanted = ctx.choice
+            if reason := _slow_path.reason_for_backward(seeds):
+                derived = _slow_path.gradients(cell, tensors[2:], tensors[0], wanted, seeds[:-1], reason)
+            else:
+                derive = _Gradients.apply if torch.is_grad_enabled() else _Gradients.forward
+                derived = derive(ctx.choice, *tensors, *seeds[:-1])
+            for i, gradient in zip(wanted, derived, strict=True):
                 gradients[2 + i] = gradient if i in reached else None
         return tuple(gradients)
 
@@ -131,19 +145,32 @@ def _may_be_differentiated(tensor: Tensor) -> bool:
     return tensor.requires_grad or (tensor.is_floating_point() and torch._C._functorch.is_gradtrackingtensor(tensor))
 
 
-def _run(
-    cell: str, precision: str, arguments: Sequence[Tensor | None], lengths: Tensor | None, is_transformed: bool = False
+def _run_compiled(
+    cell: str, precision: str, arguments: Sequence[Tensor | None], lengths: Tensor | None, is_transformed: bool
 ) -> list[Tensor]:
-    if forward_ad._current_level >= 0 and any(
-        tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None for tensor in arguments
-    ):
-        raise NotImplementedError("rnnc does not compute forward-mode derivatives")
     if is_transformed or torch.is_grad_enabled():
         is_wanted = _may_be_differentiated if is_transformed else _requires_grad
         if wanted := tuple([i for i, tensor in enumerate(arguments) if tensor is not None and is_wanted(tensor)]):
+            # Second derivatives need the initial states, which the caller may overwrite.
+            first_state = programs_of(cell).first_state
+            states = [state if state is None else state.clone() for state in arguments[first_state:]]
             function = _Run if is_transformed else _QuickRun
-            return list(function.apply(_Choice(cell, precision, wanted), lengths, *arguments)[:-1])
+            return list(
+                function.apply(_Choice(cell, precision, wanted), lengths, *arguments[:first_state], *states)[:-1]
+            )
     results: list[Tensor] = _forward(cell, precision, arguments, lengths, ())
+    return results
+
+
+def _run(
+    cell: str, precision: str, arguments: Sequence[Tensor | None], lengths: Tensor | None, is_transformed: bool = False
+) -> list[Tensor]:
+    if reason := "float64" if precision == "f64" else _slow_path.reason_for(arguments):
+        results = _slow_path.run(cell, arguments, lengths, reason)
+    else:
+        results = _run_compiled(cell, precision, arguments, lengths, is_transformed)
+    if _nans.is_wanted():
+        _nans.check_results(cell, arguments, lengths, results)
     return results
 
 
@@ -153,6 +180,8 @@ _NOT_IN_A_GRAPH = "under torch.func, an rnnc cell cannot be part of a compiled o
 def _run_in_graph(cell: str, precision: str, arguments: Sequence[Tensor | None], lengths: Tensor | None) -> Any:
     if torch._C._are_functorch_transforms_active():
         raise NotImplementedError(_NOT_IN_A_GRAPH)
+    if _slow_path.is_exporting_onnx():
+        return _slow_path.run(cell, arguments, lengths, _slow_path.TRACING)
     return _run(cell, precision, arguments, lengths)
 
 
@@ -160,7 +189,10 @@ _library.impl("run", _run_in_graph, "CompositeImplicitAutograd")
 
 
 def run(cell: str, precision: str, arguments: Sequence[Tensor | None], lengths: Tensor | None) -> list[Tensor]:
-    """The outputs and then the final states, from the params, inputs and initial states, as f32 or i64."""
+    """The outputs and then the final states, from the params, inputs and initial states, as f32 or i64.
+
+    With the precision "f64", the floats are that.
+    """
     function: Callable[..., list[Tensor]]
     if torch._C._are_functorch_transforms_active():
         if torch.compiler.is_compiling():

@@ -5,15 +5,27 @@ import functools
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from rnnc import _core
 from rnnc._source import Source
+from rnnc._terms import in_python_terms
 from rnnc.signature import signature_of
 
 # torch.compile's caches on disk hold the size of what forward saves, which another build of rnnc may change.
 _BUILD = f"{_core.version} {Path(str(_core.__file__)).stat().st_mtime_ns}"
+# Up to this many rows, T times B, packing the weights would cost more than it saves.
+_SHORT_CALL_ROWS = 64
+CPU = torch.device("cpu")
+
+
+class Definition(NamedTuple):
+    name: str
+    text: bytes
+    cell: str
+    sizes: Mapping[str, float]
 
 
 def key_of(source: Source, cell: str, sizes: Mapping[str, float], time_slices: int) -> str:
@@ -30,11 +42,11 @@ class Programs:
 
     def __init__(self, key: str) -> None:
         name, text, cell, sizes, _, *slices = json.loads(key)  # A graph that an older release exported has no slices.
-        self._source = name, text.encode("latin-1")
-        self._cell, self._sizes = cell, sizes
-        compile = functools.partial(_core.compile, *self._source, cell=cell, sizes=sizes)
+        self.definition = Definition(name, text.encode("latin-1"), cell, sizes)
+        compile = functools.partial(_core.compile, *self.definition[:2], cell=cell, sizes=sizes)
         self._compile = functools.partial(compile, time_slices=slices[0] if slices else 1)
-        self.signature = signature_of(compile(device="reference"))
+        with in_python_terms():
+            self.signature = signature_of(compile(device="reference"))
         self.arguments = self.signature.params + self.signature.inputs + self.signature.states
         self.results = self.signature.outputs + self.signature.states
         self.dtypes, self.result_dtypes = (
@@ -46,20 +58,32 @@ class Programs:
         self._programs: dict[tuple[torch.device, str, tuple[int, ...], tuple[int, ...]], _core.RawProgram] = {}
         self._float_outputs = tuple(i for i, spec in enumerate(self.signature.outputs) if not spec.is_token)
         self._reached: dict[tuple[int, ...], frozenset[int]] = {}
-        self.library_layers = _core.library_layers(*self._source, cell, sizes)
+        self.library_layers = _core.library_layers(*self.definition)
+        self._has_short_calls = slices in ([], [1]) and any(len(spec.shape) > 1 for spec in self.signature.params)
+        self._for_short_calls: _core.RawProgram | None = None
 
     def reached_by(self, used: tuple[int, ...]) -> frozenset[int]:
         """The arguments to which a gradient flows from these results."""
         if used not in self._reached:
-            names = set(_core.tensors_reaching_loss(*self._source, self._cell, self._sizes, self._unused(used)))
+            names = set(_core.tensors_reaching_loss(*self.definition, self.unused(used)))
             self._reached[used] = frozenset(i for i, spec in enumerate(self.arguments) if spec.name in names)
         return self._reached[used]
 
-    def _unused(self, used: Sequence[int]) -> list[str]:
+    def unused(self, used: Sequence[int]) -> list[str]:
         return [spec.name for i, spec in enumerate(self.results) if i not in used]
 
+    def frozen(self, wanted: Sequence[int]) -> list[str]:
+        return [spec.name for i, spec in enumerate(self.arguments) if i not in wanted and not spec.is_token]
+
+    def inference(self, device: torch.device, precision: str, rows: int) -> _core.RawProgram:
+        if rows > _SHORT_CALL_ROWS or precision != "f32" or not self._has_short_calls or device != CPU:
+            return self.backward(device, precision, (), ())
+        if self._for_short_calls is None:
+            self._for_short_calls = _core.RawProgram(self._compile(device="cpu", short_calls=True))
+        return self._for_short_calls
+
     def forward(self, device: torch.device, precision: str, wanted: Sequence[int]) -> _core.RawProgram:
-        """With nothing wanted, the inference program. Else any `used` would do, so this takes the likeliest."""
+        """It saves the same whatever results are used, so this takes the likeliest."""
         return self.backward(device, precision, wanted, self._float_outputs)
 
     def backward(
@@ -75,14 +99,13 @@ class Programs:
             raise _core.Error(f"rnnc runs on the CPU and on CUDA, but the tensors are on {device}")
         if wanted and precision == "int8":
             raise _core.UsageError("int8 is for inference, and has no gradients: call the cell under torch.no_grad()")
-        frozen = [spec.name for i, spec in enumerate(self.arguments) if i not in wanted and not spec.is_token]
         with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
             program = self._compile(
                 device="reference" if device.type == "meta" else device.type,
                 precision=precision,
                 grad=bool(wanted),
-                frozen=frozen if wanted else (),
-                unused=self._unused(used) if wanted else (),
+                frozen=self.frozen(wanted) if wanted else (),
+                unused=self.unused(used) if wanted else (),
             )
         return _core.RawProgram(program)
 

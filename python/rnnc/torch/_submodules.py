@@ -1,4 +1,4 @@
-"""The submodules of a Module only hold params: the compiled cell does their work, and never calls them.
+"""The submodules of a Module hold its params, but the compiled cell does their work, and never calls them.
 
 So what PyTorch would do in such a call is done here, or else refused.
 """
@@ -44,7 +44,7 @@ _EQUIVALENTS = {
     )
 }
 
-_NEVER_CALLED = "a layer is compiled into its cell and never called"
+_NEVER_CALLED = "a layer is compiled into its cell, which never calls it"
 _HOOK_ADVICE = (
     "To see a layer's values, make them outputs of the cell; to change its weights, use torch.nn.utils.parametrize"
 )
@@ -77,15 +77,16 @@ def equivalents_of(library_layers: Mapping[str, str], signature: Signature) -> d
     }
 
 
-def _check_forward(name: str, layer: nn.Module, equivalent: Equivalent | None) -> None:
+def _check_forward(name: str, layer: nn.Module, equivalent: Equivalent | None, own: type[nn.Module]) -> None:
     library_cell, kind, settings = equivalent or ("", nn.Module, {})
     forward = type(layer).forward
-    if "forward" in layer.__dict__ or (forward is not nn.Module.forward and forward is not kind.forward):
+    only_holds = forward is nn.Module.forward or forward is own.forward
+    if "forward" in layer.__dict__ or not (only_holds or forward is kind.forward):
         raise RuntimeError(
             f"the forward of layer '{name}' ({type(layer).__name__}) cannot run: {_NEVER_CALLED}. Write what it "
             "computes in the cell's source, or change its weights with torch.nn.utils.parametrize"
         )
-    if forward is nn.Module.forward:
+    if only_holds:
         return
     for setting, allowed in settings.items():
         if getattr(layer, setting) not in allowed:
@@ -111,10 +112,10 @@ def _check_global_hooks(name: str) -> None:
             raise _refuse_hook("global hook", name)
 
 
-def stand_in_for_call(name: str, layer: nn.Module, equivalent: Equivalent | None) -> None:
-    """Brings the layer's weights up to date, or raises if a call of it would have done more."""
-    if type(layer) is not nn.Module or "forward" in layer.__dict__:
-        _check_forward(name, layer, equivalent)
+def stand_in_for_call(name: str, layer: nn.Module, equivalent: Equivalent | None, own: type[nn.Module]) -> None:
+    """Brings the layer's weights up to date, or raises if a call of it would have done more. Ours are of type `own`."""
+    if type(layer) is not own or "forward" in layer.__dict__:
+        _check_forward(name, layer, equivalent, own)
     _check_global_hooks(name)
     if layer._forward_hooks:
         raise _refuse_hook("forward hook", name)

@@ -9,7 +9,7 @@ from torch import Tensor
 from rnnc._core import Error, UsageError
 from rnnc._source import PathOrText, Source, checked_sizes, read_source, whole_number
 from rnnc.signature import outputs_type
-from rnnc.torch import _ops
+from rnnc.torch import _direct, _ops
 from rnnc.torch._programs import key_of, programs_of
 from rnnc.torch._submodules import equivalents_of
 
@@ -61,21 +61,22 @@ class Cell:
         self.__setstate__((*read_source(source), cell or "", checked_sizes(sizes), precision, slices))
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return (*self._definition, self.precision, self._time_slices)
+        return (*self.definition, self.precision, self._time_slices)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         name, text, cell, sizes, precision, *slices = state  # An older release's pickle has no slices.
         self._time_slices = slices[0] if slices else 1
-        self._definition = name, text, cell, sizes
-        self._key = key_of(Source(name, text), cell, sizes, self._time_slices)
+        self.definition = name, text, cell, sizes
+        self.key = key_of(Source(name, text), cell, sizes, self._time_slices)
         self.precision: str | None = precision
-        self.signature = signature = programs_of(self._key).signature
-        self.equivalents = equivalents_of(programs_of(self._key).library_layers, signature)
+        self.signature = signature = programs_of(self.key).signature
+        self.equivalents = equivalents_of(programs_of(self.key).library_layers, signature)
         self.constants = {name: value for name, value in sizes.items() if name not in signature.sizes}
-        self._params, self._inputs, self._states, self._outputs = (
+        self._params, self.input_names, self._states, self._outputs = (
             tuple(spec.name for spec in specs)
             for specs in (signature.params, signature.inputs, signature.states, signature.outputs)
         )
+        self._state_set = frozenset(self._states)
         self._tokens = tuple(spec.name for spec in signature.inputs + signature.states if spec.is_token)
         self.outputs_type = outputs_type(self._outputs)
 
@@ -86,34 +87,65 @@ class Cell:
         lengths: Lengths = None,
         state: Mapping[str, Tensor] | None = None,
     ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        results = self._run_directly(params, inputs, state) if lengths is None else None
+        if results is None:
+            results = self._run(params, inputs, lengths, state)
+        return (
+            dict(zip(self._outputs, results, strict=False)),
+            dict(zip(self._states, results[len(self._outputs) :], strict=True)),
+        )
+
+    def _run_directly(
+        self, params: Mapping[str, Tensor], inputs: Mapping[str, Tensor], state: Mapping[str, Tensor] | None
+    ) -> list[Tensor] | None:
+        state = {} if state is None else state
+        if torch.compiler.is_compiling() or not (type(params) is type(inputs) is type(state) is dict):
+            return None
+        if (
+            len(params) != len(self._params)
+            or len(inputs) != len(self.input_names)
+            or not self._state_set.issuperset(state)
+        ):
+            return None
+        arguments = [*map(params.get, self._params), *map(inputs.get, self.input_names), *map(state.get, self._states)]
+        return _direct.run(programs_of(self.key), self.precision or "f32", arguments)
+
+    def _run(
+        self,
+        params: Mapping[str, Tensor],
+        inputs: Mapping[str, Tensor],
+        lengths: Lengths,
+        state: Mapping[str, Tensor] | None,
+    ) -> list[Tensor]:
         param_types: list[torch.dtype] = []
         input_types: list[torch.dtype] = []
+        state_types: list[torch.dtype] = []
         arguments = self._gather("param", self._params, params, param_types)
-        arguments += self._gather("input or static", self._inputs, inputs, input_types)
-        arguments += self._gather("state", self._states, {} if state is None else state, [])
+        arguments += self._gather("input or static", self.input_names, inputs, input_types)
+        arguments += self._gather("state", self._states, {} if state is None else state, state_types)
         if isinstance(lengths, Tensor):
             lengths = _integers("lengths", lengths)
         elif lengths is not None:
             dtype = None if len(lengths) else torch.int64
             lengths = _integers("lengths", torch.tensor(lengths, dtype=dtype, device="cpu"))
 
-        device = inputs[self._inputs[0]].device.type
+        if torch.float64 in param_types + input_types + state_types:
+            doubles = [each.double() if each is not None and each.is_floating_point() else each for each in arguments]
+            return _ops.run(self.key, "f64", doubles, lengths)
+        device = inputs[self.input_names[0]].device.type
         if device in ("cpu", "cuda") and torch.is_autocast_enabled(device):
             operand_type = result_type = torch.get_autocast_dtype(device)
         else:
             operand_type, result_type = _common_type(param_types), _common_type(param_types + input_types)
-        results = _ops.run(self._key, self.precision or _PRECISION_OF[operand_type], arguments, lengths)
+        results = _ops.run(self.key, self.precision or _PRECISION_OF[operand_type], arguments, lengths)
         if result_type is not torch.float32:
             results = [result.to(result_type) if result.is_floating_point() else result for result in results]
-        return (
-            dict(zip(self._outputs, results, strict=False)),
-            dict(zip(self._states, results[len(self._outputs) :], strict=True)),
-        )
+        return results
 
     def _gather(
         self, role: str, names: Sequence[str], given: Mapping[str, Tensor], float_types: list[torch.dtype]
     ) -> list[Tensor | None]:
-        """The tensors in the order of `names`, as f32 or i64. Notes the types that the floats had."""
+        """The tensors in the order of `names`, as f32, f64 or i64. Notes the types that the floats had."""
         if not hasattr(given, "keys"):
             raise TypeError(f"each {role} must be given in a dict by name, not in a {type(given).__name__}")
         for name in given:
@@ -131,14 +163,14 @@ class Cell:
                 raise TypeError(f"'{name}' must be a tensor, not {type(tensor).__name__}")
             elif name in self._tokens:
                 tensor = _integers(name, tensor)
-            elif tensor.dtype not in _PRECISION_OF:
-                raise TypeError(f"'{name}' holds {tensor.dtype}, but must hold float32, bfloat16 or float16")
+            elif tensor.dtype not in _PRECISION_OF and tensor.dtype is not torch.float64:
+                raise TypeError(f"'{name}' holds {tensor.dtype}, but must hold float32, bfloat16, float16 or float64")
             else:
                 float_types.append(tensor.dtype)
                 if is_traced:
                     tensor = _ops.keep_sign(tensor)
                 # Here, and not in the op, so that forward and backward share one copy.
-                if tensor.dtype is not torch.float32:
+                if tensor.dtype.itemsize == 2:
                     tensor = tensor.to(torch.float32, memory_format=torch.contiguous_format)
                 tensor = tensor.contiguous()
             tensors.append(tensor)

@@ -1,14 +1,16 @@
 """Any cell as a torch.nn.Module."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rnnc._source import PathOrText
 from rnnc.signature import TensorSpec
+from rnnc.torch._lone_layer import LoneLayer
 from rnnc.torch._submodules import stand_in_for_call
 from rnnc.torch.cell import Cell, Lengths
 
@@ -58,7 +60,101 @@ def _escape_names(module: "Module", state_dict: dict[str, Any], prefix: str, *_:
     _rename_keys(state_dict, prefix, {name: ".".join(path) for name, path in module._paths.items()})
 
 
-class Module(nn.Module):
+def _member(holder: nn.Module, attribute: str) -> Any:
+    """As getattr, which takes several times as long for what a module has registered."""
+    found: Any = holder._parameters.get(attribute)
+    if found is None:
+        found = holder._modules.get(attribute)
+    return getattr(holder, attribute) if found is None else found
+
+
+def _inputs_by_name(cell: Cell, inputs: Sequence[Tensor], named: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    if len(inputs) > len(cell.input_names):
+        raise TypeError(
+            f"'{cell.signature.cell}' takes {len(cell.input_names)} inputs and statics, but {len(inputs)} "
+            "were given; 'lengths' and 'state' go by keyword"
+        )
+    given = dict(zip(cell.input_names, inputs, strict=False))
+    for name, tensor in named.items():
+        if name in given:
+            raise TypeError(f"'{name}' is given twice")
+        given[name] = tensor
+    return given
+
+
+def _one_or_several(cell: Cell, outputs: Mapping[str, Tensor]) -> Any:
+    values = list(outputs.values())
+    return values[0] if len(values) == 1 else cell.outputs_type(*values)
+
+
+def _refuse_stray_doubles(params: Mapping[str, Tensor], inputs: Mapping[str, Tensor]) -> None:
+    """Such as come from NumPy, and would make every call slow."""
+    for name, x in inputs.items():
+        is_double = getattr(x, "dtype", None) is torch.float64
+        if is_double and params and all(param.dtype is not torch.float64 for param in params.values()):
+            raise TypeError(
+                f"'{name}' holds torch.float64, but the params do not: call .float() on it, or .double() on the module"
+            )
+
+
+class _Holder(nn.Module):
+    """Has params of `_cell`. `_paths` gives the attributes that lead to each, by its name within this module."""
+
+    _cell: Cell
+    _paths: dict[str, tuple[str, ...]]
+
+    def _prepare_layers(self, prefix: str = "") -> None:
+        """Each layer once, and after the one that holds it."""
+        layers: dict[tuple[str, ...], nn.Module] = {(): self}
+        for param, path in self._paths.items():
+            if path[:-1] in layers:
+                continue
+            for depth in range(1, len(path)):
+                if path[:depth] not in layers:
+                    layer = layers[path[:depth]] = _member(layers[path[: depth - 1]], path[depth - 1])
+                    name = prefix + ".".join(param.split(".")[:depth])
+                    stand_in_for_call(name, layer, self._cell.equivalents.get(name), Layer)
+
+    def _params(self) -> dict[str, Tensor]:
+        # By attribute and at each call, since parametrize and functional_call replace them.
+        params = {}
+        for name, path in self._paths.items():
+            found: Any = self
+            for attribute in path:
+                found = _member(found, attribute)
+            params[name] = found
+        return params
+
+
+class Layer(_Holder):
+    """A layer of a Module. One that knows no time is a function of tensors; any other is called as a Module is."""
+
+    def __init__(self, cell: Cell, name: str) -> None:
+        super().__init__()
+        self._cell, self._name, self._paths = cell, name, {}
+        self._alone: LoneLayer | None = None
+
+    def forward(
+        self, /, *inputs: Any, lengths: Lengths = None, state: Mapping[str, Tensor] | None = None, **named_inputs: Any
+    ) -> Any:
+        self._prepare_layers(f"{self._name}.")
+        params, equivalent = self._params(), self._cell.equivalents.get(self._name)
+        kind = equivalent.kind if equivalent and inputs and lengths is None and state is None else None
+        if kind is nn.Linear and len(inputs) == 1 and not named_inputs:
+            return functional.linear(inputs[0], params["weight"], params["bias"])
+        alone = self._alone = self._alone or LoneLayer(self._cell, self._name)
+        if kind in (nn.RNNCell, nn.GRUCell, nn.LSTMCell) and alone.knows_time and inputs[0].ndim <= 2:
+            return alone.step(params, *inputs, **named_inputs)
+        given = _inputs_by_name(alone.cell, inputs, named_inputs)
+        if alone.knows_time:
+            outputs, final = alone.run(params, given, lengths, state)
+            return _one_or_several(alone.cell, outputs), final
+        if lengths is not None or state is not None:
+            raise TypeError(f"layer '{self._name}' knows no time, so it takes neither 'lengths' nor 'state'")
+        return _one_or_several(alone.cell, alone.apply(params, given))
+
+
+class Module(_Holder):
     """A cell with its params: `outputs, state = module(*inputs, lengths=None, state=None)`.
 
     Each layer of the cell is a submodule, and the keys of `state_dict` are the names in the source.
@@ -90,21 +186,21 @@ class Module(nn.Module):
     ) -> None:
         super().__init__()
         self._cell = Cell(source, {**(sizes or {}), **more_sizes}, precision, cell, time_slices)
-        self._input_names = tuple(spec.name for spec in self._cell.signature.inputs)
-        # The attributes that lead to each param.
-        self._paths: dict[str, tuple[str, ...]] = {}
+        self._paths = {}
         specs = self._cell.signature.params
-        self._add_params(self, (), {spec.name: spec for spec in specs}, {"device": device, "dtype": dtype})
-        self._paths = {spec.name: self._paths[spec.name] for spec in specs}
+        options = {"device": device, "dtype": dtype}
+        paths = self._add_params(self, "", {spec.name: spec for spec in specs}, options)
+        self._paths = {spec.name: paths[spec.name] for spec in specs}
         if any(name != ".".join(path) for name, path in self._paths.items()):
             self.register_state_dict_post_hook(_restore_names)
             self.register_load_state_dict_pre_hook(_escape_names)
         self.reset_parameters()
 
     def _add_params(
-        self, holder: nn.Module, path: tuple[str, ...], specs: dict[str, TensorSpec], options: dict[str, Any]
-    ) -> None:
-        """`specs` go by their names within `holder`."""
+        self, holder: nn.Module, prefix: str, specs: dict[str, TensorSpec], options: dict[str, Any]
+    ) -> dict[str, tuple[str, ...]]:
+        """`specs`, and the paths that it returns, go by their names within `holder`."""
+        paths: dict[str, tuple[str, ...]] = {}
         groups: dict[str, dict[str, TensorSpec]] = {}
         for name, spec in specs.items():
             word, _, rest = name.partition(".")
@@ -113,33 +209,15 @@ class Module(nn.Module):
             attribute = _attribute_for(word, holder, groups)
             if "" in group:
                 holder.register_parameter(attribute, nn.Parameter(torch.empty(group[""].shape, **options)))
-                self._paths[group[""].name] = (*path, attribute)
+                paths[word] = (attribute,)
             else:
                 is_stack = all(rest[0].isdigit() for rest in group)
-                holder.add_module(attribute, layer := nn.ModuleList() if is_stack else nn.Module())
-                self._add_params(layer, (*path, attribute), group, options)
-
-    def _prepare_layers(self) -> None:
-        """Each layer once, and after the one that holds it."""
-        layers: dict[tuple[str, ...], nn.Module] = {(): self}
-        for param, path in self._paths.items():
-            if path[:-1] in layers:
-                continue
-            for depth in range(1, len(path)):
-                if path[:depth] not in layers:
-                    layer = layers[path[:depth]] = getattr(layers[path[: depth - 1]], path[depth - 1])
-                    name = ".".join(param.split(".")[:depth])
-                    stand_in_for_call(name, layer, self._cell.equivalents.get(name))
-
-    def _params(self) -> dict[str, Tensor]:
-        # By attribute and at each call, since parametrize and functional_call replace them.
-        params = {}
-        for name, path in self._paths.items():
-            found: Any = self
-            for attribute in path:
-                found = getattr(found, attribute)
-            params[name] = found
-        return params
+                holder.add_module(attribute, layer := nn.ModuleList() if is_stack else Layer(self._cell, prefix + word))
+                within = self._add_params(layer, f"{prefix}{word}.", group, options)
+                if isinstance(layer, Layer):
+                    layer._paths = within
+                paths |= {f"{word}.{name}": (attribute, *path) for name, path in within.items()}
+        return paths
 
     def reset_parameters(self) -> None:
         """Draws every param as the source says."""
@@ -159,17 +237,11 @@ class Module(nn.Module):
         state: Mapping[str, Tensor] | None = None,
         **named_inputs: Tensor,
     ) -> tuple[Any, dict[str, Tensor]]:
-        if len(inputs) > len(self._input_names):
-            raise TypeError(
-                f"'{self._cell.signature.cell}' takes {len(self._input_names)} inputs and statics, but {len(inputs)} "
-                "were given; 'lengths' and 'state' go by keyword"
-            )
-        given = dict(zip(self._input_names, inputs, strict=False))
-        for name, tensor in named_inputs.items():
-            if name in given:
-                raise TypeError(f"'{name}' is given twice")
-            given[name] = tensor
+        if "state" in self._cell.input_names and isinstance(state, Tensor):
+            named_inputs["state"], state = state, None
+        given = _inputs_by_name(self._cell, inputs, named_inputs)
         self._prepare_layers()
-        outputs, final = self._cell(self._params(), given, lengths, state)
-        values = list(outputs.values())
-        return values[0] if len(values) == 1 else self._cell.outputs_type(*values), final
+        params = self._params()
+        _refuse_stray_doubles(params, given)
+        outputs, final = self._cell(params, given, lengths, state)
+        return _one_or_several(self._cell, outputs), final
