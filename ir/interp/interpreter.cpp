@@ -465,7 +465,7 @@ class Interpreter {
           if (place[axis] < contraction.axes[axis]) break;
         }
       }
-      result = total.value_or(0);
+      result = total.value_or(sums ? 0 : -HUGE_VAL);
     }
   }
 

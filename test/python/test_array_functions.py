@@ -164,11 +164,11 @@ def test_an_index_that_names_nothing_gives_nan(device: str) -> None:
 @pytest.mark.parametrize("device", ["reference", "cpu"])
 def test_folds_at_infinity(device: str) -> None:
     x = np.array([[-np.inf, -np.inf], [np.inf, 1], [1000, 1000], [np.nan, -5]])
-    body = "output y = logsumexp(x); output z = argmin(x, axis = 1); output w = max_pool(x, 2, padding = [[1, 1]])"
+    body = "output y = logsumexp(x); output z = argmin(x, axis = 1); output w = max_pool(x, 2, padding = [[1, 3]])"
     total, place, pooled = outputs_of(body, device, x=x)
     np.testing.assert_allclose(total[:, 0], [-np.inf, np.inf, 1000 + np.log(2), np.nan])
     np.testing.assert_array_equal(place[:, 0], [0, 1, 0, 0])
-    np.testing.assert_array_equal(pooled, x)
+    np.testing.assert_array_equal(pooled, np.hstack([x, np.full((4, 1), -np.inf)]))
 
 
 @pytest.mark.parametrize(("points", "given"), [(1, 1), (2, 5), (61, 61), (512, 400), (2310, 2310), (4099, 4099)])
