@@ -11,14 +11,25 @@ from bench import command, gpu, growth
 from bench.axes.rows import AXES_ROWS, AxesRow
 from bench.gpu_simulation import Tools
 from bench.rows import ROWS, Row
+from bench.steps.rows import STEP_ROWS, StepRow
+from bench.whole.rows import WHOLE_ROWS, WholeRow
 
 TABLE_ROUNDS, SWEEP_ROUNDS, SWEEP_SHAPES = 7, 5, 40
-ALL_ROWS: dict[str, Row | AxesRow] = {**ROWS, **AXES_ROWS}
+ALL_ROWS: dict[str, Row | AxesRow | StepRow | WholeRow] = {**ROWS, **AXES_ROWS, **STEP_ROWS, **WHOLE_ROWS}
+GROUPS = {
+    "flat": list(ROWS),
+    "several-axes": list(AXES_ROWS),
+    "from-pytorch": list(STEP_ROWS),
+    "rollout": [name for name, row in STEP_ROWS.items() if not row.trains],
+    "whole-models": list(WHOLE_ROWS),
+}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ALL_ROWS)}; by default all")
+    names = f"{', '.join(ALL_ROWS)}, or the groups {', '.join(GROUPS)}"
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {names}; by default all")
+    parser.add_argument("--resume", action="store_true", help="keep the rows that the JSON has, and time the rest")
     parser.add_argument("--ablation", action="store_true", help="time imdb with each pass disabled, and with all")
     parser.add_argument("--precisions", action="store_true", help="time speech and wide in bf16, f16 and int8")
     parser.add_argument("--whole-step", action="store_true", help="time a training step of the IMDb example's model")
@@ -45,11 +56,13 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--json", type=Path, required=True, help="where the results go (default: build/bench.json)")
     parser.add_argument("--cases", type=Path, required=True, help="the folder that holds silero_vad")
+    parser.add_argument("--models", type=Path, default=Path(), help="the folder of the whole models and models.json")
     parser.add_argument("--programs", type=Path, required=True, help="the folder that holds rnnc and gpusim")
     parser.add_argument("--nvdisasm", type=Path, default=Path("nvdisasm"), help="NVIDIA's disassembler")
     args = parser.parse_args()
+    args.rows = list(dict.fromkeys(name for word in args.rows for name in GROUPS.get(word, [word])))
     if unknown := [name for name in args.rows if name not in ALL_ROWS]:
-        parser.error(f"there is no row {unknown[0]}; the rows are {', '.join(ALL_ROWS)}")
+        parser.error(f"there is no row {unknown[0]}; the rows are {names}")
     parts = args.rows, args.ablation, args.precisions, args.whole_step, args.growth, args.sweep
     chose_parts = any(parts) or args.gpu_counts is not None
     if args.from_json and (chose_parts or not args.chart):
@@ -69,7 +82,8 @@ def main() -> int:
     if args.rows or args.ablation:
         from bench.cpu import Benchmark
 
-        benchmark = Benchmark(args.cases, args.rounds or TABLE_ROUNDS, args.json)
+        rounds = args.rounds or TABLE_ROUNDS
+        benchmark = Benchmark(args.cases, args.models, args.programs / "rnnc", rounds, args.json, args.resume)
         if args.rows:
             all_ran = benchmark.against_peers([ALL_ROWS[name] for name in args.rows])
         if args.ablation:

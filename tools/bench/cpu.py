@@ -19,9 +19,16 @@ from bench.contest import Entry, Score, Side, SideFailed, best_of_each, compete
 from bench.isolation import entries_of
 from bench.onnx_peer import OnnxSide
 from bench.rnnc_inference import InferenceSide
+from bench.rnnc_side import Rnnc
 from bench.rnnc_training import rnnc_forward
 from bench.rows import ABLATIONS, ROWS, SILERO, Row, Workload, silero_workload
+from bench.steps import sides as steps
+from bench.steps.rows import StepRow
 from bench.tensors import TOLERANCES
+from bench.whole import table as whole
+from bench.whole.rows import WholeRow
+
+TableRow = Row | AxesRow | StepRow
 
 # A peer's accuracy is not on trial. This only shows that it computes the same model.
 PEER_TOLERANCE = 1e-3
@@ -65,36 +72,41 @@ def announce_setting() -> dict[str, object]:
 
 
 class Benchmark:
-    def __init__(self, cases: Path, rounds: int, json_path: Path) -> None:
-        self._cases, self._rounds, self._json_path = cases, rounds, json_path
+    def __init__(self, cases: Path, models: Path, rnnc: Path, rounds: int, json_path: Path, resumes: bool) -> None:
+        self._cases, self._models, self._rnnc = cases, models, Rnnc([rnnc])
+        self._rounds, self._json_path = rounds, json_path
         self._silero = silero_workload(cases)
         # This process only computes references, and one thread leaves none behind to spin.
         torch.set_num_threads(1)
         # A stopped peer must have no compiler processes that run on.
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-        self._results: list[dict[str, object]] = []
+        self._results = report.finished_rows(json_path, machine.processor()) if resumes else []
         self._limits = limits.measure()
         self._setting = {**announce_setting(), "limits": asdict(self._limits)}
         print(f"\n{self._limits.table()}\n", flush=True)
-        # No chart may come from an earlier run's rows.
-        report.write_json(json_path, {**self._setting, "rows": []})
+        # No chart may come from an earlier run's rows, unless this one resumes it.
+        report.write_json(json_path, {**self._setting, "rows": self._results})
 
-    def _record(self, row: Row | AxesRow, **result: object) -> None:
-        self._results.append({**asdict(row), **result})
+    def _record(self, row: TableRow | WholeRow, **result: object) -> None:
+        self._results.append({"name": row.name, **asdict(row), **result})
         report.write_json(self._json_path, {**self._setting, "rows": self._results})
 
-    def _compete(self, row: Row | AxesRow) -> list[Score]:
+    def _compete(self, row: TableRow) -> list[Score]:
         with tempfile.TemporaryDirectory() as scratch, ExitStack() as processes:
             if isinstance(row, AxesRow):
                 files = axes.random_files(row, Path(scratch))
                 sides, expected = axes.sides_of(files), axes.reference(files)
+            elif isinstance(row, StepRow):
+                sides, expected = steps.sides_of(row), steps.reference(row)
             else:
                 workload = self._silero if row == SILERO else torch_peer.random_workload(row, Path(scratch))
                 assert workload
                 sides, expected = flat_sides(workload), torch_peer.reference(workload)
             return compete(list(working_entries(sides, processes)), expected, self._rounds)
 
-    def _time_row(self, row: Row | AxesRow) -> list[str]:
+    def _time_row(self, row: TableRow | WholeRow) -> report.Record:
+        if isinstance(row, WholeRow):
+            return whole.measure(row, self._models, self._rnnc, self._limits.of_one_core(), self._rounds)
         scores = self._compete(row)
         ours, *peers = best_of_each(scores).values()
         fastest, *others = sorted(peers, key=lambda peer: peer.ms)
@@ -104,26 +116,38 @@ class Benchmark:
         share = bound.ms / ours.ms
         on_target = limits.is_on_target(row, ratio, share)
         figures = {"ratio": ratio, "gflops": gflops, "limit": bound.name, "share_of_limit": share}
-        self._record(row, **figures, on_target=on_target, scores=report.score_records(scores))
-        print(f"{row.name}: {ratio:.2f} times as fast as the faster peer", flush=True)
         shown = [f"{peer.name} {report.timing(peer)}" for peer in (fastest, *others)]
         times = report.timing(ours), shown[0], "; ".join(shown[1:])
         verdict = f"{ratio:.2f}", f"{row.target:g}", "yes" if on_target else "no"
-        return [row.name, *times, *verdict, f"{gflops:.1f}", bound.name, f"{share:.0%}"]
+        line = [row.name, *times, *verdict, f"{gflops:.1f}", bound.name, f"{share:.0%}"]
+        return {**figures, "on_target": on_target, "line": line, "scores": report.score_records(scores)}
 
-    def against_peers(self, rows: Sequence[Row | AxesRow]) -> bool:
-        lines, all_ran = [], True
-        for row in rows:
-            if row == SILERO and not self._silero:
-                print(f"{row.name}: skipped, since {self._cases} does not have it")
+    def _lacking(self, row: TableRow | WholeRow) -> Path | None:
+        """The folder that should have the row's files, if it does not."""
+        if isinstance(row, WholeRow) and not (self._models / f"{row.model}.onnx").exists():
+            return self._models
+        return self._cases if row == SILERO and not self._silero else None
+
+    def against_peers(self, rows: Sequence[TableRow | WholeRow]) -> bool:
+        all_ran, finished = True, {record["name"] for record in self._results}
+        for row in (row for row in rows if row.name not in finished):
+            if folder := self._lacking(row):
+                print(f"{row.name}: skipped, since {folder} does not have it")
                 continue
             try:
-                lines.append(self._time_row(row))
+                record = self._time_row(row)
             except SideFailed as failure:
                 print(f"{row.name}: FAILED: {failure}", flush=True)
                 self._record(row, failure=str(failure))
                 all_ran = False
-        print(f"\n{report.table(HEADER, lines)}\n\n{LEGEND.format(rounds=self._rounds)}")
+            else:
+                self._record(row, **record)
+                print(" | ".join(record["line"]), flush=True)
+        timed = [record for record in self._results if "line" in record]
+        if lines := [record["line"] for record in timed if "block_ratio" not in record]:
+            print(f"\n{report.table(HEADER, lines)}\n\n{LEGEND.format(rounds=self._rounds)}")
+        if models := [record for record in timed if "block_ratio" in record]:
+            print(f"\n{whole.summary(models, self._rounds)}")
         return all_ran
 
     def ablation(self) -> None:

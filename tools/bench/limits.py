@@ -12,6 +12,8 @@ from pathlib import Path
 from bench import report
 from bench.axes.rows import AxesRow
 from bench.rows import Row
+from bench.steps.rows import StepRow
+from bench.whole.rows import WholeRow
 
 # A row that is ahead of its peer at this share of its limit is on target, whatever the ratio.
 NEAR_LIMIT = 0.85
@@ -25,6 +27,10 @@ class Rate:
     @property
     def best(self) -> float:
         return max(self.one_core, self.all_cores)
+
+    @property
+    def alone(self) -> "Rate":
+        return Rate(self.one_core, self.one_core)
 
 
 @dataclass(frozen=True)
@@ -55,10 +61,18 @@ class Limits:
                 name, ms, size = level.name, ms + part / level.gb_per_second.best / 1e6, size - part
         return Bound(name, ms)
 
-    def binding(self, row: Row | AxesRow) -> Bound:
+    def multiplying(self, flops: int) -> Bound:
+        return Bound("FMA", flops / self.gflops.best / 1e6)
+
+    def of_one_core(self) -> "Limits":
+        capacities = cache_capacities([min(os.sched_getaffinity(0))])
+        levels = [Level(level.name, capacities.get(level.name), level.gb_per_second.alone) for level in self.levels]
+        return Limits(self.gflops.alone, levels)
+
+    def binding(self, row: Row | AxesRow | StepRow) -> Bound:
         once = self.reading(row.recurrent_bytes)
         reads = Bound(once.name, once.ms * row.steps * (2 if row.trains else 1))
-        return max(Bound("FMA", row.flops / self.gflops.best / 1e6), reads, key=lambda bound: bound.ms)
+        return max(self.multiplying(row.flops), reads, key=lambda bound: bound.ms)
 
     def table(self) -> str:
         rates: list[tuple[str, int | None, Rate]] = [("FMA, GFLOP/s", None, self.gflops)]
@@ -70,7 +84,7 @@ class Limits:
         return report.table(("Measured limit", "One core", "All cores", "KiB on all cores"), lines)
 
 
-def is_on_target(row: Row | AxesRow, ratio: float, share_of_limit: float) -> bool:
+def is_on_target(row: Row | AxesRow | StepRow | WholeRow, ratio: float, share_of_limit: float) -> bool:
     return ratio >= row.target or (ratio > 1 and share_of_limit >= NEAR_LIMIT)
 
 

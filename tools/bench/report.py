@@ -4,8 +4,12 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from bench.contest import Score
+from bench.contest import Score, SideFailed
+
+# A row's result, as the JSON holds it.
+Record = dict[str, Any]
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -32,3 +36,17 @@ def write_json(path: Path, content: object) -> None:
     partial = path.with_name(f"{path.name}.partial")
     partial.write_text(json.dumps(content, indent=1) + "\n")
     partial.replace(path)
+
+
+def finished_rows(path: Path, processor: str) -> list[Record]:
+    """Those that an earlier run timed. Its processor must be this one."""
+    if not path.exists():
+        return []
+    try:
+        results = json.loads(path.read_text())
+        earlier, rows = results["cpu"], [row for row in results["rows"] if "line" in row]
+    except (ValueError, KeyError, TypeError):
+        raise SideFailed(f"{path} is not the JSON of a benchmark's table") from None
+    if earlier != processor:
+        raise SideFailed(f"{path} cannot be resumed here: it is from {earlier}")
+    return rows

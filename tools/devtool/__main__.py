@@ -12,7 +12,7 @@ from devtool.demo import demo
 from devtool.installs import KINDS, check_installs
 from devtool.kit import gpu_kit
 from devtool.lint import lint
-from devtool.shell import BUILD, ROOT, TRAINED_CASE, Failure
+from devtool.shell import BUILD, MODELS, ROOT, TRAINED_CASE, Failure
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
@@ -45,6 +45,8 @@ def bench(arguments: list[str]) -> None:
     defaults = [
         "--cases",
         str(TRAINED_CASE.parent),
+        "--models",
+        str(MODELS),
         "--json",
         str(BUILD / "bench.json"),
         "--programs",

@@ -15,6 +15,7 @@ CASES = ROOT / "test/cases"
 # Data from outside the project, which a checkout may have beside it.
 SHARED = ROOT.parent / "shared"
 TRAINED_CASE = SHARED / "cases/silero_vad"
+MODELS = SHARED / "data/models"
 CORES = len(os.sched_getaffinity(0))
 
 Argument = str | Path

@@ -1,0 +1,1 @@
+"""The rows that give an ordinary PyTorch step to rnnc.torch.Scan, and their sides."""
