@@ -93,15 +93,10 @@ class Contraction:
     def _max(self, operands: list[Tensor]) -> Tensor:
         first, *rest = map(self._on_all_axes, operands, [reading.axes for reading in self._readings])
         terms = first * rest[0] if rest else first
-        masks = [self._on_all_axes(exists, axes) for axes, _, exists in self._readings if exists is not None]
+        for axes, _, exists in self._readings:
+            if exists is not None:
+                terms = torch.where(self._on_all_axes(exists, axes), terms, -math.inf)
         folded = [place - len(self._moving) for place, axis in enumerate(self._moving) if axis >= self._kept]
-
-        def fold(values: Tensor) -> Tensor:
-            if not folded:
-                return values
-            return values.flatten(folded[0]).max(-1).values if self._first_wins else values.amax(folded)
-
-        if not masks:
-            return fold(terms)
-        exists = masks[0] & masks[-1]
-        return torch.where(fold(exists.to(terms.dtype)) > 0, fold(torch.where(exists, terms, -math.inf)), 0.0)
+        if not folded:
+            return terms
+        return terms.flatten(folded[0]).max(-1).values if self._first_wins else terms.amax(folded)

@@ -84,7 +84,9 @@ def launch(
 def run(programs: Programs, precision: str, arguments: Tensors) -> list[Tensor] | None:
     """As _ops.run without lengths."""
     raw = raw_tensors(arguments, programs.dtypes)
-    if raw is None or (x := raw[programs.first_input]) is None or len(x[1]) < 2:
+    if raw is None or (x := raw[programs.first_input]) is None:
+        return None
+    if len(x[1]) != 2 + len(programs.arguments[programs.first_input].shape):
         return None
     steps, batch = x[1][0], x[1][1]
     results = list(map(torch.empty_like, _blank_results(programs, steps, batch)))

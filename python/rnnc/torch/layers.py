@@ -416,6 +416,6 @@ class LSTM(_Recurrent, torch.nn.LSTM):
         if initial is not None and (isinstance(initial, Tensor) or len(initial) != 2):
             raise TypeError("initial must be a pair of tensors, as hx is")
         if reset is None and initial is None and self._is_torchs_turn():
-            return torch.nn.LSTM.forward(self, input, hx)
+            return torch.nn.LSTM.forward(self, input, hx)  # type: ignore[no-any-return]
         y, (h, c) = self._run(input, None if hx is None else [hx[0], hx[1]], reset, initial)
         return y, (h, c)
