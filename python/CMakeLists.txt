@@ -7,8 +7,8 @@ if(NOT nanobind_FOUND)
 endif()
 
 nanobind_add_module(rnnc_python NB_DOMAIN rnnc NB_SUPPRESS_WARNINGS NOMINSIZE
-  native/arrays.cpp native/gil.cpp native/module.cpp native/onnx.cpp native/openmp.cpp native/raw_program.cpp
-  native/runner.cpp)
+  native/arrays.cpp native/gil.cpp native/graph_cell.cpp native/module.cpp native/onnx.cpp native/openmp.cpp
+  native/raw_program.cpp native/runner.cpp)
 target_link_libraries(rnnc_python PRIVATE rnnc::jit rnnc_onnx ${CMAKE_DL_LIBS})
 target_include_directories(rnnc_python SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 set_source_files_properties(native/module.cpp PROPERTIES COMPILE_DEFINITIONS RNNC_VERSION="${PROJECT_VERSION}")

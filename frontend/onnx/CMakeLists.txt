@@ -5,9 +5,11 @@
 find_path(RNNC_PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
 add_library(rnnc_onnx STATIC
-  boundary.cpp casts.cpp cell_writer.cpp diagnosis.cpp elementwise.cpp evaluation.cpp fixed_steps.cpp graph.cpp
-  graph_reader.cpp import.cpp index_ops.cpp layer_ops.cpp layout_ops.cpp number_types.cpp open_squeezes.cpp outputs.cpp
-  preparation.cpp recurrent_cell.cpp recurrent_ops.cpp reshape.cpp roles.cpp translation.cpp value.cpp)
+  boundary.cpp casts.cpp cell_printer.cpp cell_writer.cpp control_flow.cpp delays.cpp diagnosis.cpp elementwise.cpp
+  evaluation.cpp fed_pairs.cpp fixed_steps.cpp graph.cpp graph_reader.cpp import.cpp index_ops.cpp layer_ops.cpp
+  layout_ops.cpp loop_body.cpp loop_ops.cpp moves.cpp number_types.cpp open_squeezes.cpp outputs.cpp preparation.cpp
+  products.cpp recurrent_cell.cpp recurrent_ops.cpp reshape.cpp roles.cpp scans.cpp search.cpp sequence_ops.cpp
+  sizes.cpp streams.cpp totals.cpp translation.cpp value.cpp)
 target_include_directories(rnnc_onnx SYSTEM PRIVATE ${RNNC_PROTOZERO_INCLUDE_DIR})
 target_link_libraries(rnnc_onnx PUBLIC rnnc_support)
 rnnc_own_headers(rnnc_onnx)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "frontend/onnx/recurrent_cell.h"
 #include "support/abi/specs.h"
@@ -17,28 +18,39 @@ struct Layout {
   Layout(const Axes& axes, int64_t steps, int64_t batch) : dimensions(axes.size(), 1) {
     for (size_t axis = 0; axis < axes.size(); ++axis) {
       dimensions[axis] = axes[axis].size;
-      for (char role : axes[axis].roles) dimensions[axis] *= role == kTime ? steps : batch;
+      for (char role : axes[axis].roles) dimensions[axis] *= role == kTime ? steps : role == kBatch ? batch : 1;
     }
     shape = dimensions;
+    if (shape.elements() == 0) return;
     int64_t stride = 1;
-    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-      for (auto role = axis->roles.rbegin(); role != axis->roles.rend(); ++role) {
-        (*role == kTime ? stepStride : rowStride) = stride;
-        stride *= *role == kTime ? steps : batch;
+    for (const Axis& axis : std::views::reverse(axes)) {
+      const std::string roles = axis.isFixed() ? std::string(1, kFixed) : axis.roles;
+      for (char role : std::views::reverse(roles)) {
+        if (role == kFixed) addFixed(axis.size, stride);
+        if (role != kFixed) (role == kTime ? stepStride : rowStride) = stride;
+        stride *= role == kTime ? steps : role == kBatch ? batch : axis.size;
       }
-      const size_t inner = offsets.size();
-      for (int64_t index = 1; index < axis->size; ++index) {
-        for (size_t i = 0; i < inner; ++i) offsets.push_back(offsets[i] + index * stride);
-      }
-      stride *= axis->size;
+    }
+  }
+
+  void addFixed(int64_t size, int64_t stride) {
+    if (stride == run && starts.size() == 1) {
+      run *= size;
+      return;
+    }
+    const size_t inner = starts.size();
+    for (int64_t index = 1; index < size; ++index) {
+      for (size_t i = 0; i < inner; ++i) starts.push_back(starts[i] + index * stride);
     }
   }
 
   int64_t at(int64_t step, int64_t row, int64_t element) const {
-    return step * stepStride + row * rowStride + offsets[element];
+    return step * stepStride + row * rowStride + starts[element / run] + element % run;
   }
 
-  std::vector<int64_t> dimensions, offsets{0};
+  /// The elements of one step of one sequence are runs of one length, which begin at `starts`.
+  std::vector<int64_t> dimensions, starts{0};
+  int64_t run = 1;
   Shape shape;
   int64_t stepStride = 0, rowStride = 0;
 };
@@ -51,14 +63,19 @@ class Given {
 
   double at(int64_t step, int64_t row, int64_t element) const {
     const int64_t offset = layout_.at(step, row, element);
-    if (view_.dtype == DType::F32) return static_cast<const float*>(view_.data)[offset];
+    if (view_.dtype == DType::F32) {
+      const float number = static_cast<const float*>(view_.data)[offset];
+      if (source_.wholeNumbers.contains(element) && number != std::trunc(number))
+        fail("input {} holds {}, but must hold whole numbers", quote(source_.name), number);
+      return number;
+    }
     const int64_t number = static_cast<const int64_t*>(view_.data)[offset];
     return source_.type == Type::Bool ? number != 0 : static_cast<double>(number);
   }
 
   float floatAt(int64_t step, int64_t row, int64_t element) const {
     const double number = at(step, row, element);
-    if ((view_.dtype == DType::I64 || source_.holdsWholeNumbers) && std::abs(number) >= kIntegerLimit) {
+    if ((view_.dtype == DType::I64 || source_.wholeNumbers.contains(element)) && std::abs(number) >= kIntegerLimit) {
       fail("input {} holds {}, but rnnc computes only with integers below 2^24", quote(source_.name), number);
     }
     if (const Format& format = source_.format;
@@ -67,6 +84,18 @@ class Given {
            format.most);
     }
     return static_cast<float>(number);
+  }
+
+  /// All the elements of one step of one sequence. Returns their end.
+  float* copy(int64_t step, int64_t row, float* to) const {
+    const int64_t count = layout_.run * std::ssize(layout_.starts);
+    if (view_.dtype != DType::F32 || !source_.wholeNumbers.empty()) {
+      for (int64_t element = 0; element < count; ++element) *to++ = floatAt(step, row, element);
+      return to;
+    }
+    const float* from = static_cast<const float*>(view_.data) + layout_.at(step, row, 0);
+    for (int64_t start : layout_.starts) to = std::copy_n(from + start, layout_.run, to);
+    return to;
   }
 
   int64_t integerAt(int64_t step, int64_t row, int64_t element) const { return toInteger(at(step, row, element)); }
@@ -79,16 +108,11 @@ class Given {
 
 void checkType(const Source& source, const Tensor& tensor) {
   if (tensor.dtype() == DType::I64) {
-    if (source.type == Type::Float && !source.holdsWholeNumbers) {
+    if (source.type == Type::Float && source.wholeNumbers.empty()) {
       fail("input {} holds integers, but must hold floats", quote(source.name));
     }
   } else if (source.type != Type::Float) {
     fail("input {} holds floats, but must hold integers", quote(source.name));
-  } else if (source.holdsWholeNumbers) {
-    for (float number : tensor.floats()) {
-      if (number != std::trunc(number))
-        fail("input {} holds {}, but must hold whole numbers", quote(source.name), number);
-    }
   }
 }
 
@@ -104,7 +128,8 @@ void checkShape(const Source& source, const Shape& shape, Frame& frame, const Fr
   if (fits) return;
   Axes expected = source.axes;
   for (Axis& axis : expected) axis = before.sizeOf(axis) ? Axis{*before.sizeOf(axis)} : axis;
-  const bool isFixed = fixed.steps || fixed.batch || !fixed.hasTime || !fixed.hasBatch;
+  const bool isFixed =
+      fixed.mode == Mode::Streaming && (fixed.steps || fixed.batch || !fixed.hasTime || !fixed.hasBatch);
   fail("input {} has shape {}, but the graph needs {}{}", quote(source.name), rnnc::toString(shape), toString(expected),
        isFixed ? "; the graph fixes its steps or its batch, but the cell that 'rnnc import' writes takes any" : "");
 }
@@ -129,14 +154,18 @@ Tensor lengthsOf(const Feed& feed, const Given& given, int64_t steps, int64_t ba
   return lengths;
 }
 
+Shape shapeOf(const Feed& feed, int64_t steps, int64_t batch) {
+  Dims dimensions = feed.shape;
+  dimensions.insert(dimensions.begin(), batch);
+  if (feed.perStep) dimensions.insert(dimensions.begin(), steps);
+  return dimensions;
+}
+
 Tensor tensorFor(const Feed& feed, const Given& given, int64_t steps, int64_t batch) {
   if (feed.kind == Feed::Kind::Lengths) return lengthsOf(feed, given, steps, batch);
   if (feed.kind == Feed::Kind::Mask) lengthsOf(feed, given, steps, batch);
   const bool isToken = feed.kind == Feed::Kind::Token;
-  std::vector<int64_t> dimensions{steps, batch, std::ssize(feed.elements)};
-  if (isToken) dimensions.pop_back();
-  if (!feed.perStep) dimensions.erase(dimensions.begin());
-  Tensor tensor(dimensions, isToken ? DType::I64 : DType::F32);
+  Tensor tensor(shapeOf(feed, steps, batch), isToken ? DType::I64 : DType::F32);
   if (tensor.shape().elements() == 0) return tensor;
   float* floats = isToken ? nullptr : tensor.floats().data();
   for (int64_t step = 0; step < (feed.perStep ? steps : 1); ++step) {
@@ -145,6 +174,8 @@ Tensor tensorFor(const Feed& feed, const Given& given, int64_t steps, int64_t ba
         tensor.integers()[step * batch + row] = given.integerAt(step, row, feed.elements[0]);
       } else if (feed.kind == Feed::Kind::Mask) {
         *floats++ = step < given.integerAt(0, row, feed.elements[0]) ? 1 : 0;
+      } else if (feed.elements.empty()) {
+        floats = given.copy(step, row, floats);
       } else {
         for (int64_t element : feed.elements) *floats++ = given.floatAt(step, row, element);
       }
@@ -220,35 +251,52 @@ Shape shapeOf(const Sink& sink, const Layout& layout) {
   return dimensions;
 }
 
+/// The cell's steps that are the sink's.
+std::vector<int64_t> stepsOf(const Sink& sink, const Boundary::Arguments& arguments, const Tensors& results) {
+  std::vector<int64_t> steps;
+  const bool hasAll = sink.presence.empty() || arguments.batch == 0;
+  for (int64_t step = 0; step < arguments.steps; ++step) {
+    if (hasAll || results.at(sink.presence).floats()[step * arguments.batch] != 0) steps.push_back(step);
+  }
+  return steps;
+}
+
+void copyFinalStates(const Sink& sink, const Boundary::Arguments& arguments, const Tensors& results,
+                     const Layout& layout, float* to) {
+  std::vector<std::pair<const float*, int64_t>> parts;
+  for (const Sink::Result& result : sink.results)
+    parts.emplace_back(results.at(result.name).floats().data(), countOf(result.shape));
+  const auto lengths = arguments.tensors.find(std::string(kLengthsName));
+  for (int64_t row = 0; row < (hasRole(sink.axes, kBatch) ? arguments.batch : 1); ++row) {
+    // A cell returns the initial state of an empty sequence, where ONNX Runtime returns zeros.
+    if ((lengths == arguments.tensors.end() ? arguments.steps : lengths->second.integers()[row]) == 0) continue;
+    for (int64_t i = 0; i < std::ssize(sink.elements); ++i) {
+      const auto [data, width] = parts[sink.elements[i].first];
+      const float number = data[row * width + sink.elements[i].second];
+      to[layout.at(0, row, i)] = number == kNotBegun ? 0 : number;
+    }
+  }
+}
+
 Tensor tensorFor(const Sink& sink, const Boundary::Arguments& arguments, const Tensors& results) {
-  const int64_t steps = arguments.steps, batch = arguments.batch;
-  const Layout layout(sink.axes, steps, batch);
+  const std::vector<int64_t> steps = hasRole(sink.axes, kTime) ? stepsOf(sink, arguments, results) : Dims{0};
+  const int64_t batch = arguments.batch;
+  const Layout layout(sink.axes, std::ssize(steps), batch);
   Tensor tensor(shapeOf(sink, layout));
   if (layout.shape.elements() == 0) return tensor;
   if (batch == 0) fail("output {} has no batch axis, so it needs a sequence", quote(sink.name));
-
-  struct Part {
-    const float* data;
-    int64_t stepStride, rowStride;
-  };
-  std::vector<Part> parts;
-  for (const std::string& name : sink.results) {
-    const Tensor& result = results.at(name);
-    const int64_t width = result.shape().end()[-1];
-    parts.push_back({result.floats().data(), result.shape().rank() == 3 ? batch * width : 0, width});
+  if (sink.isFinalState) {
+    copyFinalStates(sink, arguments, results, layout, tensor.floats().data());
+    return tensor;
   }
-  const auto lengths = arguments.tensors.find(std::string(kLengthsName));
-  float* to = tensor.floats().data();
-  for (int64_t step = 0; step < (hasRole(sink.axes, kTime) ? steps : 1); ++step) {
+  const Tensor& result = results.at(sink.results[0].name);
+  const int64_t width = countOf(sink.axes);
+  const int64_t stepStride = result.shape().rank() == sink.results[0].shape.size() + 2 ? batch * width : 0;
+  for (int64_t step = 0; step < std::ssize(steps); ++step) {
     for (int64_t row = 0; row < (hasRole(sink.axes, kBatch) ? batch : 1); ++row) {
-      // A cell returns the initial state of an empty sequence, where ONNX Runtime returns zeros.
-      const int64_t length = lengths == arguments.tensors.end() ? steps : lengths->second.integers()[row];
-      if (sink.isFinalState && length == 0) continue;
-      for (size_t i = 0; i < sink.elements.size(); ++i) {
-        const Part& part = parts[sink.elements[i].vector];
-        const float number = part.data[step * part.stepStride + row * part.rowStride + sink.elements[i].index];
-        to[layout.at(step, row, i)] = sink.isFinalState && number == kNotBegun ? 0 : number;
-      }
+      const float* from = result.floats().data() + steps[step] * stepStride + row * width;
+      float* to = tensor.floats().data() + layout.at(step, row, 0);
+      for (int64_t start : layout.starts) std::copy_n(std::exchange(from, from + layout.run), layout.run, to + start);
     }
   }
   return tensor;
@@ -270,7 +318,7 @@ std::optional<int64_t> Frame::sizeOf(const Axis& axis) const { return valueOf(In
 std::optional<int64_t> Frame::valueOf(const Integer& integer) const {
   if ((integer.steps && !steps) || (integer.batch && !batch)) return std::nullopt;
   int64_t value = integer.scale;
-  if (__builtin_mul_overflow(value, integer.steps ? *steps : 1, &value) ||
+  if (__builtin_mul_overflow(value, integer.steps ? *steps + integer.extra : 1, &value) ||
       __builtin_mul_overflow(value, integer.batch ? *batch : 1, &value) ||
       __builtin_add_overflow(value, integer.offset, &value)) {
     return std::nullopt;
@@ -299,7 +347,9 @@ Boundary::Arguments Boundary::toCell(const Tensors& inputs) const {
   };
   for (const Feed& feed : feeds) {
     if (feed.kind == Feed::Kind::State && !tensors[feed.source]) continue;
-    arguments.tensors[feed.name] = tensorFor(feed, given(feed.source), arguments.steps, arguments.batch);
+    const bool hasSource = feed.kind != Feed::Kind::Flush && feed.kind != Feed::Kind::Unread;
+    arguments.tensors[feed.name] = hasSource ? tensorFor(feed, given(feed.source), arguments.steps, arguments.batch)
+                                             : Tensor(shapeOf(feed, arguments.steps, arguments.batch));
   }
   turnTokensIntoRows(*this, arguments);
   for (const StepChoice& choice : stepChoices) {
@@ -314,7 +364,22 @@ Boundary::Arguments Boundary::toCell(const Tensors& inputs) const {
   return arguments;
 }
 
+Boundary::Arguments Boundary::toFlush(const Arguments& last) const {
+  Arguments arguments{{}, latency, last.batch};
+  for (const Feed& feed : feeds) {
+    if (feed.kind == Feed::Kind::State) continue;
+    Tensor& tensor = arguments.tensors[feed.name] =
+        feed.perStep
+            ? Tensor(shapeOf(feed, latency, last.batch), feed.kind == Feed::Kind::Token ? DType::I64 : DType::F32)
+            : last.tensors.at(feed.name);
+    if (feed.kind == Feed::Kind::Flush) std::ranges::fill(tensor.floats(), 1.0F);
+  }
+  return arguments;
+}
+
 void Boundary::checkCarried(const Names& states) const {
+  if (frame.mode == Mode::Whole && !states.empty())
+    fail("no state can be carried, since the graph runs as one step: {}", fallbackCause);
   for (const std::string& state : states) {
     if (const auto started = startedStates.find(state); started != startedStates.end()) {
       fail(
@@ -331,8 +396,8 @@ Tensors Boundary::toGraph(const Arguments& arguments, const Tensors& results) co
   if (!checks.empty()) refuseFailedChecks(checks, results.at(checksOutput).floats());
   Tensors outputs;
   for (const Sink& sink : sinks) {
-    Tensor tensor = tensorFor(sink, arguments, results);
-    outputs[sink.name] = sink.type == Type::Float ? std::move(tensor) : asIntegers(sink, tensor);
+    Tensor tensor = sink.constant ? *sink.constant : tensorFor(sink, arguments, results);
+    outputs[sink.name] = sink.type == Type::Float || sink.constant ? std::move(tensor) : asIntegers(sink, tensor);
   }
   return outputs;
 }

@@ -20,10 +20,6 @@ const std::string kToBf16 =
     "fn to_bf16(v) = surrogate(where(abs(v) < 1, leading_bits(v, 65536),\n"
     "                                leading_bits(clamp(v, -3.4e38, 3.4e38) / 1048576, 65536) * 1048576)\n"
     "                          / (abs(v) < 3.3961775e38), v)";
-const std::string kFloor = "fn floor_below(v, nearest) = nearest - (nearest > v)";
-const std::string kFloorOf = "fn floor(v) = floor_below(v, rounded_by(v, widened(where(v < 0, 8388608, -8388608))))";
-const std::string kTruncated =
-    "fn truncated(v) = stop_grad(where(abs(v) < 8388608, where(v < 0, -floor(-v), floor(v)), v))";
 const std::string kWrapped = "fn wrapped(v, least, count) = v - count * floor((v - least) / count)";
 
 /// To the nearest number of `digits` bits. Powers of 2 run from `2 - highest` to `highest`, as frexp counts them.
@@ -61,21 +57,23 @@ Value toInteger(Translation& translation, Value value, const Format& to) {
     }
   }
   const auto isSymbol = [](const Integer& integer) { return !integer.isKnown(); };
-  const bool isOpen = value.lanes() ? value.type != Type::Bool : std::ranges::any_of(*value.integers(), isSymbol);
+  const bool isOpen = value.isComputed() ? value.type != Type::Bool : std::ranges::any_of(*value.integers(), isSymbol);
   const bool widens = value.type == Type::Integer && to.least <= value.format.least && to.most >= value.format.most;
   const bool wraps = isOpen && !widens && (to.least > INT32_MIN || to.most < INT32_MAX);
-  if (wraps && (!value.lanes() || to.most > INT32_MAX)) fail("it casts to a type in which numbers could wrap around");
-  if (value.lanes() && value.type == Type::Float) {
+  if (wraps && !value.isComputed()) fail<Fallback>("it casts a size to a type in which it could wrap around");
+  if (wraps && to.most > INT32_MAX) fail("it casts to a type in which numbers could wrap around");
+  if (value.isComputed() && value.type == Type::Float) {
+    // A call checks that the inputs are whole. A cell on its own cannot.
     const Value given = translation.beforeConversion(value);
-    for (const Lane& lane : *given.lanes()) {
-      const auto source = translation.sourceOf(lane.vector);
-      if (!source) fail("it rounds computed floats to integers");
-      translation.boundary.sources[*source].holdsWholeNumbers = true;
+    const auto isSource = [&](TermId term) { return translation.sourceOf(term).has_value(); };
+    if (translation.frame().mode == Mode::Streaming &&
+        std::ranges::all_of(originsOf(translation.cell, given.term), isSource)) {
+      for (int64_t i = 0; i < given.count(); ++i) {
+        const Place place = originOf(translation.cell, {given.term, i});
+        translation.boundary.sources[*translation.sourceOf(place.term)].wholeNumbers.insert(place.index);
+      }
     }
-    // A call checks that the numbers are whole. A cell on its own cannot.
-    value = translation.converted(value,
-                                  {"truncated($0)", Binds::Atom, {kWidened, kRoundedBy, kFloor, kFloorOf, kTruncated}},
-                                  [](double number) { return std::trunc(number); });
+    value = translation.converted(value, {"trunc($0)"}, [](double number) { return std::trunc(number); });
   }
   value.type = Type::Integer;
   value.format = to;
@@ -91,7 +89,7 @@ Value integersToFloats(Translation& translation, const Value& value) {
     floats.push_back(static_cast<float>(*number));
   }
   Value result = Value::of(value.axes, std::move(floats), Type::Float);
-  result.counted = translation.countedFor(value);
+  result.counted = countedFor(translation, value);
   return result;
 }
 
@@ -139,9 +137,7 @@ Value wrapped(Translation& translation, const Value& value) {
     result.elements = std::make_shared<const Elements>(std::move(integers));
     return result;
   }
-  const Formula formula{fmt::format("wrapped($0, {}, {})", format.least, count),
-                        Binds::Atom,
-                        {kWidened, kRoundedBy, kFloor, kFloorOf, kWrapped}};
+  const Formula formula{fmt::format("wrapped($0, {}, {})", format.least, count), Binds::Atom, {kWrapped}};
   return converted(translation, value, formula,
                    [wrap](double number) { return static_cast<double>(wrap(saturated(number))); });
 }

@@ -10,14 +10,9 @@
 namespace rnnc::onnx {
 namespace {
 
-constexpr size_t kMaxVectors = 50'000;
-constexpr size_t kLongestName = 48, kLongestInlined = 44;
-
-/// A name from the file must not hide what the source calls, nor mean something else to a caller.
-constexpr std::string_view kReserved =
-    "cell fn static param state layer reverse int lengths Model Linear Embedding Rnn Gru Lstm "
-    "sigmoid tanh relu silu gelu softplus log_sigmoid exp log sqrt rsqrt abs sin cos isnan min max clamp where mix "
-    "sum mean amax softmax log_softmax layer_norm rms_norm stop_grad surrogate first last concat split ";
+/// Most moves are simplified away, so far more terms are made than written.
+constexpr size_t kMaxTerms = 400'000;
+constexpr size_t kLongestName = 48;
 
 bool isDigit(char c) { return c >= '0' && c <= '9'; }
 
@@ -30,13 +25,6 @@ std::string identifier(std::string_view hint) {
   if (name.size() > kLongestName) name.erase(0, name.size() - kLongestName);
   if (name.ends_with('_')) name.pop_back();
   return name.empty() || isDigit(name.front()) || name.front() == '_' ? "v" + name : name;
-}
-
-/// The name in "fn NAME(" or "cell NAME(", which may have a line of comment above it.
-std::string definedName(std::string_view definition) {
-  const size_t end = definition.find('(', definition.starts_with('#') ? definition.find('\n') : 0);
-  const size_t begin = definition.rfind(' ', end) + 1;
-  return std::string(definition.substr(begin, end - begin));
 }
 
 std::string callPattern(size_t arguments) {
@@ -72,153 +60,154 @@ std::string literal(float number) {
   return fmt::format("{}", number);
 }
 
+std::string literal(const Dims& dims) { return fmt::format("[{}]", fmt::join(dims, ", ")); }
+
+std::string axisArgument(size_t axis, size_t rank) { return axis + 1 == rank ? "" : fmt::format(", axis = {}", axis); }
+
 Reads& Reads::operator|=(const Reads& other) {
-  return *this = {input || other.input, total || other.total, wholeCall || other.wholeCall,
-                  paddedToken || other.paddedToken};
+  return *this = {input || other.input,         staticInput || other.staticInput, total || other.total,
+                  wholeCall || other.wholeCall, paddedToken || other.paddedToken, round || other.round};
 }
 
-VectorId CellWriter::add(Vector vector) {
-  if (vectors_.size() == kMaxVectors) fail("the cell would have more than {} operations", kMaxVectors);
-  vector.reads.input = vector.declaration.keyword == "input" || vector.declaration.keyword == "static";
-  for (VectorId operand : vector.operands) vector.reads |= vectors_[operand].reads;
-  vector.reads.wholeCall |= vector.kind == Kind::Call && vector.reads.total;
-  vectors_.push_back(std::move(vector));
-  return static_cast<VectorId>(vectors_.size() - 1);
+bool CellWriter::Term::isShared() const {
+  return declaration.keyword == "param" || declaration.keyword == "layer" ||
+         (kind == Kind::Expression && operands.empty());
 }
 
-VectorId CellWriter::declare(std::string_view hint, int64_t width, Declaration declaration) {
-  return add(
-      {.kind = Kind::Declaration, .hint = identifier(hint), .width = width, .declaration = std::move(declaration)});
+TermId CellWriter::add(Term term) {
+  if (terms_.size() == kMaxTerms) fail("the cell would have more than {} operations", kMaxTerms);
+  for (TermId operand : term.operands) {
+    term.reads |= terms_[operand].reads;
+    term.depth = std::max(term.depth, terms_[operand].depth);
+  }
+  term.reads.wholeCall |= term.kind == Kind::Call && term.reads.total;
+  terms_.push_back(std::move(term));
+  return static_cast<TermId>(terms_.size() - 1);
 }
 
-VectorId CellWriter::compute(std::string_view hint, int64_t width, const Formula& formula,
-                             std::vector<VectorId> operands) {
-  const auto [known, isNew] = known_.try_emplace({formula.pattern, operands});
-  if (isNew) known->second = add({Kind::Expression, identifier(hint), width, formula, std::move(operands)});
-  return known->second;
+TermId CellWriter::declare(std::string_view name, Dims shape, Declaration declaration) {
+  const bool isStatic = declaration.keyword == "static";
+  const Reads reads{.input = isStatic || declaration.keyword == "input", .staticInput = isStatic};
+  return add({.kind = Kind::Declaration,
+              .hint = identifier(name),
+              .shape = std::move(shape),
+              .declaration = std::move(declaration),
+              .reads = reads});
 }
 
-std::vector<VectorId> CellWriter::callOnce(VectorId layer, std::vector<VectorId> arguments, int64_t width,
-                                           const Names& suffixes) {
+TermId CellWriter::declareState(std::string_view name, const Dims& shape, float start, int depth) {
+  const TermId state =
+      declare(name, shape, {"state", ": " + literal(shape) + (start == 0 ? "" : " = " + literal(start))});
+  terms_[state].depth = depth;
+  return state;
+}
+
+TermId CellWriter::setNext(TermId state, TermId next) {
+  terms_[state].next = add({Kind::Next, "", shape(state), {"$1"}, {state, next}});
+  return *terms_[state].next;
+}
+
+TermId CellWriter::compute(Dims shape, const Formula& formula, std::vector<TermId> operands, Move move) {
+  std::pair key{formula.pattern, operands};
+  if (const auto known = known_.find(key); known != known_.end()) return known->second;
+  return known_[std::move(key)] =
+             add({Kind::Expression, identifier(hint), std::move(shape), formula, std::move(operands), std::move(move)});
+}
+
+std::vector<TermId> CellWriter::callOnce(TermId layer, std::vector<TermId> arguments, const std::vector<Dims>& shapes,
+                                         const Names& suffixes) {
   const Formula formula{callPattern(arguments.size())};
   arguments.insert(arguments.begin(), layer);
-  std::vector<VectorId> results{add({Kind::Call, suffixes[0], width, formula, std::move(arguments)})};
-  for (size_t i = 1; i < suffixes.size(); ++i) {
-    results.push_back(add({Kind::FurtherResult, suffixes[i], width, {}, {results[0]}}));
-  }
+  std::vector<TermId> results{add({Kind::Call, suffixes[0], shapes[0], formula, std::move(arguments)})};
+  for (size_t i = 1; i < suffixes.size(); ++i)
+    results.push_back(add({Kind::FurtherResult, suffixes[i], shapes[i], {}, {results[0]}}));
   return results;
 }
 
-VectorId CellWriter::output(std::string_view hint, VectorId vector) {
-  keep(add({Kind::Output, identifier(hint), width(vector), {"$0"}, {vector}}));
+TermId CellWriter::output(std::string_view name, TermId term) {
+  keep(add({Kind::Output, identifier(name), shape(term), {"$0"}, {term}}));
   return roots_.back();
 }
 
-void CellWriter::keep(VectorId vector) {
-  roots_.push_back(vector);
-  for (std::vector<VectorId> used{vector}; !used.empty();) {
-    Vector& next = vectors_[used.back()];
-    used.pop_back();
-    if (next.uses++ == 0) used.insert(used.end(), next.operands.begin(), next.operands.end());
+void CellWriter::keep(TermId term) {
+  roots_.push_back(term);
+  for (std::vector<TermId> pending{term}; !pending.empty();) {
+    Term& next = terms_[pending.back()];
+    pending.pop_back();
+    if (std::exchange(next.isNeeded, true)) continue;
+    pending.insert(pending.end(), next.operands.begin(), next.operands.end());
+    if (next.next) pending.push_back(*next.next);
+    if (next.body) pending.insert(pending.end(), next.body->outputs.begin(), next.body->outputs.end());
   }
 }
 
 Reads CellWriter::neededReads() const {
   Reads all;
-  for (VectorId root : roots_) all |= vectors_[root].reads;
+  for (const Term& term : terms_) {
+    if (term.isNeeded && term.kind == Kind::Next) all |= term.reads;
+  }
+  for (TermId root : roots_) all |= terms_[root].reads;
   return all;
 }
 
-void CellWriter::giveName(Vector& vector, const std::string& stem) {
-  vector.name = stem;
-  while (taken_.contains(vector.name)) vector.name = fmt::format("{}_{}", stem, ++taken_[stem]);
-  taken_[vector.name] = 0;
+std::vector<TermId> CellWriter::termsOf(std::vector<TermId> roots, int depth) const {
+  std::set<TermId> found;
+  while (!roots.empty()) {
+    const TermId id = roots.back();
+    roots.pop_back();
+    const Term& term = terms_[id];
+    if (!found.insert(id).second || term.depth < depth) continue;
+    roots.insert(roots.end(), term.operands.begin(), term.operands.end());
+    if (term.next) roots.push_back(*term.next);
+  }
+  return {found.begin(), found.end()};
 }
 
-std::string CellWriter::declarations() {
-  std::string text;
-  for (std::string_view keyword : {"input", "static", "layer", "param"}) {
-    for (Vector& vector : vectors_) {
-      if (vector.uses == 0 || vector.declaration.keyword != keyword) continue;
-      if (vector.name.empty()) giveName(vector, vector.hint);
-      text += fmt::format("  {} {}{}\n", keyword, vector.name, vector.declaration.rest);
-    }
-  }
-  return text;
+int CellWriter::beginBody() {
+  Body& body = openBodies_.emplace_back();
+  return body.depth = static_cast<int>(openBodies_.size());
 }
 
-std::string CellWriter::statements() {
-  std::vector<bool> isOutput(vectors_.size());
-  for (const Vector& vector : vectors_) {
-    if (vector.kind == Kind::Output) isOutput[vector.operands[0]] = true;
-  }
-  std::string text;
-  std::vector<Text> texts(vectors_.size());
-  for (size_t i = 0; i < vectors_.size(); ++i) {
-    Vector& vector = vectors_[i];
-    texts[i] = {vector.name};
-    if (vector.uses == 0 || vector.kind == Kind::Declaration || vector.kind == Kind::FurtherResult) continue;
-    std::vector<Text> operands;
-    operands.reserve(vector.operands.size());
-    for (VectorId operand : vector.operands) operands.push_back(texts[operand]);
-    const std::string expression = fill(vector.formula, operands);
-
-    std::string left = "output " + vector.name;
-    if (vector.kind == Kind::Expression) {
-      const bool isTrivial = vector.operands.empty() || vector.formula.pattern == "#0";
-      if (isTrivial || (vector.uses == 1 && (isOutput[i] || expression.size() <= kLongestInlined))) {
-        texts[i] = {expression, vector.formula.binds};
-        continue;
-      }
-      giveName(vector, vector.hint + "_y");
-      left = vector.name;
-    } else if (vector.kind == Kind::Call) {
-      left.clear();
-      for (size_t j = i; j == i || (j < vectors_.size() && vectors_[j].kind == Kind::FurtherResult); ++j) {
-        giveName(vectors_[j], name(vector.operands[0]) + vectors_[j].hint);
-        left += (j > i ? ", " : "") + vectors_[j].name;
-      }
-    }
-    texts[i] = {vector.name};
-    text += fmt::format("  {} = {}\n", left, expression);
-  }
-  return text;
+TermId CellWriter::addInput(int depth, std::string_view name, TermId argument) {
+  auto& inputs = openBodies_[depth - 1].inputs;
+  const auto known = std::ranges::find(inputs, argument, &std::pair<TermId, TermId>::second);
+  if (known != inputs.end()) return known->first;
+  const Dims part(shape(argument).begin() + 1, shape(argument).end());
+  const TermId input = declare(name, part, {"input", ": " + literal(part)});
+  terms_[input].depth = depth;
+  terms_[input].reads = reads(argument);
+  inputs.emplace_back(input, argument);
+  return input;
 }
 
-void CellWriter::finish() {
-  for (size_t begin = 0, end = 0; begin < kReserved.size(); begin = end + 1) {
-    end = kReserved.find(' ', begin);
-    taken_.emplace(kReserved.substr(begin, end - begin), 0);
+std::vector<TermId> CellWriter::endBody(std::string_view name, int64_t rounds, const std::vector<TermId>& outputs,
+                                        const std::vector<Dims>& shapes) {
+  Body body = std::move(openBodies_.back());
+  openBodies_.pop_back();
+  body.name = ++bodies_ == 1 ? "Round" : fmt::format("Round{}", bodies_);
+  Names suffixes;
+  for (TermId output : outputs) {
+    suffixes.push_back(suffixes.empty() ? "_y" : fmt::format("_y{}", suffixes.size()));
+    body.outputs.push_back(add({.kind = Kind::Output,
+                                .hint = suffixes.back().substr(1),
+                                .shape = shape(output),
+                                .formula = {"$0"},
+                                .operands = {output},
+                                .depth = body.depth}));
   }
-  for (const Vector& vector : vectors_) {
-    if (vector.uses == 0) continue;
-    for (const Names* definitions : {&vector.formula.definitions, &vector.declaration.definitions}) {
-      for (const std::string& definition : *definitions) {
-        if (taken_.emplace(definedName(definition), 0).second) source_ += definition + "\n\n";
-      }
-    }
+  const std::vector<TermId> inside = termsOf(body.outputs, body.depth);
+  const auto first = body.inputs.front();
+  std::erase_if(body.inputs, [&](const auto& input) { return !std::ranges::binary_search(inside, input.first); });
+  if (body.inputs.empty()) body.inputs = {first};
+  std::vector<TermId> arguments;
+  for (const auto& [input, argument] : body.inputs) arguments.push_back(argument);
+  for (TermId term : inside) {
+    if (depth(term) < body.depth && !terms_[term].isShared()) body.statics.push_back(term);
   }
-  // A function that kReserved lacks takes its name from the tensors only where it is called.
-  for (const Vector& vector : vectors_) {
-    if (vector.uses > 0) taken_.emplace(vector.formula.pattern.substr(0, vector.formula.pattern.find('(')), 0);
-  }
-  // The tensors that a caller sees have the first choice of names.
-  for (Vector& vector : vectors_) {
-    const std::string& keyword = vector.declaration.keyword;
-    const bool isSeen = vector.kind == Kind::Output || keyword == "input" || keyword == "static";
-    if (vector.uses > 0 && isSeen) giveName(vector, vector.hint);
-  }
-  const std::string declared = declarations();
-  source_ += fmt::format("cell Model() {{\n{}\n{}}}\n", declared, statements());
-}
-
-std::vector<Weight> CellWriter::weights() const {
-  std::vector<Weight> weights;
-  for (const Vector& vector : vectors_) {
-    if (vector.uses == 0) continue;
-    for (const Weight& weight : vector.declaration.weights) weights.emplace_back(weight).suffix.insert(0, vector.name);
-  }
-  return weights;
+  arguments.insert(arguments.end(), body.statics.begin(), body.statics.end());
+  const TermId layer = declare(name, {}, {"layer", fmt::format(" = along({}) {}()", rounds, body.name)});
+  terms_[layer].body = std::make_shared<const Body>(std::move(body));
+  return callOnce(layer, std::move(arguments), shapes, suffixes);
 }
 
 }  // namespace rnnc::onnx

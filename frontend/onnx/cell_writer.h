@@ -1,6 +1,8 @@
-// Collects the vectors of the entry cell, and writes those that the outputs need as source that a person can edit.
+// Collects the terms of the entry cell, and writes those that the outputs need as source that a person can edit.
 #pragma once
 
+#include <deque>
+#include <functional>
 #include <map>
 #include <set>
 #include <string_view>
@@ -9,8 +11,11 @@
 
 namespace rnnc::onnx {
 
+/// Of a tensor that a cell declares.
+inline constexpr size_t kMaxDeclaredAxes = 6;
+
 /// How tightly an expression binds, loosest first.
-enum class Binds { Comparison, Sum, Product, Negation, Matrix, Atom };
+enum class Binds { Comparison, Sum, Product, Negation, Matrix, Power, Atom };
 
 /// In a pattern, $N is operand N as it stands. #N is put in brackets if it binds less tightly than the pattern, and
 /// %N unless it binds more tightly.
@@ -31,9 +36,13 @@ std::string fill(const Formula& formula, std::span<const Text> operands);
 /// Whether the language can spell the number, and how.
 bool isLiteral(float number);
 std::string literal(float number);
+/// "[3, 4]".
+std::string literal(const Dims& dims);
+/// ", axis = 0", or nothing for the last axis.
+std::string axisArgument(size_t axis, size_t rank);
 
 struct Weight {
-  /// What follows the name of its layer, such as ".bias". Empty for a param of the entry.
+  /// What follows the name of its layer, such as ".bias". Empty for a param.
   std::string suffix;
   Value value;
   /// Its name in the graph, and what was done to it.
@@ -47,73 +56,141 @@ struct Declaration {
   std::vector<Weight> weights = {};
 };
 
-/// What a vector is computed from.
+/// What a term is computed from.
 struct Reads {
   bool input = false;
+  /// An input that has no steps.
+  bool staticInput = false;
   /// A sum or a maximum over the steps.
   bool total = false;
   /// What only has a meaning within one call: the number of a step, or a state that follows a total.
   bool wholeCall = false;
   /// The row of a table at a step that is padding.
   bool paddedToken = false;
+  /// One round of a loop over time, in the loop's body.
+  bool round = false;
 
   Reads& operator|=(const Reads& other);
+};
+
+struct Range {
+  int64_t begin, count, step = 1;
+
+  bool operator==(const Range&) const = default;
+};
+
+/// How a term comes from others, if it only moves their elements.
+struct Move {
+  enum class Kind { None, Reshape, Transpose, Slice, Concat, Broadcast };
+
+  Kind kind = Kind::None;
+  std::vector<TermId> from = {};
+  /// The permutation, or the axis of a concat.
+  std::vector<size_t> axes = {};
+  /// One for each axis.
+  std::vector<Range> ranges = {};
+};
+
+/// The inside of an `along` layer. Its terms are those that depend on its inputs and states.
+struct Body {
+  std::string name = {};
+  int depth = 0;
+  /// The inputs, each with its argument.
+  std::vector<std::pair<TermId, TermId>> inputs = {};
+  std::vector<TermId> outputs = {};
+  /// The terms from outside that it reads.
+  std::vector<TermId> statics = {};
 };
 
 /// A hint for a name may be any text: only its ASCII letters and digits reach the source.
 class CellWriter {
  public:
-  /// An input, static, param or layer. What is not a vector has no width.
-  VectorId declare(std::string_view hint, int64_t width, Declaration declaration);
-  /// The same formula of the same operands is the same vector.
-  VectorId compute(std::string_view hint, int64_t width, const Formula& formula, std::vector<VectorId> operands);
-  /// The one call of a layer that holds state. Its results have the same width, and are named after the layer.
-  std::vector<VectorId> callOnce(VectorId layer, std::vector<VectorId> arguments, int64_t width, const Names& suffixes);
-  VectorId output(std::string_view hint, VectorId vector);
+  /// What to name the terms that are being made.
+  std::string hint;
+
+  /// An input, static, state, param or layer. A layer has no shape.
+  TermId declare(std::string_view name, Dims shape, Declaration declaration);
+  /// In the entry, or in the body at this depth.
+  TermId declareState(std::string_view name, const Dims& shape, float start = 0, int depth = 0);
+  /// `next` has the state's shape, or one element. Returns the state's new value.
+  TermId setNext(TermId state, TermId next);
+  /// The same formula of the same operands is the same term.
+  TermId compute(Dims shape, const Formula& formula, std::vector<TermId> operands, Move move = {});
+  /// The one call of a layer. Its results are named after the layer, with these suffixes.
+  std::vector<TermId> callOnce(TermId layer, std::vector<TermId> arguments, const std::vector<Dims>& shapes,
+                               const Names& suffixes);
+  /// The same value as a term of its own, which can be told from `term`.
+  TermId alias(TermId term) { return compute(shape(term), {"#0"}, {term}); }
+  TermId output(std::string_view name, TermId term);
   /// Writes it although no output reads it.
-  void keep(VectorId vector);
+  void keep(TermId term);
 
-  int64_t width(VectorId vector) const { return vectors_[vector].width; }
+  /// Returns the depth of the new body.
+  int beginBody();
+  /// The argument has a first axis more.
+  TermId addInput(int depth, std::string_view name, TermId argument);
+  /// Declares the body as a layer along so many rounds, and calls it. The results have these shapes.
+  std::vector<TermId> endBody(std::string_view name, int64_t rounds, const std::vector<TermId>& outputs,
+                              const std::vector<Dims>& shapes);
+  void abandonBody() { openBodies_.pop_back(); }
+  /// How many bodies it lies in.
+  int depth(TermId term) const { return terms_[term].depth; }
 
-  /// A new vector has those of its operands.
-  Reads& reads(VectorId vector) { return vectors_[vector].reads; }
-  /// By an output that has been made, or a vector that is kept.
-  bool isNeeded(VectorId vector) const { return vectors_[vector].uses > 0; }
+  const Dims& shape(TermId term) const { return terms_[term].shape; }
+  const Move& move(TermId term) const { return terms_[term].move; }
+  const std::vector<TermId>& operands(TermId term) const { return terms_[term].operands; }
+  /// A new term has those of its operands.
+  Reads& reads(TermId term) { return terms_[term].reads; }
+
+  /// By an output that has been made, or a term that is kept.
+  bool isNeeded(TermId term) const { return terms_[term].isNeeded; }
   Reads neededReads() const;
 
   /// Ends the collecting. What follows needs it.
   void finish();
   /// Of a declaration or an output that is needed.
-  const std::string& name(VectorId vector) const { return vectors_[vector].name; }
+  const std::string& name(TermId term) const { return terms_[term].name; }
   const std::string& source() const { return source_; }
   /// The weights that are needed, with their whole names in place of the suffixes.
-  std::vector<Weight> weights() const;
+  const std::vector<Weight>& weights() const { return weights_; }
 
  private:
-  enum class Kind { Declaration, Expression, Call, FurtherResult, Output };
+  friend class CellPrinter;
 
-  struct Vector {
+  enum class Kind { Declaration, Expression, Call, FurtherResult, Next, Output };
+
+  struct Term {
     Kind kind;
     std::string hint;
-    int64_t width;
+    Dims shape;
     Formula formula = {};
-    std::vector<VectorId> operands = {};
+    std::vector<TermId> operands = {};
+    Move move = {};
     Declaration declaration = {};
+    /// Of a state.
+    std::optional<TermId> next = {};
+    /// Of a layer whose cell is made of terms.
+    std::shared_ptr<const Body> body = {};
+    int depth = 0;
     Reads reads = {};
-    int uses = 0;
+    bool isNeeded = false;
     std::string name = {};
+
+    /// A param, a layer or a number, which each cell that reads it has for itself.
+    bool isShared() const;
   };
 
-  VectorId add(Vector vector);
-  void giveName(Vector& vector, const std::string& stem);
-  std::string declarations();
-  std::string statements();
+  TermId add(Term term);
+  /// What the roots need at this depth, in order. The terms from further out are listed, but not followed.
+  std::vector<TermId> termsOf(std::vector<TermId> roots, int depth) const;
 
-  std::vector<Vector> vectors_;
-  std::map<std::pair<std::string, std::vector<VectorId>>, VectorId> known_;
-  std::vector<VectorId> roots_;
-  std::map<std::string, int> taken_;
+  std::deque<Term> terms_;
+  std::map<std::pair<std::string, std::vector<TermId>>, TermId> known_;
+  std::vector<TermId> roots_;
+  std::vector<Body> openBodies_;
+  int bodies_ = 0;
   std::string source_;
+  std::vector<Weight> weights_;
 };
 
 }  // namespace rnnc::onnx

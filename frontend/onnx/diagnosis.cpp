@@ -8,54 +8,6 @@
 namespace rnnc::onnx {
 namespace {
 
-constexpr std::string_view kHowToExport = R"(
-Export the model again, so that each recurrent layer is one RNN, GRU or LSTM node:
-  PyTorch: use torch.nn.RNN, GRU or LSTM in place of a loop over a cell, and torch.onnx.export(..., dynamo=False).
-  Keras: use LSTM or GRU on the TensorFlow back end, without unroll=True or masking. If Keras 3 still writes a Loop, as
-    for GRU and TimeDistributed, build the model with tf_keras, copy the weights, and call tf2onnx.convert.from_keras.
-If the step is one of your own, write it as a cell in a .rnn file, and give rnnc its weights.)";
-
-/// For each tensor that is made from a constant by way of first inputs, a number that tells that constant's contents.
-std::map<std::string, size_t> weightIdentities(const Graph& graph) {
-  std::map<std::string, size_t> identities;
-  for (const auto& [name, value] : graph.constants) {
-    if (!value.floats()) continue;
-    const std::string_view bytes(reinterpret_cast<const char*>(value.floats()->data()),
-                                 value.floats()->size() * sizeof(float));
-    identities[name] = std::hash<std::string_view>()(bytes);
-  }
-  for (const Node& node : graph.nodes) {
-    const auto from = identities.find(node.input(0));
-    if (from == identities.end() || node.op == "Gather") continue;
-    for (const std::string& output : node.outputs) identities[output] = from->second;
-  }
-  return identities;
-}
-
-/// The first node of a chain in which each applies the same weights to what the one before it gave.
-const Node* findChain(const Graph& graph, bool ofRecurrentNodes, int links) {
-  const std::map<std::string, size_t> identities = weightIdentities(graph);
-  std::map<size_t, std::vector<const Node*>> users;
-  for (const Node& node : graph.nodes) {
-    const bool applies = ofRecurrentNodes ? node.isRecurrent() : node.op == "MatMul" || node.op == "Gemm";
-    const auto weight = identities.find(node.input(ofRecurrentNodes ? size_t{kR} : 1));
-    if (applies && weight != identities.end()) users[weight->second].push_back(&node);
-  }
-  constexpr int kMostTries = 16;
-  int tries = 0;
-  const Ancestry ancestry(graph);
-  for (const auto& [weight, nodes] : users) {
-    if (std::ssize(nodes) <= links || ++tries > kMostTries) continue;
-    const auto follows = [&](int link) {
-      const std::set<std::string> before =
-          ancestry.of({nodes[link + 1]->input(ofRecurrentNodes ? size_t{kInitialH} : 0)});
-      return std::ranges::any_of(nodes[link]->outputs, [&](const std::string& name) { return before.contains(name); });
-    };
-    if (follows(0) && (links == 1 || follows(1))) return nodes.front();
-  }
-  return nullptr;
-}
-
 struct Cut {
   Names inputs, outputs;
 };
@@ -79,18 +31,25 @@ Cut cutAround(const Graph& graph, std::span<const Node* const> nodes, bool takes
 
 }  // namespace
 
-void refuseOtherGraphs(const Graph& graph) {
+std::string describeDecidingInputs(const Graph& graph) {
+  const Ancestry ancestry(graph);
+  const auto isSetting = [&](const std::string& name) {
+    const auto declared = graph.declared.find(name);
+    return declared != graph.declared.end() && declared->second.type != Type::Float && declared->second.shape &&
+           std::ranges::all_of(*declared->second.shape, [](std::optional<int64_t> size) { return size == 1; });
+  };
+  constexpr int kMostNodes = 64;
+  int tried = 0;
   for (const Node& node : graph.nodes) {
-    if (node.op == "Loop" || node.op == "Scan")
-      fail("{}: the recurrence was exported as a loop, which rnnc does not read.{}", node.describe(), kHowToExport);
+    if ((node.op != "If" && node.op != "Loop") || ++tried > kMostNodes) continue;
+    const std::set<std::string> deciding = ancestry.of({node.input(0)}, Ancestry::Through::Data);
+    for (const std::string& input : graph.inputs) {
+      if (!deciding.contains(input) || !isSetting(input)) continue;
+      return fmt::format("input {} decides {}; --fix {} makes it a constant", literalName(input), node.describe(),
+                         literalName(input + "=N"));
+    }
   }
-  const bool hasRecurrentNode = std::ranges::any_of(graph.nodes, &Node::isRecurrent);
-  // An encoder and a decoder may share their weights, so two recurrent nodes make no chain yet.
-  if (const Node* first = findChain(graph, hasRecurrentNode, hasRecurrentNode ? 2 : 1)) {
-    fail("{}: the recurrence was exported unrolled, with nodes for each step.{}", first->describe(), kHowToExport);
-  }
-  refuseUnknownOps(graph);
-  if (!hasRecurrentNode) fail("no output of the graph depends on an RNN, GRU or LSTM node.{}", kHowToExport);
+  return "";
 }
 
 std::string describeCuts(const Graph& graph, const std::function<bool(const Names&, const Names&)>& imports) {

@@ -10,6 +10,9 @@ namespace {
 using Numbers = std::array<double, 3>;
 using Fold = double (*)(Numbers);
 
+/// Forms of Mod and Div, which are no ops of their own.
+constexpr std::string_view kTruncatedMod = "fmod", kTruncatedDiv = "quotient";
+
 struct Arithmetic {
   std::string_view op;
   size_t arity;
@@ -37,6 +40,16 @@ const std::vector<Arithmetic>& arithmetic() {
       {"Sqrt", 1, {"sqrt($0)"}, [](Numbers n) { return std::sqrt(n[0]); }},
       {"Exp", 1, {"exp($0)"}, [](Numbers n) { return std::exp(n[0]); }},
       {"Log", 1, {"log($0)"}, [](Numbers n) { return std::log(n[0]); }},
+      {"Floor", 1, {"floor($0)"}, [](Numbers n) { return std::floor(n[0]); }},
+      {"Ceil", 1, {"ceil($0)"}, [](Numbers n) { return std::ceil(n[0]); }},
+      {"Round", 1, {"round($0)"}, [](Numbers n) { return std::nearbyint(n[0]); }},
+      {"Pow", 2, {"%0 ** %1", Power}, [](Numbers n) { return std::pow(n[0], n[1]); }},
+      {"Mod", 2, {"remainder($0, $1)"}, [](Numbers n) { return n[0] - n[1] * std::floor(n[0] / n[1]); }},
+      {kTruncatedMod, 2, {"fmod($0, $1)"}, [](Numbers n) { return std::fmod(n[0], n[1]); }},
+      {kTruncatedDiv,
+       2,
+       {"quotient($0, $1)", Atom, {"fn quotient(a, b) = trunc(a / b)"}},
+       [](Numbers n) { return std::trunc(n[0] / n[1]); }},
       {"Reciprocal", 1, {"1 / %0", Product}, [](Numbers n) { return 1 / n[0]; }},
       {"Equal", 2, {"%0 == %1", Comparison}, [](Numbers n) -> double { return n[0] == n[1]; }, true},
       {"Xor", 2, {"%0 != %1", Comparison}, [](Numbers n) -> double { return n[0] != n[1]; }, true},
@@ -91,7 +104,7 @@ Integer normalized(Integer integer) { return integer.scale == 0 ? Integer{intege
 
 std::optional<Integer> sumOf(Integer a, Integer b) {
   if (a.isKnown()) std::swap(a, b);
-  if (!b.isKnown() && (a.steps != b.steps || a.batch != b.batch)) return std::nullopt;
+  if (!b.isKnown() && (a.steps != b.steps || a.batch != b.batch || a.extra != b.extra)) return std::nullopt;
   if (__builtin_add_overflow(a.offset, b.offset, &a.offset) || __builtin_add_overflow(a.scale, b.scale, &a.scale)) {
     fail("its integers overflow");
   }
@@ -100,23 +113,25 @@ std::optional<Integer> sumOf(Integer a, Integer b) {
 
 std::optional<Integer> productOf(Integer a, Integer b) {
   if (a.isKnown()) std::swap(a, b);
-  if (!b.isKnown() && (a.offset || b.offset || (a.steps && b.steps) || (a.batch && b.batch))) return std::nullopt;
-  const int64_t factor = b.isKnown() ? b.offset : b.scale;
-  if (__builtin_mul_overflow(a.offset, factor, &a.offset) || __builtin_mul_overflow(a.scale, factor, &a.scale)) {
-    fail("its integers overflow");
+  if (b.isKnown()) {
+    if (__builtin_mul_overflow(a.offset, b.offset, &a.offset) || __builtin_mul_overflow(a.scale, b.offset, &a.scale))
+      fail("its integers overflow");
+    return normalized(a);
   }
-  return normalized({a.offset, a.scale, a.steps || b.steps, a.batch || b.batch});
+  std::optional<Integer> x = a.factored(), y = b.factored();
+  if (!x || !y || (a.steps && b.steps) || (a.batch && b.batch)) return std::nullopt;
+  if (__builtin_mul_overflow(x->scale, y->scale, &x->scale)) fail("its integers overflow");
+  return Integer{0, x->scale, true, true, x->extra + y->extra};
 }
 
 std::optional<Integer> quotientOf(Integer a, Integer b) {
   if (b == Integer{0}) fail("it divides an integer by 0");
-  if (b == Integer{-1}) return productOf(a, b);
+  if (b == Integer{-1} || b == Integer{1}) return productOf(a, b);
   if (a.isKnown() && b.isKnown()) return Integer{a.offset / b.offset};
-  const int64_t divisor = b.isKnown() ? b.offset : b.scale;
-  if (a.offset || (!b.isKnown() && b.offset) || divisor < 0 || a.scale % divisor != 0) return std::nullopt;
-  if ((b.steps && !a.steps) || (b.batch && !a.batch)) return std::nullopt;
-  const Integer quotient{0, a.scale / divisor, a.steps && !b.steps, a.batch && !b.batch};
-  return quotient.steps || quotient.batch ? quotient : Integer{quotient.scale};
+  const std::optional<Integer> x = a.factored(), y = b.factored();
+  if (!x || !y || y->scale < 0 || x->scale % y->scale != 0) return std::nullopt;
+  if ((b.steps && (!a.steps || x->extra != y->extra)) || (b.batch && !a.batch)) return std::nullopt;
+  return Integer{0, x->scale / y->scale, a.steps && !b.steps, a.batch && !b.batch, b.steps ? 0 : x->extra}.expanded();
 }
 
 /// Keeps T and B as symbols, for as long as the result is that simple.
@@ -126,9 +141,12 @@ std::optional<Integer> foldSymbols(std::string_view op, std::span<const Integer>
   if (op == "Mul") return productOf(n[0], n[1]);
   if (op == "Div") return quotientOf(n[0], n[1]);
   if (op == "Where" && n[0].isKnown()) return n[0].offset ? n[1] : n[2];
-  const auto isSize = [](const Integer& integer) { return integer.scale >= 0 && integer.offset >= 0; };
+  // T - 2 counts as a size, since a graph that makes it needs that many steps.
+  const auto isSize = [](const Integer& integer) {
+    return integer.isKnown() ? integer.offset >= 0 : integer.scale > 0;
+  };
   const auto isNegative = [](const Integer& integer) { return integer.isKnown() && integer.offset < 0; };
-  if (op == "Abs" && isSize(n[0])) return n[0];
+  if (op == "Abs" && isSize(n[0]) && n[0].offset >= 0) return n[0];
   if (op != "Equal") return std::nullopt;
   if (n[0] == n[1]) return Integer{1};
   // Exporters look for -1 among the sizes of a shape.
@@ -147,7 +165,6 @@ std::optional<Integer> foldOrder(const Arithmetic& op, std::span<const Integer> 
 
 /// The operands have the same axes. None if an element is known only at run time.
 std::optional<Value> fold(const Frame& frame, const Arithmetic& op, const Values& operands, Type type) {
-  if (std::ranges::any_of(operands, [](const Value& operand) { return operand.lanes(); })) return std::nullopt;
   const bool allIntegers = std::ranges::all_of(operands, [](const Value& operand) { return operand.integers(); });
   Floats floats;
   Integers integers;
@@ -177,35 +194,25 @@ std::optional<Value> fold(const Frame& frame, const Arithmetic& op, const Values
   return Value::of(operands[0].axes, type == Type::Float ? Elements(std::move(floats)) : std::move(integers), type);
 }
 
-Axes broadcast(Translation& translation, Values& operands) {
-  // What is computed at run time comes first, since it has the say on the order of merged axes.
+Axes commonAxesOf(const Values& operands) {
   std::vector<Axes> shapes;
-  for (const Value& operand : operands) shapes.insert(operand.lanes() ? shapes.begin() : shapes.end(), operand.axes);
-  Axes axes = Translation::commonAxes(shapes);
-  for (Value& operand : operands) operand = translation.conform(operand, axes);
-  return axes;
-}
-
-Value computed(Translation& translation, const Formula& formula, Values operands, Type type = Type::Float) {
-  const Axes axes = broadcast(translation, operands);
-  std::vector<VectorId> vectors;
-  for (const Value& operand : operands) vectors.push_back(translation.operandOf(operand));
-  return translation.valueOf(translation.elementwise(formula, vectors), axes, type);
+  for (const Value& operand : operands)
+    shapes.insert(operand.isComputed() ? shapes.begin() : shapes.end(), operand.axes);
+  return Translation::commonAxes(shapes);
 }
 
 /// Follows arithmetic on one token or length, so that an op that indexes with the result can tell what it is.
 std::optional<FunctionOfInput> compose(const Translation& translation, Fold fold, const Values& operands) {
   constexpr int kMaxOperations = 32;
   std::vector<std::function<double(double)>> parts;
-  std::optional<Lane> argument;
+  std::optional<Place> argument;
   int operations = 1;
   for (const Value& operand : operands) {
     if (const std::optional<double> number = operand.uniformNumber()) {
       parts.emplace_back([number](double) { return *number; });
       continue;
     }
-    const auto part =
-        operand.lanes() && operand.isUniform() ? translation.functionOf(operand.lanes()->front()) : std::nullopt;
+    const auto part = operand.isComputed() && operand.isUniform() ? translation.functionOf(operand) : std::nullopt;
     if (!part || part->argument != argument.value_or(part->argument)) return std::nullopt;
     argument = part->argument;
     operations += part->operations;
@@ -221,16 +228,16 @@ std::optional<FunctionOfInput> compose(const Translation& translation, Fold fold
 }
 
 /// Does in the cell what has been folded, if an operand was made from a fixed T.
-std::optional<VectorId> countedResult(Translation& translation, const Formula& formula, const Values& operands) {
+std::optional<TermId> countedResult(Translation& translation, const Formula& formula, const Values& operands) {
   const auto isNumber = [](const Value& operand) { return operand.uniformNumber().has_value(); };
   const auto isCounted = [](const Value& operand) { return operand.counted.has_value(); };
   if (std::ranges::none_of(operands, isCounted) || !std::ranges::all_of(operands, isNumber)) return std::nullopt;
-  std::vector<VectorId> vectors;
-  for (const Value& operand : operands)
-    vectors.push_back(operand.counted
-                          ? *operand.counted
-                          : translation.operandOf(Value::scalar(static_cast<float>(*operand.uniformNumber()))));
-  return translation.elementwise(formula, vectors);
+  Values numbers;
+  for (const Value& operand : operands) {
+    numbers.push_back(operand.counted ? translation.valueOf(*operand.counted, {})
+                                      : Value::scalar(static_cast<float>(*operand.uniformNumber())));
+  }
+  return translation.elementwise(formula, numbers).term;
 }
 
 /// The operand that `op` leaves as it is, as x + 0 does.
@@ -242,17 +249,18 @@ const Value* unchanged(std::string_view op, const Values& operands) {
 }
 
 Values power(const Call& call) {
-  const std::optional<double> exponent = call[1].uniformNumber();
-  const double magnitude = std::abs(exponent.value_or(0));
-  constexpr double kHighest = 8;
-  if (magnitude != 0.5 && !(magnitude >= 1 && magnitude <= kHighest && magnitude == std::trunc(magnitude))) {
-    fail("its exponent must be one constant: 0.5, a whole number from 1 to {}, or the negative of these", kHighest);
-  }
-  Values operands{call[0], call[1]};
-  broadcast(call.translation, operands);
-  Value result = magnitude == 0.5 ? apply(call.translation, "Sqrt", {operands[0]}) : operands[0];
-  for (int i = 1; i < magnitude; ++i) result = apply(call.translation, "Mul", {result, operands[0]});
-  return {*exponent < 0 ? apply(call.translation, "Reciprocal", {result}) : result};
+  Translation& translation = call.translation;
+  if (call[0].type == Type::Float || (!call[0].isComputed() && !call[1].isComputed()))
+    return {apply(translation, "Pow", {call[0], call[1]})};
+  // Products keep integers exact.
+  constexpr double kHighest = 24;
+  const double exponent = call[1].uniformNumber().value_or(0);
+  if (!(exponent >= 1 && exponent <= kHighest && exponent == std::trunc(exponent)))
+    fail("a power of integers that are known only at run time needs one whole exponent from 1 to {}", kHighest);
+  const Value base = translation.conform(call[0], commonAxesOf({call[0], call[1]}));
+  Value result = base;
+  for (int i = 1; i < exponent; ++i) result = apply(translation, "Mul", {result, base});
+  return {result};
 }
 
 Values clip(const Call& call) {
@@ -279,7 +287,7 @@ Values activate(const Call& call, const Activation& activation) {
     operands.push_back(Value::scalar(call.node.number(name, fallback.value_or(0))));
   }
   const bool keepsIntegers = activation.op == "Sign" || activation.op == "Relu";
-  return {computed(call.translation, activation.formula, operands, keepsIntegers ? call[0].type : Type::Float)};
+  return {call.translation.elementwise(activation.formula, operands, keepsIntegers ? call[0].type : Type::Float)};
 }
 
 Values gelu(const Call& call) {
@@ -287,7 +295,7 @@ Values gelu(const Call& call) {
   if (form != "none" && form != "tanh") fail("its attribute 'approximate' is {}", quote(form));
   const Formula approximate =
       function("gelu_tanh($0)", "fn gelu_tanh(v) = 0.5 * v * (1 + tanh(0.7978846 * (v + 0.044715 * v * v * v)))");
-  return {computed(call.translation, form == "tanh" ? approximate : Formula{"gelu($0)"}, {call[0]})};
+  return {call.translation.elementwise(form == "tanh" ? approximate : Formula{"gelu($0)"}, {call[0]})};
 }
 
 }  // namespace
@@ -302,24 +310,29 @@ const Activation* findActivation(std::string_view name) {
 Value apply(Translation& translation, std::string_view op, Values operands) {
   const Arithmetic& entry = *std::ranges::find(arithmetic(), op, &Arithmetic::op);
   const Type type = entry.givesBool ? Type::Bool : operands[op == "Where" ? 1 : 0].type;
-  broadcast(translation, operands);
-  if (std::optional<Value> folded = fold(translation.frame(), entry, operands, type)) {
-    if (type == Type::Float) folded->counted = countedResult(translation, entry.formula, operands);
-    return *folded;
+  const Axes axes = commonAxesOf(operands);
+  for (Value& operand : operands) operand = translation.fitted(operand, axes);
+  if (std::ranges::none_of(operands, &Value::isComputed)) {
+    Values whole;
+    for (const Value& operand : operands) whole.push_back(repeated(operand, axes));
+    if (std::optional<Value> folded = fold(translation.frame(), entry, whole, type)) {
+      if (type == Type::Float) folded->counted = countedResult(translation, entry.formula, whole);
+      return *folded;
+    }
   }
-  if (const Value* same = unchanged(op, operands)) return *same;
-  if (type != Type::Float && (op == "Div" || op == "Reciprocal"))
-    fail("it divides integers that are known only at run time");
-  if (type != Type::Float && op == "Sqrt") fail("it takes a root of integers that are known only at run time");
-  Value result = computed(translation, entry.formula, operands, type);
-  if (const auto function = compose(translation, entry.fold, operands)) {
-    translation.functions.emplace(result.lanes()->front().vector, *function);
-  }
+  if (const Value* same = unchanged(op, operands)) return repeated(*same, axes);
+  if (type != Type::Float && op == "Div") return apply(translation, kTruncatedDiv, operands);
+  if (type != Type::Float && (op == "Sqrt" || op == "Reciprocal"))
+    fail("it takes a root or a reciprocal of integers that are known only at run time");
+  Value result = translation.elementwise(entry.formula, operands, type);
+  if (const auto function = result.isComputed() ? compose(translation, entry.fold, operands) : std::nullopt)
+    translation.functions.emplace(originOf(translation.cell, {result.term, 0}).term, *function);
   return result;
 }
 
 void addElementwiseOps(OpTable& table) {
   for (const Arithmetic& entry : arithmetic()) {
+    if (entry.op == kTruncatedMod || entry.op == kTruncatedDiv) continue;
     table[std::string(entry.op)] = [&entry](const Call& call) -> Values {
       if (call.node.has("axis")) fail("it broadcasts as opsets before 7 did");
       Values operands;
@@ -337,12 +350,16 @@ void addElementwiseOps(OpTable& table) {
                   {accumulate(call, "Add"), Value::scalar(static_cast<float>(call.operands.size()))})};
   };
   table["PRelu"] = [](const Call& call) -> Values {
-    return {computed(call.translation, findActivation("LeakyRelu")->formula, {call[0], call[1]}, call[0].type)};
+    return {call.translation.elementwise(findActivation("LeakyRelu")->formula, {call[0], call[1]}, call[0].type)};
   };
   table["Dropout"] = [](const Call& call) -> Values {
-    if (call.has(2) && call[2].uniformNumber() != 0)
+    if (call.has(2) && call[2].uniformNumber() != 0 && !(call.has(1) && call[1].uniformNumber() == 0))
       fail("it is in training mode; export the model after model.eval()");
-    return {call[0]};
+    if (call.node.outputs.size() < 2 || call.node.outputs[1].empty()) return {call[0]};
+    return {call[0], call.translation.conform(Value::of({}, Integers{{1}}, Type::Bool), call[0].axes)};
+  };
+  table["Mod"] = [](const Call& call) -> Values {
+    return {apply(call.translation, call.node.integer("fmod", 0) != 0 ? kTruncatedMod : "Mod", {call[0], call[1]})};
   };
   table["Pow"] = power;
   table["Clip"] = clip;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "frontend/onnx/ops.h"
 #include "frontend/onnx/stages.h"
@@ -7,8 +8,12 @@
 namespace rnnc::onnx {
 namespace {
 
-/// The elements that a graph may make: this many, and some copies of its constants.
-constexpr int64_t kFreeWork = 1 << 22, kCopiesOfConstants = 8;
+/// The elements of constants that a graph may make: this many, and some copies of its own.
+constexpr int64_t kFreeWork = 1 << 26, kCopiesOfConstants = 16;
+/// What `work` gives once they are spent.
+constexpr int64_t kAllWork = 1 << 23;
+/// Branches and bodies count each time that they are run.
+constexpr int64_t kMaxEvaluations = 1'000'000;
 
 OpTable tableOf(std::initializer_list<void (*)(OpTable&)> kinds) {
   OpTable ops;
@@ -18,35 +23,80 @@ OpTable tableOf(std::initializer_list<void (*)(OpTable&)> kinds) {
 
 const OpTable& opTable() {
   static const OpTable table =
-      tableOf({addCastOps, addElementwiseOps, addIndexOps, addLayerOps, addLayoutOps, addRecurrentOps});
+      tableOf({addCastOps, addElementwiseOps, addIndexOps, addLayerOps, addLayoutOps, addProductOps, addRecurrentOps});
   return table;
 }
 
-bool isKnown(const Node& node) { return node.op == "If" || opTable().contains(node.op); }
+const OpTable& controlTable() {
+  static const OpTable table = tableOf({addControlOps});
+  return table;
+}
+
+bool isKnown(const Node& node) { return isKnownOp(node.op); }
+
+bool hasSteps(const std::optional<Value>& value) { return value && value->isComputed() && hasRole(value->axes, kTime); }
 
 /// The order that the operands share.
 Order orderOf(const Call& call) {
   std::set<int64_t> sorts;
   std::set<bool> flips;
+  std::set<int64_t> lags;
   for (const std::optional<Value>& operand : call.operands) {
-    if (!operand || !operand->lanes()) continue;
+    if (!operand || !operand->isComputed()) continue;
     if (hasRole(operand->axes, kBatch)) sorts.insert(operand->order.sortedBy);
     if (hasRole(operand->axes, kTime)) flips.insert(operand->order.timeIsFlipped);
+    if (hasRole(operand->axes, kTime)) lags.insert(operand->order.lag);
   }
-  if (sorts.size() > 1) fail("its inputs have their sequences in different orders");
-  if (flips.size() > 1) fail("only some of its inputs are flipped in time, so it pairs different steps");
-  return {sorts.empty() ? 0 : *sorts.begin(), flips.contains(true)};
+  if (sorts.size() > 1) fail<Fallback>("its inputs have their sequences in different orders");
+  if (flips.size() > 1) fail<Fallback>("only some of its inputs are flipped in time, so it pairs different steps");
+  return {sorts.empty() ? 0 : *sorts.begin(), flips.contains(true), lags.empty() ? 0 : *lags.rbegin()};
 }
 
 void checkResult(const Value& value) {
   for (char role : {kTime, kBatch}) {
     if (std::ranges::count_if(value.axes, [&](const Axis& axis) { return hasRole({axis}, role); }) > 1) {
-      fail("it makes a tensor of shape {}; a cell sees one step of one sequence at a time", toString(value.axes));
+      fail<Fallback>("it makes a tensor of shape {}; a cell sees one step of one sequence at a time",
+                     toString(value.axes));
     }
   }
+  if (hasSteps(value) && value.cell->reads(value.term).round)
+    fail<Fallback>("it pairs a round of a loop over time with all the steps T");
+}
+
+/// The operand for the steps that lie before the cell's first, as if T were `steps`.
+Value headOf(const Value& operand, int64_t steps) {
+  if (hasSteps(operand)) {
+    if (!operand.head) fail<Fallback>("it reads the steps that were put before those of {}", quote(operand.name));
+    Value head = *operand.head;
+    head.name = operand.name;
+    head.format = operand.format;
+    return head;
+  }
+  Value head = operand;
+  if (operand.integers()) {
+    Integers integers = *operand.integers();
+    for (Integer& integer : integers) {
+      if (!integer.steps) continue;
+      int64_t part = 0;
+      if (__builtin_mul_overflow(integer.scale, steps + integer.extra, &part) ||
+          __builtin_add_overflow(integer.offset, integer.batch ? 0 : part, &integer.offset))
+        fail("its integers overflow");
+      integer = integer.batch && part != 0 ? Integer{integer.offset, part, false, true} : Integer{integer.offset};
+    }
+    head.elements = std::make_shared<const Elements>(std::move(integers));
+  }
+  if (const std::optional<size_t> time = timeAxisOf(operand.axes)) {
+    if (!operand.axes[*time].is(kTime)) refuseAcross("pads", operand, *time);
+    Axes axes = operand.axes;
+    axes[*time] = {steps + axes[*time].extra};
+    head = repeated(head, axes);
+  }
+  return head;
 }
 
 }  // namespace
+
+bool isKnownOp(std::string_view op) { return opTable().contains(op) || controlTable().contains(op); }
 
 bool isElementwise(std::string_view op) {
   static const OpTable table = tableOf({addCastOps, addElementwiseOps});
@@ -79,7 +129,7 @@ Evaluation::Evaluation(const Graph& graph, Translation& translation)
   for (const auto& [name, value] : graph.constants) budget_ += kCopiesOfConstants * value.count();
 }
 
-int64_t Evaluation::work() const { return work_ / (budget_ / kFreeWork); }
+int64_t Evaluation::work() const { return work_ / (budget_ / kAllWork); }
 
 void Evaluation::define(const std::string& name, Value value) {
   value.name = name;
@@ -104,44 +154,129 @@ Values Evaluation::outputs() {
   return values;
 }
 
-/// PyTorch's squeeze becomes an If on a size.
-Values Evaluation::takeBranch(const Call& call) {
-  const std::optional<double> condition = call[0].uniformNumber();
-  if (!condition) fail("its condition is known only at run time");
-  const std::shared_ptr<const Graph>& branch =
-      call.node.attribute(*condition != 0 ? "then_branch" : "else_branch").graph;
-  if (!branch) fail("it lacks a branch");
-  for (const auto& [name, value] : branch->constants) define(name, value);
-  for (const Node& node : branch->nodes) evaluate(node);
+Values Evaluation::runSubgraph(const Graph& graph, const Values& inputs) {
+  if (inputs.size() != graph.inputs.size())
+    fail("its subgraph has {} inputs, but gets {}", graph.inputs.size(), inputs.size());
+  Bindings given;
+  for (size_t i = 0; i < inputs.size(); ++i) given.insert_or_assign(graph.inputs[i], inputs[i]);
+  return runPart(graph, given, graph.outputs);
+}
+
+Value Evaluation::runMadeNode(Node node, const Values& operands) {
+  const Values results =
+      resultsOf({translation_, madeNodes_.emplace_back(std::move(node)), {operands.begin(), operands.end()}, this});
+  if (results.empty()) fail("it gives no result");
+  checkResult(results[0]);
+  return results[0];
+}
+
+Values Evaluation::runPart(const Graph& graph, const Bindings& given, const Names& wanted) {
+  std::set<std::string> needed(wanted.begin(), wanted.end());
+  std::vector<const Node*> nodes;
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    const auto isNeeded = [&](const std::string& name) {
+      return !name.empty() && needed.contains(name) && !given.contains(name);
+    };
+    if (std::ranges::none_of(node.outputs, isNeeded)) continue;
+    needed.insert(node.inputs.begin(), node.inputs.end());
+    nodes.push_back(&node);
+  }
+  // Its names hide those around it until it ends.
+  std::map<std::string, Value> hidden;
+  Names own;
+  for (const auto& [name, value] : given) own.push_back(name);
+  for (const auto& [name, value] : graph.constants) own.push_back(name);
+  for (const Node* node : nodes) own.insert(own.end(), node->outputs.begin(), node->outputs.end());
+  for (const std::string& name : own) {
+    if (values_.contains(name)) hidden.emplace(name, values_.at(name));
+  }
+  const auto leave = [&] {
+    for (const std::string& name : own) values_.erase(name);
+    values_.merge(hidden);
+  };
   Values results;
-  for (const std::string& name : branch->outputs) results.push_back(valueOf(name));
+  try {
+    for (const auto& [name, value] : graph.constants) define(name, value);
+    for (const auto& [name, value] : given) define(name, value);
+    for (const Node* node : std::views::reverse(nodes)) evaluate(*node);
+    for (const std::string& name : wanted) results.push_back(valueOf(name));
+  } catch (const Error&) {
+    leave();
+    throw;
+  }
+  leave();
   return results;
 }
 
-Values Evaluation::resultsOf(const Call& call) {
-  if (call.node.op == "If") return takeBranch(call);
+/// An op that works within each step does the same to the steps that were put before the first.
+void Evaluation::addHeads(const Call& call, Values& results) {
+  const auto timed = std::ranges::find_if(call.operands, hasSteps);
+  if (timed == call.operands.end()) return;
+  const Order order = translation_.order;
+  const int64_t extra = (*timed)->axes[*timeAxisOf((*timed)->axes)].extra;
+  std::optional<Values> heads;
+  for (size_t i = 0; i < results.size(); ++i) {
+    Value& result = results[i];
+    if (!hasSteps(result) || order.lag >= 0) result.head = nullptr;
+    if (!hasSteps(result) || order.lag >= 0) continue;
+    const size_t time = *timeAxisOf(result.axes);
+    if (order.lag != (*timed)->order.lag || result.axes[time].extra != extra) continue;
+    if (result.head && result.head != (*timed)->head) continue;
+    result.head = nullptr;
+    try {
+      if (!heads) {
+        Call early = call;
+        for (std::optional<Value>& operand : early.operands) {
+          if (operand) operand = headOf(*operand, -order.lag - extra);
+        }
+        heads = numberTypes_.evaluate(early, opTable().find(call.node.op)->second);
+      }
+    } catch (const Error&) {
+      // Only an op that reads the head needs it, and says so.
+      heads.emplace();
+    }
+    translation_.order = order;
+    if (i < heads->size() && (*heads)[i].rank() == result.rank() && (*heads)[i].count() == -order.lag * result.count())
+      result.head = std::make_shared<const Value>((*heads)[i]);
+  }
+}
+
+Values Evaluation::resultsOf(Call call) {
+  translation_.hint = scopeOf(call.node, call.node.op);
+  translation_.node = &call.node;
+  translation_.order = {};
+  if (const auto op = controlTable().find(call.node.op); op != controlTable().end()) return op->second(call);
   if (!isKnown(call.node)) fail("rnnc cannot express this op");
   if (call.node.outputs.empty()) return {};
-  translation_.hint = scopeOf(call.node, call.node.op);
+  for (const std::optional<Value>& operand : call.operands) {
+    if (operand && operand->items && call.node.op == "Identity") return {*operand};
+    if (operand && operand->items) fail("{} is a sequence of tensors", quote(operand->name));
+  }
   translation_.order = orderOf(call);
+  for (std::optional<Value>& operand : call.operands) {
+    if (hasSteps(operand)) operand = delayedTo(translation_, *operand, translation_.order.lag);
+  }
   std::optional<Values> results = applyToRowIndex(call);
   if (!results) {
     results = numberTypes_.evaluate(call, opTable().find(call.node.op)->second);
     if (!results->empty()) results->front() = fixedSteps_.generalized(call, results->front());
+    addHeads(call, *results);
   }
   followSqueezes(call, *results);
   for (Value& result : *results) {
     if (result.rowIndex != RowIndex::None) continue;
     const Order& order = translation_.order;
-    result.order = {result.lanes() && hasRole(result.axes, kBatch) ? order.sortedBy : 0,
-                    result.lanes() && hasRole(result.axes, kTime) && order.timeIsFlipped};
+    result.order = {result.isComputed() && hasRole(result.axes, kBatch) ? order.sortedBy : 0,
+                    hasSteps(result) && order.timeIsFlipped, hasSteps(result) ? order.lag : 0};
   }
   return *results;
 }
 
 void Evaluation::evaluate(const Node& node) {
   try {
-    Call call{translation_, node, {}};
+    if (++evaluations_ > kMaxEvaluations)
+      fail("the graph runs more than {} nodes while it is imported", kMaxEvaluations);
+    Call call{translation_, node, {}, this};
     for (const std::string& name : node.inputs)
       call.operands.push_back(name.empty() ? std::nullopt : std::optional(valueOf(name)));
     for (const std::optional<Value>& operand : call.operands) {
@@ -152,13 +287,15 @@ void Evaluation::evaluate(const Node& node) {
       if (node.outputs[i].empty()) continue;
       if (i >= results.size()) fail("rnnc cannot give its output {}", quote(node.outputs[i]));
       checkResult(results[i]);
-      const bool isShared = call.has(0) && call[0].elements == results[i].elements;
+      const bool isShared = results[i].isComputed() || (call.has(0) && call[0].elements == results[i].elements);
       work_ += isShared ? 0 : results[i].count();
       if (work_ > budget_) fail("the graph makes more than {} elements while it is imported", budget_);
       define(node.outputs[i], results[i]);
     }
   } catch (const Misfit& error) {
     fail<Misfit>("{}: {}", node.describe(), error.what());
+  } catch (const Fallback& error) {
+    fail<Fallback>("{}: {}", node.describe(), error.what());
   } catch (const Error& error) {
     fail("{}: {}", node.describe(), error.what());
   }

@@ -10,7 +10,7 @@ namespace rnnc::onnx {
 
 Value FixedSteps::generalized(const Call& call, const Value& result) {
   const std::string& op = call.node.op;
-  if (translation_.frame().steps.value_or(0) < 2 || !result.lanes() || result.type != Type::Float ||
+  if (translation_.frame().steps.value_or(0) < 2 || !result.isComputed() || result.type != Type::Float ||
       result.count() == 0)
     return result;
   if (op == "ReduceSum" || op == "ReduceMean" || op == "ReduceL1" || op == "ReduceSumSquare" || op == "MatMul")
@@ -32,17 +32,18 @@ Value FixedSteps::generalized(const Call& call, const Value& result) {
 }
 
 std::optional<FixedSteps::Growth> FixedSteps::growthOf(const Value& value) const {
-  if (!value.lanes() || value.count() == 0) return std::nullopt;
-  const auto first = growths_.find(value.lanes()->front().vector);
-  const auto isAlike = [&](const Lane& lane) {
-    const auto own = growths_.find(lane.vector);
+  if (!value.isComputed() || value.count() == 0) return std::nullopt;
+  const std::vector<TermId> origins = originsOf(translation_.cell, value.term);
+  const auto first = growths_.find(origins.front());
+  const auto isAlike = [&](TermId term) {
+    const auto own = growths_.find(term);
     return own != growths_.end() && own->second.kind == first->second.kind;
   };
-  return std::ranges::all_of(*value.lanes(), isAlike) ? std::optional(first->second) : std::nullopt;
+  return std::ranges::all_of(origins, isAlike) ? std::optional(first->second) : std::nullopt;
 }
 
 Value FixedSteps::marked(const Value& value, Growth growth) {
-  for (const Lane& lane : *value.lanes()) growths_.insert_or_assign(lane.vector, growth);
+  for (TermId term : originsOf(translation_.cell, value.term)) growths_.insert_or_assign(term, growth);
   return value;
 }
 
@@ -80,20 +81,21 @@ Value FixedSteps::reduced(const Call& call, const Value& result) {
   if (!hasRole(call[0].axes, kTime) || hasRole(result.axes, kTime)) {
     return growth && growth->kind == Sum ? marked(result, {Sum, growth->terms * terms, growth->isAboutMean}) : result;
   }
+  if (call[0].axes[*timeAxisOf(call[0].axes)].extra != 0) return result;
   if (averages) return marked(result, {Mean});
   const double steps = static_cast<double>(*translation_.frame().steps);
   const auto isShare = [&](const Value& weights) { return weights.uniformNumber() == static_cast<float>(1 / steps); };
   if ((growth && growth->kind == StepOverT && call.node.op == "ReduceSum") ||
       (multiplies && (isShare(call[0]) || isShare(call[1]))))
     return recounted(call, result, std::identity());
-  const bool isAboutMean = call[0].lanes() && translation_.cell.reads(call[0].lanes()->front().vector).total;
+  const bool isAboutMean = call[0].isComputed() && translation_.cell.reads(call[0].term).total;
   return marked(result, {Sum, terms, isAboutMean});
 }
 
 Value FixedSteps::recounted(const Call& call, const Value& result,
                             const std::function<Value(const Value&)>& divisorOf) {
   const Value fixed = divisorOf(Value::scalar(static_cast<float>(*translation_.frame().steps)));
-  const Value counted = divisorOf(translation_.valueOf(translation_.stepCount(), {}));
+  const Value counted = divisorOf(translation_.valueOf(stepCount(translation_).term, {}));
   Value general = apply(translation_, "Mul", {result, apply(translation_, "Div", {fixed, counted})});
   general.format = result.format;
   translation_.notes.push_back(fmt::format("The divisor of {} is taken to come from T, and follows it in the cell.",

@@ -36,7 +36,7 @@ class FixedSteps {
   Value recounted(const Call& call, const Value& result, const std::function<Value(const Value&)>& divisorOf);
 
   Translation& translation_;
-  std::map<VectorId, Growth> growths_;
+  std::map<TermId, Growth> growths_;
 };
 
 }  // namespace rnnc::onnx

@@ -2,189 +2,215 @@
 
 #include <algorithm>
 
-#include "frontend/onnx/stages.h"
+#include "frontend/onnx/search.h"
 #include "support/files.h"
 #include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {
 
-/// Bounds all the guesses and trial cuts of one import together, in elements made. A node counts as some of those.
-constexpr int64_t kMaxWork = 1 << 24, kWorkOfNode = 200;
+using BoundSizes = std::vector<std::pair<OpenSize, int64_t>>;
 
-/// Tries roles for the inputs' axes until the graph translates.
-class Search {
+/// A message as one line of ASCII.
+std::string asNote(std::string_view message) {
+  std::string note;
+  for (const unsigned char c : message) {
+    note += c >= ' ' && c <= '~' ? std::string(1, static_cast<char>(c)) : fmt::format("\\x{:02x}", c);
+  }
+  return note;
+}
+
+std::string describe(const BoundSizes& sizes) {
+  Names parts;
+  for (const auto& [open, size] : sizes) {
+    const std::string part = fmt::format("{} = {}", literalName(open.name), size);
+    if (std::ranges::count(parts, part) == 0) parts.push_back(part);
+  }
+  return listOf(parts);
+}
+
+bool isFed(const ImportOptions& options, const std::string& input) {
+  return std::ranges::count(options.feeds, input, &FedPair::input) > 0;
+}
+
+bool lacksShape(const Graph& graph, const std::string& input) { return !graph.declared.at(input).shape; }
+
+bool isOpen(const Graph& graph) {
+  return !openSizes(graph).empty() ||
+         std::ranges::any_of(graph.inputs, [&](const std::string& input) { return lacksShape(graph, input); });
+}
+
+/// Takes the best mode in which a prepared graph translates, for the shapes of one call or for none.
+class ModeChoice {
  public:
-  Search(const Prepared& prepared, const ImportOptions& options, int64_t& work)
-      : graph_(prepared.graph),
-        options_(options),
-        ancestry_(graph_),
-        inputs_(inGuessingOrder(graph_)),
-        choices_(inputs_.size()),
-        work_(work) {}
+  ModeChoice(Graph graph, const ImportOptions& options, Shapes shapes)
+      : graph_(std::move(graph)), options_(options), shapes_(std::move(shapes)) {}
 
-  Imported run() {
-    if (inputs_.empty()) fail("the graph has no input but its weights");
-    guesses_ = {guessesFor(0, std::nullopt)};
-    if (guesses_[0].empty()) {
-      fail("input {} has more than two axes of unknown size; only the steps and the batch can be left open",
-           quote(inputs_[0]));
+  std::optional<Imported> withoutSizes() {
+    if (!isOpen(graph_)) return best();
+    if (!options_.feeds.empty()) return std::nullopt;
+    if (std::ranges::any_of(graph_.inputs, [&](const std::string& input) { return lacksShape(graph_, input); })) {
+      return std::nullopt;
     }
-    guessOthers();
-    while (true) {
-      if (std::optional<Imported> imported = attempt()) return std::move(*imported);
-      if (work_ > kMaxWork || !advance()) throw Error(best_.message);
+    std::optional<Imported> imported = withRoles();
+    if (!imported && !mayFallBack_) refuseIfNoSizesHelp();
+    return imported ? std::optional(withBoundSizes(std::move(*imported))) : std::nullopt;
+  }
+
+  Imported best() {
+    takeRanks();
+    if (!options_.feeds.empty()) {
+      dropSteps();
+      return withBoundSizes(bound(Mode::Step));
     }
+    if (std::optional<Imported> imported = withRoles()) return withBoundSizes(std::move(*imported));
+    return withBoundSizes(bound(Mode::Whole));
   }
 
  private:
-  struct Failure {
-    /// The higher, the likelier that the guess was right and the message is the one that the user needs.
-    std::tuple<int64_t, bool, size_t> merit{-1, false, 0};
-    std::string message;
-  };
-
-  const Tensor* given(const std::string& name) const {
-    return options_.arguments && options_.arguments->contains(name) ? &options_.arguments->at(name) : nullptr;
-  }
-
-  std::vector<Roles> guessesFor(size_t input, const std::optional<Frame>& frame) const {
-    return guessRoles(graph_.declared.at(inputs_[input]), given(inputs_[input]), frame);
-  }
-
-  Frame firstFrame() const {
-    const Roles& roles = guesses_[0][choices_[0]];
-    return {hasRole(roles.axes, kTime), hasRole(roles.axes, kBatch), roles.steps, roles.batch};
-  }
-
-  void guessOthers() {
-    guesses_.resize(1);
-    std::fill(choices_.begin() + 1, choices_.end(), 0);
-    for (size_t input = 1; input < inputs_.size(); ++input) guesses_.push_back(guessesFor(input, firstFrame()));
-  }
-
-  Frame frame() const {
-    Frame frame = firstFrame();
-    for (size_t input = 1; input < inputs_.size(); ++input) {
-      const auto agrees = [](std::optional<int64_t>& known, std::optional<int64_t> size) {
-        if (!known) known = size;
-        return !size || size == known;
-      };
-      const Roles* roles = guesses_[input].empty() ? nullptr : &guesses_[input][choices_[input]];
-      if (!roles || !agrees(frame.steps, roles->steps) || !agrees(frame.batch, roles->batch)) {
-        fail<Misfit>("input {} does not have the batch of input {}; if it is a weight, give it with the weights",
-                     quote(inputs_[input]), quote(inputs_[0]));
+  void takeRanks() {
+    for (const std::string& input : graph_.inputs) {
+      if (!lacksShape(graph_, input)) continue;
+      if (!shapes_.contains(input)) {
+        fail("the graph does not give the shape of {}; onnx.shape_inference.infer_shapes adds it", quote(input));
+      }
+      const size_t rank = ranks_[input] = shapes_.at(input).size();
+      const bool hasSteps = !options_.feeds.empty() && !isFed(options_, input) && rank > 0;
+      Declared& declared = graph_.declared.at(input);
+      declared.shape.emplace(rank - (hasSteps ? 1 : 0));
+      if (options_.arguments && options_.arguments->at(input).dtype() == DType::I64 && declared.type == Type::Float) {
+        declared.type = Type::Integer;
       }
     }
-    return frame;
   }
 
-  Finished translate(Forms forms) {
-    Translation translation(graph_.opset, frame(), forms, options_.isCalledAsGraph);
-    Evaluation evaluation(graph_, translation);
-    for (const std::string& name : graph_.inputs) {
-      const size_t input = std::ranges::find(inputs_, name) - inputs_.begin();
-      const Roles& roles = guesses_[input][choices_[input]];
-      const Declared& declared = graph_.declared.at(name);
-      if (roles.isConstant) translation.boundary.ignored.insert(name);
-      work_ += countOf(roles.axes);
-      Value value = roles.isConstant ? Value::of(*given(name), declared.type)
-                                     : translation.addSource({{name, roles.axes, declared.type, declared.format}});
-      value.format = declared.format;
-      evaluation.define(name, std::move(value));
-    }
-    try {
-      evaluation.run();
-      return finish(translation, evaluation.outputs());
-    } catch (const Error&) {
-      progress_ = evaluation.progress();
-      work_ += evaluation.work();
-      throw;
-    }
-  }
-
-  std::optional<Imported> attempt() {
-    work_ += kWorkOfNode * std::ssize(graph_.nodes) + kWorkOfNode * std::ssize(graph_.constants) +
-             kWorkOfNode * std::ssize(inputs_);
-    progress_.reset();
-    try {
-      for (Forms forms;;) {
-        Finished finished = translate(forms);
-        if (finished.needs == forms) return std::move(finished.imported);
-        forms = finished.needs;
+  void dropSteps() {
+    for (const std::string& input : graph_.inputs) {
+      if (isFed(options_, input) || !shapes_.contains(input)) continue;
+      std::vector<int64_t>& shape = shapes_.at(input);
+      const Declared& declared = graph_.declared.at(input);
+      if (shape.size() != declared.shape->size() + 1) {
+        fail("input {} has shape {}, but must have the steps and then the graph's {}", quote(input),
+             rnnc::toString(shape), describeShape(declared));
       }
+      shape.erase(shape.begin());
+    }
+  }
+
+  /// Time and batch, or else the batch alone, stay open.
+  std::optional<Imported> withRoles() {
+    try {
+      int64_t work = 0;
+      return searchRoles(graph_, options_, Mode::Streaming, shapes_, work);
     } catch (const Error& error) {
-      const size_t done = progress_.value_or(0);
-      const int64_t recurrent =
-          std::count_if(graph_.nodes.begin(), graph_.nodes.begin() + done, std::mem_fn(&Node::isRecurrent));
-      const Failure failure{{recurrent, !dynamic_cast<const Misfit*>(&error), done}, error.what()};
-      if (failure.merit > best_.merit) best_ = failure;
+      cause_ = error.what();
+      mayFallBack_ = dynamic_cast<const Fallback*>(&error) != nullptr;
+      if (options_.stream) fail("the graph cannot stream: {}", cause_);
+    }
+    try {
+      int64_t work = 0;
+      if (isOpen(graph_)) return searchRoles(graph_, options_, Mode::Whole, shapes_, work);
+    } catch (const Error&) {
       return std::nullopt;
     }
+    return std::nullopt;
   }
 
-  /// The inputs whose roles may have caused the last failure: those that reach it and no recurrent node has accepted.
-  std::set<std::string> suspects() const {
-    if (!progress_) return {inputs_.begin(), inputs_.end()};
-    std::set<std::string> reaching =
-        ancestry_.of(*progress_ < graph_.nodes.size() ? graph_.nodes[*progress_].inputs : graph_.outputs);
-    reaching.insert(inputs_[0]);
-    Names accepted;
-    for (const Node& node : std::span(graph_.nodes).first(*progress_)) {
-      if (node.isRecurrent()) accepted.insert(accepted.end(), node.inputs.begin(), node.inputs.end());
+  /// An error that is the same with bound sizes need not wait for a call.
+  void refuseIfNoSizesHelp() const {
+    constexpr int64_t kAnySize = 7;
+    Graph graph = graph_;
+    for (const OpenSize& open : openSizes(graph_)) (*graph.declared.at(open.input).shape)[open.axis] = kAnySize;
+    try {
+      translateBound(graph, options_, Mode::Whole);
+    } catch (const Error& error) {
+      if (error.what() == cause_) throw;
     }
-    for (const std::string& name : ancestry_.of(accepted, Ancestry::Through::Data)) reaching.erase(name);
-    return reaching;
   }
 
-  /// Counts through the suspects' guesses like an odometer.
-  bool advance() {
-    const std::set<std::string> suspect = suspects();
-    for (size_t input = inputs_.size(); input-- > 0;) {
-      if (!suspect.contains(inputs_[input])) continue;
-      if (++choices_[input] < guesses_[input].size()) {
-        if (input == 0) guessOthers();
-        return true;
+  /// A size that nothing gives is 1: one frame of one stream. In a state it may also be one of the call's.
+  Imported bound(Mode mode) const {
+    Graph graph = graph_;
+    takeShapes(graph, shapes_);
+    const std::vector<OpenSize> open = openSizes(graph);
+    if (mode == Mode::Whole && shapes_.empty()) requireOnlyBatches(open);
+    std::vector<int64_t> candidates{1};
+    for (const OpenSize& given : open.empty() ? open : openSizes(graph_)) {
+      const std::optional<int64_t> size = (*graph.declared.at(given.input).shape)[given.axis];
+      if (size && std::ranges::count(candidates, *size) == 0) candidates.push_back(*size);
+    }
+    std::string firstError;
+    for (int64_t size : candidates) {
+      for (const OpenSize& one : open) (*graph.declared.at(one.input).shape)[one.axis] = size;
+      try {
+        return translateBound(graph, options_, mode);
+      } catch (const Error& error) {
+        if (open.empty()) throw;
+        if (firstError.empty()) firstError = error.what();
       }
-      choices_[input] = 0;
     }
-    return false;
+    fail("{}\nThat is with 1 for the sizes that the graph leaves open. {}", firstError, howToGive(open));
   }
 
-  const Graph& graph_;
+  static std::string howToGive(const std::vector<OpenSize>& open) {
+    Names options;
+    for (const OpenSize& one : open) {
+      const std::string option = "-D " + literalName(one.name + "=N");
+      if (std::ranges::count(options, option) == 0) options.push_back(option);
+    }
+    return fmt::format("Give them with the inputs of a call, or as {}", fmt::join(options, " "));
+  }
+
+  void requireOnlyBatches(std::vector<OpenSize> open) const {
+    std::erase_if(open, std::mem_fn(&OpenSize::looksLikeBatch));
+    if (open.empty()) return;
+    if (!mayFallBack_) refuseIfNoSizesHelp();
+    fail("{}\nSo rnnc must fall back to a cell for the sizes of one call. {}", cause_, howToGive(open));
+  }
+
+  Imported withBoundSizes(Imported imported) const {
+    Boundary& boundary = imported.boundary;
+    for (const OpenSize& open : openSizes(graph_)) {
+      const auto source = std::ranges::find(boundary.sources, open.input, &Source::name);
+      if (source == boundary.sources.end()) continue;
+      const size_t steps = source->axes.size() - graph_.declared.at(open.input).shape->size();
+      const Axis& axis = source->axes[steps + open.axis];
+      if (axis.isFixed()) imported.boundSizes.emplace_back(open, axis.size);
+    }
+    imported.boundRanks = ranks_;
+    const BoundSizes& sizes = imported.boundSizes;
+    Names notes;
+    if (boundary.frame.mode == Mode::Whole) {
+      boundary.fallbackCause = cause_;
+      notes.push_back("fallback: a whole call is one step of the cell, and no state outlasts it");
+      notes.push_back("cause: " + asNote(cause_));
+    }
+    if (!sizes.empty() && boundary.frame.mode != Mode::Streaming) notes.push_back("bound sizes: " + describe(sizes));
+    imported.notes.insert(imported.notes.begin(), notes.begin(), notes.end());
+    return imported;
+  }
+
+  Graph graph_;
   const ImportOptions& options_;
-  const Ancestry ancestry_;
-  const Names inputs_;
-  std::vector<std::vector<Roles>> guesses_;
-  std::vector<size_t> choices_;
-  /// The nodes that the last attempt got through, if it began.
-  std::optional<size_t> progress_;
-  Failure best_;
-  int64_t& work_;
+  Shapes shapes_;
+  std::map<std::string, size_t> ranks_;
+  /// Why the graph does not stream.
+  std::string cause_;
+  bool mayFallBack_ = true;
 };
-
-Imported importGraph(const Graph& graph, const ImportOptions& options, int64_t& work) {
-  constexpr size_t kMaxInputs = 1024;
-  if (graph.inputs.size() > kMaxInputs)
-    fail("the graph has {} inputs; the limit is {}", graph.inputs.size(), kMaxInputs);
-  const Prepared prepared = prepare(graph, options);
-  Imported imported = Search(prepared, options, work).run();
-  imported.boundary.ignored.insert(prepared.ignored.begin(), prepared.ignored.end());
-  if (options.weights) {
-    for (const auto& [name, tensor] : *options.weights) imported.boundary.weights.insert(name);
-  }
-  std::ranges::copy_if(graph.inputs, std::back_inserter(imported.inputs),
-                       [&](const std::string& name) { return !prepared.graph.constants.contains(name); });
-  imported.missingWeights = prepared.missingWeights;
-  return imported;
-}
 
 std::string cutsOf(const Graph& graph, const ImportOptions& options) {
   int64_t work = 0;
   return describeCuts(graph, [&](const Names& inputs, const Names& outputs) {
     try {
-      if (work <= kMaxWork) importGraph(graph, {inputs, outputs, options.weights}, work);
-      return work <= kMaxWork;
+      if (work > kMaxSearchWork) return false;
+      const ImportOptions cut{inputs, outputs, options.weights};
+      const Graph part = prepare(graph, cut).graph;
+      if (std::ranges::any_of(part.inputs, [&](const std::string& input) { return lacksShape(part, input); })) {
+        return false;
+      }
+      searchRoles(part, cut, Mode::Streaming, {}, work);
+      return work <= kMaxSearchWork;
     } catch (const Error&) {
       return false;
     }
@@ -193,25 +219,87 @@ std::string cutsOf(const Graph& graph, const ImportOptions& options) {
 
 }  // namespace
 
-void Imported::requireWeights(std::string_view how) const {
-  if (missingWeights.empty()) return;
-  fail("the graph has the weights {} as inputs: {}",
-       quoteAll(std::vector<std::string_view>(missingWeights.begin(), missingWeights.end())), how);
+Importer::Importer(std::filesystem::path path, ImportOptions options)
+    : path_(std::move(path)), options_(std::move(options)) {
+  const Graph graph = readGraph(path_);
+  try {
+    if (options_.stream && !options_.feeds.empty()) {
+      fail<UsageError>("a graph with fed pairs streams by its steps, so it cannot also be made to stream");
+    }
+    prepared_ = std::make_shared<const Prepared>(prepare(graph, options_));
+  } catch (const UsageError& error) {
+    fail<UsageError>("{}: {}", path_.string(), error.what());
+  } catch (const Error& error) {
+    fail("{}: {}{}", path_.string(), error.what(), cutsOf(graph, options_));
+  }
+  inputs_ = prepared_->inputs;
+  outputs_ = prepared_->graph.outputs;
+  for (const auto& [output, input] : options_.feeds) {
+    std::erase(inputs_, input);
+    std::erase(outputs_, output);
+  }
 }
 
-Imported importModel(const std::filesystem::path& path, const ImportOptions& options) {
-  const Graph graph = readGraph(path);
-  try {
-    int64_t work = 0;
-    Imported imported = importGraph(graph, options, work);
-    std::string header = fmt::format("# Imported from {}.\n", literalName(path.filename().string()));
-    for (const std::string& note : imported.notes) header += "# " + note + "\n";
-    imported.source.insert(0, header + "\n");
-    imported.dataFiles = graph.dataFiles;
-    return imported;
-  } catch (const Error& error) {
-    fail("{}: {}{}", path.string(), error.what(), cutsOf(graph, options));
+const std::vector<std::filesystem::path>& Importer::dataFiles() const { return prepared_->graph.dataFiles; }
+
+void Importer::requireWeights(std::string_view how) const {
+  const std::vector<std::string_view> names(prepared_->missingWeights.begin(), prepared_->missingWeights.end());
+  if (!names.empty()) fail("the graph has the weights {} as inputs: {}", quoteAll(names), how);
+}
+
+Names Importer::advice() const {
+  Names lines;
+  if (const FedPairs pairs = options_.feeds.empty() ? likelyPairs(prepared_->graph) : FedPairs(); !pairs.empty()) {
+    lines.push_back("if the graph is one step of a stream, these look like its states: " + asOptions(pairs));
   }
+  if (const std::string line = describeDecidingInputs(prepared_->graph); !line.empty()) lines.push_back(asNote(line));
+  return lines;
+}
+
+void Importer::refuse(const Error& error, bool advises) const {
+  std::string text = fmt::format("{}: {}", path_.string(), error.what());
+  for (const std::string& line : advises ? advice() : Names()) text += "\nhint: " + line;
+  throw Error(advises ? text + cutsOf(prepared_->graph, {}) : text);
+}
+
+Imported Importer::completed(Imported imported) const {
+  Boundary& boundary = imported.boundary;
+  boundary.ignored.insert(prepared_->ignored.begin(), prepared_->ignored.end());
+  for (const auto& [name, numbers] : options_.fixed) boundary.weights.insert(name);
+  if (options_.weights) {
+    for (const auto& [name, tensor] : *options_.weights) boundary.weights.insert(name);
+  }
+  imported.missingWeights = prepared_->missingWeights;
+  std::string header = fmt::format("# Imported from {}.\n", literalName(path_.filename().string()));
+  for (const std::string& note : imported.notes) header += "# " + note + "\n";
+  imported.source.insert(0, header + "\n");
+  return imported;
+}
+
+std::optional<Imported> Importer::beforeCall() const {
+  try {
+    std::optional<Imported> imported = ModeChoice(prepared_->graph, options_, {}).withoutSizes();
+    return imported ? std::optional(completed(std::move(*imported))) : std::nullopt;
+  } catch (const Error& error) {
+    refuse(error, true);
+  }
+}
+
+Imported Importer::forCall(const Shapes& shapes) const {
+  try {
+    return completed(ModeChoice(prepared_->graph, options_, shapes).best());
+  } catch (const Error& error) {
+    refuse(error, shapes.empty() || options_.arguments);
+  }
+}
+
+Imported Importer::forArguments() const {
+  Shapes shapes;
+  const Tensors none;
+  for (const auto& [name, tensor] : options_.arguments ? *options_.arguments : none) {
+    shapes[name].assign(tensor.shape().begin(), tensor.shape().end());
+  }
+  return forCall(shapes);
 }
 
 bool isOnnx(const std::filesystem::path& path) { return extensionOf(path) == ".onnx"; }

@@ -1,14 +1,13 @@
 // Besides tables, exporters index for two idioms. pack_padded_sequence sorts the batch by length and later sorts it
 // back, which a cell need not do at all. y[arange(B), lengths - 1] picks one step of each sequence.
 #include <algorithm>
+#include <cmath>
 
 #include "frontend/onnx/ops.h"
 #include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {
-
-using OverTime = Translation::OverTime;
 
 const Axes kEachRow{Axis::of(kBatch)};
 
@@ -52,60 +51,94 @@ bool keepsTokens(const FunctionOfInput& function, int64_t rows) {
   return true;
 }
 
-Value lookUp(const Call& call) {
-  constexpr int64_t kMaxColumns = 256;
+/// Rows of a constant table, if the indices are tokens that the caller gives.
+std::optional<Value> lookUp(const Call& call, const Value& table, const Value& indices) {
   Translation& translation = call.translation;
-  const Value &table = call[0], &indices = call[1];
-  if (table.count() == 0 || indices.count() > kMaxColumns) fail("it looks up {} rows in each step", indices.count());
+  // Each becomes an input of the cell.
+  const int64_t mostColumns = translation.frame().mode == Mode::Streaming ? 256 : 1;
+  if (indices.count() > mostColumns || indices.order.lag != 0 || translation.forms.flushes) return std::nullopt;
   const int64_t rows = table.axes[0].size, width = table.count() / rows;
-  const VectorId layer = translation.declareFor({table}, moduleOf(call, table), 0,
-                                                {"layer",
-                                                 fmt::format(" = Embedding({}, {})", rows, width),
-                                                 {},
-                                                 {{".weight", withAxes(table, {{rows}, {width}}), table.name}}});
-  Axes axes = replacing(table.axes, 0, indices.axes);
-  checkGrowth(axes);
-  Lanes lanes;
-  for (const Lane& lane : *indices.lanes()) {
-    const std::optional<FunctionOfInput> function = translation.functionOf(lane);
-    if (!function || indices.type == Type::Float || !keepsTokens(*function, rows)) {
-      fail("it computes its tokens, {}; give them as an input", quote(indices.name));
-    }
-    const VectorId token = translation.inputFrom(function->argument, Feed::Kind::Token);
-    for (auto& [owner, feed] : translation.feeds) {
-      if (owner == token) feed.lookups.push_back({rows, function->apply, call.node.describe()});
-    }
-    const VectorId row = translation.compute(width, {"#0($1)"}, {layer, token});
-    translation.cell.reads(row).paddedToken = true;
-    for (int32_t i = 0; i < width; ++i) lanes.push_back({row, i});
+  std::vector<FunctionOfInput> functions;
+  for (int64_t i = 0; i < indices.count(); ++i) {
+    const std::optional<FunctionOfInput> function = translation.functionOf(indices, i);
+    if (!function || !keepsTokens(*function, rows)) return std::nullopt;
+    functions.push_back(*function);
   }
-  return Value::of(std::move(axes), std::move(lanes), table.type);
+  const TermId layer = translation.declareFor({table}, moduleOf(call, table), {},
+                                              {"layer",
+                                               fmt::format(" = Embedding({}, {})", rows, width),
+                                               {},
+                                               {{".weight", withAxes(table, {{rows}, {width}}), table.name}}});
+  const Axes axes = replacing(table.axes, 0, indices.axes);
+  checkGrowth(axes);
+  std::vector<TermId> found;
+  for (const FunctionOfInput& function : functions) {
+    const TermId token = translation.inputFrom(function.argument, Feed::Kind::Token);
+    for (auto& [owner, feed] : translation.feeds) {
+      if (owner == token) feed.lookups.push_back({rows, function.apply, call.node.describe()});
+    }
+    const TermId row = translation.compute({width}, {"#0($1)"}, {layer, token});
+    translation.cell.reads(row).paddedToken = true;
+    found.push_back(reshape(translation.cell, row, {1, width}));
+  }
+  return translation.valueOf(concat(translation.cell, found, 0), axes, table.type);
+}
+
+Value takenAtRunTime(const Call& call, const Value& data, size_t at, Value indices) {
+  Translation& translation = call.translation;
+  const auto size = static_cast<float>(data.axes[at].size);
+  if (translation.isCalledAsGraph) {
+    const Value isOutside = apply(translation, "Or",
+                                  {apply(translation, "GreaterOrEqual", {indices, Value::scalar(size)}),
+                                   apply(translation, "Less", {indices, Value::scalar(-size)})});
+    indices =
+        translation.checked(indices, isOutside, call.node,
+                            fmt::format("an index is outside {}, of shape {}", quote(data.name), toString(data.axes)));
+  }
+  Dims shape, result;
+  size_t place = 0;
+  for (size_t axis = 0; axis < data.axes.size(); ++axis) {
+    if (axis == at) place = shape.size();
+    if (axis == at || data.axes[axis].size > 1) shape.push_back(data.axes[axis].size);
+  }
+  const TermId index = translation.termOf(indices);
+  result = shape;
+  const Dims& inner = translation.cell.shape(index);
+  result.insert(result.erase(result.begin() + place), inner.begin(), inner.end());
+  const Formula formula{fmt::format("take($0, $1{})", axisArgument(place, shape.size()))};
+  return translation.valueOf(translation.compute(result, formula, {translation.termOf(data, shape), index}),
+                             replacing(data.axes, at, indices.axes), data.type);
 }
 
 /// The step that `index` names in each sequence. `axes` are those of the result.
 Value stepAt(Translation& translation, const Value& data, const Value& index, const Axes& axes) {
-  if (!index.isUniform() || hasRole(index.axes, kTime) || translation.order.timeIsFlipped) {
-    fail("it picks more than one step of each sequence");
+  if (!index.isUniform() || hasRole(index.axes, kTime) || translation.order.timeIsFlipped ||
+      countOf(axes) != data.count()) {
+    fail<Fallback>("it picks more than one step of each sequence");
   }
-  const auto function = translation.functionOf(index.lanes()->front());
-  VectorId step = translation.operandOf(index);
+  needPlainSteps(translation, data);
+  if (data.axes[*timeAxisOf(data.axes)].extra != 0 || translation.cell.reads(index.term).round)
+    refuseAcross("picks from", data, *timeAxisOf(data.axes));
+  const auto function = translation.functionOf(index);
+  Value step = translation.valueOf(slice(translation.cell, translation.termOf(index, {index.count()}), 0, {0, 1}), {});
   if (!function && index.rowIndex == RowIndex::None) {
     step = translation.elementwise(
         {"from_start($0, $1)", Binds::Atom, {"fn from_start(step, count) = where(step < 0, step + count, step)"}},
-        {step, translation.stepCount()});
+        {step, stepCount(translation)});
   }
-  const VectorId isChosen = translation.elementwise({"%0 == %1", Binds::Comparison}, {translation.stepNumber(), step});
-  VectorId chosen = translation.overTime(
-      OverTime::Sum, translation.elementwise({"where($0, $1, 0)"}, {isChosen, translation.operandOf(data)}));
+  const Value isChosen = withAxes(
+      translation.elementwise({"%0 == %1", Binds::Comparison}, {stepNumber(translation), step}), {Axis::of(kTime), {}});
+  const Value steps = withAxes(data, {Axis::of(kTime), {data.count()}});
+  Value chosen = overTime(translation, OverTime::Sum, translation.elementwise({"where($0, $1, 0)"}, {isChosen, steps}));
   if (function) {
-    const size_t source = *translation.sourceOf(function->argument.vector);
+    const size_t source = *translation.sourceOf(function->argument.term);
     translation.boundary.stepChoices.push_back({source, function->argument.index, function->apply});
   } else {
     // No caller can check this index. Where it names no step, 0 / 0 says so.
     chosen =
-        translation.elementwise({"#0 / %1", Binds::Product}, {chosen, translation.overTime(OverTime::Sum, isChosen)});
+        translation.elementwise({"#0 / %1", Binds::Product}, {chosen, overTime(translation, OverTime::Sum, isChosen)});
   }
-  return translation.valueOf(chosen, axes, data.type);
+  return translation.valueOf(chosen.term, axes, data.type);
 }
 
 Value gatherByConstants(Translation& translation, const Value& data, size_t at, const Value& indices) {
@@ -123,27 +156,29 @@ Value gatherByConstants(Translation& translation, const Value& data, size_t at, 
   if (!axis.is(kTime) || places.size() != 1) refuseAcross("picks from", data, at);
   const bool first = isFirst(translation.frame(), axis, places[0]);
   if (!first && !isLast(translation.frame(), axis, places[0])) refuseAcross("picks from", data, at);
-  return withAxes(endOfTime(translation, data, at, first ? OverTime::First : OverTime::Last), axes);
+  return withAxes(overTime(translation, first ? OverTime::First : OverTime::Last, data), axes);
 }
 
 Values gather(const Call& call) {
-  const Value &data = call[0], &indices = call[1];
-  const size_t at = data.axisAt(call.node.integer("axis", 0));
-  if (!indices.lanes()) return {gatherByConstants(call.translation, data, at, indices)};
-  if (data.floats() && at == 0 && std::ranges::all_of(data.axes, &Axis::isFixed)) return {lookUp(call)};
-  if (data.axes[at].isFixed())
-    fail("only the rows of a constant table can be picked by indices that are known at run time");
-  if (!data.axes[at].is(kTime) || indices.count() != 1) refuseAcross("picks from", data, at);
-  return {stepAt(call.translation, data, indices, replacing(data.axes, at, indices.axes))};
+  return {gathered(call, call[0], call[0].axisAt(call.node.integer("axis", 0)), call[1])};
 }
 
 Values gatherElements(const Call& call) {
-  const size_t at = call[0].axisAt(call.node.integer("axis", 0));
-  const Axes axes = replacing(call[0].axes, at, {Axis()});
-  if (!call[0].axes[at].is(kTime) || !call[1].lanes() || call[1].axes != axes) {
-    fail("rnnc takes this op only where it picks one whole step of each sequence");
-  }
-  return {stepAt(call.translation, call[0], call[1], axes)};
+  const std::optional<Value> step = gatherStepOfEachSequence(call);
+  if (!step) fail("rnnc takes this op only where it picks one whole step of each sequence");
+  return {*step};
+}
+
+Value rangeOfFloats(const Call& call) {
+  const std::optional<double> start = call[0].uniformNumber(), limit = call[1].uniformNumber(),
+                              step = call[2].uniformNumber();
+  if (!start || !limit || !step) fail<Fallback>("it needs its bounds before the model runs");
+  const double count = std::max(std::ceil(static_cast<float>((*limit - *start) / *step)), 0.0F);
+  if (!(count <= kMaxGrownElements)) fail("it makes more than {} numbers", kMaxGrownElements);
+  Floats numbers(static_cast<size_t>(count));
+  for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = static_cast<float>(*start + static_cast<double>(i) * *step);
+  const Axes axes{{std::ssize(numbers)}};
+  return Value::of(axes, std::move(numbers), Type::Float);
 }
 
 Values range(const Call& call) {
@@ -151,10 +186,11 @@ Values range(const Call& call) {
   if (call[0].count() != 1 || call[1].count() != 1 || call[2].count() != 1) fail("its inputs must be single numbers");
   if (call[0].uniformNumber() == 0 && call[2].uniformNumber() == 1) {
     if (isSizeOf(call[1], kBatch)) return {rowIndex(RowIndex::Row)};
-    if (isSizeOf(call[1], kTime))
-      return {translation.valueOf(translation.stepNumber(), {Axis::of(kTime)}, Type::Integer)};
+    if (isSizeOf(call[1], kTime)) return {stepNumber(translation)};
   }
+  if (call[0].type == Type::Float) return {rangeOfFloats(call)};
   const int64_t limit = translation.knownIntegers(call[1])[0], step = translation.knownIntegers(call[2])[0];
+  if (step == 0) fail("its step is 0");
   Integers numbers;
   for (int64_t number = translation.knownIntegers(call[0])[0]; step > 0 ? number < limit : number > limit;) {
     if (std::ssize(numbers) == kMaxGrownElements) fail("it makes more than {} numbers", kMaxGrownElements);
@@ -167,10 +203,10 @@ Values range(const Call& call) {
 Values oneHot(const Call& call) {
   Translation& translation = call.translation;
   const std::optional<double> depth = call[1].uniformNumber();
-  if (!(depth >= 1 && depth <= kMaxGrownElements) || call[0].type == Type::Float || call[2].axes != Axes{{2}}) {
-    fail("it needs integer indices, a constant depth and two values");
-  }
-  Value indices = call[0];
+  if (!(depth >= 1 && depth <= kMaxGrownElements) || call[2].axes != Axes{{2}})
+    fail("it needs a constant depth and two values");
+  Value indices = call[0].type == Type::Float ? translation.elementwise({"trunc($0)"}, {call[0]}) : call[0];
+  indices.head = nullptr;
   const size_t at = withAxes(indices, Axes(indices.axes.size() + 1)).axisAt(call.node.integer("axis", -1));
   indices.axes.insert(indices.axes.begin() + at, Axis());
   Axes axes(indices.axes.size());
@@ -195,19 +231,17 @@ Values topK(const Call& call) {
   Translation& translation = call.translation;
   const Value& key = call[0];
   if (key.axes == Axes{Axis()} && takesAll(call)) return {key, Value::list({{0}})};
-  if (key.axes != kEachRow || !key.lanes() || !takesAll(call) || translation.order.sortedBy != 0) {
+  if (key.axes != kEachRow || !key.isComputed() || !takesAll(call) || translation.order.sortedBy != 0) {
     fail("rnnc takes this op only where it sorts the batch, as pack_padded_sequence does");
   }
-  translation.order.sortedBy = 2 * int64_t{translation.vectorOf(key)} + (call.node.integer("largest", 1) != 0 ? 2 : 1);
+  translation.order.sortedBy = 2 * int64_t{key.term} + (call.node.integer("largest", 1) != 0 ? 2 : 1);
   return {key, rowIndex(RowIndex::Sorting, translation.order.sortedBy)};
 }
 
 Values scatter(const Call& call) {
-  if (call[0].axes != Axes{Axis()} || call[1].uniformNumber() != 0 || call[2].axes != call[0].axes ||
-      call.node.text("reduction", "none") != "none") {
-    fail("rnnc takes this op only where it undoes a sort of the batch, as pad_packed_sequence does");
-  }
-  return {call[2]};
+  const std::optional<Value> one = scatterOneSequence(call);
+  if (!one) fail("rnnc takes this op only where it undoes a sort of the batch, as pad_packed_sequence does");
+  return {*one};
 }
 
 std::optional<Value> gatherByRowIndex(const Call& call) {
@@ -224,7 +258,7 @@ std::optional<Value> gatherByRowIndex(const Call& call) {
   if (!sorts && index.rowIndex != RowIndex::Unsorting) return std::nullopt;
   Value rows = translation.conform(data, replacing(data.axes, at, kEachRow));
   if (data.axes[at] == Axis()) return std::nullopt;
-  if (rows.lanes() && translation.order.sortedBy != (sorts ? 0 : index.order.sortedBy)) return std::nullopt;
+  if (rows.isComputed() && translation.order.sortedBy != (sorts ? 0 : index.order.sortedBy)) return std::nullopt;
   translation.order.sortedBy = sorts ? index.order.sortedBy : 0;
   return rows;
 }
@@ -235,7 +269,7 @@ std::optional<Value> flatIndex(const Call& call, const Value& a, const Value& b)
     value.rowIndex = kind;
     return value.rank() == 1 && a.rank() <= 1 && b.rank() <= 1 ? std::optional(value) : std::nullopt;
   };
-  const bool isStep = a.lanes() && a.axes == kEachRow && a.type == Type::Integer && a.order == Order();
+  const bool isStep = a.isComputed() && a.axes == kEachRow && a.type == Type::Integer && a.order == Order();
   if (call.node.op == "Mul") {
     if (a.rowIndex == RowIndex::Row && isSizeOf(b, kTime)) return marked(a, RowIndex::RowStart);
     if (isStep && a.rowIndex == RowIndex::None && isSizeOf(b, kBatch)) return marked(a, RowIndex::StepStart);
@@ -247,6 +281,34 @@ std::optional<Value> flatIndex(const Call& call, const Value& a, const Value& b)
 }
 
 }  // namespace
+
+Value gathered(const Call& call, const Value& data, size_t at, const Value& indices) {
+  Translation& translation = call.translation;
+  if (indices.type != Type::Integer) fail("its indices, {}, must be integers", quote(indices.name));
+  if (!indices.isComputed()) return gatherByConstants(translation, data, at, indices);
+  const Axes axes = replacing(data.axes, at, indices.axes);
+  if (!data.axes[at].isFixed()) {
+    if (!data.axes[at].is(kTime) || indices.count() != 1) refuseAcross("picks from", data, at);
+    return stepAt(translation, data, indices, axes);
+  }
+  if (data.count() == 0) fail("{} has no elements", quote(data.name));
+  const bool isTable = data.floats() && at == 0 && std::ranges::all_of(data.axes, &Axis::isFixed);
+  const std::optional<Value> rows = isTable ? lookUp(call, data, indices) : std::nullopt;
+  return rows ? *rows : takenAtRunTime(call, data, at, indices);
+}
+
+std::optional<Value> gatherStepOfEachSequence(const Call& call) {
+  const size_t at = call[0].axisAt(call.node.integer("axis", 0));
+  const Axes axes = replacing(call[0].axes, at, {Axis()});
+  if (!call[0].axes[at].is(kTime) || !call[1].isComputed() || call[1].axes != axes) return std::nullopt;
+  return stepAt(call.translation, call[0], call[1], axes);
+}
+
+std::optional<Value> scatterOneSequence(const Call& call) {
+  const bool replaces = call[0].axes == Axes{Axis()} && call[1].uniformNumber() == 0 && call[2].axes == call[0].axes &&
+                        call.node.text("reduction", "none") == "none";
+  return replaces ? std::optional(call[2]) : std::nullopt;
+}
 
 std::optional<Values> applyToRowIndex(const Call& call) {
   const std::string& op = call.node.op;
@@ -271,8 +333,8 @@ std::optional<Values> applyToRowIndex(const Call& call) {
              call.node.integer("largest", 1) == 0) {
     return Values{rowIndex(RowIndex::Row), rowIndex(RowIndex::Unsorting, call[0].order.sortedBy)};
   }
-  fail("it computes with {}, which numbers the sequences of the batch; a cell sees one sequence at a time",
-       quote((*found)->name));
+  fail<Fallback>("it computes with {}, which numbers the sequences of the batch; a cell sees one sequence at a time",
+                 quote((*found)->name));
 }
 
 void addIndexOps(OpTable& table) {

@@ -7,8 +7,6 @@
 namespace rnnc::onnx {
 namespace {
 
-using OverTime = Translation::OverTime;
-
 /// Exporters write "to the end" as a number at least this large.
 constexpr int64_t kEndless = 1'000'000'000;
 
@@ -19,14 +17,17 @@ Integers sizesOf(const Axes& axes) {
 }
 
 Axes axesOf(const Translation& translation, const Value& shape) {
+  if (shape.count() > kMaxAxes) fail("it makes more than {} axes", kMaxAxes);
   Axes axes;
   for (const Integer& size : translation.integers(shape)) axes.push_back(translation.axisOfSize(size));
   return axes;
 }
 
 Integer countWithRoles(const Axes& axes) {
-  const Integer count{0, countOf(axes), hasRole(axes, kTime), hasRole(axes, kBatch)};
-  return count.scale != 0 && (count.steps || count.batch) ? count : Integer{count.scale};
+  const std::optional<size_t> time = timeAxisOf(axes);
+  return Integer{0, countOf(axes), time.has_value(), hasRole(axes, kBatch),
+                 static_cast<int32_t>(time ? axes[*time].extra : 0)}
+      .expanded();
 }
 
 std::vector<int64_t> sequence(int64_t begin, int64_t count, int64_t step = 1) {
@@ -36,41 +37,73 @@ std::vector<int64_t> sequence(int64_t begin, int64_t count, int64_t step = 1) {
 }
 
 /// Python's rules for a slice.
-std::vector<int64_t> sliceIndices(int64_t size, int64_t start, int64_t end, int64_t step) {
+Value slicedAsPython(const Value& value, size_t axis, int64_t start, int64_t end, int64_t step) {
+  const int64_t size = value.axes[axis].size;
   if (step == 0) fail("its step is 0");
-  if (size == 0) return {};
+  if (size == 0) return value;
   step = std::clamp(step, -size, size);
   start = std::clamp<int64_t>(start < 0 ? start + size : start, 0, step > 0 ? size : size - 1);
   end = std::clamp<int64_t>(end < 0 ? end + size : end, step > 0 ? 0 : -1, step > 0 ? size : size - 1);
   const int64_t span = step > 0 ? end - start : start - end;
-  return sequence(start, span <= 0 ? 0 : (span - 1) / std::abs(step) + 1, step);
+  return sliced(value, axis, start, span <= 0 ? 0 : (span - 1) / std::abs(step) + 1, step);
 }
 
 Value flipped(Translation& translation, const Value& value) {
+  if (!value.isComputed()) return value;
+  needPlainSteps(translation, value);
   translation.readsAllSteps = true;
   translation.order.timeIsFlipped = !translation.order.timeIsFlipped;
   return value;
 }
 
+/// How many steps before the end of the axis a position lies, if that is the same for any T.
+std::optional<int64_t> fromEnd(const Frame& frame, const Axis& axis, const Integer& place) {
+  if (place.isKnown() && place.offset < 0) return -std::max(place.offset, -kEndless);
+  if (place.steps && !place.batch && place.scale == 1 && axis.is(kTime))
+    return std::max<int64_t>(axis.extra - std::clamp(place.offset, -kEndless, kEndless), 0);
+  if (place == Integer::sizeOf(axis) || frame.valueOf(place) >= frame.sizeOf(axis).value_or(kEndless)) return 0;
+  // An export with a fixed T writes [:T] as a number.
+  return axis.is(kTime) && frame.steps && place == Integer{*frame.steps} ? std::optional(axis.extra) : std::nullopt;
+}
+
 Value sliceOfRole(Translation& translation, const Value& value, size_t at, Integer start, Integer end, int64_t step) {
   const Frame& frame = translation.frame();
   const Axis& axis = value.axes[at];
-  const int64_t size = frame.sizeOf(axis).value_or(kEndless);
-  const auto isPastEnd = [&](const Integer& place) {
-    return place == Integer::sizeOf(axis) || frame.valueOf(place) >= size;
-  };
-  if (step == 1 && isFirst(frame, axis, start) && isPastEnd(end)) return value;
-  if (axis.is(kTime) && step == 1 && isFirst(frame, axis, start) && end == Integer{1}) {
-    return endOfTime(translation, value, at, OverTime::First);
-  }
-  if (axis.is(kTime) && step == 1 && isLast(frame, axis, start) && isPastEnd(end)) {
-    return endOfTime(translation, value, at, OverTime::Last);
-  }
-  const bool isBeforeStart = end.isKnown() && end.offset < -size;
-  if (!axis.is(kTime) || step != -1 || !(isLast(frame, axis, start) || isPastEnd(start)) || !isBeforeStart) {
-    refuseAcross("slices", value, at);
-  }
-  return flipped(translation, value);
+  const std::optional<int64_t> size = frame.sizeOf(axis);
+  const std::optional<int64_t> last = fromEnd(frame, axis, start), cut = fromEnd(frame, axis, end);
+  const bool isFromStart = isFirst(frame, axis, start) || last >= size.value_or(kEndless);
+  if (step == 1 && isFromStart && cut == 0) return value;
+  if (!axis.is(kTime)) refuseAcross("slices", value, at);
+  if (step == -1 && (isLast(frame, axis, start) || last == 0) && end.isKnown() && end.offset < -size.value_or(kEndless))
+    return flipped(translation, value);
+  if (step != 1) refuseAcross("slices", value, at);
+  if (isFromStart && end == Integer{1}) return overTime(translation, OverTime::First, value);
+  if (isLast(frame, axis, start) && cut == 0) return overTime(translation, OverTime::Last, value);
+  if (cut && (isFromStart || (start.isKnown() && start.offset >= 0)))
+    return paddedInTime(translation, value, at, isFromStart ? 0 : -start.offset, -*cut, Value::scalar(0));
+  if (!last || !cut || *last <= *cut || *last > size.value_or(axis.extra + 1)) refuseAcross("slices", value, at);
+  return sliced(lastSteps(translation, value, at, *last), at, 0, *last - *cut);
+}
+
+/// Reverses the first `lengths` parts of a fixed axis.
+Value reversedFronts(const Call& call, size_t at) {
+  Translation& translation = call.translation;
+  const Value& value = call[0];
+  const size_t rows = value.axisAt(call.node.integer("batch_axis", 1));
+  if (rows == at || call[1].rank() != 1) fail("it needs a length for each sequence");
+  Axes alongSteps(value.axes.size()), alongRows(value.axes.size());
+  alongSteps[at] = value.axes[at];
+  alongRows[rows] = call[1].axes[0];
+  const Dims count{value.axes[at].size};
+  const Value step =
+      translation.valueOf(translation.compute(count, {fmt::format("arange({})", count[0])}, {}), alongSteps);
+  const Value from = translation.elementwise({"where(%0 < %1, #1 - 1 - %0, $0)", Binds::Atom},
+                                             {step, translation.fitted(withAxes(call[1], alongRows), value.axes)});
+  const Dims shape = dimsOf(value.axes);
+  const Formula formula{fmt::format("take_along_axis($0, $1{})", axisArgument(at, shape.size()))};
+  const TermId term = translation.compute(
+      shape, formula, {translation.termOf(value, shape), translation.termOf(from, dimsOf(from.axes))});
+  return translation.valueOf(term, value.axes, value.type);
 }
 
 /// As Keras exports go_backwards.
@@ -81,12 +114,28 @@ Values reverseSequence(const Call& call) {
   const Integer* length = call[1].integers() && call[1].isUniform() ? &call[1].integers()->front() : nullptr;
   const bool isWhole =
       length && (*length == Integer::sizeOf(axis) || frame.sizeOf(axis) == frame.valueOf(*length).value_or(-1));
-  if (!isWhole || !(axis.is(kTime) || axis == Axis()))
-    fail("rnnc takes this op only where it reverses all the steps T");
-  return {axis.is(kTime) ? flipped(call.translation, call[0]) : call[0]};
+  if (call[0].count() == 0) return {call[0]};
+  if (axis.isFixed()) return {isWhole ? sliced(call[0], at, axis.size - 1, axis.size, -1) : reversedFronts(call, at)};
+  if (!isWhole || !axis.is(kTime)) refuseAcross("reverses a part of", call[0], at);
+  return {flipped(call.translation, call[0])};
 }
 
-Values slice(const Call& call) {
+/// One of the parts has the steps.
+Value concatenatedInTime(Translation& translation, const Values& parts, size_t at) {
+  const auto hasRoles = [&](const Value& part) { return !part.axes[at].isFixed(); };
+  const auto steps = std::ranges::find_if(parts, hasRoles);
+  if (!steps->axes[at].is(kTime) || std::ranges::count_if(parts, hasRoles) > 1) refuseAcross("joins", *steps, at);
+  Value result = *steps;
+  for (auto part = steps + 1; part != parts.end(); ++part) {
+    if (!part->isUniform() || part->isComputed()) refuseAcross("joins", *steps, at);
+    const Value fill = sliced(withAxes(*part, {{part->count()}}), 0, 0, 1);
+    result = paddedInTime(translation, result, at, 0, part->axes[at].size, fill);
+  }
+  if (steps == parts.begin()) return result;
+  return prependedInTime(translation, concatenated(translation, {parts.begin(), steps}, at), result, at);
+}
+
+Values sliceTensor(const Call& call) {
   Translation& translation = call.translation;
   const auto bounds = [&](std::string_view attribute, size_t input) {
     if (!call.node.has(attribute)) return translation.integers(call[input]);
@@ -106,8 +155,7 @@ Values slice(const Call& call) {
     const size_t at = value.axisAt(axes[i]);
     const Axis axis = value.axes[at];
     value = axis.isFixed()
-                ? taken(value, at,
-                        sliceIndices(axis.size, translation.known(starts[i]), translation.known(ends[i]), steps[i]))
+                ? slicedAsPython(value, at, translation.known(starts[i]), translation.known(ends[i]), steps[i])
                 : sliceOfRole(translation, value, at, starts[i], ends[i], steps[i]);
   }
   return {value};
@@ -123,7 +171,7 @@ Values split(const Call& call) {
   int64_t begin = 0;
   for (int64_t length : call.list("split", 1).value_or(even)) {
     if (length < 0 || length > size - begin || std::ssize(results) == parts) break;
-    results.push_back(taken(call[0], at, sequence(begin, length)));
+    results.push_back(sliced(call[0], at, begin, length));
     begin += length;
   }
   if (begin != size || std::ssize(results) != parts)
@@ -131,32 +179,15 @@ Values split(const Call& call) {
   return results;
 }
 
-Values concat(const Call& call) {
-  Translation& translation = call.translation;
-  const size_t at = call[0].axisAt(call.node.integer("axis"));
+Values concatTensors(const Call& call) {
   Values parts;
-  std::vector<Axes> shapes;
-  for (size_t i = 0; i < call.operands.size(); ++i) {
-    if (call[i].count() == 0) continue;
-    if (call[i].rank() != call[0].rank()) fail("its inputs differ in rank");
-    if (!call[i].axes[at].isFixed() && call.operands.size() > 1) refuseAcross("joins", call[i], at);
-    parts.push_back(call[i]);
-    shapes.insert(call[i].lanes() ? shapes.begin() : shapes.end(), call[i].axes);
-  }
-  if (parts.size() <= 1) return {parts.empty() ? call[0] : parts[0]};
-  Axes axes = Translation::commonAxes(shapes);
-  for (Value& part : parts) {
-    axes[at] = part.axes[at];
-    part = translation.conform(part, axes);
-  }
-  const auto isOtherKind = [&](const Value& part) { return part.elements->index() != parts[0].elements->index(); };
-  if (std::ranges::any_of(parts, isOtherKind)) {
-    for (Value& part : parts) part = translation.inCell(part);
-  }
-  return {joined(parts, at)};
+  for (size_t i = 0; i < call.operands.size(); ++i) parts.push_back(call[i]);
+  const auto filled = std::ranges::find_if(parts, [](const Value& part) { return part.count() > 0; });
+  const size_t at = (filled == parts.end() ? call[0] : *filled).axisAt(call.node.integer("axis"));
+  return {concatenated(call.translation, parts, at)};
 }
 
-Values transpose(const Call& call) {
+Values transposeTensor(const Call& call) {
   const int64_t rank = call[0].rank();
   std::vector<size_t> permutation;
   for (int64_t axis : call.node.has("perm") ? call.node.attribute("perm").integers : sequence(rank - 1, rank, -1)) {
@@ -168,7 +199,7 @@ Values transpose(const Call& call) {
   return {transposed(call[0], permutation)};
 }
 
-Values reshape(const Call& call) {
+Values reshapeTensor(const Call& call) {
   Integers sizes = call.translation.integers(call[1]);
   for (size_t i = 0; i < sizes.size(); ++i) {
     if (sizes[i] == Integer{0} && call.node.integer("allowzero", 0) == 0) {
@@ -194,10 +225,11 @@ Values squeeze(const Call& call) {
     if (call[0].axes[at] == Axis()) {
       dropped.insert(at);
     } else if (!named.empty()) {
+      if (!call[0].axes[at].isFixed()) refuseAcross("squeezes", call[0], at);
       fail("it removes axis {} of {}, of shape {}", axis, quote(call[0].name), toString(call[0].axes));
     }
   }
-  Value result = call[0];
+  Value result = withAxes(call[0], call[0].axes);
   for (auto at = dropped.rbegin(); at != dropped.rend(); ++at) result.axes.erase(result.axes.begin() + *at);
   return {result};
 }
@@ -205,12 +237,13 @@ Values squeeze(const Call& call) {
 Values unsqueeze(const Call& call) {
   const auto named = call.list("axes", 1);
   if (!named) fail("it names no axes");
+  if (call[0].rank() + std::ssize(*named) > kMaxAxes) fail("it makes more than {} axes", kMaxAxes);
   const Value wider = withAxes(call[0], Axes(call[0].axes.size() + named->size()));
   std::set<size_t> added;
   for (int64_t axis : *named) {
     if (!added.insert(wider.axisAt(axis)).second) fail("it names axis {} twice", axis);
   }
-  Value result = call[0];
+  Value result = withAxes(call[0], call[0].axes);
   for (size_t at : added) result.axes.insert(result.axes.begin() + at, Axis());
   return {result};
 }
@@ -222,7 +255,10 @@ Values expand(const Call& call) {
     const Axis &asked = shapes[1][i], &got = axes[axes.size() - shapes[1].size() + i];
     if (asked == Axis() || Integer::sizeOf(asked) == Integer::sizeOf(got)) continue;
     if (asked.isFixed() && call.translation.frame().sizeOf(got) == asked.size) continue;
-    fail("{} has shape {}, which does not fit {}", quote(call[0].name), toString(shapes[0]), toString(shapes[1]));
+    const std::string misfit = fmt::format("{} has shape {}, which does not fit {}", quote(call[0].name),
+                                           toString(shapes[0]), toString(shapes[1]));
+    if (asked.isFixed() && got.isFixed()) throw Error(misfit);
+    throw Fallback(misfit);
   }
   return {call.translation.conform(call[0], axes)};
 }
@@ -241,17 +277,20 @@ Values tile(const Call& call) {
     }
     const int64_t count = call.translation.known(Integer::sizeOf(repeats[at]));
     checkGrowth({axis, {count}});
-    std::vector<int64_t> indices = sequence(0, axis.size * count);
-    for (int64_t& index : indices) index %= axis.size;
-    value = taken(value, at, indices);
+    Axes apart = value.axes, result = value.axes;
+    apart.insert(apart.begin() + at, Axis());
+    value = withAxes(value, apart);
+    apart[at].size = count;
+    result[at].size *= count;
+    value = withAxes(repeated(value, apart), result);
   }
   return {value};
 }
 
 Values shape(const Call& call) {
   const int64_t rank = call[0].rank();
-  return {taken(Value::list(sizesOf(call[0].axes)), 0,
-                sliceIndices(rank, call.node.integer("start", 0), call.node.integer("end", rank), 1))};
+  return {slicedAsPython(Value::list(sizesOf(call[0].axes)), 0, call.node.integer("start", 0),
+                         call.node.integer("end", rank), 1)};
 }
 
 Values constantOfShape(const Call& call) {
@@ -269,39 +308,64 @@ bool isFirst(const Frame& frame, const Axis& axis, const Integer& position) {
 
 bool isLast(const Frame& frame, const Axis& axis, const Integer& position) {
   Integer beforeEnd = Integer::sizeOf(axis);
-  beforeEnd.offset = -1;
+  --beforeEnd.offset;
   const std::optional<int64_t> size = frame.sizeOf(axis);
   return position == Integer{-1} || position == beforeEnd || (size && frame.valueOf(position) == *size - 1);
 }
 
-Value endOfTime(Translation& translation, const Value& value, size_t axis, OverTime end) {
-  Axes axes = value.axes;
-  axes[axis] = {};
-  if (!value.lanes()) return withAxes(value, axes);
-  return translation.valueOf(translation.overTime(end, translation.operandOf(value)), axes, value.type);
+Value concatenated(Translation& translation, const Values& given, size_t at) {
+  Values parts;
+  std::ranges::copy_if(given, std::back_inserter(parts), [](const Value& part) { return part.count() > 0; });
+  if (parts.empty()) {
+    Value empty = given.front();
+    for (const Value& part : std::span(given).subspan(1))
+      empty.axes[at].size += part.rank() == empty.rank() ? part.axes[at].size : 0;
+    if (empty.count() > 0) fail("the shapes of its inputs do not fit");
+    return empty;
+  }
+  if (parts.size() == 1) return parts[0];
+  std::vector<Axes> shapes;
+  for (const Value& part : parts) {
+    if (part.rank() != parts[0].rank()) fail("its inputs differ in rank");
+    shapes.insert(part.isComputed() ? shapes.begin() : shapes.end(), part.axes);
+  }
+  Axes axes = Translation::commonAxes(shapes);
+  const bool isFixed = axes[at].isFixed();
+  for (Value& part : parts) {
+    axes[at] = part.axes[at];
+    part = translation.conform(part, axes);
+  }
+  if (!isFixed) return concatenatedInTime(translation, parts, at);
+  const auto isOtherKind = [&](const Value& part) {
+    return part.isComputed() || part.elements->index() != parts[0].elements->index();
+  };
+  if (parts[0].isComputed() || std::ranges::any_of(parts, isOtherKind)) {
+    for (Value& part : parts) part = translation.inCell(part);
+  }
+  return joined(parts, at);
 }
 
 void refuseAcross(std::string_view verb, const Value& value, size_t axis) {
-  const bool isTime = value.axes[axis].is(kTime);
-  fail("it {} {}, of shape {}, along {}", verb, quote(value.name), toString(value.axes),
-       isTime ? "the steps T; a cell sees one step at a time, and can take only the first or the last, a sum, a mean "
-                "or an extreme"
-              : "the batch B; a cell sees one sequence at a time");
+  const Axis& own = value.axes[axis];
+  fail<Fallback>("it {} {}, of shape {}, along {}", verb, quote(value.name), toString(value.axes),
+                 own.is(kTime)    ? "the steps T; a cell sees one step at a time"
+                 : own.is(kBatch) ? "the batch B; a cell sees one sequence at a time"
+                                  : fmt::format("the merged axis {}", toString({own})));
 }
 
 void addLayoutOps(OpTable& table) {
-  table.insert({{"Concat", concat},
+  table.insert({{"Concat", concatTensors},
                 {"ConstantOfShape", constantOfShape},
                 {"Expand", expand},
                 {"Flatten", flatten},
-                {"Reshape", reshape},
+                {"Reshape", reshapeTensor},
                 {"ReverseSequence", reverseSequence},
                 {"Shape", shape},
-                {"Slice", slice},
+                {"Slice", sliceTensor},
                 {"Split", split},
                 {"Squeeze", squeeze},
                 {"Tile", tile},
-                {"Transpose", transpose},
+                {"Transpose", transposeTensor},
                 {"Unsqueeze", unsqueeze}});
   table["Identity"] = [](const Call& call) -> Values { return {call[0]}; };
   table["Size"] = [](const Call& call) -> Values {

@@ -54,17 +54,18 @@ Values NumberTypes::evaluate(Call call, const Op& op) {
   }
   Values results = op(call);
   for (size_t i = 0; i < results.size(); ++i) results[i].format = formatOf(call, results[i], i);
-  if (results.empty() || results[0].count() == 0) return results;
+  if (results.empty() || results[0].count() == 0 || !call.has(0)) return results;
 
   Value& result = results[0];
   const auto isResult = [&](const std::optional<Value>& operand) {
-    return operand && operand->lanes() && *operand->elements == *result.elements;
+    return operand && operand->isComputed() && result.isComputed() && operand->term == result.term;
   };
   if (onlyMoves(name) || std::ranges::any_of(call.operands, isResult)) return results;
   if (result.type == Type::Integer) result = asInteger(call, op, result);
   if (result.format.isF64() && mayOverflow(name)) result = inRange(call, result, apply(translation_, "Abs", {result}));
   if (followsBulk(name) && call[0].format.isF64()) result = asF64(call, op, result);
-  if (result.type == Type::Bool && result.lanes() && name != "Where") booleans_.insert(result.lanes()->front().vector);
+  if (result.type == Type::Bool && result.isComputed() && name != "Where")
+    booleans_.insert(originOf(translation_.cell, {result.term, 0}).term);
   return results;
 }
 
@@ -75,7 +76,7 @@ Value NumberTypes::asInteger(const Call& call, const Op& op, Value result) {
   if (!grows && name != "Neg" && name != "Abs") return result;
   const Format format = result.format;
   const bool isShort = format.most < INT32_MAX;
-  if (result.lanes()) {
+  if (result.isComputed()) {
     const bool isUnsigned = !isShort && format.least == 0;
     if (isUnsigned) {
       result = translation_.checked(result, apply(translation_, "Less", {result, Value::scalar(0)}), call.node,
@@ -92,7 +93,7 @@ Value NumberTypes::asInteger(const Call& call, const Op& op, Value result) {
                                     call.node, kPastIntegers);
     }
   }
-  return isShort || (!result.lanes() && format.most < INT64_MAX) ? wrapped(translation_, result) : result;
+  return isShort || (!result.isComputed() && format.most < INT64_MAX) ? wrapped(translation_, result) : result;
 }
 
 Value NumberTypes::inRange(const Call& call, const Value& result, const Value& size) {
@@ -113,10 +114,11 @@ Value NumberTypes::asF64(const Call& call, const Op& op, Value result) {
   if (!bulk) return result;
   // A factor that was flushed to 0 may hide the overflow of the other.
   if (call.node.op == "Mul") result = inRange(call, result, *bulk);
-  if (!result.lanes()) return translation_.checked(result, hasLostDigits(result, *bulk), call.node, kPastF32);
-  const Value bulks = translation_.inCell(translation_.conform(*bulk, result.axes));
-  for (int64_t i = 0; i < result.count(); ++i) bulks_[(*result.lanes())[i]] = (*bulks.lanes())[i];
-  for (const Lane& lane : *result.lanes()) makers_[lane.vector] = &call.node;
+  if (!result.isComputed()) return translation_.checked(result, hasLostDigits(result, *bulk), call.node, kPastF32);
+  CellWriter& cell = translation_.cell;
+  if (cell.move(result.term).kind != Move::Kind::None) result.term = cell.alias(result.term);
+  bulks_[result.term] = translation_.termOf(translation_.conform(*bulk, result.axes), cell.shape(result.term));
+  makers_[result.term] = &call.node;
   return result;
 }
 
@@ -152,17 +154,15 @@ Value NumberTypes::bulkOfSum(const Call& call, const Op& op) {
 }
 
 Value NumberTypes::bulkOf(const Value& value) {
-  const auto isBoolean = [&](const Lane& lane) { return booleans_.contains(lane.vector); };
-  if (value.lanes() && std::ranges::all_of(*value.lanes(), isBoolean)) return value;
-  Value bulk = apply(translation_, "Abs", {value});
-  if (!value.format.isF64()) return bulk;
-  if (value.lanes()) {
-    Lanes lanes = *bulk.lanes();
-    for (size_t i = 0; i < lanes.size(); ++i) {
-      if (const auto known = bulks_.find((*value.lanes())[i]); known != bulks_.end()) lanes[i] = known->second;
-    }
-    bulk = Value::of(value.axes, std::move(lanes), value.type);
-  }
+  CellWriter& cell = translation_.cell;
+  const auto isBoolean = [&](TermId term) { return booleans_.contains(term); };
+  if (value.isComputed() && std::ranges::all_of(originsOf(cell, value.term), isBoolean)) return value;
+  if (!value.format.isF64()) return apply(translation_, "Abs", {value});
+  const auto bulkOfTerm = [&](TermId term) {
+    return bulks_.contains(term) ? bulks_.at(term) : translation_.compute(cell.shape(term), {"abs($0)"}, {term});
+  };
+  const Value bulk = value.isComputed() ? translation_.valueOf(withOrigins(cell, value.term, bulkOfTerm), value.axes)
+                                        : apply(translation_, "Abs", {value});
   return apply(translation_, "Add", {bulk, Value::scalar(kLeastBulk)});
 }
 
@@ -173,10 +173,11 @@ Value NumberTypes::hasLostDigits(const Value& value, const Value& bulk) {
 }
 
 Value NumberTypes::settled(const Value& value) {
-  if (!value.lanes() || !value.format.isF64()) return value;
-  const auto lane = std::ranges::find_if(*value.lanes(), [&](const Lane& one) { return makers_.contains(one.vector); });
-  if (lane == value.lanes()->end()) return value;
-  return translation_.checked(value, hasLostDigits(value, bulkOf(value)), *makers_.at(lane->vector), kPastF32);
+  if (!value.isComputed() || !value.format.isF64()) return value;
+  const std::vector<TermId> origins = originsOf(translation_.cell, value.term);
+  const auto made = std::ranges::find_if(origins, [&](TermId term) { return makers_.contains(term); });
+  if (made == origins.end()) return value;
+  return translation_.checked(value, hasLostDigits(value, bulkOf(value)), *makers_.at(*made), kPastF32);
 }
 
 }  // namespace rnnc::onnx

@@ -24,13 +24,13 @@ class NumberTypes {
   Value hasLostDigits(const Value& value, const Value& bulk);
 
   Translation& translation_;
-  /// An element's bulk is the size of the numbers that went into it, and so 2^24 times its rounding error. Those that
+  /// An element's bulk is the size of the numbers that went into it, and so 2^24 times its rounding error. Terms that
   /// are not here have their own size.
-  std::map<Lane, Lane> bulks_;
-  /// The nodes that gave the vectors in `bulks_`.
-  std::map<VectorId, const Node*> makers_;
-  /// The vectors that hold only 0 and 1.
-  std::set<VectorId> booleans_;
+  std::map<TermId, TermId> bulks_;
+  /// The nodes that gave the terms in `bulks_`.
+  std::map<TermId, const Node*> makers_;
+  /// The terms that hold only 0 and 1.
+  std::set<TermId> booleans_;
 };
 
 }  // namespace rnnc::onnx

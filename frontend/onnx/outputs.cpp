@@ -11,19 +11,25 @@
 namespace rnnc::onnx {
 namespace {
 
-Axes cellAxes(bool perStep, std::optional<int64_t> width) {
-  Axes axes{Axis::of(kBatch)};
+Axes cellAxes(bool perStep, const Dims& shape) {
+  Axes axes = fixedAxes(shape);
+  axes.insert(axes.begin(), Axis::of(kBatch));
   if (perStep) axes.insert(axes.begin(), Axis::of(kTime));
-  if (width) axes.push_back({*width});
   return axes;
 }
 
 /// Whether more than axes of size 1 has changed.
 bool isTransposed(const Axes& axes) {
   std::string order;
-  for (const Axis& axis : axes) order += axis.size > 1 ? "-" : axis.roles;
-  return !std::ranges::is_sorted(order, std::greater());  // 'T' > 'B' > '-'
+  for (const Axis& axis : axes) order += axis.isFixed() ? std::string(axis.size > 1, kFixed) : axis.roles;
+  return !std::ranges::is_sorted(order, std::greater());  // 'T' > 'B' > '#'
 }
+
+/// What a sink is in the cell.
+struct Terms {
+  std::vector<TermId> results;
+  std::optional<TermId> presence;
+};
 
 class Finisher {
  public:
@@ -31,11 +37,21 @@ class Finisher {
       : translation_(translation), cell_(translation.cell), boundary_(translation.boundary) {}
 
   Finished finish(const Values& outputs) {
-    for (const Value& output : outputs) addSink(output);
-    if (std::ranges::all_of(boundary_.sinks, &Sink::isFinalState)) {
-      cell_.output("y", translation_.finalStates.at(outputs.back().lanes()->back().vector).call);  // A cell needs one.
+    if (boundary_.frame.mode == Mode::Streaming && translation_.recursWithinStep && !translation_.recursAlongTime)
+      fail<Misfit>("no recurrent node runs along an axis of the inputs that can be kept apart as time");
+    setFedStates(outputs);
+    for (const Value& output : outputs) {
+      if (std::ranges::count(boundary_.fedStates, output.name, &FedState::output) == 0) addSink(output);
     }
-    const std::optional<VectorId> checks = translation_.isCalledAsGraph ? outputChecks() : std::nullopt;
+    // A cell needs an output and an input.
+    if (!hasOutput_) cell_.output("y", spareOutput_.value_or(translation_.number(0)));
+    const auto isRead = [&](const auto& owned) { return owned.second.perStep && cell_.isNeeded(owned.first); };
+    if (boundary_.frame.mode != Mode::Streaming && std::ranges::none_of(translation_.feeds, isRead)) {
+      const TermId input = cell_.declare("unread", {1}, {"input", ": [1]"});
+      translation_.addFeed(input, {Feed::Kind::Unread, "", 0, {}, {1}, true});
+      cell_.keep(input);
+    }
+    const std::optional<TermId> checks = translation_.isCalledAsGraph ? outputChecks() : std::nullopt;
     cell_.finish();
     if (checks) boundary_.checksOutput = cell_.name(*checks);
     boundary_.readsPaddedTokens = cell_.neededReads().paddedToken;
@@ -45,10 +61,10 @@ class Finisher {
     nameFeeds();
     nameSinks();
     nameStates();
+    noteLatency();
+    if (boundary_.frame.mode == Mode::Step) putStepsFirst();
     for (const Weight& weight : cell_.weights()) {
-      std::vector<int64_t> sizes;
-      for (const Axis& axis : weight.value.axes) sizes.push_back(axis.size);
-      imported.weights[weight.suffix] = Tensor::ofFloats(sizes, *weight.value.floats());
+      imported.weights[weight.suffix] = Tensor::ofFloats(dimsOf(weight.value.axes), *weight.value.floats());
       if (weight.origin.empty() || (weight.origin == weight.suffix && weight.change.empty())) continue;
       notes_.push_back(fmt::format("weight {} -> {}{}{}", literalName(weight.origin), weight.suffix,
                                    weight.change.empty() ? "" : ": ", weight.change));
@@ -69,71 +85,135 @@ class Finisher {
     Forms forms = translation_.forms;
     forms.masked |= (!translation_.lengths.empty() && !canTakeLengths()) ||
                     (translation_.isCalledAsGraph && !unlikeInPadding_.empty());
-    for (const auto& [vector, state] : translation_.finalStates)
-      forms.returnsC |= !state.isReadable && cell_.isNeeded(vector);
+    for (TermId term : translation_.unreadable) forms.returnsC |= cell_.isNeeded(term);
+    forms.flushes |= translation_.latency > 0;
     return forms;
   }
 
   /// Whether one input gives the lengths of all the layers, and nothing looks past them.
   bool canTakeLengths() const {
-    const std::set<Lane>& lengths = translation_.lengths;
-    return lengths.size() == 1 && translation_.sourceOf(lengths.begin()->vector) && !translation_.readsAllSteps;
+    const std::set<Place>& lengths = translation_.lengths;
+    return lengths.size() == 1 && translation_.sourceOf(lengths.begin()->term) && !translation_.readsAllSteps;
   }
 
   bool isPerStep(const Axes& axes) const { return hasRole(axes, kTime) || !boundary_.frame.hasTime; }
 
+  void setFedStates(const Values& outputs) {
+    for (size_t i = 0; i < boundary_.fedStates.size(); ++i) {
+      const FedState& fed = boundary_.fedStates[i];
+      const auto next = std::ranges::find(outputs, fed.output, &Value::name);
+      if (next == outputs.end()) fail("the graph has no output named {}", quote(fed.output));
+      if (next->items || next->axes != fed.input.axes) {
+        fail("output {} has shape {}, so it cannot feed input {}, of shape {}", quote(fed.output), toString(next->axes),
+             quote(fed.input.name), toString(fed.input.axes));
+      }
+      spareOutput_ = cell_.setNext(translation_.fedStates[i], translation_.termOf(*next, fed.shape));
+    }
+    // Only now can what a state reads be followed to the next values of the others.
+    for (TermId state : translation_.fedStates) cell_.keep(state);
+  }
+
   void addSink(const Value& given) {
+    if (given.items) fail("output {} is a sequence of tensors", quote(given.name));
     if (given.rowIndex != RowIndex::None || given.order.sortedBy != 0)
-      fail("output {} depends on the order of the sequences in the batch", quote(given.name));
+      fail<Fallback>("output {} depends on the order of the sequences in the batch", quote(given.name));
     if (given.order.timeIsFlipped)
-      fail("output {} is flipped in time; a cell's outputs are in the order of its inputs", quote(given.name));
-    const Value value = translation_.inCell(given);
-    const Lanes& lanes = *value.lanes();
-    if (lanes.empty()) fail("output {} has no elements", quote(given.name));
+      fail<Fallback>("output {} is flipped in time; a cell's outputs are in the order of its inputs",
+                     quote(given.name));
+    if (given.axes.size() + (boundary_.frame.mode == Mode::Step) > Shape::kMaxRank)
+      fail("output {} has more than {} axes", quote(given.name), Shape::kMaxRank);
     Sink& sink = boundary_.sinks.emplace_back(Sink{{given.name, given.axes, given.type}});
     sink.isSqueezed = given.squeezedBy != nullptr;
-    std::vector<VectorId>& vectors = results_.emplace_back();
-    sink.isFinalState = !translation_.forms.masked && std::ranges::all_of(lanes, [&](Lane lane) {
-      return translation_.finalStates.contains(lane.vector);
-    });
-    if (!sink.isFinalState) {
-      vectors.push_back(cell_.output(given.name, translation_.vectorOf(value)));
-      sink.elements = *translation_.valueOf(vectors[0], value.axes).lanes();
-      for (Lane& lane : sink.elements) lane.vector = 0;
-      Reads& reads = cell_.reads(vectors[0]);
-      reads.wholeCall |= reads.total && hasRole(value.axes, kTime);
-      const bool isZero =
-          std::ranges::all_of(lanes, [&](Lane lane) { return translation_.zeroInPadding.contains(lane.vector); });
-      if (!translation_.lengths.empty() && isPerStep(value.axes) && !isZero) unlikeInPadding_.push_back(given.name);
+    Terms& terms = terms_.emplace_back();
+    if (given.count() == 0) return;
+    if (!given.isComputed() && boundary_.frame.mode == Mode::Whole && !boundary_.frame.hasBatch) {
+      sink.constant = given.floats() ? Tensor::ofFloats(dimsOf(given.axes), *given.floats())
+                                     : Tensor::ofIntegers(dimsOf(given.axes), translation_.knownIntegers(given));
       return;
     }
-    for (const Lane& lane : lanes) {
-      const auto index = static_cast<VectorId>(std::ranges::find(vectors, lane.vector) - vectors.begin());
-      if (index == std::ssize(vectors)) {
-        vectors.push_back(lane.vector);
-        cell_.keep(translation_.finalStates.at(lane.vector).call);
+    translation_.order = {};
+    const Value value = translation_.inCell(given);
+    const std::vector<TermId> origins = originsOf(cell_, value.term);
+    const auto isFinalState = [&](TermId term) { return translation_.finalStates.contains(term); };
+    sink.isFinalState =
+        !translation_.forms.masked && !hasRole(value.axes, kTime) && std::ranges::all_of(origins, isFinalState);
+    if (sink.isFinalState) return addFinalStates(value, sink, terms);
+
+    addOutput(value, terms);
+    const bool isZero =
+        std::ranges::all_of(origins, [&](TermId term) { return translation_.zeroInPadding.contains(term); });
+    if (!translation_.lengths.empty() && isPerStep(value.axes) && !isZero) unlikeInPadding_.push_back(given.name);
+  }
+
+  void addOutput(Value value, Terms& terms) {
+    const std::string name = translation_.hint = value.name;
+    if (hasRole(value.axes, kTime)) {
+      value = withoutHead(translation_, value);
+      value.name = name;
+      needTail(translation_, value);
+      if (const std::optional<Value> presence = presenceOf(translation_, value)) {
+        if (!presences_.contains(presence->term)) presences_[presence->term] = cell_.output("ready", presence->term);
+        terms.presence = presences_[presence->term];
       }
-      sink.elements.push_back({index, lane.index});
+    }
+    terms.results = {cell_.output(name, translation_.termOf(value, translation_.portShape(value.axes)))};
+    Reads& reads = cell_.reads(terms.results[0]);
+    reads.wholeCall |= reads.total && hasRole(value.axes, kTime);
+    hasOutput_ = true;
+  }
+
+  void addFinalStates(const Value& value, Sink& sink, Terms& terms) {
+    for (int64_t i = 0; i < value.count(); ++i) {
+      const Place place = originOf(cell_, {value.term, i});
+      const size_t index = std::ranges::find(terms.results, place.term) - terms.results.begin();
+      if (index == terms.results.size()) {
+        terms.results.push_back(place.term);
+        cell_.keep(*(spareOutput_ = translation_.finalStates.at(place.term).call));
+      }
+      sink.elements.emplace_back(index, place.index);
     }
   }
 
   /// An output with an element for each check that the results depend on.
-  std::optional<VectorId> outputChecks() {
-    Lanes failures;
+  std::optional<TermId> outputChecks() {
+    std::vector<TermId> failures;
     for (const Translation::Check& check : translation_.checks) {
       if (!cell_.isNeeded(check.result)) continue;
-      failures.push_back({translation_.compute(1, {"amax($0)"}, {check.fails}), 0});
+      const TermId all = reshape(cell_, check.fails, {countOf(cell_.shape(check.fails))});
+      failures.push_back(translation_.compute({1}, {"amax($0)"}, {all}));
       boundary_.checks.push_back(check.message);
     }
     if (failures.empty()) return std::nullopt;
-    return cell_.output("failed_checks",
-                        translation_.vectorOf(Value::of({{std::ssize(failures)}}, failures, Type::Bool)));
+    return cell_.output("failed_checks", concat(cell_, failures, 0));
+  }
+
+  void noteLatency() {
+    if (!translation_.forms.flushes) return;
+    if (cell_.neededReads().wholeCall)
+      fail<Fallback>("the graph looks ahead, and needs all the steps of a call at once");
+    boundary_.latency = translation_.latency;
+    notes_.push_back(
+        fmt::format("The graph looks ahead: the latency is {0} step{1}. End a stream with {0} more, where {2} is 1.",
+                    boundary_.latency, boundary_.latency == 1 ? "" : "s",
+                    translation_.flush ? cell_.name(*translation_.flush) : "flush"));
+  }
+
+  void putStepsFirst() {
+    boundary_.frame.hasTime = true;
+    const auto isFed = [&](const Source& source) {
+      return std::ranges::any_of(boundary_.fedStates,
+                                 [&](const FedState& fed) { return fed.input.name == source.name; });
+    };
+    for (Source& source : boundary_.sources) {
+      if (!isFed(source)) source.axes.insert(source.axes.begin(), Axis::of(kTime));
+    }
+    for (Sink& sink : boundary_.sinks) sink.axes.insert(sink.axes.begin(), Axis::of(kTime));
   }
 
   /// Carried totals would be those of the whole stream, which fit neither the steps nor the lengths of one piece.
   bool totalsSpanOneCall() const {
     const auto computesWithLengths = [&](const Feed& feed) {
-      const auto isRead = [&](Lane lengths) { return translation_.sourceOf(lengths.vector) == feed.source; };
+      const auto isRead = [&](Place lengths) { return translation_.sourceOf(lengths.term) == feed.source; };
       return feed.kind == Feed::Kind::Floats && std::ranges::any_of(translation_.lengths, isRead);
     };
     return cell_.neededReads().wholeCall || std::ranges::any_of(boundary_.feeds, computesWithLengths);
@@ -144,6 +224,15 @@ class Finisher {
     for (const auto& [layer, states] : translation_.runningLayers) {
       if (!spanOneCall || !cell_.isNeeded(layer)) continue;
       for (const std::string& state : states) boundary_.statesOfOneCall.push_back(cell_.name(layer) + state);
+    }
+    for (TermId state : translation_.statesOfOneCall) {
+      if (cell_.isNeeded(state)) boundary_.statesOfOneCall.push_back(cell_.name(state));
+    }
+    for (size_t i = 0; i < boundary_.fedStates.size(); ++i) {
+      FedState& fed = boundary_.fedStates[i];
+      fed.name = cell_.name(translation_.fedStates[i]);
+      notes_.push_back(fmt::format("output {} feeds input {} -> state {} {}", literalName(fed.output),
+                                   literalName(fed.input.name), fed.name, toString(cellAxes(false, fed.shape))));
     }
     for (const auto& [layer, node] : translation_.startedLayers) {
       if (!cell_.isNeeded(layer)) continue;
@@ -160,7 +249,7 @@ class Finisher {
     Names fixed;
     if (frame.steps || !frame.hasTime) fixed.push_back(fmt::format("T = {}", frame.steps.value_or(1)));
     if (frame.batch || !frame.hasBatch) fixed.push_back(fmt::format("B = {}", frame.batch.value_or(1)));
-    if (!fixed.empty())
+    if (!fixed.empty() && frame.mode == Mode::Streaming)
       notes_.push_back(
           fmt::format("The graph fixes {}. The cell takes any, and keeps all constants that are not listed here.",
                       fmt::join(fixed, " and ")));
@@ -169,9 +258,12 @@ class Finisher {
 
   void noteTensor(std::string_view role, const GraphTensor& tensor, const std::string& name, const Axes& axes,
                   std::string_view change) {
-    if (tensor.name == name && tensor.axes == axes) return;
+    // Outside of a stream, the cell's T and B come before all of the graph's axes.
+    const bool isAsInGraph = boundary_.frame.mode != Mode::Streaming && axes.size() > 2 &&
+                             std::ranges::equal(tensor.axes, std::span(axes).subspan(2));
+    if (tensor.name == name && (tensor.axes == axes || isAsInGraph)) return;
     if (change.empty())
-      change = isTransposed(tensor.axes) ? "transposed" : tensor.axes != axes ? "reshaped" : "renamed";
+      change = isTransposed(tensor.axes) ? "transposed" : tensor.axes != axes && !isAsInGraph ? "reshaped" : "renamed";
     notes_.push_back(fmt::format("{} {} {} -> {} {}: {}", role, literalName(tensor.name), toString(tensor.axes), name,
                                  toString(axes), change));
   }
@@ -186,37 +278,43 @@ class Finisher {
       fail<Misfit>("no output depends on the values of an input that has steps");
     }
     if (canTakeLengths() && !translation_.forms.masked) {
-      const Lane lane = *translation_.lengths.begin();
+      const Place place = *translation_.lengths.begin();
       boundary_.feeds.push_back(
-          {Feed::Kind::Lengths, std::string(kLengthsName), *translation_.sourceOf(lane.vector), {lane.index}});
+          {Feed::Kind::Lengths, std::string(kLengthsName), *translation_.sourceOf(place.term), {place.index}});
     }
     std::ranges::sort(boundary_.feeds, {},
                       [](const Feed& feed) { return std::tie(feed.source, feed.elements, feed.name); });
     for (const Feed& feed : boundary_.feeds) {
+      const bool isFed = feed.kind == Feed::Kind::State && boundary_.frame.mode == Mode::Step;
+      if (feed.kind == Feed::Kind::Flush || feed.kind == Feed::Kind::Unread || isFed) continue;
       const Source& source = boundary_.sources[feed.source];
       const bool isInteger = feed.kind == Feed::Kind::Token || feed.kind == Feed::Kind::Lengths;
-      const int64_t width = std::ssize(feed.elements);
+      const int64_t width = countOf(feed.shape);
       std::string change = feed.kind == Feed::Kind::Mask  ? "1 before each sequence's length, and 0 from there on"
                            : width < countOf(source.axes) ? "a part"
                            : !isInteger && source.type != Type::Float ? "as floats"
                                                                       : "";
       if (source.constant) change += fmt::format("{}the caller must give it", change.empty() ? "" : "; ");
-      noteTensor(source.constant ? "constant" : "input", source, feed.name,
-                 cellAxes(feed.perStep, isInteger ? std::nullopt : std::optional(width)), change);
+      noteTensor(source.constant ? "constant" : "input", source, feed.name, cellAxes(feed.perStep, feed.shape), change);
     }
   }
 
   void nameSinks() {
-    for (size_t i = 0; i < results_.size(); ++i) {
+    for (size_t i = 0; i < terms_.size(); ++i) {
       Sink& sink = boundary_.sinks[i];
-      for (VectorId vector : results_[i]) {
-        const Translation::FinalState* state = sink.isFinalState ? &translation_.finalStates.at(vector) : nullptr;
-        sink.results.push_back(state ? cell_.name(state->layer) + state->suffix : cell_.name(vector));
-        noteTensor("output", sink, sink.results.back(), cellAxes(!state && isPerStep(sink.axes), cell_.width(vector)),
-                   !state                   ? ""
-                   : results_[i].size() > 1 ? "a part, as a final state"
-                                            : "a final state");
+      for (TermId term : terms_[i].results) {
+        const Translation::FinalState* state = sink.isFinalState ? &translation_.finalStates.at(term) : nullptr;
+        sink.results.push_back(
+            {state ? cell_.name(state->layer) + state->suffix : cell_.name(term), cell_.shape(term)});
+        noteTensor("output", sink, sink.results.back().name,
+                   cellAxes(!state && isPerStep(sink.axes), cell_.shape(term)),
+                   !state                         ? ""
+                   : terms_[i].results.size() > 1 ? "a part, as a final state"
+                                                  : "a final state");
       }
+      if (!terms_[i].presence) continue;
+      sink.presence = cell_.name(*terms_[i].presence);
+      notes_.push_back(fmt::format("{} counts only at the steps where {} is 1.", sink.results[0].name, sink.presence));
     }
   }
 
@@ -224,7 +322,10 @@ class Finisher {
   CellWriter& cell_;
   Boundary& boundary_;
   /// For each sink.
-  std::vector<std::vector<VectorId>> results_;
+  std::vector<Terms> terms_;
+  std::map<TermId, TermId> presences_;
+  std::optional<TermId> spareOutput_;
+  bool hasOutput_ = false;
   Names unlikeInPadding_, notes_;
 };
 

@@ -1,6 +1,9 @@
 #include <algorithm>
+#include <cmath>
 #include <random>
+#include <ranges>
 
+#include "frontend/onnx/loop_body.h"
 #include "frontend/onnx/stages.h"
 #include "support/text.h"
 
@@ -83,7 +86,49 @@ void takeGivenWeights(Prepared& prepared, const ImportOptions& options) {
     setConstant(prepared, name, tensor);
   }
   for (const auto& [name, tensor] : options.arguments ? *options.arguments : none) {
+    if (options.fixed.contains(name)) fail<UsageError>("{} is fixed, so a call cannot give it", quote(name));
     if (graph.constants.contains(name)) setConstant(prepared, name, tensor);
+  }
+}
+
+Tensor tensorOfNumbers(const std::string& name, const Declared& declared, const std::vector<double>& numbers) {
+  std::vector<int64_t> sizes;
+  if (!declared.shape && numbers.size() != 1) sizes = {std::ssize(numbers)};
+  for (size_t axis = 0; declared.shape && axis < declared.shape->size(); ++axis) {
+    sizes.push_back((*declared.shape)[axis].value_or(declared.shape->size() == 1 ? std::ssize(numbers) : 1));
+  }
+  checkGrowth(fixedAxes(sizes));
+  Tensor tensor(sizes, declared.type == Type::Float ? DType::F32 : DType::I64);
+  if (numbers.size() != 1 && std::ssize(numbers) != tensor.shape().elements()) {
+    fail<UsageError>("input {} has shape {}, but is fixed at {}", quote(name), describeShape(declared),
+                     rnnc::countOf(std::ssize(numbers), "number"));
+  }
+  for (int64_t i = 0; i < tensor.shape().elements(); ++i) {
+    const double number = numbers[numbers.size() == 1 ? 0 : i];
+    if (declared.type == Type::Float) {
+      tensor.floats()[i] = static_cast<float>(number);
+      continue;
+    }
+    const bool fits = declared.type == Type::Bool
+                          ? number == 0 || number == 1
+                          : number == std::trunc(number) && number >= static_cast<double>(declared.format.least) &&
+                                number <= static_cast<double>(declared.format.most);
+    if (!fits) fail<UsageError>("input {} is fixed at {}, which its type does not hold", quote(name), number);
+    tensor.integers()[i] = number >= 0x1p63 ? INT64_MAX : static_cast<int64_t>(number);
+  }
+  return tensor;
+}
+
+void takeFixedInputs(Prepared& prepared, const ImportOptions& options) {
+  Graph& graph = prepared.graph;
+  for (const auto& [name, numbers] : options.fixed) {
+    if (options.weights && options.weights->contains(name)) fail<UsageError>("{} is given twice", quote(name));
+    if (!contains(graph.inputs, name)) {
+      const std::vector<std::string_view> all(graph.inputs.begin(), graph.inputs.end());
+      fail<UsageError>("the graph has no input named {} to fix{}", quote(name),
+                       didYouMean(name, all, "it has " + quoteAll(all)));
+    }
+    setConstant(prepared, name, tensorOfNumbers(name, graph.declared[name], numbers));
   }
 }
 
@@ -111,9 +156,10 @@ void dropZeroStates(Graph& graph) {
   }
 }
 
-void dropUnneeded(Prepared& prepared) {
+void dropUnneeded(Prepared& prepared, const FedPairs& feeds) {
   Graph& graph = prepared.graph;
-  const std::set<std::string> needed = Ancestry(graph).of(graph.outputs);
+  std::set<std::string> needed = Ancestry(graph).of(graph.outputs);
+  for (const FedPair& pair : feeds) needed.insert(pair.input);
   const auto isUnneeded = [&](const std::string& name) { return !needed.contains(name); };
   std::erase_if(graph.nodes, [&](const Node& node) { return std::ranges::all_of(node.outputs, isUnneeded); });
   for (Node& node : graph.nodes) std::ranges::replace_if(node.outputs, isUnneeded, "");
@@ -173,27 +219,41 @@ std::optional<Declared> impliedBy(const Graph& graph, const Node& node, size_t i
   return Declared{Type::Float, sizes};
 }
 
-void completeShapes(Graph& graph, const ImportOptions& options) {
+/// The same of the tensor before the nodes that only transpose it.
+std::string beforeTransposes(const Ancestry& ancestry, std::string tensor, Declared& implied) {
+  for (const Node* node = ancestry.producer(tensor); node && node->op == "Transpose";
+       node = ancestry.producer(tensor)) {
+    const std::vector<int64_t>& order = node->attribute("perm").integers;
+    if (!std::ranges::is_permutation(order, std::views::iota(0, static_cast<int>(implied.shape->size())))) break;
+    const auto after = *implied.shape;
+    for (size_t axis = 0; axis < order.size(); ++axis) (*implied.shape)[order[axis]] = after[axis];
+    tensor = node->input(0);
+  }
+  return tensor;
+}
+
+void completeShapes(Graph& graph) {
+  const Ancestry ancestry(graph);
   for (const Node& node : graph.nodes) {
     for (size_t input = 0; node.isRecurrent() && input < node.inputs.size(); ++input) {
-      const std::optional<Declared> implied = impliedBy(graph, node, input);
+      std::optional<Declared> implied = impliedBy(graph, node, input);
       if (!implied) continue;
-      Declared& declared = graph.declared[node.inputs[input]];
+      Declared& declared = graph.declared[beforeTransposes(ancestry, node.inputs[input], *implied)];
       if (!declared.shape) declared = {implied->type, implied->shape, declared.format};
       for (size_t i = 0; i < std::min(declared.shape->size(), implied->shape->size()); ++i) {
         if (!(*declared.shape)[i]) (*declared.shape)[i] = (*implied->shape)[i];
       }
     }
   }
+}
+
+void checkLimits(Graph& graph) {
+  constexpr size_t kMaxNodes = 20'000;
+  if (graph.nodes.size() > kMaxNodes) {
+    fail("the graph's outputs need {} nodes; the limit is {}", graph.nodes.size(), kMaxNodes);
+  }
   for (const std::string& name : graph.inputs) {
-    Declared& declared = graph.declared[name];
-    if (declared.shape) continue;
-    if (!options.arguments || !options.arguments->contains(name)) {
-      fail("the graph does not give the shape of {}; onnx.shape_inference.infer_shapes adds it", quote(name));
-    }
-    const Tensor& given = options.arguments->at(name);
-    declared.type = given.dtype() == DType::F32 ? Type::Float : Type::Integer;
-    declared.shape.emplace(given.shape().rank());
+    if (graph.declared[name].isSequence) fail("input {} is a sequence, but rnnc takes only tensors", quote(name));
   }
 }
 
@@ -221,18 +281,24 @@ void fuseBiases(Graph& graph) {
 }  // namespace
 
 Prepared prepare(Graph graph, const ImportOptions& options) {
+  constexpr size_t kMaxInputs = 1024;
+  if (graph.inputs.size() > kMaxInputs)
+    fail("the graph has {} inputs; the limit is {}", graph.inputs.size(), kMaxInputs);
   Prepared prepared{std::move(graph)};
   cut(prepared.graph, options);
+  setSizes(prepared.graph, options.sizes);
+  takeFixedInputs(prepared, options);
   takeGivenWeights(prepared, options);
+  checkPairs(prepared.graph, options.feeds);
+  prepared.inputs = prepared.graph.inputs;
   dropZeroStates(prepared.graph);
-  dropUnneeded(prepared);
-  refuseOtherGraphs(prepared.graph);
-  constexpr size_t kMaxNodes = 20'000;
-  if (const size_t nodes = prepared.graph.nodes.size(); nodes > kMaxNodes) {
-    fail("the graph's outputs need {} nodes; the limit is {}", nodes, kMaxNodes);
-  }
+  simplifyLoopConditions(prepared.graph);
+  dropUnneeded(prepared, options.feeds);
+  refuseUnknownOps(prepared.graph);
+  checkLimits(prepared.graph);
   takeWeightInputs(prepared, options);
-  completeShapes(prepared.graph, options);
+  std::erase_if(prepared.inputs, [&](const std::string& name) { return prepared.graph.constants.contains(name); });
+  completeShapes(prepared.graph);
   fuseBiases(prepared.graph);
   return prepared;
 }

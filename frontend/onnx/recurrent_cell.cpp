@@ -22,9 +22,9 @@ cell FirstStepOfCall() {
   output y = (low == first(low)) * (high == first(high))
 })";
 
-class Body {
+class CellText {
  public:
-  explicit Body(const RecurrentCell& cell) : cell_(cell), states_(cell.kind == Kind::Lstm ? "hc" : "h") {}
+  explicit CellText(const RecurrentCell& cell) : cell_(cell), states_(cell.kind == Kind::Lstm ? "hc" : "h") {}
 
   std::string write() {
     declare();
@@ -34,10 +34,10 @@ class Body {
     if (cell_.kind == Kind::Gru) stepGru();
     if (cell_.kind == Kind::Lstm) stepLstm();
     if (cell_.takesMask) {
-      for (char state : states_) line("{}' = where(mask, {}, {})", state, next(state), old(state));
+      for (char state : states_) line("{} = where(mask, {}, {})", kept(state), next(state), old(state));
     }
-    line("output y = h'");
-    if (cell_.returnsC) line("output y_c = c'");
+    line("output y = {}", kept('h'));
+    if (cell_.returnsC) line("output y_c = {}", kept('c'));
     return "(I, H) {\n" + text_ + "}";
   }
 
@@ -47,8 +47,12 @@ class Body {
     text_ += "  " + fmt::format(format, std::forward<Arguments>(arguments)...) + "\n";
   }
 
-  std::string old(char state) const { return fmt::format("{}{}", state, cell_.takesStart() ? "_old" : ""); }
-  std::string next(char state) const { return fmt::format("{}{}", state, cell_.takesMask ? "_new" : "'"); }
+  bool isStateless() const { return cell_.start == Start::Stateless; }
+  std::string old(char state) const {
+    return fmt::format("{}{}", state, cell_.takesStart() && !isStateless() ? "_old" : "");
+  }
+  std::string kept(char state) const { return fmt::format("{}{}", state, isStateless() ? "_next" : "'"); }
+  std::string next(char state) const { return cell_.takesMask ? fmt::format("{}_new", state) : kept(state); }
 
   std::string activation(size_t index, const std::string& operand) const {
     return fill(cell_.activations[index], {{{operand}}});
@@ -64,7 +68,8 @@ class Body {
     line("input x: [I]");
     if (cell_.takesMask) line("input mask: [1]");
     if (cell_.takesStart()) {
-      for (char state : states_) line("input {}_start: [H]", state);
+      for (char state : states_)
+        line("{} {}{}: [H]", cell_.start == Start::Along ? "static" : "input", state, isStateless() ? "" : "_start");
     }
     line("param weight_ih: [{}, I]", rows);
     line("param weight_hh: [{}, H]", hiddenRows);
@@ -73,17 +78,21 @@ class Body {
     line("param bias_hh: [{}]", hiddenRows);
     if (cell_.resetsBeforeProduct) line("param bias_hn: [H]");
     if (cell_.hasPeepholes) line("param peepholes: [3*H]");
+    if (isStateless()) return;
     const std::string fill = cell_.start == Start::ByDefault ? " = " + literal(kNotBegun) + "  # not begun" : "";
     for (char state : states_) line("state {}: [H]{}", state, fill);
+    if (cell_.start == Start::Along) line("state begun: [1]");
     if (cell_.start == Start::EachCall) line("layer call = FirstStepOfCall()");
   }
 
   void begin() {
+    if (cell_.start == Start::Along) line("begun' = 1");
     if (cell_.start == Start::EachCall) line("begins = call(1)");
     for (char state : states_) {
       if (cell_.start == Start::ByDefault)
         line("{0}_old = where({0} == {1}, {0}_start, {0})", state, literal(kNotBegun));
       if (cell_.start == Start::EachCall) line("{0}_old = where(begins, {0}_start, {0})", state);
+      if (cell_.start == Start::Along) line("{0}_old = where(begun, {0}, {0}_start)", state);
       if (cell_.start == Start::EachStep) line("{0}_old = {0}_start", state);
     }
   }
@@ -147,6 +156,6 @@ bool RecurrentCell::isInLibrary() const {
   return body() == plain.body();
 }
 
-std::string RecurrentCell::body() const { return Body(*this).write(); }
+std::string RecurrentCell::body() const { return CellText(*this).write(); }
 
 }  // namespace rnnc::onnx

@@ -32,12 +32,18 @@ struct RecurrentCell {
     EachCall,
     /// For a graph with no time, whose every step is a call.
     EachStep,
+    /// For `along`: the starts are statics.
+    Along,
+    /// One step, which has no states at all.
+    Stateless,
   } start = Start::Given;
   bool returnsC = false;
 
   bool takesStart() const { return start != Start::Given; }
   /// The functions and cells that its body needs.
   Names definitions() const;
+  /// What its name ends in, such as "Step".
+  std::string_view form() const { return start == Start::Stateless ? "Step" : ""; }
   /// "Rnn", "Gru" or "Lstm".
   std::string_view libraryName() const;
   bool isInLibrary() const;

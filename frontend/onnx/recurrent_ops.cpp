@@ -1,7 +1,8 @@
-// RNN, GRU and LSTM. Each direction of a node becomes a layer.
+// RNN, GRU and LSTM. Each direction of a node becomes a layer: along time, or `along` a fixed axis within a step.
 // docs/reference/onnx.md says where ONNX Runtime is followed.
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "frontend/onnx/ops.h"
 #include "frontend/onnx/recurrent_cell.h"
@@ -21,9 +22,7 @@ class RecurrentNode {
         translation_(call.translation),
         kind_(node_.op == "RNN"   ? Kind::Rnn
               : node_.op == "GRU" ? Kind::Gru
-                                  : Kind::Lstm),
-        time_(translation_.frame().hasTime ? Axis::of(kTime) : Axis()),
-        batch_(translation_.frame().hasBatch ? Axis::of(kBatch) : Axis()) {
+                                  : Kind::Lstm) {
     // ONNX's gates are z r n and i o f g. PyTorch's are r z n and i f g o.
     gateOrder_ = kind_ == Kind::Rnn   ? std::vector{0}
                  : kind_ == Kind::Gru ? std::vector{1, 0, 2}
@@ -32,7 +31,7 @@ class RecurrentNode {
 
   Values translate() {
     readAttributes();
-    const VectorId x = readInput();
+    readInput();
     checkWeights();
     readLengths();
     std::vector<Values> results(kind_ == Kind::Lstm ? 3 : 2);
@@ -43,10 +42,9 @@ class RecurrentNode {
           translation_.hint + (index == 0 ? "" : fmt::format("_l{}", index)) + (direction == 1 ? "_reverse" : "");
       const auto count = std::ssize(functions) / directions_;
       const auto first = functions.begin() + direction * count;
-      const std::vector<VectorId> vectors = addLayer(name, direction, {first, first + count}, x);
-      results[0].push_back(translation_.valueOf(vectors[0], {time_, {}, batch_, {hidden_}}));
-      for (size_t i = 1; i < results.size(); ++i)
-        results[i].push_back(translation_.valueOf(vectors[i], {{}, batch_, {hidden_}}));
+      const Values own = addLayer(name, direction, {first, first + count});
+      results[0].push_back(withAxes(own[0], {steps_, {}, rows_, {hidden_}}));
+      for (size_t i = 1; i < results.size(); ++i) results[i].push_back(withAxes(own[i], {{}, rows_, {hidden_}}));
     }
     Values outputs{batchFirst_ ? transposed(joined(results[0], 1), std::vector<size_t>{2, 0, 1, 3})
                                : joined(results[0], 1)};
@@ -72,18 +70,47 @@ class RecurrentNode {
     batchFirst_ = layout == 1;
   }
 
-  VectorId readInput() {
-    const Value x = inLayout(call_[kX]);
-    inputs_ = x.axes[2].size;
-    // A fixed axis can stand for a role of the same size, but one step must not be broadcast to all.
-    const auto fits = [&](const Axis& own, const Axis& needed) {
-      return own == needed || (own.isFixed() && translation_.frame().sizeOf(needed) == own.size);
-    };
-    if (!fits(x.axes[0], time_) || !fits(x.axes[1], batch_) || !x.axes[2].isFixed()) {
-      fail<Misfit>("its input {} does not have the steps and the sequences of the graph's inputs as its first two axes",
-                   quote(x.name));
+  /// A fixed axis can stand for a role of the same size, along which the tensor repeats or is a constant.
+  void giveRole(size_t at, char role) {
+    Axes axes = x_.axes;
+    axes[at] = Axis::of(role);
+    if (!x_.axes[at].isFixed() || hasRole(x_.axes, role) || translation_.frame().sizeOf(axes[at]) != x_.axes[at].size)
+      return;
+    if (!x_.isComputed() || unrepeated(x_).axes[at].size == 1) x_ = translation_.conform(x_, axes);
+  }
+
+  void readInput() {
+    const Frame& frame = translation_.frame();
+    x_ = inLayout(call_[kX]);
+    if (x_.count() == 0) fail("{} has no elements", quote(x_.name));
+    if (frame.hasTime) giveRole(0, kTime);
+    if (frame.hasBatch) giveRole(1, kBatch);
+    steps_ = x_.axes[0];
+    rows_ = x_.axes[1];
+    inputs_ = x_.axes[2].size;
+    // A graph with no time is one step of a stream.
+    isInStep_ = !steps_.is(kTime) && !(frame.mode == Mode::Streaming && !frame.hasTime && steps_ == Axis());
+    const bool hasRows = isInStep_ || hasRole({rows_}, kBatch) == frame.hasBatch;
+    if (!(steps_.isFixed() || steps_.is(kTime)) || !hasRows || !x_.axes[2].isFixed()) {
+      fail<Misfit>("its input {}, of shape {}, does not have the steps and the sequences as its first two axes",
+                   quote(x_.name), toString(call_[kX].axes));
     }
-    return translation_.vectorOf(translation_.conform(x, {time_, batch_, {inputs_}}));
+    (isInStep_ ? translation_.recursWithinStep : translation_.recursAlongTime) = true;
+    if (isInStep_) return;
+    needOutsideOfLoops(translation_, x_);
+    if (!steps_.is(kTime)) return;
+    x_ = withoutHead(translation_, translation_.inCell(x_));
+    presence_ = presenceOf(translation_, x_);
+    if (std::ranges::any_of(node_.outputs | std::views::drop(1), [](const std::string& name) { return !name.empty(); }))
+      needTail(translation_, x_);
+  }
+
+  /// Of an argument or a result of the layer.
+  Dims shapeOf(int64_t width, bool withSteps) const {
+    Dims shape{width};
+    if (rows_.size > 1) shape.insert(shape.begin(), rows_.size);
+    if (withSteps && steps_.size > 1) shape.insert(shape.begin(), steps_.size);
+    return shape;
   }
 
   void checkWeights() {
@@ -106,40 +133,57 @@ class RecurrentNode {
     if (kind_ != Kind::Lstm && call_.operands.size() > kInitialC) fail("it has too many inputs");
   }
 
-  void readLengths() {
-    if (call_.has(kSequenceLens)) {
-      const Value given = call_[kSequenceLens];
-      const Value lengths = translation_.conform(given, {batch_});
-      if (lengths.type != Type::Integer || lengths.floats()) fail("its sequence_lens must hold integers");
-      if (lengths.lanes()) {
-        // Floats are cut to whole numbers by the boundary, if they are an input as they stand.
-        const Lane uncut = translation_.beforeConversion(lengths).lanes()->front();
-        const std::optional<size_t> source = translation_.sourceOf(uncut.vector);
-        lengths_ =
-            source && translation_.boundary.sources[*source].holdsWholeNumbers ? uncut : lengths.lanes()->front();
-      } else if (const Integer length = lengths.integers()->front(); length != Integer::sizeOf(time_)) {
-        const int64_t fixed = translation_.known(length);
-        if (fixed != translation_.frame().sizeOf(time_)) {
-          lengths_ = translation_.addSource({{given.name, {Axis()}, Type::Integer}, Tensor::ofIntegers({1}, {fixed})})
-                         .lanes()
-                         ->front();
-        }
-      }
+  /// The element that holds each sequence's length.
+  Place placeOfLengths(const Value& lengths) {
+    CellWriter& cell = translation_.cell;
+    if (lengths.isComputed()) {
+      // Floats are cut to whole numbers by the boundary, if they are an input as they stand.
+      const Place uncut = originOf(cell, {translation_.beforeConversion(lengths).term, 0});
+      const std::optional<size_t> source = translation_.sourceOf(uncut.term);
+      const bool isCut = source && translation_.boundary.sources[*source].wholeNumbers.contains(uncut.index);
+      return isCut ? uncut : originOf(cell, {lengths.term, 0});
     }
-    if (!lengths_) {
-      translation_.readsAllSteps = true;
-      return;
-    }
-    if (translation_.order.timeIsFlipped) fail("it has sequence_lens, and its input is flipped in time");
-    translation_.lengths.insert(*lengths_);
+    const Source fixed{{lengths.name, {Axis()}, Type::Integer},
+                       Tensor::ofIntegers({1}, {translation_.known(lengths.integers()->front())})};
+    return Place{translation_.addSource(fixed).term, 0};
   }
 
-  /// 1 at the steps before the sequence's length.
-  VectorId mask() const {
-    if (translation_.sourceOf(lengths_->vector)) return translation_.inputFrom(*lengths_, Feed::Kind::Mask);
-    const VectorId length = translation_.vectorOf(Value::of({}, Lanes{*lengths_}, Type::Integer));
-    const VectorId step = time_.is(kTime) ? translation_.stepNumber() : translation_.number(0);
-    return translation_.elementwise({"%0 < %1", Binds::Comparison}, {step, length});
+  bool areAllSteps(const Value& lengths) const {
+    if (!lengths.integers() || !lengths.isUniform()) return false;
+    const Integer length = lengths.integers()->front();
+    const std::optional<int64_t> size = translation_.frame().sizeOf(steps_);
+    return length == Integer::sizeOf(steps_) || (size && translation_.frame().valueOf(length) == size);
+  }
+
+  void readLengths() {
+    if (call_.has(kSequenceLens)) {
+      const Value lengths = translation_.conform(call_[kSequenceLens], {rows_});
+      if (lengths.type != Type::Integer || lengths.floats()) fail("its sequence_lens must hold integers");
+      if (!areAllSteps(lengths)) lengths_ = lengths;
+    }
+    if (isInStep_) return;
+    translation_.readsAllSteps |= !lengths_ || rows_.size > 1;
+    if (!lengths_) return;
+    if (translation_.order.timeIsFlipped) fail<Fallback>("it has sequence_lens, and its input is flipped in time");
+    if (steps_.is(kTime)) needPlainSteps(translation_, x_);
+    if (rows_.size == 1) translation_.lengths.insert(*(place_ = placeOfLengths(*lengths_)));
+  }
+
+  /// Whether the cell's `lengths` do not say where the node's steps are.
+  bool needsMask() const { return presence_ || (lengths_ && (!place_ || translation_.forms.masked)); }
+
+  /// 1 at the node's steps, with the axes of X.
+  Value mask() const {
+    const Axes axes{steps_, rows_, {}};
+    if (presence_) return translation_.conform(*presence_, axes);
+    if (place_ && translation_.sourceOf(place_->term))
+      return translation_.valueOf(translation_.inputFrom(*place_, Feed::Kind::Mask), axes);
+    const TermId step = steps_.is(kTime) ? stepNumber(translation_).term
+                        : steps_.size == 1
+                            ? translation_.number(0)
+                            : translation_.compute({steps_.size}, {fmt::format("arange({})", steps_.size)}, {});
+    return translation_.elementwise({"%0 < %1", Binds::Comparison}, {translation_.valueOf(step, {steps_, {}, {}}),
+                                                                     withAxes(*lengths_, {{}, rows_, {}})});
   }
 
   /// For all directions.
@@ -206,27 +250,48 @@ class RecurrentNode {
   }
 
   Value initialState(RecurrentInput input, int64_t direction) const {
-    if (!call_.has(input)) return Value::of({{hidden_}}, Floats(hidden_), Type::Float);
+    if (!call_.has(input)) return translation_.conform(Value::scalar(0), {{}, rows_, {hidden_}});
     const Value all = inLayout(call_[input]);
-    if (all.axes[0] != Axis{directions_} || all.axes[2] != Axis{hidden_} || all.type != Type::Float) {
-      fail<Misfit>("its initial state {} must hold floats of shape {}", quote(all.name),
-                   toString({{directions_}, batch_, {hidden_}}));
+    const Axes axes{{directions_}, rows_, {hidden_}};
+    if (all.axes[0] != axes[0] || all.axes[2] != axes[2] || all.type != Type::Float) {
+      const std::string misfit =
+          fmt::format("its initial state {} must hold floats of shape {}", quote(all.name), toString(axes));
+      if (translation_.frame().hasTime || translation_.frame().hasBatch) throw Misfit(misfit);
+      throw Error(misfit);
     }
-    return taken(translation_.conform(all, {{directions_}, batch_, {hidden_}}), 0, std::vector{direction});
+    if (!isInStep_) needOutsideOfLoops(translation_, all);
+    return sliced(translation_.conform(all, axes), 0, direction, 1);
   }
 
   /// If the state is a part of one input of the graph, the caller gives it under the state's own name.
   std::optional<Feed> feedOf(const Value& given) const {
+    if (!given.isComputed() || isInStep_) return std::nullopt;
     // The cell's states are f32, also where the graph casts them to a narrower type.
     const Value state = given.format.digits < Format().digits ? translation_.beforeConversion(given) : given;
-    const auto source = state.lanes() ? translation_.sourceOf(state.lanes()->front().vector) : std::nullopt;
+    const TermId origin = originOf(translation_.cell, {state.term, 0}).term;
+    const std::optional<size_t> source = translation_.sourceOf(origin);
     if (!source) return std::nullopt;
-    Feed feed{Feed::Kind::State, "", *source, {}};
-    for (const Lane& lane : *state.lanes()) {
-      if (lane.vector != state.lanes()->front().vector) return std::nullopt;
-      feed.elements.push_back(lane.index);
+    Feed feed{Feed::Kind::State, "", *source, {}, shapeOf(hidden_, false)};
+    for (int64_t i = 0; i < state.count(); ++i) {
+      const Place place = originOf(translation_.cell, {state.term, i});
+      if (place.term != origin) return std::nullopt;
+      feed.elements.push_back(place.index);
     }
     return feed;
+  }
+
+  Start startOf(const Values& starts) const {
+    if (isInStep_ && steps_.size == 1) return Start::Stateless;
+    const auto isGiven = [&](const Value& start) { return start.uniformNumber() == 0 || feedOf(start); };
+    if (std::ranges::all_of(starts, isGiven)) return Start::Given;
+    if (isInStep_) return Start::Along;
+    return !readsOf(starts).input ? Start::ByDefault : steps_.is(kTime) ? Start::EachCall : Start::EachStep;
+  }
+
+  Reads readsOf(const Values& values) const {
+    Reads reads;
+    for (const Value& value : values) reads |= value.isComputed() ? translation_.cell.reads(value.term) : Reads();
+    return reads;
   }
 
   RecurrentCell cellWith(std::vector<Formula> functions) const {
@@ -237,88 +302,117 @@ class RecurrentNode {
     cell.hasPeepholes = call_.has(kPeepholes);
     cell.couplesGates = kind_ == Kind::Lstm && node_.integer("input_forget", 0) != 0;
     cell.resetsBeforeProduct = kind_ == Kind::Gru && node_.integer("linear_before_reset", 0) == 0;
-    cell.takesMask = lengths_ && translation_.forms.masked;
-    cell.returnsC = kind_ == Kind::Lstm && translation_.forms.returnsC;
+    cell.takesMask = needsMask();
+    const bool givesC = node_.outputs.size() > 2 && !node_.outputs[2].empty();
+    cell.returnsC = kind_ == Kind::Lstm && (isInStep_ ? givesC : translation_.forms.returnsC);
     return cell;
   }
 
-  VectorId declareLayer(const std::string& name, const RecurrentCell& cell, int64_t direction, bool runsBack) {
+  TermId declareLayer(const std::string& name, const RecurrentCell& cell, int64_t direction, bool runsBack) {
     Declaration declaration{"layer", "", {}, weights(cell, direction)};
     std::string type(cell.libraryName());
     if (!cell.isInLibrary()) {
-      Names& cells = translation_.cells;
+      type = fmt::format("Onnx{}{}", type, cell.form());
+      Names& cells = translation_.cells[type];
       const size_t index = std::ranges::find(cells, cell.body()) - cells.begin();
       if (index == cells.size()) cells.push_back(cell.body());
-      type = fmt::format("Onnx{}{}", type, index == 0 ? "" : std::to_string(index + 1));
+      if (index > 0) type += std::to_string(index + 1);
       declaration.definitions = cell.definitions();
       declaration.definitions.push_back("cell " + type + cells[index]);
     }
-    declaration.rest = fmt::format(" = {}{}({}, {})", runsBack ? "reverse " : "", type, inputs_, hidden_);
-    return translation_.cell.declare(name, 0, std::move(declaration));
+    declaration.rest = fmt::format(" = {}{}{}{}({}, {})", steps_.size > 1 ? fmt::format("along({}) ", steps_.size) : "",
+                                   runsBack && cell.start != Start::Stateless ? "reverse " : "",
+                                   rows_.size > 1 ? fmt::format("each({}) ", rows_.size) : "", type, inputs_, hidden_);
+    return translation_.cell.declare(name, {}, std::move(declaration));
+  }
+
+  /// Of the steps of a state.
+  Value finalOf(const Value& steps, bool runsBack) const {
+    if (isInStep_) return sliced(steps, 0, runsBack ? 0 : steps_.size - 1, 1);
+    const TermId term = translation_.compute(translation_.cell.shape(steps.term),
+                                             {!steps_.is(kTime) ? "#0"
+                                              : runsBack        ? "first($0)"
+                                                                : "last($0)"},
+                                             {steps.term});
+    return translation_.valueOf(term, {{}, rows_, {hidden_}});
   }
 
   /// Returns the direction's Y, Y_h and Y_c.
-  std::vector<VectorId> addLayer(const std::string& name, int64_t direction, std::vector<Formula> functions,
-                                 VectorId x) {
+  Values addLayer(const std::string& name, int64_t direction, std::vector<Formula> functions) {
     RecurrentCell cell = cellWith(std::move(functions));
     const Names states = kind_ == Kind::Lstm ? Names{".h", ".c"} : Names{".h"};
     Values starts{initialState(kInitialH, direction)};
     if (kind_ == Kind::Lstm) starts.push_back(initialState(kInitialC, direction));
-    Reads startReads;
-    for (const Value& start : starts) {
-      if (start.uniformNumber() != 0 && !feedOf(start)) cell.start = Start::ByDefault;
-      for (const Lane& lane : start.lanes() ? *start.lanes() : Lanes())
-        startReads |= translation_.cell.reads(lane.vector);
-    }
-    if (cell.takesStart() && startReads.input) cell.start = time_.is(kTime) ? Start::EachCall : Start::EachStep;
+    cell.start = startOf(starts);
 
-    const bool runsBack = (isReverse_ || direction == 1) != translation_.order.timeIsFlipped;
-    const VectorId layer = declareLayer(name, cell, direction, runsBack);
-    std::vector<VectorId> arguments{x};
-    if (cell.takesMask) arguments.push_back(mask());
+    const bool runsBack = (isReverse_ || direction == 1) != (!isInStep_ && translation_.order.timeIsFlipped);
+    if (runsBack && steps_.is(kTime) && (tailOf(x_) > 0 || translation_.forms.flushes))
+      fail<Fallback>("it runs backwards over {}, which looks ahead", quote(x_.name));
+    const TermId layer = declareLayer(name, cell, direction, runsBack);
+    const std::optional<Value> inside = cell.takesMask ? std::optional(mask()) : std::nullopt;
+    std::vector<TermId> arguments{translation_.termOf(x_, shapeOf(inputs_, true))};
+    if (inside) arguments.push_back(translation_.termOf(*inside, shapeOf(1, true)));
     for (size_t i = 0; i < starts.size(); ++i) {
       if (cell.takesStart()) {
-        arguments.push_back(translation_.vectorOf(starts[i]));
+        arguments.push_back(translation_.termOf(starts[i], shapeOf(hidden_, false)));
       } else if (std::optional<Feed> feed = feedOf(starts[i])) {
         feed->name = states[i];
         translation_.addFeed(layer, *feed);
       }
     }
-    const std::vector<VectorId> steps =
-        translation_.cell.callOnce(layer, arguments, hidden_, cell.returnsC ? Names{"_y", "_c"} : Names{"_y"});
+    const Names suffixes = cell.returnsC ? Names{"_y", "_c"} : Names{"_y"};
+    const std::vector<TermId> terms =
+        translation_.cell.callOnce(layer, arguments, std::vector(suffixes.size(), shapeOf(hidden_, true)), suffixes);
     if (cell.start == Start::EachCall || cell.start == Start::EachStep)
       translation_.startedLayers[layer] = node_.describe();
-    if (cell.takesMask && translation_.sourceOf(lengths_->vector)) {
-      for (VectorId result : steps) translation_.cell.reads(result).paddedToken = startReads.paddedToken;
+    if (cell.takesMask && place_ && translation_.sourceOf(place_->term)) {
+      for (TermId result : terms) translation_.cell.reads(result).paddedToken = readsOf(starts).paddedToken;
     }
 
-    const auto masked = [&](VectorId mask, VectorId vector) {
-      return translation_.elementwise({"where($0, $1, 0)"}, {mask, vector});
+    const auto stepsOf = [&](TermId term) { return translation_.valueOf(term, {steps_, rows_, {hidden_}}); };
+    const auto masked = [&](const Value& mask, const Value& value) {
+      return translation_.elementwise({"where($0, $1, 0)"}, {mask, value});
     };
-    std::vector<VectorId> results{cell.takesMask ? masked(arguments[1], steps[0]) : steps[0]};
-    if (lengths_) translation_.zeroInPadding.insert(steps[0]);
+    const bool pads = inside && lengths_;
+    Values results{pads ? masked(*inside, stepsOf(terms[0])) : stepsOf(terms[0])};
+    if (place_) translation_.zeroInPadding.insert(terms[0]);
     for (size_t i = 0; i < states.size(); ++i) {
-      const bool isReadable = i < steps.size();
-      const Formula end{!time_.is(kTime) ? "#0" : runsBack ? "first($0)" : "last($0)"};
-      VectorId state = isReadable ? translation_.elementwise(end, {steps[i]})
-                                  : translation_.compute(hidden_, {"unreadable($0)"}, {steps[0]});
-      if (isReadable && cell.takesMask) state = masked(translation_.elementwise({"first($0)"}, {arguments[1]}), state);
-      translation_.finalStates[state] = {layer, steps[0], states[i], isReadable};
+      Value state;
+      if (i < terms.size()) {
+        state = finalOf(stepsOf(terms[i]), runsBack);
+        if (pads) state = masked(hasSteps(*inside), state);
+      } else {
+        const TermId term = translation_.compute(shapeOf(hidden_, false), {"unreadable($0)"}, {terms[0]});
+        translation_.unreadable.push_back(term);
+        state = translation_.valueOf(term, {{}, rows_, {hidden_}});
+      }
+      if (!isInStep_ && !pads) translation_.finalStates[state.term] = {layer, terms[0], states[i]};
       results.push_back(state);
     }
     return results;
+  }
+
+  /// 1 for a sequence that has a step.
+  Value hasSteps(const Value& mask) const {
+    if (!steps_.is(kTime)) return sliced(mask, 0, 0, 1);
+    return withAxes(translation_.elementwise({"first($0)"}, {mask}), {{}, rows_, {}});
   }
 
   const Call& call_;
   const Node& node_;
   Translation& translation_;
   Kind kind_;
-  Axis time_, batch_;
+  /// X, and its first two axes.
+  Value x_;
+  Axis steps_, rows_;
   /// For each of the cell's gates, its place among the node's.
   std::vector<int> gateOrder_;
   int64_t directions_ = 1, inputs_ = 0, hidden_ = 0;
-  bool isReverse_ = false, batchFirst_ = false;
-  std::optional<Lane> lengths_;
+  bool isReverse_ = false, batchFirst_ = false, isInStep_ = false;
+  /// None where all steps count.
+  std::optional<Value> lengths_, presence_;
+  /// Of the lengths, if they can be those of the cell.
+  std::optional<Place> place_;
 };
 
 }  // namespace

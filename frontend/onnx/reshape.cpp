@@ -1,5 +1,5 @@
-// A Reshape never moves an element. It can be expressed if each new axis is made only of fixed axes, or only of time
-// and batch, so that no element changes its step or its sequence.
+// A Reshape never moves an element. It can be expressed if no new axis splits time or batch, so that no element changes
+// its step or its sequence.
 #include <algorithm>
 #include <deque>
 
@@ -12,12 +12,16 @@ namespace {
 /// What is left of the old shape: single roles, and between them the products of the fixed axes.
 class Factors {
  public:
-  Factors(const Frame& frame, const Axes& axes) : frame_(frame) {
+  Factors(const Frame& frame, const Axes& axes) : frame_(&frame) {
     for (const Axis& axis : axes) {
-      for (char role : axis.roles) factors_.push_back(Axis::of(role));
-      if (axis.size == 1) continue;
-      if (factors_.empty() || !factors_.back().isFixed()) factors_.emplace_back();
-      factors_.back().size *= axis.size;
+      for (char role : axis.isFixed() ? std::string(1, kFixed) : axis.roles) {
+        if (role != kFixed) {
+          factors_.push_back({1, std::string(1, role), role == kTime ? axis.extra : 0});
+        } else if (axis.size != 1) {
+          if (factors_.empty() || !factors_.back().isFixed()) factors_.emplace_back();
+          factors_.back().size *= axis.size;
+        }
+      }
     }
   }
 
@@ -26,30 +30,67 @@ class Factors {
 
   /// Takes a new axis from the front. A fixed number can stand for time or batch if the graph fixes them.
   std::optional<Axis> take(const Integer& size) {
-    Axis axis;
-    const std::optional<int64_t> fixed = frame_.valueOf(size);
-    if (size == Integer{1}) return axis;
-    while (!empty() && !factors_.front().isFixed()) {
-      axis.roles += factors_.front().roles;
-      factors_.pop_front();
-      if (Integer::sizeOf(axis) == size || (fixed && frame_.sizeOf(axis) == fixed)) return axis;
+    const std::optional<int64_t> fixed = frame_->valueOf(size);
+    for (const std::optional<Integer>& form : {size.factored(), fixed ? Integer{*fixed}.factored() : std::nullopt}) {
+      Factors rest = *this;
+      const std::optional<Axis> axis = form && form->scale > 0 ? rest.takeProduct(*form) : std::nullopt;
+      if (axis) *this = rest;
+      if (axis) return axis;
     }
-    if (!axis.isFixed() || empty() || !(fixed > 0) || factors_.front().size % *fixed != 0) return std::nullopt;
-    factors_.front().size /= *fixed;
-    if (factors_.front().size == 1) factors_.pop_front();
-    return Axis{*fixed};
+    return std::nullopt;
   }
 
-  std::optional<Axis> takeRest() {
-    Axis axis;
-    for (const Axis& factor : std::exchange(factors_, {})) axis = {axis.size * factor.size, axis.roles + factor.roles};
-    return axis.isFixed() || axis.size == 1 ? std::optional(axis) : std::nullopt;
-  }
+  std::optional<Axis> takeRest() { return productOf(std::exchange(factors_, {})); }
 
  private:
-  const Frame& frame_;
+  static std::optional<Axis> productOf(const std::deque<Axis>& factors) {
+    Axis axis;
+    for (const Axis& factor : factors) {
+      axis = {axis.size * factor.size, axis.roles + (factor.isFixed() ? std::string(1, kFixed) : factor.roles),
+              axis.extra + factor.extra};
+    }
+    if (axis.is(kFixed)) axis.roles.clear();
+    return std::ranges::count(axis.roles, kFixed) > 1 ? std::nullopt : std::optional(axis);
+  }
+
+  std::optional<Axis> takeProduct(Integer wanted) {
+    std::deque<Axis> taken;
+    while (wanted.scale > 1 || wanted.steps || wanted.batch) {
+      if (empty()) return std::nullopt;
+      Axis& next = factors_.front();
+      if (next.isFixed()) {
+        const int64_t part = std::min(next.size, wanted.scale);
+        if (part < 2 || next.size % part != 0 || wanted.scale % part != 0) return std::nullopt;
+        wanted.scale /= part;
+        taken.push_back({part});
+        if ((next.size /= part) == 1) factors_.pop_front();
+        continue;
+      }
+      bool& isNamed = next.is(kTime) ? wanted.steps : wanted.batch;
+      const std::optional<int64_t> size = frame_->sizeOf(next);
+      if (isNamed && (next.is(kBatch) || next.extra == wanted.extra)) {
+        isNamed = false;
+      } else if (size > 0 && wanted.scale % *size == 0) {
+        wanted.scale /= *size;
+      } else {
+        return std::nullopt;
+      }
+      taken.push_back(next);
+      factors_.pop_front();
+    }
+    return productOf(taken);
+  }
+
+  const Frame* frame_;
   std::deque<Axis> factors_;
 };
+
+/// For a tensor with no elements.
+std::optional<Axes> emptyAxes(const Translation& translation, const Integers& sizes) {
+  Axes axes;
+  for (const Integer& size : sizes) axes.push_back(size == Integer{-1} ? Axis{0} : translation.axisOfSize(size));
+  return countOf(axes) == 0 ? std::optional(axes) : std::nullopt;
+}
 
 std::optional<Axes> newAxes(const Frame& frame, const Axes& old, const Integers& sizes) {
   Factors factors(frame, old);
@@ -84,14 +125,17 @@ std::string toString(const Integer& size) {
 }  // namespace
 
 Value reshaped(const Translation& translation, const Value& value, const Integers& sizes) {
-  if (sizes.size() > Shape::kMaxRank) fail("it makes more than {} axes", Shape::kMaxRank);
-  if (const std::optional<Axes> axes = newAxes(translation.frame(), value.axes, sizes)) return withAxes(value, *axes);
+  if (std::ssize(sizes) > kMaxAxes) fail("it makes more than {} axes", kMaxAxes);
+  const std::optional<Axes> axes =
+      value.count() == 0 ? emptyAxes(translation, sizes) : newAxes(translation.frame(), value.axes, sizes);
+  if (axes) return withAxes(value, *axes);
   std::string text;
   for (const Integer& size : sizes) text += (text.empty() ? "" : ", ") + toString(size);
-  const bool isFixed = std::ranges::all_of(value.axes, &Axis::isFixed);
-  fail("it reshapes {} from {} to [{}], which {}", quote(value.name), toString(value.axes), text,
-       isFixed ? "does not fit"
-               : "does not keep the steps T and the sequences B apart from each other and from the features");
+  const std::string what = fmt::format("it reshapes {} from {} to [{}]", quote(value.name), toString(value.axes), text);
+  if (std::ranges::all_of(value.axes, &Axis::isFixed) && std::ranges::all_of(sizes, &Integer::isKnown))
+    fail("{}, which does not fit", what);
+  fail<Fallback>("{}, which does not keep the steps T and the sequences B apart from each other and from the features",
+                 what);
 }
 
 }  // namespace rnnc::onnx

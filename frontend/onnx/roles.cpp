@@ -4,15 +4,25 @@
 #include <algorithm>
 
 #include "frontend/onnx/stages.h"
+#include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {
 
 constexpr int kNone = -1;
 
-/// Reasons to doubt a guess: a role for what looks like the features, a size for T or B that the first input left open,
-/// and an open size that is neither.
-constexpr int kRoleComesLast = 4, kNewFixedSize = 8, kUnexplainedSize = 16;
+/// Reasons to doubt a guess: a role against an axis's name, a role for what looks like the features, a size for T or B
+/// that the first input left open, an open size that is neither, and an input that all sequences share.
+constexpr int kAgainstName = 2, kRoleComesLast = 4, kNewFixedSize = 8, kUnexplainedSize = 16, kShared = 32;
+
+/// The role that the name of a size suggests, or 0.
+char roleOfName(const std::string& name) {
+  const std::string word = lowered(name);
+  const auto has = [&](const char* part) { return word.find(part) != std::string::npos; };
+  if (word == "b" || has("batch")) return kBatch;
+  const bool isTime = std::ranges::any_of(std::array{"time", "seq", "step", "frame", "len", "sample"}, has);
+  return isTime || word == "t" || word == "s" || word == "l" ? kTime : 0;
+}
 
 struct Guess {
   Roles roles;
@@ -22,14 +32,15 @@ struct Guess {
 
 class Guesser {
  public:
-  Guesser(const Declared& declared, const Tensor* given, const std::optional<Frame>& frame)
+  Guesser(const Declared& declared, const Given& given, const std::optional<Frame>& frame, const RolePolicy& policy)
       : sizes_(*declared.shape),
-        given_(given && given->shape().rank() == sizes_.size() ? given : nullptr),
-        frame_(frame) {}
+        names_(declared.sizeNames),
+        given_(given.shape && given.shape->size() == sizes_.size() ? given.shape : nullptr),
+        frame_(frame),
+        policy_(policy) {}
 
   std::optional<Guess> guess(int time, int batch) const {
-    if (time != kNone && time == batch) return std::nullopt;
-    if (frame_ && ((time != kNone && !frame_->hasTime) || (batch != kNone) != frame_->hasBatch)) return std::nullopt;
+    if ((time != kNone && time == batch) || !allows(time, batch)) return std::nullopt;
     Guess guess{{Axes(sizes_.size())}};
     for (int at = 0; at < std::ssize(sizes_); ++at) {
       const bool fits =
@@ -40,15 +51,33 @@ class Guesser {
     }
     const int last = static_cast<int>(sizes_.size()) - 1;
     if (last > 1 && (time == last || batch == last) && sizes_[last]) guess.doubt += kRoleComesLast;
-    // The first input mostly has both roles. The others are mostly states and lengths, which have no time.
-    guess.doubt += frame_ ? time != kNone : 2 * (time == kNone) + (batch == kNone);
+    guess.doubt += doubtOfChoice(time, batch);
     return guess;
   }
 
  private:
+  bool isFixed(int at) const { return at != kNone && sizes_[at]; }
+
+  bool allows(int time, int batch) const {
+    if (frame_) return (time == kNone || frame_->hasTime) && (batch == kNone || frame_->hasBatch);
+    if (policy_.mode == Mode::Whole) return time == kNone && batch != kNone && !isFixed(batch);
+    // Without a recurrence, a fixed axis is as good without a role.
+    return policy_.recurs || policy_.stream || (!isFixed(time) && !isFixed(batch));
+  }
+
+  int doubtOfChoice(int time, int batch) const {
+    // The inputs after the first are mostly states and lengths, which have no time.
+    if (frame_) return (time != kNone ? 1 : 0) + (frame_->hasBatch && batch == kNone ? kShared : 0);
+    if (policy_.recurs) return (time == kNone ? 2 : 0) + (batch == kNone ? 1 : 0);
+    if (policy_.stream) return (time == kNone ? kShared : 0) + (batch == kNone || batch > time ? 1 : 0);
+    return time != kNone && (batch == kNone || batch > time) ? 1 : 0;
+  }
+
   bool giveRole(Guess& guess, int at, char role, std::optional<int64_t>& size, std::optional<int64_t> known) const {
     guess.roles.axes[at] = Axis::of(role);
     size = sizes_[at];
+    const char named = at < std::ssize(names_) ? roleOfName(names_[at]) : 0;
+    if (named != 0 && named != role) guess.doubt += kAgainstName;
     if (!size) return true;
     if (frame_ && !known) guess.doubt += kNewFixedSize;
     return known ? size == known : frame_ || size > 1;
@@ -57,23 +86,36 @@ class Guesser {
   bool giveSize(Guess& guess, int at) const {
     std::optional<int64_t> size = sizes_[at];
     if (!size) guess.doubt += kUnexplainedSize;
-    if (!size && given_) size = given_->shape()[at];
+    if (!size && given_) size = (*given_)[at];
     if (!size && frame_ && !(frame_->hasTime && frame_->hasBatch)) size = 1;
     guess.roles.axes[at].size = size.value_or(0);
     return size.has_value();
   }
 
   const std::vector<std::optional<int64_t>>& sizes_;
-  const Tensor* given_;
+  const Names& names_;
+  const std::vector<int64_t>* given_;
   const std::optional<Frame>& frame_;
+  const RolePolicy& policy_;
 };
 
 }  // namespace
 
+bool recurs(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    const auto holdsOne = [](const auto& attribute) {
+      return attribute.second.graph && recurs(*attribute.second.graph);
+    };
+    return node.isRecurrent() || node.op == "Loop" || node.op == "Scan" ||
+           std::ranges::any_of(node.attributes, holdsOne);
+  });
+}
+
 Names inGuessingOrder(const Graph& graph) {
   Names order = graph.inputs;
-  const Node& first = *std::ranges::find_if(graph.nodes, &Node::isRecurrent);
-  const std::set<std::string> feeding = Ancestry(graph).of({first.input(kX)}, Ancestry::Through::Data);
+  const auto first = std::ranges::find_if(graph.nodes, &Node::isRecurrent);
+  const std::set<std::string> feeding =
+      Ancestry(graph).of({first == graph.nodes.end() ? "" : first->input(kX)}, Ancestry::Through::Data);
   const auto merit = [&](const std::string& name) {
     const Declared& declared = graph.declared.at(name);
     const auto& sizes = *declared.shape;
@@ -86,8 +128,9 @@ Names inGuessingOrder(const Graph& graph) {
   return order;
 }
 
-std::vector<Roles> guessRoles(const Declared& declared, const Tensor* given, const std::optional<Frame>& frame) {
-  const Guesser guesser(declared, given, frame);
+std::vector<Roles> guessRoles(const Declared& declared, const Given& given, const std::optional<Frame>& frame,
+                              const RolePolicy& policy) {
+  const Guesser guesser(declared, given, frame, policy);
   std::multimap<int, Roles> guesses;
   for (int time = kNone; time < std::ssize(*declared.shape); ++time) {
     for (int batch = kNone; batch < std::ssize(*declared.shape); ++batch) {
@@ -95,8 +138,8 @@ std::vector<Roles> guessRoles(const Declared& declared, const Tensor* given, con
     }
   }
   const auto isFixed = [](std::optional<int64_t> size) { return size.has_value(); };
-  if (frame && given && std::ranges::all_of(*declared.shape, isFixed) &&
-      std::ranges::equal(*declared.shape, given->shape())) {
+  if (frame && given.hasValues && given.shape && std::ranges::all_of(*declared.shape, isFixed) &&
+      std::ranges::equal(*declared.shape, *given.shape)) {
     guesses.emplace(kNewFixedSize - 1, Roles{.axes = {}, .isConstant = true});
   }
   std::vector<Roles> roles;

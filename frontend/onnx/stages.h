@@ -1,23 +1,26 @@
 // The stages of an import, in their order.
 #pragma once
 
+#include <list>
+
 #include "frontend/onnx/fixed_steps.h"
 #include "frontend/onnx/import.h"
 #include "frontend/onnx/number_types.h"
 
 namespace rnnc::onnx {
 
-/// Has only the nodes and inputs that its outputs need, and a rank for each input.
+/// Has only the nodes and inputs that its outputs need.
 struct Prepared {
   Graph graph;
+  /// What a call may give, needed or not.
+  Names inputs = {};
   std::set<std::string> ignored = {};
   Names missingWeights = {};
 };
 
 Prepared prepare(Graph graph, const ImportOptions& options);
 
-/// Throws for a recurrence that is not an RNN, GRU or LSTM node, for an unknown op, and if there is no recurrence.
-void refuseOtherGraphs(const Graph& graph);
+bool isKnownOp(std::string_view op);
 /// Throws for the first node whose op is unknown.
 void refuseUnknownOps(const Graph& graph);
 
@@ -30,10 +33,26 @@ struct Roles {
   bool isConstant = false;
 };
 
+/// What a call gives for an input.
+struct Given {
+  const std::vector<int64_t>* shape = nullptr;
+  /// The options' arguments have it.
+  bool hasValues = false;
+};
+
+/// Which roles are worth trying.
+struct RolePolicy {
+  Mode mode;
+  bool recurs, stream;
+};
+
+/// Whether it has a recurrent node, a Loop or a Scan, at any depth.
+bool recurs(const Graph& graph);
 /// The inputs, with the one that settles the frame first.
 Names inGuessingOrder(const Graph& graph);
-/// The likeliest first. There is no frame yet for the first input. `given` may be null.
-std::vector<Roles> guessRoles(const Declared& declared, const Tensor* given, const std::optional<Frame>& frame);
+/// The likeliest first. There is no frame yet for the first input.
+std::vector<Roles> guessRoles(const Declared& declared, const Given& given, const std::optional<Frame>& frame,
+                              const RolePolicy& policy);
 
 /// Runs a graph's nodes on symbolic values.
 class Evaluation {
@@ -41,9 +60,19 @@ class Evaluation {
   Evaluation(const Graph& graph, Translation& translation);
 
   void define(const std::string& name, Value value);
-  /// Throws an Error or a Misfit that names the node.
+  /// Throws an Error, a Fallback or a Misfit that names the node.
   void run();
   Values outputs();
+
+  /// The outputs of a branch or a body, given a value for each of its inputs. It sees the tensors around it.
+  Values runSubgraph(const Graph& graph, const Values& inputs);
+  using Bindings = std::map<std::string, Value>;
+  /// Any of its tensors, given some others. Only the nodes between them run.
+  Values runPart(const Graph& graph, const Bindings& given, const Names& wanted);
+  /// The first result of a node that is not the graph's, but stands for a part of one.
+  Value runMadeNode(Node node, const Values& operands);
+  /// Throws if no such tensor has been made.
+  const Value& valueOf(const std::string& name) const;
 
   /// How many of the graph's nodes are done.
   size_t progress() const { return progress_; }
@@ -51,18 +80,19 @@ class Evaluation {
   int64_t work() const;
 
  private:
-  const Value& valueOf(const std::string& name) const;
   void evaluate(const Node& node);
-  Values resultsOf(const Call& call);
-  Values takeBranch(const Call& call);
+  Values resultsOf(Call call);
+  void addHeads(const Call& call, Values& results);
 
   const Graph& graph_;
   Translation& translation_;
   NumberTypes numberTypes_;
   FixedSteps fixedSteps_;
   std::map<std::string, Value> values_;
+  /// Values may point to them.
+  std::list<Node> madeNodes_;
   size_t progress_ = 0;
-  int64_t work_ = 0, budget_;
+  int64_t work_ = 0, evaluations_ = 0, budget_;
 };
 
 struct Finished {
@@ -72,6 +102,9 @@ struct Finished {
 };
 
 Finished finish(Translation& translation, const Values& outputs);
+
+/// Names an integer input that decides an If or a Loop, and says how to fix it. Empty if there is none.
+std::string describeDecidingInputs(const Graph& graph);
 
 /// The `rnnc import` options that cut out each recurrent part, for an error. `imports` tries a cut.
 std::string describeCuts(const Graph& graph,

@@ -1,64 +1,53 @@
 #include "frontend/onnx/translation.h"
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 
+#include "frontend/onnx/totals.h"
 #include "support/text.h"
 
 namespace rnnc::onnx {
 namespace {
 
-/// Of one concat. A graph that shuffles more finely would give a cell that takes minutes to compile.
-constexpr size_t kMaxRuns = 512;
-
-constexpr std::string_view kRunningSum = R"(cell RunningSum(N) {
-  input v: [N]
-  state total: [N]
-  state lost: [N]
-
-  # Kahan's sum: what one addition rounds away goes into the next.
-  term = v + lost
-  total' = total + term
-  lost' = stop_grad(where(abs(total') < 3e38, term - (total' - total), 0))
-  output y = total'
-})";
-
-constexpr std::string_view kRunningMax = R"(cell RunningMax(N) {
-  input v: [N]
-  state peak: [N]
-  state begun: [1]
-
-  peak' = where(begun, max(peak, v), v)
-  begun' = 1
-  output y = peak'
-})";
-
 bool isSameAlong(const Value& value, size_t axis) {
+  if (value.isComputed()) return value.isUniform() || unrepeated(value).axes[axis].size == 1;
   return *taken(value, axis, std::vector<int64_t>(value.axes[axis].size, 0)).elements == *value.elements;
 }
 
-/// How many lanes at the front are neighbours in one vector, or copies of one element.
-size_t runLength(std::span<const Lane> lanes) {
-  const int32_t step = lanes.size() > 1 && lanes[1] == lanes[0] ? 0 : 1;
-  size_t length = 1;
-  while (length < lanes.size() && lanes[length] == Lane{lanes[0].vector, lanes[length - 1].index + step}) ++length;
-  return length;
+Value firstElementOf(const Value& value) {
+  Value first = sliced(withAxes(value, {{value.count()}}), 0, 0, 1);
+  return withAxes(first, Axes(value.axes.size()));
+}
+
+Dims withoutLeadingOnes(Dims dims) {
+  dims.erase(dims.begin(), std::ranges::find_if(dims, [](int64_t size) { return size > 1; }));
+  return dims.empty() ? Dims{1} : dims;
+}
+
+/// The shape in which operands that need no broadcasting already are, if they agree.
+std::optional<Dims> sharedShape(const Values& operands, const Dims& whole) {
+  std::set<Dims> shapes;
+  for (const Value& operand : operands) {
+    if (operand.count() == 1) continue;
+    if (operand.count() != countOf(whole)) return std::nullopt;
+    if (operand.isComputed()) shapes.insert(squeezed(operand.cell->shape(operand.term)));
+  }
+  return shapes.size() == 1 ? *shapes.begin() : squeezed(whole);
 }
 
 }  // namespace
 
 int64_t Translation::known(const Integer& integer) const {
   const std::optional<int64_t> value = frame().valueOf(integer);
-  if (!value) fail("it needs a fixed number, but gets one that depends on the steps or the batch");
+  if (!value) fail<Fallback>("it needs a fixed number, but gets one that depends on the steps or the batch");
   return *value;
 }
 
 const Integers& Translation::integers(const Value& value) const {
-  if (!value.integers() || !std::ranges::all_of(value.axes, &Axis::isFixed)) {
-    fail("{} must hold integers that are known before the model runs", quote(value.name));
-  }
-  return *value.integers();
+  if (value.integers() && std::ranges::all_of(value.axes, &Axis::isFixed)) return *value.integers();
+  if (value.isComputed() ? !value.cell->reads(value.term).input : !value.floats())
+    fail<Fallback>("it needs {} before the model runs, but that depends on the steps or the batch", quote(value.name));
+  fail("{} must hold integers that are known before the model runs", quote(value.name));
 }
 
 std::vector<int64_t> Translation::knownIntegers(const Value& value) const {
@@ -68,7 +57,12 @@ std::vector<int64_t> Translation::knownIntegers(const Value& value) const {
 }
 
 Axis Translation::axisOfSize(const Integer& size) const {
-  if (size.scale == 1 && size.offset == 0) return {1, std::string(size.steps, kTime) + std::string(size.batch, kBatch)};
+  const std::optional<Integer> factors = size.factored();
+  if (!size.isKnown() && factors && (factors->scale == 1 || (factors->scale > 1 && !frame().valueOf(size)))) {
+    return {factors->scale,
+            std::string(size.steps, kTime) + std::string(size.batch, kBatch) + std::string(factors->scale > 1, kFixed),
+            factors->extra};
+  }
   const int64_t fixed = known(size);
   if (fixed < 0) fail("it makes an axis of size {}", fixed);
   return {fixed};
@@ -87,35 +81,36 @@ Axes Translation::commonAxes(std::span<const Axes> shapes) {
   return common;
 }
 
-Value Translation::conform(Value value, const Axes& axes) {
-  const auto refuse = [&, shape = value.axes] {
-    fail("{} has shape {}, which does not fit {}{}", quote(value.name), toString(shape), toString(axes),
-         frame().steps || frame().batch ? "; an export that leaves the steps and the batch open may import" : "");
+Value Translation::fitted(Value value, const Axes& axes) {
+  const auto misfit = [&, shape = value.axes] {
+    return fmt::format("{} has shape {}, which does not fit {}", quote(value.name), toString(shape), toString(axes));
   };
-  if (value.axes.size() > axes.size()) refuse();
+  if (value.axes.size() > axes.size()) throw Error(misfit());
+  if (value.axes.size() < axes.size()) value.head = nullptr;
   value.axes.insert(value.axes.begin(), axes.size() - value.axes.size(), Axis());
   for (size_t i = 0; i < axes.size(); ++i) {
-    const Axis& own = value.axes[i];
+    const Axis own = value.axes[i];
     if (own == axes[i] || own == Axis()) continue;
+    if (own.isFixed() && axes[i].isFixed()) throw Error(misfit());
     // A constant is the same all along merged axes, so their order does not matter.
-    if (!own.isFixed() && !value.lanes() && Integer::sizeOf(own) == Integer::sizeOf(axes[i])) continue;
-    if (!own.isFixed() || axes[i].isFixed() || frame().sizeOf(axes[i]) != own.size) refuse();
-    if (isSameAlong(value, i)) {
-      value = taken(value, i, std::vector<int64_t>{0});
-    } else if (value.lanes() || axes[i].roles.size() > 1 || order != Order()) {
-      refuse();
+    const bool isAsLong = own.isFixed() ? frame().sizeOf(axes[i]) == own.size
+                                        : !value.isComputed() && Integer::sizeOf(own) == Integer::sizeOf(axes[i]);
+    if (isAsLong && isSameAlong(value, i)) {
+      value = sliced(value, i, 0, 1);
+      value.axes[i] = {};
+    } else if (!isAsLong || value.isComputed() || axes[i].roles.size() > 1 || axes[i].extra != 0 || order != Order()) {
+      throw Fallback(misfit());
     } else {
-      return conform(promote(value, axes), axes);
+      return fitted(promote(value, axes), axes);
     }
   }
-  return repeated(value, axes);
+  return value;
 }
 
 Value Translation::promote(const Value& constant, const Axes& axes) {
   Source source{{constant.name, {}, constant.type}};
-  std::vector<int64_t> sizes;
+  const Dims sizes = dimsOf(constant.axes);
   for (size_t i = 0; i < axes.size(); ++i) {
-    sizes.push_back(constant.axes[i].size);
     const bool varies = sizes[i] > 1 && axes[i].roles.size() == 1 && frame().sizeOf(axes[i]) == sizes[i];
     source.axes.push_back(varies ? axes[i] : Axis{sizes[i]});
   }
@@ -124,213 +119,196 @@ Value Translation::promote(const Value& constant, const Axes& axes) {
   return addSource(std::move(source));
 }
 
-Value Translation::inCell(const Value& value) {
-  if (value.lanes()) return value;
-  if (value.count() == 0) fail("{} has no elements", quote(value.name));
-  Value numbers = value;
-  if (const std::optional<VectorId> counted = countedFor(value)) {
+TermId Translation::constantTerm(const Value& constant, const Dims& shape) {
+  if (constant.count() == 0) fail("{} has no elements", quote(constant.name));
+  if (constant.rowIndex != RowIndex::None) fail<Fallback>("it numbers the sequences of the batch");
+  const auto everywhere = [&](TermId term) {
+    return broadcast(cell, reshape(cell, term, Dims(shape.size(), 1)), shape);
+  };
+  if (const std::optional<TermId> counted = countedFor(*this, constant)) {
     readsAllSteps = true;
-    return valueOf(*counted, value.axes, value.type);
+    return everywhere(*counted);
   }
-  if (value.integers()) {
+  Value numbers = constant;
+  if (constant.integers()) {
     Floats floats;
-    for (const Integer& integer : *value.integers()) floats.push_back(static_cast<float>(known(integer)));
+    for (const Integer& integer : *constant.integers()) floats.push_back(static_cast<float>(known(integer)));
     numbers.elements = std::make_shared<const Elements>(std::move(floats));
   }
-  if (numbers.isUniform() && isLiteral(numbers.floats()->front())) {
-    return valueOf(number(numbers.floats()->front()), value.axes, value.type);
-  }
-  const int64_t width = value.count();
+  if (numbers.isUniform() && isLiteral(numbers.floats()->front())) return everywhere(number(numbers.floats()->front()));
   // Exporters name what they have computed "onnx::Add_12", or "/fc/Constant_output_0".
-  const bool isNamed = !value.name.empty() && value.name.find("::") == std::string::npos && value.name[0] != '/';
-  const VectorId param =
-      declareFor({numbers}, isNamed ? value.name : hint + "_constant", width,
-                 {"param", fmt::format(": [{}]", width), {}, {{"", withAxes(numbers, {{width}}), value.name}}});
-  return valueOf(param, value.axes, value.type);
+  const std::string& name = constant.name;
+  const bool isNamed = !name.empty() && name.find("::") == std::string::npos && name[0] != '/';
+  const Dims own = shape.size() > kMaxDeclaredAxes ? Dims{constant.count()} : shape;
+  const TermId param = declareFor({numbers}, isNamed ? name : hint + "_constant", own,
+                                  {"param", ": " + literal(own), {}, {{"", withAxes(numbers, fixedAxes(own)), name}}});
+  return reshape(cell, param, shape);
 }
 
-VectorId Translation::runOf(std::span<const Lane> lanes) {
-  const int64_t width = std::ssize(lanes);
-  const auto [vector, begin] = lanes.front();
-  if (width > 1 && lanes[1] == lanes[0]) {
-    const Value ones = Value::of({{width}}, Floats(width, 1), Type::Float);
-    const VectorId param =
-        declareFor({}, "ones", width, {"param", fmt::format(": [{}] = 1", width), {}, {{"", ones, ""}}});
-    return elementwise({"#0 * %1", Binds::Product}, {runOf(lanes.first(1)), param});
+Value Translation::inCell(const Value& value) {
+  if (value.isComputed()) return value;
+  Value result = valueOf(termOf(value), value.axes, value.type);
+  result.name = value.name;
+  result.format = value.format;
+  return result;
+}
+
+TermId Translation::termOf(const Value& value, const Dims& shape) {
+  if (countOf(shape) != value.count())
+    fail("{} has shape {}, but needs {}", quote(value.name), toString(value.axes), literal(shape));
+  return value.isComputed() ? reshape(cell, value.term, shape) : constantTerm(value, shape);
+}
+
+Value Translation::valueOf(TermId term, Axes axes, Type type) {
+  Value value{.axes = Axes(axes.size()), .elements = nullptr, .type = type, .cell = &cell};
+  value.term = before(cell, term, Move::Kind::Reshape);
+  const bool hasTime = hasRole(axes, kTime);
+  value.order = {hasRole(axes, kBatch) ? order.sortedBy : 0, hasTime && order.timeIsFlipped, hasTime ? order.lag : 0};
+  return countOf(cell.shape(term)) == 1 ? repeated(value, axes) : withAxes(value, std::move(axes));
+}
+
+TermId Translation::compute(Dims shape, const Formula& formula, std::vector<TermId> operands) {
+  checkGrowth(fixedAxes(shape));
+  return cell.compute(std::move(shape), formula, std::move(operands));
+}
+
+Value Translation::elementwise(const Formula& formula, Values operands, Type type) {
+  // What is computed at run time comes first, since it has the say on the order of merged axes.
+  std::vector<Axes> shapes;
+  for (const Value& operand : operands)
+    shapes.insert(operand.isComputed() ? shapes.begin() : shapes.end(), operand.axes);
+  const Axes axes = commonAxes(shapes);
+  Dims small(axes.size(), 1);
+  for (Value& operand : operands) {
+    operand = fitted(operand, axes);
+    operand = operand.isUniform() ? firstElementOf(operand) : unrepeated(operand);
+    for (size_t at = 0; at < axes.size(); ++at) small[at] = std::max(small[at], operand.axes[at].size);
   }
-  if (width == cell.width(vector)) return vector;
-  return compute(width, {fmt::format("#0[{}:{}]", begin, begin + width)}, {vector});
-}
+  if (countOf(axes) == 0) return Value::of(axes, type == Type::Float ? Elements(Floats()) : Integers(), type);
 
-VectorId Translation::vectorOf(const Value& value) {
-  if (value.count() == 0) fail("{} has no elements", quote(value.name));
-  const Value dynamic = inCell(value);
-  std::vector<VectorId> runs;
-  std::string pattern;
-  for (std::span<const Lane> rest = *dynamic.lanes(); !rest.empty();) {
-    if (runs.size() == kMaxRuns) fail("it would put a vector together from more than {} pieces", kMaxRuns);
-    const size_t length = runLength(rest);
-    pattern += fmt::format("{}${}", runs.empty() ? "concat(" : ", ", runs.size());
-    runs.push_back(runOf(rest.first(length)));
-    rest = rest.subspan(length);
+  const std::optional<Dims> shared = sharedShape(operands, small);
+  std::vector<TermId> terms;
+  for (const Value& operand : operands) {
+    Dims own;
+    for (size_t at = 0; at < axes.size(); ++at) {
+      if (small[at] > 1) own.push_back(operand.axes[at].size);
+    }
+    terms.push_back(termOf(operand, shared && operand.count() > 1 ? *shared : withoutLeadingOnes(own)));
   }
-  return runs.size() == 1 ? runs[0] : compute(value.count(), {pattern + ")"}, runs);
+  const TermId term = compute(shared.value_or(squeezed(small)), formula, terms);
+  Axes smallAxes = axes;
+  for (size_t at = 0; at < axes.size(); ++at) smallAxes[at].size = small[at];
+  return repeated(valueOf(term, smallAxes, type), axes);
 }
 
-VectorId Translation::operandOf(const Value& value) {
-  const Value dynamic = inCell(value);
-  return dynamic.isUniform() ? runOf(std::span(*dynamic.lanes()).first(1)) : vectorOf(dynamic);
+TermId Translation::number(float number) {
+  return compute({1}, {literal(number), literal(number).starts_with('-') ? Binds::Negation : Binds::Atom}, {});
 }
 
-Value Translation::valueOf(VectorId vector, Axes axes, Type type) const {
-  Lanes lanes(countOf(axes), {vector, 0});
-  if (cell.width(vector) > 1) {
-    for (int32_t i = 0; i < std::ssize(lanes); ++i) lanes[i].index = i;
-  }
-  return Value::of(std::move(axes), std::move(lanes), type);
-}
-
-VectorId Translation::compute(int64_t width, const Formula& formula, std::vector<VectorId> operands) {
-  return cell.compute(hint, width, formula, std::move(operands));
-}
-
-VectorId Translation::elementwise(const Formula& formula, std::vector<VectorId> operands) {
-  int64_t width = 1;
-  for (VectorId operand : operands) width = std::max(width, cell.width(operand));
-  return compute(width, formula, std::move(operands));
-}
-
-VectorId Translation::number(float number) {
-  return compute(1, {literal(number), literal(number).starts_with('-') ? Binds::Negation : Binds::Atom}, {});
-}
-
-VectorId Translation::declareFor(const Values& constants, std::string_view name, int64_t width,
-                                 Declaration declaration) {
+TermId Translation::declareFor(const Values& constants, std::string_view name, Dims shape, Declaration declaration) {
   decltype(declared_)::key_type key{declaration.keyword + declaration.rest, {}};
   for (const Weight& weight : declaration.weights) key.first += weight.change;
   for (const Value& constant : constants) key.second.push_back(constant.elements);
   const auto [found, isNew] = declared_.try_emplace(std::move(key));
-  if (isNew) found->second = cell.declare(name, width, std::move(declaration));
+  if (isNew) found->second = cell.declare(name, std::move(shape), std::move(declaration));
   return found->second;
 }
 
 Value Translation::converted(const Value& value, const Formula& formula, std::function<double(double)> convert,
-                             std::vector<VectorId> others) {
-  const Value dynamic = inCell(value);
-  others.insert(others.begin(), operandOf(dynamic));
-  const VectorId vector = elementwise(formula, std::move(others));
-  conversions_.try_emplace(vector, Conversion{dynamic, std::move(convert)});
-  Value result = value;
-  result.elements = valueOf(vector, value.axes).elements;
-  result.counted.reset();
+                             Values others) {
+  others.insert(others.begin(), value);
+  Value result = elementwise(formula, std::move(others), value.type);
+  if (!result.isComputed()) return value;
+  const TermId term = originOf(cell, {result.term, 0}).term, from = cell.operands(term)[0];
+  if (countOf(cell.shape(from)) == countOf(cell.shape(term)))
+    conversions_.try_emplace(term, Conversion{from, std::move(convert)});
+  result.name = value.name;
+  result.format = value.format;
+  result.squeezedBy = value.squeezedBy;
+  if (value.isComputed()) result.order = value.order;
   return result;
 }
 
-Value Translation::beforeConversion(const Value& value) const {
-  if (!value.lanes()) return value;
-  Lanes lanes = *value.lanes();
-  for (Lane& lane : lanes) {
-    const auto conversion = conversions_.find(lane.vector);
-    if (conversion != conversions_.end()) lane = (*conversion->second.from.lanes())[lane.index];
-  }
+Value Translation::beforeConversion(const Value& value) {
+  if (!value.isComputed()) return value;
+  const TermId term = withOrigins(cell, value.term, [&](TermId origin) {
+    const auto conversion = conversions_.find(origin);
+    return conversion == conversions_.end() ? origin : conversion->second.from;
+  });
   Value result = value;
-  result.elements = std::make_shared<const Elements>(std::move(lanes));
+  result.term = before(cell, term, Move::Kind::Reshape);
   return result;
 }
 
 Value Translation::checked(const Value& value, const Value& fails, const Node& node, std::string_view why) {
-  if (!fails.lanes()) {
-    if (fails.uniformNumber() != 0) fail("{}", why);
+  if (!fails.isComputed()) {
+    if (fails.count() > 0 && fails.uniformNumber() != 0) fail("{}", why);
     return value;
   }
-  const VectorId condition = operandOf(fails);
   const Formula formula{"nan_where($1, $0)",
                         Binds::Atom,
                         {"# Stands for a number that the graph's type would hold, and f32 does not.\n"
                          "fn nan_where(fails, v) = where(fails, 0 / 0, v)"}};
-  Value result = converted(value, formula, std::identity(), {condition});
-  checks.push_back({result.lanes()->front().vector, condition, fmt::format("{}: {}", node.describe(), why)});
+  Value result = converted(value, formula, std::identity(), {fails});
+  const TermId term = originOf(cell, {result.term, 0}).term;
+  // No output can come from a loop's body, and steps before or after a tensor's own may hold anything.
+  if (cell.depth(term) == 0 && order.lag <= 0 && !forms.flushes)
+    checks.push_back({term, cell.operands(term)[1], fmt::format("{}: {}", node.describe(), why)});
   return result;
 }
 
-VectorId Translation::running(OverTime kind, VectorId vector) {
-  const auto [found, isNew] = running_.try_emplace({kind, vector});
-  if (!isNew) return found->second;
-  const bool sums = kind == OverTime::Sum;
-  const int64_t width = cell.width(vector);
-  const VectorId layer = cell.declare(vector == number(1) ? "counter"
-                                      : sums              ? "running_sum"
-                                                          : "running_max",
-                                      0,
-                                      {"layer",
-                                       fmt::format(" = Running{}({})", sums ? "Sum" : "Max", width),
-                                       {std::string(sums ? kRunningSum : kRunningMax)}});
-  runningLayers[layer] = sums ? Names{".total", ".lost"} : Names{".peak", ".begun"};
-  return found->second = cell.callOnce(layer, {vector}, width, {"_y"})[0];
-}
-
-VectorId Translation::overTime(OverTime kind, VectorId vector) {
-  readsAllSteps = true;
-  if (kind == OverTime::Sum || kind == OverTime::Max) {
-    const VectorId total = elementwise({"last($0)"}, {running(kind, vector)});
-    cell.reads(total).total = true;
-    return total;
-  }
-  return elementwise({(kind == OverTime::First) != order.timeIsFlipped ? "first($0)" : "last($0)"}, {vector});
-}
-
-VectorId Translation::stepNumber() {
-  const VectorId step = elementwise({"#0 - 1", Binds::Sum}, {running(OverTime::Sum, number(1))});
-  cell.reads(step).wholeCall = true;
-  return step;
-}
-
-VectorId Translation::stepCount() { return overTime(OverTime::Sum, number(1)); }
-
-std::optional<VectorId> Translation::countedFor(const Value& value) {
-  if (!value.integers() || !value.isUniform()) return value.counted;
-  const Integer integer = value.integers()->front();
-  if (!integer.steps || integer.batch) return std::nullopt;
-  const bool didRead = readsAllSteps;
-  VectorId counted = stepCount();
-  readsAllSteps = didRead;
-  if (integer.scale != 1)
-    counted = elementwise({"#0 * %1", Binds::Product}, {counted, number(static_cast<float>(integer.scale))});
-  return integer.offset == 0
-             ? counted
-             : elementwise({"#0 + %1", Binds::Sum}, {counted, number(static_cast<float>(integer.offset))});
+Dims Translation::portShape(const Axes& axes) const {
+  const Dims own = frame().mode == Mode::Streaming ? Dims() : dimsOf(axes);
+  if (frame().hasBatch && !own.empty()) return squeezed(own);
+  return own.empty() || own.size() > kMaxDeclaredAxes ? Dims{countOf(axes)} : own;
 }
 
 Value Translation::addSource(Source source) {
   checkGrowth(source.axes);
-  const int64_t width = countOf(source.axes);
-  if (width == 0) fail("input {} has no elements", quote(source.name));
-  Feed feed{Feed::Kind::Floats, "", boundary.sources.size(), std::vector<int64_t>(width)};
-  std::iota(feed.elements.begin(), feed.elements.end(), 0);
-  feed.perStep = hasRole(source.axes, kTime) || !frame().hasTime;
-  const VectorId vector =
-      cell.declare(source.name, width, {feed.perStep ? "input" : "static", fmt::format(": [{}]", width)});
-  sources_[vector] = feed.source;
-  addFeed(vector, std::move(feed));
-  Value value = valueOf(vector, source.axes, source.type);
+  Value value = Value::of(source.axes, source.type == Type::Float ? Elements(Floats()) : Integers(), source.type);
+  if (value.count() > 0) {
+    Feed feed{Feed::Kind::Floats, "", boundary.sources.size(), {}, portShape(source.axes)};
+    feed.perStep = hasRole(source.axes, kTime) || !frame().hasTime;
+    const TermId term =
+        cell.declare(source.name, feed.shape, {feed.perStep ? "input" : "static", ": " + literal(feed.shape)});
+    sources_[term] = feed.source;
+    addFeed(term, std::move(feed));
+    value = valueOf(term, source.axes, source.type);
+  }
   value.name = source.name;
+  value.format = source.format;
   boundary.sources.push_back(std::move(source));
   return value;
 }
 
-std::optional<size_t> Translation::sourceOf(VectorId vector) const {
-  const auto found = sources_.find(vector);
+Value Translation::addFedInput(const GraphTensor& input, const std::string& output) {
+  checkGrowth(input.axes);
+  if (countOf(input.axes) == 0) fail("input {} has no elements, so it cannot be a state", quote(input.name));
+  const Dims shape = portShape(input.axes);
+  const TermId state = fedStates.emplace_back(cell.declareState(input.name, shape));
+  cell.reads(state).input = true;
+  addFeed(state, {Feed::Kind::State, "", boundary.sources.size(), {}, shape});
+  boundary.sources.push_back({input});
+  boundary.fedStates.push_back({input, output, "", shape});
+  Value value = valueOf(state, input.axes, input.type);
+  value.name = input.name;
+  value.format = input.format;
+  return value;
+}
+
+std::optional<size_t> Translation::sourceOf(TermId term) const {
+  const auto found = sources_.find(term);
   return found == sources_.end() ? std::nullopt : std::optional(found->second);
 }
 
-std::optional<FunctionOfInput> Translation::functionOf(Lane lane) const {
+std::optional<FunctionOfInput> Translation::functionOf(const Value& value, int64_t element) const {
   constexpr size_t kMaxConversions = 8;
   std::vector<const Conversion*> chain;
-  while (chain.size() < kMaxConversions && conversions_.contains(lane.vector)) {
-    lane = (*chain.emplace_back(&conversions_.at(lane.vector))->from.lanes())[lane.index];
-  }
-  if (!sourceOf(lane.vector) && !functions.contains(lane.vector)) return std::nullopt;
-  FunctionOfInput function = sourceOf(lane.vector) ? FunctionOfInput{lane, std::identity()} : functions.at(lane.vector);
+  Place place = originOf(cell, {value.term, element});
+  while (chain.size() < kMaxConversions && conversions_.contains(place.term))
+    place = originOf(cell, {chain.emplace_back(&conversions_.at(place.term))->from, place.index});
+  if (!sourceOf(place.term) && !functions.contains(place.term)) return std::nullopt;
+  FunctionOfInput function = sourceOf(place.term) ? FunctionOfInput{place, std::identity()} : functions.at(place.term);
   for (const Conversion* conversion : std::views::reverse(chain)) {
     function.apply = [inner = function.apply, outer = conversion->apply](double number) {
       return outer(inner(number));
@@ -340,15 +318,15 @@ std::optional<FunctionOfInput> Translation::functionOf(Lane lane) const {
   return function;
 }
 
-VectorId Translation::inputFrom(Lane lane, Feed::Kind kind) {
-  const auto [found, isNew] = inputs_.try_emplace({lane, kind});
+TermId Translation::inputFrom(Place place, Feed::Kind kind) {
+  const auto [found, isNew] = inputs_.try_emplace({place, kind});
   if (!isNew) return found->second;
-  const size_t index = *sourceOf(lane.vector);
+  const size_t index = *sourceOf(place.term);
   const Source& source = boundary.sources[index];
   const bool isMask = kind == Feed::Kind::Mask, perStep = isMask || hasRole(source.axes, kTime) || !frame().hasTime;
   found->second =
-      cell.declare(isMask ? "mask" : source.name, 1, {perStep ? "input" : "static", isMask ? ": [1]" : ": int"});
-  addFeed(found->second, {kind, "", index, {lane.index}, perStep});
+      cell.declare(isMask ? "mask" : source.name, {1}, {perStep ? "input" : "static", isMask ? ": [1]" : ": int"});
+  addFeed(found->second, {kind, "", index, {place.index}, isMask ? Dims{1} : Dims(), perStep});
   return found->second;
 }
 
@@ -358,7 +336,7 @@ const Value& Call::operator[](size_t index) const {
 }
 
 std::optional<std::vector<int64_t>> Call::list(std::string_view attribute, size_t input) const {
-  if (has(input)) return translation.knownIntegers((*this)[input]);
+  if (has(input) && !node.has(attribute)) return translation.knownIntegers((*this)[input]);
   return node.has(attribute) ? std::optional(node.attribute(attribute).integers) : std::nullopt;
 }
 

@@ -1,33 +1,41 @@
-// What the ops share while one graph becomes one cell: above all, the way from a Value to a vector and back.
+// What the ops share while one graph becomes one cell: above all, the way from a Value to a term and back.
 #pragma once
 
 #include <functional>
 
 #include "frontend/onnx/boundary.h"
-#include "frontend/onnx/cell_writer.h"
+#include "frontend/onnx/moves.h"
 #include "rnnc/error.h"
 
 namespace rnnc::onnx {
 
-/// Says that the roles that were guessed for the inputs' axes do not reach a recurrent node as it needs them.
-class Misfit : public Error {
+/// Says that the graph does not keep time or batch apart. It may still translate with all its sizes bound.
+class Fallback : public Error {
  public:
   using Error::Error;
 };
 
-/// Costlier forms of the recurrent layers. Translating with the plain ones shows whether the graph needs these.
+/// Says that the roles that were guessed for the inputs' axes do not reach a recurrent node as it needs them.
+class Misfit : public Fallback {
+ public:
+  using Fallback::Fallback;
+};
+
+/// Costlier forms of the cell. Translating with the plain ones shows whether the graph needs these.
 struct Forms {
   /// The cell runs through the padding and takes a mask in place of `lengths`, because the graph reads the padding.
   bool masked = false;
   /// LSTMs return c too, because the graph computes with it.
   bool returnsC = false;
+  /// The cell takes further steps that end a stream, because the graph looks ahead.
+  bool flushes = false;
 
   bool operator==(const Forms&) const = default;
 };
 
 /// An element that depends on one element of a source and on nothing else, so that it can be worked out on the host.
 struct FunctionOfInput {
-  Lane argument;
+  Place argument;
   std::function<double(double)> apply;
   int operations = 0;
 };
@@ -38,6 +46,8 @@ class Translation {
       : opset(opset), forms(forms), isCalledAsGraph(isCalledAsGraph) {
     boundary.frame = frame;
   }
+  /// Its values point to its cell.
+  Translation(const Translation&) = delete;
 
   const Frame& frame() const { return boundary.frame; }
 
@@ -50,108 +60,123 @@ class Translation {
   /// The shape to which NumPy's rules broadcast these. A fixed axis gives way to time or batch.
   static Axes commonAxes(std::span<const Axes> shapes);
   /// Broadcasts. A fixed axis can become time or batch if the graph fixes those at its size.
-  Value conform(Value value, const Axes& axes);
+  Value conform(const Value& value, const Axes& axes) { return repeated(fitted(value, axes), axes); }
+  /// The same, but an axis of size 1 stays so.
+  Value fitted(Value value, const Axes& axes);
 
-  /// The same tensor, with lanes as its elements.
+  /// The same tensor, computed. A constant becomes a number or a param.
   Value inCell(const Value& value);
-  /// All the elements of one step of one sequence.
-  VectorId vectorOf(const Value& value);
-  /// The same, or a vector of length 1 if they are all the same.
-  VectorId operandOf(const Value& value);
-  /// The vector has as many elements as the axes, or one.
-  Value valueOf(VectorId vector, Axes axes, Type type = Type::Float) const;
-  VectorId compute(int64_t width, const Formula& formula, std::vector<VectorId> operands);
-  /// Of operands with one width, or width 1.
-  VectorId elementwise(const Formula& formula, std::vector<VectorId> operands);
-  VectorId number(float number);
+  /// All the elements of one step of one sequence, in this shape. A constant is declared with it.
+  TermId termOf(const Value& value, const Dims& shape);
+  /// With the value's own axes, but for those of size 1.
+  TermId termOf(const Value& value) { return termOf(value, squeezed(dimsOf(value.axes))); }
+  /// The term has as many elements as the axes, in any shape, or one.
+  Value valueOf(TermId term, Axes axes, Type type = Type::Float);
+  TermId compute(Dims shape, const Formula& formula, std::vector<TermId> operands);
+  /// The operands broadcast as in NumPy.
+  Value elementwise(const Formula& formula, Values operands, Type type = Type::Float);
+  TermId number(float number);
   /// Declares a param or a layer once, however many nodes make the same declaration from the same constants.
-  VectorId declareFor(const Values& constants, std::string_view name, int64_t width, Declaration declaration);
+  TermId declareFor(const Values& constants, std::string_view name, Dims shape, Declaration declaration);
 
   /// Rounds each element, or the like. `convert` does on the host what the formula does. Its operand 0 is the value.
   Value converted(const Value& value, const Formula& formula, std::function<double(double)> convert,
-                  std::vector<VectorId> others = {});
+                  Values others = {});
   /// The same tensor, with the elements that `converted` was given in place of those that it gave.
-  Value beforeConversion(const Value& value) const;
+  Value beforeConversion(const Value& value);
   /// The value, but NaN where `fails` is 1, which in a call is an error. Throws if that is known already.
   Value checked(const Value& value, const Value& fails, const Node& node, std::string_view why);
 
-  enum class OverTime { First, Last, Sum, Max };
-  /// Over all T steps, padding included.
-  VectorId overTime(OverTime kind, VectorId vector);
-  /// 0, 1, ... at each step, and T.
-  VectorId stepNumber();
-  VectorId stepCount();
-  /// The vector for a constant that is one number made from T alone. Unlike stepCount, it does not yet count as read.
-  std::optional<VectorId> countedFor(const Value& value);
-
+  /// In the cell, of an input or an output.
+  Dims portShape(const Axes& axes) const;
   Value addSource(Source source);
-  /// The index of the source that the vector is.
-  std::optional<size_t> sourceOf(VectorId vector) const;
-  std::optional<FunctionOfInput> functionOf(Lane lane) const;
+  /// An input of a step graph that is fed by this output, and so is a state.
+  Value addFedInput(const GraphTensor& input, const std::string& output);
+  /// The index of the source that the term is.
+  std::optional<size_t> sourceOf(TermId term) const;
+  /// Of an element of a computed value.
+  std::optional<FunctionOfInput> functionOf(const Value& value, int64_t element = 0) const;
   /// An `int` or a mask that the cell takes, made from one element of a source.
-  VectorId inputFrom(Lane lane, Feed::Kind kind);
+  TermId inputFrom(Place place, Feed::Kind kind);
   /// The feed gets its name once the cell's names are settled: that of `owner`, and then its own.
-  void addFeed(VectorId owner, Feed feed) { feeds.emplace_back(owner, std::move(feed)); }
+  void addFeed(TermId owner, Feed feed) { feeds.emplace_back(owner, std::move(feed)); }
 
   const int64_t opset;
   const Forms forms;
   const bool isCalledAsGraph;
+  /// Whether a graph that looks ahead may stream with a latency. Else it falls back.
+  bool mayLag = false;
   CellWriter cell;
   Boundary boundary;
-  std::vector<std::pair<VectorId, Feed>> feeds;
-  std::map<VectorId, FunctionOfInput> functions;
+  std::vector<std::pair<TermId, Feed>> feeds;
+  /// Terms of one element.
+  std::map<TermId, FunctionOfInput> functions;
 
-  /// Of the node that is being translated: what to name its vectors, and the order of its operands and results.
-  std::string hint;
+  /// Of the node that is being translated: what to name its terms, and the order of its operands and results.
+  std::string& hint = cell.hint;
   Order order;
+  const Node* node = nullptr;
 
   struct Check {
-    VectorId result, fails;
+    TermId result, fails;
     std::string message;
   };
   std::vector<Check> checks;
-  /// The layers that sum over the steps or take their maximum, with their states.
-  std::map<VectorId, Names> runningLayers;
   Names notes;
+
+  /// What the ops along time leave behind. The layers that sum over the steps or the like, with their states:
+  std::map<TermId, Names> runningLayers;
+  /// Their results and those of delays, by what made them and from what.
+  std::map<std::pair<std::string, TermId>, TermId> overSteps;
+  std::vector<TermId> statesOfOneCall;
+  /// The input that is 1 at the steps that end a stream.
+  std::optional<TermId> flush;
+  /// How many such steps the graph needs, and the last node that pads the end of time.
+  int64_t latency = 0;
+  const Node* paddedBy = nullptr;
 
   /// What the recurrent nodes leave behind.
   struct FinalState {
-    VectorId layer, call;
+    TermId layer, call;
     std::string suffix;
-    /// Whether its vector can be computed with. It is always among the cell's final states.
-    bool isReadable;
   };
-  std::map<VectorId, FinalState> finalStates;
-  std::set<VectorId> zeroInPadding;
-  std::set<Lane> lengths;
+  std::map<TermId, FinalState> finalStates;
+  /// Stand-ins for the c of LSTMs that do not return it.
+  std::vector<TermId> unreadable;
+  std::set<TermId> zeroInPadding;
+  std::set<Place> lengths;
   /// The layers that start from what the graph computes from its inputs, with the descriptions of their nodes.
-  std::map<VectorId, std::string> startedLayers;
-  bool readsAllSteps = false;
+  std::map<TermId, std::string> startedLayers;
+  bool readsAllSteps = false, recursAlongTime = false, recursWithinStep = false;
   std::map<std::string, int> layersInScope;
-  Names cells;
+  std::map<std::string, Names> cells;
+  /// For each of `boundary.fedStates`.
+  std::vector<TermId> fedStates;
 
  private:
   Value promote(const Value& constant, const Axes& axes);
-  VectorId runOf(std::span<const Lane> lanes);
-  VectorId running(OverTime kind, VectorId vector);
+  TermId constantTerm(const Value& constant, const Dims& shape);
 
   struct Conversion {
-    Value from;
+    TermId from;
     std::function<double(double)> apply;
   };
 
-  std::map<VectorId, Conversion> conversions_;
-  std::map<VectorId, size_t> sources_;
-  std::map<std::pair<Lane, Feed::Kind>, VectorId> inputs_;
-  std::map<std::pair<OverTime, VectorId>, VectorId> running_;
-  std::map<std::pair<std::string, std::vector<std::shared_ptr<const Elements>>>, VectorId> declared_;
+  std::map<TermId, Conversion> conversions_;
+  std::map<TermId, size_t> sources_;
+  std::map<std::pair<Place, Feed::Kind>, TermId> inputs_;
+  std::map<std::pair<std::string, std::vector<std::shared_ptr<const Elements>>>, TermId> declared_;
 };
+
+class Evaluation;
 
 /// A node with its operands.
 struct Call {
   Translation& translation;
   const Node& node;
   std::vector<std::optional<Value>> operands;
+  /// Runs subgraphs.
+  Evaluation* evaluation = nullptr;
 
   bool has(size_t index) const { return index < operands.size() && operands[index]; }
   /// Throws if it is left out.

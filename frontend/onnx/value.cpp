@@ -6,6 +6,7 @@
 #include <cstring>
 #include <set>
 
+#include "frontend/onnx/moves.h"
 #include "support/text.h"
 
 namespace rnnc::onnx {
@@ -43,6 +44,77 @@ int64_t countBetween(const Axes& axes, size_t begin, size_t end) {
   return countOf(Axes(axes.begin() + begin, axes.begin() + end));
 }
 
+/// The term of a computed value, with this axis and those longer than 1. Returns the place of that axis too.
+std::pair<TermId, size_t> termAround(const Value& value, size_t axis) {
+  Dims shape;
+  size_t place = 0;
+  for (size_t at = 0; at < value.axes.size(); ++at) {
+    if (at == axis) place = shape.size();
+    if (at == axis || value.axes[at].size > 1) shape.push_back(value.axes[at].size);
+  }
+  return {reshape(*value.cell, value.term, shape), place};
+}
+
+Value withTerm(Value value, TermId term) {
+  value.term = before(*value.cell, term, Move::Kind::Reshape);
+  return value;
+}
+
+Value withoutElements(const Value& like, Axes axes) {
+  return Value::of(std::move(axes), like.type == Type::Float ? Elements(Floats()) : Integers(), like.type);
+}
+
+/// Does to the head what has been done to the steps.
+Value withHead(Value value, const Value& old, const std::function<Value(const Value&)>& move) {
+  value.head = old.head ? std::make_shared<const Value>(move(*old.head)) : nullptr;
+  return value;
+}
+
+std::vector<Range> runsOf(std::span<const int64_t> indices) {
+  std::vector<Range> runs;
+  for (int64_t index : indices) {
+    if (!runs.empty() && runs.back().count == 1) runs.back().step = index - runs.back().begin;
+    if (runs.empty() || index != runs.back().begin + runs.back().count * runs.back().step) runs.push_back({index, 0});
+    ++runs.back().count;
+  }
+  return runs;
+}
+
+TermId picked(CellWriter& cell, TermId term, size_t axis, std::span<const int64_t> indices) {
+  constexpr size_t kMaxRuns = 32, kMaxListed = 256;
+  Dims shape = cell.shape(term);
+  if (const std::vector<Range> runs = runsOf(indices); runs.size() <= kMaxRuns) {
+    std::vector<TermId> parts;
+    for (const Range& run : runs) {
+      shape[axis] = run.count;
+      parts.push_back(broadcast(cell, slice(cell, term, axis, run.step == 0 ? Range{run.begin, 1} : run), shape));
+    }
+    return concat(cell, parts, axis);
+  }
+  const int64_t count = shape[axis] = std::ssize(indices);
+  const std::string along = axisArgument(axis, shape.size());
+  if (indices.size() <= kMaxListed)
+    return cell.compute(shape, {fmt::format("take($0, [{}]{})", fmt::join(indices, ", "), along)}, {term});
+  const Value list = Value::of({{count}}, Floats(indices.begin(), indices.end()), Type::Float);
+  const TermId param =
+      cell.declare(cell.hint + "_indices", {count}, {"param", ": " + literal(Dims{count}), {}, {{"", list, ""}}});
+  return cell.compute(shape, {fmt::format("take($0, $1{})", along)}, {term, param});
+}
+
+Value joinedTerms(Value result, Values parts, size_t axis) {
+  // What all parts repeat, the result repeats.
+  const Axes whole = result.axes;
+  for (size_t at = 0; at < whole.size(); ++at) {
+    const auto repeats = [&](const Value& part) { return unrepeated(part).axes[at].size == 1; };
+    if (at == axis || whole[at].size == 1 || !std::ranges::all_of(parts, repeats)) continue;
+    for (Value& part : parts) part = sliced(part, at, 0, 1);
+    result.axes[at] = {};
+  }
+  std::vector<TermId> terms;
+  for (const Value& part : parts) terms.push_back(termAround(part, axis).first);
+  return repeated(withTerm(result, concat(*result.cell, terms, termAround(parts[0], axis).second)), whole);
+}
+
 }  // namespace
 
 Axes fixedAxes(std::span<const int64_t> sizes) {
@@ -51,10 +123,27 @@ Axes fixedAxes(std::span<const int64_t> sizes) {
   return axes;
 }
 
-int64_t countOf(const Axes& axes) {
-  std::vector<int64_t> sizes;
-  for (const Axis& axis : axes) sizes.push_back(axis.size);
-  return Shape(sizes).elements();
+Dims dimsOf(const Axes& axes) {
+  Dims dims;
+  for (const Axis& axis : axes) dims.push_back(axis.size);
+  return dims;
+}
+
+Dims squeezed(Dims dims) {
+  std::erase(dims, 1);
+  return dims.empty() ? Dims{1} : dims;
+}
+
+int64_t countOf(const Axes& axes) { return countOf(dimsOf(axes)); }
+
+int64_t countOf(std::span<const int64_t> dims) {
+  constexpr int64_t kMost = int64_t{1} << 48;
+  int64_t count = 1;
+  for (int64_t size : dims) {
+    if (size < 0 || __builtin_mul_overflow(count, size, &count) || count > kMost)
+      fail("a tensor cannot have the shape [{}]", fmt::join(dims, ", "));
+  }
+  return count;
 }
 
 bool hasRole(const Axes& axes, char role) {
@@ -64,13 +153,37 @@ bool hasRole(const Axes& axes, char role) {
 std::string toString(const Axes& axes) {
   std::vector<std::string> sizes;
   for (const Axis& axis : axes) {
-    sizes.push_back(axis.isFixed() ? std::to_string(axis.size) : fmt::format("{}", fmt::join(axis.roles, "*")));
+    std::vector<std::string> factors;
+    for (char role : axis.isFixed() ? std::string(1, kFixed) : axis.roles) {
+      factors.push_back(role == kFixed ? std::to_string(axis.size) : std::string(1, role));
+      if (role == kTime && axis.extra != 0)
+        factors.back() = axis.is(kTime) ? fmt::format("T{:+}", axis.extra) : fmt::format("(T{:+})", axis.extra);
+    }
+    sizes.push_back(fmt::format("{}", fmt::join(factors, "*")));
   }
   return fmt::format("[{}]", fmt::join(sizes, ", "));
 }
 
 Integer Integer::sizeOf(const Axis& axis) {
-  return axis.isFixed() ? Integer{axis.size} : Integer{0, 1, hasRole({axis}, kTime), hasRole({axis}, kBatch)};
+  return Integer{0, axis.size, hasRole({axis}, kTime), hasRole({axis}, kBatch), static_cast<int32_t>(axis.extra)}
+      .expanded();
+}
+
+std::optional<Integer> Integer::factored() const {
+  if (isKnown()) return Integer{0, offset};
+  if (offset == 0) return *this;
+  if (!steps || batch || scale < 0 || offset % scale != 0) return std::nullopt;
+  const int64_t shift = offset / scale;
+  if (shift < -kMaxGrownElements || shift > kMaxGrownElements) return std::nullopt;
+  return Integer{0, scale, true, false, static_cast<int32_t>(shift)};
+}
+
+Integer Integer::expanded() const {
+  if (scale == 0 || (!steps && !batch)) return {scale};
+  if (steps && batch) return *this;
+  int64_t shift = 0;
+  if (steps && __builtin_mul_overflow(scale, extra, &shift)) fail("its integers overflow");
+  return {shift, scale, steps, batch};
 }
 
 Value Value::of(Axes axes, Elements elements, Type type) {
@@ -93,7 +206,14 @@ Value Value::list(Integers integers) {
   return of(std::move(axes), std::move(integers), Type::Integer);
 }
 
+Value Value::sequence(Values items) {
+  Value value = of({{0}}, Floats(), items.empty() ? Type::Float : items.front().type);
+  value.items = std::make_shared<const Values>(std::move(items));
+  return value;
+}
+
 bool Value::isUniform() const {
+  if (isComputed()) return countOf(cell->shape(before(*cell, term, Move::Kind::Broadcast))) == 1;
   const auto uniform = [](const auto& list) {
     return !list.empty() && std::ranges::adjacent_find(list, std::not_equal_to()) == list.end();
   };
@@ -101,7 +221,7 @@ bool Value::isUniform() const {
 }
 
 std::optional<double> Value::uniformNumber() const {
-  if (lanes() || rowIndex != RowIndex::None || !isUniform()) return std::nullopt;
+  if (isComputed() || rowIndex != RowIndex::None || !isUniform()) return std::nullopt;
   if (floats()) return floats()->front();
   return integers()->front().isKnown() ? std::optional<double>(integers()->front().offset) : std::nullopt;
 }
@@ -122,6 +242,7 @@ void checkGrowth(const Axes& axes, int64_t from) {
 
 Value withAxes(Value value, Axes axes) {
   value.axes = std::move(axes);
+  value.head = nullptr;
   return value;
 }
 
@@ -129,15 +250,37 @@ Value transposed(const Value& value, std::span<const size_t> permutation) {
   const std::vector<int64_t> old = stridesOf(value.axes);
   Axes axes;
   std::vector<int64_t> strides;
+  // The term leaves out the axes of size 1.
+  std::vector<size_t> wide;
   for (size_t axis : permutation) {
     axes.push_back(value.axes[axis]);
     strides.push_back(old[axis]);
+    if (axes.back().size > 1)
+      wide.push_back(std::count_if(value.axes.begin(), value.axes.begin() + axis, [](auto& a) { return a.size > 1; }));
   }
-  return strided(value, axes, strides);
+  Value result = withAxes(value, axes);
+  if (!std::ranges::is_sorted(wide) && value.isComputed()) {
+    CellWriter& cell = *value.cell;
+    result = withTerm(result, transpose(cell, reshape(cell, value.term, squeezed(dimsOf(value.axes))), wide));
+  } else if (!std::ranges::is_sorted(wide)) {
+    result = strided(value, axes, strides);
+  }
+  return withHead(result, value, [&](const Value& head) { return transposed(head, permutation); });
 }
 
 Value repeated(const Value& value, const Axes& axes) {
+  if (value.axes == axes) return value;
   checkGrowth(axes, value.count());
+  if (countOf(axes) == 0) return withoutElements(value, axes);
+  if (countOf(axes) == value.count()) return withAxes(value, axes);
+  if (value.isComputed()) {
+    Dims small;
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      if (axes[axis].size > 1) small.push_back(value.axes[axis].size);
+    }
+    CellWriter& cell = *value.cell;
+    return withTerm(withAxes(value, axes), broadcast(cell, reshape(cell, value.term, small), squeezed(dimsOf(axes))));
+  }
   std::vector<int64_t> strides = stridesOf(value.axes);
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     if (value.axes[axis].size != axes[axis].size) strides[axis] = 0;
@@ -145,10 +288,40 @@ Value repeated(const Value& value, const Axes& axes) {
   return strided(value, axes, strides);
 }
 
+Value unrepeated(const Value& value) {
+  if (!value.isComputed() || value.cell->move(value.term).kind != Move::Kind::Broadcast) return value;
+  CellWriter& cell = *value.cell;
+  const Dims& small = cell.shape(before(cell, reshape(cell, value.term, dimsOf(value.axes)), Move::Kind::Broadcast));
+  Value result = value;
+  for (size_t axis = 0; axis < small.size(); ++axis) {
+    if (small[axis] == 1 && value.axes[axis].isFixed()) result = sliced(result, axis, 0, 1);
+  }
+  return result;
+}
+
+Value sliced(const Value& value, size_t axis, int64_t begin, int64_t count, int64_t step) {
+  if (count == value.axes[axis].size && step == 1) return value;
+  if (!value.isComputed() || count == 0) {
+    std::vector<int64_t> indices(count);
+    for (int64_t i = 0; i < count; ++i) indices[i] = begin + i * step;
+    return taken(value, axis, indices);
+  }
+  const auto [term, place] = termAround(value, axis);
+  Value result = withTerm(value, slice(*value.cell, term, place, {begin, count, step}));
+  result.axes[axis].size = count;
+  return withHead(result, value, [&](const Value& head) { return sliced(head, axis, begin, count, step); });
+}
+
 Value taken(const Value& value, size_t axis, std::span<const int64_t> indices) {
   Value result = value;
   result.axes[axis].size = std::ssize(indices);
   checkGrowth(result.axes, value.count());
+  if (result.count() == 0) return withoutElements(value, result.axes);
+  if (value.isComputed()) {
+    const auto [term, place] = termAround(value, axis);
+    return withHead(withTerm(result, picked(*value.cell, term, place, indices)), value,
+                    [&](const Value& head) { return taken(head, axis, indices); });
+  }
   const int64_t inner = countBetween(value.axes, axis + 1, value.axes.size()), block = inner * value.axes[axis].size;
   const auto copy = [&]<class List>(const List& from) {
     List to;
@@ -165,6 +338,7 @@ Value taken(const Value& value, size_t axis, std::span<const int64_t> indices) {
 Value joined(const Values& parts, size_t axis) {
   Value result = parts.front();
   result.axes[axis].size = 0;
+  result.head = nullptr;
   std::set<const Elements*> seen;
   int64_t distinct = 0;
   for (const Value& part : parts) {
@@ -173,6 +347,7 @@ Value joined(const Values& parts, size_t axis) {
     if (part.counted != result.counted) result.counted.reset();
     checkGrowth(result.axes, 2 * distinct);
   }
+  if (result.isComputed()) return joinedTerms(result, parts, axis);
   const int64_t outer = result.count() == 0 ? 0 : countBetween(result.axes, 0, axis);
   const auto copy = [&]<class List>(const List&) {
     List to;

@@ -1,7 +1,7 @@
 // A tensor of the graph, as the importer knows it.
 //
-// Time and batch are axes of unknown size along which a tensor is the same formula. So a Value stores the elements of
-// one step of one sequence, and moving data about is the same work whether they are numbers or results of the cell.
+// Time and batch are axes of unknown size along which a tensor is the same formula. So a Value stands for one step of
+// one sequence: it holds those numbers if they are known, and else one term of the cell.
 #pragma once
 
 #include <cstdint>
@@ -17,55 +17,65 @@
 namespace rnnc::onnx {
 
 inline constexpr char kTime = 'T', kBatch = 'B';
+/// Among the roles of a merged axis, the place of its fixed factor.
+inline constexpr char kFixed = '#';
 
-/// The most elements of a tensor that the graph makes from smaller ones.
-inline constexpr int64_t kMaxGrownElements = 1 << 20;
+/// The most elements of a tensor that the graph makes from smaller ones. The language has the same limit.
+inline constexpr int64_t kMaxGrownElements = 1 << 24;
+
+/// Of a tensor inside the graph.
+inline constexpr int64_t kMaxAxes = 24;
 
 struct Axis {
-  /// How many elements are stored along it: 1 if it has roles.
+  /// Its elements in one step of one sequence.
   int64_t size = 1;
-  /// Empty for an axis of fixed size. Else "T" or "B", or "TB" or "BT" where a Reshape merged them.
+  /// Empty for an axis of fixed size. Else "T" or "B", or such as "BT" and "B#" where a Reshape merged axes.
   std::string roles = {};
+  /// Its time has T + extra steps, as after a Pad or a Slice.
+  int64_t extra = 0;
 
   static Axis of(char role) { return {1, std::string(1, role)}; }
   bool isFixed() const { return roles.empty(); }
-  bool is(char role) const { return *this == of(role); }
+  bool is(char role) const { return roles.size() == 1 && roles[0] == role; }
   bool operator==(const Axis&) const = default;
 };
 
 using Axes = std::vector<Axis>;
+/// The shape of a term of the cell.
+using Dims = std::vector<int64_t>;
 
 Axes fixedAxes(std::span<const int64_t> sizes);
-/// Of the stored elements.
+/// The size of each axis in one step of one sequence.
+Dims dimsOf(const Axes& axes);
+/// Without the axes of size 1, or [1]. The cell uses this shape where nothing asks for another.
+Dims squeezed(Dims dims);
+/// Of one step of one sequence.
 int64_t countOf(const Axes& axes);
+int64_t countOf(std::span<const int64_t> dims);
 bool hasRole(const Axes& axes, char role);
 /// "[T, B, 5]".
 std::string toString(const Axes& axes);
 
-/// An element of an integer constant or of a shape: `offset + scale * P`, where P is T, B or their product.
+/// An element of an integer constant or of a shape: `offset + scale * P`, where P is T, B or `(T + extra) * B`.
 struct Integer {
   int64_t offset = 0, scale = 0;
   bool steps = false, batch = false;
+  int32_t extra = 0;
 
   static Integer sizeOf(const Axis& axis);
+  /// As a product with no offset, in which `extra` counts with or without B. And back.
+  std::optional<Integer> factored() const;
+  Integer expanded() const;
   bool isKnown() const { return scale == 0; }
   bool operator==(const Integer&) const = default;
 };
 
-using VectorId = int32_t;
-
-/// An element that is known only at run time: one of a vector in the cell.
-struct Lane {
-  VectorId vector;
-  int32_t index;
-
-  auto operator<=>(const Lane&) const = default;
-};
+class CellWriter;
+using TermId = int32_t;
 
 using Floats = std::vector<float>;
 using Integers = std::vector<Integer>;
-using Lanes = std::vector<Lane>;
-using Elements = std::variant<Floats, Integers, Lanes>;
+using Elements = std::variant<Floats, Integers>;
 
 enum class Type { Float, Integer, Bool };
 
@@ -87,11 +97,13 @@ struct Format {
 
 struct Node;
 
-/// How the graph has permuted a tensor. The cell never does so: it only keeps track, until the graph undoes it.
+/// How the graph has permuted or shifted a tensor. The cell only keeps track, until the graph undoes it.
 struct Order {
   /// 0, or a number for the key by which the sequences are sorted.
   int64_t sortedBy = 0;
   bool timeIsFlipped = false;
+  /// At its step t, the cell has the tensor's step t - lag. delays.h says more.
+  int64_t lag = 0;
 
   bool operator==(const Order&) const = default;
 };
@@ -108,18 +120,29 @@ enum class RowIndex {
   Unsorting,    ///< the place of b when sorted
 };
 
+struct Value;
+using Values = std::vector<Value>;
+
 struct Value {
   Axes axes;
+  /// Null unless they are known before the model runs. A tensor with no elements is always known.
   std::shared_ptr<const Elements> elements;
   Type type = Type::Float;
   /// In the graph.
   std::string name = {};
+  /// Null unless it is computed when the model runs. The term has the same elements in the same order, in any shape.
+  CellWriter* cell = nullptr;
+  TermId term = 0;
+  /// Null unless it is one of ONNX's sequences. Then only `name` and `type` count beside it.
+  std::shared_ptr<const Values> items = {};
   Order order = {};
+  /// With a negative lag, the steps before the cell's first, along a fixed axis in the place of time.
+  std::shared_ptr<const Value> head = {};
   RowIndex rowIndex = RowIndex::None;
   /// Sure to be right only for the operands and results of a node.
   Format format = {};
-  /// Of a float that the graph has made from its fixed T: the vector that stands for it in a cell, which takes any T.
-  std::optional<VectorId> counted = {};
+  /// Of a float that the graph has made from its fixed T: the term that stands for it in a cell, which takes any T.
+  std::optional<TermId> counted = {};
   /// A Squeeze after which the graph's tensor lacks time or batch, in a call where that is 1.
   const Node* squeezedBy = nullptr;
 
@@ -127,15 +150,16 @@ struct Value {
   static Value of(const Tensor& tensor, Type type);
   static Value scalar(float number) { return of({}, Floats{number}, Type::Float); }
   static Value list(Integers integers);
+  static Value sequence(Values items);
 
   int64_t rank() const { return std::ssize(axes); }
   int64_t count() const { return countOf(axes); }
-  /// Each is null unless the elements are of that kind.
+  bool isComputed() const { return cell != nullptr; }
+  /// Each is null unless the elements are known, and of that kind.
   const Floats* floats() const { return std::get_if<Floats>(elements.get()); }
   const Integers* integers() const { return std::get_if<Integers>(elements.get()); }
-  const Lanes* lanes() const { return std::get_if<Lanes>(elements.get()); }
 
-  /// Whether it has elements, and all are the same.
+  /// Whether it has elements, and all are known to be the same.
   bool isUniform() const;
   /// That element, if it is a number.
   std::optional<double> uniformNumber() const;
@@ -143,19 +167,23 @@ struct Value {
   size_t axisAt(int64_t axis) const;
 };
 
-using Values = std::vector<Value>;
-
 /// Throws if `axes` hold more than kMaxGrownElements and more than `from`.
 void checkGrowth(const Axes& axes, int64_t from = 0);
+
+// These move the elements of a constant, or write the move into the cell. They leave time and batch alone.
 
 /// The same elements.
 Value withAxes(Value value, Axes axes);
 Value transposed(const Value& value, std::span<const size_t> permutation);
-/// Picks along a fixed axis. The indices are in range.
+/// `count` parts of a fixed axis, all in range. The step may be negative.
+Value sliced(const Value& value, size_t axis, int64_t begin, int64_t count, int64_t step = 1);
+/// Picks along a fixed axis. The indices are in range. The cell gets a range for each run of them.
 Value taken(const Value& value, size_t axis, std::span<const int64_t> indices);
-/// Repeats the axes that store one element. The rank is the same.
+/// Repeats the axes that have one element. The rank is the same.
 Value repeated(const Value& value, const Axes& axes);
-/// The parts have one kind of element, and differ in no other axis.
+/// With one element along each fixed axis on which a computed value is known to repeat.
+Value unrepeated(const Value& value);
+/// The parts are all computed, or have one kind of element, and differ in no other axis. See also `concatenated`.
 Value joined(const Values& parts, size_t axis);
 
 }  // namespace rnnc::onnx

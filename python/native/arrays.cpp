@@ -45,6 +45,8 @@ bool isMoreThanItsMemory(nb::handle object) {
   return nb::hasattr(object, "is_neg") && nb::bool_(object.attr("is_neg")());
 }
 
+int numpyType(DType dtype) { return dtype == DType::F32 ? NPY_FLOAT32 : NPY_INT64; }
+
 PyArrayObject* asArray(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
 
 /// Whether no one else can reach the array, and its last owner left it as it was made.
@@ -98,22 +100,25 @@ bool ImportedArray::tryDlpack(nb::handle object, std::string_view name) {
   return true;
 }
 
+nb::object toNumpy(Tensor tensor) {
+  auto* kept = new Tensor(std::move(tensor));
+  nb::capsule owner(kept, [](void* owned) noexcept { delete static_cast<Tensor*>(owned); });
+  const View view = *kept;
+  const nb::object array = nb::steal(PyArray_SimpleNewFromData(static_cast<int>(view.shape.rank()), view.shape.begin(),
+                                                               numpyType(view.dtype), view.data));
+  if (!array.is_valid() || PyArray_SetBaseObject(asArray(array), owner.release().ptr()) < 0) throw nb::python_error();
+  return array;
+}
+
 nb::dict toNumpy(Tensors tensors) {
   nb::dict arrays;
-  for (auto& [name, tensor] : tensors) {
-    auto* kept = new Tensor(std::move(tensor));
-    const nb::capsule owner(kept, [](void* owned) noexcept { delete static_cast<Tensor*>(owned); });
-    const View view = *kept;
-    const std::vector<size_t> shape(view.shape.begin(), view.shape.end());
-    arrays[toPython(name)] =
-        nb::ndarray<nb::numpy>(view.data, shape.size(), shape.data(), owner, nullptr, toDlpack(view.dtype));
-  }
+  for (auto& [name, tensor] : tensors) arrays[toPython(name)] = toNumpy(std::move(tensor));
   return arrays;
 }
 
 FreshArray RecycledArrays::make(size_t place, const Shape& shape, DType dtype) {
   constexpr int64_t kMostElements = 1 << 15;
-  const int type = dtype == DType::F32 ? NPY_FLOAT32 : NPY_INT64;
+  const int type = numpyType(dtype);
   const auto fresh = [&](const nb::object& array) {
     return FreshArray{array, {PyArray_DATA(asArray(array)), dtype, shape}};
   };
@@ -142,6 +147,8 @@ FreshArray makeOnDevice(const Shape& shape, DType dtype, const Platform& platfor
 nb::object adopt(nb::handle result, nb::handle like) { return helper("adopt")(result, like); }
 
 bool isNumpy(nb::handle object) { return PyArray_CheckExact(object.ptr()); }
+
+bool mayHoldBools(nb::handle object) { return !isNumpy(object) || PyArray_ISBOOL(asArray(object)); }
 
 nb::str toPython(std::string_view name) {
   PyObject* text = PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "replace");

@@ -40,6 +40,7 @@ class ImportedArray {
 
 /// NumPy arrays by name, which take over the tensors' memory.
 nb::dict toNumpy(Tensors tensors);
+nb::object toNumpy(Tensor tensor);
 
 /// An array, not yet filled.
 struct FreshArray {
@@ -65,6 +66,8 @@ FreshArray makeOnDevice(const Shape& shape, DType dtype, const Platform& platfor
 nb::object adopt(nb::handle result, nb::handle like);
 /// And of no subclass.
 bool isNumpy(nb::handle object);
+/// False only for a NumPy array of another type.
+bool mayHoldBools(nb::handle object);
 /// A name from a file may be any bytes.
 nb::str toPython(std::string_view name);
 

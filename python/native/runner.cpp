@@ -62,14 +62,18 @@ void CallArguments::add(std::string_view name, nb::handle object) {
 }
 
 void CallArguments::addAll(nb::handle mapping) {
+  forEach(mapping, [this](std::string_view name, nb::handle object) { add(name, object); });
+}
+
+void CallArguments::forEach(nb::handle mapping, const std::function<void(std::string_view, nb::handle)>& use) {
   if (!PyDict_CheckExact(mapping.ptr())) {
     nb::dict copy;
     copy.update(mapping);
-    return addAll(copy);
+    return forEach(copy, use);
   }
   PyObject *key = nullptr, *value = nullptr;
   for (Py_ssize_t position = 0; PyDict_Next(mapping.ptr(), &position, &key, &value);) {
-    if (value != Py_None) add(nameOf(keys_.emplace_back(nb::borrow(key))), value);
+    if (value != Py_None) use(nameOf(keys_.emplace_back(nb::borrow(key))), nb::borrow(value));
   }
 }
 
@@ -94,7 +98,7 @@ CallResults::CallResults(size_t outputs, const std::vector<std::string>& states,
 
 nb::tuple CallResults::of(std::span<nb::object> arrays, nb::handle like) const {
   const auto checked = [](PyObject* object) { return object ? nb::steal(object) : throw nb::python_error(); };
-  if (!isNumpy(like)) {
+  if (like.is_valid() && !isNumpy(like)) {
     for (nb::object& array : arrays) array = adopt(array, like);
   }
   const nb::object state = checked(PyDict_Copy(blankState_.ptr()));

@@ -1,6 +1,7 @@
 // The call of an rnnc.Model, all in C++ so that a call of one step stays cheap.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -34,6 +35,8 @@ class CallArguments {
   void add(std::string_view name, nb::handle object);
   /// Each array of a mapping, under its key. None stands for one that is left out.
   void addAll(nb::handle mapping);
+  /// Calls `use` with each name and array in place of `add`.
+  void forEach(nb::handle mapping, const std::function<void(std::string_view, nb::handle)>& use);
 
   std::vector<Argument> views;
   std::vector<ImportedArray> arrays;

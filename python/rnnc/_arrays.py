@@ -45,6 +45,10 @@ def dense_copy(array: Any, name: str) -> Any:
     raise Error(f"'{name}' holds {values.dtype}, but must hold floats or integers")
 
 
+def without_bools(array: Any) -> Any:
+    return array * 1 if isinstance(array, bool) or "bool" in str(getattr(array, "dtype", "")) else array
+
+
 def adopt(result: Any, like: object) -> Any:
     """`result`, without a copy, as an array of the library that made `like`, if that library can import one."""
     if isinstance(like, np.ndarray):

@@ -5,11 +5,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from rnnc import _core
-from rnnc._arrays import adopt
-from rnnc._source import PathOrText, Source, checked_sizes, is_onnx, read_source, whole_number
+from rnnc._source import PathOrText, checked_sizes, is_onnx, read_source, whole_number
 from rnnc._terms import in_python_terms
-from rnnc.signature import outputs_type, signature_of
+from rnnc.signature import Signature, outputs_type, signature_of
 
 
 class Model(_core.Runner):
@@ -22,7 +23,7 @@ class Model(_core.Runner):
     _recipe: Callable[[dict[str, Any]], "Model"] | None = None
 
     def __init__(self, program: _core.Program, weights: dict[str, Any], precision: str, threads: int) -> None:
-        self.signature = signature_of(program)
+        self._signature = signature_of(program)
         self.device = program.device
         self.precision = precision
         outputs = outputs_type(tuple(spec.name for spec in self.signature.outputs))
@@ -34,46 +35,93 @@ class Model(_core.Runner):
             raise TypeError("a model from an ONNX file cannot be pickled: pass its path, and compile it there")
         return self._recipe, (self._compiled.params(),)
 
+    @property
+    def signature(self) -> Signature:
+        return self._signature
+
     def __repr__(self) -> str:
         sizes = "".join(f", {name}={value}" for name, value in self.signature.sizes.items())
         return f"rnnc.Model({self.signature.cell}{sizes}, device={self.device!r}, precision={self.precision!r})"
 
 
 class OnnxModel(Model):
-    """A model whose inputs and outputs have the names, the order and the shapes of an ONNX graph's."""
+    """A model whose inputs and outputs have the names, the order and the shapes of an ONNX graph's.
 
-    def __init__(
-        self, graph: _core.OnnxImport, program: _core.Program, weights: dict[str, Any], precision: str, threads: int
-    ) -> None:
-        super().__init__(program, weights, precision, threads)
+    If the graph needs a cell for each shape of its inputs, the properties describe that of the last call.
+    """
+
+    def __init__(self, graph: _core.CompiledGraph, device: str, precision: str) -> None:
+        _core.Runner.__init__(self, graph)
         self._graph = graph
-        self._states_of_one_call = frozenset(graph.states_of_one_call)
-        self.source = graph.source
-        self.input_names, self.output_names = tuple(graph.input_names), tuple(graph.output_names)
+        self.device, self.precision = device, precision
+        self.input_names, self.output_names = graph.input_names, graph.output_names
 
-    def __call__(self, /, *inputs: Any, lengths: Any = None, state: Any = None, **named: Any) -> tuple[Any, Any]:
-        if len(inputs) > len(self.input_names):
-            raise TypeError(f"the graph has {len(self.input_names)} inputs, but {len(inputs)} were given")
-        for_cell = {"lengths": lengths, "state": state}
-        named |= {name: for_cell.pop(name) for name in self.input_names if for_cell.get(name) is not None}
-        given = dict(zip(self.input_names, inputs, strict=False))
-        if twice := given.keys() & named.keys():
-            raise TypeError(f"input {twice.pop()!r} is given twice")
-        given = {name: value for name, value in (given | named).items() if value is not None}
-        numbers = {name: x * 1 if "bool" in str(getattr(x, "dtype", "")) else x for name, x in given.items()}
-        arguments = self._graph.to_cell(numbers)
-        for_cell = {name: value for name, value in for_cell.items() if value is not None}
-        if hasattr(for_cell.get("state"), "keys"):
-            self._graph.check_state([str(name) for name, value in dict(state).items() if value is not None])
-        outputs, final = super().__call__(**arguments.arrays(), **for_cell)
+    @property
+    def signature(self) -> Signature:
+        return signature_of(self._graph.program)
 
-        names = [spec.name for spec in self.signature.outputs]
-        results = dict(zip(names, outputs if len(names) > 1 else [outputs], strict=True))
-        graph_outputs = self._graph.to_graph(arguments, results | final)
-        like = next(iter(given.values()), None)
-        arrays = [adopt(graph_outputs[name], like) for name in self.output_names]
-        final = {name: adopt(array, like) for name, array in final.items() if name not in self._states_of_one_call}
-        return (arrays[0] if len(arrays) == 1 else outputs_type(self.output_names)(*arrays)), final
+    @property
+    def source(self) -> str:
+        """The cell, as `rnnc import` would write it."""
+        return self._graph.source
+
+    @property
+    def fallback(self) -> str | None:
+        """Why each call runs as one step, and no state can be carried. None if the graph streams."""
+        return self._graph.fallback_cause or None
+
+    @property
+    def latency(self) -> int:
+        """The steps by which the outputs of a stream lag behind its inputs."""
+        return self._graph.latency
+
+    def flush(self, state: Mapping[str, Any], /, **inputs: Any) -> Any:
+        """Ends a stream, and returns the outputs that were still due. It needs the inputs that have no time axis."""
+        return self._graph.flush(inputs, state=state)[0]
+
+    def __repr__(self) -> str:
+        inputs, outputs = ", ".join(self.input_names), ", ".join(self.output_names)
+        return f"rnnc.Model({inputs} -> {outputs}, device={self.device!r}, precision={self.precision!r})"
+
+
+def _fixed_numbers(name: str, value: Any) -> list[float]:
+    numbers = np.asarray(value)
+    if numbers.dtype.kind not in "biuf":
+        raise TypeError(f"fix must give {name!r} a number or an array, not {value!r}")
+    return [float(number) for number in numbers.flat]
+
+
+def _compile_graph(
+    path: PathOrText,
+    weights: dict[str, Any],
+    sizes: Mapping[str, Any],
+    feed: Mapping[str, str],
+    fix: Mapping[str, Any],
+    stream: bool,
+    threads: int,
+    options: dict[str, Any],
+) -> OnnxModel:
+    def compile_cell(text: bytes) -> _core.Program:
+        return _core.compile("<the cell of an ONNX model>", text, sizes={}, **options)
+
+    if not hasattr(feed, "items") or not all(isinstance(name, str) for pair in feed.items() for name in pair):
+        raise TypeError("feed must be a dict from the names of outputs to those of inputs")
+    if not hasattr(fix, "items"):
+        raise TypeError("fix must be a dict from the names of inputs to their values")
+    graph = _core.CompiledGraph(
+        path,
+        weights,
+        feed=list(feed.items()),
+        fix={name: _fixed_numbers(name, value) for name, value in fix.items()},
+        sizes={name: whole_number(name, size) for name, size in sizes.items()},
+        stream=bool(stream),
+        compile=compile_cell,
+        threads=threads,
+        outputs_type=outputs_type,
+    )
+    # The options and the device are checked now, even if the graph's cell must wait for a call.
+    program = graph.program if graph.cell_count else compile_cell(b"cell Model() { input x: [1]; output y = x }")
+    return OnnxModel(graph, program.device, options["precision"])
 
 
 @in_python_terms()
@@ -89,6 +137,9 @@ def compile(
     schedule: str | None = None,
     disable: Sequence[str] = (),
     time_slices: int = 1,
+    feed: Mapping[str, str] | None = None,
+    fix: Mapping[str, Any] | None = None,
+    stream: bool = False,
     **more_sizes: float,
 ) -> Model:
     """Compiles a model and packs its weights.
@@ -105,6 +156,9 @@ def compile(
         schedule: Forces a GPU schedule.
         disable: Passes to leave out: "batch-time", "split-tasks", "tensor-layout".
         time_slices: Cuts each sequence into this many slices, which run side by side. See `Model.slice_report`.
+        feed: Makes an ONNX graph one step of a stream: each of these outputs is that input of the next step.
+        fix: Inputs of an ONNX graph that are constants, with their values.
+        stream: An ONNX graph must stream, if need be with a latency. See `OnnxModel.flush`.
     """
     if isinstance(weights, str | os.PathLike):
         arrays = _core.load_weights(weights)
@@ -112,34 +166,28 @@ def compile(
         arrays = {} if weights is None else dict(weights)
     else:
         raise TypeError(f"the weights must be a path or a dict of arrays, not {type(weights).__name__}")
-    graph = _core.import_onnx(model, arrays) if is_onnx(model) else None
-    source = Source("<the cell of an ONNX model>", graph.source.encode()) if graph else read_source(model)
-    arrays = graph.take_weights() if graph else arrays
     threads = 0 if threads is None else whole_number("threads", threads)
-    program = _core.compile(
-        *source,
-        cell=cell or "",
-        sizes=checked_sizes({**(sizes or {}), **more_sizes}),
-        shapes=_core.shapes_of(arrays),
-        device=str(device),
-        precision=str(precision),
-        schedule=schedule or "",
-        disable=disable.split(",") if isinstance(disable, str) else list(disable),
-        time_slices=whole_number("time_slices", time_slices),
-    )
-    if graph:
-        return OnnxModel(graph, program, arrays, precision, threads)
+    numbers = {**(sizes or {}), **more_sizes}
+    settings: dict[str, Any] = {
+        "cell": cell or "",
+        "device": str(device),
+        "precision": str(precision),
+        "schedule": schedule or "",
+        "disable": disable.split(",") if isinstance(disable, str) else list(disable),
+        "time_slices": whole_number("time_slices", time_slices),
+    }
+    if is_onnx(model):
+        return _compile_graph(model, arrays, numbers, feed or {}, fix or {}, stream, threads, settings)
+    source = read_source(model)
+    if feed or fix or stream:
+        raise _core.UsageError("feed, fix and stream are for an ONNX model")
+    program = _core.compile(*source, sizes=checked_sizes(numbers), shapes=_core.shapes_of(arrays), **settings)
     compiled = Model(program, arrays, precision, threads)
     compiled._recipe = functools.partial(
         compile,
         source,  # type: ignore[arg-type]
-        sizes={**(sizes or {}), **more_sizes, **compiled.signature.sizes},
-        device=device,
-        precision=precision,
+        sizes=numbers | compiled.signature.sizes,
         threads=threads,
-        cell=cell,
-        schedule=schedule,
-        disable=disable,
-        time_slices=time_slices,
+        **settings,
     )
     return compiled

@@ -190,7 +190,8 @@ void benchCommand(const Options& options) {
                   {.threads = threads});
   Tensors drawn;
   if (options.inputs.empty()) {
-    drawn = randomInputs(signature, options.steps.value_or(kDefaultSteps), options.batch.value_or(kDefaultBatch));
+    drawn =
+        randomInputs(signature, options.steps.value_or(model.defaultSteps()), options.batch.value_or(kDefaultBatch));
   }
   Workload workload(program, options.inputs.empty() ? drawn : model.inputs(), options.compile.grad);
 

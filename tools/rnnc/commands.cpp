@@ -30,7 +30,7 @@ Tensors runWithGradients(Session& session, const Model& model) {
 void compileCommand(const Options& options) {
   const Model model(options);
   const std::string text = model.emit();
-  if (!weightsPath(options).empty()) return writeWithWeights(options, *model.imported(), text);
+  if (!weightsPath(options).empty()) return writeWithWeights(options, model, text);
   writeFile(options.output, text);
 }
 
@@ -41,15 +41,14 @@ void runCommand(const Options& options) {
     fail<UsageError>("{} has params, so run needs weights: give -w FILE", quote(program.signature().cell));
   }
   Session session(program, model.weights(), {.threads = options.threads});
-  saveTensors(options.output,
-              options.compile.grad ? runWithGradients(session, model) : model.forCaller(session.run(model.inputs())));
+  saveTensors(options.output, options.compile.grad ? runWithGradients(session, model) : model.run(session));
   if (options.compile.timeSlices > 1) fmt::print(stderr, "note: {}\n", toString(session.sliceReport()));
 }
 
 void importCommand(const Options& options) {
   const Model model(options);
   model.signature();  // Refuses a cell that is past the language's limits before any file is written.
-  writeWithWeights(options, *model.imported(), model.imported()->source);
+  writeWithWeights(options, model, model.imported()->source);
 }
 
 void explainCommand(const Options& options) { printOutput(Model(options).explain()); }

@@ -53,6 +53,10 @@ Tuning:
   --compare            compare ways to place tasks, simulated for --threads workers
 
 ONNX:
+  --feed OUT=IN        the graph is one step, and this output is that input of the next
+  --fix NAME=N,...     an input is a constant: one number for all its elements, or one for each
+  --stream             never fall back to whole calls; a graph that looks ahead gets a latency
+  -D NAME=N            a size that the graph leaves open, by its name or as INPUT.AXIS (default: from -i)
   --inputs NAME,...    for import: tensors of the graph that become inputs, cutting off what is before
   --outputs NAME,...   tensors of the graph that replace its outputs
   --force              overwrite the files that import writes, or other weights beside a .cu

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "driver/choices.h"
+#include "frontend/onnx/streams.h"
 #include "runtime/core/backward_call.h"
 #include "runtime/core/binding.h"
 #include "runtime/programs.h"
@@ -116,19 +117,42 @@ Model::Model(const Options& options) : options_(options), compile_(options.compi
 
 void Model::importOnnx() {
   const bool runs = options_.command == Command::Run;
-  imported_ =
-      onnx::importModel(options_.model, {options_.graphInputs, options_.graphOutputs, &weights_, &inputs_, runs});
-  checkOutputsSpare(options_, imported_->dataFiles);
+  onnx::ImportOptions options{options_.graphInputs, options_.graphOutputs, &weights_, &inputs_, runs};
+  for (const auto& [output, input] : options_.feeds) options.feeds.push_back({output, input});
+  options.fixed = options_.fixed;
+  options.sizes = std::exchange(compile_.sizes, {});
+  options.stream = options_.stream;
+  const onnx::Importer importer(options_.model, std::move(options));
+  checkOutputsSpare(options_, importer.dataFiles());
+  if (runs) importer.requireWeights("give them in the file of -w or -i");
+  if (options_.emitsObject) importer.requireWeights("give them in the file of -w");
+  imported_ = importer.forArguments();
+  advice_ = importer.advice();
   source_ = {fmt::format("<the cell of {}>", options_.model.string()), imported_->source};
-  if (runs) imported_->requireWeights("give them in the file of -w or -i");
   const bool calls = options_.command != Command::Compile && options_.command != Command::Import;
   if (calls && !options_.inputs.empty()) arguments_ = imported_->boundary.toCell(inputs_);
   weights_.clear();
   inputs_.clear();
 }
 
-Tensors Model::forCaller(Tensors results) const {
-  return imported_ ? imported_->boundary.toGraph(arguments_, results) : std::move(results);
+Tensors Model::run(Session& session) const {
+  Tensors results = session.run(inputs());
+  if (!imported_) return results;
+  const onnx::Boundary& boundary = imported_->boundary;
+  Tensors outputs = boundary.toGraph(arguments_, results);
+  if (boundary.latency > 0) {
+    onnx::Boundary::Arguments flush = boundary.toFlush(arguments_);
+    for (const TensorSpec& spec : session.weights().program().signature().tensors) {
+      if (spec.role == Role::State) flush.tensors[spec.name] = results.at(spec.name);
+    }
+    outputs = onnx::joinedInTime(boundary, outputs, boundary.toGraph(flush, session.run(flush.tensors)));
+  }
+  outputs.merge(onnx::fedInputsAfter(boundary, results));
+  return outputs;
+}
+
+int64_t Model::defaultSteps() const {
+  return imported_ && imported_->boundary.frame.mode == onnx::Mode::Whole ? 1 : kDefaultSteps;
 }
 
 Signature Model::signature() const {
@@ -175,8 +199,17 @@ std::string Model::emit() const {
                      options_.stage == Stage::Ptx ? CudaOutput::Ptx : CudaOutput::Cubin);
 }
 
+std::string Model::describeImport() const {
+  std::string text;
+  for (const std::string& note : imported_->notes) {
+    if (!note.starts_with("weight ")) text += note + "\n";
+  }
+  for (const std::string& line : advice_) text += "hint: " + line + "\n";
+  return text.empty() ? text : text + "\n";
+}
+
 std::string Model::explain() const {
-  int64_t steps = options_.steps.value_or(kDefaultSteps), batch = options_.batch.value_or(kDefaultBatch);
+  int64_t steps = options_.steps.value_or(defaultSteps()), batch = options_.batch.value_or(kDefaultBatch);
   if (!options_.inputs.empty()) {
     const Signature model = signature();
     Binding binding(model, hostPlatform());
@@ -187,7 +220,7 @@ std::string Model::explain() const {
   if (compiled_) return describePlan(compiled_->plan, steps, batch);
   std::string text = rnnc::explain(source_, steps, batch, compile_);
   if (compile_.arch.empty() && compile_.schedule.empty()) noteIfGpuPassedOver(compile_);
-  return text;
+  return imported_ ? describeImport() + text : text;
 }
 
 }  // namespace rnnc::cli

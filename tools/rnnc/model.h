@@ -6,7 +6,7 @@
 
 #include "frontend/onnx/import.h"
 #include "rnnc/compile.h"
-#include "rnnc/tensor.h"
+#include "rnnc/session.h"
 #include "runtime/core/load_plan.h"
 #include "tools/rnnc/options.h"
 
@@ -29,8 +29,12 @@ class Model {
 
   /// Only for an ONNX model.
   const std::optional<onnx::Imported>& imported() const { return imported_; }
-  /// The results of a call on inputs(), which for an ONNX model become the graph's outputs.
-  Tensors forCaller(Tensors results) const;
+  /// Options that an ONNX model may want, as lines.
+  const onnx::Names& advice() const { return advice_; }
+  /// The results of a call on inputs(), which for an ONNX model are the graph's outputs and fed inputs.
+  Tensors run(Session& session) const;
+  /// The steps of a call that no option or file describes.
+  int64_t defaultSteps() const;
 
   Signature signature() const;
   /// With gradients, these ask for just those that the command needs.
@@ -42,11 +46,13 @@ class Model {
 
  private:
   void importOnnx();
+  std::string describeImport() const;
 
   const Options& options_;
   Source source_;
   std::optional<plan::ModelFile> compiled_;
   std::optional<onnx::Imported> imported_;
+  onnx::Names advice_;
   onnx::Boundary::Arguments arguments_{};
   Tensors weights_, inputs_, outputGrads_;
   CompileOptions compile_;

@@ -44,7 +44,6 @@ void objectCommand(const Options& options) {
   const std::string name = options.name.empty() ? nameFor(options.output) : options.name;
 
   const Model model(options);
-  if (model.imported()) model.imported()->requireWeights("give them in the file of -w");
   const ObjectFiles files =
       compileObject(model.source(), model.compileOptions(),
                     {name, options.triple, options.cpu, options.steps.value_or(0),

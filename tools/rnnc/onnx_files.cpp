@@ -40,7 +40,8 @@ void spareOldFiles(const Options& options, const fs::path& weightsFile, const Te
 
 }  // namespace
 
-void writeWithWeights(const Options& options, const onnx::Imported& imported, std::string_view text) {
+void writeWithWeights(const Options& options, const Model& model, std::string_view text) {
+  const onnx::Imported& imported = *model.imported();
   const fs::path weightsFile = weightsPath(options);
   spareOldFiles(options, weightsFile, imported.weights);
   const bool hasWeights = imported.missingWeights.empty();
@@ -53,6 +54,7 @@ void writeWithWeights(const Options& options, const onnx::Imported& imported, st
 
   std::string report;
   for (const std::string& note : imported.notes) report += note + "\n";
+  for (const std::string& line : model.advice()) report += "hint: " + line + "\n";
   if (hasWeights) {
     report += fmt::format("Wrote {} and {}\n", options.output.string(), weightsFile.string());
   } else {

@@ -109,6 +109,34 @@ void setInputs(Options& options, Value value) {
   value.setFile(options.inputs);
 }
 
+/// The two sides of "a=b".
+std::pair<std::string, std::string> sidesOf(const Value& value, std::string_view example) {
+  const size_t equals = value.text.rfind('=');
+  if (equals == 0 || equals == std::string_view::npos || equals + 1 == value.text.size()) {
+    fail<UsageError>("{0} is written as in {0} {1}, not with {2}", value.flag, example, quote(value.text));
+  }
+  return {std::string(value.text.substr(0, equals)), std::string(value.text.substr(equals + 1))};
+}
+
+void addFeeds(Options& options, Value value) {
+  std::vector<std::string> pairs;
+  appendItems(pairs, value.text);
+  if (std::ranges::count(value.text, '=') < 2) pairs = {std::string(value.text)};
+  for (const std::string& pair : pairs) options.feeds.push_back(sidesOf({value.flag, pair}, "OUTPUT=INPUT"));
+}
+
+void fixInput(Options& options, Value value) {
+  const auto [name, list] = sidesOf(value, "sr=16000");
+  if (options.fixed.contains(name)) fail<UsageError>("--fix {} is given twice", name);
+  std::vector<std::string> items;
+  appendItems(items, list);
+  for (const std::string& item : items) {
+    const std::optional<double> number = item == "true" ? 1 : item == "false" ? 0 : parseNumber<double>(item);
+    if (!number) fail<UsageError>("--fix {} takes numbers, not {}", name, quote(item));
+    options.fixed[name].push_back(*number);
+  }
+}
+
 void setStage(Options& options, Value value) {
   std::vector<std::string_view> names(kStageNames.names.begin(), kStageNames.names.end());
   names.emplace_back("object");
@@ -139,6 +167,9 @@ const std::vector<Flag>& flags() {
       {"--weights", "-w", {}, [](Options& o, Value v) { v.setFile(o.weights); }},
       {"--inputs", "-i", {}, setInputs},
       {"--outputs", "", {}, [](Options& o, Value v) { appendItems(o.graphOutputs, v.text); }},
+      {"--feed", "", {}, addFeeds},
+      {"--fix", "", {}, fixInput},
+      {"--stream", "", {}, [](Options& o, Value) { o.stream = true; }, false},
       {"--force", "", {Compile, Import}, [](Options& o, Value) { o.force = true; }, false},
       {"--output-grads", "", {Run, Tune}, [](Options& o, Value v) { v.setFile(o.outputGrads); }},
       {"--output", "-o", {Compile, Run, Import, Tune}, [](Options& o, Value v) { v.setFile(o.output); }},
@@ -235,6 +266,9 @@ void checkOnnx(Options& options) {
   if (!onnx::isOnnx(options.model)) {
     if (imports) fail<UsageError>("import takes an .onnx file, not '{}'", options.model.string());
     if (!options.graphOutputs.empty()) fail<UsageError>("--outputs cuts an ONNX graph; -o names the output file");
+    if (!options.feeds.empty() || !options.fixed.empty() || options.stream) {
+      fail<UsageError>("--feed, --fix and --stream are for an ONNX model");
+    }
     return;
   }
   if (imports && options.output.empty()) options.output = fs::path(options.model).replace_extension(".rnn");

@@ -84,7 +84,7 @@ struct Workload {
 };
 
 Workload workloadOf(const Options& options, const Model& model, const Signature& signature) {
-  Workload workload{{options.steps.value_or(kDefaultSteps), options.batch.value_or(kDefaultBatch),
+  Workload workload{{options.steps.value_or(model.defaultSteps()), options.batch.value_or(kDefaultBatch),
                      options.threads ? options.threads : defaultThreads()}};
   CallShape& shape = workload.shape;
   if (!options.inputs.empty()) {

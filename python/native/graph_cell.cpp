@@ -1,0 +1,284 @@
+#include "python/native/graph_cell.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "frontend/onnx/streams.h"
+#include "python/native/gil.h"
+#include "runtime/core/binding.h"
+#include "support/text.h"
+
+namespace rnnc::python {
+namespace {
+
+using onnx::Axes;
+using onnx::Axis;
+using onnx::Feed;
+using onnx::kBatch;
+using onnx::kTime;
+using onnx::Mode;
+
+void requireOnHost(const Argument& argument) {
+  if (argument.view.memory == Memory::Host) return;
+  fail(
+      "{} is on a GPU, but an ONNX model takes arrays in the host's memory; the cell that 'rnnc import' writes takes "
+      "both",
+      quote(argument.name));
+}
+
+Weights packed(const Program& program, Tensors& weights) {
+  const WithoutGil released;
+  return {program, std::exchange(weights, {})};
+}
+
+bool isPlain(const onnx::GraphTensor& tensor) {
+  const auto isPlainAxis = [](const Axis& axis) {
+    return axis.isFixed() || axis == Axis::of(kTime) || axis == Axis::of(kBatch);
+  };
+  return tensor.type == onnx::Type::Float && std::ranges::all_of(tensor.axes, isPlainAxis);
+}
+
+/// The T and B of a call.
+struct Extent {
+  int64_t steps, batch;
+
+  int64_t sizeOf(const Axis& axis) const { return axis.isFixed() ? axis.size : axis.is(kTime) ? steps : batch; }
+
+  /// Learns the sizes that are still negative.
+  bool fits(const Axes& axes, const Shape& shape) {
+    if (shape.rank() != axes.size()) return false;
+    for (size_t i = 0; i < axes.size(); ++i) {
+      if (sizeOf(axes[i]) < 0) (axes[i].is(kTime) ? steps : batch) = shape[i];
+      if (sizeOf(axes[i]) != shape[i]) return false;
+    }
+    return true;
+  }
+
+  /// Whether the axes of more than one element are the cell's T and B, and then only fixed ones.
+  bool liesAsInCell(const Axes& axes, const TensorSpec& spec) const {
+    bool awaitsTime = spec.perStep && steps > 1, awaitsBatch = batch > 1;
+    for (const Axis& axis : axes) {
+      if (sizeOf(axis) == 1) continue;
+      if (awaitsTime ? !axis.is(kTime) : awaitsBatch ? !axis.is(kBatch) : !axis.isFixed()) return false;
+      (awaitsTime ? awaitsTime : awaitsBatch) = false;
+    }
+    return !awaitsTime && !awaitsBatch;
+  }
+
+  Shape shapeOf(const Axes& axes) const {
+    std::array<int64_t, Shape::kMaxRank> sizes{};
+    std::ranges::transform(axes, sizes.begin(), [&](const Axis& axis) { return sizeOf(axis); });
+    return std::span<const int64_t>(sizes.data(), axes.size());
+  }
+};
+
+nb::handle firstArray(const GraphCall& call) {
+  const std::vector<ImportedArray>& arrays = call.inputs.arrays.empty() ? call.states.arrays : call.inputs.arrays;
+  return arrays.empty() ? nb::handle() : arrays.front().object();
+}
+
+}  // namespace
+
+Tensors copyOf(const CallArguments& arguments) {
+  Tensors tensors;
+  for (const Argument& argument : arguments.views) {
+    requireOnHost(argument);
+    const ConstView& view = argument.view;
+    const View copy = tensors[std::string(argument.name)] = Tensor(view.shape, view.dtype);
+    if (view.bytes() > 0) std::memcpy(copy.data, view.data, view.bytes());
+  }
+  return tensors;
+}
+
+const ConstView* GraphCall::input(std::string_view name) const {
+  const auto found = std::ranges::find(inputs.views, name, &Argument::name);
+  return found == inputs.views.end() ? nullptr : &found->view;
+}
+
+GraphCell::GraphCell(onnx::Imported imported, const Program& program, int threads, const onnx::Names& outputs,
+                     nb::object outputsType)
+    : imported_(std::move(imported)),
+      sessions_(packed(program, imported_.weights), threads),
+      outputNames_(outputs),
+      states_(findStates()),
+      hasPorts_(findPorts()),
+      returned_(outputs.size(), stateNames(), std::move(outputsType)) {}
+
+std::vector<GraphCell::State> GraphCell::findStates() const {
+  std::vector<State> states;
+  if (boundary_.frame.mode == Mode::Whole) return states;
+  for (const TensorSpec& spec : sessions_.signature().tensors) {
+    if (spec.role != Role::State || std::ranges::count(boundary_.statesOfOneCall, spec.name) > 0) continue;
+    const auto fed = std::ranges::find(boundary_.fedStates, spec.name, &onnx::FedState::name);
+    if (fed != boundary_.fedStates.end()) {
+      states.push_back({fed->input.name, &spec, Shape(onnx::dimsOf(fed->input.axes))});
+    } else if (boundary_.frame.mode == Mode::Streaming) {
+      states.push_back({spec.name, &spec, std::nullopt});
+    }
+  }
+  return states;
+}
+
+std::vector<std::string> GraphCell::stateNames() const {
+  std::vector<std::string> names;
+  names.reserve(states_.size());
+  for (const State& state : states_) names.push_back(state.name);
+  return names;
+}
+
+bool GraphCell::findPorts() {
+  const auto specOf = [&](const std::string& name) { return findTensor(sessions_.signature(), name); };
+  const auto isFed = [&](const std::string& name) {
+    return std::ranges::count(boundary_.fedStates, name, &onnx::FedState::name) > 0;
+  };
+  for (const Feed& feed : boundary_.feeds) {
+    if (feed.kind == Feed::Kind::State && isFed(feed.name)) continue;
+    if ((feed.kind != Feed::Kind::Floats && feed.kind != Feed::Kind::State) || !feed.elements.empty()) return false;
+    const onnx::Source& source = boundary_.sources[feed.source];
+    if (!isPlain(source) || source.constant || !source.wholeNumbers.empty()) return false;
+    inputs_.push_back({&source, specOf(feed.name)});
+  }
+  for (const std::string& name : outputNames_) {
+    const onnx::Sink& sink = *std::ranges::find(boundary_.sinks, name, &onnx::Sink::name);
+    if (!isPlain(sink) || sink.axes.size() > Shape::kMaxRank || sink.results.size() != 1 || !sink.elements.empty() ||
+        !sink.presence.empty() || sink.isFinalState || sink.isSqueezed) {
+      return false;
+    }
+    const TensorSpec* spec = specOf(sink.results[0].name);
+    if (spec->role != Role::Output || std::ranges::count(outputs_, spec, &Port::spec) > 0) return false;
+    outputs_.push_back({&sink, spec});
+  }
+  const auto holdsFloats = [](const onnx::FedState& fed) { return fed.input.type == onnx::Type::Float; };
+  return boundary_.stepChoices.empty() && boundary_.lostAxes.empty() && boundary_.checks.empty() &&
+         boundary_.latency == 0 && std::ranges::all_of(boundary_.fedStates, holdsFloats);
+}
+
+bool GraphCell::suits(const GraphCall& call) const {
+  for (const auto& [input, rank] : imported_.boundRanks) {
+    if (const ConstView* view = call.input(input); view && view->shape.rank() != rank) return false;
+  }
+  return std::ranges::all_of(imported_.boundSizes, [&](const auto& bound) {
+    const onnx::OpenSize& open = bound.first;
+    const ConstView* view = call.input(open.input);
+    const size_t axis = open.axis + (boundary_.frame.mode == Mode::Step ? 1 : 0);
+    return !view || (axis < view->shape.rank() && view->shape[axis] == bound.second);
+  });
+}
+
+void GraphCell::addStates(const GraphCall& call, std::vector<Argument>& arguments) const {
+  if (boundary_.frame.mode != Mode::Step) {
+    arguments.insert(arguments.end(), call.states.views.begin(), call.states.views.end());
+    return;
+  }
+  for (size_t i = 0; i < call.states.views.size(); ++i) {
+    const auto& [name, view] = call.states.views[i];
+    const auto state = i < states_.size() && states_[i].name == name ? states_.begin() + i
+                                                                     : std::ranges::find(states_, name, &State::name);
+    if (state == states_.end()) {
+      const std::vector<std::string> all = stateNames();
+      const std::vector<std::string_view> names(all.begin(), all.end());
+      fail("the graph has no fed input named {}{}", quote(name), didYouMean(name, names, "it has " + quoteAll(names)));
+    }
+    if (view.shape != *state->shape) {
+      fail("state {} has shape {}, but the graph needs {}", quote(name), toString(view.shape), toString(*state->shape));
+    }
+    arguments.push_back({state->spec->name, {view.data, view.dtype, shapeOf(*state->spec, 0, 1), view.memory}});
+  }
+}
+
+bool GraphCell::runInPlace(const GraphCall& call, std::vector<nb::object>& arrays, SliceReport& report) {
+  const onnx::Frame& frame = boundary_.frame;
+  Extent extent{frame.steps.value_or(frame.hasTime ? -1 : 1), frame.batch.value_or(frame.hasBatch ? -1 : 1)};
+  for (const auto& [name, view] : call.inputs.views) {
+    const auto port = std::ranges::find_if(inputs_, [&](const Port& one) { return one.tensor->name == name; });
+    if (port == inputs_.end() || view.dtype != DType::F32 || view.memory != Memory::Host ||
+        !extent.fits(port->tensor->axes, view.shape)) {
+      return false;
+    }
+  }
+  if (extent.steps < 1 || extent.batch < 1 || !call.lengths.views.empty()) return false;
+
+  std::vector<Argument> arguments;
+  arguments.reserve(inputs_.size() + states_.size());
+  for (const auto& [tensor, spec] : inputs_) {
+    const ConstView* view = call.input(tensor->name);
+    if (!view && spec->role == Role::State) continue;
+    if (!view || !extent.liesAsInCell(tensor->axes, *spec)) return false;
+    arguments.push_back({spec->name, {view->data, DType::F32, shapeOf(*spec, extent.steps, extent.batch)}});
+  }
+  for (const auto& [tensor, spec] : outputs_) {
+    if (!extent.liesAsInCell(tensor->axes, *spec)) return false;
+  }
+  addStates(call, arguments);
+
+  std::vector<Result> results;
+  results.reserve(outputs_.size() + states_.size());
+  arrays.reserve(results.capacity());
+  const auto add = [&](const TensorSpec& spec, const std::optional<Shape>& own) {
+    const Shape inCell = shapeOf(spec, extent.steps, extent.batch);
+    FreshArray array = recycled_.make(results.size(), own.value_or(inCell), dtypeOf(spec));
+    results.push_back({spec.name, {array.view.data, array.view.dtype, inCell}});
+    arrays.push_back(std::move(array.object));
+  };
+  for (const auto& [tensor, spec] : outputs_) add(*spec, extent.shapeOf(tensor->axes));
+  for (const State& state : states_) add(*state.spec, state.shape);
+  report = sessions_.run(arguments, results);
+  return true;
+}
+
+std::vector<nb::object> GraphCell::runConverted(const GraphCall& call, const onnx::Boundary::Arguments& converted,
+                                                SliceReport& report) {
+  std::vector<Argument> arguments = toArguments(converted.tensors);
+  arguments.insert(arguments.end(), call.lengths.views.begin(), call.lengths.views.end());
+  if (boundary_.frame.mode != Mode::Step) addStates(call, arguments);
+  Tensors results;
+  for (const TensorSpec& spec : sessions_.signature().tensors) {
+    if (isResult(spec)) results.try_emplace(spec.name, shapeOf(spec, converted.steps, converted.batch), dtypeOf(spec));
+  }
+  report = sessions_.run(arguments, toResults(results));
+
+  Tensors outputs = boundary_.toGraph(converted, results);
+  std::vector<nb::object> arrays;
+  for (const std::string& name : outputNames_)
+    arrays.push_back(
+        toNumpy(std::ranges::count(outputNames_, name) > 1 ? outputs.at(name) : std::move(outputs.at(name))));
+  Tensors fed = onnx::fedInputsAfter(boundary_, results);
+  for (const State& state : states_) arrays.push_back(toNumpy(std::move((state.shape ? fed : results).at(state.name))));
+  return arrays;
+}
+
+nb::tuple GraphCell::run(GraphCall& call, SliceReport& report) {
+  const Mode mode = boundary_.frame.mode;
+  if (mode == Mode::Whole && call.carriesState) {
+    fail("this model cannot carry a state, since rnnc fell back to running each call as one step: {}",
+         boundary_.fallbackCause);
+  }
+  if (mode != Mode::Streaming && !call.lengths.views.empty()) fail("the graph has no input named 'lengths'");
+  if (mode == Mode::Streaming && !(boundary_.startedStates.empty() && boundary_.statesOfOneCall.empty())) {
+    onnx::Names names;
+    for (const Argument& state : call.states.views) names.emplace_back(state.name);
+    boundary_.checkCarried(names);
+  }
+  std::vector<nb::object> arrays;
+  if (!hasPorts_ || !runInPlace(call, arrays, report)) {
+    Tensors inputs = copyOf(call.inputs);
+    if (mode == Mode::Step) {
+      std::vector<Argument> checked;
+      addStates(call, checked);
+      inputs.merge(copyOf(call.states));
+    }
+    arrays = runConverted(call, boundary_.toCell(inputs), report);
+  }
+  return returned_.of(arrays, firstArray(call));
+}
+
+nb::tuple GraphCell::flush(GraphCall& call, SliceReport& report) {
+  if (call.states.views.empty()) fail("a flush needs the state that the stream's last call returned");
+  const Shape& shape = call.states.views.front().view.shape;
+  const onnx::Boundary::Arguments last =
+      boundary_.toCell(onnx::withBlankSteps(boundary_, copyOf(call.inputs), shape.rank() > 0 ? shape[0] : 1));
+  std::vector<nb::object> arrays = runConverted(call, boundary_.toFlush(last), report);
+  return returned_.of(arrays, firstArray(call));
+}
+
+}  // namespace rnnc::python
