@@ -305,7 +305,7 @@ def test_compiling_to_cuda_writes_the_weights_beside_it(tmp_path):
     np.testing.assert_array_equal(weights["gru_l1.weight_hh"], net.gru.weight_hh_l1.detach())
 
 
-def test_an_unrolled_recurrence_is_recognised(tmp_path):
+def test_an_unrolled_recurrence(tmp_path):
     def forward(m, x):
         state = None
         for step in x:
@@ -314,18 +314,20 @@ def test_an_unrolled_recurrence_is_recognised(tmp_path):
 
     for cell in (nn.LSTMCell(5, 6), nn.GRUCell(5, 6)):
         net = Net(forward, {"x": ["T", "B", 5]}, cell=cell)
-        with pytest.raises(rnnc.Error, match=r"(?s)exported unrolled.*use torch\.nn\.RNN, GRU or LSTM"):
-            rnnc.compile(net.export(tmp_path / "net.onnx", net.draw(4, 2), open_axes=""))
+        inputs = net.draw(4, 2)
+        path = net.export(tmp_path / "net.onnx", inputs, open_axes="")
+        assert_same(run_rnnc(path, arrays(inputs)), net.expected(inputs))
 
 
 def test_the_cut_that_an_error_names_can_be_imported(tmp_path):
     def forward(m, x):
-        return m.gru(m.convolution(x).transpose(1, 2))[0].cumsum(1)
+        return m.gru(m.convolution(x).transpose(1, 2))[0].nonzero()
 
     net = Net(forward, {"x": ["B", 3, "T"]}, convolution=nn.Conv1d(3, 5, 2), gru=nn.GRU(5, 6, 2, batch_first=True))
     inputs = net.draw(7, 3)
     error = command("import", net.export(tmp_path / "net.onnx", inputs), status=1).stderr
-    assert "node '/convolution/Conv' (Conv): rnnc cannot express this op, nor the graph's 'CumSum'" in error
+    assert "rnnc cannot express this op" in error
+    assert "NonZero" in error
     assert "node '/gru/GRU' (GRU) to node '/gru/GRU_1' (GRU)" in error
     command("import", tmp_path / "net.onnx", *error.splitlines()[-1].replace("'", "").split())
 

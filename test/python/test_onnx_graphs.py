@@ -109,8 +109,10 @@ def test_tokens_as_keras_passes_them(tmp_path):
         run_rnnc(path, {"x": np.float32([[0, 6]])})
 
     nodes[4] = node("Gather", "table wrapped", "vectors")
-    with pytest.raises(rnnc.Error, match="computes its tokens"):
-        rnnc.compile(save_graph(path, nodes, {"x": ["T", "B"]}, ["y"], constants))
+    save_graph(path, nodes, {"x": ["T", "B"]}, ["y"], constants)
+    agrees(path, {"x": np.float32([[-1, -6], [-3, -8]])})
+    with pytest.raises(rnnc.Error, match=r"an index is outside 'table', of shape \[6, 3\]"):
+        run_rnnc(path, {"x": np.float32([[0]])})
 
 
 def test_integers_stay_integers_or_are_refused(tmp_path):
@@ -121,8 +123,8 @@ def test_integers_stay_integers_or_are_refused(tmp_path):
         return around_gru(tmp_path / "a.onnx", nodes, constants, {"k": (np.int64, ["T", "B", 2])}, ["y", "out"])
 
     assert run_rnnc(graph(node("Sign", "k", "out")), inputs)["out"].dtype == np.int64
+    agrees(graph(node("Div", "k two", "out")), inputs | {"k": np.int64([[[3, 2], [-3, 0]]])})
     for nodes in (
-        [node("Sign", "k", "sign"), node("Div", "sign two", "out")],
         [node("Pow", "k half", "out")],
         [node("ReduceL2", "k last", "out")],
     ):
