@@ -37,7 +37,7 @@ class Call:
         self.x, self.state, self.steps = x, state, steps
         self.inputs: list[Tensor] = []
         self.states: list[Tensor] = []
-        self._structures = trees.flatten(x, self.inputs, "x"), trees.flatten(state, self.states, "state")
+        self.structures = trees.flatten(x, self.inputs, "x", True), trees.flatten(state, self.states, "state", True)
         if not self.inputs and not self.states:
             raise Error("without an x the state is needed, since it gives the size of the batch")
         self.device = (self.inputs or self.states)[0].device
@@ -57,6 +57,15 @@ class Call:
             self.initial = {} if initial is None else trees.by_path(initial, "initial")
         return self
 
+    def real_initial(self) -> dict[Path, Tensor]:
+        """By the paths of `states`."""
+        found: dict[Path, Tensor] = {}
+        states = trees.by_path(self.state, "state")
+        for path, tensor in self.initial.items():
+            parts = trees.by_path(tensor.to(states[path].dtype), "initial", as_reals=True)
+            found |= {path + rest: part for rest, part in parts.items()}
+        return found
+
     def batch(self) -> int:
         shape = self.inputs[0].shape[self._lead :] if self.inputs else self.states[0].shape
         if not shape:
@@ -68,7 +77,7 @@ class Call:
         inputs = [(tensor.shape[self._lead :], tensor.dtype) for tensor in self.inputs]
         states = [(tensor.shape, tensor.dtype) for tensor in self.states]
         initial = [(path, tensor.shape) for path, tensor in self.initial.items()]
-        return self._structures, self.device, self.reset is None, *inputs, *states, *initial
+        return self.structures, self.device, self.reset is None, *inputs, *states, *initial
 
     def check(self) -> None:
         batch, states = self.batch(), trees.by_path(self.state, "state")
@@ -102,7 +111,7 @@ class Call:
         def tidied(_: Path, tensor: Tensor) -> Tensor:
             if tensor.is_floating_point():
                 return tensor.float() if is_autocast else tensor
-            return torch.zeros_like(tensor)
+            return tensor if tensor.is_complex() else torch.zeros_like(tensor)
 
         def first(path: Path, tensor: Tensor) -> Tensor:
             if self.steps is not None:

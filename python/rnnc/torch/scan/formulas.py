@@ -55,7 +55,7 @@ def _operator(sign: str) -> Formula:
 
 _SAME_NAME = """abs acos acosh asin asinh atan atan2 atanh ceil cos cosh erf exp exp2 expm1 floor fmod hardsigmoid
     hardswish hypot isinf isnan log log10 log1p log2 log_sigmoid logaddexp mish relu remainder rsqrt sigmoid sign silu
-    sin sinh sqrt tan tanh trunc where floor_divide threshold lerp surrogate"""
+    sin sinh sqrt tan tanh trunc where floor_divide threshold lerp signbit surrogate"""
 _OTHER_NAME = {"maximum": "max", "minimum": "min", "detach": "stop_grad", "sgn": "sign"}
 _SIGNS = {"mul": "*", "pow": "**", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
@@ -68,6 +68,7 @@ FORMULAS: dict[str, Formula] = {
     "rsub": lambda a, b, alpha=1: expr(b) - _scaled(a, alpha),
     "div": _divide,
     "neg": lambda v: -v,
+    "_neg_view": lambda v: -v,
     "reciprocal": lambda v: _ONE / v,
     "addcmul": lambda a, b, c, value=1: a + _scaled(b, value) * c,
     "addcdiv": lambda a, b, c, value=1: a + _scaled(b, value) / c,

@@ -120,7 +120,7 @@ def tracing_functions() -> Iterator[None]:
     def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
         if recorder := running_recorder():
             return _apply(recorder, function, args)
-        return super(_SingleLevelFunction, function).apply(*args, **kwargs)  # type: ignore[misc]
+        return super(_SingleLevelFunction, function).apply(*args, **kwargs)
 
     with _lock:
         _SingleLevelFunction.apply = classmethod(apply)  # type: ignore[attr-defined]

@@ -129,5 +129,11 @@ def surrogate(value: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     return value.detach() + (like - like.detach())
 
 
+def spectrum(re: torch.Tensor, im: torch.Tensor, function: str, axis: int, length: int, part: int) -> torch.Tensor:
+    """The real or the imaginary part of a Fourier transform, by its name in the language."""
+    result = getattr(torch.fft, function)(re if function == "rfft" else torch.complex(re, im), length, axis)
+    return torch.imag(result) if part else torch.real(result)
+
+
 def shape_of(tensor: torch.Tensor) -> Shape:
     return tuple(tensor.shape)

@@ -91,6 +91,9 @@ class Site:
             own = self.batch.reshaped(self.node.shape, node.shape)
         return self._lowering.value(node, own, self._depth + 1).reshaped(self.shape)
 
+    def unpacked(self, pair: Expr) -> tuple[Expr, Expr]:
+        return self._lowering.source.unpack(pair, self.node.lines)
+
     def is_token(self, value: Value) -> bool:
         return any(port.form is None and port.name == value.expr.text for port in self._lowering.inputs.values())
 
@@ -142,7 +145,7 @@ class Lowering:
     @property
     def zero(self) -> str | None:
         """An input of zeros, which gives the number of steps if nothing else does."""
-        return self._zero and self._zero.text
+        return self._zero.text if self._zero else None
 
     def _zero_input(self) -> Expr:
         self._zero = self._zero or Expr(self.source.declare("input", "zero", [1]))
@@ -220,7 +223,7 @@ class Lowering:
 
     def _check_type(self, node: Node) -> None:
         if node.dtype.is_complex:
-            raise node.refuse("complex numbers cannot be compiled; keep the real and imaginary parts in two tensors")
+            raise node.refuse(f"'{node.called}' of complex numbers cannot be compiled")
         if not math.prod(node.shape):
             raise node.refuse(f"a cell cannot hold an empty value, and this one has shape {list(node.shape)}")
 

@@ -8,17 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from rnnc._core import UsageError
+from rnnc.torch._slow_path import SlowPathWarning
 from rnnc.torch.cell import PRECISIONS, Lengths
 from rnnc.torch.scan import trees
 from rnnc.torch.scan.arguments import Call, count_steps
 from rnnc.torch.scan.loop import run_loop
 from rnnc.torch.scan.plan import SHORT_PRECISIONS, Plan
 from rnnc.torch.scan.plans import Plans
+from rnnc.torch.scan.quick_step import QuickStep
 from rnnc.torch.scan.recorder import running_recorder
 from rnnc.torch.scan.tracing import Step, trace
+from rnnc.torch.scan.watch import Watch
 
 _TORCH_CELLS = nn.RNNCell.forward, nn.GRUCell.forward, nn.LSTMCell.forward
-_DOUBLES = torch.float64, torch.complex128
 
 
 class Scan(nn.Module):
@@ -39,7 +41,7 @@ class Scan(nn.Module):
         if precision is not None and precision not in PRECISIONS:
             raise UsageError(f"there is no precision {precision!r}: there are {', '.join(map(repr, PRECISIONS))}")
         self.module = step
-        self.precision = precision
+        self._precision = precision
         self._plans = Plans()
 
     @property
@@ -49,12 +51,12 @@ class Scan(nn.Module):
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of the params of `source`, by name, from the tensors of the last call as they are now."""
-        plan, tensors = self._last_plan()
+        plan, watch = self._last_plan()
         with torch.no_grad():
-            params = plan.params(tensors)
+            params = plan.params(watch.tensors)
         return {name: param.detach().clone(memory_format=torch.contiguous_format) for name, param in params.items()}
 
-    def _last_plan(self) -> tuple[Plan, list[Tensor]]:
+    def _last_plan(self) -> tuple[Plan, Watch]:
         if self._plans.last is None:
             raise UsageError("the step is traced at the first call, which gives its shapes; there has been none yet")
         return self._plans.last
@@ -83,12 +85,14 @@ class Scan(nn.Module):
 
     def step(self, x: Any, state: Any = None, reset: Tensor | None = None, *, initial: Any = None) -> tuple[Any, Any]:
         """One step: `x` and `y` are [B, ...], and `reset` is [B]."""
-        return self._call(x, state, None, reset, initial, None)
+        quick = None if torch.compiler.is_dynamo_compiling() or initial is not None else self._plans.quick_step
+        return (quick and quick(self.module, x, state, reset)) or self._call(x, state, None, reset, initial, None)
 
     def _call(
         self, x: Any, state: Any, lengths: Lengths, reset: Any, initial: Any, steps: int | None
     ) -> tuple[Any, Any]:
-        if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+        # Dynamo takes `is_exporting()` to be true whenever it runs.
+        if torch.compiler.is_dynamo_compiling() and not torch.compiler._is_exporting_flag:
             outside: Callable[..., tuple[Any, Any]] = torch.compiler.disable(self._call)
             return outside(x, state, lengths, reset, initial, steps)
         call = Call(x, state if state is not None else self._default_state(x, initial, steps), steps)
@@ -128,17 +132,17 @@ class Scan(nn.Module):
             return self._loop(call, "torch.func, tracing and exporting")
         device = call.device.type
         if device in ("cpu", "cuda") and torch.is_autocast_enabled(device):
-            precision = self.precision or SHORT_PRECISIONS.get(torch.get_autocast_dtype(device))
+            precision = self._precision or SHORT_PRECISIONS.get(torch.get_autocast_dtype(device))
             with torch.autocast(device, enabled=False):
                 return self._run_compiled(call, precision, True)
-        return self._run_compiled(call, self.precision, False)
+        return self._run_compiled(call, self._precision, False)
 
     def _run_compiled(self, call: Call, precision: str | None, is_autocast: bool) -> tuple[Any, Any]:
         step, kind = self.module, (call.kind(), precision, is_autocast, torch.is_grad_enabled())
-        plan, tensors = self._plans.find(step, kind)
+        plan, watch = self._plans.find(step, kind)
         if plan is None:
             call.check()
-            if any(tensor.dtype in _DOUBLES for tensor in call.inputs + call.states):
+            if any(tensor.dtype is torch.float64 for tensor in call.inputs + call.states):
                 return self._loop(call, "float64")
             if not call.batch() or call.device.type == "meta":
                 return run_loop(self._step, call)
@@ -147,9 +151,12 @@ class Scan(nn.Module):
                 for node, letter in zip(traced.states.values(), "hc", strict=False):
                     node.name = letter
             name = getattr(step, "__name__", type(step).__name__)
-            plan, tensors = Plan(traced, name[:1].upper() + name[1:], call, precision), watch.tensors
+            plan = Plan(traced, name[:1].upper() + name[1:], call, precision)
             self._plans.add(kind, plan, watch)
-        return plan.run(tensors, call)
+        results = plan.run(watch.tensors, call)
+        if call.steps is None and not is_autocast:
+            self._plans.quick_step = QuickStep.after(plan, watch, call)
+        return results
 
     def _loop(self, call: Call, reason: str) -> tuple[Any, Any]:
         call.check()
@@ -168,7 +175,3 @@ def _is_transformed() -> bool:
         or torch._C._is_tracing()
         or running_recorder()
     )
-
-
-class SlowPathWarning(UserWarning):
-    pass

@@ -33,6 +33,10 @@ class Outside:
         with torch.inference_mode(False):
             _evaluate([node for node in nodes if node.kind is Kind.CONSTANT], self._constants)
 
+    def is_ready(self, node: Node) -> bool:
+        """Whether it takes no work at a call."""
+        return node.op is None or node in self._constants
+
     def __call__(self, tensors: Sequence[Tensor], steps: int) -> dict[Node, Any]:
         values = {node: tensors[index] for node, index in self._leaves}
         values.update(self._constants)

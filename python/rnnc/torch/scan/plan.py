@@ -40,7 +40,7 @@ def _as_floats(tensor: Tensor, shape: Sequence[int]) -> Tensor:
 
 class Plan:
     def __init__(self, trace: Trace, name: str, call: Call, precision: str | None) -> None:
-        lowering, device = Lowering(trace, name, call.reset is not None, list(call.initial)), call.device
+        lowering, device = Lowering(trace, name, call.reset is not None, list(call.real_initial())), call.device
         self.source, numbers = lowering.source.finish(_varying_places(lowering))
         self.is_reusable = trace.is_watched
         self._batch, self._device = trace.batch, device
@@ -52,14 +52,31 @@ class Plan:
         self._initial = [(path, static, lowering.states[path]) for path, static in lowering.initial.items() if static]
         self._outputs = lowering.outputs
         self._finals = [lowering.states[path]._replace(node=node) for path, node in trace.next_states.items()]
-        self._structures = trace.output_structure, trace.state_structure
+        self.structures = trace.output_structure, trace.state_structure
         self._outside = Outside([port.node for port in self._feeds], trace.leaves)
         self._guards, self._guarded = trace.guards, Outside(list(trace.guards), trace.leaves)
         with torch.inference_mode(False):
             self._numbers = {name: torch.tensor([each], device=device).float() for name, each in numbers.items()}
         types = {port.node.dtype for port in self._feeds if port.role == "param" and len(port.node.shape) > 1}
         own = SHORT_PRECISIONS.get(types.pop()) if len(types) == 1 else None
-        self._cell = Cell(self.source, precision=precision or own or "f32")
+        self.cell = Cell(self.source, precision=precision or own or "f32")
+        self.results = self._outputs + self._finals
+        ports = [*lowering.inputs.values(), *self._states, *self.results]
+        # Whether the cell takes and returns the tensors as they are, with no work for PyTorch.
+        self.is_direct = (
+            bool(self.is_reusable and self._outputs and not self._guards and not self._zero)
+            and all(port.role == "param" and self._outside.is_ready(port.node) for port in self._feeds)
+            and all(port.node.dtype is torch.float32 for port in ports)
+        )
+
+    def direct_params(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        values = self._outside(tensors, 0)
+        return self._numbers | {port.name: values[port.node] for port in self._feeds}
+
+    def given_places(self, input_count: int) -> dict[str, int]:
+        """Where each tensor of the cell lies among a call's inputs, states and reset."""
+        names = [port.name for port in self._states] + ([self._reset] if self._reset else [])
+        return {port.name: place for place, port in self._inputs} | {n: input_count + i for i, n in enumerate(names)}
 
     def holds(self, tensors: Sequence[Tensor]) -> bool:
         """Whether Python would learn the same from these tensors as it did in the trace."""
@@ -92,14 +109,14 @@ class Plan:
         return params, inputs
 
     def run(self, tensors: Sequence[Tensor], call: Call) -> tuple[Any, Any]:
-        steps, x, reset, initial = call.steps, call.inputs, call.reset, call.initial
+        steps, x, reset, initial = call.steps, call.inputs, call.reset, call.real_initial() if call.initial else {}
         count, batch = 1 if steps is None else steps, self._batch
         params, inputs = self._fed(self._outside(tensors, count), count)
         for place, port in self._inputs:
-            is_token = port.form is None
-            inputs[port.name] = (
-                x[place].reshape(count, batch) if is_token else _as_floats(x[place], (count, batch, *port.form))
-            )
+            if port.form is None:
+                inputs[port.name] = x[place].reshape(count, batch)
+            else:
+                inputs[port.name] = _as_floats(x[place], (count, batch, *port.form))
         if self._reset and reset is not None:
             inputs[self._reset] = _as_floats(reset.to(self._device), (count, batch, 1))
         if self._zero:
@@ -110,11 +127,11 @@ class Plan:
             port.name: _as_floats(tensor, (batch, *(port.form or ())))
             for port, tensor in zip(self._states, call.states, strict=True)
         }
-        outputs, finals = self._cell(params, inputs, call.lengths, states)
+        outputs, finals = self.cell(params, inputs, call.lengths, states)
         lead = () if steps is None else (steps,)
         return (
-            trees.unflatten(self._structures[0], iter([_restored(outputs, port, lead) for port in self._outputs])),
-            trees.unflatten(self._structures[1], iter([_restored(finals, port, ()) for port in self._finals])),
+            trees.unflatten(self.structures[0], iter([_restored(outputs, port, lead) for port in self._outputs])),
+            trees.unflatten(self.structures[1], iter([_restored(finals, port, ()) for port in self._finals])),
         )
 
 

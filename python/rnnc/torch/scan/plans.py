@@ -3,9 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
-from torch import Tensor
-
 from rnnc.torch.scan.plan import Plan
+from rnnc.torch.scan.quick_step import QuickStep
 from rnnc.torch.scan.watch import Watch
 
 _MOST_KEPT = 64
@@ -22,7 +21,8 @@ class Plans:
     """No lock is needed: at worst, two threads trace the same step."""
 
     def __init__(self) -> None:
-        self.last: tuple[Plan, list[Tensor]] | None = None
+        self.last: tuple[Plan, Watch] | None = None
+        self.quick_step: QuickStep | None = None
         self.warned: set[str] = set()
         self._by_facts: dict[Hashable, dict[Hashable, Plan]] = {}
         self._current: tuple[Watch, dict[Hashable, Plan]] | None = None
@@ -34,18 +34,18 @@ class Plans:
         self._current = current = watch, _keep(self._by_facts, watch.facts, self._by_facts.pop(watch.facts, {}))
         return current
 
-    def find(self, step: object, kind: Hashable) -> tuple[Plan | None, list[Tensor]]:
-        """The plan for that kind of call, and the step's tensors."""
+    def find(self, step: object, kind: Hashable) -> tuple[Plan | None, Watch]:
+        """The plan for that kind of call, if there is one that still holds."""
         current = self._current
         is_current = current and current[0].step is step and current[0].holds()
         watch, plans = current if current and is_current else self._enter(Watch(step))
         plan = plans.get(kind)
         if plan is None or not plan.holds(watch.tensors):
-            return None, watch.tensors
-        self.last = plan, watch.tensors
+            return None, watch
+        self.last, self.quick_step = (plan, watch), None
         return self.last
 
     def add(self, kind: Hashable, plan: Plan, watch: Watch) -> None:
-        self.last = plan, watch.tensors
+        self.last, self.quick_step = (plan, watch), None
         if plan.is_reusable:
             _keep(self._enter(watch)[1], kind, plan)

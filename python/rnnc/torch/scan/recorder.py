@@ -15,6 +15,7 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from rnnc.torch.scan import graph
+from rnnc.torch.scan.complexes import SPLIT_OPS
 from rnnc.torch.scan.factories import FACTORIES, RANDOM_FILLS
 from rnnc.torch.scan.graph import Kind, Line, Node, TraceError, found_in, name_of, replaced
 from rnnc.torch.scan.rewrites import REWRITES
@@ -155,7 +156,9 @@ class Recorder(TorchDispatchMode):
         """`.data` and the like make a tensor without an op."""
         known = [other for other, _ in self._aliases.values()] + self._watch.tensors
         sharing = [
-            other for other in known if not torch.nn.parameter.is_lazy(other) and torch._C._is_alias_of(other, tensor)
+            other
+            for other in known
+            if not torch.nn.parameter.is_lazy(other) and torch._C._is_alias_of(other, tensor)  # type: ignore[attr-defined]
         ]
         layout = operator.attrgetter("shape", "dtype")
         twins = [
@@ -224,11 +227,11 @@ class Recorder(TorchDispatchMode):
                     if (result := rewrite(self, *args, **kwargs)) is not NotImplemented:
                         return result
         if torch.Tag.data_dependent_output in op.tags:
-            # torch.distributions checks its arguments like this.
+            # A distribution with `validate_args=True` checks its arguments like this.
             is_check = self.node_of(args[0]).op_name == "_is_all_true" and kind > Kind.FIXED
             return is_check or self.learn("a number or a condition here", op, args, kwargs)
         is_random = torch.Tag.nondeterministic_seeded in op.tags
-        is_unknown = is_random or (kind > Kind.FIXED and name not in RULES and not op.is_view)
+        is_unknown = is_random or (kind > Kind.FIXED and name not in RULES and name not in SPLIT_OPS and not op.is_view)
         if is_unknown and op in decomposition_table and self._ops.count(op) == 1:
             with self:
                 if (result := decomposition_table[op](*args, **kwargs)) is not NotImplemented:

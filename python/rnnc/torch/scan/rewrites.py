@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from rnnc.torch.scan.indexing import INDEXING
+from rnnc.torch.scan.linear_algebra import LINEAR_ALGEBRA
 
 aten = torch.ops.aten
-Axes = int | Sequence[int] | None
+Axes = int | list[int] | None
 
 
 def _added(product: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -126,6 +127,15 @@ def _max_pool(rank: int) -> Callable[..., Any]:
     return rewrite
 
 
+def _adaptive_max_pool(recorder: Any, x: Tensor, lengths: Sequence[int]) -> tuple[Tensor, Tensor]:
+    values = x
+    for axis, count in zip((-1, -2), lengths[::-1], strict=True):
+        length = x.shape[axis]
+        bounds = [(part * length // count, math.ceil((part + 1) * length / count)) for part in range(count)]
+        values = torch.stack([values.narrow(axis, a, b - a).max(axis).values for a, b in bounds], axis)
+    return values, recorder.opaque(aten.adaptive_max_pool2d.default, x, lengths)[1]
+
+
 def _trilinear(_: Any, a: Tensor, b: Tensor, c: Tensor, *axes: Any) -> Any:
     is_bilinear = [list(each) for each in axes[:4]] == [[1, 3], [0], [1, 2], [2, 3]]
     return (torch.einsum("bj,oij->boi", c, b) @ a[:, :, None])[:, :, 0] if is_bilinear else NotImplemented
@@ -133,6 +143,7 @@ def _trilinear(_: Any, a: Tensor, b: Tensor, c: Tensor, *axes: Any) -> Any:
 
 REWRITES: dict[str, Callable[..., Any]] = {
     **INDEXING,
+    **LINEAR_ALGEBRA,
     "addmm": _added(torch.mm),
     "addmv": _added(torch.mv),
     "addr": _added(torch.outer),
@@ -166,6 +177,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "masked_fill": lambda _, x, mask, value: torch.where(mask, value, x).to(x.dtype),
     "log_sigmoid_forward": lambda _, x: (aten.log_sigmoid(x), torch.exp(-x.abs())),
     "_prelu_kernel": lambda _, x, slope: torch.where(x > 0, x, slope * x),
+    "adaptive_max_pool2d": _adaptive_max_pool,
     "max_pool2d_with_indices": _max_pool(2),
     "max_pool3d_with_indices": _max_pool(3),
 }

@@ -284,7 +284,7 @@ def _max_pool(
 
 
 def _avg_pool(site: "Site", x: Node, window: Any, stride: Any = (), padding: Any = 0, *options: Any) -> Value:
-    ceil, counts_padding, divisor = *options, *(False, True, None)[len(options) :]
+    ceil, counts_padding, divisor = [*options, *(False, True, None)[len(options) :]][:3]
     if divisor is not None:
         raise site.node.refuse("'divisor_override' cannot be compiled")
     named = {"padding": (padding, 0), "ceil_mode": (ceil, 0), "count_include_pad": (counts_padding, 1)}
@@ -306,6 +306,13 @@ def _pad(mode: str | None) -> Rule:
         return value
 
     return rule
+
+
+def _spectrum(site: "Site", re: Node, im: Node, function: str, axis: int, length: int, part: int) -> Value:
+    values = site.operands(_but(re, axis), _but(im, axis))
+    along = Along(site.shape, [axis])
+    transform = along.call(function, *map(along.operand, values[: 1 if function == "rfft" else 2]), n=length)
+    return along.result(transform if function == "irfft" else site.unpacked(transform)[part])
 
 
 def _arange(site: "Site", length: int, **_: Any) -> Value:
@@ -339,5 +346,6 @@ RULES: dict[str, Rule] = {
     "bmm": _bmm,
     "convolution": _convolution,
     "arange": _arange,
+    "spectrum": _spectrum,
     "filled": lambda site, shape, number, *_: Value.number(number, site.shape),
 }

@@ -23,6 +23,7 @@ _FUNCTIONS = {
     "floor_divide": "fn floor_divide(a, b) = round((a - remainder(a, b)) / b)",
     "threshold": "fn threshold(v, limit, other) = where(v <= limit, other, v)",
     "sharp_softplus": "fn sharp_softplus(v, beta, limit) = where(v * beta > limit, v, softplus(v * beta) / beta)",
+    "signbit": "fn signbit(v) = max(v < 0, 1 / v < 0)",
     "lerp": "fn lerp(a, b, weight) = a + weight * (b - a)",
 }
 # A name of the cell would hide a function, so it is none of those that the rules can write.
@@ -102,6 +103,7 @@ class Source:
         self._cell = self.fresh_name(cell, "Step")
         self._declarations: dict[str, list[str]] = {role: [] for role in ("input", "static", "param", "state")}
         self._statements: list[str] = []
+        self._pairs: dict[str, tuple[Expr, Expr]] = {}
 
     def fresh_name(self, wish: str, otherwise: str = "v") -> str:
         stem = "_".join(re.findall(r"[A-Za-z0-9]+", wish.removeprefix("self.")))[-60:].lstrip("_") or otherwise
@@ -132,6 +134,13 @@ class Source:
         name = self.fresh_name(wish)
         self.state(name, value, lines)
         return Expr(name)
+
+    def unpack(self, pair: Expr, lines: Sequence[Line]) -> tuple[Expr, Expr]:
+        """Names the two results of a call, once."""
+        if pair.text not in self._pairs:
+            real, imaginary = self._pairs[pair.text] = Expr(self.fresh_name("re")), Expr(self.fresh_name("im"))
+            self.state(f"{real.text}, {imaginary.text}", pair, lines)
+        return self._pairs[pair.text]
 
     def _parts(self) -> list[str]:
         """Text and numbers by turns."""

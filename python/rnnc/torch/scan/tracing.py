@@ -1,16 +1,20 @@
 """Runs a step once under the recorder, and makes sure that this one run stands for every step."""
 
+import contextlib
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy
+from torch import Tensor
+from torch.distributions import Distribution
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rnnc.torch.scan import trees
 from rnnc.torch.scan.calls import Calls
+from rnnc.torch.scan.complexes import without_complexes
 from rnnc.torch.scan.functions import tracing_functions
 from rnnc.torch.scan.graph import Kind, Node, TraceError
 from rnnc.torch.scan.recorder import Recorder
@@ -45,23 +49,52 @@ def results_of(step: Step, x: Any, state: Any) -> tuple[Any, Any]:
     return results[0], results[1]
 
 
+@contextlib.contextmanager
+def _in_plain_ops() -> Iterator[None]:
+    """Attention is not fused, and distributions do not branch on their arguments to check them."""
+    validates = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        Distribution.set_default_validate_args(validates)
+
+
 def _record(step: Step, watch: Watch, x: Any, state: Any, batch: int) -> Trace:
     recorder = Recorder(watch)
-    given: list[dict[Path, Node]] = []
-    arguments = []
+    arguments, given = [], []
     for tree in x, state:
+        tensors: list[Tensor] = []
+        structure = trees.flatten(tree, tensors, "", as_reals=True)
         # The step may change its arguments in place, or differentiate by them.
-        tree = trees.mapped(lambda _, t: t.detach().clone().requires_grad_(t.is_floating_point()).clone(), tree, "")
-        given.append({path: recorder.given(each, Kind.BATCHED) for path, each in trees.by_path(tree, "").items()})
-        arguments.append(tree)
-    with tracing_functions(), sdpa_kernel(SDPBackend.MATH), Calls(recorder), recorder.running(sys._getframe()):
-        results = results_of(step, *arguments)
-    made, structures = [], []
-    for tree, what in zip(results, ("the step's y", "the step's new state"), strict=True):
-        structures.append(trees.flatten(tree, [], what))
-        made.append({path: recorder.node_of(each) for path, each in trees.by_path(tree, what).items()})
-    watched = not recorder.reads_unwatched
-    return Trace(batch, given[0], given[1], made[0], made[1], *structures, recorder.leaves, recorder.guards, watched)  # type: ignore[call-arg]
+        tensors = [each.detach().clone().requires_grad_(each.is_floating_point()).clone() for each in tensors]
+        arguments.append((structure, iter(tensors)))
+        nodes = [recorder.given(each, Kind.BATCHED) for each in tensors]
+        given.append(dict(zip(trees.paths_of(structure), nodes, strict=True)))
+    outputs: list[Tensor] = []
+    states: list[Tensor] = []
+    with tracing_functions(), _in_plain_ops(), Calls(recorder), recorder.running(sys._getframe()):
+        y, state = results_of(step, *[trees.unflatten(*argument) for argument in arguments])
+        output_structure = trees.flatten(y, outputs, "the step's y", as_reals=True)
+        state_structure = trees.flatten(state, states, "the step's new state", as_reals=True)
+    real = without_complexes(list(map(recorder.node_of, outputs + states)))
+
+    def nodes_of(structure: Structure, tensors: list[Tensor]) -> dict[Path, Node]:
+        return dict(zip(trees.paths_of(structure), map(real, map(recorder.node_of, tensors)), strict=True))
+
+    return Trace(
+        batch=batch,
+        inputs=given[0],
+        states=given[1],
+        outputs=nodes_of(output_structure, outputs),
+        next_states=nodes_of(state_structure, states),
+        output_structure=output_structure,
+        state_structure=state_structure,
+        leaves=recorder.leaves,
+        guards=recorder.guards,
+        is_watched=not recorder.reads_unwatched,
+    )
 
 
 def _generator_states(watch: Watch) -> dict[str, str]:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 
 # Tensor, None, or a container's type, keys and the structures of its parts.
@@ -11,9 +12,12 @@ Structure = Any
 Path = tuple[Any, ...]
 
 
-def flatten(tree: Any, tensors: list[Tensor], what: str) -> Structure:
-    """Appends the tree's tensors to `tensors`."""
+def flatten(tree: Any, tensors: list[Tensor], what: str, as_reals: bool = False) -> Structure:
+    """Appends the tree's tensors to `tensors`. A cell takes a complex one as two reals, which `unflatten` joins."""
     if isinstance(tree, Tensor):
+        if as_reals and tree.is_complex():
+            tensors += tree.real, tree.imag
+            return complex, ("re", "im"), (Tensor, Tensor)
         tensors.append(tree)
         return Tensor
     if tree is None:
@@ -29,7 +33,7 @@ def flatten(tree: Any, tensors: list[Tensor], what: str) -> Structure:
         raise TypeError(
             f"{what} must be made of tensors, in tuples, lists, dicts or dataclasses, but has a {type(tree).__name__}"
         )
-    return type(tree), keys, tuple([flatten(part, tensors, what) for part in parts])
+    return type(tree), keys, tuple([flatten(part, tensors, what, as_reals) for part in parts])
 
 
 def unflatten(structure: Structure, tensors: Iterator[Tensor]) -> Any:
@@ -39,6 +43,8 @@ def unflatten(structure: Structure, tensors: Iterator[Tensor]) -> Any:
         return None
     kind, keys, structures = structure
     parts = [unflatten(part, tensors) for part in structures]
+    if kind is complex:
+        return torch.complex(*parts)
     if keys is None:
         return kind(*parts) if hasattr(kind, "_fields") else kind(parts)
     by_key = dict(zip(keys, parts, strict=True))
@@ -57,9 +63,9 @@ def spelt(root: str, path: Path) -> str:
     return root + "".join(f"[{key!r}]" for key in path)
 
 
-def by_path(tree: Any, what: str) -> dict[Path, Tensor]:
+def by_path(tree: Any, what: str, as_reals: bool = False) -> dict[Path, Tensor]:
     tensors: list[Tensor] = []
-    return dict(zip(paths_of(flatten(tree, tensors, what)), tensors, strict=True))
+    return dict(zip(paths_of(flatten(tree, tensors, what, as_reals)), tensors, strict=True))
 
 
 def mapped(function: Callable[[Path, Tensor], Tensor], tree: Any, what: str) -> Any:

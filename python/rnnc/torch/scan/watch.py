@@ -5,7 +5,7 @@ import functools
 import random
 import sys
 import types
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from operator import getitem, is_
 from typing import Any
 
@@ -65,7 +65,7 @@ class Watch:
         self.tensors: list[Tensor] = []
         self.tensor_paths: list[str] = []
         self.generators: list[tuple[str, Any]] = []
-        self._facts: list[tuple[str, Hashable]] = []
+        self._facts: list[tuple[str, object]] = []
         self._places: dict[int, int] = {}
         self._names = set(_IMPLIED)
         # The attributes that no code has named so far.
@@ -100,7 +100,7 @@ class Watch:
         except (LookupError, AttributeError, ValueError):
             return False
 
-    def _visit(self, thing: Any, path: str) -> Hashable:
+    def _visit(self, thing: Any, path: str) -> object:
         """Queues the parts of `thing`, and returns what there is to know about it besides them."""
         if isinstance(thing, _PLAIN):
             return type(thing), repr(thing)
@@ -165,7 +165,7 @@ class Watch:
                 if is_special and name != "__annotate_func__" and (is_called or "init" not in name):
                     self._follow_item(members, name, base.__name__)
 
-    def _visit_instance(self, thing: Any, path: str) -> Hashable:
+    def _visit_instance(self, thing: Any, path: str) -> object:
         kind = type(thing)
         packages = {_package(base.__module__) for base in kind.__mro__ if base is not nn.Module}
         is_module = isinstance(thing, nn.Module)
@@ -230,7 +230,7 @@ class Watch:
             column.append(entry)
         self._pending.append((attribute, path))
 
-    def _follow_copy(self, thing: Any, copy: Any) -> Hashable:
-        old: Hashable = copy(thing)
+    def _follow_copy(self, thing: Any, copy: Any) -> object:
+        old = copy(thing)
         self._copies.append((thing, copy, old))
         return old
