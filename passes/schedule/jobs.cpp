@@ -53,8 +53,9 @@ std::string labelOf(Value value, StringRef fallback) {
   return (name.empty() ? fallback : name).str();
 }
 
-std::optional<JobPlan> JobPlan::make(rnn::ModelOp model, kernel::ProgramOp program, bool withSides) {
-  JobPlan plan(program, Placement(model, withSides));
+std::optional<JobPlan> JobPlan::make(rnn::ModelOp model, kernel::ProgramOp program, bool forGpu) {
+  JobPlan plan(program, Placement(model, forGpu));
+  if (!forGpu) plan.homes_ = LineHomes(model, plan.placement_);
   for (auto [slot, tensor] : llvm::enumerate(rnn::tensorsOf(model))) plan.slots_[tensor] = slot;
   for (Operation& op : *model.getBody()) {
     if (isa<rnn::StateOp>(op)) {
@@ -109,12 +110,19 @@ Job& JobPlan::mapAt(int depth, Rate rate, std::optional<Side> side) {
 Job& JobPlan::mapFor(Operation* op, Rate rate) { return mapAt(placement_.depthOf(op), rate, placement_.sideOf(op)); }
 
 void JobPlan::place(Operation* op) {
-  if (op->getNumResults() != 1) return;
+  if (op->getNumResults() != 1 || homes_.isNeedless(op)) return;
   const Value result = op->getResult(0);
   if (isWork(op)) owners_[op] = &mapFor(op, rnn::rateOf(result));
   if (const std::optional<Line> line = lineOf(op)) {
-    kernel::ArrayOp& array = shifts_[*line].line;
-    if (!array) array = addArray(op->getOperand(0), labelOf(op->getOperand(0), "line"), Rate::Sequence, nullptr);
+    // Each line in a tensor has an array for it, so that their jobs need not wait for each other.
+    const std::optional<LineHomes::Home> home = homes_.homeOf(*line);
+    const Line owner = home ? home->owner : *line;
+    Operation* tensor = home ? home->tensor : nullptr;
+    const Value whole = tensor ? tensor->getResult(0) : std::get<1>(owner);
+    kernel::ArrayOp array = shifts_[owner].line;
+    if (!array) shifts_[owner].line = array = addArray(whole, labelOf(whole, "line"), Rate::Sequence, tensor);
+    shifts_[*line].line = array;
+    if (home) shifts_[*line].layout = home->layout;
     if (isa<rnn::BacklogOp>(op)) arrays_[result] = array;
   }
   if (isa<rnn::PickOp, rnn::DelayOp>(op)) owners_[op] = &mapFor(op, Rate::Step);
@@ -164,7 +172,9 @@ void JobPlan::placeLine(Operation* op) {
   Shift& shift = shifts_[*lineOf(op)];
   if (shift.input) return;
   shift.input = wholeOf(input);
-  copyInto(shift.line, start, mapAt(placement_.depthOf(start), Rate::Sequence));
+  const std::optional<LineHomes::Home> home = homes_.homeOf(*lineOf(op));
+  if (home && home->owner != *lineOf(op)) return;
+  if (!home) copyInto(shift.line, start, mapAt(placement_.depthOf(start), Rate::Sequence));
   Job& job = mapFor(op, Rate::Step);
   job.serves = static_cast<rnn::Direction>(direction);
   job.shifts.push_back(shift);
@@ -174,7 +184,7 @@ void JobPlan::placeLine(Operation* op) {
 void JobPlan::addFinal(rnn::FinalOp final) {
   const kernel::ArrayOp tensor = returned_.lookup(final.getTensor());
   const Value value = final.getValue();
-  if (!tensor || arrays_.lookup(value) == tensor) return;
+  if (!tensor || arrays_.lookup(value) == tensor || homes_.isNeedless(final)) return;
   Operation* op = value.getDefiningOp();
   Job& last = mapAt(INT_MAX / 2, Rate::Sequence);
   if (!readsInitial(op) || isa<rnn::ScanOp, rnn::BacklogOp>(op)) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/kernel/kernel.h"
-#include "passes/schedule/placement.h"
+#include "passes/schedule/line_homes.h"
 
 namespace rnnc::schedule {
 
@@ -24,6 +24,7 @@ struct Addition {
 /// The arrays of a delay.
 struct Shift {
   kernel::ArrayOp input, line;
+  std::optional<LineLayout> layout;
 };
 
 struct Job {
@@ -41,8 +42,8 @@ struct Job {
 
 class JobPlan {
  public:
-  /// Adds the arrays to `program`. `withSides` is as for Placement.
-  static std::optional<JobPlan> make(rnn::ModelOp model, kernel::ProgramOp program, bool withSides);
+  /// Adds the arrays to `program`. Only a GPU has sides, and only a CPU shares lines.
+  static std::optional<JobPlan> make(rnn::ModelOp model, kernel::ProgramOp program, bool forGpu);
 
   /// Each after those it depends on.
   llvm::SmallVector<const Job*> jobs() const;
@@ -86,6 +87,7 @@ class JobPlan {
 
   kernel::ProgramOp program_;
   Placement placement_;
+  LineHomes homes_;
   std::map<Key, Job> jobs_;
   llvm::DenseMap<mlir::Operation*, int64_t> slots_;
   llvm::DenseMap<mlir::Operation*, Job*> owners_;

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ir/rnn/contraction.h"
+#include "llvm/ADT/IntEqClasses.h"
 #include "passes/schedule/tiled_contraction.h"
 
 using namespace mlir;
@@ -11,6 +12,7 @@ namespace rnnc::schedule {
 namespace {
 
 using Kind = Node::Kind;
+using Sinks = SmallVector<const Sink*>;
 
 rnn::MatrixType typeOf(Value matrix) { return cast<rnn::MatrixType>(matrix.getType()); }
 
@@ -67,7 +69,10 @@ class StageWriter {
     writeStages(nullptr, *job_.getBody());
     builder_.setInsertionPointToEnd(job_.getBody());
     for (const Addition& addition : job.additions) writeAddition(addition, job);
-    for (Shift shift : job.shifts) kernel::ShiftOp::create(builder_, shift.line.getLoc(), shift.input, shift.line);
+    for (Shift shift : job.shifts) {
+      auto op = kernel::ShiftOp::create(builder_, shift.line.getLoc(), shift.input, shift.line);
+      if (shift.layout) shift.layout->attachTo(op);
+    }
   }
 
  private:
@@ -85,8 +90,10 @@ class StageWriter {
       Block* stage =
           groups.empty() ? nullptr : &kernel::StageOp::create(builder_, job_.getLoc()).getRegion().emplaceBlock();
       for (const auto& [key, sinks] : groups) {
-        builder_.setInsertionPointToEnd(stage);
-        writeTasks(key.first, sinks);
+        for (const Sinks& alike : bySegment(key.first, sinks)) {
+          builder_.setInsertionPointToEnd(stage);
+          writeTasks(key.first, alike);
+        }
       }
       for (Loop loop : loops) {
         if (loop.after != number) continue;
@@ -127,17 +134,38 @@ class StageWriter {
     return op;
   }
 
-  /// Those that the tasks of these sinks compute.
-  SmallVector<const Node*> contractionsFor(ArrayRef<const Sink*> sinks) {
+  bool isKept(const Node* node) { return first_.contains(node) && !isRepeatable(*node); }
+
+  /// The nodes that the tasks of these sinks compute.
+  SetVector<const Node*> nodesFor(ArrayRef<const Sink*> sinks) {
     SetVector<const Node*> nodes;
-    for (const Sink* sink : sinks) nodes.insert(sink->node);
-    SmallVector<const Node*> found;
-    for (size_t i = 0; i < nodes.size(); ++i) {
-      if (first_.contains(nodes[i]) && !isRepeatable(*nodes[i])) continue;
-      if (nodes[i]->kind == Kind::Contract && !nodes[i]->uniform) found.push_back(nodes[i]);
-      nodes.insert_range(SmallVector<const Node*>(nodes[i]->operands.begin(), nodes[i]->operands.end()));
+    const auto add = [&](const Node* node) { return !isKept(node) && nodes.insert(node); };
+    for (const Sink* sink : sinks) add(sink->node);
+    for (size_t i = 0; i < nodes.size(); ++i) llvm::for_each(nodes[i]->operands, add);
+    return nodes;
+  }
+
+  /// On a CPU, sinks that share no work and want different segments get tasks of their own. Those that replace what
+  /// others may read stay together.
+  SmallVector<Sinks> bySegment(int64_t width, const Sinks& sinks) {
+    const auto replaces = [](const Sink* sink) { return sink->old || sink->within; };
+    if (kernel::targetOf(job_).isGpu() || sinks.size() == 1 || llvm::any_of(sinks, replaces)) return {sinks};
+    if (llvm::none_of(nodesFor(sinks), [](const Node* node) { return node->kind == Kind::Contract || node->layout; }))
+      return {sinks};
+    llvm::IntEqClasses classes(sinks.size());
+    DenseMap<const Node*, unsigned> users;
+    for (unsigned i = 0; i < sinks.size(); ++i) {
+      for (SmallVector<const Node*> pending = {sinks[i]->node}; !pending.empty();) {
+        const Node* node = pending.pop_back_val();
+        if (isKept(node) || llvm::is_contained({Kind::Constant, Kind::Active, Kind::Read}, node->kind)) continue;
+        const auto [user, isNew] = users.try_emplace(node, i);
+        isNew ? llvm::append_range(pending, node->operands) : void(classes.join(user->second, i));
+      }
     }
-    return found;
+    llvm::MapVector<int64_t, Sinks> sharing, alike;
+    for (unsigned i = 0; i < sinks.size(); ++i) sharing[classes.findLeader(i)].push_back(sinks[i]);
+    for (const auto& [leader, some] : sharing) alike[segmentOf(width, some)].append(some);
+    return llvm::to_vector(llvm::make_second_range(alike));
   }
 
   // On a GPU all tasks of one width share their segments, so that a unit has the same owner in every stage.
@@ -154,20 +182,27 @@ class StageWriter {
       if (sink.count && sink.node->width == width)
         segment = std::gcd(segment, sink.inner > 1 ? sink.inner : sink.count);
     }
+    const SetVector<const Node*> nodes = nodesFor(sinks);
+    for (const Node* node : nodes) {
+      if (node->layout && node->layout->pitch && !node->uniform)
+        segment = std::gcd(segment, std::gcd(node->layout->run, node->offset));
+    }
     // A CPU's vector of units finds a contraction's terms without divisions if it stays within the last axis.
     // Or it takes several short lines whole.
     constexpr int64_t kShortestVector = 4, kLongestLines = 32;
-    for (const Node* node : contractionsFor(sinks)) {
+    for (const Node* node : nodes) {
+      if (node->kind != Kind::Contract || node->uniform) continue;
       const auto contraction = rnn::Contraction::of(node->contraction);
       if (contraction.kept < 2 || isTiled(*node)) continue;
+      const int64_t shortest = (contraction.runsAlong(contraction.kept - 1) ? 1 : 2) * kShortestVector;
       int64_t lines = contraction.axes[contraction.kept - 1];
       for (size_t axis = contraction.kept - 1; axis-- > 0;) {
         const int64_t more = lines * contraction.axes[axis];
-        if (more > kLongestLines || segment % more != 0 || node->offset % more != 0) break;
+        if ((more > kLongestLines && lines >= shortest) || segment % more != 0 || node->offset % more != 0) break;
         lines = more;
       }
       const int64_t shorter = std::gcd(segment, std::gcd(lines, node->offset));
-      if (shorter >= (contraction.runsAlong(contraction.kept - 1) ? 1 : 2) * kShortestVector) segment = shorter;
+      if (shorter >= shortest) segment = shorter;
     }
     return segment;
   }
@@ -248,13 +283,13 @@ class StageWriter {
   void writeValue(Node* root) {
     for (SmallVector<Node*> pending{root}; !values_.contains(root);) {
       Node* node = pending.back();
-      const bool isKept = first_.contains(node) && !isRepeatable(*node);
+      const bool isCarried = isKept(node);
       Node** missing = llvm::find_if(node->operands, [&](Node* operand) { return !values_.contains(operand); });
-      if (!isKept && missing != node->operands.end()) {
+      if (!isCarried && missing != node->operands.end()) {
         pending.push_back(*missing);
         continue;
       }
-      first_.try_emplace(node, values_[pending.pop_back_val()] = isKept ? carried(node) : compute(*node));
+      first_.try_emplace(node, values_[pending.pop_back_val()] = isCarried ? carried(node) : compute(*node));
     }
   }
 
@@ -317,8 +352,12 @@ class StageWriter {
         return kernel::ReadOp::create(builder_, at, node.buffer ? buffers_.at(node.buffer) : node.array.getResult(),
                                       node.start.offset + node.offset, node.uniform, node.start.stride,
                                       node.start.share);
-      case Kind::Delayed:
-        return kernel::DelayedOp::create(builder_, at, node.array, wholesOf(node).front(), node.offset, node.uniform);
+      case Kind::Delayed: {
+        auto op =
+            kernel::DelayedOp::create(builder_, at, node.array, wholesOf(node).front(), node.offset, node.uniform);
+        if (node.layout) node.layout->attachTo(op);
+        return op;
+      }
       case Kind::Lookup:
         return kernel::LookupOp::create(builder_, at, wholesOf(node)[0], wholesOf(node)[1], node.offset, node.uniform,
                                         node.entry);

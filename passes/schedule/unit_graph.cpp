@@ -394,6 +394,7 @@ class GraphBuilder {
       Node* node = leaf(Kind::Delayed, span, nullptr);
       node->array = plan_.shiftOf(delay).input;
       node->wholes = {{nullptr, plan_.shiftOf(delay).line}};
+      node->layout = plan_.shiftOf(delay).layout;
       return node;
     }
     if (auto number = dyn_cast_or_null<rnn::ConstantOp>(op)) {

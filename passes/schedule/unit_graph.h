@@ -49,6 +49,7 @@ struct Node {
   kernel::Start start = {};
   /// What it needs whole: the table and the token of a look-up, the line of a delay, or the operands of a contraction.
   llvm::SmallVector<Whole, 2> wholes = {};
+  std::optional<LineLayout> layout = {};
   rnn::ContractionAttr contraction = {};
   mlir::Value matrix = {};
   /// The parts of the operand that share the matrix.
