@@ -10,10 +10,18 @@ namespace {
 // With less, copying one operand and storing the sums cost more than sharing loads saves.
 constexpr int64_t kLeastRows = 4, kLeastColumns = 4, kLeastDepth = 6, kLeastWork = 2048;
 // Each has its own code.
-constexpr int64_t kMostPhases = 9;
+constexpr int64_t kMostPhases = 9, kMostTaps = 9;
+// Smaller padded lines fill no register tile, and their masks are constants anyway.
+constexpr int64_t kLeastPaddedLine = 16, kLeastPaddedTile = 64;
 
 int64_t usesOf(const rnn::Access& access, size_t axis) {
   return llvm::count_if(access, [&](const rnn::Coordinate& each) { return each.steps.contains(axis); });
+}
+
+/// Of an operand's last coordinate, along the result's last axis.
+int64_t stepOnLastAxis(const rnn::Contraction& contraction, const rnn::Access& access) {
+  const auto step = access.back().steps.find(contraction.kept - 1);
+  return step == access.back().steps.end() ? 0 : step->second;
 }
 
 std::optional<TiledContraction> withRowsOf(const rnn::Contraction& contraction, size_t operand) {
@@ -29,10 +37,15 @@ std::optional<TiledContraction> withRowsOf(const rnn::Contraction& contraction, 
   TiledContraction tiled{contraction, operand, 1 - operand, *rowAxis, firstColumnAxis};
   for (size_t axis = 0; axis < contraction.kept; ++axis)
     tiled.strides.push_back(tiled.size(axis + 1, contraction.kept));
-  // Phases leave out the holes between terms, which pays for any number of rows.
+  // Phases leave out the holes between terms, and taps the masks at a line's ends, which pays for any number of rows.
   const bool hasRows = tiled.rows() >= kLeastRows || tiled.phases().size() > 1;
-  const bool gains = hasRows && tiled.columns() >= kLeastColumns && tiled.depth() >= kLeastDepth &&
-                     tiled.rows() * tiled.columns() * tiled.depth() >= kLeastWork;
+  const bool isPaddedLine = firstColumnAxis + 1 == contraction.kept && tiled.columns() >= kLeastPaddedLine &&
+                            tiled.rows() * tiled.columns() >= kLeastPaddedTile && contraction.hasGaps() &&
+                            tiled.depth() > 1 && tiled.taps() &&
+                            llvm::is_contained({1, 2}, stepOnLastAxis(contraction, ofColumns));
+  const bool gains = isPaddedLine ? llvm::product_of(contraction.axes) >= kLeastWork
+                                  : hasRows && tiled.columns() >= kLeastColumns && tiled.depth() >= kLeastDepth &&
+                                        tiled.rows() * tiled.columns() * tiled.depth() >= kLeastWork;
   return gains ? std::optional(tiled) : std::nullopt;
 }
 
@@ -123,6 +136,20 @@ std::vector<TiledContraction> TiledContraction::phases() const {
     }
   }
   return phases;
+}
+
+std::optional<SmallVector<size_t>> TiledContraction::taps() const {
+  SetVector<size_t> taps;
+  int64_t count = 1;
+  for (const rnn::Coordinate& coordinate : contraction.accesses[ofColumns]) {
+    if (coordinate.divisor > 1) return std::nullopt;
+    if (!contraction.hasGaps(coordinate)) continue;
+    for (const auto& [axis, step] : coordinate.steps) {
+      if (axis + 1 < contraction.kept) return std::nullopt;
+      if (axis >= contraction.kept && taps.insert(axis)) count *= contraction.axes[axis];
+    }
+  }
+  return count <= kMostTaps ? std::optional(SmallVector<size_t>(taps.getArrayRef())) : std::nullopt;
 }
 
 std::optional<TiledContraction> TiledContraction::of(rnn::ContractionAttr attribute) {

@@ -18,6 +18,10 @@ struct TiledContraction {
   /// columns that meet the same ones, each with those terms alone.
   std::vector<TiledContraction> phases() const;
 
+  /// The folded axes on which the gaps depend. Nothing if they are many, or if the gaps also depend on another axis of
+  /// the result than its last, or are holes.
+  std::optional<llvm::SmallVector<size_t>> taps() const;
+
   int64_t rows() const { return contraction.axes[rowAxis]; }
   int64_t columns() const { return size(firstColumnAxis, contraction.kept); }
   int64_t depth() const { return size(contraction.kept, contraction.axes.size()); }

@@ -43,6 +43,7 @@ GROUPS: dict[str, list[Form]] = {
         ("conv_transpose(a, b, stride = 4, padding = 2)", (9, 37), (9, 2, 8)),
         ("conv_transpose(a, b, stride = 2, padding = 1)", (24, 70), (24, 1, 3)),
         ("conv(a, b, padding = 1)", (19, 5), (16, 19, 3)),
+        ("conv(a, b, padding = 3, groups = 6)", (6, 65), (6, 1, 7)),
     ],
     "deep": [
         ("conv(a, b, padding = 1)", (47, 3, 11), (5, 47, 3, 3)),

@@ -69,6 +69,30 @@ def test_a_stacked_state_falls_into_its_parts(name: str, tmp_path: Path) -> None
     check(tmp_path, source, LENGTHS)
 
 
+def past(direction: str, parts: str) -> str:
+    layer = f"""cell Past {{ input x: [3, 9]; state s: [3, 6, 9]
+      s' = concat({parts}, axis = 1); output y = s[:, 0] * s[:, 5] + s[:, 3] }}\n"""
+    return layer + cell(f"layer l = {direction} Past(); output y = l(x)", "[3, 9]")
+
+
+# A line is in order of time, whichever way it runs.
+IN_PLACE = {
+    "forward": past("", "s[:, 1:], x[:, None]"),
+    "reverse": past("reverse", "x[:, None], s[:, :-1]"),
+    "stacked": cell(CACHES, "[3, 9]"),
+}
+
+
+@pytest.mark.parametrize("name", IN_PLACE)
+def test_delays_stay_in_their_tensor(name: str, tmp_path: Path) -> None:
+    assert not re.search(r"kernel.job .* seq", scheduled(tmp_path, IN_PLACE[name]))
+    check(tmp_path, IN_PLACE[name], [900, 0, 1, 4], "--threads", "2")
+
+
+def test_a_gpu_splits_states_too(tmp_path: Path) -> None:
+    check(tmp_path, STACKED["caches of several layers"][0], [3, 0, 2], device="cuda")
+
+
 def test_moves_that_undo_each_other_copy_nothing(tmp_path: Path) -> None:
     source = cell("output y = tanh(transpose(concat(sin(x), x, x[:, :3])[:, 1:])[4:9]) + transpose(x)", "[6, 5]")
     assert scheduled(tmp_path, source).count("kernel.stage") == 1

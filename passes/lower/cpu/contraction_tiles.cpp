@@ -14,10 +14,6 @@ namespace {
 using namespace kernel;
 using schedule::TiledContraction;
 
-int64_t elementsOf(const rnn::Access& access) {
-  return llvm::product_of(llvm::map_range(access, [](const rnn::Coordinate& each) { return each.size; }));
-}
-
 bool rounds(const TiledContraction& tiled, TargetAttr target) {
   return precisionOf(tiled.contraction, target) != Precision::F32;
 }

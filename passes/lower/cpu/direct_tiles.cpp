@@ -20,29 +20,10 @@ using schedule::TiledContraction;
 using Axes = SmallVector<size_t>;
 
 constexpr int64_t kCachedFloats = 8 << 10;
-constexpr int64_t kMostTaps = 9, kMostUnrolledTerms = 4;
-
-int64_t elementsOf(const rnn::Access& access) {
-  return llvm::product_of(llvm::map_range(access, [](const rnn::Coordinate& each) { return each.size; }));
-}
+constexpr int64_t kMostUnrolledTerms = 4;
 
 int64_t sizeOf(const rnn::Contraction& contraction, ArrayRef<size_t> axes) {
   return llvm::product_of(llvm::map_range(axes, [&](size_t axis) { return contraction.axes[axis]; }));
-}
-
-/// Nothing if the gaps depend on another axis of the result than the last.
-std::optional<Axes> tapsOf(const TiledContraction& tiled) {
-  const rnn::Contraction& contraction = tiled.contraction;
-  SetVector<size_t> taps;
-  for (const rnn::Coordinate& coordinate : contraction.accesses[tiled.ofColumns]) {
-    if (coordinate.divisor > 1) return std::nullopt;
-    if (!contraction.hasGaps(coordinate)) continue;
-    for (const auto& [axis, step] : coordinate.steps) {
-      if (axis + 1 < contraction.kept) return std::nullopt;
-      if (axis >= contraction.kept) taps.insert(axis);
-    }
-  }
-  return Axes(taps.getArrayRef());
 }
 
 class DirectWriter {
@@ -61,7 +42,7 @@ class DirectWriter {
         length_(contraction_.axes[last_]),
         lanes_(std::min(view.target().getLanes(), static_cast<int64_t>(std::bit_floor<uint64_t>(length_)))),
         type_(VectorType::get({lanes_}, emit_.getF32Type())),
-        taps_(*tapsOf(tiled)),
+        taps_(*tiled.taps()),
         place_(contraction_.axes.size()) {
     auto write = cast<WriteOp>(tasks.getBody()->back());
     result_ = view.viewOf(write.getMemory());
@@ -283,11 +264,12 @@ bool hasDirectTiles(const TiledContraction& tiled, TargetAttr target) {
     const rnn::Contraction& contraction = phase.contraction;
     const rnn::Access& access = contraction.accesses[phase.ofColumns];
     const int64_t length = contraction.axes[contraction.kept - 1], stride = strideOf(access, contraction.kept - 1);
-    const std::optional<Axes> taps = tapsOf(phase);
     // A panel fills its vectors from several short lines.
     const bool fillsVectors = length == phase.columns() || 4 * roundUp(length, target.getLanes()) <= 5 * length;
     const bool staysNear = elementsOf(access) <= kCachedFloats || phase.rows() < 4;
-    return taps && sizeOf(contraction, *taps) <= kMostTaps && (stride == 1 || stride == 2) && fillsVectors && staysNear;
+    // Many rows would each shuffle what a panel shuffles once.
+    const bool loadsQuickly = stride == 1 || (stride == 2 && phase.rows() <= kChains);
+    return phase.taps() && loadsQuickly && fillsVectors && staysNear;
   });
 }
 

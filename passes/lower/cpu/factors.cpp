@@ -94,6 +94,10 @@ Value maskOf(Emitter& emit, const Window& window, ArrayRef<int64_t> offsets, Val
 
 Lanes Lanes::along(size_t axis, int64_t count) { return {count, {{axis, progression(count)}}}; }
 
+int64_t elementsOf(const rnn::Access& access) {
+  return llvm::product_of(llvm::map_range(access, [](const rnn::Coordinate& each) { return each.size; }));
+}
+
 int64_t strideOf(const rnn::Access& access, size_t axis) {
   int64_t stride = 0;
   for (const rnn::Coordinate& each : access)
@@ -151,7 +155,24 @@ Int Factor::indexOf(ArrayRef<Int> place, const Lanes& lanes) const {
   return first_ + index;
 }
 
+// Masks for scattered elements are slow, and needed only near the ends of the operand.
 Value Factor::load(ArrayRef<Int> place, const Lanes& lanes, Value wanted) const {
+  const SmallVector<int64_t> offsets = offsetsOf(access_, lanes);
+  if (!wanted || windowsOf(offsets, target_.getLanes()).size() == 1) return loadWindows(place, lanes, wanted);
+  const auto [least, greatest] = std::ranges::minmax(offsets);
+  const Int index = indexOf(place, lanes) - first_;
+  const Value isInside = emit_.both(emit_.less(-1 - least, index), emit_.less(index, elementsOf(access_) - greatest));
+  if (!isInside) return loadWindows(place, lanes, nullptr);
+  auto branch = scf::IfOp::create(emit_, VectorType::get({lanes.count}, emit_.getF32Type()), isInside, true);
+  const OpBuilder::InsertionGuard guard(emit_);
+  for (const auto& [block, mask] : {std::pair(branch.thenBlock(), Value()), std::pair(branch.elseBlock(), wanted)}) {
+    emit_.setInsertionPointToStart(block);
+    scf::YieldOp::create(emit_, loadWindows(place, lanes, mask));
+  }
+  return branch.getResult(0);
+}
+
+Value Factor::loadWindows(ArrayRef<Int> place, const Lanes& lanes, Value wanted) const {
   const SmallVector<int64_t> offsets = offsetsOf(access_, lanes);
   const Int index = indexOf(place, lanes);
   const Precision precision = precisionOf(contraction_, target_);

@@ -17,6 +17,8 @@ struct Lanes {
   int64_t grain = 1, reach = INT64_MAX;
 };
 
+int64_t elementsOf(const rnn::Access& access);
+
 /// The elements from one place on an axis to the next, in an operand without gaps.
 int64_t strideOf(const rnn::Access& access, size_t axis);
 
@@ -33,13 +35,14 @@ class Factor {
 
   /// The lanes whose own coordinates leave their terms in. Null is all.
   mlir::Value inside(llvm::ArrayRef<Int> place, const Lanes& lanes) const;
-  /// Rounded floats. Nothing is read for the lanes that `wanted` leaves out, which get any number.
+  /// Rounded floats. The lanes that `wanted` leaves out get any number, and read nothing outside the operand.
   mlir::Value load(llvm::ArrayRef<Int> place, const Lanes& lanes, mlir::Value wanted) const;
 
   mlir::Value memory() const { return memory_; }
   Int first() const { return first_; }
 
  private:
+  mlir::Value loadWindows(llvm::ArrayRef<Int> place, const Lanes& lanes, mlir::Value wanted) const;
   Int indexOf(llvm::ArrayRef<Int> place, const Lanes& lanes) const;
 
   Emitter& emit_;
