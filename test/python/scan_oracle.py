@@ -12,6 +12,14 @@ import rnnc.torch
 STEPS, BATCH = 5, 3
 
 
+class InDoubles(rnnc.torch.Cell):
+    """Runs as a graph of PyTorch's ops, and so compiles nothing."""
+
+    def __call__(self, params, inputs, lengths=None, state=None):
+        doubled = {name: each.double() if each.is_floating_point() else each for name, each in inputs.items()}
+        return super().__call__(params, doubled, lengths, state)
+
+
 class Spy(TorchDispatchMode):
     """Keeps the noise that is drawn, and counts the calls of compiled cells."""
 

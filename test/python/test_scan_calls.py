@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 import rnnc
 from rnnc.torch import Scan, SlowPathWarning
 from scan_oracle import BATCH, STEPS, Spy, as_step, assert_close, check, inputs, plain_loop, states
+from scan_steps import spike
 
 
 class Leaky(nn.Module):
@@ -43,6 +44,11 @@ def test_reset_puts_the_state_back_to_zero_or_to_initial():
     cell, state = nn.LSTMCell(2, 3), (states(3), states(3))
     core = check(cell, inputs(2), state, reset=resets(), lengths=[5, 2, 4])
     check(cell, inputs(2), state, core, reset=resets(), initial=(torch.randn(3), states(3)))
+
+
+def test_a_complex_state_is_reset_too():
+    state, initial = torch.complex(states(2), states(2)), torch.randn(2, dtype=torch.complex64)
+    check(lambda x, h: (h, 0.9j * h + x), inputs(2), state, reset=resets(), initial=initial)
 
 
 def test_without_a_state_the_call_starts_from_initial():
@@ -244,3 +250,44 @@ def test_torch_compile_and_export():
 def test_bad_arguments(change, message):
     with pytest.raises((rnnc.Error, TypeError), match=message):
         Scan(Leaky())(**{"x": inputs(2), "state": states(3), **change})
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda layer: nn.LazyLinear(3),
+        nn.utils.weight_norm,
+        lambda layer: nn.utils.parametrizations.spectral_norm(layer).eval(),
+        nn.utils.parametrizations.orthogonal,
+        torch.jit.script,
+        lambda layer: torch.compile(layer, backend="eager"),
+        lambda layer: lambda v: checkpoint(layer, v, use_reentrant=False),
+    ],
+)
+def test_layers_of_all_kinds(wrap):
+    layer = wrap(nn.Linear(5, 3))
+
+    def step(x, h):
+        return h, layer(torch.cat([x, h], 1))
+
+    core, x, h = Scan(step), inputs(2), states(3).requires_grad_()
+    for _ in range(2):
+        got, want = core(x, h), plain_loop(step, x, h)
+        assert_close(got, want)
+        assert_close(*(torch.autograd.grad(results[1].sum(), h) for results in (got, want)))
+        for param in layer.parameters() if isinstance(layer, nn.Module) else ():
+            param.data.add_(0.1)
+    assert "cell Step" in core.source
+
+
+def test_a_nan_is_found_with_its_python_line():
+    def step(x, h):
+        root = (x + spike(h)).sqrt()
+        return root, h + root
+
+    x = torch.ones(STEPS, BATCH, 2)
+    x[3, 1] = -5
+    line = step.__code__.co_firstlineno + 1
+    with pytest.raises(RuntimeError, match=f"test_scan_calls.py:{line}"), torch.autograd.set_detect_anomaly(True):
+        Scan(step)(x, states(2))

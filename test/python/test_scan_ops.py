@@ -12,18 +12,11 @@ import torch
 from torch import distributions, nn
 from torch.nn import functional as F
 
-import rnnc.torch
 from rnnc.torch.scan import plan
-from scan_oracle import check
+from scan_oracle import InDoubles, check
 
 IS_COMPILED = bool(os.environ.get("RNNC_TEST_SCAN_COMPILED"))
 pytestmark = pytest.mark.filterwarnings("ignore::rnnc.torch.SlowPathWarning")
-
-
-class InDoubles(rnnc.torch.Cell):
-    def __call__(self, params, inputs, lengths=None, state=None):
-        doubled = {name: each.double() if each.is_floating_point() else each for name, each in inputs.items()}
-        return super().__call__(params, doubled, lengths, state)
 
 
 def write(target, index, value):
@@ -98,12 +91,17 @@ W[k], W[k, k - 1], F.embedding(k, W, padding_idx=1), w[k], F.one_hot(k, 3), W[a.
 m[:, [2, 0]], m[:, [0, 1], [3, 2]], a[:, torch.tensor([True, False, True, True])], m.index_select(2, torch.tensor([1, 1])), a[:, w > 0]
 m[torch.arange(len(m)), k], m[torch.arange(len(m)), :, k], a.gather(1, k[:, None]), m.gather(1, k.view(-1, 1, 1).expand(-1, 1, 2))
 a.scatter(1, k[:, None], 2), a.scatter(1, torch.stack([k, k + 1], 1), b[:, :2]), a.scatter_add(1, torch.stack([k, k], 1), b[:, :2])
+*[b.scatter_reduce(1, (a > 0).long(), a, how, include_self=own) for how in ("sum", "mean", "prod", "amax") for own in (True, False)]
+kinks.cummax(1), m.cummin(1), m.logcumsumexp(1), torch.searchsorted(kinks.sort(1)[0], kinks, right=True), torch.bucketize(a, w.sort()[0]), a.fmax(b)
+(a * 1).pow_(2), (a * 1).clamp_(min=0).lerp_(b, 0.5), (a * 1).masked_fill_(b > 0, 0).div_(2), torch.vmap(W.mv)(a), torch.func.grad(lambda v: (v @ W).tanh().sum())(a)
 m.index_add(1, torch.tensor([0, 0, 2]), m), a.index_copy(1, torch.tensor([3, 0]), b[:, :2]), a.index_fill(1, torch.tensor([1]), 2)
 write(m.clone(), (torch.arange(len(m)), k), a), write(a.clone(), b > 0, 0), write(a.clone(), (slice(None), [2, 0]), b[:, :2])
 write(write(torch.zeros_like(m), (slice(None), 0), a), (slice(None), 2), b), write(a.clone(), (..., slice(0, 4, 2)), b[:, :2])
 (c := a.clone(), row := c[:, 1:], c.mul_(2), row.add_(b[:, 1:]), c.T[0].tanh_())[:2], a.clone().unsqueeze_(1).squeeze_(1)
 (c := a * 1, c.data.clamp_(-0.5, 0.5))[0], (c := a * 1, quietly(c.add_, b))[0], quietly(torch.exp, a) * a, a.detach() * a, a * w.data
 (c := a.detach().clone(), c.add_(b), c.mul_(2))[0], torch.add(a.detach(), b.detach(), out=torch.empty(0)), a.clone().fill_(2) * b
+a @ W.abs().fill_diagonal_(0), (c := m * 1, c.diagonal(1, 1, 2).add_(a[:, :3]))[0], a.masked_fill(b > 0, torch.finfo(torch.float32).min).exp()
+torch.sparse.mm(W.relu().detach().to_sparse(), a.T).T, F.linear(a, W.relu().detach().to_sparse()), a + 1e-40, a.clamp(max=1e20)
 Rounded.apply(a, w), a @ Rounded.apply(W, w)[0], a * torch.tensor([1.0, 2, 3, 4]), a * torch.linspace(0, 1, 4), a * len(a)
 torch.zeros(len(a), 2), w.expand(len(a), -1), a.new_full((len(a),), 2), a + torch.arange(len(a))[:, None], a * torch.ones(4).cumsum(0)
 torch.linalg.solve(m[..., :3] + square, m), torch.linalg.solve(square, a[:, :3]), square.flip(1).inverse(), square.flip(2).det()

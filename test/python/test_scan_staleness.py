@@ -166,3 +166,12 @@ def test_functional_call_and_cached_parametrizations():
         with parametrize.cached():
             want = plain_loop(module, x[:, :2], h[:2])
             assert_close(core(x[:, :2], h[:2]), want)
+
+
+def test_a_class_from_exec_is_watched():
+    names = {"nn": nn}
+    exec("class Step(nn.Module):\n def forward(self, x, h): return x * self.gain, h", names)
+    module, x, h = names["Step"](), inputs(2), states(2)
+    core = Scan(module)
+    for module.gain in 2.0, 3.0:
+        assert_close(core(x, h)[0], x * module.gain)

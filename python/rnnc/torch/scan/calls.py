@@ -81,6 +81,9 @@ class Calls(TorchFunctionMode):
             return _FORMULAS[function](*args)
         if function in _REFUSED:
             raise recorder.refuse(_REFUSED[function])
+        if function is Tensor.fill_diagonal_ and len(args) == 2 and not kwargs and args[0].ndim == 2:
+            args[0].diagonal().fill_(args[1])
+            return args[0]
         if function is functional.one_hot:
             return self._one_hot(*args, **kwargs)
         if function in _READERS:

@@ -91,7 +91,11 @@ def _likes(recorder: Recorder, function: Any, context: _Context, args: Sequence[
 def _apply(recorder: Recorder, function: Any, args: Sequence[Any]) -> Any:
     if function.__name__ == "BackwardHookFunction":
         raise recorder.refuse("a backward hook on a module within the step would never be called")
-    is_wanted = torch.is_grad_enabled()
+    # A checkpoint within the step only saves memory, which the cell manages by itself.
+    is_checkpoint = function.__module__ == "torch.utils.checkpoint"
+    if is_checkpoint and function.__name__ == "CheckpointFunction":
+        return args[0](*args[2:])
+    is_wanted = torch.is_grad_enabled() and not is_checkpoint
     needs = [is_wanted and isinstance(arg, Tensor) and recorder.node_of(arg).has_gradient for arg in args]
     context = _Context(tuple(needs))
     with torch.no_grad():

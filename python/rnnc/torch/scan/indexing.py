@@ -55,6 +55,22 @@ def _scatter(_: Any, x: Tensor, axis: int, index: Tensor, source: Any, reduce: s
     return result.to(x.dtype).movedim(-1, axis).contiguous()
 
 
+def _scatter_reduce(
+    _: Any, x: Tensor, axis: int, index: Tensor, source: Tensor, how: str, include_self: bool = True
+) -> Any:
+    if not x.is_floating_point() or _cropped(x, index.shape, axis % x.ndim) is not x:
+        return NotImplemented
+    source, x, index = (each.movedim(axis, -1) for each in (_cropped(source, index.shape), x, index))
+    hits = index.unsqueeze(-2) == _places(x, -1)[:, None]
+    neutral = {"prod": 1, "amax": -math.inf, "amin": math.inf}.get(how, 0)
+    terms = torch.where(hits, source.unsqueeze(-2), neutral)
+    own = x if include_self else torch.where(hits.any(-1), neutral, x)
+    result = getattr(torch, "sum" if how == "mean" else how)(torch.cat([own.unsqueeze(-1), terms], -1), -1)
+    if how == "mean":
+        result = result / (hits.sum(-1) + include_self).clamp(min=1)
+    return result.movedim(-1, axis).contiguous()
+
+
 def _spread(index: Tensor, axis: int, shape: Sequence[int]) -> Tensor:
     lengths, shape = [1] * len(shape), list(shape)
     lengths[axis] = shape[axis] = index.numel()
@@ -176,6 +192,30 @@ def _extreme(find: Callable[..., Tensor], fold: Callable[..., Tensor]) -> Callab
     return rewrite
 
 
+def _prefixes(x: Tensor, axis: int, filler: float) -> Tensor:
+    """For each place of the axis, a row of the elements up to it. These are the last two axes."""
+    places = _places(x, axis)
+    return torch.where(places <= places[:, None], x.movedim(axis, -1).unsqueeze(-2), filler)
+
+
+def _running_extreme(sign: int) -> Callable[..., Any]:
+    def rewrite(_: Any, x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+        # The last of equal elements counts.
+        from_end = _prefixes(sign * x, axis, -math.inf).flip(-1).argmax(-1).movedim(-1, axis)
+        index = torch.minimum(x.shape[axis] - 1 - from_end, _spread(_places(x, axis), axis, x.shape))
+        return x.gather(axis, index), index
+
+    return rewrite
+
+
+def _search(_: Any, row: Tensor, x: Any, out_int32: bool = False, right: bool = False, **options: Any) -> Any:
+    if options.get("sorter") is not None or not isinstance(x, Tensor):
+        return NotImplemented
+    row, x = row.unsqueeze(-2) if row.ndim > 1 else row, x.unsqueeze(-1)
+    is_past = row > x if right or options.get("side") == "right" else row >= x
+    return (~is_past).sum(-1).to(torch.int32 if out_int32 else torch.int64)
+
+
 def _top(_: Any, x: Tensor, count: int, axis: int = -1, largest: bool = True, *__: Any) -> tuple[Tensor, Tensor]:
     """Each element's rank is the number of those that beat it, so the work is the square of the axis."""
     x = x.movedim(axis, -1)
@@ -211,6 +251,11 @@ INDEXING: dict[str, Callable[..., Any]] = {
     "gather": _gather,
     "scatter": _scatter,
     "scatter_add": lambda _, x, axis, index, source: _scatter(_, x, axis, index, source, "add"),
+    "scatter_reduce": _scatter_reduce,
+    "cummax": _running_extreme(1),
+    "cummin": _running_extreme(-1),
+    "logcumsumexp": lambda _, x, axis: _prefixes(x, axis, -math.inf).logsumexp(-1).movedim(-1, axis).contiguous(),
+    "searchsorted": _search,
     "index_add": _index_add,
     "max": _extreme(torch.argmax, torch.amax),
     "min": _extreme(torch.argmin, torch.amin),

@@ -39,6 +39,11 @@ def _key(argument: Any) -> Any:
     return id(argument) if isinstance(argument, Node | Tensor) else repr(argument)
 
 
+def _memory_of(tensor: Tensor) -> int:
+    has_storage = tensor.layout is torch.strided and not torch.nn.parameter.is_lazy(tensor)
+    return tensor.untyped_storage()._cdata if has_storage else id(tensor)
+
+
 class Recorder(TorchDispatchMode):
     """The step runs on real tensors, but draws no random numbers and changes none of the user's tensors."""
 
@@ -71,8 +76,10 @@ class Recorder(TorchDispatchMode):
 
         self._root, _running.recorder = root, self
         try:
-            # With hooks of its own, a trace is hidden from a checkpoint around the call.
-            with torch.autograd.graph.saved_tensors_hooks(pack, saved.__getitem__), self:
+            with contextlib.ExitStack() as stack, self:
+                # With hooks of its own, a trace is hidden from a checkpoint around the call.
+                if torch._C._autograd._top_saved_tensors_default_hooks(False):
+                    stack.enter_context(torch.autograd.graph.saved_tensors_hooks(pack, saved.__getitem__))
                 yield
             for frame in self._frames:
                 self._take_names(frame)
@@ -155,11 +162,7 @@ class Recorder(TorchDispatchMode):
     def _twin_of(self, tensor: Tensor) -> list[Tensor]:
         """`.data` and the like make a tensor without an op."""
         known = [other for other, _ in self._aliases.values()] + self._watch.tensors
-        sharing = [
-            other
-            for other in known
-            if not torch.nn.parameter.is_lazy(other) and torch._C._is_alias_of(other, tensor)  # type: ignore[attr-defined]
-        ]
+        sharing = [other for other in known if _memory_of(other) == _memory_of(tensor)]
         layout = operator.attrgetter("shape", "dtype")
         twins = [
             other
@@ -221,6 +224,11 @@ class Recorder(TorchDispatchMode):
             return self._mutate(op, args, kwargs)
         if name == "lift_fresh":
             return self.bind(args[0], Alias(self.node(aten.clone.default, [args[0].clone()], args[0])))
+        if any(tensor.layout is not torch.strided for tensor in found_in(args, Tensor)):
+            if kind <= Kind.FIXED:
+                return self._record(op, args, kwargs)
+            with self:
+                return op(*replaced(args, Tensor, Tensor.to_dense), **kwargs)
         for rewrite in VIEWS.get(name), FACTORIES.get(name), REWRITES.get(name) if kind > Kind.FIXED else None:
             if rewrite:
                 with self:
@@ -280,8 +288,7 @@ class Recorder(TorchDispatchMode):
             elif name == "copy_":
                 new = args[1].to(target.device)
             elif functional := getattr(aten, name.removesuffix("_"), None):
-                new = getattr(functional, op._overloadname, None) if name.endswith("_") else None
-                new = (new or functional)(*args, **kwargs)
+                new = functional(*args, **kwargs)
             else:
                 raise self.refuse(f"'{name}' cannot be compiled")
         if torch.Tag.inplace_view in op.tags:

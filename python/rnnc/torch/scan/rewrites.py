@@ -145,6 +145,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     **INDEXING,
     **LINEAR_ALGEBRA,
     "addmm": _added(torch.mm),
+    "_sparse_addmm": _added(torch.mm),
     "addmv": _added(torch.mv),
     "addr": _added(torch.outer),
     "baddbmm": _added(torch.bmm),
@@ -169,6 +170,8 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "all": _logical(torch.amin),
     "cat": _cat,
     "stack": lambda _, parts, axis=0: torch.cat([part.unsqueeze(axis) for part in parts], axis),
+    "fmax": lambda _, a, b: torch.where((a >= b) | b.isnan(), a, b),
+    "fmin": lambda _, a, b: torch.where((a <= b) | b.isnan(), a, b),
     "roll": _roll,
     "copy": lambda _, x, source, *__: source.to(x).expand(x.shape).clone(),
     "select_scatter": lambda _, x, part, axis, index: x.slice_scatter(

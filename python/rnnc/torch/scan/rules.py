@@ -141,13 +141,16 @@ def _slice_scatter(
     if not math.prod(part.shape):
         return site.operand(*_but(x))
     old, new = site.operands(_but(x), _but(part))
-    places, length = _range(site, x, axis, slice(start, end, step)), old.shape[axis]
+    return _overwritten(old, new, axis, _range(site, x, axis, slice(start, end, step)))
+
+
+def _overwritten(old: Value, new: Value, axis: int, places: range) -> Value:
+    length = old.shape[axis]
     if places.step > 1:
         order = [length + places.index(place) if place in places else place for place in range(length)]
         return _taken(_joined([old, new], axis), axis, order)
-    before, after = (
-        [cut(old, axis, side)] if side else [] for side in (range(places.start), range(places.stop, length))
-    )
+    sides = range(places.start), range(places.stop, length)
+    before, after = ([cut(old, axis, side)] if side else [] for side in sides)
     return _joined([*before, new, *after], axis)
 
 
@@ -168,14 +171,33 @@ def _gather(site: "Site", x: Node, axis: int, index: Node, **_: Any) -> Value:
     return along.result(along.call("take_along_axis", along.operand(table), places.formed(along.form(places.held))))
 
 
-def _diagonal(site: "Site", x: Node, offset: int = 0, first: int = 0, second: int = 1) -> Value:
-    pair = [first % len(x.shape), second % len(x.shape)]
-    others = [axis for axis in range(len(x.shape)) if axis not in pair]
-    value = site.operand(x, [others.index(axis) if axis in others else None for axis in range(len(x.shape))])
-    rows, columns = (x.shape[axis] for axis in pair)
-    flat = value.permuted(others + pair).reshaped((*site.shape[:-1], rows * columns))
-    start = offset if offset >= 0 else -offset * columns
-    return cut(flat, len(others), range(start, rows * columns, columns + 1)[: site.shape[-1]])
+class _Diagonal:
+    """The matrices of a tensor as rows, in which a diagonal is a range."""
+
+    def __init__(self, x: Node, offset: int = 0, first: int = 0, second: int = 1) -> None:
+        pair = [first % len(x.shape), second % len(x.shape)]
+        self.others = [axis for axis in range(len(x.shape)) if axis not in pair]
+        self.order = self.others + pair
+        rows, columns = (x.shape[axis] for axis in pair)
+        count = min(rows, columns - offset) if offset >= 0 else min(rows + offset, columns)
+        self.places = range(offset if offset >= 0 else -offset * columns, rows * columns, columns + 1)[:count]
+
+    def flat(self, value: Value) -> Value:
+        value = value.permuted(self.order)
+        return value.reshaped((*value.shape[:-2], math.prod(value.shape[-2:])))
+
+
+def _diagonal(site: "Site", x: Node, *options: int) -> Value:
+    line = _Diagonal(x, *options)
+    value = site.operand(x, [line.others.index(axis) if axis in line.others else None for axis in range(len(x.shape))])
+    return cut(line.flat(value), len(line.others), line.places)
+
+
+def _diagonal_scatter(site: "Site", x: Node, part: Node, *options: int) -> Value:
+    line = _Diagonal(x, *options)
+    old, new = site.operands(_but(x, *line.order[-2:]), (part, [*line.others, None]))
+    whole = _overwritten(line.flat(old), new, len(line.others), line.places).reshaped(old.permuted(line.order).shape)
+    return whole.permuted([line.order.index(axis) for axis in range(len(x.shape))])
 
 
 def _unfold(site: "Site", x: Node, axis: int, size: int, step: int) -> Value:
@@ -341,6 +363,7 @@ RULES: dict[str, Rule] = {
     "index_select": _index_select,
     "gather": _gather,
     "diagonal": _diagonal,
+    "diagonal_scatter": _diagonal_scatter,
     "unfold": _unfold,
     "layer_norm": _layer_norm,
     "bmm": _bmm,

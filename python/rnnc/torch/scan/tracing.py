@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy
+import torch
 from torch import Tensor
 from torch.distributions import Distribution
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.parameter import is_lazy
 
 from rnnc.torch.scan import trees
 from rnnc.torch.scan.calls import Calls
@@ -51,11 +53,15 @@ def results_of(step: Step, x: Any, state: Any) -> tuple[Any, Any]:
 
 @contextlib.contextmanager
 def _in_plain_ops() -> Iterator[None]:
-    """Attention is not fused, and distributions do not branch on their arguments to check them."""
+    """Nothing is fused, and neither distributions nor autograd branch on values to check them."""
     validates = Distribution._validate_args
     Distribution.set_default_validate_args(False)
     try:
-        with sdpa_kernel(SDPBackend.MATH):
+        with (
+            sdpa_kernel(SDPBackend.MATH),
+            torch.autograd.set_detect_anomaly(False),
+            torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
+        ):
             yield
     finally:
         Distribution.set_default_validate_args(validates)
@@ -93,7 +99,7 @@ def _record(step: Step, watch: Watch, x: Any, state: Any, batch: int) -> Trace:
         state_structure=state_structure,
         leaves=recorder.leaves,
         guards=recorder.guards,
-        is_watched=not recorder.reads_unwatched,
+        is_watched=watch.is_complete and not recorder.reads_unwatched,
     )
 
 
@@ -136,6 +142,10 @@ def _check_shapes(made: Trace) -> None:
 def trace(step: Step, watched: object, x: Any, state: Any, batch: int) -> tuple[Trace, Watch]:
     """`x` is one step. The watch is of `watched` as the step left it."""
     after = Watch(watched)
+    if any(map(is_lazy, after.tensors)):
+        with torch.no_grad():
+            step(*[trees.mapped(lambda _, tensor: tensor.clone(), tree, "") for tree in (x, state)])
+        after = Watch(watched)
     for _ in range(_RUNS):
         before, drawn = after, _generator_states(after)
         made = _record(step, before, x, state, batch)

@@ -65,6 +65,8 @@ def _written_through(view: Node, old: Node, new: Node, make: MakeNode) -> Node:
             return make(aten.permute.default, [new, sorted(range(len(order)), key=order.__getitem__)], old)
         case "slice":
             return make(aten.slice_scatter.default, [old, new, *view.args[1:]], old)
+        case "diagonal":
+            return make(aten.diagonal_scatter.default, [old, new, *view.args[1:]], old)
     raise view.refuse(f"the result of '{view.called}' is later changed in place, which cannot be compiled")
 
 

@@ -7,6 +7,7 @@ import sys
 import types
 from collections.abc import Iterable, Mapping
 from operator import getitem, is_
+from pathlib import Path
 from typing import Any
 
 import numpy
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 
 from rnnc.torch.scan.names import names_read_by
 
-_LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "rnnc"}
+_HEAP_TYPE = 1 << 9
 _PLAIN = int, float, complex, str, bytes, type(None), range, slice, numpy.generic, torch.dtype, torch.device
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _MEMBERS = "_parameters", "_buffers", "_modules"
@@ -41,6 +42,16 @@ def _package(module: object) -> str:
     return str(module).partition(".")[0]
 
 
+@functools.cache
+def _is_library(module: str | None) -> bool:
+    """Their code reads nothing of the user's by name. A user's module may have the name of a standard one."""
+    package = _package(module)
+    if package not in sys.stdlib_module_names:
+        return package in ("torch", "numpy", "rnnc")
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return file is None or Path(file).is_relative_to(Path(functools.__file__).parent)
+
+
 class _Identity:
     """Keeps its object alive, so that no other gets its address."""
 
@@ -64,6 +75,8 @@ class Watch:
         self.step = step
         self.tensors: list[Tensor] = []
         self.tensor_paths: list[str] = []
+        # TorchScript keeps its attributes where Python cannot watch them.
+        self.is_complete = True
         self.generators: list[tuple[str, Any]] = []
         self._facts: list[tuple[str, object]] = []
         self._places: dict[int, int] = {}
@@ -112,6 +125,9 @@ class Watch:
             self.tensors.append(thing)
             self.tensor_paths.append(path)
             return None if nn.parameter.is_lazy(thing) else (thing.shape, thing.dtype, thing.device)
+        if isinstance(thing, torch.jit.ScriptModule | torch.ScriptMethod):
+            self.is_complete = False
+            return _Identity(thing)
         if isinstance(thing, numpy.ndarray):
             return thing.shape, thing.dtype, self._follow_copy(thing, numpy.ndarray.tobytes)
         if isinstance(thing, set | frozenset):
@@ -123,7 +139,7 @@ class Watch:
             self._visit_class(thing, is_called=True)
             return _Identity(thing)
         if isinstance(thing, types.ModuleType):
-            if _package(thing.__name__) not in _LIBRARIES:
+            if not _is_library(thing.__name__):
                 self._follow_named(vars(thing), vars(thing), path)
             return _Identity(thing)
         if parts := _PARTS.get(type(thing)):
@@ -136,7 +152,7 @@ class Watch:
 
     def _visit_function(self, function: types.FunctionType) -> None:
         code = function.__code__
-        is_library = _package(function.__globals__.get("__name__")) in _LIBRARIES
+        is_library = _is_library(function.__globals__.get("__name__"))
         # A library's function may be a decorator around one of the user's.
         names = frozenset(code.co_freevars) if is_library else names_read_by(code)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -155,7 +171,8 @@ class Watch:
 
     def _visit_class(self, kind: type, is_called: bool) -> None:
         for base in kind.__mro__:
-            if _package(base.__module__) in _LIBRARIES:
+            # A class that `exec` defines may claim to be built in.
+            if _is_library(base.__module__) and not (base.__module__ == "builtins" and base.__flags__ & _HEAP_TYPE):
                 continue
             members = vars(base)
             self._follow_named(members, members, base.__name__)
