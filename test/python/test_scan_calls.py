@@ -3,10 +3,12 @@
 import copy
 import dataclasses
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import rnnc
@@ -291,3 +293,23 @@ def test_a_nan_is_found_with_its_python_line():
     line = step.__code__.co_firstlineno + 1
     with pytest.raises(RuntimeError, match=f"test_scan_calls.py:{line}"), torch.autograd.set_detect_anomaly(True):
         Scan(step)(x, states(2))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_forward_mode_vmap_and_jit_trace():
+    module, x, h, tangent = Leaky(), inputs(2), states(3), states(3)
+    core = Scan(module)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(h, tangent)
+        got, want = (forward_ad.unpack_dual(y).tangent for y, _ in (core(x, dual), plain_loop(module, x, dual)))
+    assert_close(got, want)
+    assert_close(torch.vmap(lambda x: core(x, h)[0])(torch.stack([x, -x]))[1], plain_loop(module, -x, h)[0])
+    assert_close(torch.jit.trace(core, (x, h))(-x, h), plain_loop(module, -x, h))
+
+
+def test_threads_share_a_scan():
+    module = Leaky()
+    core, calls = Scan(module), [(inputs(2, batch=n), states(3, batch=n)) for n in (2, 3, 4, 5) * 2]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda call: core(*call), calls))
+    assert_close(results, [plain_loop(module, *call) for call in calls])
