@@ -119,8 +119,11 @@ std::string explain(const Source& source, int64_t steps, int64_t batch, const Co
     if (options.timeSlices > 1) {
       text = explainTimeSlices(source, options, forGpu ? Device::Cuda : Device::Cpu, steps, batch);
     }
+    // Chunks of one step change nothing, but leave their notes.
+    CompileOptions noted = options;
+    noted.chunk = std::max<int64_t>(options.chunk, 1);
     for (const Part part : partsOf(options)) {
-      Pipeline pipeline(source, options, gpu, part);
+      Pipeline pipeline(source, noted, gpu, part);
       text += (text.empty() ? "" : "\n") + explainPipeline(pipeline, steps, batch);
     }
     return text;

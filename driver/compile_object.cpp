@@ -39,6 +39,7 @@ void checkOptions(const CompileOptions& options, const ObjectOptions& object) {
   }
   if (options.grad) fail<UsageError>("an object file is for inference, and has no gradients");
   if (options.timeSlices > 1) fail<UsageError>("an object file runs on one thread, and has no time slices");
+  if (options.chunk > 1) fail<UsageError>("an object file takes any number of steps, and has no chunked form");
   if (object.chunkSteps < 0 || object.chunkSteps > kMostChunkSteps) {
     fail<UsageError>("an object can take from 1 to {} steps together, not {}", kMostChunkSteps, object.chunkSteps);
   }

@@ -1,6 +1,7 @@
 // Says in words what each pass decided.
 #include "driver/pipeline.h"
 #include "passes/lower/frame.h"
+#include "passes/rnn/chunks/notes.h"
 #include "passes/schedule/gpu/footprint.h"
 #include "passes/schedule/gpu/shares.h"
 #include "runtime/programs.h"
@@ -24,6 +25,8 @@ std::string nameOf(JobOp job) {
   return fmt::format("{} '{}'", job.isScan() ? "the loop of" : "the batched work for", job.getLabel().str());
 }
 
+const char* stepOf(JobOp job) { return job.getPeriod() > 1 ? "chunk" : "step"; }
+
 class Explainer {
  public:
   Explainer(Pipeline& pipeline, int64_t steps, int64_t batch)
@@ -35,6 +38,7 @@ class Explainer {
     const ProgramOp chosen = *llvm::find_if(variants, [&](ProgramOp variant) { return suitsBatch(variant, batch_); });
     jobs_ = allIn<JobOp>(chosen);
     title();
+    if (pipeline_.part() != Part::Backward) chunks();
     section("batch-time", &Explainer::placement);
     section("split-tasks", &Explainer::tasks);
     section("tensor-layout", &Explainer::layouts);
@@ -61,6 +65,13 @@ class Explainer {
                          target_.isGpu() ? fmt::format("sm_{}", target_.getArch())
                                          : fmt::format("a CPU with {} vectors of {} floats", target_.getRegisters(),
                                                        target_.getLanes()));
+  }
+
+  void chunks() {
+    const auto notes = pipeline_.module()->getAttrOfType<ArrayAttr>(rnn::chunks::kNotesAttribute);
+    if (!notes || notes.empty()) return;
+    text_ += "\nchunk-scans\n";
+    for (const StringRef note : notes.getAsValueRange<StringAttr>()) say("{}", note.str());
   }
 
   void section(const char* pass, void (Explainer::*describe)(JobOp)) {
@@ -96,11 +107,12 @@ class Explainer {
       return select.getCondition().getDefiningOp<ActiveOp>().getOnly().has_value();
     });
     if (const auto ops = std::ssize(allIn<ApplyOp>(job)) + picks) work.push_back(countOf(ops, "element-wise op"));
-    std::string when = "for all steps at once";
+    std::string when = fmt::format("for all {}s at once", stepOf(job));
     if (job.getRate() == rnn::Rate::Constant) when = "once, when the weights are bound";
     if (job.getRate() == rnn::Rate::Sequence) when = "once for each sequence";
     if (job.isScan())
-      when = fmt::format("step by step, {}, in {}", stringifyDirection(*job.getDirection()).str(), nameOf(job));
+      when = fmt::format("{0} by {0}, {1}, in {2}", stepOf(job), stringifyDirection(*job.getDirection()).str(),
+                         nameOf(job));
     if (job.replays()) when += ", again from its checkpoints";
     if (job.getAlong()) when += fmt::format(", through {} in turn", countOf(job.getGroups(), "part"));
     say("{}: {}", when, work.empty() ? "copies" : llvm::join(work, ", "));
@@ -116,9 +128,9 @@ class Explainer {
     }
     // On a CPU a group has one thread.
     if (job.getGroups() && !target_.isGpu()) exchanges = 0;
-    say("{}: {}{} and {} a step", nameOf(job),
+    say("{}: {}{} and {} a {}", nameOf(job),
         job.groupCount() > 1 ? fmt::format("{} independent groups, each with ", job.getGroups()) : "",
-        countOf(std::ssize(stages), "stage"), countOf(exchanges, "exchange"));
+        countOf(std::ssize(stages), "stage"), countOf(exchanges, "exchange"), stepOf(job));
     if (job.getUnfused()) return;
     for (const auto& [number, stage] : llvm::enumerate(scan.stages())) {
       for (const schedule::TasksOutline& outline : stage.tasks) {
@@ -202,15 +214,21 @@ class Explainer {
   }
 
   void savedValues() {
-    int64_t perStep = 0, perSequence = 0;
+    int64_t perStep = 0, perSequence = 0, perChunk = 0;
     std::vector<TensorSpec> checkpoints;
     for (const TensorSpec& spec : pipeline_.signature().tensors) {
       if (!isSaved(spec)) continue;
-      if (spec.period > 1) checkpoints.push_back(spec);
-      if (spec.period == 1) (spec.perStep ? perStep : perSequence) += widthOf(spec);
+      if (spec.period == 1) {
+        (spec.perStep ? perStep : perSequence) += widthOf(spec);
+      } else if (spec.period == pipeline_.options().chunk) {
+        perChunk += widthOf(spec);
+      } else {
+        checkpoints.push_back(spec);
+      }
     }
     say("saves {} for each step of each sequence{}", countOf(perStep, "float"),
         perSequence > 0 ? fmt::format(", and {} for each sequence", perSequence) : "");
+    if (perChunk > 0) say("saves {} for each {} steps", countOf(perChunk, "float"), pipeline_.options().chunk);
     for (const TensorSpec& spec : checkpoints) {
       say("keeps a checkpoint of {} every {} steps, {}, and replays the steps between them",
           quote(spec.name.substr(kSavedPrefix.size())), spec.period, countOf(widthOf(spec), "float"));

@@ -38,6 +38,11 @@ void checkOptions(const CompileOptions& options, bool forGpu) {
     }
   }
   if (options.timeSlices < 1) fail<UsageError>("there must be at least 1 time slice, not {}", options.timeSlices);
+  if (options.chunk < 0 || options.chunk > kLongestChunk) {
+    fail<UsageError>("a chunk has from 1 to {} steps, not {}", kLongestChunk, options.chunk);
+  }
+  if (options.chunk > 1 && options.timeSlices > 1)
+    fail<UsageError>("time can be cut into chunks or into slices, but not both");
   if (options.gpuScratchBytes < 0) fail<UsageError>("the GPU's scratch budget cannot be negative");
   if (!options.grad && !(options.frozen.empty() && options.unused.empty())) {
     fail<UsageError>("tensors can be frozen or unused only when gradients are derived");
@@ -146,6 +151,9 @@ void Pipeline::targetCpu(cpu::Vectors vectors) {
 void Pipeline::rewriteEquations() {
   const bool quantises = options_.precision == Precision::Int8;
   const bool isReference = options_.device == Device::Reference;
+  // Without batch-time, steps and chunks would meet in one loop.
+  if (!isReference && isEnabled("batch-time") && options_.chunk > 0)
+    run(createCSEPass(), createChunkScansPass({options_.chunk}));
   if (!isReference && isEnabled("batch-time") && options_.timeSlices == 1 && (!tuning_ || tuning_->hasDelays)) {
     const auto models = options_.grad ? SmallVector<rnn::ModelOp>() : kernel::allIn<rnn::ModelOp>(*module_);
     llvm::for_each(models, rnn::splitStackedStates);
@@ -188,7 +196,7 @@ void Pipeline::orFail(function_ref<LogicalResult()> work) {
 void Pipeline::schedule(int64_t remarkBatch) {
   module()->setAttr(kernel::kTargetAttribute, target_);
   if (!options_.grad) rewriteEquations();
-  run(createCSEPass(), createBatchTimePass({target_.isGpu(), !target_.isGpu(), target_.isGpu()}),
+  run(createCSEPass(), createBatchTimePass({target_.isGpu(), !target_.isGpu(), target_.isGpu(), !target_.isGpu()}),
       createFormScansPass());
   // Groups can bring jobs of their own too.
   if (!tuning_ || tuning_->hasDelays) run(createFindGroupsPass());

@@ -12,8 +12,9 @@ TensorSpec specOf(mlir::Operation* tensor, Role role, mlir::Value value) {
   spec.perStep = rnn::rateOf(value) == rnn::Rate::Step;
   spec.isToken = rnn::holdsTokens(tensor);
   if (const auto limit = tensor->getAttrOfType<mlir::IntegerAttr>("limit")) spec.tokenLimit = limit.getInt();
+  spec.period = rnn::periodOf(value);
   if (const auto period = tensor->getAttrOfType<mlir::IntegerAttr>("period")) {
-    spec.period = std::max<int64_t>(period.getInt(), 1);
+    spec.period = std::max(period.getInt(), spec.period);
   }
   if (const auto shape = tensor->getAttrOfType<mlir::DenseI64ArrayAttr>("shape")) {
     spec.shape = shape.asArrayRef().vec();

@@ -15,6 +15,20 @@ class Rnnc_LoweringPass<string name> : Rnnc_TargetPass<name> {
 
 class Flag<string name, string argument, string summary> : Option<name, argument, "bool", "false", summary>;
 
+def ChunkScansPass : Rnnc_Pass<"chunk-scans"> {
+  let summary = "Turn a linear recurrence of a matrix into products over chunks of time";
+  let description = [{
+    A state that is only scaled, given outer products, and read through products along one of its axes needs to be
+    updated only once for each chunk. The module's `rnn.chunk_notes` say which form each state has, or why it has none.
+
+        Before:  S' = d * S + outer(k, v);  y = q @ S
+        After:   S' = D * S + transpose(K) V;  Y = Q S + lower(Q transpose(K)) V, where each row is a step
+
+    Limits: one state on the cycle, at most 8 outer products, and an axis that no coefficient depends on.
+  }];
+  let options = [Option<"length", "length", "int64_t", "1", "The steps of a chunk; 1 only takes the notes">];
+}
+
 def FindDelaysPass : Rnnc_Pass<"find-delays"> {
   let summary = "Turn the states that only hold past values into delays";
   let description = [{
@@ -89,6 +103,7 @@ def BatchTimePass : Rnnc_Pass<"batch-time"> {
          "Multiply a vector of a few elements in the small scan that reads the product">,
     Flag<"keepDirectionsApart", "keep-directions-apart",
          "Do not merge products that feed scans in opposite directions">,
+    Flag<"keepChunksInScan", "keep-chunks-in-scan", "Do all the work on a chunk of steps in the scan that it belongs to">,
     Flag<"remarks", "remarks", "Say why a product is not split or merged, or a sum not regrouped">];
 }
 

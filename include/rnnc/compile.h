@@ -25,7 +25,7 @@ struct CompileOptions {
   std::string arch = {};
   /// Forces a GPU schedule: "lane", "block", "cluster", "grid" or "stepwise".
   std::string schedule = {};
-  /// Passes to leave out: "batch-time", "split-tasks", "tensor-layout".
+  /// Passes to leave out: "batch-time", "split-tasks", "tensor-layout", "chunk-scans".
   std::vector<std::string> disable = {};
   /// A GPU call runs in chunks of time where the scratch memory for all its steps would pass this.
   int64_t gpuScratchBytes = int64_t{1} << 30;
@@ -44,6 +44,8 @@ struct CompileOptions {
   bool gpuWavefront = false;
   /// Replaces the numbers of `const` lines. One in a layer has its name before it, as in "l.dt".
   std::map<std::string, double> constants = {};
+  /// Runs each linear recurrence of a matrix in chunks of this many steps, from 1 to 256. 0 leaves that to rnnc.
+  int64_t chunk = 0;
 };
 
 /// A model's text, and the name that errors give it.

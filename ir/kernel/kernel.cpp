@@ -79,6 +79,7 @@ SetVector<Operation*> arraysWrittenBy(JobOp job) { return arraysUsedBy(job, writ
 int64_t periodOf(ProgramOp program) {
   int64_t period = 1;
   for (JobOp job : allIn<JobOp>(program)) {
+    period = std::lcm(period, job.getPeriod());
     for (BufferOp buffer : job.getOps<BufferOp>()) period = std::lcm(period, std::max<int64_t>(periodOf(buffer), 1));
   }
   return period;

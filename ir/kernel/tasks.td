@@ -117,6 +117,8 @@ def Kernel_JobOp : Kernel_ScopeOp<"job", [ParentOneOf<["ProgramOp", "PhaseOp"]>]
     equal, consecutive part of each state's array. A map with groups takes them in turn, in the direction `along`, and
     hands its states from each to the next. Those start from their arrays at each row, and are not written back.
 
+    A job with a `period` takes only the steps that are multiples of it, each for the run of steps that it begins.
+
     A map that `delays` keeps its chunks in the order that it serves. A scan that `replays` starts each chunk from its
     states' arrays, which have a period, and does not write them back, so it takes chunks in any order. They must begin
     at multiples of that period. On a CPU, a scan that is `paired` is one work item with the scan before it.
@@ -139,7 +141,8 @@ def Kernel_JobOp : Kernel_ScopeOp<"job", [ParentOneOf<["ProgramOp", "PhaseOp"]>]
                        DefaultValuedAttr<Rnn_Int, "1">:$rows, DefaultValuedAttr<Rnn_Int, "0">:$stream,
                        OptionalAttr<Rnn_Int>:$event, OptionalAttr<DenseI64ArrayAttr>:$after,
                        OptionalAttr<DenseI64ArrayAttr>:$readers, DefaultValuedAttr<Rnn_Int, "0">:$groups,
-                       OptionalAttr<Rnn_Direction>:$along, UnitAttr:$paired);
+                       OptionalAttr<Rnn_Direction>:$along, UnitAttr:$paired,
+                       DefaultValuedAttr<Rnn_Int, "1">:$period);
   let builders = [OpBuilder<(ins "::llvm::StringRef":$label, "::rnnc::rnn::Rate":$rate), [{
     $_state.getOrAddProperties<Properties>().label = $_builder.getStringAttr(label);
     $_state.getOrAddProperties<Properties>().rate = ::rnnc::rnn::RateAttr::get($_builder.getContext(), rate);
@@ -284,6 +287,17 @@ def Kernel_DelayedOp : Kernel_UnitOp<"delayed"> {
   let arguments = (ins Kernel_Array:$input, Kernel_Array:$line, Rnn_Int:$offset, UnitAttr:$uniform);
   let results = (outs F32:$result);
   let assemblyFormat = "$input `through` $line `at` $offset (`uniform` $uniform^)? attr-dict";
+}
+
+def Kernel_RegroupedOp : Kernel_UnitOp<"regrouped"> {
+  let summary = "As `kernel.read`, from the `rnn.chunk` of an array in a job with a period, or else its `rnn.unchunk`";
+  let description = [{ On a CPU, no segment of the tasks crosses a run of `inner` elements. }];
+  let arguments = (ins Kernel_Array:$input, Rnn_Int:$slots, Rnn_Int:$inner, F64Attr:$fill, Rnn_Int:$offset,
+                       UnitAttr:$uniform, DefaultValuedAttr<Rnn_Int, "0">:$stride, DefaultValuedAttr<Rnn_Int, "1">:$share);
+  let results = (outs F32:$result);
+  let assemblyFormat = [{
+    $input `slots` $slots `inner` $inner `fill` $fill `at` $offset (`uniform` $uniform^)? attr-dict
+  }];
 }
 
 def Kernel_ShiftOp : Kernel_Op<"shift", [HasParent<"JobOp">]> {

@@ -47,7 +47,7 @@ std::vector<Node> buildGraph(Block& body, int64_t depth) {
 int64_t depthOf(StateOp state) { return state.getAlong() ? state.getDepth() : 0; }
 
 void setRate(Value value, Rate rate) {
-  value.setType(VecType::get(value.getContext(), widthOf(value), rate));
+  value.setType(VecType::get(value.getContext(), widthOf(value), rate, periodOf(value)));
   if (auto state = value.getDefiningOp<StateOp>()) state.setRate(rate);
 }
 

@@ -128,6 +128,8 @@ def Rnn_StateOp : Rnn_Op<"state", [Rnn_InModelOrScan, InferTypeOpAdaptor]> {
     `initial` may be constant. With zeros there and an addition for `rnn.next`, it sums over time. If it is a
     checkpoint, the state may start again from it at each run of steps.
 
+    With a `period`, its steps are chunks of time.
+
     With `along`, its steps are not those of time, but that many equal parts of one row. Each part is the part before,
     in `direction`, of what its `rnn.next` gives, and the first is `initial`, which has the width of one and is
     filled with a number. Such a state may have a slower `rate` than step. `depth` counts the `along` layers around it.
@@ -135,7 +137,8 @@ def Rnn_StateOp : Rnn_Op<"state", [Rnn_InModelOrScan, InferTypeOpAdaptor]> {
   }];
   let arguments = (ins Rnn_Direction:$direction, Rnn_Vec:$initial, DefaultValuedAttr<Rnn_Int, "0">:$along,
                        DefaultValuedAttr<Rnn_Int, "1">:$depth,
-                       DefaultValuedAttr<Rnn_Rate, "::rnnc::rnn::Rate::Step">:$rate);
+                       DefaultValuedAttr<Rnn_Rate, "::rnnc::rnn::Rate::Step">:$rate,
+                       DefaultValuedAttr<Rnn_Int, "1">:$period);
   let results = (outs Rnn_Vec:$result);
   let assemblyFormat = "$direction $initial attr-dict `:` type($initial)";
   let hasVerifier = 1;
@@ -224,6 +227,24 @@ def Rnn_DelayOp : Rnn_StreamOp<"delay"> {
 
 def Rnn_BacklogOp : Rnn_StreamOp<"backlog"> {
   let summary = "What the same `rnn.delay` has still to give when its sequence ends, in the form of `start`";
+}
+
+// A step's vector is seen as [any, `inner`], and a chunk's as [any, `slots`, `inner`]. Step i of the chunk has slot i.
+// Chunks are counted from step 0. Each of these ops is the other's adjoint.
+class Rnn_RegroupOp<string mnemonic> : Rnn_Op<mnemonic, [HasParent<"ModelOp">, Pure, InferTypeOpAdaptor]> {
+  let results = (outs Rnn_Vec:$result);
+}
+
+def Rnn_ChunkOp : Rnn_RegroupOp<"chunk"> {
+  let summary = "Each run of `period` steps as one vector, with `fill` in the slots that have no step of the sequence";
+  let arguments = (ins Rnn_Vec:$input, Rnn_Int:$period, Rnn_Int:$slots, Rnn_Int:$inner, F64Attr:$fill);
+  let assemblyFormat = "$input `by` $period `slots` $slots `inner` $inner `fill` $fill attr-dict `:` type($input)";
+}
+
+def Rnn_UnchunkOp : Rnn_RegroupOp<"unchunk"> {
+  let summary = "Each step's own slot of its chunk";
+  let arguments = (ins Rnn_Vec:$input, Rnn_Int:$slots, Rnn_Int:$inner);
+  let assemblyFormat = "$input `slots` $slots `inner` $inner attr-dict `:` type($input)";
 }
 
 def Rnn_ConstantOp : Rnn_ValueOp<"constant"> {

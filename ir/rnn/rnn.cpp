@@ -41,6 +41,14 @@ Rate rateOf(Value value) {
   return Rate::Constant;
 }
 
+int64_t periodOf(ValueRange values) {
+  int64_t period = 1;
+  for (const Type type : values.getTypes()) {
+    if (auto vector = dyn_cast<VecType>(type)) period = std::max(period, vector.getPeriod());
+  }
+  return period;
+}
+
 Rate fastestRate(ValueRange values) {
   Rate rate = Rate::Constant;
   for (Value value : values) rate = std::max(rate, rateOf(value));

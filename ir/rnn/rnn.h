@@ -27,6 +27,9 @@ int64_t widthOf(mlir::Value vector);
 /// The rate of a vector or token. A matrix is constant.
 Rate rateOf(mlir::Value value);
 
+/// The steps of the sequence in one step of the values, if they are of chunks; else 1.
+int64_t periodOf(mlir::ValueRange values);
+
 /// The fastest rate among some values.
 Rate fastestRate(mlir::ValueRange values);
 

@@ -82,8 +82,16 @@ class Rnn_Type<string name, string keyword> : TypeDef<Rnn_Dialect, name> { let m
 
 def Rnn_Vec : Rnn_Type<"Vec", "vec"> {
   let summary = "a vector of floats";
-  let parameters = (ins "int64_t":$width, EnumParameter<Rnn_Rate>:$rate);
-  let assemblyFormat = "`<` $width `,` $rate `>`";
+  let description = [{
+    With a `period`, its steps are chunks of that many steps of the sequence. It meets no value of other steps, except
+    through `rnn.chunk` and `rnn.unchunk`.
+  }];
+  let parameters = (ins "int64_t":$width, EnumParameter<Rnn_Rate>:$rate, DefaultValuedParameter<"int64_t", "1">:$period);
+  let builders = [TypeBuilder<(ins "int64_t":$width, "::rnnc::rnn::Rate":$rate), [{ return $_get($_ctxt, width, rate, 1); }]>];
+  let assemblyFormat = "`<` $width `,` $rate (`,` $period^)? `>`";
+  let extraClassDeclaration = [{
+    VecType withWidth(int64_t width) const { return get(getContext(), width, getRate(), getPeriod()); }
+  }];
   let genVerifyDecl = 1;
 }
 

@@ -24,6 +24,15 @@ LogicalResult inferVector(MLIRContext* context, int64_t width, Rate rate, Types&
   return success();
 }
 
+/// A vector that changes as often as the fastest of its operands.
+LogicalResult inferFrom(Where where, ValueRange operands, int64_t width, Types& types) {
+  const int64_t period = periodOf(operands);
+  if (llvm::any_of(operands, [&](Value each) { return rateOf(each) == Rate::Step && periodOf(each) != period; }))
+    return emitOptionalError(where, "the operands' periods differ");
+  types.push_back(VecType::get(operands.front().getContext(), width, fastestRate(operands), period));
+  return success();
+}
+
 // The parser infers types before the operands' constraints are checked.
 template <typename T>
 LogicalResult requireAll(Where where, ValueRange values) {
@@ -39,7 +48,8 @@ LogicalResult verifyTerm(Operation* op, int64_t offset, int64_t columns, int64_t
 
 }  // namespace
 
-LogicalResult VecType::verify(function_ref<InFlightDiagnostic()> error, int64_t width, Rate) {
+LogicalResult VecType::verify(function_ref<InFlightDiagnostic()> error, int64_t width, Rate rate, int64_t period) {
+  if (period < 1 || (period > 1 && rate != Rate::Step)) return error() << "only steps have a period";
   return width > 0 ? success() : LogicalResult(error() << "a vector needs at least one element");
 }
 
@@ -83,7 +93,11 @@ LogicalResult StateOp::inferReturnTypes(MLIRContext* context, Where, Adaptor op,
   // The parser has not yet made properties of what stands in the dictionary.
   const DictionaryAttr others = op.getAttributes() ? op.getAttributes() : DictionaryAttr::get(context);
   const IntegerAttr along = op.getAlongAttr() ? op.getAlongAttr() : others.getAs<IntegerAttr>("along");
-  if (!along || along.getInt() < 1) return inferVector(context, widthOf(op.getInitial()), Rate::Step, types);
+  if (!along || along.getInt() < 1) {
+    const IntegerAttr period = op.getPeriodAttr() ? op.getPeriodAttr() : others.getAs<IntegerAttr>("period");
+    types.push_back(VecType::get(context, widthOf(op.getInitial()), Rate::Step, period ? period.getInt() : 1));
+    return success();
+  }
   const auto rate = op.getRateAttr() ? op.getRateAttr() : others.getAs<RateAttr>("rate");
   return inferVector(context, widthOf(op.getInitial()) * along.getInt(), rate ? rate.getValue() : Rate::Step, types);
 }
@@ -118,17 +132,18 @@ LogicalResult ScanOp::verifyRegions() {
   }
   const auto first = states > 0 ? dyn_cast<VecType>(getBody()->getArgument(0).getType()) : nullptr;
   const Rate rate = getAlong() && first ? first.getRate() : Rate::Step;
+  const int64_t period = first ? first.getPeriod() : 1;
   for (auto [initial, old, next, final] :
        llvm::zip(getInitials(), getBody()->getArguments(), yield.getStates(), getFinals())) {
     const int64_t width = widthOf(initial) / (getAlong() ? 1 : groups);
     if (!(getAlong() || startsTime(initial)) ||
         final.getType() != VecType::get(getContext(), width * groups, Rate::Sequence) ||
-        old.getType() != VecType::get(getContext(), width, rate) || !broadcastsTo(next, width)) {
+        old.getType() != VecType::get(getContext(), width, rate, period) || !broadcastsTo(next, width)) {
       return emitOpError("has a state whose types disagree");
     }
   }
   for (auto [value, result] : llvm::zip(yield.getOutputs(), getOutputs())) {
-    if (result.getType() != VecType::get(getContext(), widthOf(value) * groups, rate)) {
+    if (result.getType() != VecType::get(getContext(), widthOf(value) * groups, rate, period)) {
       return emitOpError("has an output whose types disagree");
     }
   }
@@ -139,7 +154,7 @@ LogicalResult PartOp::inferReturnTypes(MLIRContext* context, Where where, Adapto
   const auto matrix = dyn_cast<MatrixType>(op.getInput().getType());
   const int64_t whole = matrix ? matrix.getBlocks() : widthOf(op.getInput());
   if (op.getParts() < 1 || whole % op.getParts() != 0) return emitOptionalError(where, "the parts must be equal");
-  if (!matrix) return inferVector(context, whole / op.getParts(), rateOf(op.getInput()), types);
+  if (!matrix) return inferFrom(where, op.getOperands(), whole / op.getParts(), types);
   types.push_back(MatrixType::get(context, whole / op.getParts(), matrix.getRows(), matrix.getColumns()));
   return success();
 }
@@ -154,11 +169,29 @@ LogicalResult BacklogOp::inferReturnTypes(MLIRContext* context, Where where, Ada
   return inferVector(context, widthOf(op.getStart()), Rate::Sequence, types);
 }
 
+LogicalResult ChunkOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  if (periodOf(op.getInput()) > 1 || op.getPeriod() < 2 || op.getSlots() < op.getPeriod() || op.getInner() < 1 ||
+      widthOf(op.getInput()) % op.getInner() != 0) {
+    return emitOptionalError(where, "needs a slot for each of two or more steps, in whole runs");
+  }
+  types.push_back(VecType::get(context, widthOf(op.getInput()) * op.getSlots(), Rate::Step, op.getPeriod()));
+  return success();
+}
+
+LogicalResult UnchunkOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+  const int64_t period = periodOf(op.getInput());
+  if (period < 2 || op.getSlots() < period || op.getInner() < 1 ||
+      widthOf(op.getInput()) % (op.getSlots() * op.getInner()) != 0) {
+    return emitOptionalError(where, "needs a chunk with a slot for each step, in whole runs");
+  }
+  return inferVector(context, widthOf(op.getInput()) / op.getSlots(), Rate::Step, types);
+}
+
 LogicalResult ConstantOp::inferReturnTypes(MLIRContext* context, Where, Adaptor, Types& types) {
   return inferVector(context, 1, Rate::Constant, types);
 }
 
-LogicalResult ApplyOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+LogicalResult ApplyOp::inferReturnTypes(MLIRContext*, Where where, Adaptor op, Types& types) {
   if (failed(requireAll<VecType>(where, op.getInputs()))) return failure();
   if (std::ssize(op.getInputs()) != definitionOf(op.getFunction()).arity()) {
     return emitOptionalError(where, stringifyFunction(op.getFunction()), " has the wrong number of operands");
@@ -168,16 +201,16 @@ LogicalResult ApplyOp::inferReturnTypes(MLIRContext* context, Where where, Adapt
   if (!llvm::all_of(op.getInputs(), [&](Value input) { return broadcastsTo(input, width); })) {
     return emitOptionalError(where, "the operands' widths differ");
   }
-  return inferVector(context, width, fastestRate(op.getInputs()), types);
+  return inferFrom(where, op.getOperands(), width, types);
 }
 
-LogicalResult MatmulOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+LogicalResult MatmulOp::inferReturnTypes(MLIRContext*, Where where, Adaptor op, Types& types) {
   auto matrix = cast<MatrixType>(op.getMatrix().getType());
   const int64_t parts = widthOf(op.getVector()) / matrix.getColumns();
   if (widthOf(op.getVector()) % matrix.getColumns() != 0 || (matrix.getBlocks() > 1 && parts != matrix.getBlocks())) {
     return emitOptionalError(where, "the matrix's columns differ from the vector's width");
   }
-  return inferVector(context, parts * matrix.getRows(), rateOf(op.getVector()), types);
+  return inferFrom(where, op.getOperands(), parts * matrix.getRows(), types);
 }
 
 LogicalResult ContractionAttr::verify(function_ref<InFlightDiagnostic()> error, Reduction, DenseI64ArrayAttr axes,
@@ -196,7 +229,7 @@ LogicalResult ContractionAttr::verify(function_ref<InFlightDiagnostic()> error, 
   return success();
 }
 
-LogicalResult ContractOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+LogicalResult ContractOp::inferReturnTypes(MLIRContext*, Where where, Adaptor op, Types& types) {
   if (failed(requireAll<VecType>(where, op.getInputs()))) return failure();
   const auto fits = [](Value input, AccessAttr access) {
     return widthOf(input) == llvm::product_of(access.getShape().asArrayRef());
@@ -204,8 +237,7 @@ LogicalResult ContractOp::inferReturnTypes(MLIRContext* context, Where where, Ad
   if (!llvm::all_of_zip(op.getInputs(), op.getContraction().getAccesses(), fits)) {
     return emitOptionalError(where, "needs an operand with the elements of each access");
   }
-  return inferVector(context, llvm::product_of(op.getContraction().getAxes().asArrayRef()), fastestRate(op.getInputs()),
-                     types);
+  return inferFrom(where, op.getOperands(), llvm::product_of(op.getContraction().getAxes().asArrayRef()), types);
 }
 
 LogicalResult ElementsOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
@@ -232,37 +264,37 @@ LogicalResult LookupOp::inferReturnTypes(MLIRContext* context, Where where, Adap
   return inferVector(context, table.getColumns(), rateOf(op.getToken()), types);
 }
 
-LogicalResult GatherOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+LogicalResult GatherOp::inferReturnTypes(MLIRContext*, Where where, Adaptor op, Types& types) {
   if (op.getWidth() < 1 || widthOf(op.getTable()) % op.getWidth() != 0)
     return emitOptionalError(where, "needs whole parts");
-  return inferVector(context, widthOf(op.getIndex()) * op.getWidth(), fastestRate(op.getOperands()), types);
+  return inferFrom(where, op.getOperands(), widthOf(op.getIndex()) * op.getWidth(), types);
 }
 
-LogicalResult SliceOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+LogicalResult SliceOp::inferReturnTypes(MLIRContext*, Where where, Adaptor op, Types& types) {
   if (op.getOffset() < 0 || op.getWidth() < 1 || op.getOffset() > widthOf(op.getInput()) - op.getWidth()) {
     return emitOptionalError(where, "the slice is out of range");
   }
-  return inferVector(context, op.getWidth(), rateOf(op.getInput()), types);
+  return inferFrom(where, op.getOperands(), op.getWidth(), types);
 }
 
-LogicalResult ConcatOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+LogicalResult ConcatOp::inferReturnTypes(MLIRContext*, Where where, Adaptor op, Types& types) {
   if (failed(requireAll<VecType>(where, op.getInputs()))) return failure();
   int64_t width = 0;
   for (Value input : op.getInputs()) width += widthOf(input);
-  return inferVector(context, width, fastestRate(op.getInputs()), types);
+  return inferFrom(where, op.getOperands(), width, types);
 }
 
-LogicalResult RepeatOp::inferReturnTypes(MLIRContext* context, Where where, Adaptor op, Types& types) {
+LogicalResult RepeatOp::inferReturnTypes(MLIRContext*, Where where, Adaptor op, Types& types) {
   if (widthOf(op.getInput()) != 1 || op.getWidth() < 1) return emitOptionalError(where, "only one element repeats");
-  return inferVector(context, op.getWidth(), rateOf(op.getInput()), types);
+  return inferFrom(where, op.getOperands(), op.getWidth(), types);
 }
 
 LogicalResult AtOp::inferReturnTypes(MLIRContext* context, Where, Adaptor, Types& types) {
   return inferVector(context, 1, Rate::Step, types);
 }
 
-LogicalResult ReduceOp::inferReturnTypes(MLIRContext* context, Where, Adaptor op, Types& types) {
-  return inferVector(context, 1, rateOf(op.getInput()), types);
+LogicalResult ReduceOp::inferReturnTypes(MLIRContext*, Where where, Adaptor op, Types& types) {
+  return inferFrom(where, op.getOperands(), 1, types);
 }
 
 LogicalResult PickOp::inferReturnTypes(MLIRContext* context, Where, Adaptor op, Types& types) {

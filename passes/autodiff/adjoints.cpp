@@ -129,8 +129,8 @@ class AdjointWriter {
     if (!activity_.isVaried(state) || !(activity_.isUseful(state) || activity_.isUseful(next))) return;
     if (!direction_ && !state.getAlong()) direction_ = opposite(state.getDirection());
     const Value initial = state.getAlong() ? algebra_.filled(0, widthOf(state.getInitial())) : totalOf(next);
-    auto adjoint =
-        StateOp::create(algebra_, opposite(state.getDirection()), initial, state.getAlong(), state.getDepth());
+    auto adjoint = StateOp::create(algebra_, opposite(state.getDirection()), initial, state.getAlong(),
+                                   state.getDepth(), Rate::Step, state.getPeriod());
     setRate(named(adjoint, state), std::max(rateOf(state), Rate::Sequence));
     states_[state] = adjoint;
     give(next.getValue(), adjoint);
@@ -292,6 +292,13 @@ class AdjointWriter {
         })
         .Case([&](GatherOp gather) { distributeGather(gather, adjoint); })
         .Case([&](ContractOp contraction) { distributeContraction(contraction, adjoint); })
+        .Case([&](ChunkOp chunk) {
+          give(chunk.getInput(), UnchunkOp::create(algebra_, adjoint, chunk.getSlots(), chunk.getInner()));
+        })
+        .Case([&](UnchunkOp steps) {
+          give(steps.getInput(), ChunkOp::create(algebra_, adjoint, periodOf(steps.getInput()), steps.getSlots(),
+                                                 steps.getInner(), APFloat(0.0)));
+        })
         .Case([&](RepeatOp repeat) { give(repeat.getInput(), adjoint); })
         .Case([&](ReduceOp reduce) { distributeReduction(reduce, adjoint); })
         .Case([&](PickOp pick) {

@@ -112,10 +112,10 @@ void differentiate(ModelOp forward, const AutodiffPassOptions& options) {
 
 LogicalResult checkFrontEndForm(ModelOp model) {
   for (Operation& op : *model.getBody()) {
-    const bool known =
-        !model.getBackward() && isa<InputOp, ParamOp, InitialOp, FinalOp, OutputOp, ConstantOp, ApplyOp, MatmulOp,
-                                    LookupOp, GatherOp, SliceOp, ConcatOp, RepeatOp, ReduceOp, PickOp, ContractOp,
-                                    ElementsOp, NumberOp, IotaOp, TransposeOp, StateOp, NextOp, DelayOp, BacklogOp>(op);
+    const bool known = !model.getBackward() &&
+                       isa<InputOp, ParamOp, InitialOp, FinalOp, OutputOp, ConstantOp, ApplyOp, MatmulOp, LookupOp,
+                           GatherOp, SliceOp, ConcatOp, RepeatOp, ReduceOp, PickOp, ContractOp, ElementsOp, NumberOp,
+                           IotaOp, TransposeOp, StateOp, NextOp, DelayOp, BacklogOp, ChunkOp, UnchunkOp>(op);
     if (!known) return op.emitOpError("is not as the front end writes it: run autodiff first, and once");
   }
   return success();

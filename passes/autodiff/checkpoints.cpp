@@ -16,7 +16,7 @@ constexpr int64_t kLeastGain = 4;
 
 bool isWorthReplaying(StateOp state) {
   const int64_t width = widthOf(state);
-  if (state.getAlong() || width < kLeastWidth) return false;
+  if (state.getAlong() || state.getPeriod() > 1 || width < kLeastWidth) return false;
   // The large states that it reads are weighed with it.
   int64_t held = 0, read = 0;
   bool spreads = false;

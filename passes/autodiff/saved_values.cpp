@@ -131,7 +131,7 @@ class Chooser {
   bool isRepeatable(Value value) const {
     Operation* op = value.getDefiningOp();
     if (auto state = dyn_cast<StateOp>(op)) return withCheckpoints_ && isWorthReplaying(state);
-    return isElementWise(op) || isa<LookupOp, GatherOp, DelayOp>(op);
+    return isElementWise(op) || isa<LookupOp, GatherOp, DelayOp, ChunkOp, UnchunkOp>(op);
   }
 
   /// A value is an edge from its node to the one after that.
@@ -140,7 +140,7 @@ class Chooser {
     if (isNew) {
       entry->second = network_.addNode();
       network_.connect(entry->second, network_.addNode(),
-                       widthOf(value) * (rateOf(value) == Rate::Step ? kTypicalSteps : 1));
+                       widthOf(value) * (rateOf(value) == Rate::Step ? kTypicalSteps / periodOf(value) : 1));
       pending_.push_back(value);
     }
     return entry->second;

@@ -72,7 +72,8 @@ int64_t bulkyWidth(ProgramOp program) {
   int64_t width = INT64_MAX;
   if (periodOf(program) == 1) return width;
   for (ArrayOp array : program.getOps<ArrayOp>()) {
-    if (array.getPeriod()) width = std::min(width, array.getWidth());
+    if (array.getPeriod() && llvm::any_of(array->getUsers(), llvm::IsaPred<BufferOp>))
+      width = std::min(width, array.getWidth());
   }
   return width;
 }

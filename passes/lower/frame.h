@@ -33,6 +33,11 @@ struct ArrayMemory {
 
   /// What each sequence needs: once, for each step of a chunk, and for each step of the call.
   int64_t sequenceBytes, chunkBytes, wholeBytes;
+  /// Memory is held for whole runs of this many steps.
+  int64_t period;
+
+ private:
+  Int stepsHeld(const Frame& frame) const { return (frame.steps + (period - 1)) / period * period; }
 };
 
 /// The address of what has a place among the packed weights.
@@ -60,6 +65,11 @@ Int overlapsAt(kernel::ProgramOp program, Int steps, Int batch);
 
 /// The step whose row of its states' arrays a scan that replays starts the chunk from.
 Int checkpointOf(kernel::JobOp scan, Int begin, Int end, Int length);
+
+/// The steps that a job takes from `begin` to `end`.
+inline Int stepsOf(kernel::JobOp job, Int begin, Int end) {
+  return (end - begin + (job.getPeriod() - 1)) / job.getPeriod();
+}
 
 /// The time of a scan's `step`-th step within the chunk from `begin` to `end`.
 Int timeOf(kernel::JobOp scan, Int step, Int begin, Int end);

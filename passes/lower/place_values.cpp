@@ -30,7 +30,9 @@ void placeArrays(ProgramOp program, Arena& packed) {
                    : array.getRate() == Rate::Sequence ? sequence
                    : inOnePhase                        ? chunk
                                                        : whole;
-    arena.place(array, pitchOf(array) * 4);
+    // What each step needs of a row that several share.
+    const int64_t steps = std::max<int64_t>(array.getPeriod(), 1);
+    arena.place(array, roundUp(ceilDiv(pitchOf(array), steps), 16) * 4);
   }
 }
 

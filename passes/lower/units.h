@@ -21,6 +21,26 @@ inline Int offsetOf(kernel::WriteOp write, Int group) {
   return offsetOf({write.getOffset(), write.getStride()}, group);
 }
 
+/// Where a unit finds its element of a `kernel.regrouped`.
+struct Regrouped {
+  Regrouped(Emitter& emit, kernel::RegroupedOp op, Int unit, Int group, Int now, Int length) : time(now) {
+    const int64_t period = op->getParentOfType<kernel::JobOp>().getPeriod(), inner = op.getInner();
+    const Int element = offsetOf({op.getOffset(), op.getStride(), op.getShare()}, group) + (op.getUniform() ? 0 : unit);
+    if (period == 1) {
+      const Int slot = now % op.getInput().getDefiningOp<kernel::ArrayOp>().getPeriod();
+      column = (element / inner * op.getSlots() + slot) * inner + element % inner;
+      return;
+    }
+    time = now + element / inner % op.getSlots();
+    column = element / (inner * op.getSlots()) * inner + element % inner;
+    exists = emit.less(time, min(length, now + period));
+  }
+
+  Int time, column;
+  /// Null is true.
+  mlir::Value exists;
+};
+
 /// Writes each stage of a job's body, inside the loops that it has.
 inline void forEachStage(Emitter& emit, mlir::Block& body, llvm::function_ref<void(kernel::StageOp)> write) {
   for (mlir::Operation& op : body) {

@@ -11,18 +11,6 @@ using namespace mlir;
 namespace rnnc::rnn {
 namespace {
 
-/// Moves each op after those that it reads. The tensors keep their order.
-void putInOrder(Block& block) {
-  const auto results =
-      llvm::filter_to_vector(llvm::make_pointer_range(block), llvm::IsaPred<OutputOp, FinalOp, YieldOp>);
-  const Dependences dependences(block, INT64_MAX);
-  for (const Dependences::Component& component : dependences.components()) {
-    if (!isa<InputOp, ParamOp, InitialOp, GradientOp>(component.front()))
-      component.front()->moveBefore(&block, block.end());
-  }
-  for (Operation* op : results) op->moveBefore(&block, block.end());
-}
-
 /// Takes in what only the scan reads and need not be stored: views, which narrow to little or nothing, and in a
 /// backward model the element-wise work that makes up for values that were not saved.
 void takeInOperands(ScanOp scan, int64_t parts) {

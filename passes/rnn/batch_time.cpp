@@ -1,5 +1,6 @@
 // The batch-time pass: applies the rewrites, and decides what goes into each scan.
 #include "ir/rnn/dependences.h"
+#include "llvm/ADT/EquivalenceClasses.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
@@ -105,6 +106,27 @@ void sinkElementWise(ModelOp model, ScanPlan& plan) {
   }
 }
 
+/// A group's part of a chunk fits in a core's cache, where the chunk of all the groups would not.
+void sinkChunkWork(ModelOp model, ScanPlan& plan) {
+  const auto isChunkWork = [](Operation* op) { return periodOf(op->getResults()) > 1 && !isa<ChunkOp, InputOp>(op); };
+  llvm::EquivalenceClasses<Operation*> joined;
+  for (Operation& op : *model.getBody()) {
+    if (!isChunkWork(&op)) continue;
+    joined.insert(&op);
+    for (const Value operand : op.getOperands()) {
+      if (isChunkWork(operand.getDefiningOp())) joined.unionSets(&op, operand.getDefiningOp());
+    }
+  }
+  for (const auto* each : joined) {
+    if (!each->isLeader()) continue;
+    const auto ops = llvm::to_vector(joined.members(*each));
+    const auto states = llvm::filter_to_vector(ops, llvm::IsaPred<StateOp>);
+    if (states.size() != 1) continue;
+    const size_t scan = plan.at(states.front());
+    for (Operation* op : ops) plan[op] = scan;
+  }
+}
+
 /// Lets a scan write its values side by side where a gradient takes them so, which saves a copy.
 void joinOutputs(ModelOp model, ScanPlan& plan) {
   for (ConcatOp concat : model.getOps<ConcatOp>()) {
@@ -167,6 +189,7 @@ struct BatchTimePass : impl::BatchTimePassBase<BatchTimePass> {
       narrowOutputs(model, plan);
       if (keepBiasInScan) sinkBiases(model, plan);
       if (keepShallowInScan) sinkShallowProducts(model, plan);
+      if (keepChunksInScan) sinkChunkWork(model, plan);
       keepWideValuesInScans(model, plan);
       // In a backward model it is all the computing again of what was not saved, which would be stored after all.
       if (model.getBackward()) sinkElementWise(model, plan);

@@ -116,7 +116,7 @@ class Narrower {
     const unsigned states = body_.getNumArguments();
     for (const Value old : llvm::to_vector(body_.getArguments())) {
       narrowed_[{old, {1, groups_}}] =
-          body_.addArgument(VecType::get(scan_.getContext(), widthOf(old) / groups_, rateOf(old)), old.getLoc());
+          body_.addArgument(cast<VecType>(old.getType()).withWidth(widthOf(old) / groups_), old.getLoc());
     }
     for (Operation* op : wide) {
       if (isFromOutside(op->getResult(0))) continue;
@@ -246,7 +246,7 @@ class Narrower {
     if (auto slice = dyn_cast<SliceOp>(op)) return algebra.slice(operands[0], slice.getOffset() / cut.parts, width);
     Operation* copy = algebra.clone(*op);
     copy->setOperands(operands);
-    copy->getResult(0).setType(VecType::get(op->getContext(), width, type.getRate()));
+    copy->getResult(0).setType(type.withWidth(width));
     return copy->getResult(0);
   }
 
@@ -291,7 +291,7 @@ class Narrower {
     for (const auto [axis, factor] : sums_.at(sum)) terms *= axis < kept ? 1 : factor;
     const int64_t outer = groups_ / terms, inner = widthOf(sum) / outer;
     const auto uses = llvm::to_vector(llvm::make_pointer_range(result.getUses()));
-    result.setType(VecType::get(scan_.getContext(), groups_ * inner, rateOf(result)));
+    result.setType(cast<VecType>(result.getType()).withWidth(groups_ * inner));
     Algebra after(sum.getLoc(), scan_->getNextNode());
     const Access access = {{outer, {{0, 1}}}, {terms, {{2, 1}}}, {inner, {{1, 1}}}};
     const Value total = contract(after, {{outer, inner, terms}, 2, {access}}, result);

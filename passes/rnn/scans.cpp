@@ -24,7 +24,8 @@ void dissolve(ScanOp scan) {
   YieldOp yield = scan.getYield();
   SmallVector<Value> states;
   for (auto [old, initial] : llvm::zip(body.getArguments(), scan.getInitials())) {
-    states.push_back(StateOp::create(builder, old.getLoc(), scan.getDirection(), initial));
+    states.push_back(
+        StateOp::create(builder, old.getLoc(), scan.getDirection(), initial, 0, 1, Rate::Step, periodOf(old)));
     old.replaceAllUsesWith(states.back());
   }
   scan->getBlock()->getOperations().splice(scan->getIterator(), body.getOperations(), body.begin(),
@@ -105,6 +106,17 @@ void eraseDeadOps(Block& block) {
   for (Operation& op : llvm::make_early_inc_range(llvm::reverse(block))) {
     if (isOpTriviallyDead(&op)) op.erase();
   }
+}
+
+void putInOrder(Block& block) {
+  const auto results =
+      llvm::filter_to_vector(llvm::make_pointer_range(block), llvm::IsaPred<OutputOp, FinalOp, YieldOp>);
+  const Dependences dependences(block, INT64_MAX);
+  for (const Dependences::Component& component : dependences.components()) {
+    if (!isa<InputOp, ParamOp, InitialOp, GradientOp>(component.front()))
+      component.front()->moveBefore(&block, block.end());
+  }
+  for (Operation* op : results) op->moveBefore(&block, block.end());
 }
 
 LogicalResult prepareEquations(ModelOp model) {

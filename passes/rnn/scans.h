@@ -12,6 +12,9 @@ using ScanPlan = llvm::DenseMap<mlir::Operation*, size_t>;
 void eraseDeadOps(mlir::Block& block);
 inline void eraseDeadOps(ModelOp model) { eraseDeadOps(*model.getBody()); }
 
+/// Moves each op after those that it reads. The tensors keep their order.
+void putInOrder(mlir::Block& block);
+
 /// Turns every scan over time back into equations, and erases dead ops. Reports a model that buildScans could not then
 /// order.
 mlir::LogicalResult prepareEquations(ModelOp model);

@@ -69,6 +69,7 @@ std::optional<JobPlan> JobPlan::make(rnn::ModelOp model, kernel::ProgramOp progr
   for (Operation& op : *model.getBody()) {
     if (rnn::addsToGradient(&op)) plan.addAddition(&op);
     if (lineOf(&op)) plan.placeLine(&op);
+    if (regroups(&op)) plan.wholeOf(op.getOperand(0));
     if (auto scan = dyn_cast<rnn::ScanOp>(op)) plan.addStarts(scan);
     if (auto final = dyn_cast<rnn::FinalOp>(op)) plan.addFinal(final);
   }
@@ -100,14 +101,17 @@ std::pair<kernel::ArrayOp, kernel::Start> JobPlan::arrayOf(rnn::PartOp part) con
           {offset, rnn::widthOf(part), part->getParentOfType<rnn::ScanOp>().getGroups() / part.getParts()}};
 }
 
-Job& JobPlan::mapAt(int depth, Rate rate, std::optional<Side> side) {
-  Job& job = jobs_[{depth, rankOf(rate, side)}];
+Job& JobPlan::mapAt(int depth, Rate rate, int64_t period, std::optional<Side> side) {
+  Job& job = jobs_[{depth, rankOf(rate, side), period}];
   job.rate = rate;
+  job.period = period;
   if (side) job.serves = side->direction;
   return job;
 }
 
-Job& JobPlan::mapFor(Operation* op, Rate rate) { return mapAt(placement_.depthOf(op), rate, placement_.sideOf(op)); }
+Job& JobPlan::mapFor(Operation* op, Rate rate) {
+  return mapAt(placement_.depthOf(op), rate, rnn::periodOf(op->getResults()), placement_.sideOf(op));
+}
 
 void JobPlan::place(Operation* op) {
   if (op->getNumResults() != 1 || homes_.isNeedless(op)) return;
@@ -139,7 +143,8 @@ void JobPlan::place(Operation* op) {
 }
 
 void JobPlan::placeScan(rnn::ScanOp scan) {
-  Job& job = jobs_[{placement_.depthOf(scan), kFirstScan + static_cast<int>(jobs_.size())}];
+  Job& job = jobs_[{placement_.depthOf(scan), kFirstScan + static_cast<int>(jobs_.size()), 1}];
+  job.period = rnn::periodOf(scan.getBody()->getArguments());
   job.rate = scan.getAlong() ? rnn::rateOf(scan.getBody()->getArgument(0)) : Rate::Step;
   job.scan = scan;
   owners_[scan] = &job;
@@ -161,7 +166,8 @@ void JobPlan::placeScan(rnn::ScanOp scan) {
 
 void JobPlan::addStarts(rnn::ScanOp scan) {
   for (rnn::PartOp part : scan.getOps<rnn::PartOp>()) {
-    if (isa<rnn::VecType>(part.getType())) wholeOf(beforeSlices(part.getInput()).first);
+    if (isa<rnn::VecType>(part.getType()) && !regroups(part.getInput().getDefiningOp()))
+      wholeOf(beforeSlices(part.getInput()).first);
   }
   if (!scan.getAlong()) return;
   for (const Value initial : scan.getInitials()) owners_.at(scan)->states.push_back(wholeOf(initial));
@@ -213,7 +219,8 @@ void JobPlan::addOutput(rnn::OutputOp output) {
   if (owners_.contains(value.getDefiningOp()) && !arrays_.contains(value) && rate == rnn::rateOf(value)) {
     return storeIn(value, array);
   }
-  if (!letScansWrite(value, array)) copyInto(array, value, mapAt(placement_.depthOf(value), rate));
+  if (!letScansWrite(value, array))
+    copyInto(array, value, mapAt(placement_.depthOf(value), rate, rnn::periodOf(value)));
 }
 
 // A map that joined two directions would need both for all of T.
@@ -261,7 +268,7 @@ kernel::ArrayOp JobPlan::wholeOf(Value value) {
   if (!array) array = arrays_.lookup(value);
   if (!array || array.getToken()) {
     array = addArray(value, labelOf(value, originOf(value)), rnn::rateOf(value), nullptr);
-    copyInto(array, value, mapAt(placement_.depthOf(value), rnn::rateOf(value)));
+    copyInto(array, value, mapAt(placement_.depthOf(value), rnn::rateOf(value), rnn::periodOf(value)));
   }
   return array;
 }
@@ -276,7 +283,7 @@ void JobPlan::require(Value wanted, const Job* reader) {
     const Value value = pending.pop_back_val();
     if (!required_.insert({value, reader}).second) continue;
     Operation* op = value.getDefiningOp();
-    if (isView(op)) {
+    if (isView(op) && !regroups(op)) {
       llvm::append_range(pending, llvm::reverse(op->getOperands()));
     } else if (owners_.contains(op) && owners_.at(op) != reader && !arrays_.contains(value)) {
       storeIn(value, addArray(value, labelOf(value, originOf(value)), rnn::rateOf(value), nullptr));
@@ -306,9 +313,10 @@ kernel::ArrayOp JobPlan::addArray(Value value, StringRef label, Rate rate, Opera
   auto table = isGradient ? rnn::matrixOf(value) : dyn_cast<rnn::MatrixType>(value.getType());
   const bool isToken = tensor && rnn::holdsTokens(tensor);
   const int64_t width = table ? table.getColumns() : isa<rnn::TokenType>(value.getType()) ? 1 : rnn::widthOf(value);
-  const int64_t period = TypeSwitch<Operation*, int64_t>(tensor ? tensor : program_)
-                             .Case<rnn::InputOp, rnn::OutputOp>([](auto op) { return op.getPeriod(); })
-                             .Default(int64_t{0});
+  int64_t period = TypeSwitch<Operation*, int64_t>(tensor ? tensor : program_)
+                       .Case<rnn::InputOp, rnn::OutputOp>([](auto op) { return op.getPeriod(); })
+                       .Default(int64_t{0});
+  if (rnn::periodOf(value) > 1) period = rnn::periodOf(value);
   return kernel::ArrayOp::create(
       builder, value.getLoc(), label, width, rate, tensor ? builder.getI64IntegerAttr(slotOf(tensor)) : nullptr,
       isToken, table ? builder.getI64IntegerAttr(table.getBlocks() * table.getRows()) : nullptr, isGradient, period);

@@ -29,6 +29,7 @@ struct Shift {
 
 struct Job {
   rnn::Rate rate = rnn::Rate::Constant;
+  int64_t period = 1;
   /// Null for a map.
   rnn::ScanOp scan;
   /// Of a map on one side, or one with delays.
@@ -53,6 +54,8 @@ class JobPlan {
 
   /// Where each group finds its part of a vector.
   std::pair<kernel::ArrayOp, kernel::Start> arrayOf(rnn::PartOp part) const;
+  /// That of the operand of an rnn.chunk or an rnn.unchunk.
+  kernel::ArrayOp sourceOf(mlir::Operation* regroup) const { return wholes_.at(regroup->getOperand(0)); }
   Shift shiftOf(rnn::DelayOp delay) const { return shifts_.at(*lineOf(delay)); }
 
   /// Whether an array holds zeros at the steps past a sequence's length.
@@ -61,12 +64,13 @@ class JobPlan {
   int64_t slotOf(mlir::Operation* tensor) const { return slots_.at(tensor); }
 
  private:
-  /// How many scans and picks lie before the job; then the rank of a map, or a higher number for each scan.
-  using Key = std::pair<int, int>;
+  /// How many scans and picks lie before the job; then the rank of a map, or a higher number for each scan; then
+  /// its period.
+  using Key = std::tuple<int, int, int64_t>;
 
   JobPlan(kernel::ProgramOp program, Placement placement) : program_(program), placement_(std::move(placement)) {}
 
-  Job& mapAt(int depth, rnn::Rate rate, std::optional<Side> side = {});
+  Job& mapAt(int depth, rnn::Rate rate, int64_t period = 1, std::optional<Side> side = {});
   Job& mapFor(mlir::Operation* op, rnn::Rate rate);
   void place(mlir::Operation* op);
   void placeScan(rnn::ScanOp scan);

@@ -31,11 +31,16 @@ bool isPerStepWork(Operation* op) { return isWork(op) && rnn::rateOf(op->getResu
 /// These leave little or nothing for each step. Other work would only put its own result in place of what it read.
 bool narrows(Operation* op) { return isa<rnn::PickOp, rnn::MatmulOp>(op) || rnn::addsToGradient(op); }
 
+/// An op that reads other rows of a value than its own needs an earlier job to have stored them.
+bool isStored(Value value) {
+  return isa<rnn::InputOp, rnn::ScanOp>(value.getDefiningOp()) || rnn::rateOf(value) != Rate::Step;
+}
+
 }  // namespace
 
 bool isView(Operation* op) {
   return isa<rnn::SliceOp, rnn::ConcatOp, rnn::RepeatOp, rnn::ConstantOp, rnn::AtOp, rnn::ColumnsOp, rnn::StackOp,
-             rnn::TransposeOp, rnn::ElementsOp, rnn::NumberOp, rnn::IotaOp>(op);
+             rnn::TransposeOp, rnn::ElementsOp, rnn::NumberOp, rnn::IotaOp, rnn::ChunkOp, rnn::UnchunkOp>(op);
 }
 
 bool isWork(Operation* op) {
@@ -79,11 +84,9 @@ Placement::Placement(rnn::ModelOp model, bool withSides) {
   if (model.getBackward()) findFeeders(model);
 }
 
-// A delay reads other rows of its input than its own, so an earlier job must have stored them.
 void Placement::placeLine(const Line& line) {
   const auto [direction, start, input] = line;
-  const bool isStored = isa<rnn::InputOp, rnn::ScanOp>(input.getDefiningOp()) || rnn::rateOf(input) != Rate::Step;
-  int depth = std::max(depthOf(start), depthOf(input) + (isStored ? 0 : 1));
+  int depth = std::max(depthOf(start), depthOf(input) + (isStored(input) ? 0 : 1));
   while (lineDirections_.try_emplace(depth, direction).first->second != direction) ++depth;
   lines_[line] = depth;
 }
@@ -95,6 +98,7 @@ int Placement::depthOf(ValueRange values) const {
 }
 
 int Placement::depthOf(Operation* op) const {
+  if (regroups(op)) return depthOf(op->getOperands()) + (isStored(op->getOperand(0)) ? 0 : 1);
   const std::optional<Line> line = lineOf(op);
   return line ? lines_.at(*line) : std::max(depthOf(inputsOf(op)), depthOf(op->getOperands()));
 }

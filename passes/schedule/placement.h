@@ -8,6 +8,7 @@ namespace rnnc::schedule {
 /// These cost nothing, so every job that needs one has its own.
 bool isView(mlir::Operation* op);
 bool isWork(mlir::Operation* op);
+inline bool regroups(mlir::Operation* op) { return llvm::isa_and_present<rnn::ChunkOp, rnn::UnchunkOp>(op); }
 /// An op's operands, or the values that a scan's body takes from outside.
 llvm::SmallVector<mlir::Value> inputsOf(mlir::Operation* op);
 

@@ -48,6 +48,7 @@ LogicalResult split(rnn::ModelOp model, kernel::TargetAttr target, bool fuse) {
     auto op = kernel::JobOp::create(builder, locationOf(*job), jobLabel(*job), job->rate);
     if (scan) scan.getAlong() ? op.setAlong(scan.getDirection()) : op.setDirection(scan.getDirection());
     if (scan && scan.getGroups()) op.setGroups(scan.getGroups());
+    if (job->period > 1) op.setPeriod(job->period);
     op.setUnfused(!fuse);
     op.setServes(job->serves);
     std::optional<UnitGraph> graph = buildUnitGraph(*plan, *job, target, fuse);

@@ -178,6 +178,12 @@ class StageWriter {
       }
     }
     if (kernel::targetOf(job_).isGpu()) return segment;
+    for (const Node& node : graph_.nodes) {
+      if (node.kind != Kind::Regrouped || node.width != width || node.uniform) continue;
+      const int64_t first = std::gcd(node.offset, node.start.stride);
+      if (node.start.stride > 0 || node.offset % node.entry + width > node.entry)
+        segment = std::gcd(segment, std::gcd(node.entry, first));
+    }
     for (const Sink& sink : graph_.sinks) {
       if (sink.count && sink.node->width == width)
         segment = std::gcd(segment, sink.inner > 1 ? sink.inner : sink.count);
@@ -298,7 +304,8 @@ class StageWriter {
     if (node.kind == Kind::Read) return !node.buffer || !node.buffer->owned || !overwritten_.contains(node.buffer);
     // A broadcast is only a load.
     if (node.kind == Kind::Contract && node.contraction.getOver().empty() && job_.getGroups()) return true;
-    return node.uniform || llvm::is_contained({Kind::Delayed, Kind::Lookup, Kind::Iota, Kind::Total}, node.kind);
+    return node.uniform ||
+           llvm::is_contained({Kind::Delayed, Kind::Regrouped, Kind::Lookup, Kind::Iota, Kind::Total}, node.kind);
   }
 
   Value carried(Node* node) {
@@ -358,6 +365,9 @@ class StageWriter {
         if (node.layout) node.layout->attachTo(op);
         return op;
       }
+      case Kind::Regrouped:
+        return kernel::RegroupedOp::create(builder_, at, node.array, node.slots, node.entry, APFloat(node.number),
+                                           node.offset, node.uniform, node.start.stride, node.start.share);
       case Kind::Lookup:
         return kernel::LookupOp::create(builder_, at, wholesOf(node)[0], wholesOf(node)[1], node.offset, node.uniform,
                                         node.entry);

@@ -373,6 +373,7 @@ class GraphBuilder {
       return isFixed ? whole : std::nullopt;
     }
     if (auto part = value.getDefiningOp<rnn::PartOp>()) {
+      if (regroups(part.getInput().getDefiningOp())) return std::nullopt;
       const auto [array, start] = plan_.arrayOf(part);
       return Whole{nullptr, array, start};
     }
@@ -381,6 +382,17 @@ class GraphBuilder {
   }
 
   Node* readerOf(Kind kind, const Span& span, Buffer* buffer) { return buffer ? leaf(kind, span, buffer) : nullptr; }
+
+  Node* regrouped(Operation* op, const Span& span) {
+    Node* node = leaf(Kind::Regrouped, span, nullptr);
+    node->array = plan_.sourceOf(op);
+    TypeSwitch<Operation*>(op).Case<rnn::ChunkOp, rnn::UnchunkOp>([&](auto regroup) {
+      node->slots = regroup.getSlots();
+      node->entry = regroup.getInner();
+    });
+    if (auto chunk = dyn_cast<rnn::ChunkOp>(op)) node->number = chunk.getFill().convertToDouble();
+    return node;
+  }
 
   Node* makeNode(const Span& span) {
     Operation* op = span.value.getDefiningOp();
@@ -395,6 +407,13 @@ class GraphBuilder {
       node->array = plan_.shiftOf(delay).input;
       node->wholes = {{nullptr, plan_.shiftOf(delay).line}};
       node->layout = plan_.shiftOf(delay).layout;
+      return node;
+    }
+    if (regroups(op)) return regrouped(op, span);
+    if (auto part = dyn_cast_or_null<rnn::PartOp>(op);
+        part && regroups(part.getInput().getDefiningOp()) && !loopOf(part)) {
+      Node* node = regrouped(part.getInput().getDefiningOp(), span);
+      node->start = {0, widthOf(part), scan_.getGroups() / part.getParts()};
       return node;
     }
     if (auto number = dyn_cast_or_null<rnn::ConstantOp>(op)) {

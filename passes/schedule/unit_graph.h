@@ -33,7 +33,7 @@ struct Whole {
 
 /// One scalar for each of `width` units.
 struct Node {
-  enum class Kind { Constant, Apply, Round, Read, Delayed, Lookup, Product, Contract, Iota, Total, Active };
+  enum class Kind { Constant, Apply, Round, Read, Delayed, Regrouped, Lookup, Product, Contract, Iota, Total, Active };
 
   Kind kind;
   mlir::Location location;
@@ -54,8 +54,8 @@ struct Node {
   mlir::Value matrix = {};
   /// The parts of the operand that share the matrix.
   int64_t parts = 1;
-  /// The width of a table's entries.
-  int64_t entry = 0;
+  /// The width of a table's entries, or of the runs of a chunk with so many slots.
+  int64_t entry = 0, slots = 0;
   double number = 0;
   rnn::Function function = {};
   std::optional<rnn::End> only = {};

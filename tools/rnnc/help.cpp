@@ -23,9 +23,10 @@ The model:
   --precision TYPE     operands of matrix products: f32 (default), tf32, bf16, f16 or int8
   --arch sm_XX         the GPU to compile for (default: the local one, else sm_80)
   --schedule NAME      force a GPU schedule: lane, block, cluster, grid or stepwise
-  --disable PASS,...   leave out batch-time, split-tasks or tensor-layout
+  --disable PASS,...   leave out batch-time, split-tasks, tensor-layout or chunk-scans
   --grad               derive the gradients too; bench then times forward and backward
   --time-slices N      cut each sequence into N slices of time that run side by side
+  --chunk N            run linear recurrences of matrices as products over N steps
   --wavefront          on a GPU, run stacked recurrences at once, some steps apart
   --tuning FILE        use what tune wrote for this model
 

@@ -23,6 +23,7 @@ void checkAgainstPlan(const Options& options, const plan::Plan& plan) {
     refuse(fmt::format("--device {}", kDeviceNames[given.device]), "runs only on a GPU");
   }
   if (!given.disable.empty()) refuse("--disable", "is compiled already");
+  if (given.chunk > 0) refuse("--chunk", "is compiled already");
   if (!given.tuning.empty()) refuse("--tuning", "runs only on a GPU");
   if (given.timeSlices > 1) refuse("--time-slices", "is compiled already; slices need the source");
   if (given.grad && !plan.backward) {

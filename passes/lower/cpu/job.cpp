@@ -44,7 +44,7 @@ class JobWriter {
   void writeScan(const Frame& frame) {
     copyStates(0, true);
     writeExchange(ExchangeOp::ofStates(job_));
-    const Int steps = frame.end - frame.begin;
+    const Int steps = stepsOf(job_, frame.begin, frame.end);
     emit_.loop("step", 0, steps, 1, [&](Int step) {
       view_.setStep(timeOf(job_, step, frame.begin, frame.end), step % 2);
       writeStages();

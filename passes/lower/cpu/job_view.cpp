@@ -50,7 +50,7 @@ void JobView::forEachHandful(function_ref<void()> body) {
   const rnn::Rate rate = job_.getRate();
   const bool overTime = rate == rnn::Rate::Step && !job_.isScan();
   const Int total = rate == rnn::Rate::Constant ? 1
-                    : overTime                  ? (frame_.end - frame_.begin) * frame_.liveRows
+                    : overTime                  ? stepsOf(job_, frame_.begin, frame_.end) * frame_.liveRows
                                                 : frame_.liveRows;
   forEachHandful(total, overTime, body);
 }
@@ -77,7 +77,7 @@ void JobView::fillRowTable(Int first, bool overTime) {
     };
     const Int place = frame_.firstRow + (overTime ? (first + row) % frame_.liveRows : first + row);
     const Int sequence = entryOr(frame_.order, place, place);
-    if (overTime) set(kTime, frame_.begin + (first + row) / frame_.liveRows);
+    if (overTime) set(kTime, frame_.begin + (first + row) / frame_.liveRows * job_.getPeriod());
     set(kSequence, sequence);
     set(kLength, entryOr(frame_.lengths, sequence, frame_.steps));
     set(kPlace, place);

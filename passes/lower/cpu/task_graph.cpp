@@ -28,7 +28,7 @@ class GraphBuilder {
     for (JobOp op : jobsWith(first)) {
       job.label += (op == first ? "" : " and ") + op.getLabel().str();
       job.inOrder |= op.isScan() && !op.replays();
-      job.work += schedule::workPerRow(op);
+      job.work += schedule::workPerRow(op) / op.getPeriod();
       for (ProductOp product : allIn<ProductOp>(op)) job.weightBytes += product.pack().bytes();
       job.stages += schedule::stagesPerRow(op);
       used.insert_range(arraysReadBy(op));
@@ -118,6 +118,11 @@ tasks::Graph describeProgram(ProgramOp program) {
   for (ArrayOp array : program.getOps<ArrayOp>()) graph.ownBytes = std::max(graph.ownBytes, bytesIn(array, Space::Own));
   graph.jobs = builder.take();
   if (graph.replays()) graph.chunkRows = rowsWorthReplaying(graph);
+  // A scan copies its states in and out for each work item, which must take several of its steps to pay for that.
+  constexpr int64_t kLeastSteps = 8;
+  for (JobOp job : allIn<JobOp>(program)) {
+    if (job.getPeriod() > 1) graph.chunkRows = std::max(graph.chunkRows, kLeastSteps * job.getPeriod());
+  }
   return graph;
 }
 

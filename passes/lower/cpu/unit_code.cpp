@@ -48,6 +48,19 @@ class UnitWriter {
     return uniform ? emit_.asFloat(emit_.load(view, index)) : view_.load(view, index + span.unit, span);
   }
 
+  Value readRegrouped(RegroupedOp op, const Span& span) {
+    const Regrouped place(emit_, op, span.unit, view_.group(), span.time, span.length);
+    Span then = span;
+    then.time = place.time;
+    then.unit = place.column;
+    const auto load = [&] {
+      return read(op.getInput(), view_.indexIn(op.getInput(), then, false) + (op.getUniform() ? then.unit : 0),
+                  op.getUniform(), then);
+    };
+    const Value fill = emit_.number(op.getFill().convertToDouble());
+    return emit_.choose(place.exists, load, op.getUniform() ? fill : widen(fill, span.type));
+  }
+
   Value widen(Value value, Type type) {
     return value.getType() == type ? value : vector::BroadcastOp::create(emit_, cast<VectorType>(type), value);
   }
@@ -89,6 +102,7 @@ class UnitWriter {
       return read(from.getMemory(), view_.indexIn(from.getMemory(), span, false) + offsetOf(from, view_.group()),
                   from.getUniform(), span);
     }
+    if (auto regrouped = dyn_cast<RegroupedOp>(op)) return readRegrouped(regrouped, span);
     if (auto delayed = dyn_cast<DelayedOp>(op)) return emitCpuDelayed(view_, delayed, span);
     if (auto lookup = dyn_cast<LookupOp>(op)) return lookUp(lookup, span);
     if (auto contraction = dyn_cast<ContractOp>(op)) return emitCpuContraction(view_, contraction, span);

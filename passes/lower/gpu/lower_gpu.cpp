@@ -29,8 +29,12 @@ struct StepwiseBytes {
   int64_t perStep = 0, perSequence = 0, fixed = 0;
 
   void include(JobOp job) {
-    int64_t& bytes = job.getRate() == rnn::Rate::Step && !job.isScan() ? perStep : perSequence;
-    bytes = std::max(bytes, bytesIn(job, Space::Rows) * schedule::groupsAtOnce(job));
+    const int64_t bytes = bytesIn(job, Space::Rows) * schedule::groupsAtOnce(job);
+    if (job.getRate() == rnn::Rate::Step && !job.isScan()) {
+      perStep = std::max(perStep, ceilDiv(bytes, job.getPeriod()));
+    } else {
+      perSequence = std::max(perSequence, bytes);
+    }
     fixed = std::max(fixed, bytesIn(job, Space::Job));
   }
 };
@@ -118,7 +122,7 @@ class VariantWriter {
     const Int rows = left / std::max<int64_t>(program_.arrays.chunkBytes + perStep, 1);
     Int steps = rows / max(frame_.batch, 1);
     if (period_ > 1) steps = max(steps / period_, 1) * period_;
-    frame_.chunk = plan_.named(max(min(frame_.steps, steps), 1), "chunk");
+    frame_.chunk = plan_.named(max(min(wholePeriods(frame_.steps), steps), 1), "chunk");
     overlaps_ = overlapsAt(op_, frame_.steps, frame_.batch);
     Int bytes = bytesOfJobs(0);
     for (int64_t stream = 1; stream < streams_; ++stream) {

@@ -81,7 +81,8 @@ class ScanWriter : UnitWriter {
     rowCount_ = emit_.named(min(kernel_.batch() - first_, tiles_.rows()), "rows");
     // No sequence of the tile has a step from here on.
     stop_ = emit_.named(min(max(readLengths(), kernel_.begin()), kernel_.end()), "stop");
-    count_ = emit_.named(stop_ - kernel_.begin(), "count");
+    count_ = emit_.named(stepsOf(job_, kernel_.begin(), stop_), "count");
+    if (job_.getPeriod() > 1) stop_ = emit_.named(kernel_.begin() + count_ * job_.getPeriod(), "stop");
   }
 
   void findRows() {
@@ -222,7 +223,7 @@ class ScanWriter : UnitWriter {
   void fillPadding() {
     const Int shortest = min(emit_.loadInt(lengths_, 0), emit_.loadInt(lengths_, tiles_.rowsPerThread() - 1));
     const Int from = emit_.select(emit_.less(shortest, 0), kernel_.begin(), stop_);
-    const scf::ForOp loop = emit_.loop("time", from, kernel_.end(), 1, [&](Int time) {
+    const scf::ForOp loop = emit_.loop("time", from, kernel_.end(), job_.getPeriod(), [&](Int time) {
       for (const TasksOutline* tasks : scan_.tasks()) {
         forEachUnit(tasks->op, time, [&](const Unit& unit) {
           const Int first = emit_.select(emit_.less(unit.length, 0), kernel_.begin(), stop_);

@@ -54,7 +54,7 @@ class RowKernel : UnitWriter {
     if (job.getRate() == rnn::Rate::Constant) return;
     unit_.time = emit_.named(kernel.perCall("begin", round.time) + kernel.scalar("offset", round.offset), "time");
     if (job.getRate() == rnn::Rate::Step && !job.isScan()) {
-      unit_.time = emit_.named(unit_.time + row_ / kernel.batch(), "time");
+      unit_.time = emit_.named(unit_.time + row_ / kernel.batch() * job.getPeriod(), "time");
       unit_.sequence = emit_.named(row_ % kernel.batch(), "sequence");
     }
     unit_.length = emit_.named(kernel.lengthOf(unit_.sequence), "length");
@@ -181,7 +181,7 @@ class StepwiseWriter {
     for (ProductOp product : allIn<ProductOp>(job_)) {
       if (product.layout().getQuantised()) emitWiden(plan_, product.pack(), program_, frame_, addressOf(product));
     }
-    const Int steps = frame_.end - frame_.begin;
+    const Int steps = stepsOf(job_, frame_.begin, frame_.end);
     if (job_.getRate() != rnn::Rate::Constant) round_.rows = frame_.batch;
     if (!job_.isScan()) {
       if (job_.getRate() == rnn::Rate::Step) round_.rows = steps * frame_.batch;
@@ -222,7 +222,7 @@ class StepwiseWriter {
     round_.time = plan_.named(timeOf(job_, done, frame_.begin, frame_.end), "time");
     const scf::ForOp loop = plan_.loop("step", 0, count, 1, [&](Int step) {
       table_ = {base_, plan_.getInsertionBlock()->getParentOp()};
-      round_.offset = job_.getDirection() == rnn::Direction::Reverse ? 0 - step : step;
+      round_.offset = (job_.getDirection() == rnn::Direction::Reverse ? 0 - step : step) * job_.getPeriod();
       round_.parity = plan_.named(step % 2, "parity");
       writeStages();
     });

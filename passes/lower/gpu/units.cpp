@@ -42,6 +42,13 @@ Value UnitWriter::compute(Value value, IRMapping& values, const Unit& unit) {
   if (auto lookup = dyn_cast<LookupOp>(op)) return lookUp(lookup, unit);
   if (auto contraction = dyn_cast<ContractOp>(op)) return contract(contraction, unit);
   if (auto delayed = dyn_cast<DelayedOp>(op)) return readDelayed(delayed, unit);
+  if (auto regrouped = dyn_cast<RegroupedOp>(op)) {
+    const Regrouped place(emit_, regrouped, unit.column, unit.group, unit.time, unit.length);
+    Unit source = unit;
+    source.time = place.time;
+    const auto load = [&] { return emit_.asFloat(readStored(regrouped.getInput(), source, place.column)); };
+    return emit_.choose(place.exists, load, emit_.number(regrouped.getFill().convertToDouble()));
+  }
   if (auto iota = dyn_cast<IotaOp>(op)) return emit_.asFloat(emit_.valueOf(unit.column + iota.getOffset()));
   if (auto total = dyn_cast<TotalOp>(op)) return totalOf(total.getBuffer().getDefiningOp<BufferOp>());
   if (auto read = dyn_cast<ReadOp>(op)) {

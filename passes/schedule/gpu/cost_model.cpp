@@ -137,7 +137,7 @@ int64_t residentBlocks(const ScanOutline& scan, TargetAttr target) {
 int64_t fmaSlowdown(TargetAttr target) { return target.getArch() <= 80 ? 2 : 1; }
 int64_t mmaSlowdown(TargetAttr target) { return llvm::is_contained({80, 90, 100, 103}, target.getArch()) ? 1 : 2; }
 
-StepCost::StepCost(JobOp job) {
+StepCost::StepCost(JobOp job) : repeats_(1 / real(job.getPeriod())) {
   if (job.isScan()) return;
   if (job.getRate() == rnn::Rate::Step) rowsPerSequence_ = kUsualSteps;
   repeats_ = real(job.groupCount()) / kUsualSteps;

@@ -14,7 +14,7 @@ int64_t instructionsOf(Operation& op) {
   if (auto contraction = dyn_cast<ContractOp>(op)) return contraction.terms() * (1 + 2 * op.getNumOperands());
   if (isa<arith::SelectOp>(op)) return 1;
   if (auto apply = dyn_cast<ApplyOp>(op)) return rnn::definitionOf(apply.getFunction()).gpuInstructions;
-  return isa<ReadOp, WriteOp, LookupOp, AccumulateOp, FoldOp>(op) ? 2 : 0;
+  return isa<ReadOp, WriteOp, LookupOp, RegroupedOp, AccumulateOp, FoldOp>(op) ? 2 : 0;
 }
 
 }  // namespace

@@ -40,8 +40,8 @@ struct Layout {
       : teamBytes(graph.sharedBytes + division.members * graph.ownBytes),
         teams(division.workers() * CpuEntryPoints::kSyncBytes),
         tiles(teams + division.teams * teamBytes) {
-    const int64_t rowBytes =
-        graph.sequenceBytes + division.depth * division.chunk * graph.chunkBytes + steps * graph.wholeBytes;
+    const int64_t rowBytes = graph.sequenceBytes + division.depth * division.chunk * graph.chunkBytes +
+                             graph.chunkFor(steps) * graph.wholeBytes;
     tileBytes = ceilDiv(division.rows(batch) * rowBytes, CpuEntryPoints::kAlignment) * CpuEntryPoints::kAlignment;
     copies = tiles + division.tiles * tileBytes;
     end = copies + (division.tiles - 1) * graph.gradientBytes;
