@@ -11,7 +11,7 @@ namespace rnnc {
 inline constexpr std::array<std::string_view, 4> kPassNames{"batch-time", "split-tasks", "tensor-layout",
                                                             "chunk-scans"};
 inline constexpr std::array<std::string_view, 5> kScheduleNames{"lane", "block", "cluster", "grid", "stepwise"};
-inline constexpr int64_t kLongestChunk = 256;
+inline constexpr int kLongestChunk = 256;
 inline constexpr int kDefaultArch = 80;
 
 /// As compile() for the CPU without gradients, but a tile has this many vectors of units.

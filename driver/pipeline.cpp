@@ -151,15 +151,15 @@ void Pipeline::targetCpu(cpu::Vectors vectors) {
 void Pipeline::rewriteEquations() {
   const bool quantises = options_.precision == Precision::Int8;
   const bool isReference = options_.device == Device::Reference;
-  // Without batch-time, steps and chunks would meet in one loop.
-  if (!isReference && isEnabled("batch-time") && options_.chunk > 0)
-    run(createCSEPass(), createChunkScansPass({options_.chunk}));
   if (!isReference && isEnabled("batch-time") && options_.timeSlices == 1 && (!tuning_ || tuning_->hasDelays)) {
     const auto models = options_.grad ? SmallVector<rnn::ModelOp>() : kernel::allIn<rnn::ModelOp>(*module_);
     llvm::for_each(models, rnn::splitStackedStates);
     run(createFindDelaysPass({!target_.isGpu()}));
     llvm::for_each(models, rnn::shortenMoves);
   }
+  // Without batch-time, steps and chunks would meet in one loop.
+  if (!isReference && isEnabled("batch-time") && options_.chunk > 0)
+    run(createCSEPass(), createChunkScansPass({options_.chunk}));
   // This pass decides which products are quantised, which the reference must follow.
   if (!isReference || quantises) run(createFormProductsPass({!target_.isGpu() && !quantises}));
 }

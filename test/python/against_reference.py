@@ -51,6 +51,7 @@ def check(
     device: str = "cpu",
     precision: str = "f32",
     tolerance: float | None = None,
+    gradients: bool = True,
 ) -> None:
     """Values, and except in int8 the gradients too."""
     random = np.random.default_rng(0)
@@ -59,7 +60,7 @@ def check(
     save_file(weights, folder / "w.safetensors")
     save_file(given, folder / "in.safetensors")
     flags = ["--precision", precision]
-    for _ in range(1 if precision == "int8" else 2):
+    for _ in range(2 if gradients and precision != "int8" else 1):
         expected = run(folder, "reference", *flags)
         compare(run(folder, device, *flags, *options), expected, tolerance or TOLERANCES[precision])
         seeds = {

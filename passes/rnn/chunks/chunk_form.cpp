@@ -18,7 +18,7 @@ struct Side {
 };
 
 /// For halves of 1, 2, 4 … steps, and last for the whole chunk.
-using Levels = SmallVector<Side>;
+using Levels = std::vector<Side>;
 
 /// Some updates, side by side on the axis `row`.
 struct Writes {
@@ -28,7 +28,7 @@ struct Writes {
 };
 
 /// What the steps of the later halves take from those of the earlier ones.
-struct Block {
+struct Scores {
   Tensor scores, rowKeep, columnKeep;
 };
 
@@ -43,7 +43,7 @@ class ChunkWriter {
   }
 
   void write() {
-    SmallVector<Update> plain, solved;
+    SmallVector<Update, 2> plain, solved;
     for (const Update& update : step_.updates) (update.query ? solved : plain).push_back(update);
     Writes first = writesFor(plain), second = writesFor(solved);
     spareRow_ = t_.axes.add(t_.axes.sizeOf(second.row));
@@ -141,7 +141,7 @@ class ChunkWriter {
                       joined({below(columns_, level), writes.column}));
   }
 
-  Block blockOf(const Levels& queries, const Writes& writes, size_t level) {
+  Scores blockOf(const Levels& queries, const Writes& writes, size_t level) {
     const Side &query = queries[level], &key = writes.keys[level];
     const Tensor dots = t_.fold({half(query.vector, level, true), asColumns(key.vector, level, writes)}, step_.keys);
     const Tensor scores = t_.product({dots, half(query.scale, level, true), asColumns(key.scale, level, writes)});
@@ -150,7 +150,7 @@ class ChunkWriter {
   }
 
   /// Zeros in the earlier halves.
-  Tensor times(const Block& block, const Tensor& values, size_t level, const Writes& writes) {
+  Tensor times(const Scores& block, const Tensor& values, size_t level, const Writes& writes) {
     const Tensor taken = t_.fold({block.scores, t_.kept(block.columnKeep, asColumns(values, level, writes))},
                                  joined({below(columns_, level), writes.column}));
     return t_.placed(t_.kept(block.rowKeep, taken), bitOf(level), late_);
@@ -170,15 +170,15 @@ class ChunkWriter {
   /// Lets each value take in the finished values before it: a triangular solve. Once the lower levels have solved each
   /// half by itself, the later one lacks its block times the earlier one, solved in the same way.
   Tensor solve(Tensor values, const Levels& queries, const Writes& writes, bool resetsWithState) {
-    SmallVector<Block> blocks;
+    std::vector<Scores> blocks;
     for (size_t level = 0; level < levels(); ++level) {
-      Block block = blockOf(queries, writes, level);
+      Scores block = blockOf(queries, writes, level);
       const Layout own = joined({below(columns_, level), writes.column}),
                    spare = joined({below(spare_, level), spareRow_});
       Tensor scores = t_.renamed(t_.kept(block.rowKeep, block.scores), own, spare);
       for (const auto& [lower, other] : llvm::enumerate(blocks)) {
-        const Block later{half(other.scores, level, true), half(other.rowKeep, level, true),
-                          half(other.columnKeep, level, true)};
+        const Scores later{half(other.scores, level, true), half(other.rowKeep, level, true),
+                           half(other.columnKeep, level, true)};
         scores = t_.sum(scores, times(later, scores, lower, writes));
       }
       block.scores = t_.renamed(scores, spare, own);
@@ -199,7 +199,7 @@ class ChunkWriter {
     return all;
   }
 
-  void addWrites(SmallVector<Update> updates, Writes writes) {
+  void addWrites(SmallVector<Update, 2> updates, Writes writes) {
     if (updates.empty()) return;
     writes.keys = levelsOf({chunked(stacked(updates, &Update::key, writes.row), 0), {}, {}}, true);
     writes.values = chunked(stacked(updates, &Update::value, writes.row), 0);

@@ -185,11 +185,11 @@ SmallVector<Update, 2> updatesOf(const Terms& next, Evaluator& evaluator, Tensor
   const auto areSame = [&](const Tensor& a, const Tensor& b) {
     return a.value == b.value && placesOf(a) == placesOf(b);
   };
-  SmallVector<std::pair<SmallVector<Tensor, 2>, Terms>> byKey;
+  std::vector<std::pair<SmallVector<Tensor, 2>, Terms>> byKey;
   for (Term term : next) {
     if (term.kind == Kind::State) continue;
     auto [keyed, others] = evaluator.partition(term);
-    auto* known = llvm::find_if(
+    const auto known = llvm::find_if(
         byKey, [&](const auto& entry) { return std::ranges::is_permutation(entry.first, keyed, areSame); });
     term.factors = others;
     (known == byKey.end() ? byKey.emplace_back(keyed, Terms()) : *known).second.push_back(term);

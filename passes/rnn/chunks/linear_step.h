@@ -37,7 +37,7 @@ struct LinearStep {
   Tensor decay, keep;
   llvm::SmallVector<Update, 2> updates;
   /// The values that other ops read. None has a term of kind State.
-  llvm::SmallVector<std::pair<Tensor, Terms>> results;
+  std::vector<std::pair<Tensor, Terms>> results;
 };
 
 }  // namespace rnnc::rnn::chunks
