@@ -124,7 +124,7 @@ class CellPrinter {
     if (term.kind == Kind::Output) return "output " + nameOf(id);
     if (term.kind == Kind::Next) return (texts_[id] = {nameOf(term.operands[0]) + "'"}).text;
     if (term.kind == Kind::Call) {
-      const std::string layer = nameOf(term.operands[0]);
+      const std::string layer = terms_[term.operands[0]].isLayer() ? nameOf(term.operands[0]) : "";
       std::string left = giveName(id, layer + term.hint);
       for (++id; id < std::ssize(terms_) && terms_[id].kind == Kind::FurtherResult; ++id)
         left += ", " + giveName(id, layer + terms_[id].hint);

@@ -80,7 +80,7 @@ TermId CellWriter::add(Term term) {
     term.reads |= terms_[operand].reads;
     term.depth = std::max(term.depth, terms_[operand].depth);
   }
-  term.reads.wholeCall |= term.kind == Kind::Call && term.reads.total;
+  term.reads.wholeCall |= term.kind == Kind::Call && terms_[term.operands[0]].isLayer() && term.reads.total;
   terms_.push_back(std::move(term));
   return static_cast<TermId>(terms_.size() - 1);
 }
@@ -118,9 +118,15 @@ std::vector<TermId> CellWriter::callOnce(TermId layer, std::vector<TermId> argum
                                          const Names& suffixes) {
   const Formula formula{callPattern(arguments.size())};
   arguments.insert(arguments.begin(), layer);
-  std::vector<TermId> results{add({Kind::Call, suffixes[0], shapes[0], formula, std::move(arguments)})};
+  return computeAll(formula, std::move(arguments), shapes, suffixes);
+}
+
+std::vector<TermId> CellWriter::computeAll(const Formula& formula, std::vector<TermId> operands,
+                                           const std::vector<Dims>& shapes, const Names& suffixes) {
+  const std::string stem = terms_[operands[0]].isLayer() ? "" : identifier(hint);
+  std::vector<TermId> results{add({Kind::Call, stem + suffixes[0], shapes[0], formula, std::move(operands)})};
   for (size_t i = 1; i < suffixes.size(); ++i)
-    results.push_back(add({Kind::FurtherResult, suffixes[i], shapes[i], {}, {results[0]}}));
+    results.push_back(add({Kind::FurtherResult, stem + suffixes[i], shapes[i], {}, {results[0]}}));
   return results;
 }
 

@@ -119,6 +119,9 @@ class CellWriter {
   /// The one call of a layer. Its results are named after the layer, with these suffixes.
   std::vector<TermId> callOnce(TermId layer, std::vector<TermId> arguments, const std::vector<Dims>& shapes,
                                const Names& suffixes);
+  /// A built-in function with several results, which are named after the hint, with these suffixes.
+  std::vector<TermId> computeAll(const Formula& formula, std::vector<TermId> operands, const std::vector<Dims>& shapes,
+                                 const Names& suffixes);
   /// The same value as a term of its own, which can be told from `term`.
   TermId alias(TermId term) { return compute(shape(term), {"#0"}, {term}); }
   TermId output(std::string_view name, TermId term);
@@ -178,6 +181,7 @@ class CellWriter {
 
     /// A param, a layer or a number, which each cell that reads it has for itself.
     bool isShared() const;
+    bool isLayer() const { return declaration.keyword == "layer"; }
   };
 
   TermId add(Term term);

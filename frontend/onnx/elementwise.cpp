@@ -74,6 +74,17 @@ const std::vector<Activation>& activations() {
       {"Softplus", {"softplus($0)"}},
       {"Sin", {"sin($0)"}},
       {"Cos", {"cos($0)"}},
+      {"Tan", {"tan($0)"}},
+      {"Asin", {"asin($0)"}},
+      {"Acos", {"acos($0)"}},
+      {"Atan", {"atan($0)"}},
+      {"Sinh", {"sinh($0)"}},
+      {"Cosh", {"cosh($0)"}},
+      {"Asinh", {"asinh($0)"}},
+      {"Acosh", {"acosh($0)"}},
+      {"Atanh", {"atanh($0)"}},
+      {"Expm1", {"expm1($0)"}},
+      {"Log1p", {"log1p($0)"}},
       {"Softsign", function("softsign($0)", "fn softsign(v) = v / (1 + abs(v))")},
       {"Mish", function("mish($0)", "fn mish(v) = v * tanh(softplus(v))")},
       {"Sign", function("sign($0)", "fn sign(v) = where(isnan(v), v, (v > 0) - (v < 0))")},
@@ -255,12 +266,30 @@ Values power(const Call& call) {
   // Products keep integers exact.
   constexpr double kHighest = 24;
   const double exponent = call[1].uniformNumber().value_or(0);
-  if (!(exponent >= 1 && exponent <= kHighest && exponent == std::trunc(exponent)))
-    fail("a power of integers that are known only at run time needs one whole exponent from 1 to {}", kHighest);
+  if (!(exponent >= 1 && exponent <= kHighest && exponent == std::trunc(exponent))) {
+    // A power may be off in its last digits.
+    const Formula whole =
+        function("whole_power($0, $1)",
+                 "fn whole_power(a, b) = where((b == round(b)) * (b >= 0), round(a ** b), trunc(a ** b))");
+    return {translation.elementwise(whole, {call[0], call[1]}, call[0].type)};
+  }
   const Value base = translation.conform(call[0], commonAxesOf({call[0], call[1]}));
   Value result = base;
   for (int i = 1; i < exponent; ++i) result = apply(translation, "Mul", {result, base});
   return {result};
+}
+
+Values dropout(const Call& call) {
+  Translation& translation = call.translation;
+  Value result = call[0];
+  if (call.has(2) && call[2].uniformNumber() != 0) {
+    const Value ratio = call.has(1) ? call[1] : Value::scalar(0.5F);
+    const Value drops = apply(translation, "And", {call[2], apply(translation, "Greater", {ratio, Value::scalar(0)})});
+    result =
+        translation.checked(result, drops, call.node, "it is in training mode; export the model after model.eval()");
+  }
+  if (call.node.outputs.size() < 2 || call.node.outputs[1].empty()) return {result};
+  return {result, translation.conform(Value::of({}, Integers{{1}}, Type::Bool), call[0].axes)};
 }
 
 Values clip(const Call& call) {
@@ -352,14 +381,22 @@ void addElementwiseOps(OpTable& table) {
   table["PRelu"] = [](const Call& call) -> Values {
     return {call.translation.elementwise(findActivation("LeakyRelu")->formula, {call[0], call[1]}, call[0].type)};
   };
-  table["Dropout"] = [](const Call& call) -> Values {
-    if (call.has(2) && call[2].uniformNumber() != 0 && !(call.has(1) && call[1].uniformNumber() == 0))
-      fail("it is in training mode; export the model after model.eval()");
-    if (call.node.outputs.size() < 2 || call.node.outputs[1].empty()) return {call[0]};
-    return {call[0], call.translation.conform(Value::of({}, Integers{{1}}, Type::Bool), call[0].axes)};
-  };
+  table["Dropout"] = dropout;
   table["Mod"] = [](const Call& call) -> Values {
     return {apply(call.translation, call.node.integer("fmod", 0) != 0 ? kTruncatedMod : "Mod", {call[0], call[1]})};
+  };
+  table["IsInf"] = [](const Call& call) -> Values {
+    const bool above = call.node.integer("detect_positive", 1) != 0,
+               below = call.node.integer("detect_negative", 1) != 0;
+    const std::string side = above == below ? std::to_string(int{above}) : above ? "(%0 > 0)" : "(%0 < 0)";
+    return {call.translation.elementwise({"isinf($0) * " + side, Binds::Product}, {call[0]}, Type::Bool)};
+  };
+  table["Shrink"] = [](const Call& call) -> Values {
+    const Formula shrink = function(
+        "shrink($0, $1, $2)", "fn shrink(v, lambd, bias) = where(v < -lambd, v + bias, where(v > lambd, v - bias, 0))");
+    if (call[0].type != Type::Float) fail("its input must be floats");
+    return {call.translation.elementwise(
+        shrink, {call[0], Value::scalar(call.node.number("lambd", 0.5F)), Value::scalar(call.node.number("bias", 0))})};
   };
   table["Pow"] = power;
   table["Clip"] = clip;

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "frontend/onnx/ops.h"
+#include "frontend/onnx/array_ops.h"
 #include "frontend/onnx/stages.h"
 #include "support/text.h"
 
@@ -22,8 +22,8 @@ OpTable tableOf(std::initializer_list<void (*)(OpTable&)> kinds) {
 }
 
 const OpTable& opTable() {
-  static const OpTable table =
-      tableOf({addCastOps, addElementwiseOps, addIndexOps, addLayerOps, addLayoutOps, addProductOps, addRecurrentOps});
+  static const OpTable table = tableOf({addCastOps, addElementwiseOps, addIndexOps, addLayerOps, addLayoutOps,
+                                        addProductOps, addRecurrentOps, addArrayOps});
   return table;
 }
 

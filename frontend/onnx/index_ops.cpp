@@ -163,12 +163,6 @@ Values gather(const Call& call) {
   return {gathered(call, call[0], call[0].axisAt(call.node.integer("axis", 0)), call[1])};
 }
 
-Values gatherElements(const Call& call) {
-  const std::optional<Value> step = gatherStepOfEachSequence(call);
-  if (!step) fail("rnnc takes this op only where it picks one whole step of each sequence");
-  return {*step};
-}
-
 Value rangeOfFloats(const Call& call) {
   const std::optional<double> start = call[0].uniformNumber(), limit = call[1].uniformNumber(),
                               step = call[2].uniformNumber();
@@ -236,12 +230,6 @@ Values topK(const Call& call) {
   }
   translation.order.sortedBy = 2 * int64_t{key.term} + (call.node.integer("largest", 1) != 0 ? 2 : 1);
   return {key, rowIndex(RowIndex::Sorting, translation.order.sortedBy)};
-}
-
-Values scatter(const Call& call) {
-  const std::optional<Value> one = scatterOneSequence(call);
-  if (!one) fail("rnnc takes this op only where it undoes a sort of the batch, as pad_packed_sequence does");
-  return {*one};
 }
 
 std::optional<Value> gatherByRowIndex(const Call& call) {
@@ -339,11 +327,10 @@ std::optional<Values> applyToRowIndex(const Call& call) {
 
 void addIndexOps(OpTable& table) {
   table.insert({{"Gather", gather},
-                {"GatherElements", gatherElements},
+
                 {"OneHot", oneHot},
                 {"Range", range},
-                {"Scatter", scatter},
-                {"ScatterElements", scatter},
+
                 {"TopK", topK}});
 }
 

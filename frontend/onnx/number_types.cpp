@@ -18,7 +18,8 @@ constexpr std::string_view kPastF32 =
     "it needs the digits or the range of f64, but rnnc computes in f32; shift and scale the inputs before the call";
 
 bool addsTerms(std::string_view op) {
-  return isAnyOf(op, {"Add", "Sub", "Sum", "Mean", "MatMul", "Gemm", "ReduceSum", "ReduceMean", "GlobalAveragePool"});
+  return isAnyOf(op, {"Add", "Sub", "Sum", "Mean", "MatMul", "Gemm", "ReduceSum", "ReduceMean", "GlobalAveragePool",
+                      "CumSum", "Einsum"});
 }
 
 bool compares(std::string_view op) {
@@ -38,8 +39,12 @@ bool mayOverflow(std::string_view op) {
 Format formatOf(const Call& call, const Value& result, size_t index) {
   const std::string& op = call.node.op;
   if (isAnyOf(op, {"Cast", "CastLike", "ConstantOfShape"})) return result.format;
-  if (result.type == Type::Bool || isAnyOf(op, {"Shape", "Size", "ArgMax", "ArgMin"}) || (op == "TopK" && index > 0))
+  if (result.type == Type::Bool || isAnyOf(op, {"Shape", "Size", "ArgMax", "ArgMin"}) ||
+      (isAnyOf(op, {"TopK", "MaxPool"}) && index > 0))
     return {};
+  if (op.ends_with("Window") || op == "MelWeightMatrix")
+    return elementTypeOf(call.node.integer("output_datatype", 1)).format;
+  if (op == "EyeLike" && call.node.has("dtype")) return elementTypeOf(call.node.integer("dtype")).format;
   return call[op == "Where" ? 1 : op == "OneHot" ? 2 : 0].format;
 }
 
@@ -72,7 +77,7 @@ Values NumberTypes::evaluate(Call call, const Op& op) {
 Value NumberTypes::asInteger(const Call& call, const Op& op, Value result) {
   const std::string& name = call.node.op;
   const bool grows =
-      addsTerms(name) || isAnyOf(name, {"Mul", "Pow", "PRelu", "ReduceL1", "ReduceSumSquare", "ReduceProd"});
+      addsTerms(name) || isAnyOf(name, {"Mul", "Pow", "PRelu", "ReduceL1", "ReduceSumSquare", "ReduceProd", "CumProd"});
   if (!grows && name != "Neg" && name != "Abs") return result;
   const Format format = result.format;
   const bool isShort = format.most < INT32_MAX;
@@ -147,7 +152,8 @@ Value NumberTypes::bulkOfSum(const Call& call, const Op& op) {
   if (call.node.op == "Sub") return apply(translation_, "Add", {bulkOf(call[0]), bulkOf(call[1])});
   Call bulks = call;
   for (std::optional<Value>& operand :
-       std::span(bulks.operands).first(call.node.op.starts_with("Reduce") ? 1 : call.operands.size())) {
+       std::span(bulks.operands)
+           .first(call.node.op.starts_with("Reduce") || call.node.op == "CumSum" ? 1 : call.operands.size())) {
     if (operand) operand = bulkOf(*operand);
   }
   return op(bulks)[0];

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "frontend/onnx/loop_body.h"
+#include "frontend/onnx/rewrites.h"
 #include "frontend/onnx/stages.h"
 #include "support/text.h"
 
@@ -293,6 +294,7 @@ Prepared prepare(Graph graph, const ImportOptions& options) {
   prepared.inputs = prepared.graph.inputs;
   dropZeroStates(prepared.graph);
   simplifyLoopConditions(prepared.graph);
+  findAssignments(prepared.graph);
   dropUnneeded(prepared, options.feeds);
   refuseUnknownOps(prepared.graph);
   checkLimits(prepared.graph);
@@ -300,6 +302,7 @@ Prepared prepare(Graph graph, const ImportOptions& options) {
   std::erase_if(prepared.inputs, [&](const std::string& name) { return prepared.graph.constants.contains(name); });
   completeShapes(prepared.graph);
   fuseBiases(prepared.graph);
+  foldScales(prepared.graph);
   return prepared;
 }
 

@@ -147,8 +147,8 @@ Values gemm(const Call& call) {
     const float factor = call.node.number(attribute, 1);
     return factor == 1 ? value : apply(call.translation, "Mul", {value, Value::scalar(factor)});
   };
-  if (call[0].rank() != 2 || call[1].rank() != 2) fail("its inputs must be matrices");
-  const Value a = call.node.integer("transA", 0) != 0 ? swapLastAxes(call[0]) : call[0];
+  if (call[1].rank() != 2) fail("{} is not a matrix", quote(call[1].name));
+  const Value a = call.node.integer("transA", 0) != 0 && call[0].rank() > 1 ? swapLastAxes(call[0]) : call[0];
   std::optional<Value> bias;
   if (call.has(2) && call.node.number("beta", 1) != 0) bias = scaled(call[2], "beta");
   return {product(call, a, scaled(call[1], "alpha"), call.node.integer("transB", 0) != 0, bias)};

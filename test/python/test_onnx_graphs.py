@@ -124,12 +124,9 @@ def test_integers_stay_integers_or_are_refused(tmp_path):
 
     assert run_rnnc(graph(node("Sign", "k", "out")), inputs)["out"].dtype == np.int64
     agrees(graph(node("Div", "k two", "out")), inputs | {"k": np.int64([[[3, 2], [-3, 0]]])})
-    for nodes in (
-        [node("Pow", "k half", "out")],
-        [node("ReduceL2", "k last", "out")],
-    ):
-        with pytest.raises(rnnc.Error, match="integers that are known only at run time"):
-            run_rnnc(graph(*nodes), inputs)
+    agrees(graph(node("Pow", "k half", "out")), inputs | {"k": np.int64([[[3, 2], [49, 0]]])})
+    with pytest.raises(rnnc.Error, match="integers that are known only at run time"):
+        run_rnnc(graph(node("ReduceL2", "k last", "out")), inputs)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
