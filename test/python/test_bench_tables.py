@@ -1,7 +1,9 @@
 """The benchmark's rows from PyTorch and of whole models, at small sizes, and resuming a run."""
 
+import json
 from functools import partial
 
+import onnx
 import pytest
 import torch
 
@@ -10,6 +12,8 @@ from bench.contest import SideFailed
 from bench.rows import ROWS
 from bench.steps import rows as step_rows
 from bench.steps import sides as step_sides
+from bench.whole import sides as whole_sides
+from bench.whole.rows import WholeRow
 from devtool.shell import RNNC
 
 STEP_ROWS = [
@@ -18,6 +22,20 @@ STEP_ROWS = [
     step_rows.ppo(T=20, B=3, H=4),
     step_rows.rollout(B=2, H=4),
 ]
+START = '<ir_version: 8, opset_import: ["" : 17]>'
+GRAPHS = {
+    "steps": """steps (float[1, 3] x, float[1, 3] h, int64 k) => (float[1, 3] y, float[1, 3] h_out, float[1, 3] z) {
+        scale = Cast <to = 1> (k)
+        sum = Add(x, h)
+        h_out = Tanh(sum)
+        y = Mul(h_out, scale)
+        z = Neg(h)
+    }""",
+    "offline": """offline (float[1, 2, S] x) => (float[1, 2, S] y) <float[2, 2, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}> {
+        y = Conv <pads = [1, 0]> (x, w)
+    }""",
+}
+FACTS = {"steps": {"feed": {"h_out": "h"}, "fixed": {"k": 3}}, "offline": {}}
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +61,23 @@ def test_the_sides_of_a_step_compute_one_model(row):
         # Compiling a step takes many seconds.
         if name != "torch.compile":
             tensors.compare(make(1).outputs(), expected, 2e-5)
+
+
+def test_whole_models_are_compared_and_tabled(benchmark_in, tmp_path, monkeypatch, capsys):
+    for name, text in GRAPHS.items():
+        onnx.save(onnx.parser.parse_model(START + text), tmp_path / f"{name}.onnx")
+    (tmp_path / "models.json").write_text(json.dumps(FACTS))
+    monkeypatch.setattr(whole_sides, "time_round", lambda call: 1.0)
+    rows = [WholeRow("steps", 1, 2), WholeRow("offline", 8, 1, block_target=1.2), WholeRow("absent", 1, 1)]
+    assert benchmark_in(resumes=False).against_peers(rows)
+    printed = capsys.readouterr().out
+    assert "whole-absent: skipped" in printed and "mean of 1 step graphs: 1.00" in printed
+    records = json.loads((tmp_path / "bench.json").read_text())["rows"]
+    assert [(record["name"], record["on_target"]) for record in records] == [
+        (rows[0].name, False),
+        (rows[1].name, True),
+    ]
+    assert all({"rnnc", "rnnc, one call", "object", "native"} < record["errors"].keys() for record in records)
 
 
 def test_a_run_that_was_cut_off_is_resumed(benchmark_in, tmp_path, monkeypatch, capsys):
