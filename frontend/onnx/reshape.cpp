@@ -85,6 +85,15 @@ class Factors {
   std::deque<Axis> factors_;
 };
 
+/// A batch that the graph fixes at 1 needs no axis, so it never has to merge with the features.
+Axes withoutBatch(Axes axes) {
+  for (Axis& axis : axes) {
+    std::erase(axis.roles, kBatch);
+    if (axis.is(kFixed)) axis.roles.clear();
+  }
+  return axes;
+}
+
 /// For a tensor with no elements.
 std::optional<Axes> emptyAxes(const Translation& translation, const Integers& sizes) {
   Axes axes;
@@ -126,8 +135,11 @@ std::string toString(const Integer& size) {
 
 Value reshaped(const Translation& translation, const Value& value, const Integers& sizes) {
   if (std::ssize(sizes) > kMaxAxes) fail("it makes more than {} axes", kMaxAxes);
-  const std::optional<Axes> axes =
-      value.count() == 0 ? emptyAxes(translation, sizes) : newAxes(translation.frame(), value.axes, sizes);
+  const Frame& frame = translation.frame();
+  std::optional<Axes> axes = value.count() == 0 ? emptyAxes(translation, sizes) : newAxes(frame, value.axes, sizes);
+  const auto mixesBatch = [](const Axis& axis) { return axis.size > 1 && hasRole({axis}, kBatch); };
+  if (frame.batch == 1 && value.count() > 0 && (!axes || std::ranges::any_of(*axes, mixesBatch)))
+    axes = newAxes(frame, withoutBatch(value.axes), sizes);
   if (axes) return withAxes(value, *axes);
   std::string text;
   for (const Integer& size : sizes) text += (text.empty() ? "" : ", ") + toString(size);
