@@ -97,6 +97,7 @@ class RecurrentNode {
     }
     (isInStep_ ? translation_.recursWithinStep : translation_.recursAlongTime) = true;
     if (isInStep_) return;
+    translation_.nodesAlongTime.push_back(&node_);
     needOutsideOfLoops(translation_, x_);
     if (!steps_.is(kTime)) return;
     x_ = withoutHead(translation_, translation_.inCell(x_));

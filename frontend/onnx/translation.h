@@ -147,6 +147,8 @@ class Translation {
   std::set<Place> lengths;
   /// The layers that start from what the graph computes from its inputs, with the descriptions of their nodes.
   std::map<TermId, std::string> startedLayers;
+  /// They confirm the roles of what they read.
+  std::vector<const Node*> nodesAlongTime;
   bool readsAllSteps = false, recursAlongTime = false, recursWithinStep = false;
   std::map<std::string, int> layersInScope;
   std::map<std::string, Names> cells;
