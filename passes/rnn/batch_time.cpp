@@ -125,6 +125,12 @@ void sinkChunkWork(ModelOp model, ScanPlan& plan) {
     const size_t scan = plan.at(states.front());
     for (Operation* op : ops) plan[op] = scan;
   }
+  // The mask of a chunk's halves is two numbers, unless it is spread outside.
+  for (ContractOp op : model.getOps<ContractOp>()) {
+    const std::optional<size_t> scan = scanOfUsers(op, plan);
+    if (scan && op.getInputs().front().getDefiningOp<IotaOp>() && llvm::all_of(op->getUsers(), isChunkWork))
+      plan[op] = *scan;
+  }
 }
 
 /// Lets a scan write its values side by side where a gradient takes them so, which saves a copy.
