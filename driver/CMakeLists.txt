@@ -9,7 +9,7 @@ target_link_libraries(rnnc_drivers PUBLIC rnnc_runtime nlohmann_json::nlohmann_j
 # Users of this target see none of MLIR's headers or flags.
 add_library(rnnc_jit STATIC
   compile.cpp compile_object.cpp equations.cpp estimate.cpp explain.cpp gpu_limits.cpp memory_guard.cpp pipeline.cpp
-  short_calls.cpp signature.cpp spills.cpp structure.cpp time_slices.cpp)
+  short_calls.cpp signature.cpp spills.cpp structure.cpp two_forms.cpp time_slices.cpp)
 add_library(rnnc::jit ALIAS rnnc_jit)
 target_link_libraries(rnnc_jit PUBLIC rnnc_drivers
   PRIVATE rnnc_autodiff rnnc_cpu rnnc_cuda rnnc_frontend rnnc_interp rnnc_lower_passes rnnc_object rnnc_rnn_passes)

@@ -5,6 +5,7 @@
 #include "driver/memory_guard.h"
 #include "driver/spills.h"
 #include "driver/time_slices.h"
+#include "driver/two_forms.h"
 #include "frontend/limits.h"
 #include "runtime/programs.h"
 #include "support/files.h"
@@ -78,6 +79,14 @@ Source readSource(const std::filesystem::path& path) {
 Program compile(const Source& source, const CompileOptions& options) {
   const Device device = resolveDevice(options);
   Program serial = compileSerial(source, options, device);
+  const auto isMatrix = [](const TensorSpec& spec) { return spec.role == Role::State && spec.shape.size() > 1; };
+  if (device == Device::Cpu && llvm::any_of(serial.signature().tensors, isMatrix)) {
+    if (const auto choice = chooseChunks(source, options)) {
+      CompileOptions chunked = options;
+      chunked.chunk = choice->length;
+      return joinForms(serial, compileSerial(source, chunked, device), choice->leastSteps);
+    }
+  }
   if (options.timeSlices == 1 || device == Device::Reference) return serial;
   return addTimeSlices(serial, source, options,
                        [&](Part part, Rewrite rewrite) { return compilePart(source, options, device, part, rewrite); });
@@ -122,6 +131,10 @@ std::string explain(const Source& source, int64_t steps, int64_t batch, const Co
     // Chunks of one step change nothing, but leave their notes.
     CompileOptions noted = options;
     noted.chunk = std::max<int64_t>(options.chunk, 1);
+    if (const auto choice = forGpu ? std::nullopt : chooseChunks(source, options)) {
+      text = fmt::format("By their estimated cost, calls of {} steps or more run in chunks.\n", choice->leastSteps);
+      if (steps >= choice->leastSteps) noted.chunk = choice->length;
+    }
     for (const Part part : partsOf(options)) {
       Pipeline pipeline(source, noted, gpu, part);
       text += (text.empty() ? "" : "\n") + explainPipeline(pipeline, steps, batch);

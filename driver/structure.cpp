@@ -1,8 +1,7 @@
 #include "driver/structure.h"
 
+#include "driver/ask_front_end.h"
 #include "driver/equations.h"
-#include "driver/memory_guard.h"
-#include "frontend/frontend.h"
 #include "frontend/source.h"
 #include "mlir/Pass/PassManager.h"
 #include "passes/autodiff/activity.h"
@@ -10,20 +9,6 @@
 #include "rnnc/error.h"
 
 namespace rnnc {
-namespace {
-
-template <class Query>
-auto askFrontEnd(const Source& source, const CompileOptions& options, Query query, const std::string& layer = {}) {
-  return withMemoryGuard([&] {
-    mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
-    frontend::Result result = frontend::translate(
-        context, source.name, source.text, {options.cell, options.sizes, options.shapes, options.constants, layer});
-    if (!result.module) throw Error(result.errors);
-    return query(result);
-  });
-}
-
-}  // namespace
 
 std::vector<std::string> tensorsReachingLoss(const Source& source, const CompileOptions& options) {
   return askFrontEnd(source, options, [&](frontend::Result& result) {

@@ -60,11 +60,16 @@ def check(
     save_file(weights, folder / "w.safetensors")
     save_file(given, folder / "in.safetensors")
     flags = ["--precision", precision]
-    for _ in range(2 if gradients and precision != "int8" else 1):
-        expected = run(folder, "reference", *flags)
-        compare(run(folder, device, *flags, *options), expected, tolerance or TOLERANCES[precision])
+
+    def agreed(*more: str) -> Arrays:
+        expected = run(folder, "reference", *flags, *more)
+        compare(run(folder, device, *flags, *more, *options), expected, tolerance or TOLERANCES[precision])
+        return expected
+
+    results = agreed()
+    if gradients and precision != "int8":
         seeds = {
-            name: random.uniform(-1, 1, y.shape).astype(y.dtype) for name, y in expected.items() if y.dtype.kind == "f"
+            name: random.uniform(-1, 1, y.shape).astype(y.dtype) for name, y in results.items() if y.dtype.kind == "f"
         }
         save_file(seeds, folder / "seeds.safetensors")
-        flags += ["--output-grads", "seeds.safetensors"]
+        agreed("--output-grads", "seeds.safetensors")

@@ -112,6 +112,17 @@ def test_explain_names_the_form_or_the_obstacle(update: str, read: str, note: st
         check(tmp_path, cell(update, read), [5, 4], "--chunk", "2", gradients=False)
 
 
-def test_nothing_is_chunked_unasked_or_with_the_pass_off(tmp_path: Path) -> None:
-    assert "'S' runs step by step; --chunk N" in notes_on(cell(GLA), tmp_path)
+def test_large_states_are_chunked_in_long_calls_unasked(tmp_path: Path) -> None:
+    source = cell(DELTA.replace("0.2", "0.02")).replace("H = 2, K = 4, V = 4", "H = 1, K = 96, V = 64")
+    assert "'S' is chunked by 16" in notes_on(source, tmp_path, "--grad", "--steps", "150")
+    assert "'S' runs step by step" in notes_on(source, tmp_path, "--grad", "--steps", "1")
+    for lengths in [150, 7], [3, 2]:
+        check(tmp_path, source, lengths)
+        one_form = run(tmp_path, "cpu", "--output-grads", "seeds.safetensors", "--chunk", "1")
+        chosen = run(tmp_path, "cpu", "--output-grads", "seeds.safetensors")
+        assert np.array_equal(chosen["y"], one_form["y"]) == (lengths[0] == 3)
+
+
+def test_small_states_are_not_and_the_pass_can_be_left_out(tmp_path: Path) -> None:
+    assert "'S' runs step by step; in chunks" in notes_on(cell(GLA), tmp_path, "--grad", "--steps", "500")
     assert not notes_on(cell(GLA), tmp_path, "--chunk", "4", "--disable", "chunk-scans")

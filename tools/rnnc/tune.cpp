@@ -74,7 +74,9 @@ Options forCpu(Options options) {
     fail<UsageError>(
         "--compare only prints, for a call without gradients: --grad, --mode, --budget and -o do not apply");
   }
+  if (given.chunk > 1) fail<UsageError>("--chunk does not apply to 'tune'");
   options.compile.device = Device::Cpu;
+  options.compile.chunk = 1;
   return options;
 }
 

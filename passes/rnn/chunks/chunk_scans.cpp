@@ -33,7 +33,7 @@ std::string chunk(ModelOp model, StateOp state, int64_t length) try {
   const LinearOps linear(state, Dependences(model), tensors);
   const LinearStep step(state, linear, tensors);
   const std::string form = formOf(step, tensors);
-  if (length == 1) return fmt::format("'{}' runs step by step; --chunk N would take this form: {}", name, form);
+  if (length == 1) return fmt::format("'{}' runs step by step; in chunks it would have this form: {}", name, form);
   writeChunkForm(state, step, length, tensors);
   state.getNext().erase();
   for (Operation* op : llvm::reverse(linear.ops)) op->erase();

@@ -98,11 +98,12 @@ Tensor Tensors::apply(Function function, ArrayRef<Tensor> operands) {
 
 // The narrowest are multiplied first.
 Tensor Tensors::product(ArrayRef<Tensor> factors) {
-  auto sorted = llvm::filter_to_vector(factors, [](const Tensor& factor) { return bool(factor); });
-  llvm::stable_sort(sorted,
-                    [&](const Tensor& a, const Tensor& b) { return axes.sizeOf(axesOf(a)) < axes.sizeOf(axesOf(b)); });
+  std::multimap<int64_t, Tensor> sorted;
+  for (const Tensor& factor : factors) {
+    if (factor) sorted.emplace(axes.sizeOf(axesOf(factor)), factor);
+  }
   Tensor result;
-  for (const Tensor& factor : sorted) result = result ? apply(Function::Mul, {result, factor}) : factor;
+  for (const auto& [size, factor] : sorted) result = result ? apply(Function::Mul, {result, factor}) : factor;
   return result;
 }
 

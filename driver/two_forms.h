@@ -1,0 +1,15 @@
+// A program that takes short calls step by step, and long ones in chunks.
+#pragma once
+
+#include "passes/rnn/chunks/choice.h"
+#include "rnnc/compile.h"
+
+namespace rnnc {
+
+/// Nothing if the options settle the form, or if steps are as quick. It is for a CPU.
+std::optional<rnn::chunks::Choice> chooseChunks(const Source& source, const CompileOptions& options);
+
+/// The two differ only in what they save for their gradients.
+Program joinForms(const Program& bySteps, const Program& byChunks, int64_t leastSteps);
+
+}  // namespace rnnc

@@ -1,0 +1,76 @@
+// The costs are nanoseconds for each step of each head, fitted to one AVX2 core. Only their ratios count.
+#include "passes/rnn/chunks/choice.h"
+
+#include "passes/rnn/chunks/linear_step.h"
+#include "passes/rnn/scans.h"
+
+using namespace mlir;
+
+namespace rnnc::rnn::chunks {
+namespace {
+
+struct Rates {
+  /// For each element of the state: in each of its products step by step, in the pass that a correction adds there, and
+  /// in each product of a chunk.
+  double step, correction, chunk;
+  /// Scales the work within a chunk, which goes by the length of a key and a value.
+  double within;
+};
+
+constexpr Rates kInference{0.044, 0.044, 0.035, 1}, kTraining{0.25, 0, 0.145, 3.3};
+constexpr double kWithinChunk = 0.55, kForChannels = 0.9, kForCorrection = 1;
+// The fit is rough, and a second form must also be compiled.
+constexpr double kClearGain = 0.95;
+// A larger state is worth moving half as often.
+constexpr int64_t kShortChunk = 16, kLongChunk = 32, kLargeState = 8192;
+// From here on, a last chunk that is mostly empty costs too little to matter.
+constexpr int64_t kEnoughChunks = 8;
+
+struct Costs {
+  double steps = 0, chunks = 0;
+  int64_t largest = 0;
+
+  void add(const LinearStep& step, const Tensors& tensors, const Rates& rates) {
+    const auto sizeOf = [&](const Layout& layout) { return static_cast<double>(tensors.axes.sizeOf(layout)); };
+    const auto corrections =
+        static_cast<double>(llvm::count_if(step.updates, [](const Update& each) { return bool(each.query); }));
+    double products = static_cast<double>(step.updates.size()) + corrections;
+    for (const auto& [result, terms] : step.results) {
+      for (const Term& term : terms)
+        products += term.query ? sizeOf(tensors.without(term.query.layout, step.layout)) : 0;
+    }
+    const double within =
+        kWithinChunk + (tensors.hasAny(step.decay, step.keys) ? kForChannels : 0) + kForCorrection * corrections;
+    steps += sizeOf(step.layout) * (rates.step * products + rates.correction * corrections);
+    chunks += sizeOf(step.layout) * rates.chunk * products + sizeOf(step.groups) *
+                                                                 (sizeOf(step.keys) + sizeOf(step.values)) *
+                                                                 rates.within * within * (products - corrections) / 2;
+    largest = std::max(largest, tensors.axes.sizeOf(step.keys) * tensors.axes.sizeOf(step.values));
+  }
+};
+
+}  // namespace
+
+std::optional<Choice> choose(ModelOp model, bool trains) {
+  Costs costs;
+  eraseDeadOps(model);
+  const Dependences dependences(model);
+  Algebra algebra(model.getLoc(), model.getBody(), model.getBody()->end());
+  for (StateOp state : llvm::to_vector(model.getOps<StateOp>())) {
+    if (state.getAlong()) continue;
+    try {
+      Tensors tensors(algebra);
+      costs.add(LinearStep(state, LinearOps(state, dependences, tensors), tensors), tensors,
+                trains ? kTraining : kInference);
+    } catch (const Obstacle&) {
+      continue;
+    }
+  }
+  eraseDeadOps(model);
+  if (costs.chunks >= kClearGain * costs.steps) return std::nullopt;
+  const int64_t length = costs.largest >= kLargeState ? kLongChunk : kShortChunk;
+  const auto chunks = static_cast<int64_t>(std::ceil(costs.chunks / (costs.steps - costs.chunks)));
+  return Choice{length, length * std::min(chunks, kEnoughChunks)};
+}
+
+}  // namespace rnnc::rnn::chunks

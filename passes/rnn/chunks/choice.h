@@ -1,0 +1,16 @@
+// Whether chunks would be quicker than steps on a CPU.
+#pragma once
+
+#include "ir/rnn/rnn.h"
+
+namespace rnnc::rnn::chunks {
+
+struct Choice {
+  /// Of a chunk, and of the shortest call that gains by it.
+  int64_t length, leastSteps;
+};
+
+/// Nothing if no call would gain. It leaves the model as it was, but for dead ops.
+std::optional<Choice> choose(ModelOp model, bool trains);
+
+}  // namespace rnnc::rnn::chunks
