@@ -174,20 +174,19 @@ int CellWriter::beginBody() {
   return body.depth = static_cast<int>(openBodies_.size());
 }
 
-TermId CellWriter::addInput(int depth, std::string_view name, TermId argument) {
+TermId CellWriter::addInput(int depth, std::string_view name, const Dims& shape, TermId argument) {
   auto& inputs = openBodies_[depth - 1].inputs;
   const auto known = std::ranges::find(inputs, argument, &std::pair<TermId, TermId>::second);
   if (known != inputs.end()) return known->first;
-  const Dims part(shape(argument).begin() + 1, shape(argument).end());
-  const TermId input = declare(name, part, {"input", ": " + literal(part)});
+  const TermId input = declare(name, shape, {"input", ": " + literal(shape)});
   terms_[input].depth = depth;
   terms_[input].reads = reads(argument);
   inputs.emplace_back(input, argument);
   return input;
 }
 
-std::vector<TermId> CellWriter::endBody(std::string_view name, int64_t rounds, const std::vector<TermId>& outputs,
-                                        const std::vector<Dims>& shapes) {
+std::vector<TermId> CellWriter::endBody(std::string_view name, std::string_view modifier,
+                                        const std::vector<TermId>& outputs, const std::vector<Dims>& shapes) {
   Body body = std::move(openBodies_.back());
   openBodies_.pop_back();
   body.name = ++bodies_ == 1 ? "Round" : fmt::format("Round{}", bodies_);
@@ -211,7 +210,7 @@ std::vector<TermId> CellWriter::endBody(std::string_view name, int64_t rounds, c
     if (depth(term) < body.depth && !terms_[term].isShared()) body.statics.push_back(term);
   }
   arguments.insert(arguments.end(), body.statics.begin(), body.statics.end());
-  const TermId layer = declare(name, {}, {"layer", fmt::format(" = along({}) {}()", rounds, body.name)});
+  const TermId layer = declare(name, {}, {"layer", fmt::format(" = {} {}()", modifier, body.name)});
   terms_[layer].body = std::make_shared<const Body>(std::move(body));
   return callOnce(layer, std::move(arguments), shapes, suffixes);
 }

@@ -130,10 +130,10 @@ class CellWriter {
 
   /// Returns the depth of the new body.
   int beginBody();
-  /// The argument has a first axis more.
-  TermId addInput(int depth, std::string_view name, TermId argument);
-  /// Declares the body as a layer along so many rounds, and calls it. The results have these shapes.
-  std::vector<TermId> endBody(std::string_view name, int64_t rounds, const std::vector<TermId>& outputs,
+  /// Along an axis, the argument has that axis before this shape.
+  TermId addInput(int depth, std::string_view name, const Dims& shape, TermId argument);
+  /// Declares the body as a layer, such as "along(5)", and calls it. The results have these shapes.
+  std::vector<TermId> endBody(std::string_view name, std::string_view modifier, const std::vector<TermId>& outputs,
                               const std::vector<Dims>& shapes);
   void abandonBody() { openBodies_.pop_back(); }
   /// How many bodies it lies in.

@@ -58,6 +58,7 @@ class ModeChoice {
   }
 
   Imported best() {
+    lengths_ = takeSequencesApart(graph_, shapes_);
     takeRanks();
     if (!options_.feeds.empty()) {
       dropSteps();
@@ -178,6 +179,8 @@ class ModeChoice {
       if (axis.isFixed()) imported.boundSizes.emplace_back(open, axis.size);
     }
     imported.boundRanks = ranks_;
+    imported.inputLengths = lengths_;
+    for (const auto& [name, length] : lengths_) boundary.ignored.insert(name);
     const BoundSizes& sizes = imported.boundSizes;
     Names notes;
     if (boundary.frame.mode == Mode::Whole) {
@@ -193,7 +196,7 @@ class ModeChoice {
   Graph graph_;
   const ImportOptions& options_;
   Shapes shapes_;
-  std::map<std::string, size_t> ranks_;
+  std::map<std::string, size_t> ranks_, lengths_;
   /// Why the graph does not stream.
   std::string cause_;
   bool mayFallBack_ = true;
@@ -234,6 +237,12 @@ Importer::Importer(std::filesystem::path path, ImportOptions options)
   }
   inputs_ = prepared_->inputs;
   outputs_ = prepared_->graph.outputs;
+  for (const std::string& input : prepared_->graph.inputs) {
+    if (prepared_->graph.declared.at(input).isSequence) sequences_.insert(input);
+  }
+  if (!sequences_.empty() && !options_.feeds.empty()) {
+    fail("{}: input {} is a sequence, which a step graph cannot take", path_.string(), quote(*sequences_.begin()));
+  }
   for (const auto& [output, input] : options_.feeds) {
     std::erase(inputs_, input);
     std::erase(outputs_, output);
@@ -277,6 +286,7 @@ Imported Importer::completed(Imported imported) const {
 }
 
 std::optional<Imported> Importer::beforeCall() const {
+  if (!sequences_.empty()) return std::nullopt;
   try {
     std::optional<Imported> imported = ModeChoice(prepared_->graph, options_, {}).withoutSizes();
     return imported ? std::optional(completed(std::move(*imported))) : std::nullopt;

@@ -49,6 +49,8 @@ struct Imported {
   std::vector<std::pair<OpenSize, int64_t>> boundSizes = {};
   /// The same for the ranks of inputs whose shapes the file leaves out.
   std::map<std::string, size_t> boundRanks = {};
+  /// The lengths of the inputs, and of the outputs, that are sequences. The boundary has their tensors.
+  std::map<std::string, size_t> inputLengths = {}, outputLengths = {};
 };
 
 struct Prepared;
@@ -62,6 +64,7 @@ class Importer {
   /// What a call takes and gives, in the graph's order. Fed pairs and constants are left out.
   const Names& inputs() const { return inputs_; }
   const Names& outputs() const { return outputs_; }
+  bool isSequence(std::string_view input) const { return sequences_.contains(input); }
   const ImportOptions& options() const { return options_; }
   /// The files of external data that were read, with all links resolved.
   const std::vector<std::filesystem::path>& dataFiles() const;
@@ -85,6 +88,7 @@ class Importer {
   ImportOptions options_;
   std::shared_ptr<const Prepared> prepared_;
   Names inputs_, outputs_;
+  std::set<std::string, std::less<>> sequences_;
 };
 
 inline Imported importModel(const std::filesystem::path& path, const ImportOptions& options = {}) {

@@ -54,8 +54,6 @@ class Loop {
     if (rounds && (!rounds->isKnown() || rounds->offset > 1)) {
       try {
         return asRecurrence(*rounds);
-      } catch (const Fallback&) {
-        throw;
       } catch (const Error& error) {
         if (!rounds->isKnown()) throw Fallback(error.what());
         if (rounds->offset > kMaxWrittenRounds) throw;

@@ -234,6 +234,7 @@ std::string beforeTransposes(const Ancestry& ancestry, std::string tensor, Decla
 }
 
 void completeShapes(Graph& graph) {
+  for (const std::string& input : graph.inputs) graph.declared.try_emplace(input);
   const Ancestry ancestry(graph);
   for (const Node& node : graph.nodes) {
     for (size_t input = 0; node.isRecurrent() && input < node.inputs.size(); ++input) {
@@ -248,13 +249,10 @@ void completeShapes(Graph& graph) {
   }
 }
 
-void checkLimits(Graph& graph) {
+void checkSize(const Graph& graph) {
   constexpr size_t kMaxNodes = 20'000;
   if (graph.nodes.size() > kMaxNodes) {
     fail("the graph's outputs need {} nodes; the limit is {}", graph.nodes.size(), kMaxNodes);
-  }
-  for (const std::string& name : graph.inputs) {
-    if (graph.declared[name].isSequence) fail("input {} is a sequence, but rnnc takes only tensors", quote(name));
   }
 }
 
@@ -297,7 +295,7 @@ Prepared prepare(Graph graph, const ImportOptions& options) {
   findAssignments(prepared.graph);
   dropUnneeded(prepared, options.feeds);
   refuseUnknownOps(prepared.graph);
-  checkLimits(prepared.graph);
+  checkSize(prepared.graph);
   takeWeightInputs(prepared, options);
   std::erase_if(prepared.inputs, [&](const std::string& name) { return prepared.graph.constants.contains(name); });
   completeShapes(prepared.graph);

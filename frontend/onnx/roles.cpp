@@ -41,12 +41,14 @@ class Guesser {
 
   std::optional<Guess> guess(int time, int batch) const {
     if ((time != kNone && time == batch) || !allows(time, batch)) return std::nullopt;
+    // Binding an open size is a fallback, unless a recurrence or the user vouches that time is another axis.
+    const bool mayBind = frame_ || policy_.mode == Mode::Whole || (time != kNone && (policy_.recurs || policy_.stream));
     Guess guess{{Axes(sizes_.size())}};
     for (int at = 0; at < std::ssize(sizes_); ++at) {
       const bool fits =
           at == time    ? giveRole(guess, at, kTime, guess.roles.steps, frame_ ? frame_->steps : std::nullopt)
           : at == batch ? giveRole(guess, at, kBatch, guess.roles.batch, frame_ ? frame_->batch : std::nullopt)
-                        : giveSize(guess, at);
+                        : giveSize(guess, at, mayBind);
       if (!fits) return std::nullopt;
     }
     const int last = static_cast<int>(sizes_.size()) - 1;
@@ -83,8 +85,9 @@ class Guesser {
     return known ? size == known : frame_ || size > 1;
   }
 
-  bool giveSize(Guess& guess, int at) const {
+  bool giveSize(Guess& guess, int at, bool mayBind) const {
     std::optional<int64_t> size = sizes_[at];
+    if (!size && !mayBind) return false;
     if (!size) guess.doubt += kUnexplainedSize;
     if (!size && given_) size = (*given_)[at];
     if (!size && frame_ && !(frame_->hasTime && frame_->hasBatch)) size = 1;

@@ -102,18 +102,35 @@ class Loop {
   }
 };
 
-class LoopInStep : public Loop {
+/// A cell of its own: `along` a fixed axis, or a `reverse` layer against time.
+class LoopInLayer : public Loop {
  public:
-  LoopInStep(Translation& translation, const Axis& axis) : Loop(translation, axis), depth_(cell_.beginBody()) {}
-  ~LoopInStep() override {
+  LoopInLayer(Translation& translation, const Axis& axis) : Loop(translation, axis), depth_(cell_.beginBody()) {}
+  ~LoopInLayer() override {
     if (isOpen_) cell_.abandonBody();
   }
 
  private:
   Value roundNumber() override {
+    if (!axis_.isFixed()) {
+      const TermId number = cell_.declareState("round", {1}, 0, depth_);
+      cell_.setNext(number, translation_.compute({1}, {"#0 + 1", Binds::Sum}, {number}));
+      return translation_.valueOf(ofOneRound(number), {}, Type::Integer);
+    }
     const TermId numbers = translation_.compute({axis_.size}, {fmt::format("arange({})", axis_.size)}, {});
-    return translation_.valueOf(cell_.addInput(depth_, "round", reshape(cell_, numbers, {axis_.size, 1})), {},
+    return translation_.valueOf(cell_.addInput(depth_, "round", {1}, reshape(cell_, numbers, {axis_.size, 1})), {},
                                 Type::Integer);
+  }
+
+  TermId ofOneRound(TermId term) {
+    cell_.reads(term).round |= !axis_.isFixed();
+    return term;
+  }
+
+  /// Of the layer's argument or result, for a value of one round.
+  Dims outside(Dims shape) const {
+    if (axis_.isFixed()) shape.insert(shape.begin(), axis_.size);
+    return shape;
   }
 
   Value addState(const Value& start) override {
@@ -121,7 +138,7 @@ class LoopInStep : public Loop {
     const bool isFill = number && isLiteral(static_cast<float>(*number));
     states_.push_back(
         cell_.declareState("h", squeezed(dimsOf(start.axes)), isFill ? static_cast<float>(*number) : 0, depth_));
-    cell_.reads(states_.back()).input = true;
+    cell_.reads(ofOneRound(states_.back())).input = true;
     const Value old = like(translation_, start, states_.back(), start.axes);
     if (isFill) return old;
     if (!begun_) cell_.setNext(*(begun_ = cell_.declareState("begun", {1}, 0, depth_)), translation_.number(1));
@@ -134,10 +151,10 @@ class LoopInStep : public Loop {
     if (data.axes[0] != axis_) return std::nullopt;
     const Axes axes = withoutFirst(data.axes);
     if (data.count() == 0) return withAxes(data, axes);
-    Dims shape = squeezed(dimsOf(axes));
-    shape.insert(shape.begin(), axis_.size);
-    const TermId all = translation_.termOf(data, shape);
-    return like(translation_, data, cell_.addInput(depth_, "x", all), axes);
+    const Dims shape = squeezed(dimsOf(axes));
+    const TermId all = translation_.termOf(data, outside(shape));
+    translation_.recursWithinStep |= axis_.isFixed();
+    return like(translation_, data, ofOneRound(cell_.addInput(depth_, "x", shape, all)), axes);
   }
 
   void finish(Scanned& scanned) override {
@@ -153,17 +170,21 @@ class LoopInStep : public Loop {
     for (Value& output : scanned.outputs) {
       if (output.count() > 0) {
         outputs.push_back(translation_.termOf(output));
-        shapes.push_back(cell_.shape(outputs.back()));
-        shapes.back().insert(shapes.back().begin(), axis_.size);
+        shapes.push_back(outside(cell_.shape(outputs.back())));
         results.push_back(&output);
       }
+      if (!axis_.isFixed() && hasRole(output.axes, kTime)) fail<Fallback>("each round gives all the steps T");
       output.axes = withFirst(axis_, output.axes);
       checkGrowth(output.axes);
     }
     if (outputs.empty()) return;
     isOpen_ = false;
-    const std::vector<TermId> terms = cell_.endBody(name_, axis_.size, outputs, shapes);
+    const std::string modifier = axis_.isFixed() ? fmt::format("along({})", axis_.size) : "reverse";
+    const std::vector<TermId> terms = cell_.endBody(name_, modifier, outputs, shapes);
     for (size_t i = 0; i < terms.size(); ++i) *results[i] = like(translation_, *results[i], terms[i], results[i]->axes);
+    if (axis_.isFixed()) return;
+    for (Value& output : scanned.outputs) output.order.timeIsFlipped = output.isComputed();
+    translation_.readsAllSteps = translation_.recursAlongTime = true;
   }
 
   const int depth_;
@@ -237,12 +258,20 @@ Scanned scan(Translation& translation, const Axis& axis, const Values& starts, c
   if (!isTime && !axis.isFixed()) fail<Fallback>("it has {} rounds", toString({axis}));
   if (axis.size < 1 || axis.size > kMaxGrownElements) fail("it has {} rounds", axis.size);
   checkTensors(starts);
-  checkTensors(sequences);
+  const auto isFlipped = [](const Value& value) { return value.order.timeIsFlipped; };
+  const bool isBackward = isTime && !sequences.empty() && std::ranges::all_of(sequences, isFlipped);
+  Values parts = sequences;
+  for (Value& part : parts) part.order.timeIsFlipped &= !isBackward;
+  checkTensors(parts);
+  for (const Value& start : isBackward ? starts : Values()) {
+    if (hasRole(start.axes, kTime)) fail<Fallback>("its state {} has all the steps T", quote(start.name));
+  }
+  for (const Value& part : isBackward ? parts : Values()) needOutsideOfLoops(translation, part);
   Values widened = starts;
   for (int tries = 0; tries < 3; ++tries) {
     translation.order = {};
-    std::optional<Scanned> scanned = isTime ? LoopOverTime(translation, axis).run(widened, sequences, round)
-                                            : LoopInStep(translation, axis).run(widened, sequences, round);
+    std::optional<Scanned> scanned = isTime && !isBackward ? LoopOverTime(translation, axis).run(widened, parts, round)
+                                                           : LoopInLayer(translation, axis).run(widened, parts, round);
     if (scanned) return std::move(*scanned);
   }
   fail<Fallback>("the shapes of its states do not settle");

@@ -17,7 +17,8 @@ struct Scanned {
 using Round = std::function<Scanned(const Values& states, const Values& parts, const Value& number)>;
 
 /// Runs a round for each part of `axis`, which is the first axis of each of `sequences`. Over a fixed axis, of size 1
-/// or more, that is an `along` layer. Over time, the states are those of the cell.
+/// or more, that is an `along` layer. Over time, the states are those of the cell, or of a `reverse` layer if the
+/// sequences are flipped.
 Scanned scan(Translation& translation, const Axis& axis, const Values& starts, const Values& sequences,
              const Round& round);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/onnx/control_flow.h"
 #include "support/text.h"
 
 namespace rnnc::onnx {
@@ -42,6 +43,19 @@ class Attempt {
                                         : translation.addFedInput(tensor, pair->output);
   }
 
+  /// The outputs, with each sequence taken apart.
+  static Values tensorsOf(Translation& translation, Evaluation& evaluation, std::map<std::string, size_t>& lengths) {
+    Values tensors;
+    for (const Value& output : evaluation.outputs()) {
+      const Node node{"Identity", "", {}, {output.name}, {}};
+      Values items = output.items ? itemsOf({translation, node, {}, &evaluation}, output) : Values{output};
+      if (output.items) lengths[output.name] = items.size();
+      for (size_t i = 0; output.items && i < items.size(); ++i) items[i].name = nameOfItem(output.name, i);
+      tensors.insert(tensors.end(), items.begin(), items.end());
+    }
+    return tensors;
+  }
+
   Finished translate(Forms forms) {
     Translation translation(graph_.opset, frame_, forms, options_.isCalledAsGraph);
     translation.mayLag = options_.stream;
@@ -53,7 +67,10 @@ class Attempt {
     }
     try {
       evaluation.run();
-      return finish(translation, evaluation.outputs());
+      std::map<std::string, size_t> lengths;
+      Finished finished = finish(translation, tensorsOf(translation, evaluation, lengths));
+      finished.imported.outputLengths = std::move(lengths);
+      return finished;
     } catch (const Error&) {
       progress = evaluation.progress();
       work += evaluation.work();

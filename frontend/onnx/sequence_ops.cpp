@@ -71,7 +71,8 @@ Value splitUp(const Call& call) {
   std::vector<int64_t> sizes = call.has(1) ? call.translation.knownIntegers(call[1]) : std::vector<int64_t>{1};
   if (!hasSizes && sizes[0] == 1) {
     const Value whole = withAxisMoved(call, data, axis, 0);
-    const bool keeps = call.has(1) || call.node.integer("keepdims", 1) != 0;
+    // The specification has 'keepdims' count only without a size, but PyTorch's unbind and ONNX Runtime disagree.
+    const bool keeps = call.node.integer("keepdims", 1) != 0;
     return sequenceOfParts(keeps ? runOp(call, "Unsqueeze", {whole}, {{"axes", {int64_t(axis) + 1}}}) : whole);
   }
   if (!data.axes[axis].isFixed()) refuseAcross("splits", data, axis);
@@ -135,16 +136,16 @@ Values mapped(const Call& call) {
 
 }  // namespace
 
-// No other sequence has an axis.
+// Any other sequence has one axis.
 Value sequenceOfParts(Value whole) {
   const Axis axis = whole.axes[0];
   Value sequence = Value::sequence({std::move(whole)});
-  sequence.axes = {axis};
+  sequence.axes.push_back(axis);
   return sequence;
 }
 
 const Value* wholeOf(const Value& sequence) {
-  return sequence.items && !sequence.axes.empty() ? &sequence.items->front() : nullptr;
+  return sequence.items && sequence.rank() == 2 ? &sequence.items->front() : nullptr;
 }
 
 Values itemsOf(const Call& call, const Value& sequence) {

@@ -83,6 +83,33 @@ void takeShapes(Graph& graph, const Shapes& shapes) {
   }
 }
 
+std::string nameOfItem(const std::string& sequence, size_t index) { return placeOf(sequence, index); }
+
+std::map<std::string, size_t> takeSequencesApart(Graph& graph, const Shapes& shapes) {
+  std::map<std::string, size_t> lengths;
+  for (const std::string& input : std::exchange(graph.inputs, {})) {
+    Declared item = graph.declared.at(input);
+    if (!std::exchange(item.isSequence, false)) {
+      graph.inputs.push_back(input);
+      continue;
+    }
+    item.sizeNames.clear();
+    Node join{"SequenceConstruct", "", {}, {input}, {}};
+    for (std::string name; shapes.contains(name = nameOfItem(input, join.inputs.size()));) {
+      graph.declared[name] = item;
+      graph.inputs.push_back(join.inputs.emplace_back(name));
+    }
+    const bool isEmpty = shapes.contains(input) && shapes.at(input) == std::vector<int64_t>{0};
+    if (join.inputs.empty() && !isEmpty) {
+      fail("input {} is a sequence: give its tensors as a list, or as {} and so on", quote(input),
+           quote(nameOfItem(input, 0)));
+    }
+    lengths[input] = join.inputs.size();
+    graph.nodes.insert(graph.nodes.begin(), std::move(join));
+  }
+  return lengths;
+}
+
 std::string describeShape(const Declared& declared) {
   Names sizes;
   for (size_t axis = 0; declared.shape && axis < declared.shape->size(); ++axis) {

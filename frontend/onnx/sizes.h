@@ -24,6 +24,12 @@ void setSizes(Graph& graph, const std::map<std::string, int64_t>& sizes);
 /// Gives inputs these shapes, and other inputs the sizes of the same names. Throws for a shape that the file rules out.
 void takeShapes(Graph& graph, const Shapes& shapes);
 
+/// A sequence among the graph's inputs or outputs is passed as tensors with these names: "list.0", "list.1".
+std::string nameOfItem(const std::string& sequence, size_t index);
+
+/// Replaces each input that is a sequence by the tensors that `shapes` has of it. Returns their numbers.
+std::map<std::string, size_t> takeSequencesApart(Graph& graph, const Shapes& shapes);
+
 /// "[batch, ?, 5]".
 std::string describeShape(const Declared& declared);
 

@@ -127,6 +127,7 @@ std::vector<std::string> GraphCell::stateNames() const {
 }
 
 bool GraphCell::findPorts() {
+  if (!imported_.outputLengths.empty()) return false;
   const auto specOf = [&](const std::string& name) { return findTensor(sessions_.signature(), name); };
   const auto isFed = [&](const std::string& name) {
     return std::ranges::count(boundary_.fedStates, name, &onnx::FedState::name) > 0;
@@ -154,6 +155,10 @@ bool GraphCell::findPorts() {
 }
 
 bool GraphCell::suits(const GraphCall& call) const {
+  for (const auto& [input, length] : imported_.inputLengths) {
+    const bool hasLast = call.input(length == 0 ? input : onnx::nameOfItem(input, length - 1)) != nullptr;
+    if (!hasLast || call.input(onnx::nameOfItem(input, length))) return false;
+  }
   for (const auto& [input, rank] : imported_.boundRanks) {
     if (const ConstView* view = call.input(input); view && view->shape.rank() != rank) return false;
   }
@@ -239,9 +244,15 @@ std::vector<nb::object> GraphCell::runConverted(const GraphCall& call, const onn
 
   Tensors outputs = boundary_.toGraph(converted, results);
   std::vector<nb::object> arrays;
-  for (const std::string& name : outputNames_)
-    arrays.push_back(
-        toNumpy(std::ranges::count(outputNames_, name) > 1 ? outputs.at(name) : std::move(outputs.at(name))));
+  const nb::dict byName = toNumpy(std::move(outputs));
+  for (const std::string& name : outputNames_) {
+    const auto length = imported_.outputLengths.find(name);
+    nb::list items;
+    for (size_t i = 0; length != imported_.outputLengths.end() && i < length->second; ++i) {
+      items.append(byName[toPython(onnx::nameOfItem(name, i))]);
+    }
+    arrays.push_back(length == imported_.outputLengths.end() ? nb::object(byName[toPython(name)]) : items);
+  }
   Tensors fed = onnx::fedInputsAfter(boundary_, results);
   for (const State& state : states_) arrays.push_back(toNumpy(std::move((state.shape ? fed : results).at(state.name))));
   return arrays;

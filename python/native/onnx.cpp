@@ -37,6 +37,13 @@ nb::object asNumbers(nb::handle array) {
   return nb::module_::import_("rnnc._arrays").attr("without_bools")(array);
 }
 
+nb::dict itemsOf(std::string_view sequence, nb::handle list) {
+  nb::dict items;
+  for (const nb::handle item : list)
+    items[python::toPython(onnx::nameOfItem(std::string(sequence), items.size()))] = item;
+  return items;
+}
+
 Tensors tensorsOf(const nb::dict& arrays) {
   CallArguments arguments(arrays.size());
   for (const auto [key, value] : arrays) arguments.add(nameOf(key), asNumbers(value));
@@ -99,8 +106,10 @@ class CompiledGraph final : public Callee {
     const Names& names = importer_.inputs();
     const onnx::FedPairs& feeds = importer_.options().feeds;
     GraphCall call{CallArguments(names.size()), CallArguments(expectedStates_)};
+    const auto addItem = [&](std::string_view name, nb::handle value) { call.inputs.add(name, asNumbers(value)); };
     const auto addInput = [&](std::string_view name, nb::handle value) {
       if (value.is_none()) return;
+      if (importer_.isSequence(name) && nb::len(value) > 0) return call.inputs.forEach(itemsOf(name, value), addItem);
       const bool isFed = std::ranges::count(feeds, name, &onnx::FedPair::input) > 0;
       if (!isFed && call.input(name)) throw nb::type_error(fmt::format("input {} is given twice", quote(name)).c_str());
       (isFed ? call.states : call.inputs).add(name, asNumbers(value));

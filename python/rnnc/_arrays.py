@@ -53,6 +53,8 @@ def adopt(result: Any, like: object) -> Any:
     """`result`, without a copy, as an array of the library that made `like`, if that library can import one."""
     if isinstance(like, np.ndarray):
         return result
+    if isinstance(result, list):
+        return [adopt(item, like) for item in result]
     if is_torch_tensor(like):
         return sys.modules["torch"].from_dlpack(result)
     if hasattr(like, "__array_namespace__"):

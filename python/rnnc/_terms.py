@@ -11,6 +11,10 @@ _REWORDINGS = {
     r"pass -D (\S+=32),": r"pass \1,",
     r"leave out -D (\S+),": r"leave out \1=,",
     r"; set it with -D$": "; pass it as a keyword",
+    r"--fix '(.*)=N' makes": r"fix={'\1': N} makes",
+    r"--feed '(\S*)=(\S*)'(?= --feed)": r"'\1': '\2',",
+    r"--feed '(\S*)=(\S*)'$": r"'\1': '\2'}",
+    r"look like its states: ": "look like its states: feed={",
     r"(= \d+ from) -D\b": r"\1 the call",
 }
 

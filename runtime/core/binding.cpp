@@ -130,7 +130,10 @@ void Binding::bind(std::span<const Argument> arguments, std::span<const Result> 
   // Callers mostly keep the signature's order.
   Slot *next = slots_.data(), *end = next + slots_.size();
   const auto find = [&](std::string_view name, Use use) -> Slot& {
-    if (next == end || next->spec->name != name || !allows(*next->spec, use)) next = &findSlot(name, use);
+    const auto isNamed = [&](std::string_view own) {
+      return (own.data() == name.data() && own.size() == name.size()) || own == name;
+    };
+    if (next == end || !isNamed(next->spec->name) || !allows(*next->spec, use)) next = &findSlot(name, use);
     return *next++;
   };
   for (const Argument& argument : arguments) {

@@ -1,0 +1,184 @@
+"""The fallback, step graphs, and graphs that look ahead."""
+
+import re
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+import rnnc
+from command_line import command
+from onnx_support import around_gru, assert_same, node, normal, run_command, run_onnxruntime, save_graph
+
+FEED = {"h_out": "h_in", "cache_out": "cache_in"}
+FEED_OPTIONS = ["--feed", "h_out=h_in", "--feed", "cache_out=cache_in", "--fix", "gain=2"]
+
+
+def flipped(folder):
+    lists = {"last": [-1], "beyond": [-(2**62)], "front": [0]}
+    return around_gru(folder / "a.onnx", [node("Slice", "y last beyond front last", "out", name="flip")], lists)
+
+
+def step_graph(folder, batch=1):
+    nodes = [
+        node("Concat", "cache_in x", "window", axis=1),
+        node("Slice", "window three end one", "cache_out"),
+        node("MatMul", "window W", "a"),
+        node("MatMul", "h_in R", "b"),
+        node("Add", "a b", "c"),
+        node("Tanh", "c", "h_out"),
+        node("Cast", "gain", "scale", to=TensorProto.FLOAT),
+        node("Mul", "h_out scale", "y"),
+    ]
+    inputs = {"x": [batch, 3], "h_in": [batch, 4], "cache_in": [batch, 6], "gain": (np.int64, [])}
+    constants = {"W": normal(9, 4), "R": normal(4, 4, scale=0.3), "three": [3], "end": [9], "one": [1]}
+    return save_graph(folder / "a.onnx", nodes, inputs, ["y", "h_out", "cache_out"], constants)
+
+
+def stepped(path, x, state=None):
+    """The loop that a user of ONNX Runtime writes."""
+    state = state or {"h_in": np.zeros((x.shape[1], 4), np.float32), "cache_in": np.zeros((x.shape[1], 6), np.float32)}
+    steps = []
+    for frame in x:
+        results = run_onnxruntime(path, {"x": frame, "gain": np.array(2), **state})
+        state = {name: results[output] for output, name in FEED.items()}
+        steps.append(results["y"])
+    return {"y": np.stack(steps), **state}
+
+
+def test_a_fallback_compiles_for_each_shape_and_keeps_the_latest(tmp_path):
+    path = flipped(tmp_path)
+    model = rnnc.compile(path, device="reference")
+    for steps, batch in [(4, 2), (4, 3), (2, 1), (4, 1)]:
+        x = normal(steps, batch, 3)
+        out, state = model(x)
+        assert_same({"out": out}, run_onnxruntime(path, {"x": x}))
+        assert state == {}
+    assert model._graph.cell_count == 2, "the batch stays open"
+    assert "'out'" in model.fallback or "flip" in model.fallback
+    for steps in range(5, 25):
+        model(normal(steps, 1, 3))
+    assert model._graph.cell_count == 16
+    with pytest.raises(rnnc.Error, match="cannot carry a state.*flip"):
+        model(x, state=state)
+    with pytest.raises(rnnc.Error, match=r"'x' has shape \[4, 1, 5\], but the graph needs \[.*, 3\]"):
+        model(normal(4, 1, 5))
+
+
+def test_the_command_reports_a_fallback_and_asks_for_its_sizes(tmp_path):
+    path, x = flipped(tmp_path), {"x": normal(5, 2, 3)}
+    assert_same(run_command(path, x, tmp_path), run_onnxruntime(path, x))
+    assert re.search(r"(?s)flip.*fall back.*-D 'T=N'\n", command("import", path, status=1).stderr)
+    for words in (["import", "-D", "T=5"], ["explain", "-D", "x.0=5"], ["explain", "-i", tmp_path / "in.npz"]):
+        assert re.search(r"fallback: .*\ncause: .*flip", command(*words, path).stdout)
+    assert "no open size named 'S'" in command("import", path, "-D", "S=5", status=2).stderr
+    assert re.search("cannot stream.*flip", command("explain", path, "--stream", status=1).stderr)
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+@pytest.mark.parametrize("batch", [2, "N", None])
+def test_a_step_graph_runs_many_steps_or_one(batch, device, tmp_path):
+    path, x = step_graph(tmp_path, batch), normal(7, 2, 3)
+    model = rnnc.compile(path, feed=FEED, fix={"gain": 2}, device=device)
+    assert (model.input_names, model.output_names) == (("x",), ("y",))
+    y, state = model(x)
+    assert_same({"y": y, **state}, stepped(path, x))
+
+    frames, state = [], None
+    for frame in x:
+        y, state = model({"x": frame[None]}, state=state)
+        frames.append(y)
+    assert_same({"y": np.concatenate(frames), **state}, stepped(path, x))
+    y, after = model(x.astype(np.float64), **state)
+    assert_same({"y": y, **after}, stepped(path, x, state))
+
+
+def test_a_step_graph_on_the_command_line(tmp_path):
+    path, x = step_graph(tmp_path, "N"), normal(7, 2, 3)
+    state = {"h_in": normal(2, 4), "cache_in": normal(2, 6)}
+    assert_same(run_command(path, {"x": x, **state}, tmp_path, *FEED_OPTIONS), stepped(path, x, state))
+    assert "bound sizes: 'N' = 1" in command("import", path, *FEED_OPTIONS).stdout
+    assert re.search(r"state h_in: \[1, 4\]", (tmp_path / "a.rnn").read_text())
+    command(path, *FEED_OPTIONS, "-D", "N=3", "-o", tmp_path / "m.cu")
+    assert "h_in: [1, 3, 4]" in command("explain", tmp_path / "m.cu").stdout
+    command(path, *FEED_OPTIONS, "-o", tmp_path / "m.o")
+    assert "cache_in" in (tmp_path / "m.h").read_text()
+    command("bench", path, *FEED_OPTIONS, "--repeats", 1, "--device", "cpu")
+
+
+def test_an_input_that_is_not_fixed_has_steps_too(tmp_path):
+    path, x = step_graph(tmp_path), normal(4, 1, 3)
+    y, _ = rnnc.compile(path, feed=FEED, device="reference")(x, np.array([2, 4, 0, 2]))
+    np.testing.assert_allclose(y, stepped(path, x)["y"] * np.float32([1, 2, 0, 1])[:, None, None], atol=1e-5)
+    y, _ = rnnc.compile(path, {"gain": np.array(2)}, feed=FEED, device="reference")(x)
+    np.testing.assert_allclose(y, stepped(path, x)["y"], atol=1e-5)
+
+
+def test_a_fed_counter_stays_an_integer(tmp_path):
+    nodes = [node("Add", "n one", "n_out"), node("Cast", "n", "f", to=TensorProto.FLOAT), node("Mul", "x f", "y")]
+    path = save_graph(tmp_path / "a.onnx", nodes, {"x": [2], "n": (np.int64, [])}, ["y", "n_out"], {"one": 1})
+    model = rnnc.compile(path, feed={"n_out": "n"}, device="reference")
+    y, state = model(np.ones((2, 2), np.float32), state=model(np.ones((3, 2), np.float32))[1])
+    assert y.tolist() == [[3, 3], [4, 4]]
+    assert (state["n"].dtype, state["n"].shape, state["n"]) == (np.int64, (), 5)
+
+
+def test_pairs_are_suggested_but_never_taken(tmp_path):
+    path = step_graph(tmp_path)
+    for words in ("import", "explain"):
+        assert "--feed 'h_out=h_in' --feed 'cache_out=cache_in'\n" in command(words, path).stdout
+    assert "state " not in (tmp_path / "a.rnn").read_text()
+    assert "--feed" not in command("explain", path, *FEED_OPTIONS).stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        (["--feed", "h_in=h_out"], 2, "names the output first"),
+        (["--feed", "h_ou=h_in"], 2, "no output named 'h_ou'.*it has 'y', 'h_out'"),
+        (["--feed", "h_out=h_in,y=h_in"], 2, "'h_in' is fed twice"),
+        (["--feed", "h_out"], 2, "OUTPUT=INPUT"),
+        (["--feed", "h_out=cache_in"], 1, r"h_out.*\[1, 4\].*\[1, 6\]"),
+        (["--feed", "h_out=h_in", "--stream"], 2, "cannot also"),
+        (["--fix", "gian=2"], 2, "no input named 'gian'"),
+        (["--fix", "gain=2.5"], 2, "its type does not hold"),
+        (["--fix", "x=1,2"], 2, r"shape \[1, 3\], but is fixed at 2 numbers"),
+        (["--fix", "gain=loud"], 2, "takes numbers"),
+    ],
+)
+def test_bad_options_are_named(options, status, message, tmp_path):
+    assert re.search(message, command("explain", step_graph(tmp_path), *options, status=status).stderr)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({"x": normal(1, 3)}, r"'x' has shape \[1, 3\]"),
+        ({"state": {"h": normal(1, 4)}}, "no fed input named 'h'"),
+        ({"state": {"h_in": normal(4)}}, r"'h_in' has shape \[4\], but the graph needs \[1, 4\]"),
+        ({"state": {"h_in": normal(1, 4)}, "h_in": normal(1, 4)}, "given twice"),
+        ({"gain": np.array(3)}, "a call cannot change it"),
+        ({"lengths": [1]}, "no input named 'lengths'"),
+    ],
+)
+def test_bad_calls_of_a_step_graph_are_named(inputs, message, tmp_path):
+    model = rnnc.compile(step_graph(tmp_path), feed=FEED, fix={"gain": 2}, device="reference")
+    with pytest.raises(rnnc.Error, match=message):
+        model(**{"x": normal(2, 1, 3), **inputs})
+
+
+def test_a_graph_that_looks_ahead_streams_with_a_latency(tmp_path):
+    nodes = [node("Conv", "x W", "y", pads=[2, 2])]
+    path = save_graph(tmp_path / "a.onnx", nodes, {"x": ["B", 3, "T"]}, ["y"], {"W": normal(4, 3, 5)})
+    x = normal(2, 3, 9)
+    expected = run_onnxruntime(path, {"x": x})
+    model = rnnc.compile(path, stream=True, device="reference")
+    assert model.latency == 2
+    pieces, state = [], None
+    for piece in np.split(x, [1, 5], axis=2):
+        y, state = model(piece, state=state)
+        pieces.append(y)
+    assert [piece.shape[2] for piece in pieces] == [0, 3, 4]
+    assert_same({"y": np.concatenate([*pieces, model.flush(state)], axis=2)}, expected)
+    assert_same(run_command(path, {"x": x}, tmp_path, "--stream"), expected)
+    assert re.search("latency.* 2 ", command("explain", path, "--stream").stdout)
