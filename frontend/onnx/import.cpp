@@ -64,11 +64,25 @@ class ModeChoice {
       dropSteps();
       return withBoundSizes(bound(Mode::Step));
     }
-    if (std::optional<Imported> imported = withRoles()) return withBoundSizes(std::move(*imported));
-    return withBoundSizes(bound(Mode::Whole));
+    std::optional<Imported> open = withRoles();
+    if (!open) return withBoundSizes(bound(Mode::Whole));
+    Imported imported = withBoundSizes(std::move(*open));
+    if (options_.stream || suitsCall(imported)) return imported;
+    try {
+      if (cause_.empty()) cause_ = "the inputs of the call differ in their steps or their batch";
+      return withBoundSizes(bound(Mode::Whole));
+    } catch (const Error&) {
+      return imported;  // The call is wrong, and this cell's boundary says best how.
+    }
   }
 
  private:
+  bool suitsCall(const Imported& imported) const {
+    const std::map<std::string, Shape> shapes(shapes_.begin(), shapes_.end());
+    return imported.suits(
+        [&](const std::string& input) { return shapes.contains(input) ? &shapes.at(input) : nullptr; });
+  }
+
   void takeRanks() {
     for (const std::string& input : graph_.inputs) {
       if (!lacksShape(graph_, input)) continue;
@@ -176,7 +190,11 @@ class ModeChoice {
       if (source == boundary.sources.end()) continue;
       const size_t steps = source->axes.size() - graph_.declared.at(open.input).shape->size();
       const Axis& axis = source->axes[steps + open.axis];
-      if (axis.isFixed()) imported.boundSizes.emplace_back(open, axis.size);
+      if (axis.isFixed()) {
+        imported.boundSizes.emplace_back(open, axis.size);
+      } else {
+        imported.sharedSizes.emplace_back(open, axis.roles[0]);
+      }
     }
     imported.boundRanks = ranks_;
     imported.inputLengths = lengths_;
@@ -221,6 +239,30 @@ std::string cutsOf(const Graph& graph, const ImportOptions& options) {
 }
 
 }  // namespace
+
+bool Imported::suits(const std::function<const Shape*(const std::string&)>& shapeOf) const {
+  for (const auto& [input, length] : inputLengths) {
+    if (!shapeOf(length == 0 ? input : nameOfItem(input, length - 1)) || shapeOf(nameOfItem(input, length)))
+      return false;
+  }
+  for (const auto& [input, rank] : boundRanks) {
+    if (const Shape* shape = shapeOf(input); shape && shape->rank() != rank) return false;
+  }
+  for (const auto& [open, size] : boundSizes) {
+    const Shape* shape = shapeOf(open.input);
+    const size_t axis = open.axis + (boundary.frame.mode == Mode::Step ? 1 : 0);
+    if (shape && (axis >= shape->rank() || (*shape)[axis] != size)) return false;
+  }
+  Frame frame = boundary.frame;
+  for (const auto& [open, role] : sharedSizes) {
+    const Shape* shape = shapeOf(open.input);
+    if (!shape || open.axis >= shape->rank()) continue;
+    std::optional<int64_t>& size = role == kTime ? frame.steps : frame.batch;
+    if (size.value_or((*shape)[open.axis]) != (*shape)[open.axis]) return false;
+    size = (*shape)[open.axis];
+  }
+  return true;
+}
 
 Importer::Importer(std::filesystem::path path, ImportOptions options)
     : path_(std::move(path)), options_(std::move(options)) {

@@ -47,10 +47,16 @@ struct Imported {
   Names missingWeights = {};
   /// The open sizes that this cell is for. Another call may need another cell.
   std::vector<std::pair<OpenSize, int64_t>> boundSizes = {};
-  /// The same for the ranks of inputs whose shapes the file leaves out.
+  /// Those that it takes for T or B, which must then agree.
+  std::vector<std::pair<OpenSize, char>> sharedSizes = {};
+  /// The ranks that it is for, of inputs whose shapes the file leaves out.
   std::map<std::string, size_t> boundRanks = {};
   /// The lengths of the inputs, and of the outputs, that are sequences. The boundary has their tensors.
   std::map<std::string, size_t> inputLengths = {}, outputLengths = {};
+
+  /// Whether a call has the open sizes that this cell is for. It may still be wrong in other ways. `shapeOf` gives null
+  /// for an input that is left out.
+  bool suits(const std::function<const Shape*(const std::string&)>& shapeOf) const;
 };
 
 struct Prepared;

@@ -159,7 +159,6 @@ std::optional<std::vector<LoopBody::Bound>> LoopBody::bounds() const {
     const auto sides = sidesOf(ancestry_.producer(condition));
     const std::optional<int64_t> offset = sides ? offsetOf(sides->first) : std::nullopt;
     if (!offset || !isInvariant(sides->second)) return std::nullopt;
-    // A cast of a count to floats can be left out. One of floats to integers rounds them, and the caller refuses those.
     bounds.push_back({rootOf(sides->second), 1 - *offset});
   }
   return bounds;

@@ -1,4 +1,6 @@
 // Loop and Scan. Each becomes a recurrence of the cell. Only a Loop whose rounds differ in shape is written out.
+#include <cmath>
+
 #include "frontend/onnx/control_flow.h"
 #include "frontend/onnx/loop_body.h"
 #include "frontend/onnx/scans.h"
@@ -18,6 +20,13 @@ Value truth() { return Value::of({}, Integers{{1}}, Type::Bool); }
 /// The one element of a tensor of integers that is known before the model runs.
 std::optional<Integer> integerIn(const Value& value) {
   return value.integers() && value.count() == 1 ? std::optional(value.integers()->front()) : std::nullopt;
+}
+
+/// The same, or a whole number among floats, as which exporters compare counts.
+std::optional<Integer> limitIn(const Value& value) {
+  const double number = value.floats() && value.count() == 1 ? value.floats()->front() : 0.5;
+  const bool isWhole = number == std::trunc(number) && std::abs(number) < kIntegerLimit;
+  return isWhole ? Integer{static_cast<int64_t>(number)} : integerIn(value);
 }
 
 /// No parts, each of which would be like this one.
@@ -101,7 +110,7 @@ class Loop {
     std::vector<std::optional<Integer>> limits;
     if (call_.has(0)) limits.push_back(integerIn(call_[0]));
     for (const auto& [tensor, extra] : *bounds) {
-      std::optional<Integer>& limit = limits.emplace_back(integerIn(invariant(tensor)));
+      std::optional<Integer>& limit = limits.emplace_back(limitIn(invariant(tensor)));
       if (!limit) break;
       limit->offset = std::clamp<int64_t>(limit->offset, -kEndless, kEndless) + extra;
       if (limit->isKnown()) limit->offset = std::max<int64_t>(limit->offset, 1);

@@ -155,18 +155,9 @@ bool GraphCell::findPorts() {
 }
 
 bool GraphCell::suits(const GraphCall& call) const {
-  for (const auto& [input, length] : imported_.inputLengths) {
-    const bool hasLast = call.input(length == 0 ? input : onnx::nameOfItem(input, length - 1)) != nullptr;
-    if (!hasLast || call.input(onnx::nameOfItem(input, length))) return false;
-  }
-  for (const auto& [input, rank] : imported_.boundRanks) {
-    if (const ConstView* view = call.input(input); view && view->shape.rank() != rank) return false;
-  }
-  return std::ranges::all_of(imported_.boundSizes, [&](const auto& bound) {
-    const onnx::OpenSize& open = bound.first;
-    const ConstView* view = call.input(open.input);
-    const size_t axis = open.axis + (boundary_.frame.mode == Mode::Step ? 1 : 0);
-    return !view || (axis < view->shape.rank() && view->shape[axis] == bound.second);
+  return imported_.suits([&](const std::string& input) {
+    const ConstView* view = call.input(input);
+    return view ? &view->shape : nullptr;
   });
 }
 

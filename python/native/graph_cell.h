@@ -30,7 +30,6 @@ class GraphCell {
   const onnx::Imported& imported() const { return imported_; }
   const Program& program() const { return sessions_.weights().program(); }
 
-  /// Whether the call has the open sizes that this cell is for. It may still be wrong in other ways.
   bool suits(const GraphCall& call) const;
   nb::tuple run(GraphCall& call, SliceReport& report);
   /// Ends a stream. The call has only the state, and the inputs that have no time.

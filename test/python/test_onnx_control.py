@@ -248,6 +248,7 @@ def test_scan(shape, attributes, streams, tmp_path):
 
 def test_sequences(tmp_path):
     double = body([node("Add", "item item", "twice")], {"item": F32}, "twice")
+    double.output[0].type.tensor_type.elem_type = F32
     nodes = [
         node("SplitToSequence", "x sizes", "uneven", axis=1),
         node("SplitToSequence", "x two", "pairs", axis=-1),

@@ -59,10 +59,20 @@ def test_a_fallback_compiles_for_each_shape_and_keeps_the_latest(tmp_path):
     for steps in range(5, 25):
         model(normal(steps, 1, 3))
     assert model._graph.cell_count == 16
-    with pytest.raises(rnnc.Error, match="cannot carry a state.*flip"):
+    with pytest.raises(rnnc.Error, match=r"cannot carry a state.*flip"):
         model(x, state=state)
     with pytest.raises(rnnc.Error, match=r"'x' has shape \[4, 1, 5\], but the graph needs \[.*, 3\]"):
         model(normal(4, 1, 5))
+
+
+def test_inputs_of_different_lengths_fall_back(tmp_path):
+    nodes = [node("ReduceMean", "other front", "mean"), node("Add", "y mean", "out")]
+    path = around_gru(tmp_path / "a.onnx", nodes, {"front": [0]}, {"other": ["S", "B", 4]})
+    model = rnnc.compile(path, device="reference")
+    for steps in (5, 3, 5):
+        inputs = {"x": normal(5, 2, 3), "other": normal(steps, 2, 4)}
+        assert_same({"out": model(inputs)[0]}, run_onnxruntime(path, inputs))
+    assert model._graph.cell_count == 2
 
 
 def test_the_command_reports_a_fallback_and_asks_for_its_sizes(tmp_path):
