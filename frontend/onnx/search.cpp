@@ -28,6 +28,7 @@ class Attempt {
   /// After a failure: the nodes that it got through, if it began, and the elements that it made.
   std::optional<size_t> progress;
   int64_t work = 0;
+  std::vector<const Node*> nodesAlongTime;
 
  private:
   Value inputValue(Translation& translation, const std::string& name) const {
@@ -74,6 +75,7 @@ class Attempt {
     } catch (const Error&) {
       progress = evaluation.progress();
       work += evaluation.work();
+      nodesAlongTime = translation.nodesAlongTime;
       throw;
     }
   }
@@ -165,9 +167,9 @@ class Search {
       progress_ = attempt ? attempt->progress : std::nullopt;
       work_ += attempt ? attempt->work : 0;
       const size_t done = progress_.value_or(0);
-      const int64_t recurrent =
-          std::count_if(graph_.nodes.begin(), graph_.nodes.begin() + done, std::mem_fn(&Node::isRecurrent));
-      const Failure failure{{recurrent, !dynamic_cast<const Misfit*>(&error), done}, std::current_exception()};
+      accepting_ = attempt ? attempt->nodesAlongTime : std::vector<const Node*>();
+      const Failure failure{{std::ssize(accepting_), !dynamic_cast<const Misfit*>(&error), done},
+                            std::current_exception()};
       if (failure.merit > best_.merit) best_ = failure;
       return std::nullopt;
     }
@@ -180,8 +182,9 @@ class Search {
         ancestry_.of(*progress_ < graph_.nodes.size() ? graph_.nodes[*progress_].inputs : graph_.outputs);
     reaching.insert(inputs_[0]);
     Names accepted;
-    for (const Node& node : std::span(graph_.nodes).first(*progress_)) {
-      if (node.isRecurrent()) accepted.insert(accepted.end(), node.inputs.begin(), node.inputs.end());
+    for (const Node* node : accepting_) {
+      const bool hasFailed = *progress_ < graph_.nodes.size() && node == &graph_.nodes[*progress_];
+      if (!hasFailed) accepted.insert(accepted.end(), node->inputs.begin(), node->inputs.end());
     }
     for (const std::string& name : ancestry_.of(accepted, Ancestry::Through::Data)) reaching.erase(name);
     return reaching;
@@ -211,6 +214,8 @@ class Search {
   std::vector<size_t> choices_;
   /// The nodes that the last attempt got through, if it began.
   std::optional<size_t> progress_;
+  /// The recurrent nodes that it ran along time.
+  std::vector<const Node*> accepting_;
   Failure best_;
   int64_t& work_;
 };
