@@ -15,9 +15,10 @@ class TargetMachine;
 namespace rnnc::cpu {
 
 /// The loops arrive tiled, unrolled and vectorised, so only their address arithmetic is left to tidy.
+/// The second `instcombine` splits addresses into parts, which the last `licm` takes out of their loops again.
 constexpr llvm::StringLiteral kTidyingPasses =
     "function(instcombine<no-verify-fixpoint>,early-cse,simplifycfg,loop-mssa(loop-rotate,licm),early-cse,"
-    "instcombine<no-verify-fixpoint>,simplifycfg)";
+    "instcombine<no-verify-fixpoint>,loop-mssa(licm),simplifycfg)";
 
 void check(llvm::Error error);
 

@@ -125,7 +125,7 @@ class JoinedScans {
     IRMapping values = {};
   };
 
-  Type widened(Value value) const { return VecType::get(value.getContext(), count() * widthOf(value), rateOf(value)); }
+  Type widened(Value value) const { return cast<VecType>(value.getType()).withWidth(count() * widthOf(value)); }
 
   /// Along axis 0, in the order in which it takes them.
   Coordinate partsOf(Member& member) {
