@@ -11,6 +11,7 @@
 
 #include <shared_mutex>
 
+#include "driver/choices.h"
 #include "driver/short_calls.h"
 #include "driver/structure.h"
 #include "python/native/gil.h"
@@ -100,7 +101,7 @@ void defineProgram(nb::module_& module) {
       "compile",
       [](std::string name, const nb::bytes& text, std::string cell, const Numbers& sizes,
          std::map<std::string, std::vector<int64_t>> shapes, std::string_view device, std::string_view precision,
-         std::string schedule, Names disable, bool grad, Names frozen, Names unused, int64_t timeSlices,
+         std::string schedule, Names disable, bool grad, Names frozen, Names unused, int64_t timeSlices, int64_t chunk,
          bool shortCalls) {
         const Source source{std::move(name), {text.c_str(), text.size()}};
         const CompileOptions options{.cell = std::move(cell),
@@ -112,14 +113,15 @@ void defineProgram(nb::module_& module) {
                                      .grad = grad,
                                      .frozen = std::move(frozen),
                                      .unused = std::move(unused),
-                                     .timeSlices = timeSlices};
+                                     .timeSlices = timeSlices,
+                                     .chunk = chunk};
         const WithoutGil released;
         const std::shared_lock noFork(compiling);
         return (shortCalls ? compileForShortCalls : compile)(source, withNumbers(options, sizes));
       },
       "name"_a, "text"_a, nb::kw_only(), "cell"_a, "sizes"_a, "shapes"_a = nb::dict(), "device"_a,
       "precision"_a = "f32", "schedule"_a = "", "disable"_a = nb::tuple(), "grad"_a = false, "frozen"_a = nb::tuple(),
-      "unused"_a = nb::tuple(), "time_slices"_a = 1, "short_calls"_a = false);
+      "unused"_a = nb::tuple(), "time_slices"_a = 1, "chunk"_a = 0, "short_calls"_a = false);
 }
 
 void defineStructure(nb::module_& module) {
@@ -215,6 +217,7 @@ NB_MODULE(_core, module) {
   // Compiled cells are cached for the life of the process.
   nb::set_leak_warnings(false);
   module.attr("version") = RNNC_VERSION;
+  module.attr("longest_chunk") = kLongestChunk;
   module.attr("max_threads") = SessionOptions::kMaxThreads;
   const nb::handle error =
       defineError<Error>(module, "Error", PyExc_ValueError, "A bad model, tensor, file or device.");

@@ -5,6 +5,7 @@ from os import PathLike
 from typing import Any, Literal, TypeAlias
 
 version: str
+longest_chunk: int
 max_threads: int
 
 class Error(ValueError): ...
@@ -113,6 +114,7 @@ def compile(
     frozen: Sequence[str] = (),
     unused: Sequence[str] = (),
     time_slices: int = 1,
+    chunk: int = 0,
     short_calls: bool = False,
 ) -> Program: ...
 def tensors_reaching_loss(

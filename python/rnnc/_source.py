@@ -3,7 +3,7 @@
 import numbers
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,3 +63,26 @@ def _number(name: str, value: Any) -> float:
 def checked_sizes(sizes: Mapping[str, float] | None) -> dict[str, float]:
     """Only the source knows which are sizes and which are consts, so an integer stays one."""
     return {name: _number(name, value) for name, value in (sizes or {}).items()}
+
+
+def checked_chunk(chunk: int | None) -> int:
+    """As the compiler takes it, with 0 for its own choice."""
+    if chunk is not None and not 1 <= whole_number("chunk", chunk) <= _core.longest_chunk:
+        raise _core.UsageError(f"a chunk has from 1 to {_core.longest_chunk} steps, not {chunk}")
+    return 0 if chunk is None else operator.index(chunk)
+
+
+def settle_chunk(
+    source: Source, cell: str | None, sizes: dict[str, float], chunk: int | None, shapes: Mapping[str, Sequence[int]]
+) -> tuple[dict[str, float], int | None]:
+    """The keyword `chunk` sets the entry's size or const of that name, if it has one that `sizes` leaves out."""
+    # UTF-16 and UTF-32 put zeros between the letters.
+    if chunk is None or "chunk" in sizes or b"chunk" not in source.text.replace(b"\0", b""):
+        return sizes, chunk
+    as_size = {**sizes, "chunk": chunk}
+    try:
+        _core.compile(*source, cell=cell or "", sizes=checked_sizes(as_size), shapes=shapes, device="reference")
+    except _core.Error as error:
+        if "-D sets 'chunk', which is no size" in str(error):
+            return sizes, chunk
+    return as_size, None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rnnc import _core
-from rnnc._source import PathOrText, checked_sizes, is_onnx, read_source, whole_number
+from rnnc._source import PathOrText, checked_chunk, checked_sizes, is_onnx, read_source, settle_chunk, whole_number
 from rnnc._terms import in_python_terms
 from rnnc.signature import Signature, outputs_type, signature_of
 
@@ -137,6 +137,7 @@ def compile(
     schedule: str | None = None,
     disable: Sequence[str] = (),
     time_slices: int = 1,
+    chunk: int | None = None,
     feed: Mapping[str, str] | None = None,
     fix: Mapping[str, Any] | None = None,
     stream: bool = False,
@@ -154,8 +155,10 @@ def compile(
         threads: The most CPU threads for one call. By default, as many as the process may use.
         cell: The entry cell. By default, the last in the source.
         schedule: Forces a GPU schedule.
-        disable: Passes to leave out: "batch-time", "split-tasks", "tensor-layout".
+        disable: Passes to leave out: "batch-time", "split-tasks", "tensor-layout", "chunk-scans".
         time_slices: Cuts each sequence into this many slices, which run side by side. See `Model.slice_report`.
+        chunk: Runs each linear recurrence of a matrix in chunks of this many steps. If the cell has a size or const of
+            this name that `sizes` leaves out, the keyword sets that instead.
         feed: Makes an ONNX graph one step of a stream: each of these outputs is that input of the next step.
         fix: Inputs of an ONNX graph that are constants, with their values.
         stream: An ONNX graph must stream, if need be with a latency. See `OnnxModel.flush`.
@@ -177,17 +180,23 @@ def compile(
         "time_slices": whole_number("time_slices", time_slices),
     }
     if is_onnx(model):
+        settings["chunk"] = checked_chunk(chunk)
         return _compile_graph(model, arrays, numbers, feed or {}, fix or {}, stream, threads, settings)
     source = read_source(model)
     if feed or fix or stream:
         raise _core.UsageError("feed, fix and stream are for an ONNX model")
-    program = _core.compile(*source, sizes=checked_sizes(numbers), shapes=_core.shapes_of(arrays), **settings)
+    shapes = _core.shapes_of(arrays)
+    numbers, chunk = settle_chunk(source, cell, numbers, chunk, shapes)
+    program = _core.compile(
+        *source, sizes=checked_sizes(numbers), shapes=shapes, chunk=checked_chunk(chunk), **settings
+    )
     compiled = Model(program, arrays, precision, threads)
     compiled._recipe = functools.partial(
         compile,
         source,  # type: ignore[arg-type]
         sizes=numbers | compiled.signature.sizes,
         threads=threads,
+        chunk=chunk,
         **settings,
     )
     return compiled

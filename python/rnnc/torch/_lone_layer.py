@@ -23,7 +23,7 @@ class LoneLayer:
             for key, value in whole.constants.items()
             if key.startswith(f"{name}.")
         }
-        self.cell = Cell(source, constants, whole.precision)
+        self.cell = Cell(source, constants, whole.precision, chunk=whole.chunk or None)
         self._inputs = {spec.name: spec for spec in self.cell.signature.inputs}
         self._idle_input = next((name for name in self._inputs if name.startswith("_steps")), None)
         picks = any(op.kind == "pick" for op in equations_of(self.cell.key).ops)

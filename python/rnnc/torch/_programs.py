@@ -28,10 +28,15 @@ class Definition(NamedTuple):
     sizes: Mapping[str, float]
 
 
-def key_of(source: Source, cell: str, sizes: Mapping[str, float], time_slices: int) -> str:
+def key_of(source: Source, cell: str, sizes: Mapping[str, float], time_slices: int, chunk: int) -> str:
     """How the ops name a cell. It holds the whole source, so a traced graph also runs in another process."""
     text = source.text.decode("latin-1")
-    return json.dumps([source.name, text, cell, dict(sorted(sizes.items())), _BUILD, time_slices])
+    return json.dumps([source.name, text, cell, dict(sorted(sizes.items())), _BUILD, time_slices, chunk])
+
+
+def with_defaults(stored: Sequence[int]) -> tuple[int, ...]:
+    """The time slices and the chunk, of which an older release's pickle or exported graph may lack either."""
+    return *stored, *(1, 0)[len(stored) :]
 
 
 class Programs:
@@ -41,10 +46,11 @@ class Programs:
     """
 
     def __init__(self, key: str) -> None:
-        name, text, cell, sizes, _, *slices = json.loads(key)  # A graph that an older release exported has no slices.
+        name, text, cell, sizes, _, *options = json.loads(key)
+        slices, chunk = with_defaults(options)
         self.definition = Definition(name, text.encode("latin-1"), cell, sizes)
         compile = functools.partial(_core.compile, *self.definition[:2], cell=cell, sizes=sizes)
-        self._compile = functools.partial(compile, time_slices=slices[0] if slices else 1)
+        self._compile = functools.partial(compile, time_slices=slices, chunk=chunk)
         with in_python_terms():
             self.signature = signature_of(compile(device="reference"))
         self.arguments = self.signature.params + self.signature.inputs + self.signature.states
@@ -59,7 +65,7 @@ class Programs:
         self._float_outputs = tuple(i for i, spec in enumerate(self.signature.outputs) if not spec.is_token)
         self._reached: dict[tuple[int, ...], frozenset[int]] = {}
         self.library_layers = _core.library_layers(*self.definition)
-        self._has_short_calls = slices in ([], [1]) and any(len(spec.shape) > 1 for spec in self.signature.params)
+        self._has_short_calls = max(slices, chunk) == 1 and any(len(spec.shape) > 1 for spec in self.signature.params)
         self._for_short_calls: _core.RawProgram | None = None
 
     def reached_by(self, used: tuple[int, ...]) -> frozenset[int]:

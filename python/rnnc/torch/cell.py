@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from rnnc._core import Error, UsageError
-from rnnc._source import PathOrText, Source, checked_sizes, read_source, whole_number
+from rnnc._source import PathOrText, Source, checked_chunk, checked_sizes, read_source, whole_number
 from rnnc.signature import outputs_type
 from rnnc.torch import _direct, _ops
-from rnnc.torch._programs import key_of, programs_of
+from rnnc.torch._programs import key_of, programs_of, with_defaults
 from rnnc.torch._submodules import equivalents_of
 
 PRECISIONS = ("f32", "tf32", "bf16", "f16", "int8")
@@ -45,29 +45,31 @@ class Cell:
             autocast the params'.
         cell: The entry cell. By default, the last in the source.
         time_slices: As for `rnnc.compile`.
+        chunk: Runs each linear recurrence of a matrix in chunks of this many steps.
     """
 
     def __init__(
         self,
-        source: PathOrText,
+        source: PathOrText | Source,
         sizes: Mapping[str, float] | None = None,
         precision: str | None = None,
         cell: str | None = None,
         time_slices: int = 1,
+        chunk: int | None = None,
     ) -> None:
         if precision is not None and precision not in PRECISIONS:
             raise UsageError(f"there is no precision {precision!r}: there are {', '.join(map(repr, PRECISIONS))}")
-        slices = whole_number("time_slices", time_slices)
-        self.__setstate__((*read_source(source), cell or "", checked_sizes(sizes), precision, slices))
+        options = whole_number("time_slices", time_slices), checked_chunk(chunk)
+        self.__setstate__((*read_source(source), cell or "", checked_sizes(sizes), precision, *options))
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return (*self.definition, self.precision, self._time_slices)
+        return (*self.definition, self.precision, self._time_slices, self.chunk)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        name, text, cell, sizes, precision, *slices = state  # An older release's pickle has no slices.
-        self._time_slices = slices[0] if slices else 1
+        name, text, cell, sizes, precision, *options = state
+        self._time_slices, self.chunk = with_defaults(options)
         self.definition = name, text, cell, sizes
-        self.key = key_of(Source(name, text), cell, sizes, self._time_slices)
+        self.key = key_of(Source(name, text), cell, sizes, self._time_slices, self.chunk)
         self.precision: str | None = precision
         self.signature = signature = programs_of(self.key).signature
         self.equivalents = equivalents_of(programs_of(self.key).library_layers, signature)

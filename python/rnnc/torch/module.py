@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rnnc._source import PathOrText
+from rnnc._source import PathOrText, read_source, settle_chunk
 from rnnc.signature import TensorSpec
 from rnnc.torch._lone_layer import LoneLayer
 from rnnc.torch._submodules import stand_in_for_call
@@ -165,6 +165,7 @@ class Module(_Holder):
             autocast the params'.
         cell: The entry cell. By default, the last in the source.
         time_slices: As for `rnnc.compile`.
+        chunk: As for `rnnc.compile`.
         sizes: For sizes and consts whose names are taken by these arguments, or have a dot. The others can be
             keywords, as in `H=128` or `dt=0.05`.
         device: Of the params.
@@ -179,13 +180,16 @@ class Module(_Holder):
         precision: str | None = None,
         cell: str | None = None,
         time_slices: int = 1,
+        chunk: int | None = None,
         sizes: Mapping[str, float] | None = None,
         device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
         **more_sizes: float,
     ) -> None:
         super().__init__()
-        self._cell = Cell(source, {**(sizes or {}), **more_sizes}, precision, cell, time_slices)
+        read = read_source(source)
+        numbers, chunk = settle_chunk(read, cell, {**(sizes or {}), **more_sizes}, chunk, {})
+        self._cell = Cell(read, numbers, precision, cell, time_slices, chunk)
         self._paths = {}
         specs = self._cell.signature.params
         options = {"device": device, "dtype": dtype}

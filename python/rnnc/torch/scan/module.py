@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rnnc._core import UsageError
+from rnnc._source import checked_chunk
 from rnnc.torch._slow_path import SlowPathWarning
 from rnnc.torch.cell import PRECISIONS, Lengths
 from rnnc.torch.scan import trees
@@ -32,16 +33,19 @@ class Scan(nn.Module):
     Args:
         step: A module or a function. torch.nn's RNNCell, GRUCell and LSTMCell are taken as they are, with `h` as `y`.
         precision: As for `Module`.
+        chunk: Runs each linear recurrence of a matrix in chunks of this many steps. `step()` stays the plain step.
     """
 
-    def __init__(self, step: Step, precision: str | None = None) -> None:
+    _chunk: int | None = None
+
+    def __init__(self, step: Step, precision: str | None = None, *, chunk: int | None = None) -> None:
         super().__init__()
         if not callable(step):
             raise TypeError(f"the step must be a module or a function, not a {type(step).__name__}")
         if precision is not None and precision not in PRECISIONS:
             raise UsageError(f"there is no precision {precision!r}: there are {', '.join(map(repr, PRECISIONS))}")
         self.module = step
-        self._precision = precision
+        self._precision, self._chunk = precision, checked_chunk(chunk) or None
         self._plans = Plans()
 
     @property
@@ -138,7 +142,8 @@ class Scan(nn.Module):
         return self._run_compiled(call, self._precision, False)
 
     def _run_compiled(self, call: Call, precision: str | None, is_autocast: bool) -> tuple[Any, Any]:
-        step, kind = self.module, (call.kind(), precision, is_autocast, torch.is_grad_enabled())
+        chunk = None if call.steps is None else self._chunk
+        step, kind = self.module, (call.kind(), precision, chunk, is_autocast, torch.is_grad_enabled())
         plan, watch = self._plans.find(step, kind)
         if plan is None:
             call.check()
@@ -151,7 +156,7 @@ class Scan(nn.Module):
                 for node, letter in zip(traced.states.values(), "hc", strict=False):
                     node.name = letter
             name = getattr(step, "__name__", type(step).__name__)
-            plan = Plan(traced, name[:1].upper() + name[1:], call, precision)
+            plan = Plan(traced, name[:1].upper() + name[1:], call, precision, chunk)
             self._plans.add(kind, plan, watch)
         results = plan.run(watch.tensors, call)
         if call.steps is None and not is_autocast:

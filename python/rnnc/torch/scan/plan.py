@@ -39,7 +39,7 @@ def _as_floats(tensor: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 class Plan:
-    def __init__(self, trace: Trace, name: str, call: Call, precision: str | None) -> None:
+    def __init__(self, trace: Trace, name: str, call: Call, precision: str | None, chunk: int | None) -> None:
         lowering, device = Lowering(trace, name, call.reset is not None, list(call.real_initial())), call.device
         self.source, numbers = lowering.source.finish(_varying_places(lowering))
         self.is_reusable = trace.is_watched
@@ -59,7 +59,7 @@ class Plan:
             self._numbers = {name: torch.tensor([each], device=device).float() for name, each in numbers.items()}
         types = {port.node.dtype for port in self._feeds if port.role == "param" and len(port.node.shape) > 1}
         own = SHORT_PRECISIONS.get(types.pop()) if len(types) == 1 else None
-        self.cell = Cell(self.source, precision=precision or own or "f32")
+        self.cell = Cell(self.source, precision=precision or own or "f32", chunk=chunk)
         self.results = self._outputs + self._finals
         ports = [*lowering.inputs.values(), *self._states, *self.results]
         # Whether the cell takes and returns the tensors as they are, with no work for PyTorch.
