@@ -25,6 +25,7 @@ from bench.rnnc_training import rnnc_forward
 from bench.rows import ROWS, Row
 from bench.sweep_shapes import Shape, draw_shapes, problem_of
 from devtool.shell import RNNC
+from pinned_transformers import import_transformers
 
 
 def result(*values, shape=(2, 1, 2)):
@@ -186,6 +187,13 @@ SMALL_AXES_ROWS = [
     axes_rows.wavenet(T=5, C=3),
     axes_rows.decoder(T=6, V=7, E=3, H=5, S=4, M=6),
     axes_rows.generate(T=9, V=7, E=3, H=5),
+    axes_rows.gla(T=5, H=2, K=3, V=4),
+    axes_rows.delta(T=5, H=2, K=3, V=4),
+    axes_rows.ssd(T=5, H=2, P=3, N=4),
+    axes_rows.gla(T=64, H=2, K=3, V=4).training(1),
+    axes_rows.delta(T=5, H=2, K=3, V=4).training(1),
+    axes_rows.ssd(T=5, H=2, P=3, N=4).training(1),
+    axes_rows.mlstm(T=5, H=2, K=3, V=4).training(1),
 ]
 
 
@@ -194,10 +202,13 @@ def test_the_sides_of_a_row_with_several_axes_compute_one_model(row, tmp_path, r
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     files = axes_sides.random_files(row, tmp_path)
     expected = axes_sides.reference(files)
-    assert not row.trains or {f"grad.{name}" for name in ("x", *tensors.load(files.weights))} <= expected.keys()
+    leaves = {*tensors.load(files.inputs), *tensors.load(files.weights)} - {"output_gradient"}
+    assert not row.trains or {f"grad.{name}" for name in leaves} <= expected.keys()
     for name, make in axes_sides.sides_of(files):
-        # Only the benchmark installs transformers, and compiling a step takes many seconds.
-        if not name.startswith(("transformers", "torch.compile")):
+        if name == "transformers":
+            import_transformers()
+        # Compiling a step takes many seconds.
+        if not name.startswith("torch.compile"):
             tensors.compare(make(1).outputs(), expected, 2e-5)
 
 

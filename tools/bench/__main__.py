@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bench import command, gpu, growth
-from bench.axes.rows import AXES_ROWS, AxesRow
+from bench.axes.rows import AXES_ROWS, LINEAR_ROWS, AxesRow
 from bench.gpu_simulation import Tools
 from bench.rows import ROWS, Row
 from bench.steps.rows import STEP_ROWS, StepRow
@@ -19,6 +19,7 @@ ALL_ROWS: dict[str, Row | AxesRow | StepRow | WholeRow] = {**ROWS, **AXES_ROWS, 
 GROUPS = {
     "flat": list(ROWS),
     "several-axes": list(AXES_ROWS),
+    "linear-attention": [row.name for row in LINEAR_ROWS],
     "from-pytorch": list(STEP_ROWS),
     "rollout": [name for name, row in STEP_ROWS.items() if not row.trains],
     "whole-models": list(WHOLE_ROWS),

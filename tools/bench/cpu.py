@@ -32,10 +32,10 @@ TableRow = Row | AxesRow | StepRow
 
 # A peer's accuracy is not on trial. This only shows that it computes the same model.
 PEER_TOLERANCE = 1e-3
-HEADER = ("Row", "rnnc", "Fastest peer", "Other peers", "Ratio", "Target", "On target", "GFLOP/s", "Limit", "Of limit")
+HEADER = ("Row", "rnnc", "Fastest peer", "Other sides", "Ratio", "Target", "On target", "GFLOP/s", "Limit", "Of limit")
 LEGEND = """Times are ms a call: the median of {rounds} interleaved rounds, ± half their range, (the best thread count).
-torch.compile is a PyTorch loop with its step compiled.
-The ratio is the fastest peer's time over rnnc's. GFLOP/s counts the products and convolutions alone.
+torch.compile is a PyTorch loop with its step compiled, or chunked code compiled.
+The ratio is the fastest peer's time over rnnc's by default. GFLOP/s counts the products and convolutions alone.
 The limit is the longer of the products' time at the FMA peak and the time to read the recurrent weights at every step.
 Every side is called from Python. A training row's call is the forward and the backward, and packs rnnc's weights."""
 
@@ -52,7 +52,8 @@ def flat_sides(workload: Workload) -> Iterator[tuple[str, Callable[[int], Side]]
 
 def working_entries(sides: Iterable[tuple[str, Callable[[int], Side]]], processes: ExitStack) -> Iterator[Entry]:
     for name, make in sides:
-        for entry in entries_of(name, make, TOLERANCES["f32"] if name == "rnnc" else PEER_TOLERANCE, processes):
+        tolerance = TOLERANCES["f32"] if name.startswith("rnnc") else PEER_TOLERANCE
+        for entry in entries_of(name, make, tolerance, processes):
             try:
                 if name.startswith("torch.compile"):
                     entry.side.outputs()
@@ -108,8 +109,8 @@ class Benchmark:
         if isinstance(row, WholeRow):
             return whole.measure(row, self._models, self._rnnc, self._limits.of_one_core(), self._rounds)
         scores = self._compete(row)
-        ours, *peers = best_of_each(scores).values()
-        fastest, *others = sorted(peers, key=lambda peer: peer.ms)
+        ours, *rest = best_of_each(scores).values()
+        fastest, *others = sorted(rest, key=lambda side: (side.name.startswith("rnnc"), side.ms))
         ratio = fastest.ms / ours.ms
         gflops = row.flops / ours.ms / 1e6
         bound = self._limits.binding(row)

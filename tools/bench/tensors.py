@@ -52,6 +52,12 @@ def norm(values: np.ndarray) -> float:
     return math.sqrt(np.square(values, dtype=np.float64).sum())
 
 
+def padding_of(name: str, expected: np.ndarray) -> np.ndarray:
+    """The rows of zeros. A gradient can have some before its sequence ends, as that of an empty state's decay does."""
+    is_used = np.asarray(expected.any(axis=tuple(range(2, expected.ndim))))
+    return ~(np.logical_or.accumulate(is_used[::-1])[::-1] if name.startswith("grad.") else is_used)
+
+
 def compare(results: Tensors, expectations: Tensors, tolerance: float) -> float:
     """Returns the largest relative error of a tensor, in the 2-norm, or raises Mismatch."""
     worst = 0.0
@@ -66,7 +72,7 @@ def compare(results: Tensors, expectations: Tensors, tolerance: float) -> float:
         error = norm(np.subtract(got, expected, dtype=np.float64)) / max(norm(expected), 1e-3)
         if math.isnan(error) or error > tolerance:
             raise Mismatch(f"{name} is off by {error:.1e}, and {tolerance:.0e} is allowed")
-        if expected.ndim >= 3 and got[~expected.any(axis=tuple(range(2, expected.ndim)))].any():
+        if expected.ndim >= 3 and got[padding_of(name, expected)].any():
             raise Mismatch(f"{name} is not zero in its padding")
         worst = max(worst, error)
     return worst

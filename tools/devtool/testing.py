@@ -72,6 +72,8 @@ def test(parts: Sequence[str]) -> bool:
     else:
         system.provide(system.BUILDING, system.MLIR, system.EMULATING, *([] if shutil.which("node") else [system.NODE]))
         build()
+    if "python" in parts:
+        wheels.mamba_peer()
     # pytest keeps only one core busy, so it runs beside the other parts.
     with ThreadPoolExecutor(1) as pool:
         launch = succeeds_aside if {"ctest", "cases"} & {*parts} else succeeds

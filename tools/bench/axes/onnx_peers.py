@@ -122,3 +122,24 @@ def sampler(weights: Tensors, inputs: Tensors, threads: int) -> Call:
         return {"written": np.array(written)[:, None], "core.h": stream.states["h"], "core.c": stream.states["c"]}
 
     return call
+
+
+def linear_attention(operands: Tensors, threads: int) -> Call:
+    """The operator alone, on operands of [B, T, H, ...] that are ready for it."""
+    batch, steps, heads, _ = shape = operands["v"].shape
+    packed = {name: np.ascontiguousarray(value.reshape(batch, steps, -1)) for name, value in operands.items()}
+    rule, last = ("gated_delta", ["beta"]) if "beta" in operands else ("gated", [])
+    options = {"update_rule": rule, "scale": 1.0, "q_num_heads": operands["q"].shape[2], "kv_num_heads": heads}
+    inputs = ["q", "k", "v", "", "log_decay", *last]
+    attend = node("LinearAttention", inputs, ["y", "S"], domain="com.microsoft", **options)
+    model = model_of([attend], packed, ["y", "S"], {})
+    model.opset_import.add(domain="com.microsoft", version=1)
+    session, y = session_of(model, threads), np.empty_like(packed["v"])
+    ports = {**packed, "y": y, "S": np.empty((batch, heads, operands["k"].shape[3], shape[3]), np.float32)}
+    binding = bind(session, ports)
+
+    def call() -> Tensors:
+        session.run_with_iobinding(binding)
+        return {"y": ports["y"].reshape(shape).swapaxes(0, 1)}
+
+    return call

@@ -60,6 +60,27 @@ def generate(T: int, V: int, E: int, H: int) -> AxesRow:
     return AxesRow("generate", "sampler", {"V": V, "E": E, "H": H}, T, 1, 5, T * weights, 4 * weights)
 
 
+def gla(T: int, H: int, K: int, V: int) -> AxesRow:
+    return AxesRow("gla", "gla", {"H": H, "K": K, "V": V}, T, 1, 1.5, T * 2 * H * K * V)
+
+
+def delta(T: int, H: int, K: int, V: int) -> AxesRow:
+    return AxesRow("delta", "delta", {"H": H, "K": K, "V": V}, T, 1, 1.2, T * 3 * H * K * V)
+
+
+def ssd(T: int, H: int, P: int, N: int) -> AxesRow:
+    return AxesRow("ssd", "ssd", {"H": H, "P": P, "N": N}, T, 1, 1.5, T * 2 * H * P * N)
+
+
+def mlstm(T: int, H: int, K: int, V: int) -> AxesRow:
+    return AxesRow("mlstm", "mlstm_heads", {"H": H, "K": K, "V": V}, T, 1, 3, T * 2 * H * K * V)
+
+
+def linear_rows(T: int) -> list[AxesRow]:
+    return [gla(T, 16, 128, 128), delta(T, 16, 128, 128), ssd(T, 24, 64, 128), mlstm(T, 8, 64, 128)]
+
+
+LINEAR_ROWS = [*linear_rows(T=512), *(replace(row, batch=2).training(3) for row in linear_rows(T=1024))]
 MAMBA, CONV_LSTM = mamba(T=512, M=768, N=16, R=48), conv_lstm(T=20, B=4, inputs=8, C=32, side=32)
 AXES_ROWS = {
     row.name: row
@@ -71,5 +92,6 @@ AXES_ROWS = {
         wavenet(T=64, C=16),
         decoder(T=100, V=256, E=64, H=256, S=64, M=256),
         generate(T=1000, V=65, E=64, H=256),
+        *LINEAR_ROWS,
     )
 }

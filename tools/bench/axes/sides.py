@@ -12,8 +12,8 @@ import torch
 import rnnc
 import rnnc.torch
 from bench import tensors
-from bench.axes import onnx_peers, torch_peers
-from bench.axes.rows import AxesRow
+from bench.axes import linear_attention, onnx_peers, torch_peers
+from bench.axes.rows import LINEAR_ROWS, AxesRow
 from bench.contest import Side, time_round
 from bench.rows import OUTPUT_GRADIENT
 from bench.tensors import Tensors
@@ -25,7 +25,15 @@ LOOPS: dict[str, Callable[..., torch_peers.Call]] = {
     "attention_decoder": torch_peers.attention_decoder,
     "sampler": torch_peers.sampler,
 }
-REFERENCES: dict[str, Builder] = {**LOOPS, "mamba": torch_peers.mamba, "wavenet": torch_peers.wavenet}
+LINEAR_CELLS = {row.cell for row in LINEAR_ROWS}
+REFERENCES: dict[str, Builder] = {
+    **LOOPS,
+    **{cell: partial(linear_attention.reference, cell) for cell in LINEAR_CELLS},
+    "mamba": torch_peers.mamba,
+    "wavenet": torch_peers.wavenet,
+}
+# Chunks of one step are the steps as written, which is what --disable chunk-scans leaves.
+OTHER_FORMS = {"rnnc, chunk=32": 32, "rnnc, pass off": 1}
 GRAPHS = {"wavenet": onnx_peers.wavenet, "sampler": onnx_peers.sampler}
 
 
@@ -81,7 +89,7 @@ def torch_side(build: Builder, files: Files, threads: int, dtype: torch.dtype = 
     weights: Named = {
         name: torch.nn.Parameter(value, trains) for name, value in load(files.weights, "cpu", dtype).items()
     }
-    leaves = {"x": inputs["x"].requires_grad_(), **weights} if trains else {}
+    leaves = {name: x.requires_grad_() for name, x in (inputs | weights).items() if trains and name != OUTPUT_GRADIENT}
     forward = build(weights, inputs)
 
     def both() -> Named:
@@ -99,22 +107,32 @@ def onnx_side(files: Files, threads: int) -> Side:
     return CallSide(GRAPHS[files.row.cell](tensors.load(files.weights), tensors.load(files.inputs), threads))
 
 
-def rnnc_side(files: Files, threads: int) -> Side:
+def onnx_attention_side(files: Files, threads: int) -> Side:
+    torch.set_num_threads(1)
+    weights, inputs = (load(path, "cpu", torch.float32) for path in (files.weights, files.inputs))
+    operands = linear_attention.operands_of(files.row.cell, weights, linear_attention.batch_first(inputs))
+    arrays = {name: value.numpy() for name, value in operands._asdict().items() if value is not None}
+    return CallSide(onnx_peers.linear_attention(arrays, threads))
+
+
+def rnnc_side(files: Files, threads: int, chunk: int | None = None) -> Side:
     row = files.row
 
     def in_training(weights: Named, inputs: Named) -> torch_peers.Call:
-        module = rnnc.torch.Module(row.model, sizes=row.sizes)
+        module = rnnc.torch.Module(row.model, sizes=row.sizes, chunk=chunk)
         module.load_state_dict(weights, assign=True)
+        given = {name: value for name, value in inputs.items() if name != OUTPUT_GRADIENT}
 
         def call() -> Named:
-            y, final = module(inputs["x"])
+            y, final = module(**given)
             return {"y": y, **final}
 
         return call
 
     if row.trains:
         return torch_side(in_training, files, threads)
-    model, given = rnnc.compile(row.model, files.weights, row.sizes, "cpu", threads=threads), tensors.load(files.inputs)
+    model = rnnc.compile(row.model, files.weights, row.sizes, "cpu", threads=threads, chunk=chunk)
+    given = tensors.load(files.inputs)
     arguments, names = (
         [given.pop(spec.name) for spec in model.signature.inputs],
         [spec.name for spec in model.signature.outputs],
@@ -127,9 +145,24 @@ def rnnc_side(files: Files, threads: int) -> Side:
     return CallSide(partial(model, *arguments, state=given or None), named)
 
 
+def linear_sides(files: Files) -> Iterator[tuple[str, Callable[[int], Side]]]:
+    cell, trains = files.row.cell, files.row.trains
+    for name, chunk in OTHER_FORMS.items():
+        yield name, partial(rnnc_side, files, chunk=chunk)
+    if not trains and cell != "mlstm_heads":
+        yield "ONNX Runtime", partial(onnx_attention_side, files)
+        return
+    chunked = partial(linear_attention.chunked, cell)
+    yield "PyTorch" if cell == "gla" else "transformers", partial(torch_side, chunked, files)
+    if trains:
+        yield "torch.compile", partial(torch_side, partial(chunked, wrap=torch_peers.compiled), files)
+
+
 def sides_of(files: Files) -> Iterator[tuple[str, Callable[[int], Side]]]:
     cell = files.row.cell
     yield "rnnc", partial(rnnc_side, files)
+    if cell in LINEAR_CELLS:
+        yield from linear_sides(files)
     if cell == "mamba":
         yield "transformers", partial(torch_side, torch_peers.mamba_mixer, files)
     loops = {"": LOOPS[cell]} if cell in LOOPS else {}
