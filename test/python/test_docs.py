@@ -12,7 +12,7 @@ from devtool.shell import BUILD, RNNC, ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
 # These use the files that the tutorial leaves.
-GUIDES = ("cells", "scan", "training", "serving", "embedding", "gpu", "speed")
+GUIDES = ("cells", "scan", "linear-attention", "training", "serving", "embedding", "gpu", "speed")
 BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 
 
