@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import platform
 import re
 import subprocess
 import tempfile
@@ -23,7 +24,8 @@ class Target:
 
 
 TARGETS = (
-    Target("baseline", (), runs_here=True),
+    Target("default", (), runs_here=True),
+    Target("x86-64", ("--target", "x86_64-linux-gnu", "--cpu", "x86-64"), runs_here=platform.machine() == "x86_64"),
     Target("native", ("--cpu", "native"), runs_here=True),
     Target("Cortex-A55", ("--target", "aarch64-linux-gnu", "--cpu", "cortex-a55")),
     Target("Cortex-M7", ("--target", "thumbv7em-none-eabihf", "--cpu", "cortex-m7")),

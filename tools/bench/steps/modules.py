@@ -39,7 +39,7 @@ class Rate(nn.Module):
 
 
 def rate_loop(module: Rate, wrap: Wrap) -> Any:
-    @wrap  # type: ignore[untyped-decorator]
+    @wrap
     def step(drive: Tensor, rates: Tensor, v: Tensor, weight: Tensor) -> Pair:
         v = torch.lerp(v, torch.addmm(drive, rates, weight), module.alpha)
         return v.tanh(), v
@@ -82,7 +82,7 @@ def rssm_loop(module: Rssm, wrap: Wrap) -> Any:
     posterior: Any = module.posterior[0]
     after_action, after_embedding = module.before[1:], module.posterior[1:]
 
-    @wrap  # type: ignore[untyped-decorator]
+    @wrap
     def step(acted: Tensor, seen: Tensor, noise: Tensor, h: Tensor, z: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
         h = module.gru(after_action(torch.addmm(acted, z, weights[0])), h)
         logits = after_embedding(torch.addmm(seen, h, weights[1]))
@@ -111,7 +111,7 @@ def rssm_loop(module: Rssm, wrap: Wrap) -> Any:
 
 
 def ppo_loop(cell: nn.LSTMCell, wrap: Wrap) -> Any:
-    @wrap  # type: ignore[untyped-decorator]
+    @wrap
     def step(gates: Tensor, keeps: Tensor, h: Tensor, c: Tensor, weight: Tensor) -> Pair:
         return lstm_update(torch.addmm(gates, h * keeps, weight), c * keeps)
 

@@ -53,11 +53,11 @@ class Graph:
         turned = {name: np.moveaxis(values, self._time_axes.get(name, 0), 0) for name, values in outputs.items()}
         return {name: values.reshape(len(values), -1) for name, values in turned.items()}
 
-    def options(self, folder: Path) -> list[str | Path]:
+    def options(self, folder: Path) -> list[str]:
         """For the command. A file of inputs, which it writes in `folder`, settles the open sizes."""
         np.savez(folder / "frames.npz", allow_pickle=False, **self.joined(self.frames(2)))
         return [
             *(f"--feed={output}={state}" for output, state in self.feed.items()),
             *(f"--fix={name}={value}" for name, value in self.fixed.items()),
-            *(["-i", folder / "frames.npz"] if self.feed else []),
+            *([f"--inputs={folder / 'frames.npz'}"] if self.feed else []),
         ]

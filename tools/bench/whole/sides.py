@@ -5,7 +5,8 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,22 +46,26 @@ def stacked(graph: Graph, results: Results) -> Tensors:
     return {name: np.stack([each[place].ravel() for each in results]) for place, name in enumerate(graph.outputs)}
 
 
+def streaming(graph: Graph, stream: Callable[[], Iterable[Any]], split: Callable[[Any], Any] = list) -> FramesSide:
+    """While it is timed each frame's outputs are dropped, as a live stream drops them."""
+    return FramesSide(lambda: deque(stream(), maxlen=0), lambda _: stacked(graph, [*map(split, stream())]))
+
+
 def onnx_loop(graph: Graph, frames: Tensors) -> FramesSide:
     """If the graph has no states to feed back, the outputs are not those of a stream."""
     session, names = session_of(onnx.load(graph.path), 1), [*graph.outputs, *graph.feed]
     given, zeros = [frame | graph.fixed for frame in each_frame(frames)], list(graph.zero_states().values())
     fed, first = list(graph.feed.values()), len(graph.outputs)
 
-    def call() -> Results:
-        results, states = [], zeros
+    def stream() -> Iterator[Any]:
+        states = zeros
         for frame in given:
             frame.update(zip(fed, states, strict=True))
-            results.append(session.run(names, frame))
-            states = results[-1][first:]
-            del results[-1][first:]
-        return results
+            results = session.run(names, frame)
+            states = results[first:]
+            yield results
 
-    return FramesSide(call, lambda results: stacked(graph, results))
+    return streaming(graph, stream)
 
 
 def onnx_bound_loop(graph: Graph, frames: Tensors) -> FramesSide:
@@ -108,14 +113,13 @@ def listed(graph: Graph, outputs: Any) -> Sequence[np.ndarray]:
 def rnnc_loop(graph: Graph, model: rnnc.Model, frames: Tensors) -> FramesSide:
     given = [tuple(graph.joined({n: v[None] for n, v in frame.items()}).values()) for frame in each_frame(frames)]
 
-    def call() -> list[Any]:
-        results, state = [], None
+    def stream() -> Iterator[Any]:
+        state = None
         for frame in given:
             outputs, state = model(*frame, state=state)
-            results.append(outputs)
-        return results
+            yield outputs
 
-    return FramesSide(call, lambda results: stacked(graph, [listed(graph, outputs) for outputs in results]))
+    return streaming(graph, stream, lambda outputs: listed(graph, outputs))
 
 
 def rnnc_sequence(graph: Graph, model: rnnc.Model, frames: Tensors) -> FramesSide:
