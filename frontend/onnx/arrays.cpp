@@ -109,6 +109,7 @@ Value fromFront(const Call& call, const Value& indices, int64_t size) {
     }
     return withAxes(integersOf(places, dimsOf(indices.axes)), indices.axes);
   }
+  if (size == 0) fail("its indices are into an axis with no elements");
   const Value count = numberOf(static_cast<double>(size), Type::Integer);
   const Value places = translation.elementwise(
       {"from_start($0, $1)", Binds::Atom, {"fn from_start(step, count) = where(step < 0, step + count, step)"}},

@@ -16,13 +16,19 @@ struct Kernel {
   Names changes = {};
 };
 
+/// From the node's name, or else from a weight such as "encoder.conv1.weight".
+std::string moduleOf(const Call& call) {
+  const size_t end = call[1].name.rfind(".weight");
+  return scopeOf(call.node, end == std::string::npos || end == 0 ? "conv" : call[1].name.substr(0, end));
+}
+
 /// A constant becomes a param that is named after the node's module.
 TermId operandTerm(const Call& call, size_t input, const Value& value, const Dims& shape, const Names& changes = {}) {
   if (!value.floats()) return call.translation.termOf(value, shape);
   const Weight weight{"", withAxes(value, fixedAxes(shape)), call[input].name,
                       fmt::format("{}", fmt::join(changes, ", "))};
-  return call.translation.declareFor({call[input]}, scopeOf(call.node, "conv") + (input == 1 ? "_weight" : "_bias"),
-                                     shape, {"param", ": " + literal(shape), {}, {weight}});
+  return call.translation.declareFor({call[input]}, moduleOf(call) + (input == 1 ? "_weight" : "_bias"), shape,
+                                     {"param", ": " + literal(shape), {}, {weight}});
 }
 
 Value withBias(const Call& call, const Value& result) {
@@ -116,6 +122,7 @@ Kernel kernelOf(const Call& call) {
     fail("{} has shape {}, which does not fit the weight {}, of shape {}{}", quote(x.name), toString(x.axes),
          quote(weight.name), toString(weight.axes), groups > 1 ? fmt::format(", in {} groups", groups) : "");
   }
+  call.translation.hint = moduleOf(call);
   return {weight, groups};
 }
 

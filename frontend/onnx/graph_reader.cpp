@@ -142,7 +142,7 @@ Declared readDeclared(std::string_view valueInfo) {
       if (field.number != TypeProto::dim) return;
       if (declared.shape->size() == Shape::kMaxRank) fail("a tensor has more than {} axes", Shape::kMaxRank);
       const std::optional<int64_t> size = findInteger(field.bytes(), TypeProto::dim_value);
-      declared.shape->push_back(size > 0 ? size : std::nullopt);
+      declared.shape->push_back(size >= 0 ? size : std::nullopt);
       declared.sizeNames.push_back(textOf(field.bytes(), TypeProto::dim_param));
     });
   }
@@ -589,7 +589,13 @@ Graph readGraph(const fs::path& path) {
   try {
     if (file.size() > kMaxFileBytes) fail("the file has {} bytes; the limit is {}", file.size(), kMaxFileBytes);
     checkOutline(file);
-    return Reader(path).readModel(file.read(0, file.size()));
+    Graph graph = Reader(path).readModel(file.read(0, file.size()));
+    // Some exporters write 0 for an open size. Without a recurrent node, it is taken at its word.
+    if (std::ranges::none_of(graph.nodes, &Node::isRecurrent)) return graph;
+    for (auto& [name, declared] : graph.declared) {
+      if (declared.shape) std::ranges::replace(*declared.shape, 0, std::optional<int64_t>());
+    }
+    return graph;
   } catch (const protozero::end_of_buffer_exception&) {
     fail("{}: the file is cut short, or is not an ONNX model", path.string());
   } catch (const protozero::exception&) {

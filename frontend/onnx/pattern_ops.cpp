@@ -36,23 +36,25 @@ Value runningTotals(const Call& call, Value value, size_t axis) {
 Values cumulative(const Call& call) { return {runningTotals(call, call[0], call[0].axisAt(integerInput(call, 1)))}; }
 
 /// Compares each element's column with its row plus `diagonal`.
-Value comparedToDiagonal(const Call& call, std::string_view comparison, int64_t diagonal) {
+Value comparedToDiagonal(const Call& call, std::string_view comparison, const Value& diagonal) {
   Translation& translation = call.translation;
   const Value rows = placesAlong(fixedSize("takes a diagonal of", call[0], call[0].axisAt(-2)), 0, 2);
   const Value columns = placesAlong(fixedSize("takes a diagonal of", call[0], call[0].axisAt(-1)), 1, 2);
-  return apply(translation, comparison, {apply(translation, "Sub", {columns, rows}), integersOf({diagonal}, {})});
+  return apply(translation, comparison, {apply(translation, "Sub", {columns, rows}), diagonal});
 }
 
 Values trilu(const Call& call) {
   const std::string_view comparison = call.node.integer("upper", 1) != 0 ? "GreaterOrEqual" : "LessOrEqual";
-  const Value isKept = comparedToDiagonal(call, comparison, call.has(1) ? integerInput(call, 1) : 0);
+  const Value diagonal = call.has(1) ? flattened(call[1], 0, call[1].axes.size()) : integersOf({0}, {});
+  if (diagonal.count() != 1) fail("{} must be a single number", quote(diagonal.name));
+  const Value isKept = comparedToDiagonal(call, comparison, diagonal);
   return {apply(call.translation, "Where", {isKept, call[0], numberOf(0, call[0].type)})};
 }
 
 Values eyeLike(const Call& call) {
   if (call[0].rank() != 2) fail("{} is not a matrix", quote(call[0].name));
   const Type type = call.node.has("dtype") ? elementTypeOf(call.node.integer("dtype")).type : call[0].type;
-  const Value isOne = comparedToDiagonal(call, "Equal", call.node.integer("k", 0));
+  const Value isOne = comparedToDiagonal(call, "Equal", integersOf({call.node.integer("k", 0)}, {}));
   return {apply(call.translation, "Where", {isOne, numberOf(1, type), numberOf(0, type)})};
 }
 
