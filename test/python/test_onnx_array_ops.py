@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 import onnx
 import pytest
+import torch
 
 import rnnc
+from onnx_exports import Net
 from onnx_support import assert_same, node, normal, run_onnxruntime, run_rnnc, save_graph
 
-SEEDS = range(int(os.environ.get("RNNC_RANDOM_WINDOWS", "40")))
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+SEEDS = range(int(os.environ.get("RNNC_TEST_WINDOWS", "40")))
 Shapes = dict[str, list[int | str]]
 Constants = dict[str, Any]
 
@@ -129,6 +133,18 @@ def test_norms_and_scales_join_the_weights(
 def test_what_is_no_scale_of_the_channels_alone_stays(rest: list[onnx.NodeProto], tmp_path: Path) -> None:
     constants = NORM | {"w": normal(4, 3, 1), "across": normal(4), "along": normal(4, 1)}
     compare(tmp_path, [node("Conv", "x w", "z"), *rest], {"x": [2, 3, 4]}, constants)
+
+
+def test_an_assignment_to_some_features_streams(tmp_path: Path) -> None:
+    def forward(_: Net, x: torch.Tensor) -> torch.Tensor:
+        y = x.clone()
+        y[:, :, 1:3] = x[:, :, :2].tanh()
+        y[:, :, 4] = x[:, :, 0]
+        return y
+
+    net = Net(forward, {"x": ["B", "T", 5]})
+    model, x = rnnc.compile(net.export(tmp_path / "model.onnx", net.draw(4, 3)), device="reference"), net.draw(9, 2)
+    assert_streams(model, x["x"].numpy(), net.expected(x)["y0"], 1)
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,8 @@ PEERS = ("torch==2.10.*", "numpy<2.6", "safetensors", "onnxruntime==1.32.0", "on
 MAMBA_PEER = ("transformers==5.27.1", "mambapy==1.2.0")
 # Installed without its dependencies: beside NumPy, it has only one, which reports its use to its maker.
 OPENVINO = "openvino==2026.5.1"
-# For the extension, the tests and the examples.
-BESIDE_PEERS = ("nanobind==3.1.0", "pytest==9.2.0", "matplotlib", "tqdm")
+# For the extension, the tests and the examples. PyTorch's newer ONNX exporter needs the last two.
+BESIDE_PEERS = ("nanobind==3.1.0", "pytest==9.2.0", "matplotlib", "tqdm", "onnxscript==0.7.2", "onnx-ir==1.1.0")
 IN_VENV = (*PEERS, OPENVINO, *BESIDE_PEERS)
 
 
@@ -120,6 +120,9 @@ def install_venv(folder: Path, _: Sequence[str]) -> None:
     # rnnc's Python is read from the checkout, so edits are live, and its extension from the build folder.
     site = output(folder / "bin/python", "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip()
     Path(site, "rnnc-checkout.pth").write_text(f"{ROOT / 'python'}\n{BUILD / 'python'}\n")
+    # onnxruntime would load the system's C++ library, which is too old for conda's PyTorch if that is imported second.
+    if (library := folder / "lib/libstdc++.so.6").exists():
+        Path(site, "newer-libstdcxx.pth").write_text(f"import ctypes; ctypes.CDLL({str(library)!r})\n")
 
 
 def has_venv() -> bool:
