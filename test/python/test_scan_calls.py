@@ -190,7 +190,8 @@ def test_short_floats_round_the_products():
     assert 1e-4 < (mixed - want).abs().max() < 0.03 and (short - want).abs().max() < 0.05
 
 
-def test_float64_and_torch_func_run_the_loop():
+def test_float64_and_torch_func_run_the_loop(monkeypatch):
+    monkeypatch.setattr(rnnc.torch._slow_path, "_said", set())
     cell, x, h = nn.GRUCell(2, 3).double(), inputs(2).double(), states(3).double()
     options = {"lengths": [5, 0, 3], "reset": resets(), "initial": h.flip(0)}
     with pytest.warns(SlowPathWarning, match="float64"):
@@ -210,6 +211,56 @@ def test_second_derivatives():
         return torch.autograd.grad(slope.square().sum(), module.mix.weight)
 
     assert_close(penalty_gradient(Scan(module)(x, h)[0]), penalty_gradient(plain_loop(module, x, h)[0]))
+
+
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, v):
+        ctx.save_for_backward(v)
+        return v**3
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return 3 * ctx.saved_tensors[0] ** 2 * gradient
+
+    @staticmethod
+    def jvp(ctx, tangent):
+        return 7 * tangent
+
+
+class Boxcar(Cube):
+    @staticmethod
+    def backward(ctx, gradient):
+        return (ctx.saved_tensors[0].abs() < 0.5) * gradient
+
+
+@pytest.mark.filterwarnings("ignore::rnnc.torch.SlowPathWarning", "ignore::DeprecationWarning")
+def test_other_derivatives_of_a_function_are_right_or_refused():
+    x, h = inputs(2).requires_grad_(), states(2)
+
+    def second(y):
+        return torch.autograd.grad(torch.autograd.grad(y.square().sum(), x, create_graph=True)[0].sum(), x)
+
+    flat, curved = Scan(lambda x, h: (Boxcar.apply(x.tanh()), h)), Scan(lambda x, h: (Cube.apply(x.tanh()), h))
+    assert_close(second(flat(x, h)[0]), second(Boxcar.apply(x.tanh())))
+    with pytest.raises(rnnc.Error, match="only the first derivative of Cube"):
+        second(curved(x, h)[0])
+    with pytest.raises(rnnc.Error, match="second derivative through Cube"):
+        Scan(lambda x, h: (torch.autograd.grad(Cube.apply(x).sum(), x, create_graph=True), h))(x, h)
+    forward_ad = torch.autograd.forward_ad
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x.detach(), torch.ones_like(x))
+        assert_close(forward_ad.unpack_dual(curved(dual, h)[0]).tangent, 7 * (1 - x.tanh() ** 2))
+
+
+def test_an_integer_that_would_be_rounded_is_an_error():
+    core, x, count = Scan(lambda x, count: (x, count + 1)), torch.full((2, 2), 2**24), torch.zeros(2).long()
+    x[1, 1] += 1
+    assert core(x, count, [2, 1])[0].tolist() == [[2**24, 2**24], [2**24, 0]]
+    with pytest.raises(rnnc.Error, match="x holds an integer beyond"):
+        core(x, count)
+    with pytest.raises(rnnc.Error, match="the state holds an integer beyond"):
+        core(x[:1], -x[1])
 
 
 def test_a_scan_within_a_step_is_written_out():

@@ -1,5 +1,6 @@
 """What a Scan cannot compile is an error that gives the user's line."""
 
+import functools
 import random
 
 import pytest
@@ -104,3 +105,50 @@ class Stateful(nn.Module):
 def test_a_step_that_one_run_cannot_stand_for(step, message):
     with pytest.raises((TraceError, TypeError), match=message):
         Scan(step)(torch.randn(2, 3, 3), torch.zeros(3, 3))
+
+
+class LockedDropout(nn.Module):
+    mask = None
+
+    def forward(self, x, h):
+        if self.mask is None:
+            self.mask = torch.empty_like(h).bernoulli_(0.5)
+        return x * self.mask, h
+
+
+def test_a_value_that_is_kept_for_later_steps_is_an_error_and_is_taken_back():
+    x, locked, summing = torch.randn(2, 3, 3), LockedDropout(), Stateful("v")
+    summing.v = W
+    for step, name in (locked, "mask"), (locked, "mask"), (summing, "v"):
+        with pytest.raises(TraceError, match=f"both reads and changes '{name}'"):
+            Scan(step)(x, W)
+    assert locked.mask is None and summing.v is W
+    noise = functools.cache(lambda: torch.randn(3))
+    with pytest.raises(TraceError, match="both reads and changes a cache"):
+        Scan(lambda x, h: (x + noise(), h))(x, W)
+
+
+def test_a_layer_that_the_step_makes_is_not_filled_with_stand_ins():
+    class Late(nn.Module):
+        def forward(self, x, h):
+            if self.weight is None:
+                self.weight = self.make()
+            return x * self.weight, h
+
+    for make in lambda: nn.Parameter(torch.randn(3)), lambda: nn.Linear(3, 3).bias:
+        late = Late()
+        late.weight, late.make = None, make
+        with pytest.raises(TraceError, match="both reads and changes 'weight'"):
+            Scan(late)(torch.randn(2, 3, 3), W)
+        assert late.weight is None
+
+
+def test_a_value_that_is_only_recorded_gets_a_warning():
+    class Penalised(nn.Module):
+        def forward(self, x, h):
+            self.penalty = x.square()
+            return x, h
+
+    x = torch.randn(2, 3, 3)
+    with torch.no_grad(), pytest.warns(UserWarning, match=r"(?s)return the value in y.*self\.penalty = x"):
+        assert torch.equal(Scan(Penalised())(x, W)[0], x)

@@ -1,9 +1,11 @@
 """Whatever a step reads takes effect at the next call, and nothing else costs a trace."""
 
+import collections
 import functools
 import math
 import sys
 import types
+import weakref
 
 import numpy
 import pytest
@@ -103,6 +105,38 @@ def test_a_change_takes_effect(change, monkeypatch):
     CHANGES[change](module, monkeypatch)
     assert_close(after := core(x, h), plain_loop(module, x, h))
     assert not torch.allclose(before, after[0])
+
+
+def test_a_change_takes_effect_wherever_python_keeps_it(monkeypatch):
+    class Defaults:
+        gain = 1.0
+
+    class Derived(Defaults):
+        pass
+
+    def reloaded(gain=1.0):
+        return gain
+
+    def step(x, h):
+        from settings_of_a_test import gain
+
+        gain *= bare.gain * Derived.gain * getattr(sparse, "gain", 1) * table["gain"] * parent().gain * reloaded()
+        return x * gain * scale * scale.gain + scale.requires_grad, h
+
+    bare, owner, table = Defaults(), Defaults(), collections.UserDict(gain=1.0)
+    imported, sparse, parent = types.ModuleType("imported"), types.ModuleType("sparse"), weakref.ref(owner)
+    scale, imported.gain = nn.Parameter(torch.rand(3)), 1.0
+    scale.gain = 1.0
+    monkeypatch.setitem(sys.modules, "settings_of_a_test", imported)
+    changes = [(each, "gain", 2.0) for each in (bare, Derived, sparse, imported, scale)]
+    changes += [(table, "data", {"gain": 2.0}), (parent(), "gain", 2.0), (reloaded, "__defaults__", (2.0,))]
+    changes += [(reloaded, "__code__", (lambda gain: -gain).__code__), (scale, "data", torch.rand(3, 1))]
+    changes += [(scale, "requires_grad", False)]
+    core, x, h = Scan(step), inputs(3), states(3)
+    core(x, h)
+    for change in changes:
+        setattr(*change)
+        assert_close(core(x, h), plain_loop(step, x, h))
 
 
 def test_a_change_takes_effect_between_single_steps():

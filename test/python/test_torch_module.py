@@ -246,6 +246,7 @@ def test_thread_counts_and_a_fork():
 
     # PyTorch's own parallel ops and its autograd engine may not survive a fork, so the child uses neither.
     def child():
+        torch.set_num_threads(2)  # A fork may take OpenMP back to its default, and the last bits depend on the count.
         with torch.no_grad():
             assert (module(x)[0].numpy() == y).all()
 

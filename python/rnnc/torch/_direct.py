@@ -1,4 +1,4 @@
-"""A call on the CPU that nothing watches or differentiates goes straight to its program, past the dispatcher.
+"""A call on the CPU that nothing observes or differentiates goes straight to its program, past the dispatcher.
 
 These functions give up if anything is unusual or wrong. The general way then copes, or explains.
 """
@@ -19,7 +19,7 @@ from rnnc.torch._programs import CPU, Programs, programs_of
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
 
 
-def _is_watched() -> bool:
+def is_observed() -> bool:
     return bool(
         torch._C._len_torch_dispatch_stack()
         or torch._C._len_torch_function_stack()
@@ -33,7 +33,7 @@ def _is_watched() -> bool:
 
 
 def raw_tensors(tensors: Tensors, dtypes: Iterable[torch.dtype]) -> list[RawTensor | None] | None:
-    if _is_watched():
+    if is_observed():
         return None
     tracks_gradients = torch.is_grad_enabled()
     raw: list[RawTensor | None] = []

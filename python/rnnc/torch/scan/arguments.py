@@ -1,6 +1,6 @@
 """The arguments of one call of a Scan, and what can be wrong with them."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import torch
@@ -11,7 +11,10 @@ from rnnc._core import Error
 from rnnc._source import whole_number
 from rnnc.torch.cell import Lengths
 from rnnc.torch.scan import trees
+from rnnc.torch.scan.graph import LARGEST_INTEGER
 from rnnc.torch.scan.trees import Path
+
+LONG_INTEGERS = torch.int32, torch.int64
 
 
 def count_steps(x: Any, steps: int | None) -> int:
@@ -104,6 +107,18 @@ class Call:
             is_readable = lengths.is_cpu and not torch._C._are_functorch_transforms_active()
             if is_readable and ((lengths < 0) | (lengths > (self.steps or 0))).any():
                 raise Error(f"'lengths' must be from 0 to {self.steps}, but has {lengths.min()} to {lengths.max()}")
+
+    def check_integers(self, places: Iterable[int]) -> None:
+        """The states and the inputs at these places become floats. A check on a GPU would have to wait for it."""
+        given = [("x", self.inputs[place]) for place in places] + [("the state", each) for each in self.states]
+        for name, tensor in given:
+            if tensor.dtype in LONG_INTEGERS and tensor.is_cpu:
+                is_large = (tensor > LARGEST_INTEGER) | (tensor < -LARGEST_INTEGER)
+                if name == "x" and self.lengths is not None and is_large.any():
+                    self.check()
+                    is_large = is_large[torch.arange(len(tensor))[:, None] < torch.as_tensor(self.lengths)]
+                if is_large.any():
+                    raise Error(f"{name} holds an integer beyond 2**24, which a cell cannot hold exactly")
 
     def example(self, is_autocast: bool) -> tuple[Any, Any]:
         """One step's arguments. Padding may hold tokens that name no row, and autocast lets types differ."""

@@ -81,6 +81,9 @@ class Calls(TorchFunctionMode):
             return _FORMULAS[function](*args)
         if function in _REFUSED:
             raise recorder.refuse(_REFUSED[function])
+        is_users_grad = function is torch.autograd.grad and recorder.carriers is None
+        if is_users_grad and kwargs.get("create_graph") and recorder.curved_function:
+            raise recorder.refuse(f"a second derivative through {recorder.curved_function} cannot be compiled")
         if function is Tensor.fill_diagonal_ and len(args) == 2 and not kwargs and args[0].ndim == 2:
             args[0].diagonal().fill_(args[1])
             return args[0]

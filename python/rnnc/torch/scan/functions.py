@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx, _SingleLevelFunction
 
-from rnnc.torch.scan.graph import Kind, Node, ancestors, surrogate
+from rnnc.torch.scan.graph import Kind, Node, ancestors, is_inexact, surrogate
 from rnnc.torch.scan.recorder import Recorder, running_recorder
 from rnnc.torch.scan.views import Alias
 
@@ -42,6 +42,12 @@ def _is_linear(recorder: Recorder, gradients: Sequence[Tensor], seeds: set[Node]
             if node.op_name not in _LINEAR or is_affine:
                 return False
     return True
+
+
+def _is_curved(gradients: Sequence[Node]) -> bool:
+    """Whether they vary smoothly with a saved tensor, which the context has cut off from its gradient."""
+    nodes = ancestors(gradients, lambda node: is_inexact(node.dtype) and node.op_name != "detach")
+    return any(node.op_name == "detach" and node.operands[0].has_gradient for node in nodes)
 
 
 def _likes(recorder: Recorder, function: Any, context: _Context, args: Sequence[Any], results: Sequence[Any]) -> Any:
@@ -77,6 +83,8 @@ def _likes(recorder: Recorder, function: Any, context: _Context, args: Sequence[
     if not pairs or not wanted:
         return {}
     gradients, carried = zip(*pairs, strict=True)
+    if _is_curved(list(map(recorder.node_of, gradients))):
+        recorder.curved_function = function.__name__
     recorder.carriers = set(map(recorder.node_of, carried))
     try:
         found = torch.autograd.grad(gradients, list(wanted.values()), carried, create_graph=True, allow_unused=True)

@@ -11,6 +11,8 @@ import torch
 from rnnc._core import Error
 
 Shape = tuple[int, ...]
+# A cell holds integers as f32.
+LARGEST_INTEGER = 2**24
 
 
 class Line(NamedTuple):
@@ -23,12 +25,12 @@ class TraceError(Error):
     """The step does something that cannot be compiled."""
 
 
-def refusal(message: str, lines: Sequence[Line]) -> TraceError:
+def with_lines(message: str, lines: Sequence[Line]) -> str:
     """`lines` are the user's own, outermost first."""
     for line in lines:
         text = linecache.getline(line.file, line.number).strip()
         message += f'\n  File "{line.file}", line {line.number}, in {line.function}' + (f"\n    {text}" if text else "")
-    return TraceError(message)
+    return message
 
 
 class Kind(enum.IntEnum):
@@ -69,7 +71,7 @@ class Node:
         return name_of(self.op)
 
     def refuse(self, message: str) -> TraceError:
-        return refusal(message, self.lines)
+        return TraceError(with_lines(message, self.lines))
 
 
 def name_of(op: Any) -> str:

@@ -1,15 +1,15 @@
 """A PyTorch step as a compiled recurrence."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from rnnc._core import UsageError
 from rnnc._source import checked_chunk
-from rnnc.torch._slow_path import SlowPathWarning
+from rnnc.torch._slow_path import warn_once
 from rnnc.torch.cell import PRECISIONS, Lengths
 from rnnc.torch.scan import trees
 from rnnc.torch.scan.arguments import Call, count_steps
@@ -52,6 +52,11 @@ class Scan(nn.Module):
     def source(self) -> str:
         """The cell of the last call, in the language."""
         return self._last_plan()[0].source
+
+    def __dir__(self) -> list[str]:
+        """torch.jit.trace and `inspect` read all that is listed, and there is no `source` before a compiled call."""
+        names: list[str] = super().__dir__()
+        return [name for name in names if name != "source" or self._plans.last]
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of the params of `source`, by name, from the tensors of the last call as they are now."""
@@ -103,6 +108,10 @@ class Scan(nn.Module):
         call.take_options(lengths, reset, initial)
         return self._run(call) if call.state is not None else self._start_from_none(call)
 
+    def _cell_name(self) -> str:
+        name: str = getattr(self.module, "__name__", type(self.module).__name__)
+        return name[:1].upper() + name[1:]
+
     def _is_torch_cell(self) -> bool:
         return getattr(type(self.module), "forward", None) in _TORCH_CELLS
 
@@ -132,8 +141,8 @@ class Scan(nn.Module):
         return trees.mapped(lambda path, tail: torch.cat([heads[path], tail]), rest, "y"), state
 
     def _run(self, call: Call) -> tuple[Any, Any]:
-        if _is_transformed():
-            return self._loop(call, "torch.func, tracing and exporting")
+        if reason := _reason_to_loop():
+            return self._loop(call, reason)
         device = call.device.type
         if device in ("cpu", "cuda") and torch.is_autocast_enabled(device):
             precision = self._precision or SHORT_PRECISIONS.get(torch.get_autocast_dtype(device))
@@ -155,8 +164,7 @@ class Scan(nn.Module):
             if self._is_torch_cell():
                 for node, letter in zip(traced.states.values(), "hc", strict=False):
                     node.name = letter
-            name = getattr(step, "__name__", type(step).__name__)
-            plan = Plan(traced, name[:1].upper() + name[1:], call, precision, chunk)
+            plan = Plan(traced, self._cell_name(), call, precision, chunk)
             self._plans.add(kind, plan, watch)
         results = plan.run(watch.tensors, call)
         if call.steps is None and not is_autocast:
@@ -165,18 +173,15 @@ class Scan(nn.Module):
 
     def _loop(self, call: Call, reason: str) -> tuple[Any, Any]:
         call.check()
-        if not running_recorder() and not torch.compiler.is_dynamo_compiling() and reason not in self._plans.warned:
-            self._plans.warned.add(reason)
-            message = f"for {reason}, Scan runs its step in a Python loop, which is right but not fast"
-            warnings.warn(message, SlowPathWarning, stacklevel=2)
+        if not running_recorder() and not torch.compiler.is_dynamo_compiling():
+            warn_once(self._cell_name(), reason)
         return run_loop(self._step, call)
 
 
-def _is_transformed() -> bool:
-    """Then the caller needs to see the step's own ops."""
-    return bool(
-        torch.compiler.is_exporting()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or running_recorder()
-    )
+def _reason_to_loop() -> str | None:
+    """These need to see the step's own ops, and the rules that the user has given an autograd.Function."""
+    if torch.compiler.is_exporting() or torch._C._is_tracing() or running_recorder():
+        return "tracing and exporting"
+    if torch._C._are_functorch_transforms_active():
+        return "torch.func"
+    return "forward-mode derivatives" if forward_ad._current_level >= 0 else None

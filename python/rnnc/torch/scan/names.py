@@ -1,4 +1,4 @@
-"""The names that a piece of Python code reads."""
+"""The names that a piece of Python code reads, and the modules that it imports."""
 
 import dis
 import functools
@@ -33,3 +33,20 @@ def names_read_by(code: CodeType) -> frozenset[str]:
         elif isinstance(constant, str) and constant.isidentifier():
             names.add(constant)
     return frozenset(names)
+
+
+@functools.lru_cache(4096)
+def modules_imported_by(code: CodeType, package: str) -> tuple[str, ...]:
+    """With the packages that hold them."""
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    found: list[str] = []
+    for place, instruction in enumerate(instructions):
+        if instruction.opname == "IMPORT_NAME":
+            dots = instructions[place - 2].argval
+            base = package.rsplit(".", dots - 1)[0] if dots else ""
+            parts = f"{base}.{instruction.argval}".strip(".").split(".")
+            found += [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            found += modules_imported_by(constant, package)
+    return tuple(found)

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rnnc._core import UsageError
 from rnnc.torch.cell import Cell
 from rnnc.torch.scan import trees
-from rnnc.torch.scan.arguments import Call
+from rnnc.torch.scan.arguments import LONG_INTEGERS, Call
 from rnnc.torch.scan.graph import Node
 from rnnc.torch.scan.lowering import Lowering, Port
 from rnnc.torch.scan.outside import Outside
@@ -43,7 +44,7 @@ class Plan:
         lowering, device = Lowering(trace, name, call.reset is not None, list(call.real_initial())), call.device
         self.source, numbers = lowering.source.finish(_varying_places(lowering))
         self.is_reusable = trace.is_watched
-        self._batch, self._device = trace.batch, device
+        self._batch, self._device, self._curved_function = trace.batch, device, trace.curved_function
         self._feeds, self._reset, self._zero = lowering.feeds, lowering.reset, lowering.zero
         self._inputs = [
             (place, lowering.inputs[path]) for place, path in enumerate(trace.inputs) if path in lowering.inputs
@@ -61,7 +62,9 @@ class Plan:
         own = SHORT_PRECISIONS.get(types.pop()) if len(types) == 1 else None
         self.cell = Cell(self.source, precision=precision or own or "f32", chunk=chunk)
         self.results = self._outputs + self._finals
-        ports = [*lowering.inputs.values(), *self._states, *self.results]
+        given = [*lowering.inputs.values(), *self._states]
+        self._holds_integers = any(port.form is not None and port.node.dtype in LONG_INTEGERS for port in given)
+        ports = given + self.results
         # Whether the cell takes and returns the tensors as they are, with no work for PyTorch.
         self.is_direct = (
             bool(self.is_reusable and self._outputs and not self._guards and not self._zero)
@@ -112,6 +115,8 @@ class Plan:
         steps, x, reset, initial = call.steps, call.inputs, call.reset, call.real_initial() if call.initial else {}
         count, batch = 1 if steps is None else steps, self._batch
         params, inputs = self._fed(self._outside(tensors, count), count)
+        if self._holds_integers:
+            call.check_integers([place for place, port in self._inputs if port.form is not None])
         for place, port in self._inputs:
             if port.form is None:
                 inputs[port.name] = x[place].reshape(count, batch)
@@ -128,10 +133,22 @@ class Plan:
             for port, tensor in zip(self._states, call.states, strict=True)
         }
         outputs, finals = self.cell(params, inputs, call.lengths, states)
+        if self._curved_function:
+            for result in *outputs.values(), *finals.values():
+                if result.requires_grad:
+                    result.register_hook(functools.partial(_refuse_second_derivatives, self._curved_function))
         lead = () if steps is None else (steps,)
         return (
             trees.unflatten(self.structures[0], iter([_restored(outputs, port, lead) for port in self._outputs])),
             trees.unflatten(self.structures[1], iter([_restored(finals, port, ()) for port in self._finals])),
+        )
+
+
+def _refuse_second_derivatives(function: str, _: Tensor) -> None:
+    if torch.is_grad_enabled():
+        raise UsageError(
+            f"a compiled step has only the first derivative of {function}, so create_graph=True would give wrong "
+            "numbers; write it with detach, or use float64 or torch.func, for which Scan runs the step in a loop"
         )
 
 

@@ -23,7 +23,6 @@ class Plans:
     def __init__(self) -> None:
         self.last: tuple[Plan, Watch] | None = None
         self.quick_step: QuickStep | None = None
-        self.warned: set[str] = set()
         self._by_facts: dict[Hashable, dict[Hashable, Plan]] = {}
         self._current: tuple[Watch, dict[Hashable, Plan]] | None = None
 

@@ -44,7 +44,7 @@ class QuickStep:
         self._result_places = [names.index(spec.name) for spec in self._programs.results]
 
     def __call__(self, step: object, x: Any, state: Any, reset: Any) -> tuple[Any, Any] | None:
-        if torch.is_grad_enabled() or step is not self._watch.step or _direct._is_watched():
+        if torch.is_grad_enabled() or step is not self._watch.step or _direct.is_observed():
             return None
         tensors: list[Tensor] = []
         if (trees.flatten(x, tensors, "x"), trees.flatten(state, tensors, "state")) != self._structures:
@@ -54,7 +54,7 @@ class QuickStep:
         elif self._resets or reset is not None:
             return None
         tensors += self._params
-        if not self._guards.check(*tensors) or not self._watch.holds():
+        if not self._guards.check(*tensors) or not self._watch.snapshot.holds():
             return None
         addresses = list(map(Tensor.data_ptr, tensors))
         if 0 in addresses or math.gcd(*addresses) % 4:

@@ -4,13 +4,14 @@ import contextlib
 import operator
 import sys
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
@@ -47,8 +48,10 @@ def _memory_of(tensor: Tensor) -> int:
 class Recorder(TorchDispatchMode):
     """The step runs on real tensors, but draws no random numbers and changes none of the user's tensors."""
 
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: Watch, leftovers: Sequence[UntypedStorage]) -> None:
+        """`leftovers` hold the values that an earlier run left behind."""
         super().__init__()
+        self._leftovers = {storage._cdata for storage in leftovers}
         self._watch = watch
         self._watched = {id(tensor): index for index, tensor in enumerate(watch.tensors)}
         # The node of each watched tensor that was read, and its index.
@@ -59,6 +62,8 @@ class Recorder(TorchDispatchMode):
         self.differentiates = torch.is_grad_enabled()
         # While it is set, gradients flow through these nodes alone.
         self.carriers: set[Node] | None = None
+        # An autograd.Function whose slope varies. Its surrogate has the right first derivative only.
+        self.curved_function: str | None = None
         self._aliases: dict[int, tuple[Tensor, Alias]] = {}
         self._nodes: dict[Any, Node] = {}
         self._ops: list[Any] = []
@@ -88,6 +93,15 @@ class Recorder(TorchDispatchMode):
             self._frames.clear()
             saved.clear()
 
+    def release(self) -> list[tuple["weakref.ref[UntypedStorage]", Node]]:
+        """Lets go of all tensors, and returns the memory of those whose values change from step to step."""
+        aliases, self._aliases = self._aliases.values(), {}
+        return [
+            (weakref.ref(tensor.untyped_storage()), alias.node)
+            for tensor, alias in aliases
+            if alias.node.kind > Kind.FIXED and tensor.layout is torch.strided
+        ]
+
     def lines(self) -> list[Line]:
         lines = []
         frame: FrameType | None = sys._getframe(1)
@@ -106,7 +120,7 @@ class Recorder(TorchDispatchMode):
                 known[1].node.name = name
 
     def refuse(self, message: str) -> TraceError:
-        return graph.refusal(message, self.lines())
+        return TraceError(graph.with_lines(message, self.lines()))
 
     def bind(self, tensor: Tensor, alias: Alias) -> Tensor:
         self._aliases[id(tensor)] = tensor, alias
@@ -146,7 +160,14 @@ class Recorder(TorchDispatchMode):
     def _alias_of(self, tensor: Tensor) -> Alias:
         if known := self._aliases.get(id(tensor)):
             return known[1]
-        if (index := self._watched.get(id(tensor))) is not None:
+        index = self._watched.get(id(tensor))
+        if _memory_of(tensor) in self._leftovers:
+            name = "a cache" if index is None else f"'{self._watch.tensor_paths[index]}'"
+            raise self.refuse(
+                f"the step both reads and changes {name}, which keeps a value of its x, state or noise for a later "
+                "step; make that part of the state, or compute it before the call"
+            )
+        if index is not None:
             node = self.given(tensor, Kind.FIXED)
             self.leaves[node] = index
             node.name = self._watch.tensor_paths[index]

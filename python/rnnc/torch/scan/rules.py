@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from rnnc.torch.scan.formulas import FORMULAS, TRUTH_FORMULAS, Formula, is_true
-from rnnc.torch.scan.graph import Node, replaced
+from rnnc.torch.scan.graph import LARGEST_INTEGER, Node, replaced
 from rnnc.torch.scan.text import Expr, call, expr, infix, sizes, spelt
 from rnnc.torch.scan.values import Along, Value, elementwise, squeezed
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from rnnc.torch.scan.lowering import Site
 
 Rule = Callable[..., Value]
-_LARGEST_INTEGER = 2**24
 
 
 def _but(x: Node, *axes: int) -> tuple[Node, list[int | None]]:
@@ -62,7 +61,7 @@ def _elementwise(site: "Site", *args: Any, **kwargs: Any) -> Value:
     formula = (node.dtype is torch.bool and TRUTH_FORMULAS.get(node.op_name)) or FORMULAS.get(node.op_name)
     if not formula:
         raise node.refuse(f"'{node.called}' of integers cannot be compiled")
-    if not node.dtype.is_floating_point and any(isinstance(arg, int) and abs(arg) > _LARGEST_INTEGER for arg in args):
+    if not node.dtype.is_floating_point and any(isinstance(arg, int) and abs(arg) > LARGEST_INTEGER for arg in args):
         raise node.refuse("a cell's integers are exact only up to 2**24")
     return _apply(site, formula, args, kwargs)
 

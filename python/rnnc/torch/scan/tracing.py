@@ -1,15 +1,17 @@
 """Runs a step once under the recorder, and makes sure that this one run stands for every step."""
 
 import contextlib
+import gc
 import random
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch.distributions import Distribution
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parameter import is_lazy
@@ -18,7 +20,7 @@ from rnnc.torch.scan import trees
 from rnnc.torch.scan.calls import Calls
 from rnnc.torch.scan.complexes import without_complexes
 from rnnc.torch.scan.functions import tracing_functions
-from rnnc.torch.scan.graph import Kind, Node, TraceError
+from rnnc.torch.scan.graph import Kind, Node, TraceError, with_lines
 from rnnc.torch.scan.recorder import Recorder
 from rnnc.torch.scan.trees import Path, Structure
 from rnnc.torch.scan.watch import Watch
@@ -41,6 +43,7 @@ class Trace:
     guards: dict[Node, Any]
     # Whether the watch would see every tensor of the step being replaced.
     is_watched: bool
+    curved_function: str | None
 
 
 def results_of(step: Step, x: Any, state: Any) -> tuple[Any, Any]:
@@ -67,8 +70,7 @@ def _in_plain_ops() -> Iterator[None]:
         Distribution.set_default_validate_args(validates)
 
 
-def _record(step: Step, watch: Watch, x: Any, state: Any, batch: int) -> Trace:
-    recorder = Recorder(watch)
+def _record(step: Step, recorder: Recorder, watch: Watch, x: Any, state: Any, batch: int) -> Trace:
     arguments, given = [], []
     for tree in x, state:
         tensors: list[Tensor] = []
@@ -100,7 +102,16 @@ def _record(step: Step, watch: Watch, x: Any, state: Any, batch: int) -> Trace:
         leaves=recorder.leaves,
         guards=recorder.guards,
         is_watched=watch.is_complete and not recorder.reads_unwatched,
+        curved_function=recorder.curved_function,
     )
+
+
+def _leftovers(recorder: Recorder) -> list[tuple[UntypedStorage, Node]]:
+    """The values of one step that something still holds after the step has run."""
+    values = recorder.release()
+    if any(reference() is not None for reference, _ in values):
+        gc.collect()
+    return [(memory, node) for reference, node in values if (memory := reference()) is not None]
 
 
 def _generator_states(watch: Watch) -> dict[str, str]:
@@ -141,20 +152,38 @@ def _check_shapes(made: Trace) -> None:
 
 def trace(step: Step, watched: object, x: Any, state: Any, batch: int) -> tuple[Trace, Watch]:
     """`x` is one step. The watch is of `watched` as the step left it."""
-    after = Watch(watched)
-    if any(map(is_lazy, after.tensors)):
+    watch = Watch(watched)
+    if any(map(is_lazy, watch.tensors)):
         with torch.no_grad():
             step(*[trees.mapped(lambda _, tensor: tensor.clone(), tree, "") for tree in (x, state)])
-        after = Watch(watched)
-    for _ in range(_RUNS):
-        before, drawn = after, _generator_states(after)
-        made = _record(step, before, x, state, batch)
-        after = Watch(watched)
+        watch = Watch(watched)
+    try:
+        return _settled_trace(step, watch, x, state, batch)
+    except BaseException:
+        # Or the user's objects would keep values of the trace, whose noise is only a stand-in.
+        watch.snapshot.restore()
+        raise
+
+
+def _settled_trace(step: Step, after: Watch, x: Any, state: Any, batch: int) -> tuple[Trace, Watch]:
+    kept: list[UntypedStorage] = []
+    for run in range(_RUNS):
+        before, drawn, recorder = after, _generator_states(after), Recorder(after, kept)
+        made = _record(step, recorder, before, x, state, batch)
+        leftovers = _leftovers(recorder)
+        kept += [memory for memory, _ in leftovers]
+        after = Watch(before.step)
         if generator := next((name for name, now in _generator_states(before).items() if now != drawn[name]), None):
             problem = f"draws from '{generator}', so every step would get the same numbers; draw them with torch"
         elif changed := _side_effect(before, after, made):
             problem = f"both reads and changes '{changed}'; what changes from step to step must be part of the state"
-        else:
+        elif run or not leftovers:  # Only another run shows whether the step reads what it has kept.
             _check_shapes(made)
+            if leftovers:
+                message = (
+                    "the step keeps a value, as in an attribute or a hook's list, but its Python runs only when it is "
+                    "traced, so what is kept there is not that of any call; return the value in y"
+                )
+                warnings.warn(with_lines(message, leftovers[-1][1].lines), stacklevel=1)
             return made, after
     raise TraceError(f"the step {problem}")

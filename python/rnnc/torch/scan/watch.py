@@ -1,12 +1,14 @@
 """Finds all that a step can read besides its arguments, and tells quickly whether any of it has changed."""
 
 import collections
+import contextlib
 import functools
 import random
 import sys
 import types
-from collections.abc import Iterable, Mapping
-from operator import getitem, is_
+import weakref
+from collections.abc import Container, Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,8 @@ import numpy
 import torch
 from torch import Tensor, nn
 
-from rnnc.torch.scan.names import names_read_by
+from rnnc.torch.scan.names import modules_imported_by, names_read_by
+from rnnc.torch.scan.snapshot import Snapshot
 
 _HEAP_TYPE = 1 << 9
 _PLAIN = int, float, complex, str, bytes, type(None), range, slice, numpy.generic, torch.dtype, torch.device
@@ -36,6 +39,7 @@ _PARTS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
+_traits_of = attrgetter("shape", "dtype", "device", "requires_grad")
 
 
 def _package(module: object) -> str:
@@ -85,33 +89,20 @@ class Watch:
         self._unnamed: dict[str, list[tuple[Any, str]]] = collections.defaultdict(list)
         self._pending: collections.deque[tuple[Any, str]] = collections.deque([(step, "")])
         self._alive: list[object] = []
-        # What `holds` compares, in columns.
-        self._items: tuple[list[Any], list[Any], list[Any]] = [], [], []
-        self._attributes: tuple[list[Any], list[str], list[Any]] = [], [], []
-        self._containers: list[Any] = []
-        self._copies: list[tuple[Any, Any, Any]] = []
+        self.snapshot = Snapshot()
 
         self._pending += [(getattr(nn.modules.module, f"_global{hooks}"), "a global hook") for hooks in _HOOKS]
         while self._pending:
             thing, path = self._pending.popleft()
             self._facts.append((path, self._visit(thing, path)))
         self.facts = tuple(self._facts)
-        self._lengths = list(map(len, self._containers))
         self._unnamed.clear()
+        self._made = [tensor for tensor in self.tensors if not nn.parameter.is_lazy(tensor)]
+        self._traits = list(map(_traits_of, self._made))
 
     def holds(self) -> bool:
-        """Whether a new walk would find the same objects."""
-        containers, keys, items = self._items
-        owners, names, attributes = self._attributes
-        try:
-            return (
-                list(map(len, self._containers)) == self._lengths
-                and all(map(is_, map(getitem, containers, keys), items))
-                and all(map(is_, map(getattr, owners, names), attributes))
-                and (not self._copies or all(copy(thing) == old for thing, copy, old in self._copies))
-            )
-        except (LookupError, AttributeError, ValueError):
-            return False
+        """Whether a new walk would find the same. A write to `.data` can give a tensor another shape or type."""
+        return self.snapshot.holds() and list(map(_traits_of, self._made)) == self._traits
 
     def _visit(self, thing: Any, path: str) -> object:
         """Queues the parts of `thing`, and returns what there is to know about it besides them."""
@@ -124,23 +115,27 @@ class Watch:
         if isinstance(thing, Tensor):
             self.tensors.append(thing)
             self.tensor_paths.append(path)
-            return None if nn.parameter.is_lazy(thing) else (thing.shape, thing.dtype, thing.device)
+            self._follow_named(vars(thing), path)
+            return None if nn.parameter.is_lazy(thing) else _traits_of(thing)
         if isinstance(thing, torch.jit.ScriptModule | torch.ScriptMethod):
             self.is_complete = False
             return _Identity(thing)
         if isinstance(thing, numpy.ndarray):
-            return thing.shape, thing.dtype, self._follow_copy(thing, numpy.ndarray.tobytes)
+            return thing.shape, thing.dtype, self.snapshot.note_copy(thing, numpy.ndarray.tobytes)
         if isinstance(thing, set | frozenset):
-            return self._follow_copy(thing, frozenset)
+            return self.snapshot.note_copy(thing, frozenset)
         if isinstance(thing, types.FunctionType):
             self._visit_function(thing)
             return thing.__code__
+        if isinstance(thing, weakref.ref):
+            self._pending.append((thing(), path))
+            return weakref.ref
         if isinstance(thing, type):
             self._visit_class(thing, is_called=True)
             return _Identity(thing)
         if isinstance(thing, types.ModuleType):
             if not _is_library(thing.__name__):
-                self._follow_named(vars(thing), vars(thing), path)
+                self._follow_named(vars(thing), path)
             return _Identity(thing)
         if parts := _PARTS.get(type(thing)):
             self._pending += [(getattr(thing, part), path) for part in parts]
@@ -160,10 +155,16 @@ class Watch:
                 self._follow_attribute(cell, "cell_contents", name)
         if is_library:
             return
-        self._pending += [(part, code.co_name) for part in (function.__defaults__, function.__kwdefaults__) if part]
+        # A notebook that reloads a function replaces its code and its defaults.
+        self.snapshot.note_attribute(function, "__code__")
+        for defaults in "__defaults__", "__kwdefaults__":
+            if getattr(function, defaults):
+                self._follow_attribute(function, defaults, code.co_name)
+        imported = modules_imported_by(code, function.__globals__.get("__package__") or "")
+        self._pending += [(sys.modules.get(name), name) for name in imported if not _is_library(name)]
         for name in sorted(names & function.__globals__.keys()):
             self._follow_item(function.__globals__, name, name)
-        self._follow_named(vars(function), vars(function), code.co_name)
+        self._follow_named(vars(function), code.co_name)
         self._names |= names
         for name in sorted(self._unnamed.keys() if self._names & _REFLECTION else self._unnamed.keys() & names):
             for container, path in self._unnamed.pop(name):
@@ -175,7 +176,7 @@ class Watch:
             if _is_library(base.__module__) and not (base.__module__ == "builtins" and base.__flags__ & _HEAP_TYPE):
                 continue
             members = vars(base)
-            self._follow_named(members, members, base.__name__)
+            self._follow_named(members, base.__name__)
             for name, member in members.items():
                 # Python calls these by itself, as for `helper(x)` or `config["dt"]`.
                 is_special = name.startswith("__") and isinstance(member, types.FunctionType)
@@ -195,13 +196,13 @@ class Watch:
                 if not slot.startswith("__"):
                     self._follow_attribute(thing, slot, f"{path}.{slot}")
         attributes = getattr(thing, "__dict__", None)
-        if attributes or is_module:
-            self._visit_attributes(thing, path, reads_all=bool(packages & {"torch", "rnnc"}))
+        if attributes is not None:
+            self._visit_attributes(thing, path, reads_all=bool(packages & {"torch", "rnnc", "collections"}))
         if isinstance(thing, tuple):
             self._pending += [(part, f"{path}[{index}]") for index, part in enumerate(thing)]
             return kind, len(thing)
         if isinstance(thing, dict | list | collections.deque):
-            self._containers.append(thing)
+            self.snapshot.note_size(thing)
             keys = tuple(thing) if isinstance(thing, dict) else range(len(thing))
             for key in keys:
                 self._follow_item(thing, key, f"{path}[{key!r}]")
@@ -209,24 +210,25 @@ class Watch:
         return kind if is_module or (attributes and "torch" in packages) else _Identity(thing)
 
     def _visit_attributes(self, thing: Any, path: str, reads_all: bool) -> None:
-        """PyTorch's own code is not read, so all attributes of its classes count."""
+        """A library's code is not read, so all attributes of its classes count."""
         attributes = vars(thing)
-        groups = [(attributes, list(attributes))]
-        if isinstance(thing, nn.Module):
-            groups = [(attributes, [name for name in attributes if name not in _BOOKKEEPING])]
-            groups += [(attributes[members], list(attributes[members])) for members in _MEMBERS]
-            self._pending += [(attributes[hooks], f"{path}.{hooks}") for hooks in _HOOKS]
-        for container, names in groups:
-            self._containers.append(container)
-            self._follow_named(container, names, path, reads_all)
+        if not isinstance(thing, nn.Module):
+            self._follow_named(attributes, path, reads_all)
+            return
+        self._follow_named(attributes, path, reads_all, ignored=_BOOKKEEPING)
+        for members in _MEMBERS:
+            self._follow_named(attributes[members], path, reads_all)
+        self._pending += [(attributes[hooks], f"{path}.{hooks}") for hooks in _HOOKS]
 
     def _follow_named(
-        self, container: Mapping[str, Any], names: Iterable[str], owner: str, reads_all: bool = False
+        self, container: Mapping[str, Any], owner: str, reads_all: bool = False, ignored: Container[str] = ()
     ) -> None:
+        # A new name may hide that of a class, or replace a default.
+        self.snapshot.note_size(container)
         reads_all = reads_all or not self._names.isdisjoint(_REFLECTION)
-        for name in list(names):
+        for name in list(container):
             path = f"{owner}.{name}".lstrip(".")
-            if name.startswith("__") and name not in _IMPLIED:
+            if name in ignored or (name.startswith("__") and name not in _IMPLIED):
                 continue
             if reads_all or name in self._names:
                 self._follow_item(container, name, path)
@@ -234,20 +236,8 @@ class Watch:
                 self._unnamed[name].append((container, path))
 
     def _follow_item(self, container: Any, key: Any, path: str) -> None:
-        for column, entry in zip(self._items, (container, key, container[key]), strict=True):
-            column.append(entry)
-        self._pending.append((container[key], path))
+        self._pending.append((self.snapshot.note_item(container, key), path))
 
     def _follow_attribute(self, owner: Any, name: str, path: str) -> None:
-        try:
-            attribute = getattr(owner, name)
-        except (AttributeError, ValueError):  # An empty slot or cell.
-            return
-        for column, entry in zip(self._attributes, (owner, name, attribute), strict=True):
-            column.append(entry)
-        self._pending.append((attribute, path))
-
-    def _follow_copy(self, thing: Any, copy: Any) -> object:
-        old = copy(thing)
-        self._copies.append((thing, copy, old))
-        return old
+        with contextlib.suppress(AttributeError, ValueError):  # An empty slot or cell.
+            self._pending.append((self.snapshot.note_attribute(owner, name), path))
