@@ -53,6 +53,11 @@ def test_a_complex_state_is_reset_too():
     check(lambda x, h: (h, 0.9j * h + x), inputs(2), state, reset=resets(), initial=initial)
 
 
+def test_an_initial_that_is_not_like_a_cells_state_is_an_error():
+    with pytest.raises(rnnc.Error, match="there is initial, but no state"):
+        Scan(nn.LSTMCell(2, 3))(inputs(2), initial=torch.ones(3))
+
+
 def test_without_a_state_the_call_starts_from_initial():
     core, x, start = Scan(Leaky()), inputs(2), states(3)
     assert_close(core(x, initial=start), core(x, start), 0)

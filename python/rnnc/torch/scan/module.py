@@ -126,9 +126,11 @@ class Scan(nn.Module):
             return initial
         call, cell = Call(x, None, steps), cast(nn.RNNCellBase, self.module)
         zeros = cell.weight_hh.new_zeros(call.batch(), cell.hidden_size)
-        given = {} if initial is None else trees.by_path(initial, "initial")
-        state = (zeros, zeros) if isinstance(cell, nn.LSTMCell) else zeros
-        return trees.mapped(lambda path, each: each + given[path] if path in given else each, state, "state")
+        call.state = (zeros, zeros) if isinstance(cell, nn.LSTMCell) else zeros
+        given = call.initial = {} if initial is None else trees.by_path(initial, "initial")
+        if given:
+            call.check()
+        return trees.mapped(lambda path, each: each + given[path] if path in given else each, call.state, "state")
 
     def _start_from_none(self, call: Call) -> tuple[Any, Any]:
         """Only the step knows what None stands for, so PyTorch runs it for the first step."""
