@@ -148,7 +148,7 @@ class ModeChoice {
     Graph graph = graph_;
     takeShapes(graph, shapes_);
     const std::vector<OpenSize> open = openSizes(graph);
-    if (mode == Mode::Whole && shapes_.empty()) requireOnlyBatches(open);
+    if (mode == Mode::Whole && shapes_.empty() && likelyPairs(graph_).empty()) requireOnlyBatches(open);
     std::vector<int64_t> candidates{1};
     for (const OpenSize& given : open.empty() ? open : openSizes(graph_)) {
       const std::optional<int64_t> size = (*graph.declared.at(given.input).shape)[given.axis];
@@ -206,7 +206,7 @@ class ModeChoice {
       notes.push_back("fallback: a whole call is one step of the cell, and no state outlasts it");
       notes.push_back("cause: " + asNote(cause_));
     }
-    if (!sizes.empty() && boundary.frame.mode != Mode::Streaming) notes.push_back("bound sizes: " + describe(sizes));
+    if (!sizes.empty()) notes.push_back("bound sizes: " + describe(sizes));
     imported.notes.insert(imported.notes.begin(), notes.begin(), notes.end());
     return imported;
   }

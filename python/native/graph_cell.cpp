@@ -275,6 +275,7 @@ nb::tuple GraphCell::run(GraphCall& call, SliceReport& report) {
 }
 
 nb::tuple GraphCell::flush(GraphCall& call, SliceReport& report) {
+  if (boundary_.frame.mode != Mode::Streaming) fail("this model has no latency, and so no flush");
   if (call.states.views.empty()) fail("a flush needs the state that the stream's last call returned");
   const Shape& shape = call.states.views.front().view.shape;
   const onnx::Boundary::Arguments last =

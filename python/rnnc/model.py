@@ -119,9 +119,11 @@ def _compile_graph(
         threads=threads,
         outputs_type=outputs_type,
     )
-    # The options and the device are checked now, even if the graph's cell must wait for a call.
-    program = graph.program if graph.cell_count else compile_cell(b"cell Model() { input x: [1]; output y = x }")
-    return OnnxModel(graph, program.device, options["precision"])
+    if graph.cell_count:
+        return OnnxModel(graph, graph.program.device, options["precision"])
+    # The options and the device are checked now, although the graph's cell must wait for a call.
+    trial = Model(compile_cell(b"cell Model() { input x: [1]; output y = x }"), {}, options["precision"], threads)
+    return OnnxModel(graph, trial.device, trial.precision)
 
 
 @in_python_terms()

@@ -75,6 +75,18 @@ def test_inputs_of_different_lengths_fall_back(tmp_path):
     assert model._graph.cell_count == 2
 
 
+def test_a_fallback_that_looks_like_one_step_needs_no_sizes(tmp_path):
+    nodes = [node("Softmax", "x", "y", axis=0), node("Add", "cache_in y", "cache_out")]
+    path = save_graph(tmp_path / "a.onnx", nodes, {"x": ["K", "L", "M"], "cache_in": [1]}, ["y", "cache_out"], {})
+    assert "bound sizes: 'K' = 1, 'L' = 1 and 'M' = 1" in command("import", path).stdout
+
+
+def test_bad_options_do_not_wait_for_a_call(tmp_path):
+    for options in ({"device": "abacus"}, {"threads": -1}):
+        with pytest.raises(rnnc.UsageError):
+            rnnc.compile(flipped(tmp_path), **options)
+
+
 def test_the_command_reports_a_fallback_and_asks_for_its_sizes(tmp_path):
     path, x = flipped(tmp_path), {"x": normal(5, 2, 3)}
     assert_same(run_command(path, x, tmp_path), run_onnxruntime(path, x))
