@@ -14,7 +14,6 @@
 #include "mlir/Transforms/Passes.h"
 #include "passes/lower/cpu/task_graph.h"
 #include "passes/passes.h"
-#include "passes/rnn/simplify_moves.h"
 #include "runtime/programs.h"
 #include "support/abi/specs.h"
 #include "support/text.h"
@@ -152,10 +151,9 @@ void Pipeline::rewriteEquations() {
   const bool quantises = options_.precision == Precision::Int8;
   const bool isReference = options_.device == Device::Reference;
   if (!isReference && isEnabled("batch-time") && options_.timeSlices == 1 && (!tuning_ || tuning_->hasDelays)) {
-    const auto models = options_.grad ? SmallVector<rnn::ModelOp>() : kernel::allIn<rnn::ModelOp>(*module_);
-    llvm::for_each(models, rnn::splitStackedStates);
+    if (!options_.grad) run(createSplitStatesPass());
     run(createFindDelaysPass({!target_.isGpu()}));
-    llvm::for_each(models, rnn::shortenMoves);
+    if (!options_.grad) run(createShortenMovesPass());
   }
   // Without batch-time, steps and chunks would meet in one loop.
   if (!isReference && isEnabled("batch-time") && options_.chunk > 0)

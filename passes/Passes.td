@@ -29,6 +29,31 @@ def ChunkScansPass : Rnnc_Pass<"chunk-scans"> {
   let options = [Option<"length", "length", "int64_t", "1", "The steps of a chunk; 1 only takes the notes">];
 }
 
+def SplitStatesPass : Rnnc_Pass<"split-states"> {
+  let summary = "Give each part of a stacked state a state of its own";
+  let description = [{
+    Where parts of a state are written and read apart, as the caches of several layers in one tensor are, they need not
+    share a recurrence, and some may be delays.
+
+        Before:  s' = concat(f(s[0]), g(s[1]))
+        After:   a' = f(a);  b' = g(b);  the final s = concat(a, b)
+
+    Limits: it is for models without gradients.
+  }];
+}
+
+def ShortenMovesPass : Rnnc_Pass<"shorten-moves"> {
+  let summary = "Take the elements of a chain of moves straight from their sources";
+  let description = [{
+    It follows each element through ranges, transpositions and concats, and writes the chain anew if that is quicker.
+
+        Before:  transpose(concat(transpose(a), transpose(b)))[:2]
+        After:   a range of a and one of b
+
+    Limits: it is for models without gradients.
+  }];
+}
+
 def FindDelaysPass : Rnnc_Pass<"find-delays"> {
   let summary = "Turn the states that only hold past values into delays";
   let description = [{
@@ -129,7 +154,8 @@ def FindGroupsPass : Rnnc_TargetPass<"find-groups"> {
         Before:  rnn.scan { h' = tanh(x + R @ h) }, where R has 8 blocks
         After:   rnn.scan {groups = 8} { h' = tanh(part(x) + part(R) @ h) }
 
-    A sum over the groups that only leaves the scan is finished outside it.
+    A sum over the groups that only leaves the scan is finished outside it. On a CPU, narrow `along` scans that are
+    alike then share one loop, and products of few weights with many parts become contractions.
 
     Limits: groups are consecutive parts of every state.
   }];
@@ -205,6 +231,7 @@ def FormLayoutsPass : Rnnc_TargetPass<"form-layouts"> {
   let summary = "Give a simple layout to each pack that has none";
   let description = [{
     Outside a persistent scan a GPU's is for cuBLAS. The others stand in for `tensor-layout` when that is disabled.
+    Equal packs then become one.
 
         Before:  %w = kernel.pack "y" pieces [...] ... depth 20
         After:   the same, with the layout <form = library, element = bf16, lanes = 1, panel = 1, ..., depth = 24>

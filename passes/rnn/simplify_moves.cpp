@@ -1,10 +1,17 @@
-#include "passes/rnn/simplify_moves.h"
+// Rewrites of equations that save moving elements about. They follow each element, so the spelling does not matter.
+#include "passes/passes.h"
 
 #include "ir/rnn/contraction.h"
 #include "ir/rnn/dependences.h"
 #include "llvm/ADT/IntEqClasses.h"
 #include "passes/rnn/movement.h"
 #include "passes/rnn/scans.h"
+
+namespace rnnc {
+#define GEN_PASS_DEF_SPLITSTATESPASS
+#define GEN_PASS_DEF_SHORTENMOVESPASS
+#include "passes/Passes.h.inc"
+}  // namespace rnnc
 
 using namespace mlir;
 
@@ -258,8 +265,6 @@ class StackedState {
   Elements places_;
 };
 
-}  // namespace
-
 void splitStackedStates(ModelOp model) {
   if (!model.getOps<ScanOp>().empty()) return;
   Budget budget;
@@ -311,4 +316,13 @@ void shortenMoves(ModelOp model) {
   eraseDeadOps(model);
 }
 
+struct SplitStatesPass : impl::SplitStatesPassBase<SplitStatesPass> {
+  void runOnOperation() override { llvm::for_each(getOperation().getOps<ModelOp>(), splitStackedStates); }
+};
+
+struct ShortenMovesPass : impl::ShortenMovesPassBase<ShortenMovesPass> {
+  void runOnOperation() override { llvm::for_each(getOperation().getOps<ModelOp>(), shortenMoves); }
+};
+
+}  // namespace
 }  // namespace rnnc::rnn

@@ -31,6 +31,7 @@ def cell(update: str, read: str = "S' @ q") -> str:
     }}"""
 
 
+EYE = "(arange(K)[:, None] == arange(K))"
 GLA = "d * S + outer(v, k)"
 DELTA = "d * S + outer(v - 0.2 * (d * S) @ k, k)"
 
@@ -94,6 +95,10 @@ def test_a_nan_reaches_only_what_it_would_step_by_step(poisoned: str, tmp_path: 
             "no decay",
         ),
         (GLA, "matmul(S', concat(q[..., None], k[..., None], g[..., None]))", "a decay for each channel"),
+        ("d * S - matmul(S, outer(k, 0.1 * g)) + outer(v, k)", "S' @ q", "a decay for each channel plus rank 1"),
+        (f"matmul(S + outer(v, q), {EYE} * d - 0.1 * outer(k, g))", "S' @ q", "a decay for each channel plus rank 1"),
+        (GLA, "sum(S' * concat(q, k)[:, None, 2:6], axis = 2)", "a decay for each channel"),
+        ("matmul(S, tanh(outer(k, g))) + outer(v, k)", "S' @ q", "it meets a full matrix"),
         ("tanh(S) + outer(v, k)", "S' @ q", "it passes through 'tanh' on line 5"),
         ("sigmoid(outer(v, g)) * S + outer(v, k)", "S' @ q", "it has a decay for each element"),
         ("d * S + tanh(outer(v, k))", "S' @ q", "it takes a term that is no outer product"),
@@ -108,7 +113,7 @@ def test_explain_names_the_form_or_the_obstacle(update: str, read: str, note: st
     notes = notes_on(cell(update, read), tmp_path, "--chunk", "2")
     assert note in notes
     assert ("'S' is chunked" in notes) != note.startswith("it ")
-    if "matmul" in update + read:
+    if ("matmul" in update + read or "concat" in read) and "is chunked" in notes:
         check(tmp_path, cell(update, read), [5, 4], "--chunk", "2", gradients=False)
 
 

@@ -49,7 +49,7 @@ class Follower {
     return llvm::any_of(op->getOperands(), [&](Value operand) { return whole_.contains(operand); });
   }
 
-  void follow(Operation* op) {
+  void follow(Operation* op, bool isOnCycle) {
     if (op == state_.getNext()) return finish();
     if (isa<OutputOp>(op)) throw Obstacle{"is an output, and not only read through products"};
     if (auto other = isa<NextOp>(op) ? op->getOperand(0).getDefiningOp() : op; isa<StateOp>(other))
@@ -73,7 +73,10 @@ class Follower {
     found_.layouts[result] = layout;
     found_.ops.push_back(op);
     if (sum) found_.sums[op] = *sum;
-    if (readsWhole(op) && (!sum || sum->over.empty())) whole_.insert(result);
+    if (!readsWhole(op)) return;
+    const bool isSquare = isOnCycle && op->getNumOperands() == 2 && widthOf(result) == widthOf(state_);
+    if (sum && !sum->over.empty() && isSquare) found_.transitions.insert(op);
+    if (!sum || sum->over.empty() || isSquare) whole_.insert(result);
   }
 
   /// The axes are only known once all the ops have been followed.
@@ -85,9 +88,10 @@ class Follower {
     for (Operation* op : found_.ops) {
       Layout all = found_.layouts.at(op->getResult(0));
       const Layout over = found_.sums.lookup(op).over;
-      all.append(over);
-      if (repeats(all))
-        throw Obstacle{"mixes its own axes, as a product with a full matrix or a sum with its transpose does"};
+      const bool isTransition = found_.transitions.contains(op) && tensors_.without(over, all).empty();
+      if (!isTransition) all.append(over);
+      if (repeats(all) || isTransition != found_.transitions.contains(op))
+        throw Obstacle{"mixes its own axes, as a sum with its transpose does"};
       if (over.empty()) continue;
       if (found_.keys.empty()) found_.keys = over;
       if (!tensors_.without(over, found_.keys).empty() || !tensors_.without(found_.keys, over).empty() ||
@@ -159,7 +163,7 @@ LinearOps::LinearOps(StateOp state, const Dependences& dependences, Tensors& ten
   const DenseSet<Operation*> members(llvm::from_range, dependences.components()[recurrence]);
   Follower follower(*this, state, tensors);
   for (Operation* op = state->getNextNode(); op; op = op->getNextNode()) {
-    if (members.contains(op) || follower.readsWhole(op)) follower.follow(op);
+    if (members.contains(op) || follower.readsWhole(op)) follower.follow(op, members.contains(op));
   }
   follower.checkAxes();
 }

@@ -31,6 +31,8 @@ struct LinearOps {
   llvm::SmallVector<mlir::Operation*> ops;
   llvm::DenseMap<mlir::Value, Layout> layouts;
   llvm::DenseMap<mlir::Operation*, PlainSum> sums;
+  /// The sums by a square matrix, whose result has again the axes that they sum along.
+  llvm::DenseSet<mlir::Operation*> transitions;
   /// The axes of the state along which they all sum.
   Layout keys;
 };

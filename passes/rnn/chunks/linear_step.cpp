@@ -2,7 +2,7 @@
 // with the old state.
 #include "passes/rnn/chunks/linear_step.h"
 
-#include "mlir/IR/Matchers.h"
+#include <set>
 
 using namespace mlir;
 
@@ -15,6 +15,25 @@ constexpr size_t kMostUpdates = 8, kMostTerms = 64;
 // How far a coefficient is followed back in search of narrower factors.
 constexpr int kDeepest = 8;
 
+/// Whether it compares the places on one axis with those on another, and so is an identity matrix.
+bool isIdentity(Value value) {
+  auto equal = value.getDefiningOp<ApplyOp>();
+  if (!equal || equal.getFunction() != Function::Equal) return false;
+  std::set<size_t> axes;
+  for (const Value side : equal.getInputs()) {
+    auto spread = side.getDefiningOp<ContractOp>();
+    if (!spread || spread.folds() || spread.getInputs().size() > 1 ||
+        !spread.getInputs().front().getDefiningOp<IotaOp>())
+      return false;
+    const auto contraction = Contraction::of(spread.getContraction());
+    const Access& access = contraction.accesses.front();
+    if (access.size() != 1 || !contraction.isPlain(access[0]) || contraction.axes != Shape(2, access[0].size))
+      return false;
+    axes.insert(access[0].steps.begin()->first);
+  }
+  return axes.size() == 2;
+}
+
 class Evaluator {
  public:
   Evaluator(const LinearOps& linear, Tensors& tensors) : linear_(linear), t_(tensors) {
@@ -22,9 +41,15 @@ class Evaluator {
     for (Operation* op : llvm::drop_begin(linear.ops)) {
       t_.algebra.setLoc(withName(op->getLoc(), ""));
       const Value result = op->getResult(0);
-      Terms terms = isa<ApplyOp>(op) ? ofApply(cast<ApplyOp>(op), linear.layouts.at(result), kDeepest)
-                                     : ofSum(op, linear.sums.at(op), kDeepest);
-      if (!isElementWise(op)) terms = folded(terms);
+      Terms terms;
+      if (auto apply = dyn_cast<ApplyOp>(op)) {
+        terms = ofApply(apply, linear.layouts.at(result), kDeepest);
+      } else if (linear.transitions.contains(op)) {
+        terms = ofTransition(op);
+      } else {
+        terms = ofSum(op, linear.sums.at(op), kDeepest);
+        if (!isElementWise(op)) terms = folded(terms);
+      }
       if (terms.size() > kMostTerms) throw Obstacle{fmt::format("has too many terms in {}", describe(op))};
       terms_[result] = terms;
     }
@@ -64,7 +89,7 @@ class Evaluator {
     const Layout layout = widthOf(value) == 1 ? Layout() : given;
     if (auto number = value.getDefiningOp<ConstantOp>(); number && number.getValue().isZero()) return {};
     const Terms whole = {{Kind::Free, {{value, layout}}}};
-    if (depth == 0 || layout.empty()) return whole;
+    if (depth == 0 || layout.empty() || isIdentity(value)) return whole;
     Terms terms = whole;
     if (auto apply = value.getDefiningOp<ApplyOp>()) {
       terms = ofApply(apply, layout, depth - 1);
@@ -77,10 +102,60 @@ class Evaluator {
         return whole;
       terms = ofSum(value.getDefiningOp(), *sum, sum->over.empty() ? depth - 1 : 0);
       for (const Axis axis : t_.axes.leavesOf(sum->over)) terms = placesOf(terms, axis);
+    } else if (auto view = value.getDefiningOp<ContractOp>(); view && !view.folds() && view.getInputs().size() == 1) {
+      terms = {{Kind::Free, {beforeBroadcast(view, layout)}}};
     }
-    const auto isNarrow = [&](const Tensor& factor) { return t_.axes.sizeOf(t_.axesOf(factor)) < widthOf(value); };
+    const auto isNarrow = [&](const Tensor& factor) {
+      return t_.axes.sizeOf(t_.axesOf(factor)) < widthOf(value) || isIdentity(factor.value);
+    };
     const auto isFactored = [&](const Term& term) { return llvm::all_of(term.factors, isNarrow); };
     return terms.size() <= kMostUpdates && llvm::all_of(terms, isFactored) ? terms : whole;
+  }
+
+  /// A range or the like, without the axes along which it only repeats.
+  Tensor beforeBroadcast(ContractOp view, const Layout& layout) {
+    auto contraction = Contraction::of(view.getContraction());
+    const Layout all = t_.axes.add(contraction.axes);
+    if (!t_.axes.unify(all, layout)) return {view, layout};
+    Layout moving;
+    for (const auto [number, axis] : llvm::enumerate(all)) {
+      const auto moves = [&](const Coordinate& each) { return each.steps.contains(number); };
+      llvm::any_of(contraction.accesses.front(), moves) ? moving.push_back(axis) : void(contraction.axes[number] = 1);
+    }
+    return {contract(t_.algebra, contraction, view.getInputs()), moving};
+  }
+
+  /// The matrix must be a sum of diagonals and outer products. Its rows have axes of their own until they are the keys.
+  Terms ofTransition(Operation* op) {
+    const size_t state = terms_.contains(op->getOperand(0)) ? 0 : 1;
+    const Layout keys = t_.axes.leavesOf(linear_.keys);
+    const Layout rows = llvm::map_to_vector<8>(keys, [&](Axis key) { return t_.axes.add(t_.axes.sizeOf(key)); });
+    const PlainSum sum = *PlainSum::of(op, t_.axes);
+    t_.axes.unify(sum.operands[state], linear_.layouts.at(op->getOperand(state)));
+    t_.axes.unify(sum.result, t_.renamed({{}, linear_.layouts.at(op->getResult(0))}, keys, rows).layout);
+    const auto spans = [&](const Tensor& factor) {
+      const Layout both = t_.axesOf(factor);
+      return llvm::equal(both, llvm::concat<const Axis>(rows, keys)) ||
+             llvm::equal(both, llvm::concat<const Axis>(keys, rows));
+    };
+    Terms all;
+    for (const Term& part : expand(op->getOperand(1 - state), sum.operands[1 - state], kDeepest)) {
+      Terms terms = terms_.at(op->getOperand(state)), ofRows = {{}};
+      bool isDiagonal = false;
+      for (const Tensor& factor : part.factors) {
+        if (!t_.hasAny(factor, keys)) {
+          ofRows.front().factors.push_back(t_.renamed(factor, rows, keys));
+        } else if (!t_.hasAny(factor, rows)) {
+          terms = times(terms, factor);
+        } else if (isDiagonal = isIdentity(factor.value) && spans(factor); !isDiagonal) {
+          throw Obstacle{fmt::format("meets a full matrix in {}", describe(op))};
+        }
+      }
+      all.append(times(isDiagonal ? terms : folded(terms), ofRows));
+    }
+    if (t_.axes.leavesOf(rows) != rows || t_.axes.leavesOf(keys) != keys)
+      throw Obstacle{fmt::format("is cut into other axes by {}", describe(op))};
+    return all;
   }
 
   Terms placesOf(const Terms& terms, Axis axis) {
@@ -217,6 +292,7 @@ LinearStep::LinearStep(StateOp state, const LinearOps& linear, Tensors& tensors)
   tensors.order = layout;
   Evaluator evaluator(linear, tensors);
   const Terms& next = evaluator.termsOf(state.getNext().getValue());
+  if (ofKind(next, Kind::State).empty()) throw Obstacle{"keeps nothing of its old value"};
   const Term kept = evaluator.merged(ofKind(next, Kind::State));
   decay = tensors.product(kept.factors);
   keep = kept.keep;
