@@ -3,7 +3,6 @@
 Here a tensor is [B, T, ...], and a matrix state is [B, H, K, V].
 """
 
-import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -99,21 +98,23 @@ def chunks_of(cell: str) -> Stretch:
     if cell == "gla":
         return gla_chunks
     from transformers.models.mamba2.modeling_mamba2 import mamba2_chunk_scan
-    from transformers.models.qwen3_next.modeling_qwen3_next import torch_chunk_gated_delta_rule
+    from transformers.models.qwen3_next import modeling_qwen3_next as qwen
     from transformers.models.xlstm.modeling_xlstm import mlstm_chunkwise_native_autograd
 
-    # Their wrappers would look for kernels that need a GPU.
-    ssd_scan, delta_rule = inspect.unwrap(mamba2_chunk_scan), inspect.unwrap(torch_chunk_gated_delta_rule)
+    # Under torch.compile it would take itself to be exported, and unroll its triangular solve row by row.
+    qwen.is_torchdynamo_exporting = lambda: False
 
     def delta(_: Named, x: Named, state: State) -> tuple[Tensor, State]:
         gates = functional.logsigmoid(x["forget"]), x["write"].sigmoid()
         options = {"output_final_state": True, "use_qk_l2norm_in_kernel": True}
-        y, S = delta_rule(x["q"], x["k"], x["v"], *gates, CHUNK, *state, **options)
+        y, S = qwen.torch_chunk_gated_delta_rule(x["q"], x["k"], x["v"], *gates, CHUNK, *state, **options)
         return y, (S,)
 
     def ssd(weights: Named, x: Named, state: State) -> tuple[Tensor, State]:
         operands = x["x"], x["step"], -weights["A_log"].exp(), x["B"][:, :, None], x["C"][:, :, None]
-        y, S = ssd_scan(*operands, CHUNK, initial_states=state[0].mT, dt_softplus=True, return_final_states=True)
+        y, S = mamba2_chunk_scan(
+            *operands, CHUNK, initial_states=state[0].mT, dt_softplus=True, return_final_states=True
+        )
         return y, (S.mT,)
 
     def mlstm(_: Named, x: Named, state: State) -> tuple[Tensor, State]:
