@@ -30,7 +30,7 @@ PYTHON_TOOLS = ("ruff==0.17.8", "mypy==2.5.0")
 CONDA_TORCH = ("python=3.12", "pytorch-cpu=2.10", "numpy<2.6")
 # Each has wheels for x86-64 and AArch64, from Python 3.11. The bound on NumPy is OpenVINO's.
 PEERS = ("torch==2.10.*", "numpy<2.6", "safetensors", "onnxruntime==1.32.0", "onnx==1.24.0")
-# Only the benchmark runs these. mambapy has the scan with which the mixer of transformers trains on a CPU.
+# For the benchmark and the tests. mambapy has the scan with which the mixer of transformers trains on a CPU.
 MAMBA_PEER = ("transformers==5.27.1", "mambapy==1.2.0")
 # Installed without its dependencies: beside NumPy, it has only one, which reports its use to its maker.
 OPENVINO = "openvino==2026.5.1"
