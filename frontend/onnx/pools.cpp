@@ -16,6 +16,7 @@ Dims kernelOf(const Call& call) {
 int64_t overhang(const Node& node, const Window& window, int64_t size) {
   if (node.integer("ceil_mode", 0) == 0) return 0;
   const int64_t slack = size + window.before + window.after - window.span();
+  if (slack <= -window.stride) return 0;
   const int64_t last = (slack + window.stride - 1) / window.stride * window.stride;
   return last < size + window.before ? std::max<int64_t>(last - slack, 0) : 0;
 }

@@ -283,6 +283,7 @@ def test_resize_beside_time(opset: int, scale: float, mode: str, tmp_path: Path)
         (node("Conv", "x w", "y", pads=[2**62, 2**62]), "for 'pads'"),
         (node("ConvTranspose", "x w", "y", pads=[8, 8], strides=[2]), "leaves nothing of axis 2"),
         (node("MaxPool", "x", "y", kernel_shape=[2, 2]), "'kernel_shape' has 2 numbers, but needs 1"),
+        (node("MaxPool", "x", "y", kernel_shape=[7], strides=[2], ceil_mode=1), "spans 7 elements"),
         (node("Einsum", "x w", "y", equation="abc,bbc->a"), "differ in the size"),
         (node("Einsum", "x", "y", equation="a)c->a"), "where a letter must be"),
         (node("Pad", "x pads", "y", mode='") + ('), "its attribute 'mode'"),
