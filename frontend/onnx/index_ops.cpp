@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "frontend/onnx/ops.h"
+#include "frontend/onnx/arrays.h"
 #include "support/text.h"
 
 namespace rnnc::onnx {
@@ -221,12 +221,40 @@ bool takesAll(const Call& call) {
   return isSizeOf(call[1], kBatch) || (size && call[1].uniformNumber() == static_cast<double>(*size));
 }
 
+/// TopK along a fixed axis. An element's rank is the number of those before it; of equal ones the earlier is first.
+Values firstByRank(const Call& call) {
+  Translation& translation = call.translation;
+  const Value& x = call[0];
+  const size_t at = x.axisAt(call.node.integer("axis", -1)), rank = x.axes.size() + 1;
+  const int64_t size = fixedSize("sorts", x, at), count = call.has(1) ? integerInput(call, 1) : call.node.integer("k");
+  if (count < 1 || count > size) fail("it takes {} of {} elements", count, size);
+  checkGrowth(spliced(x.axes, at, at, {{size}}));
+  const auto of = [&](std::string_view op, Values operands) { return apply(translation, op, std::move(operands)); };
+  const auto asRow = [&](const Value& value) { return withAxes(value, spliced(x.axes, at, at, {Axis()})); };
+  const auto sumWhere = [&](const Value& holds, const Value& terms, const Axes& axes) {
+    const Value kept = of("Where", {holds, terms, numberOf(0, terms.type)});
+    Value sum = withAxes(reduced(translation, kept, {at + 1}, Reduction::Sum), axes);
+    sum.type = terms.type;
+    return sum;
+  };
+  // NaN counts as infinity, so that no two ranks are the same.
+  const Value key = x.type == Type::Float ? of("Where", {of("Equal", {x, x}), x, Value::scalar(INFINITY)}) : x;
+  const Value own = withAxes(key, spliced(x.axes, at + 1, at + 1, {Axis()})), other = asRow(key);
+  const Value places = placesAlong(size, at + 1, rank);
+  const Value winsTie = of("And", {of("Equal", {other, own}), of("Less", {places, placesAlong(size, at, rank)})});
+  const Value wins = of(call.node.integer("largest", 1) != 0 ? "Greater" : "Less", {other, own});
+  const Value ranks = sumWhere(of("Or", {wins, winsTie}), numberOf(1, Type::Integer), x.axes);
+  const Value isChosen = of("Equal", {asRow(ranks), placesAlong(count, at, rank)});
+  const Axes axes = replacing(x.axes, at, {{count}});
+  return {sumWhere(isChosen, asRow(x), axes), sumWhere(isChosen, places, axes)};
+}
+
 Values topK(const Call& call) {
   Translation& translation = call.translation;
   const Value& key = call[0];
   if (key.axes == Axes{Axis()} && takesAll(call)) return {key, Value::list({{0}})};
   if (key.axes != kEachRow || !key.isComputed() || !takesAll(call) || translation.order.sortedBy != 0) {
-    fail("rnnc takes this op only where it sorts the batch, as pack_padded_sequence does");
+    return firstByRank(call);
   }
   translation.order.sortedBy = 2 * int64_t{key.term} + (call.node.integer("largest", 1) != 0 ? 2 : 1);
   return {key, rowIndex(RowIndex::Sorting, translation.order.sortedBy)};

@@ -156,12 +156,23 @@ class RecurrentNode {
     return length == Integer::sizeOf(steps_) || (size && translation_.frame().valueOf(length) == size);
   }
 
+  /// The boundary checks only the lengths along time.
+  void checkLengthsInStep() {
+    const Value isOutside =
+        apply(translation_, "Or",
+              {apply(translation_, "Greater", {*lengths_, Value::scalar(static_cast<float>(steps_.size))}),
+               apply(translation_, "Less", {*lengths_, Value::scalar(0)})});
+    lengths_ = translation_.checked(*lengths_, isOutside, node_,
+                                    fmt::format("its sequence_lens must be from 0 to {}", steps_.size));
+  }
+
   void readLengths() {
     if (call_.has(kSequenceLens)) {
       const Value lengths = translation_.conform(call_[kSequenceLens], {rows_});
       if (lengths.type != Type::Integer || lengths.floats()) fail("its sequence_lens must hold integers");
       if (!areAllSteps(lengths)) lengths_ = lengths;
     }
+    if (isInStep_ && lengths_ && lengths_->isComputed() && translation_.isCalledAsGraph) checkLengthsInStep();
     if (isInStep_) return;
     translation_.readsAllSteps |= !lengths_ || rows_.size > 1;
     if (!lengths_) return;

@@ -255,6 +255,11 @@ nb::tuple GraphCell::run(GraphCall& call, SliceReport& report) {
     fail("this model cannot carry a state, since rnnc fell back to running each call as one step: {}",
          boundary_.fallbackCause);
   }
+  if (mode == Mode::Streaming && call.carriesState && states_.empty() && !boundary_.frame.hasTime) {
+    fail(
+        "this model cannot carry a state, since rnnc took no axis of its inputs for time, and each call starts afresh; "
+        "export it with an open T, or compile it with stream=True, or with feed if it is one step");
+  }
   if (mode != Mode::Streaming && !call.lengths.views.empty()) fail("the graph has no input named 'lengths'");
   if (mode == Mode::Streaming && !(boundary_.startedStates.empty() && boundary_.statesOfOneCall.empty())) {
     onnx::Names names;

@@ -75,6 +75,50 @@ def test_inputs_of_different_lengths_fall_back(tmp_path):
     assert model._graph.cell_count == 2
 
 
+def test_a_convolution_over_a_fixed_axis_streams_or_refuses_a_state(tmp_path):
+    def saved(steps):
+        nodes = [node("Conv", "x w", "y", pads=[2, 0])]
+        return save_graph(tmp_path / f"{steps}.onnx", nodes, {"x": [1, 2, steps]}, ["y"], {"w": normal(2, 2, 3)})
+
+    x = normal(1, 2, 8)
+    model = rnnc.compile(saved(4), device="reference")
+    with pytest.raises(rnnc.Error, match=r"cannot carry a state.*stream=True"):
+        model(x[..., 4:], state=model(x[..., :4])[1])
+    model = rnnc.compile(saved(4), device="reference", stream=True)
+    first, state = model(x[..., :4])
+    second, _ = model(x[..., 4:], state=state)
+    assert_same({"y": np.concatenate([first, second], 2)}, run_onnxruntime(saved(8), {"x": x}))
+
+
+def test_a_packed_batch_falls_back_and_its_lengths_are_checked(tmp_path):
+    nodes = [
+        node("Cast", "lens", "wide", to=TensorProto.INT64),
+        node("Shape", "lens", "batch"),
+        node("TopK", "wide batch", "sorted order"),
+        node("Cast", "sorted", "narrow", to=TensorProto.INT32),
+        node("Gather", "x order", "rows", axis=1),
+        node("GRU", "rows W R _ narrow", "steps", hidden_size=4),
+        node("Slice", "steps last beyond front last", "out"),
+    ]
+    constants = {"W": normal(1, 12, 3), "R": normal(1, 12, 4), "last": [-1], "beyond": [-(2**62)], "front": [0]}
+    path = save_graph(tmp_path / "a.onnx", nodes, {"x": ["T", "B", 3], "lens": (np.int32, ["B"])}, ["out"], constants)
+    model = rnnc.compile(path, device="reference")
+    inputs = {"x": normal(3, 4, 3), "lens": np.array([1, 3, 2, 3], np.int32)}
+    assert_same({"out": model(inputs)[0]}, run_onnxruntime(path, inputs))
+    for length in (4, -1):
+        with pytest.raises(rnnc.Error, match="sequence_lens must be from 0 to 3"):
+            model(inputs["x"], np.array([1, length, 2, 3], np.int32))
+
+
+@pytest.mark.parametrize(("axis", "largest"), [(-1, 1), (1, 0), (0, 1)])
+def test_top_k_takes_the_earlier_of_equal_elements(tmp_path, axis, largest):
+    nodes = [node("TopK", "x k", "values places", axis=axis, largest=largest)]
+    path = save_graph(tmp_path / "a.onnx", nodes, {"x": ["B", 4, 5]}, ["values", "places"], {"k": [2]})
+    x = np.round(normal(3, 4, 5))
+    outputs, _ = rnnc.compile(path, device="reference")(x)
+    assert_same(outputs._asdict(), run_onnxruntime(path, {"x": x}))
+
+
 def test_a_fallback_that_looks_like_one_step_needs_no_sizes(tmp_path):
     nodes = [node("Softmax", "x", "y", axis=0), node("Add", "cache_in y", "cache_out")]
     path = save_graph(tmp_path / "a.onnx", nodes, {"x": ["K", "L", "M"], "cache_in": [1]}, ["y", "cache_out"], {})
