@@ -57,6 +57,18 @@ class Attempt {
     return tensors;
   }
 
+  /// Any axis along which nothing happens streams, such as the batch. That does not show it to be time.
+  void requireSignOfTime(const Translation& translation) const {
+    const auto isTime = [&](const OpenSize& open) {
+      const Axes& axes = roles_.at(open.input).axes;
+      return open.axis < axes.size() && axes[open.axis].is(kTime) && !open.looksLikeBatch();
+    };
+    if (translation.recursAlongTime || !translation.overSteps.empty() || std::ranges::any_of(openSizes(graph_), isTime))
+      return;
+    fail<Misfit>(
+        "no axis shows itself to be time: only a batch is open, if any, and along none does a step read earlier ones");
+  }
+
   Finished translate(Forms forms) {
     Translation translation(graph_.opset, frame_, forms, options_.isCalledAsGraph);
     translation.mayLag = options_.stream;
@@ -68,6 +80,7 @@ class Attempt {
     }
     try {
       evaluation.run();
+      if (options_.stream) requireSignOfTime(translation);
       std::map<std::string, size_t> lengths;
       Finished finished = finish(translation, tensorsOf(translation, evaluation, lengths));
       finished.imported.outputLengths = std::move(lengths);

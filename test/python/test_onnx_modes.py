@@ -75,12 +75,13 @@ def test_inputs_of_different_lengths_fall_back(tmp_path):
     assert model._graph.cell_count == 2
 
 
-def test_a_convolution_over_a_fixed_axis_streams_or_refuses_a_state(tmp_path):
+@pytest.mark.parametrize("batch", [1, 4, "B", None])
+def test_a_convolution_over_a_fixed_axis_streams_or_refuses_a_state(tmp_path, batch):
     def saved(steps):
         nodes = [node("Conv", "x w", "y", pads=[2, 0])]
-        return save_graph(tmp_path / f"{steps}.onnx", nodes, {"x": [1, 2, steps]}, ["y"], {"w": normal(2, 2, 3)})
+        return save_graph(tmp_path / f"{steps}.onnx", nodes, {"x": [batch, 2, steps]}, ["y"], {"w": normal(2, 2, 3)})
 
-    x = normal(1, 2, 8)
+    x = normal(1 if batch == 1 else 4, 2, 8)
     model = rnnc.compile(saved(4), device="reference")
     with pytest.raises(rnnc.Error, match=r"cannot carry a state.*stream=True"):
         model(x[..., 4:], state=model(x[..., :4])[1])
@@ -88,6 +89,13 @@ def test_a_convolution_over_a_fixed_axis_streams_or_refuses_a_state(tmp_path):
     first, state = model(x[..., :4])
     second, _ = model(x[..., 4:], state=state)
     assert_same({"y": np.concatenate([first, second], 2)}, run_onnxruntime(saved(8), {"x": x}))
+
+
+def test_a_stream_does_not_take_the_batch_for_time(tmp_path):
+    nodes = [node("Conv", "x w", "y", pads=[1, 0], strides=[2])]
+    path = save_graph(tmp_path / "a.onnx", nodes, {"x": ["B", 2, 6]}, ["y"], {"w": normal(2, 2, 3)})
+    with pytest.raises(rnnc.Error, match="cannot stream"):
+        rnnc.compile(path, device="reference", stream=True)
 
 
 def test_a_packed_batch_falls_back_and_its_lengths_are_checked(tmp_path):
