@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "passes/lower/cpu/additions.h"
+#include "passes/lower/cpu/apart.h"
 #include "passes/lower/cpu/delays.h"
 #include "passes/lower/cpu/pairs.h"
 #include "passes/lower/units.h"
@@ -24,6 +25,8 @@ void CpuTeam::meet(Emitter& emit) const {
 }
 
 namespace {
+
+constexpr size_t kMostStagesTogether = 12;
 
 class JobWriter {
  public:
@@ -98,18 +101,23 @@ class JobWriter {
   }
 
   void writeStages() {
+    const bool isLong = allIn<StageOp>(job_).size() > kMostStagesTogether;
     forEachStage(emit_, *job_.getBody(), [&](StageOp stage) {
-      for (BufferOp fold : foldsOf(stage)) {
-        view_.forEachRow([&](Int row) { emit_.store(identityOf(emit_, fold), view_.viewOf(fold), row); });
-      }
-      for (FoldOp fold : allIn<FoldOp>(stage)) clear(fold.getBuffer().getDefiningOp<BufferOp>());
-      for (TasksOp tasks : stage.getOps<TasksOp>()) {
-        const bool isNest = job_.isScan() && job_.getGroups() && tasks.getOps<ProductOp>().empty() &&
-                            !schedule::TiledContraction::in(tasks);
-        if (tasks.isNeeded()) isNest ? emitCpuNest(view_, tasks) : emitCpuTasks(view_, tasks);
-      }
-      writeExchange(ExchangeOp::after(stage));
+      isLong ? emitApart(emit_, "stage_" + job_.getLabel().str(), [&] { writeStage(stage); }) : writeStage(stage);
     });
+  }
+
+  void writeStage(StageOp stage) {
+    for (BufferOp fold : foldsOf(stage)) {
+      view_.forEachRow([&](Int row) { emit_.store(identityOf(emit_, fold), view_.viewOf(fold), row); });
+    }
+    for (FoldOp fold : allIn<FoldOp>(stage)) clear(fold.getBuffer().getDefiningOp<BufferOp>());
+    for (TasksOp tasks : stage.getOps<TasksOp>()) {
+      const bool isNest = job_.isScan() && job_.getGroups() && tasks.getOps<ProductOp>().empty() &&
+                          !schedule::TiledContraction::in(tasks);
+      if (tasks.isNeeded()) isNest ? emitCpuNest(view_, tasks) : emitCpuTasks(view_, tasks);
+    }
+    writeExchange(ExchangeOp::after(stage));
   }
 
   /// A row's pitch leaves room for whole vectors. -0 keeps the sign of a lone zero.
