@@ -8,7 +8,7 @@ class Matcher {
   explicit Matcher(const Graph& graph) : graph_(graph), ancestry_(graph) {}
 
   /// The node that makes a tensor, if it is of this op. Casts of integers and Identity do not count.
-  const Node* made(std::string tensor, std::string_view op) const {
+  const Node* made(const std::string& tensor, std::string_view op) const {
     constexpr int64_t kInt64 = 7;
     const auto passes = [](const Node& node) {
       return node.op == "Identity" || (node.op == "Cast" && node.attribute("to").integers == std::vector{kInt64});

@@ -264,6 +264,7 @@ std::vector<int64_t> stepsOf(const Sink& sink, const Boundary::Arguments& argume
 void copyFinalStates(const Sink& sink, const Boundary::Arguments& arguments, const Tensors& results,
                      const Layout& layout, float* to) {
   std::vector<std::pair<const float*, int64_t>> parts;
+  parts.reserve(sink.results.size());
   for (const Sink::Result& result : sink.results)
     parts.emplace_back(results.at(result.name).floats().data(), countOf(result.shape));
   const auto lengths = arguments.tensors.find(std::string(kLengthsName));

@@ -205,6 +205,7 @@ std::vector<TermId> CellWriter::endBody(std::string_view name, std::string_view 
   std::erase_if(body.inputs, [&](const auto& input) { return !std::ranges::binary_search(inside, input.first); });
   if (body.inputs.empty()) body.inputs = {first};
   std::vector<TermId> arguments;
+  arguments.reserve(body.inputs.size());
   for (const auto& [input, argument] : body.inputs) arguments.push_back(argument);
   for (TermId term : inside) {
     if (depth(term) < body.depth && !terms_[term].isShared()) body.statics.push_back(term);

@@ -49,7 +49,7 @@ Value startOf(Translation& translation, const Value& value, size_t axis, int64_t
 
 /// The last `span` steps so far, along a fixed axis.
 Value windowOf(Translation& translation, const Value& value, size_t axis, int64_t span) {
-  const Value now = withAxes(value, withSize(value.axes, axis, 1));
+  Value now = withAxes(value, withSize(value.axes, axis, 1));
   if (span == 1) return now;
   const Axes axes = withSize(value.axes, axis, span);
   checkGrowth(axes);

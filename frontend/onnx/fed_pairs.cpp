@@ -102,7 +102,8 @@ FedPairs likelyPairs(const Graph& graph) {
 
 std::string asOptions(const FedPairs& pairs) {
   Names options;
-  for (const auto& [output, input] : pairs) options.push_back("--feed " + literalName(output + "=" + input));
+  for (const auto& [output, input] : pairs)
+    options.push_back("--feed " + literalName(fmt::format("{}={}", output, input)));
   return fmt::format("{}", fmt::join(options, " "));
 }
 

@@ -13,6 +13,9 @@
 namespace rnnc::onnx {
 namespace {
 
+// What a string takes besides its characters.
+constexpr size_t kTextBytes = 32;
+
 namespace fs = std::filesystem;
 using namespace schema;
 using Wire = protozero::pbf_wire_type;
@@ -392,7 +395,7 @@ class Reader {
       } else if (scope.call && scope.call->has(referred)) {
         const Attribute& attribute = node.attributes[name] = scope.call->attribute(referred);
         countInlined(attribute.integers.size() * sizeof(int64_t) + attribute.floats.size() * sizeof(float));
-        for (const std::string& text : attribute.strings) countInlined(sizeof(text) + text.size());
+        for (const std::string& text : attribute.strings) countInlined(kTextBytes + text.size());
       }
     });
     return node;

@@ -239,7 +239,7 @@ Value reduced(Translation& translation, Value value, AxisSet axes, Reduction kin
   if (!time) return value;
   if (kind == Reduction::Min)
     return apply(translation, "Neg", {overTime(translation, OverTime::Max, apply(translation, "Neg", {value}))});
-  const Value total = overTime(translation, kind == Reduction::Max ? OverTime::Max : OverTime::Sum, value);
+  Value total = overTime(translation, kind == Reduction::Max ? OverTime::Max : OverTime::Sum, value);
   if (kind != Reduction::Mean) return total;
   return translation.elementwise({"#0 / %1", Binds::Product}, {total, stepCount(translation, value.axes[*time])});
 }

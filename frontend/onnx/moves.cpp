@@ -76,7 +76,9 @@ std::optional<Dims> reshapedBeforeBroadcast(const Dims& small, const Dims& large
   for (int64_t size : to) {
     if (size > 1 && run->second % size != 0) return std::nullopt;
     result.push_back(size == 1 || run->first ? 1 : size);
-    if (size > 1 && (run->second /= size) == 1) ++run;
+    if (size <= 1) continue;
+    run->second /= size;
+    if (run->second == 1) ++run;
   }
   return result;
 }

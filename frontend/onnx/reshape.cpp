@@ -63,7 +63,8 @@ class Factors {
         if (part < 2 || next.size % part != 0 || wanted.scale % part != 0) return std::nullopt;
         wanted.scale /= part;
         taken.push_back({part});
-        if ((next.size /= part) == 1) factors_.pop_front();
+        next.size /= part;
+        if (next.size == 1) factors_.pop_front();
         continue;
       }
       bool& isNamed = next.is(kTime) ? wanted.steps : wanted.batch;

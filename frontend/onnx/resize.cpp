@@ -112,8 +112,8 @@ Value stretched(const Call& call, const Value& value, const Stretch& stretch) {
     if (!std::isfinite(sources.back())) fail("its scales or its region are not finite");
     isInside.push_back({sources.back() >= 0 && sources.back() <= static_cast<float>(stretch.from - 1)});
   }
-  const Value result = mode == "nearest" ? nearest(call, value, stretch, sources)
-                                         : interpolated(call, value, stretch, sources, mode == "cubic");
+  Value result = mode == "nearest" ? nearest(call, value, stretch, sources)
+                                   : interpolated(call, value, stretch, sources, mode == "cubic");
   if (mapping != "tf_crop_and_resize") return result;
   Axes along{{stretch.to}};
   along.resize(axes.size() - stretch.axis);

@@ -139,7 +139,7 @@ class LoopInLayer : public Loop {
     states_.push_back(
         cell_.declareState("h", squeezed(dimsOf(start.axes)), isFill ? static_cast<float>(*number) : 0, depth_));
     cell_.reads(ofOneRound(states_.back())).input = true;
-    const Value old = like(translation_, start, states_.back(), start.axes);
+    Value old = like(translation_, start, states_.back(), start.axes);
     if (isFill) return old;
     if (!begun_) cell_.setNext(*(begun_ = cell_.declareState("begun", {1}, 0, depth_)), translation_.number(1));
     const Value started =

@@ -227,7 +227,7 @@ Value scattered(const Call& call, const Value& data, size_t axis, const Value& p
   }
   const Value own = placesAlong(data.axes[axis].size, axis, data.axes.size() + 1);
   const Value isMeant = apply(translation, "Equal", {own, withAxisAt(places, axis)});
-  const Value result = combined(translation, data, axis, withAxisAt(updates, axis), isMeant, reduction);
+  Value result = combined(translation, data, axis, withAxisAt(updates, axis), isMeant, reduction);
   if (!places.isComputed()) return result;
   // An index that failed its check is NaN. It matches no place, and must not pass unseen.
   const Value isLost = apply(translation, "IsNaN", {reduced(translation, places, {axis}, Reduction::Max)});

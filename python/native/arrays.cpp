@@ -151,7 +151,7 @@ bool isNumpy(nb::handle object) { return PyArray_CheckExact(object.ptr()); }
 bool mayHoldBools(nb::handle object) { return !isNumpy(object) || PyArray_ISBOOL(asArray(object)); }
 
 nb::str toPython(std::string_view name) {
-  PyObject* text = PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "replace");
+  PyObject* text = PyUnicode_DecodeUTF8(std::string(name).c_str(), std::ssize(name), "replace");
   return text ? nb::steal<nb::str>(text) : throw nb::python_error();
 }
 

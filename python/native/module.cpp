@@ -129,7 +129,7 @@ void defineStructure(nb::module_& module) {
     module.def(
         function,
         [query](std::string name, const nb::bytes& text, std::string cell, const Numbers& sizes,
-                std::vector<std::string> unused, std::optional<std::vector<std::string>> frozen,
+                std::vector<std::string> unused, const std::optional<std::vector<std::string>>& frozen,
                 const std::string& layer) {
           const Source source{std::move(name), {text.c_str(), text.size()}};
           const CompileOptions options{.cell = std::move(cell),

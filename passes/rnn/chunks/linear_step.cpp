@@ -88,7 +88,7 @@ class Evaluator {
     if (const auto known = terms_.find(value); known != terms_.end()) return known->second;
     const Layout layout = widthOf(value) == 1 ? Layout() : given;
     if (auto number = value.getDefiningOp<ConstantOp>(); number && number.getValue().isZero()) return {};
-    const Terms whole = {{Kind::Free, {{value, layout}}}};
+    Terms whole = {{Kind::Free, {{value, layout}}}};
     if (depth == 0 || layout.empty() || isIdentity(value)) return whole;
     Terms terms = whole;
     if (auto apply = value.getDefiningOp<ApplyOp>()) {
