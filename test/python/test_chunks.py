@@ -12,7 +12,7 @@ from against_reference import check, draw_tensors, run
 from command_line import command
 from linear_recurrences import Recurrence
 
-FIRST, COUNT = (int(number) for number in os.environ.get("RNNC_RECURRENCES", "0:6").split(":"))
+FIRST, COUNT = (int(number) for number in os.environ.get("RNNC_TEST_RECURRENCES", "0:6").split(":"))
 
 
 def notes_on(source: str, folder: Path, *options: str) -> str:

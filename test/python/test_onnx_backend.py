@@ -35,7 +35,7 @@ TYPES = (np.float32, np.int64, np.int32, np.bool_)
 # The inputs that give shapes, by their names in the ops' schemas.
 SHAPING = {"shape", "axes", "axis", "starts", "ends", "steps", "split", "repeats", "pads", "depth", "roi", "scales"}
 SHAPING |= {"sizes", "dft_length", "frame_step", "frame_length", "M", "cond", "position"}
-SHAPING |= {"image_shape", "block_shape", "output_shape"}
+SHAPING |= {"image_shape", "block_shape", "output_shape", "K"}
 ONLY_SHAPES = {"ConstantOfShape", "Range", "HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"}
 
 

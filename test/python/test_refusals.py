@@ -93,9 +93,9 @@ CASES = [
     ("long.onnx", lambda path: graph(path, chain("Add", "y", 60_000)), 0, "the limit is 20000"),
     (
         "late.onnx",
-        lambda path: graph(path, [*chain("Add", "y", 19_990, "z"), node("Pow", "z z", "out")]),
+        lambda path: graph(path, [*chain("Add", "y", 19_990, "z"), node("Reshape", "z z", "out")]),
         0,
-        "exponent",
+        "known before the model runs",
     ),
     ("grown.onnx", lambda path: graph(path, chain("Tile", "twice", 99), {"twice": [1, 1, 2]}), 0, "limit"),
     ("large.cu", lambda _: "// CUDA", GIB, "limit"),

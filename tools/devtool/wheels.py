@@ -151,5 +151,6 @@ def mamba_peer() -> Path:
         pip_install(VENV, "--prefix", folder, *packages)
 
     peers_python()
-    # With the peers in the list, it is made again whenever they change.
-    return next(ensure(DEPS / "transformers", (*MAMBA_PEER, *PEERS), add_missing).rglob("site-packages"))
+    # It has only what build/venv lacks, so it is made again whenever that changes.
+    beside = (VENV / "installed.txt").read_text().splitlines()[1:]
+    return next(ensure(DEPS / "transformers", (*MAMBA_PEER, *beside), add_missing).rglob("site-packages"))

@@ -20,8 +20,8 @@ constexpr int64_t kDepth = 3;
 constexpr double kWorthwhile = 0.92;
 // A wavefront fills sooner in shorter chunks. They keep whole the groups of rows in which a product runs.
 constexpr int64_t kShortestChunkRows = 2 * kTileRows;
-// Where states are replayed, the memory that a wavefront's ring and teams may take.
-constexpr int64_t kMostWavefrontBytes = 96 << 20;
+// Where states are replayed or chunked, the memory that a wavefront's ring and teams may take in either call.
+constexpr int64_t kMostWavefrontBytes = 48 << 20;
 
 int64_t countOf(double number, int64_t most) { return static_cast<int64_t>(std::clamp<double>(number, 1, most)); }
 
