@@ -255,7 +255,10 @@ def Kernel_ReadOp : Kernel_UnitOp<"read"> {
 
 def Kernel_LookupOp : Kernel_UnitOp<"lookup"> {
   let summary = "As `kernel.read`, from the table's entry for this row's token; NaN if there is no such entry";
-  let description = [{ A table that has no entries is cut into ones of `width`, and has its own row for each of ours. }];
+  let description = [{
+    A table that has no entries is cut into ones of `width`, and has its own row for each of ours.
+    A row with several tokens gives their entries side by side.
+  }];
   let arguments = (ins Kernel_Memory:$table, Kernel_Memory:$token, Rnn_Int:$offset, UnitAttr:$uniform, Rnn_Int:$width);
   let results = (outs F32:$result);
   let assemblyFormat = [{
@@ -282,7 +285,8 @@ def Kernel_DelayedOp : Kernel_UnitOp<"delayed"> {
   let summary = "As `kernel.read`, from an array as it was as many steps before as `line` holds";
   let description = [{
     Before is against the direction that the job serves. Steps that lie outside the chunk or the sequence come from
-    `line`, which holds them in order of time. What it gives in the padding is any number.
+    `line`, which holds them in order of time. What it gives in the padding is any number. A line that stays in its
+    state's tensor has the attribute of passes/schedule/line_homes.h, here and on its `kernel.shift`.
   }];
   let arguments = (ins Kernel_Array:$input, Kernel_Array:$line, Rnn_Int:$offset, UnitAttr:$uniform);
   let results = (outs F32:$result);

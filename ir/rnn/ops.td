@@ -315,7 +315,7 @@ def Rnn_LookupOp : Rnn_ValueOp<"lookup"> {
 }
 
 def Rnn_GatherOp : Rnn_ValueOp<"gather"> {
-  let summary = "The part of a vector, `width` long, that a whole number names";
+  let summary = "The parts of a vector, each `width` long, that whole numbers name";
   let arguments = (ins Rnn_Vec:$table, Rnn_Vec:$index, Rnn_Int:$width);
   let results = (outs Rnn_Vec:$result);
   let assemblyFormat = "$table `[` $index `]` `width` $width attr-dict `:` type($table) `,` type($index)";
