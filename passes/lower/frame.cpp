@@ -14,7 +14,7 @@ ArrayMemory::ArrayMemory(ProgramOp program)
       period(periodOf(program)) {}
 
 Int ArrayMemory::bytes(const Frame& frame) const {
-  return (sequenceBytes + frame.depth * frame.chunk * chunkBytes + stepsHeld(frame) * wholeBytes) * frame.rows;
+  return (sequenceBytes + frame.depth * frame.chunk * chunkBytes + wholePeriods(frame.steps) * wholeBytes) * frame.rows;
 }
 
 Int ArrayMemory::addressOf(ArrayOp array, const Frame& frame) const {
@@ -28,8 +28,8 @@ Int ArrayMemory::addressOf(ArrayOp array, const Frame& frame) const {
   if (const PlaceAttr place = placeOf(array, Space::Chunk)) {
     return within(place, sequenceBytes, frame.chunk, frame.slot * chunkBytes, frame.begin);
   }
-  return within(placeOf(array, Space::Whole), sequenceBytes + frame.depth * frame.chunk * chunkBytes, stepsHeld(frame),
-                0, 0);
+  return within(placeOf(array, Space::Whole), sequenceBytes + frame.depth * frame.chunk * chunkBytes,
+                wholePeriods(frame.steps), 0, 0);
 }
 
 int64_t pitchOf(ArrayOp array) { return array.getSlot() ? array.getWidth() : roundUp(array.getWidth(), 16); }
@@ -69,7 +69,7 @@ Int checkpointOf(JobOp scan, Int begin, Int end, Int length) {
 Int timeOf(JobOp scan, Int step, Int begin, Int end) {
   const int64_t period = scan.getPeriod();
   if (scan.getDirection() == rnn::Direction::Forward) return begin + step * period;
-  return (period == 1 ? end - 1 : (end - 1) / period * period) - step * period;
+  return (end - 1) / period * period - step * period;
 }
 
 }  // namespace rnnc::lower

@@ -28,6 +28,8 @@ struct ArrayMemory {
   explicit ArrayMemory(kernel::ProgramOp program);
 
   Int bytes(const Frame& frame) const;
+  /// Rounds up.
+  Int wholePeriods(Int steps) const { return (steps + (period - 1)) / period * period; }
   /// Where step 0 of sequence 0 would be, even if that lies outside the part that is held.
   Int addressOf(kernel::ArrayOp array, const Frame& frame) const;
 
@@ -35,9 +37,6 @@ struct ArrayMemory {
   int64_t sequenceBytes, chunkBytes, wholeBytes;
   /// Memory is held for whole runs of this many steps.
   int64_t period;
-
- private:
-  Int stepsHeld(const Frame& frame) const { return (frame.steps + (period - 1)) / period * period; }
 };
 
 /// The address of what has a place among the packed weights.
@@ -52,7 +51,7 @@ int64_t pitchOf(kernel::ArrayOp array);
 Int rowIndex(kernel::ArrayOp array, Int time, Int sequence, Int rows);
 
 /// Calls `body` for each chunk of a phase in its order, having set the frame's `begin` and `end`. The short chunk
-/// comes last; but in a program that replays, chunks begin at multiples of the frame's `chunk` in either direction.
+/// comes last; but in a program with a period, chunks begin at multiples of the frame's `chunk` in either direction.
 void forEachChunk(Emitter& emit, kernel::PhaseOp phase, Frame frame, llvm::function_ref<void(const Frame&)> body);
 
 /// The steps in each of the `pieces` that a wavefront cuts a chunk into.

@@ -94,12 +94,13 @@ struct Graph {
   int64_t sequenceBytes = 0, chunkBytes = 0, wholeBytes = 0;
   /// Of each tile for its totals, and of each but the first for its copies of the gradients.
   int64_t gradientBytes = 0;
-  /// Chunks begin at multiples of this. It is more than 1 if a scan starts each of them from a checkpoint.
+  /// Chunks begin at multiples of this. It is more than 1 if a scan replays from checkpoints, or takes several steps at
+  /// once.
   int64_t period = 1;
 
   int size() const { return static_cast<int>(jobs.size()); }
 
-  bool replays() const { return period > 1; }
+  bool hasPeriod() const { return period > 1; }
   /// The shortest chunk that may be, of at least these steps.
   int64_t chunkFor(int64_t steps) const { return (steps + period - 1) / period * period; }
 

@@ -152,7 +152,7 @@ class CpuLowering {
     frame.steps = steps;
     frame.batch = frame.rows = frame.liveRows = loneChunk_ ? channelsOf(program_) : max(batch, 1);
     const Int natural = (frame.rows + (graph_.chunkRows - 1)) / frame.rows;
-    frame.chunk = loneChunk_ ? *loneChunk_ : (natural + (graph_.period - 1)) / graph_.period * graph_.period;
+    frame.chunk = loneChunk_ ? *loneChunk_ : arrays_.wholePeriods(natural);
     return frame;
   }
 

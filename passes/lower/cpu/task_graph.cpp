@@ -108,7 +108,7 @@ tasks::Graph describeProgram(ProgramOp program) {
                      .chunkBytes = arrays.chunkBytes,
                      .wholeBytes = arrays.wholeBytes,
                      .gradientBytes = bytesIn(program, Space::Gradients),
-                     .period = periodOf(program)};
+                     .period = arrays.period};
   GraphBuilder builder;
   for (const auto [number, phase] : llvm::enumerate(program.getOps<PhaseOp>())) {
     for (JobOp job : workItemsOf(phase)) builder.add(job, static_cast<int>(number));
@@ -117,7 +117,7 @@ tasks::Graph describeProgram(ProgramOp program) {
   }
   for (ArrayOp array : program.getOps<ArrayOp>()) graph.ownBytes = std::max(graph.ownBytes, bytesIn(array, Space::Own));
   graph.jobs = builder.take();
-  if (graph.replays()) graph.chunkRows = rowsWorthReplaying(graph);
+  if (graph.hasPeriod()) graph.chunkRows = rowsWorthReplaying(graph);
   // A scan copies its states in and out for each work item, which must take several of its steps to pay for that.
   constexpr int64_t kLeastSteps = 8;
   for (JobOp job : allIn<JobOp>(program)) {

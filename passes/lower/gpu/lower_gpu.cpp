@@ -53,7 +53,6 @@ class VariantWriter {
         schedule_(program.getVariant().value_or("stepwise")),
         plan_(program.getContext()),
         streams_(streamsOf(program)),
-        period_(periodOf(program)),
         program_{program->getParentOfType<ModuleOp>(), target, ArrayMemory(program), program.getBackward()} {
     for (JobOp job : launchesIn(program)) stepwiseBytes_[job.getStream()].include(job);
   }
@@ -121,8 +120,8 @@ class VariantWriter {
     }
     const Int rows = left / std::max<int64_t>(program_.arrays.chunkBytes + perStep, 1);
     Int steps = rows / max(frame_.batch, 1);
-    if (period_ > 1) steps = max(steps / period_, 1) * period_;
-    frame_.chunk = plan_.named(max(min(wholePeriods(frame_.steps), steps), 1), "chunk");
+    if (const int64_t period = program_.arrays.period; period > 1) steps = max(steps / period, 1) * period;
+    frame_.chunk = plan_.named(max(min(program_.arrays.wholePeriods(frame_.steps), steps), 1), "chunk");
     overlaps_ = overlapsAt(op_, frame_.steps, frame_.batch);
     Int bytes = bytesOfJobs(0);
     for (int64_t stream = 1; stream < streams_; ++stream) {
@@ -152,8 +151,6 @@ class VariantWriter {
     return routine;
   }
 
-  Int wholePeriods(Int steps) const { return (steps + (period_ - 1)) / period_ * period_; }
-
   void writeChunk(PhaseOp phase, const Frame& chunk) {
     for (JobOp job : launchesIn(phase)) {
       if (job.getReaders()) waitOn(job.getStream(), *job.getReaders());
@@ -164,7 +161,8 @@ class VariantWriter {
     Frame steps;
     steps.steps = chunk.end - chunk.begin;
     steps.chunk = plan_.named(
-        max(wholePeriods(pieceLength(*phase.getPieces(), steps.steps)), steps.steps * (1 - overlaps_)), "piece");
+        max(program_.arrays.wholePeriods(pieceLength(*phase.getPieces(), steps.steps)), steps.steps * (1 - overlaps_)),
+        "piece");
     forEachChunk(plan_, phase, steps, [&](const Frame& within) {
       Frame piece = chunk;
       piece.begin = plan_.named(chunk.begin + within.begin, "begin");
@@ -207,7 +205,7 @@ class VariantWriter {
   int64_t budget_;
   StringRef schedule_;
   Emitter plan_;
-  int64_t streams_, period_;
+  int64_t streams_;
   GpuProgram program_;
   Frame frame_;
   std::array<StepwiseBytes, plan::kMostStreams> stepwiseBytes_;

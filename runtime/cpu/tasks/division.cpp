@@ -44,7 +44,7 @@ Division byBatch(const Graph& graph, const CallShape& shape, int threads) {
   division.teams = static_cast<int>(division.tiles);
   division.chunk = naturalChunk(graph, division.rows(shape.batch));
   // A replay that ran ahead would only push its own states out of the caches.
-  if (division.teams > 1 && !graph.replays()) division.depth = kDepth;
+  if (division.teams > 1 && !graph.hasPeriod()) division.depth = kDepth;
   return division;
 }
 
@@ -112,14 +112,14 @@ int64_t mostTiles(const Graph& graph, const CallShape& shape) {
 }
 
 int64_t deepestRing(const Graph& graph, const Division& division, int64_t batch) {
-  if (!graph.replays()) return kDeepestRing;
+  if (!graph.hasPeriod()) return kDeepestRing;
   const int64_t left = kMostWavefrontBytes - division.teams * (graph.sharedBytes + division.members * graph.ownBytes);
   return countOf(static_cast<double>(left) / division.chunk / batch / std::max<int64_t>(graph.chunkBytes, 1),
                  kDeepestRing);
 }
 
 bool mayHoldAllChunks(const Graph& graph) {
-  return !graph.replays() && graph.wholeBytes > 0 && graph.chunkBytes <= 2 * graph.wholeBytes;
+  return !graph.hasPeriod() && graph.wholeBytes > 0 && graph.chunkBytes <= 2 * graph.wholeBytes;
 }
 
 Division divide(const Graph& graph, const CallShape& shape) {

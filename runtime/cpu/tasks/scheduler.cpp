@@ -177,7 +177,7 @@ class Scheduler {
     if (!job.perStep) return {0, 0};
     int64_t begin = chunk * division_.chunk;
     if (job.reverse) {
-      const bool isAligned = tiles_.order() || code_.graph.replays();
+      const bool isAligned = tiles_.order() || code_.graph.hasPeriod();
       begin = (isAligned ? division_.chunks(call_.steps) * division_.chunk : call_.steps) - begin - division_.chunk;
     }
     return {std::max<int64_t>(begin, 0), std::min(begin + division_.chunk, call_.steps)};
