@@ -117,7 +117,8 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
     const auto& [arch, sharedBytes, multiprocessors, clusters] = gpu->limits;
     const bool tensorCores = arch >= 80 && options.precision != Precision::F32 && isEnabled("tensor-layout");
     target_ = kernel::TargetAttr::get(context_.get(), precision, 0, 0, arch, sharedBytes, tensorCores, multiprocessors,
-                                      clusters.empty() ? nullptr : DenseI64ArrayAttr::get(context_.get(), clusters));
+                                      clusters.empty() ? nullptr : DenseI64ArrayAttr::get(context_.get(), clusters),
+                                      kernel::Products::Plain, false);
     reserves_ = gpu->reserves;
   } else {
     targetCpu(cpu::hostVectors());
@@ -142,8 +143,8 @@ void Pipeline::setTileVectors(int64_t vectors) {
 
 void Pipeline::targetCpu(cpu::Vectors vectors) {
   const auto precision = static_cast<kernel::Precision>(options_.precision);
-  target_ =
-      kernel::TargetAttr::get(context_.get(), precision, vectors.lanes, vectors.registers, 0, 0, false, 1, nullptr);
+  target_ = kernel::TargetAttr::get(context_.get(), precision, vectors.lanes, vectors.registers, 0, 0, false, 1,
+                                    nullptr, kernel::Products::Plain, false);
 }
 
 // Time slices hand over nothing but states, and a tuning lists the jobs of the program that it was made for.

@@ -24,9 +24,18 @@ def ChunkScansPass : Rnnc_Pass<"chunk-scans"> {
         Before:  S' = d * S + outer(k, v);  y = q @ S
         After:   S' = D * S + transpose(K) V;  Y = Q S + lower(Q transpose(K)) V, where each row is a step
 
-    Limits: one state on the cycle, at most 8 outer products, and an axis that no coefficient depends on.
+    In a model without such a state, vectors with an element-wise affine update get a prefix scan within each chunk.
+
+        Before:  h' = a * h + b
+        After:   h' = A * h + B once a chunk, where A and B are the last of the chunk's running slopes and offsets
+
+    Limits: one matrix on the cycle, at most 8 outer products, and an axis that no coefficient depends on; or up to 4
+    vectors.
   }];
-  let options = [Option<"length", "length", "int64_t", "1", "The steps of a chunk; 1 only takes the notes">];
+  let options = [
+    Option<"length", "length", "int64_t", "1", "The steps of a chunk; 1 only takes the notes">,
+    Flag<"forSlices", "for-slices", "Give every lone affine state a prefix scan, and add the output `growth:`">,
+    Flag<"wholeHeads", "whole-heads", "Do the light work around a matrix's products in its chunks too, head by head">];
 }
 
 def SplitStatesPass : Rnnc_Pass<"split-states"> {
@@ -142,6 +151,19 @@ def FormScansPass : Rnnc_Pass<"form-scans"> {
         After:   rnn.scan { h' = tanh(W @ x + R @ h);  y = V @ h' }
 
     Limits: it rewrites no arithmetic. A model with no equations only loses its dead ops.
+  }];
+}
+
+def SumInScansPass : Rnnc_TargetPass<"sum-in-scans"> {
+  let summary = "Let a scan sum over time what it yields for a vector's gradient";
+  let description = [{
+    Each sequence gets a compensated sum, so only a row for each is left to add. Equal terms share one.
+
+        Before:  %g = rnn.scan { yield outputs(%d) };  rnn.add_vector %g
+        After:   %total = rnn.scan { yield states(%sum + %d) };  rnn.add_vector %total
+
+    Limits: only on a GPU with operands of 16 bits, where that spares storing the terms in f32, and only for terms that
+    products read too.
   }];
 }
 
@@ -261,6 +283,17 @@ def FormPhasesPass : Rnnc_TargetPass<"form-phases"> {
     A scan that replays is held back until its reader can share its phase. On a CPU the two are then `paired`.
 
     Limits: a job that runs once for each sequence has a phase to itself, and constant jobs stay outside.
+  }];
+}
+
+def RoundArraysPass : Rnnc_TargetPass<"round-arrays"> {
+  let summary = "Let the jobs that compute an operand of cuBLAS write it in 16 bits";
+  let description = [{
+        Before:  a scan writes %g;  a map reads %g and writes it to %operand
+        After:   the scan writes a `rounded` array, and %g only if others read it;  the map's write is `elided`
+
+    Limits: the operand is made of whole writes of jobs with the same rows. An array that is also needed in f32 gets
+    a rounded one beside it only within a phase.
   }];
 }
 

@@ -95,7 +95,7 @@ class DotLowering : public ConvertOpToLLVMPattern<kernel::DotOp> {
       : ConvertOpToLLVMPattern(types), machine_(machine) {}
 
   LogicalResult matchAndRewrite(kernel::DotOp op, OpAdaptor in, ConversionPatternRewriter& rewriter) const override {
-    rewriter.replaceOp(op, DotWriter(rewriter, op, machine_).write(in.getSums(), in.getWeights(), in.getInput()));
+    rewriter.replaceOp(op, DotWriter(rewriter, op, machine_).write(in.getSums(), in.getLeft(), in.getRight()));
     return success();
   }
 

@@ -46,6 +46,9 @@ struct CompileOptions {
   std::map<std::string, double> constants = {};
   /// Runs each linear recurrence of a matrix in chunks of this many steps, from 1 to 256. 0 leaves that to rnnc.
   int64_t chunk = 0;
+  /// On a GPU, products read their weights in the params wherever that spares a packing launch. It suits weights that
+  /// change between any two calls.
+  bool gpuUnpacked = false;
 };
 
 /// A model's text, and the name that errors give it.

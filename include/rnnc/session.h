@@ -67,6 +67,8 @@ class Weights {
   const Program& program() const;
   /// A copy on the host.
   Tensors params() const;
+  /// For bindings that call Program::executable() themselves. See runtime/core/weight_store.h.
+  WeightStore& store() const { return *store_; }
 
  private:
   friend class Session;

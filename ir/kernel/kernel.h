@@ -57,8 +57,8 @@ constexpr llvm::StringLiteral kCommentAttribute = "kernel.comment";
 constexpr llvm::StringLiteral kUnrollAttribute = "kernel.unroll";
 
 constexpr int64_t kWarpSize = 32;
-/// The blocks that every GPU with clusters allows in one.
-constexpr int64_t kLargestCluster = 8;
+/// The blocks that every GPU with clusters allows in one, and the most that any does.
+constexpr int64_t kPortableCluster = 8, kLargestCluster = 16;
 
 /// The arguments of a plan's routine. The tensors' addresses start at kTensors.
 enum RoutineArgument : unsigned { kSteps, kBatch, kLengths, kPacked, kScratch, kTensors };

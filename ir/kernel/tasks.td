@@ -57,9 +57,13 @@ def Kernel_ArrayOp : Kernel_Op<"array", [HasParent<"ProgramOp">]> {
     With a `slot` it is that tensor of the model; otherwise the plan places it. A table has `entries` rows, and so
     has a `gradient`, which is only added to. Tasks and states read and write integers as floats. With a `period`,
     step t has row t / `period`, and a write that is `only` for an end is made at that end of each such run of steps.
+
+    One that is `rounded` holds the operands of a GPU's library products, in the target's storage type. Only elided
+    writes read it.
   }];
   let arguments = (ins StrAttr:$label, Rnn_Int:$width, Rnn_Rate:$rate, OptionalAttr<Rnn_Int>:$slot, UnitAttr:$token,
-                       OptionalAttr<Rnn_Int>:$entries, UnitAttr:$gradient, DefaultValuedAttr<Rnn_Int, "0">:$period);
+                       OptionalAttr<Rnn_Int>:$entries, UnitAttr:$gradient, DefaultValuedAttr<Rnn_Int, "0">:$period,
+                       UnitAttr:$rounded);
   let results = (outs Kernel_Array:$result);
   let assemblyFormat = "$label $rate `width` $width (`slot` $slot^)? attr-dict";
 }
@@ -73,10 +77,13 @@ def Kernel_PackOp : Kernel_Op<"pack", [HasParent<"ProgramOp">]> {
 
     For a job with groups it may hold `sets` such weights, `setBytes()` apart. From one set to the next, each piece's
     param moves on by its entry of `strides`. Consecutive groups share a set, if there are fewer.
+
+    One that is `unpacked` takes no memory: its products read the params themselves.
   }];
   let arguments = (ins StrAttr:$label, DenseI64ArrayAttr:$pieces, Rnn_Int:$gates, Rnn_Int:$width, Rnn_Int:$segment,
                        Rnn_Int:$depth, UnitAttr:$transposed, UnitAttr:$blocked, OptionalAttr<Kernel_Layout>:$layout,
-                       DefaultValuedAttr<Rnn_Int, "1">:$sets, DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$strides);
+                       DefaultValuedAttr<Rnn_Int, "1">:$sets, DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$strides,
+                       UnitAttr:$unpacked);
   let results = (outs Kernel_Weights:$result);
   let assemblyFormat = "$label `pieces` $pieces `gates` $gates `width` $width `segment` $segment `depth` $depth attr-dict";
   let hasVerifier = 1;
@@ -127,6 +134,8 @@ def Kernel_JobOp : Kernel_ScopeOp<"job", [ParentOneOf<["ProgramOp", "PhaseOp"]>]
     `warps` warps. A scan, or a map with `along`, whose `schedule` is not stepwise is persistent: it is one launch, in
     which `blocks` blocks share the tasks of a tile of the batch. In a stepwise job they share a row. A persistent
     job reads arrays `lookahead` steps early. With `beside`, it shares the launch of the scan before it.
+    If it is `interleaved`, its blocks have two tiles of the batch, and compute one while the other is exchanged. If it
+    `scatters`, a block multiplies its own part of each wide operand, and the blocks exchange partial sums.
     `remarks` say why it has that schedule.
 
     It is launched on `stream`, and then records any `event`. It first waits for the events in `after`; and before each
@@ -142,7 +151,7 @@ def Kernel_JobOp : Kernel_ScopeOp<"job", [ParentOneOf<["ProgramOp", "PhaseOp"]>]
                        OptionalAttr<Rnn_Int>:$event, OptionalAttr<DenseI64ArrayAttr>:$after,
                        OptionalAttr<DenseI64ArrayAttr>:$readers, DefaultValuedAttr<Rnn_Int, "0">:$groups,
                        OptionalAttr<Rnn_Direction>:$along, UnitAttr:$paired,
-                       DefaultValuedAttr<Rnn_Int, "1">:$period);
+                       DefaultValuedAttr<Rnn_Int, "1">:$period, UnitAttr:$interleaved, UnitAttr:$scatters);
   let builders = [OpBuilder<(ins "::llvm::StringRef":$label, "::rnnc::rnn::Rate":$rate), [{
     $_state.getOrAddProperties<Properties>().label = $_builder.getStringAttr(label);
     $_state.getOrAddProperties<Properties>().rate = ::rnnc::rnn::RateAttr::get($_builder.getContext(), rate);
@@ -362,9 +371,11 @@ def Kernel_WriteOp : Kernel_UnitOp<"write"> {
   let description = [{
     An `elided` write moves nothing: its memory and its value's are the same. In an array, group g of a job writes
     g * `stride` elements further on. In a loop, g may instead be the number in the buffer `turn`.
+    A write for the `padding` is made only at the steps that lie outside the sequence.
   }];
   let arguments = (ins F32:$value, Kernel_Memory:$memory, Optional<Kernel_Buffer>:$turn, Rnn_Int:$offset,
-                       OptionalAttr<Rnn_End>:$only, UnitAttr:$elided, DefaultValuedAttr<Rnn_Int, "0">:$stride);
+                       OptionalAttr<Rnn_End>:$only, UnitAttr:$elided, DefaultValuedAttr<Rnn_Int, "0">:$stride,
+                       UnitAttr:$padding);
   let builders = [OpBuilder<(ins "::mlir::Value":$value, "::mlir::Value":$memory, "int64_t":$offset,
                                  "::rnnc::rnn::EndAttr":$only, CArg<"bool", "false">:$elided, CArg<"int64_t", "0">:$stride), [{
     build($_builder, $_state, value, memory, ::mlir::Value(), offset, only, elided, stride);

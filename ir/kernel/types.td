@@ -27,7 +27,8 @@ def Kernel_Precision : I32EnumAttr<"Precision", "what the operands of products a
 
 def Kernel_Schedule : I32EnumAttr<"Schedule", "how a GPU runs a scan",
     [I32EnumAttrCase<"Lane", 0, "lane">, I32EnumAttrCase<"Block", 1, "block">, I32EnumAttrCase<"Cluster", 2, "cluster">,
-     I32EnumAttrCase<"Grid", 3, "grid">, I32EnumAttrCase<"Stepwise", 4, "stepwise">]> {
+     I32EnumAttrCase<"Grid", 3, "grid">, I32EnumAttrCase<"Stepwise", 4, "stepwise">,
+     I32EnumAttrCase<"Chunk", 5, "chunk">]> {
   let cppNamespace = "::rnnc::kernel";
 }
 
@@ -46,7 +47,25 @@ def Kernel_Scope : I32EnumAttr<"Scope", "who takes part in an exchange",
 
 def Kernel_Form : I32EnumAttr<"Form", "what reads a layout",
     [I32EnumAttrCase<"Plain", 0, "plain">, I32EnumAttrCase<"Library", 1, "library">,
-     I32EnumAttrCase<"Panels", 2, "panels">, I32EnumAttrCase<"Fragments", 3, "fragments">]> {
+     I32EnumAttrCase<"Panels", 2, "panels">, I32EnumAttrCase<"Fragments", 3, "fragments">,
+     I32EnumAttrCase<"Pairs", 4, "pairs">]> {
+  let cppNamespace = "::rnnc::kernel";
+}
+
+def Kernel_Products : I32EnumAttr<"Products", "the instructions with which a CPU multiplies in its precision",
+    [I32EnumAttrCase<"Plain", 0, "plain">, I32EnumAttrCase<"Magnitudes", 1, "magnitudes">,
+     I32EnumAttrCase<"Dots", 2, "dots">, I32EnumAttrCase<"Squares", 3, "squares">, I32EnumAttrCase<"Amx", 4, "amx">]> {
+  let cppNamespace = "::rnnc::kernel";
+}
+
+def Kernel_ProductsParameter : EnumParameter<Kernel_Products> {
+  let defaultValue = "::rnnc::kernel::Products::Plain";
+}
+
+def Kernel_Factors : I32EnumAttr<"Factors", "what the words of a dot product's two factors hold",
+    [I32EnumAttrCase<"Signed", 0, "signed">, I32EnumAttrCase<"Unsigned", 1, "unsigned">,
+     I32EnumAttrCase<"Magnitudes", 2, "magnitudes">, I32EnumAttrCase<"Bf16", 3, "bf16">,
+     I32EnumAttrCase<"ArmBf16", 4, "arm_bf16">]> {
   let cppNamespace = "::rnnc::kernel";
 }
 
@@ -70,7 +89,16 @@ def Kernel_Target : Kernel_Attr<"Target", "target"> {
   let description = [{
     A GPU has an `arch` (80 for sm_80), the `sharedBytes` that one block may have, and `multiprocessors`;
     `tensorCores` says whether its products use `mma`. If a driver was asked, `clusters` has how many clusters of 1 to
-    8 blocks fit at once, with a block on each SM. A CPU has `registers` vector registers of `lanes` floats.
+    16 blocks fit at once, with a block on each SM. A CPU has `registers` vector registers of `lanes` floats.
+    If it is `compact`, weights keep their precision's size even where f32 would be quicker.
+
+    | `products` | In int8 | In bf16 |
+    |---|---|---|
+    | `plain` | `sdot`, or widening multiplications | FMA |
+    | `magnitudes` | `pmaddubsw` | |
+    | `dots` | `vpdpbusd` | `vdpbf16ps` |
+    | `squares` | `smmla` | `bfmmla` |
+    | `amx` | `tdpbsud`, and `vpdpbusd` for few rows | `tdpbf16ps`, and FMA for few rows |
   }];
   let parameters = (ins EnumParameter<Kernel_Precision>:$precision,
                         DefaultValuedParameter<"int64_t", "0">:$lanes,
@@ -79,7 +107,9 @@ def Kernel_Target : Kernel_Attr<"Target", "target"> {
                         DefaultValuedParameter<"int64_t", "0">:$sharedBytes,
                         DefaultValuedParameter<"bool", "false">:$tensorCores,
                         DefaultValuedParameter<"int64_t", "1">:$multiprocessors,
-                        OptionalParameter<"::mlir::DenseI64ArrayAttr">:$clusters);
+                        OptionalParameter<"::mlir::DenseI64ArrayAttr">:$clusters,
+                        Kernel_ProductsParameter:$products,
+                        DefaultValuedParameter<"bool", "false">:$compact);
   let extraClassDeclaration = [{
     bool isGpu() const { return getArch() != 0; }
     /// What it multiplies in. A GPU widens int8 to bf16.
@@ -107,6 +137,7 @@ def Kernel_Layout : Kernel_Attr<"Layout", "layout"> {
     | `plain` | FMA, with `tensor-layout` left out: rows on a GPU, and one panel of all columns on a CPU |
     | `library` | cuBLAS: one lane and one column a panel, which is row-major |
     | `panels` | FMA or dot products, in whole loads |
+    | `pairs` | FMA, from bf16: each two columns of a panel are interleaved, so that they are the halves of words |
     | `fragments` | `mma`: the last two axes are permuted so that a thread's part of an A operand is 16 bytes in a row |
 
     `quantised` weights are stored as bytes, and an f32 scale for each lane of each column follows them. A GPU widens
@@ -128,16 +159,16 @@ def Kernel_Place : Kernel_Attr<"Place", "place"> {
     | `packed` | set of weights | a pack, a constant array, all that a constant job needs |
     | `sequence`, `chunk`, `whole` | sequence, and each step of a chunk or of the call | an array's row |
     | `team` | CPU team | a buffer |
-    | `own` | member of a team | a product's sums, a fold, an operand in int8, a job's table of rows |
+    | `own` | member of a team | a product's sums, a fold, a narrow copy of an operand, a job's table of rows |
     | `gradients` | tile of a CPU's batch | a gradient's copy, or its totals |
     | `job` | stepwise job | its table of arguments, a product's widened weights, an addition's partial sums |
-    | `rows` | row of a stepwise job | a buffer, a product's sums |
+    | `rows` | row of a stepwise job, group of a sequence in `chunk` | a buffer, a product's sums |
     | `registers` | GPU thread | an owned buffer, a read that no step changes |
     | `shared` | block | a buffer, the sums of tasks that split K, a product's other weights, a read's ring |
-    | `grid` | group of a grid's blocks | a job's counter, a buffer's two mirrors |
+    | `grid` | group of a grid's blocks | the mailboxes of a job's exchanges |
 
     A place with rows has `copies` equal parts, which steps take in turn. Rows are `pitch` elements apart, and each
-    block of an operand is padded to `depth`.
+    block of an operand is padded to `depth`. In the schedule `chunk`, a gap follows every `pitch` elements.
   }];
   let parameters = (ins EnumParameter<Kernel_Space>:$space, "int64_t":$offset, "int64_t":$bytes,
                         OptionalParameter<"::mlir::Type">:$element, DefaultValuedParameter<"int64_t", "0">:$pitch,

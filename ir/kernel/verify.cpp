@@ -43,13 +43,15 @@ bool canShareLaunch(JobOp a, JobOp b) {
 
 LogicalResult TargetAttr::verify(Report error, Precision precision, int64_t lanes, int64_t registers, int64_t arch,
                                  int64_t sharedBytes, bool tensorCores, int64_t multiprocessors,
-                                 DenseI64ArrayAttr clusters) {
+                                 DenseI64ArrayAttr clusters, Products products, bool) {
   const bool cpu = lanes > 0 && registers > 0 && arch == 0;
   const bool gpu = arch > 0 && sharedBytes > 0 && multiprocessors > 0 && lanes == 0;
   if (cpu == gpu) return error() << "a target has either lanes and registers, or an arch and shared memory";
   if (tensorCores && (arch < 80 || precision == Precision::F32)) {
     return error() << "tensor cores need sm_80 or later and a precision below f32";
   }
+  const int64_t needed = products == Products::Amx ? 16 : products == Products::Squares ? 4 : lanes;
+  if (lanes != needed) return error() << "these products need " << needed << " lanes";
   if (clusters && clusters.size() != kLargestCluster) {
     return error() << "clusters has a count for each size from 1 to " << kLargestCluster;
   }

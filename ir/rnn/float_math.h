@@ -62,6 +62,12 @@ class FloatMath {
   Value floor(Value x);
   Value sigmoid(Value x);
   Value tanh(Value x);
+  /// The same before their division, so that a product of two can share one.
+  struct Fraction {
+    Value over, under;
+  };
+  Fraction sigmoidFraction(Value x);
+  Fraction tanhFraction(Value x);
   Value softplus(Value x);
   Value silu(Value x) { return select(is(Is::OLT, x, of(-87)), of(0), mul(x, sigmoid(x))); }
   Value gelu(Value x);

@@ -34,6 +34,8 @@ struct CpuEntryPoints {
   static constexpr int64_t kAlignment = 128;
   /// `scratch` begins with this many bytes for each worker, which must be zero before any worker starts.
   static constexpr int64_t kSyncBytes = 128;
+  /// But the word at this byte of a team's first may be 1. Weights are then swept the other way, to the same results.
+  static constexpr int64_t kSweepByte = 72;
 
   int64_t (*packedBytes)();
   /// Packs the weights and does the constant work. Reads only the params' tensors.

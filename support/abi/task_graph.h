@@ -97,6 +97,10 @@ struct Graph {
   /// Chunks begin at multiples of this. It is more than 1 if a scan replays from checkpoints, or takes several steps at
   /// once.
   int64_t period = 1;
+  /// The sequences of a tile that suit the caches. A much larger tile is run in slabs of these, one after another.
+  int64_t slabRows = kRowsInHand;
+  /// Whether a team's results have the same bits with any number of members.
+  bool membersKeepBits = false;
 
   int size() const { return static_cast<int>(jobs.size()); }
 

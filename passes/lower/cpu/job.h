@@ -20,6 +20,8 @@ struct CpuTeam {
   Int gradients = 0;
   /// Where long sums in the gradients move to: see runtime/cpu/tasks/totals.h.
   Int totals = 0;
+  /// 1 if the call begins by sweeping the weights backwards, else 0.
+  Int sweep = 0;
 
   /// Waits for the other members.
   void meet(Emitter& emit) const;

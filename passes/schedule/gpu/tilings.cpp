@@ -47,7 +47,7 @@ std::set<int64_t> blockCountsFor(Schedule schedule, Launch scans, int64_t units,
   }
   // More blocks help only where they leave each one fewer tiles.
   const int64_t most =
-      schedule == Schedule::Cluster ? kLargestCluster : target.getMultiprocessors() / std::ssize(scans);
+      schedule == Schedule::Cluster ? kPortableCluster : target.getMultiprocessors() / std::ssize(scans);
   std::set<int64_t> counts = {2};
   for (const int64_t tiles : widths) {
     for (int64_t blocks = 3; blocks <= most; ++blocks) {
