@@ -7,13 +7,15 @@ if(NOT nanobind_FOUND)
 endif()
 
 nanobind_add_module(rnnc_python NB_DOMAIN rnnc NB_SUPPRESS_WARNINGS NOMINSIZE
-  native/arrays.cpp native/gil.cpp native/graph_cell.cpp native/module.cpp native/onnx.cpp native/openmp.cpp
-  native/raw_program.cpp native/runner.cpp)
+  native/arrays.cpp native/call_results.cpp native/gil.cpp native/graph_cell.cpp native/module.cpp native/noise.cpp
+  native/onnx.cpp native/openmp.cpp native/raw_program.cpp native/repeated_call.cpp native/runner.cpp)
 target_link_libraries(rnnc_python PRIVATE rnnc::jit rnnc_onnx ${CMAKE_DL_LIBS})
 target_include_directories(rnnc_python SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 # Without NDEBUG, nanobind checks for the GIL at each change of a reference count, which a call of one step notices.
-set_source_files_properties(native/arrays.cpp native/graph_cell.cpp native/onnx.cpp native/runner.cpp
-                            PROPERTIES COMPILE_OPTIONS -DNDEBUG)
+set_source_files_properties(native/arrays.cpp native/call_results.cpp native/graph_cell.cpp native/onnx.cpp
+                            native/repeated_call.cpp native/runner.cpp PROPERTIES COMPILE_OPTIONS -DNDEBUG)
+set_source_files_properties(native/noise.cpp
+                            PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math;-ffp-contract=off")
 set_source_files_properties(native/module.cpp PROPERTIES COMPILE_DEFINITIONS RNNC_VERSION="${PROJECT_VERSION}")
 
 # A wheel and the GPU kit start the command as rnnc_main, so that they hold LLVM only once.

@@ -49,13 +49,18 @@ int numpyType(DType dtype) { return dtype == DType::F32 ? NPY_FLOAT32 : NPY_INT6
 
 PyArrayObject* asArray(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
 
+bool holds(const PyArrayObject* array, const Shape& shape, int type) {
+  // Given a predicate, this is a loop in place of a call of memcmp.
+  return PyArray_TYPE(array) == type && std::ranges::equal(std::span(PyArray_DIMS(array), PyArray_NDIM(array)), shape,
+                                                           [](int64_t a, int64_t b) { return a == b; });
+}
+
 /// Whether no one else can reach the array, and its last owner left it as it was made.
 bool isAsNew(nb::handle object, const Shape& shape, int type) {
   const PyArrayObject* array = asArray(object);
   constexpr int kFlags = NPY_ARRAY_CARRAY | NPY_ARRAY_OWNDATA;
   return Py_REFCNT(object.ptr()) == 1 && !reinterpret_cast<const PyArrayObject_fields*>(array)->weakreflist &&
-         PyArray_CHKFLAGS(array, kFlags) && PyArray_TYPE(array) == type && PyArray_ISNOTSWAPPED(array) &&
-         std::ranges::equal(std::span(PyArray_DIMS(array), PyArray_NDIM(array)), shape);
+         PyArray_CHKFLAGS(array, kFlags) && PyArray_ISNOTSWAPPED(array) && holds(array, shape, type);
 }
 
 }  // namespace
@@ -64,21 +69,30 @@ void importNumpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
 }
 
-ImportedArray::ImportedArray(nb::handle object, std::string_view name) : object_(nb::borrow(object)) {
-  if (!tryNumpy(object) && !tryDlpack(object, name) && !tryDlpack(helper("dense_copy")(object, name), name)) {
-    fail("{} is neither in the host's memory nor on a CUDA GPU", quote(name));
-  }
-}
-
-bool ImportedArray::tryNumpy(nb::handle object) {
-  if (!isNumpy(object)) return false;
+std::optional<ConstView> numpyView(nb::handle object) {
+  if (!isNumpy(object)) return std::nullopt;
   const PyArrayObject* array = asArray(object);
   const int type = PyArray_TYPE(array);
   const size_t rank = PyArray_NDIM(array);
-  if ((type != NPY_FLOAT32 && type != NPY_INT64) || !PyArray_ISCARRAY_RO(array) || rank > Shape::kMaxRank) return false;
-  view_ = {PyArray_DATA(array), type == NPY_FLOAT32 ? DType::F32 : DType::I64,
-           std::span<const int64_t>(PyArray_DIMS(array), rank)};
-  return true;
+  if ((type != NPY_FLOAT32 && type != NPY_INT64) || !PyArray_ISCARRAY_RO(array) || rank > Shape::kMaxRank) {
+    return std::nullopt;
+  }
+  return ConstView(PyArray_DATA(array), type == NPY_FLOAT32 ? DType::F32 : DType::I64,
+                   std::span<const int64_t>(PyArray_DIMS(array), rank));
+}
+
+const void* numpyData(nb::handle object, const Shape& shape, DType dtype) {
+  const PyArrayObject* array = asArray(object);
+  const bool fits = isNumpy(object) && PyArray_ISCARRAY_RO(array) && holds(array, shape, numpyType(dtype));
+  return fits ? PyArray_DATA(array) : nullptr;
+}
+
+ImportedArray::ImportedArray(nb::handle object, std::string_view name) : object_(nb::borrow(object)) {
+  if (const std::optional<ConstView> view = numpyView(object)) {
+    view_ = *view;
+  } else if (!tryDlpack(object, name) && !tryDlpack(helper("dense_copy")(object, name), name)) {
+    fail("{} is neither in the host's memory nor on a CUDA GPU", quote(name));
+  }
 }
 
 bool ImportedArray::tryDlpack(nb::handle object, std::string_view name) {

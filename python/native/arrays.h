@@ -5,6 +5,7 @@
 #include <nanobind/ndarray.h>
 
 #include <array>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -16,6 +17,11 @@ namespace nb = nanobind;
 
 /// Must come before all else here.
 void importNumpy();
+
+/// Of a NumPy array that the runtime can read where it lies.
+std::optional<ConstView> numpyView(nb::handle object);
+/// The address of such an array if it has this shape and type, and else null.
+const void* numpyData(nb::handle object, const Shape& shape, DType dtype);
 
 /// A view of the caller's array, or of a dense copy if the array is strided or has another type. It keeps that alive.
 class ImportedArray {
@@ -30,7 +36,6 @@ class ImportedArray {
   nb::handle object() const { return object_; }
 
  private:
-  bool tryNumpy(nb::handle object);
   bool tryDlpack(nb::handle object, std::string_view name);
 
   nb::object object_;

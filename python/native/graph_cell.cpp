@@ -182,7 +182,7 @@ void GraphCell::addStates(const GraphCall& call, std::vector<Argument>& argument
   }
 }
 
-bool GraphCell::runInPlace(const GraphCall& call, std::vector<nb::object>& arrays, SliceReport& report) {
+bool GraphCell::runInPlace(const GraphCall& call, std::vector<nb::object>& arrays, CallRecord& record) {
   const onnx::Frame& frame = boundary_.frame;
   Extent extent{frame.steps.value_or(frame.hasTime ? -1 : 1), frame.batch.value_or(frame.hasBatch ? -1 : 1)};
   for (const auto& [name, view] : call.inputs.views) {
@@ -218,7 +218,8 @@ bool GraphCell::runInPlace(const GraphCall& call, std::vector<nb::object>& array
   };
   for (const auto& [tensor, spec] : outputs_) add(*spec, extent.shapeOf(tensor->axes));
   for (const State& state : states_) add(*state.spec, state.shape);
-  report = sessions_.run(arguments, results);
+  record.sliceReport = sessions_.run(arguments, results);
+  record.repeated = RepeatedCall::of({sessions_.weights(), sessions_.threads(), arguments, results, arrays, returned_});
   return true;
 }
 
@@ -249,7 +250,7 @@ std::vector<nb::object> GraphCell::runConverted(const GraphCall& call, const onn
   return arrays;
 }
 
-nb::tuple GraphCell::run(GraphCall& call, SliceReport& report) {
+nb::tuple GraphCell::run(GraphCall& call, CallRecord& record) {
   const Mode mode = boundary_.frame.mode;
   if (mode == Mode::Whole && call.carriesState) {
     fail("this model cannot carry a state, since rnnc fell back to running each call as one step: {}",
@@ -267,14 +268,14 @@ nb::tuple GraphCell::run(GraphCall& call, SliceReport& report) {
     boundary_.checkCarried(names);
   }
   std::vector<nb::object> arrays;
-  if (!hasPorts_ || !runInPlace(call, arrays, report)) {
+  if (!hasPorts_ || !runInPlace(call, arrays, record)) {
     Tensors inputs = copyOf(call.inputs);
     if (mode == Mode::Step) {
       std::vector<Argument> checked;
       addStates(call, checked);
       inputs.merge(copyOf(call.states));
     }
-    arrays = runConverted(call, boundary_.toCell(inputs), report);
+    arrays = runConverted(call, boundary_.toCell(inputs), record.sliceReport);
   }
   return returned_.of(arrays, firstArray(call));
 }

@@ -31,7 +31,7 @@ class GraphCell {
   const Program& program() const { return sessions_.weights().program(); }
 
   bool suits(const GraphCall& call) const;
-  nb::tuple run(GraphCall& call, SliceReport& report);
+  nb::tuple run(GraphCall& call, CallRecord& record);
   /// Ends a stream. The call has only the state, and the inputs that have no time.
   nb::tuple flush(GraphCall& call, SliceReport& report);
 
@@ -54,7 +54,7 @@ class GraphCell {
   bool findPorts();
   void addStates(const GraphCall& call, std::vector<Argument>& arguments) const;
   /// Without copies. False if the tensors do not lie in memory as the cell's do, or if the call is wrong.
-  bool runInPlace(const GraphCall& call, std::vector<nb::object>& arrays, SliceReport& report);
+  bool runInPlace(const GraphCall& call, std::vector<nb::object>& arrays, CallRecord& record);
   std::vector<nb::object> runConverted(const GraphCall& call, const onnx::Boundary::Arguments& arguments,
                                        SliceReport& report);
 

@@ -1,9 +1,9 @@
 // The extension module rnnc._core. python/rnnc/_core.pyi has its types.
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
@@ -15,6 +15,7 @@
 #include "driver/short_calls.h"
 #include "driver/structure.h"
 #include "python/native/gil.h"
+#include "python/native/noise.h"
 #include "python/native/onnx.h"
 #include "python/native/openmp.h"
 #include "python/native/raw_program.h"
@@ -198,17 +199,17 @@ void defineRawProgram(nb::module_& module) {
   module.def("share_openmp_with", shareOpenMpWith);
 }
 
-void defineRunner(nb::module_& module) {
-  const nb::class_<Callee> callee(module, "Callee");
-  nb::class_<CompiledCell, Callee>(module, "CompiledCell")
-      .def(nb::init<const Program&, const nb::dict&, int, nb::object>())
-      .def("params", [](const CompiledCell& cell) { return toNumpy(cell.weights().params()); });
-  nb::class_<Runner>(module, "Runner")
-      .def(nb::init<std::shared_ptr<Callee>>())
-      .def_prop_ro("slice_report", [](const Runner& runner) { return runner.callee->sliceReport; })
-      .def("__call__", [](const Runner& runner, const nb::args& positional, const nb::kwargs& named) {
-        return runner.callee->call(positional, named);
-      });
+void defineNoise(nb::module_& module) {
+  nb::enum_<Law>(module, "Law")
+      .value("uniform", Law::Uniform)
+      .value("normal", Law::Normal)
+      .value("exponential", Law::Exponential)
+      .value("bernoulli", Law::Bernoulli);
+  const auto fill = [](Address address, size_t count, std::array<int64_t, 2> key, Law law, double first, double second,
+                       int threads) {
+    fillNoise({key, law, first, second}, {reinterpret_cast<float*>(address), count}, threads);
+  };
+  module.def("fill_noise", fill, ReleaseGil());
 }
 
 }  // namespace
@@ -234,6 +235,7 @@ NB_MODULE(_core, module) {
   defineStructure(module);
   defineFiles(module);
   defineRawProgram(module);
+  defineNoise(module);
   nb::class_<SliceReport>(module, "SliceReport")
       .def_ro("slices", &SliceReport::slices)
       .def_ro("rounds", &SliceReport::rounds)

@@ -76,16 +76,15 @@ class CompiledGraph final : public Callee {
     for (auto& [name, tensor] : weights_) tensor = {};  // The graph has a copy.
   }
 
-  nb::tuple call(const nb::args& positional, const nb::kwargs& named) override {
-    const FramelessCall seenAtExit;
+  nb::tuple call(const nb::args& positional, const nb::kwargs& named, CallRecord& record) override {
     GraphCall call = gather(positional, named);
     const std::shared_ptr<GraphCell> cell = cellFor(call);
-    return cell->run(call, sliceReport);
+    return cell->run(call, record);
   }
 
   nb::tuple flush(const nb::args& positional, const nb::kwargs& named) {
     GraphCall call = gather(positional, named);
-    return latest()->flush(call, sliceReport);
+    return latest()->flush(call, last.sliceReport);
   }
 
   const onnx::Importer& importer() const { return importer_; }

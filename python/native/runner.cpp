@@ -1,5 +1,6 @@
 #include "python/native/runner.h"
 
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
@@ -7,6 +8,7 @@
 #include "python/native/gil.h"
 #include "runtime/core/binding.h"
 #include "runtime/core/executable.h"
+#include "runtime/programs.h"
 #include "support/text.h"
 
 namespace rnnc::python {
@@ -30,9 +32,59 @@ std::vector<std::string> namesOf(const Signature& signature, Role role) {
   return names;
 }
 
+struct Runner {
+  std::shared_ptr<Callee> callee;
+};
+
+nb::tuple callInFull(const Runner& runner, const nb::tuple& positional, const nb::dict& named) {
+  CallRecord record;
+  nb::tuple results = runner.callee->call(nb::borrow<nb::args>(positional), nb::borrow<nb::kwargs>(named), record);
+  if (record.repeated && !record.repeated->learn(positional, named)) record.repeated.reset();
+  std::swap(runner.callee->last, record);
+  return results;
+}
+
+/// callInFull, as a function that translates its exceptions.
+nb::handle inFull;
+
+nb::object repeat(CallRecord& last, nb::handle positional, nb::handle named) {
+  // Other threads find none meanwhile.
+  std::unique_ptr<RepeatedCall> repeated = std::move(last.repeated);
+  if (!repeated) return {};
+  nb::object results;
+  try {
+    results = repeated->run(positional, named, last.sliceReport);
+  } catch (const Error&) {
+    return {};  // The full call will meet it again.
+  }
+  if (results.is_valid()) std::swap(last.repeated, repeated);
+  return results;
+}
+
+/// A slot, since the way through `__call__` and nanobind takes as long as all else in a repeated call.
+PyObject* callRunner(PyObject* self, PyObject* positional, PyObject* named) {
+  try {
+    const FramelessCall seenAtExit;
+    nb::object results;
+    if (nb::inst_ready(self)) results = repeat(nb::inst_ptr<Runner>(self)->callee->last, positional, named);
+    if (!results.is_valid()) {
+      results = inFull(nb::handle(self), nb::handle(positional), named ? nb::borrow<nb::dict>(named) : nb::dict());
+    }
+    return results.release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
 }  // namespace
 
-Sessions::Sessions(Weights weights, int threads) : weights_(std::move(weights)), options_{threads} {
+Sessions::Sessions(Weights weights, int threads)
+    : weights_(std::move(weights)), options_{threads == 0 ? defaultThreads() : threads} {
   idle_.push_back(std::make_unique<Session>(weights_, options_));
 }
 
@@ -91,28 +143,6 @@ void checkState(nb::handle state) {
   if (!isMapping(state)) throw nb::type_error("'state' must be a dict of arrays by name, such as a call returns");
 }
 
-CallResults::CallResults(size_t outputs, const std::vector<std::string>& states, nb::object outputsType)
-    : outputs_(outputs), outputsType_(std::move(outputsType)) {
-  for (const std::string& name : states) blankState_[stateNames_.emplace_back(toPython(name))] = nb::none();
-}
-
-nb::tuple CallResults::of(std::span<nb::object> arrays, nb::handle like) const {
-  const auto checked = [](PyObject* object) { return object ? nb::steal(object) : throw nb::python_error(); };
-  if (like.is_valid() && !isNumpy(like)) {
-    for (nb::object& array : arrays) array = adopt(array, like);
-  }
-  const nb::object state = checked(PyDict_Copy(blankState_.ptr()));
-  for (size_t i = 0; i < stateNames_.size(); ++i) {
-    if (PyDict_SetItem(state.ptr(), stateNames_[i].ptr(), arrays[outputs_ + i].ptr()) < 0) throw nb::python_error();
-  }
-  if (outputs_ == 1) return nb::make_tuple(arrays.front(), state);
-  // This is what a named tuple's constructor does, but that is written in Python.
-  auto* type = reinterpret_cast<PyTypeObject*>(outputsType_.ptr());
-  const nb::object plain = checked(PyTuple_New(static_cast<Py_ssize_t>(outputs_)));
-  for (size_t i = 0; i < outputs_; ++i) PyTuple_SET_ITEM(plain.ptr(), i, arrays[i].release().ptr());
-  return nb::make_tuple(checked(PyTuple_Type.tp_new(type, nb::make_tuple(plain).ptr(), nullptr)), state);
-}
-
 CompiledCell::CompiledCell(const Program& program, const nb::dict& weights, int threads, nb::object outputsType)
     : sessions_(importWeights(program, weights), threads),
       returned_(namesOf(program.signature(), Role::Output).size(), namesOf(program.signature(), Role::State),
@@ -149,8 +179,7 @@ void CompiledCell::gather(const nb::args& positional, const nb::kwargs& named, C
   }
 }
 
-nb::tuple CompiledCell::call(const nb::args& positional, const nb::kwargs& named) {
-  const FramelessCall seenAtExit;
+nb::tuple CompiledCell::call(const nb::args& positional, const nb::kwargs& named, CallRecord& record) {
   CallArguments arguments(inputs_.size() + results_.size());
   gather(positional, named, arguments);
 
@@ -178,8 +207,21 @@ nb::tuple CompiledCell::call(const nb::args& positional, const nb::kwargs& named
     results.push_back({spec->name, array.view});
     arrays.push_back(std::move(array.object));
   }
-  sliceReport = sessions_.run(arguments.views, results, onDevice);
+  record.sliceReport = sessions_.run(arguments.views, results, onDevice);
+  record.repeated = RepeatedCall::of({weights(), sessions_.threads(), arguments.views, results, arrays, returned_});
   return returned_.of(arrays, arguments.arrays[index].object());
+}
+
+void defineRunner(nb::module_& module) {
+  const nb::class_<Callee> callee(module, "Callee");
+  nb::class_<CompiledCell, Callee>(module, "CompiledCell")
+      .def(nb::init<const Program&, const nb::dict&, int, nb::object>())
+      .def("params", [](const CompiledCell& cell) { return toNumpy(cell.weights().params()); });
+  static const PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(callRunner)}, {0, nullptr}};
+  nb::class_<Runner>(module, "Runner", nb::type_slots(slots))
+      .def(nb::init<std::shared_ptr<Callee>>())
+      .def_prop_ro("slice_report", [](const Runner& runner) { return runner.callee->last.sliceReport; });
+  inFull = nb::cpp_function(callInFull).release();
 }
 
 }  // namespace rnnc::python

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "python/native/arrays.h"
+#include "python/native/repeated_call.h"
 #include "rnnc/session.h"
 
 namespace rnnc::python {
@@ -17,6 +17,7 @@ class Sessions {
 
   const Weights& weights() const { return weights_; }
   const Signature& signature() const { return weights_.program().signature(); }
+  int threads() const { return options_.threads; }
   /// Releases the GIL meanwhile.
   SliceReport run(std::span<const Argument> arguments, std::span<const Result> results, bool onDevice = false);
 
@@ -51,21 +52,11 @@ bool isMapping(nb::handle object);
 /// Throws unless it is a mapping.
 void checkState(nb::handle state);
 
-/// Makes what a call returns.
-class CallResults {
- public:
-  /// `outputsType` is the named tuple for several outputs.
-  CallResults(size_t outputs, const std::vector<std::string>& states, nb::object outputsType);
-
-  /// `arrays` has the outputs and then the states. They go to the library of `like`.
-  nb::tuple of(std::span<nb::object> arrays, nb::handle like) const;
-
- private:
-  size_t outputs_;
-  std::vector<nb::str> stateNames_;
-  /// Copying it is quicker than growing a new one.
-  nb::dict blankState_;
-  nb::object outputsType_;
+/// What a call leaves behind.
+struct CallRecord {
+  SliceReport sliceReport;
+  /// Null if it cannot be repeated.
+  std::unique_ptr<RepeatedCall> repeated;
 };
 
 /// A cell or an ONNX graph. Any number of threads may call one at once.
@@ -74,10 +65,10 @@ class Callee {
   virtual ~Callee() = default;
 
   /// Returns the outputs and the final states.
-  virtual nb::tuple call(const nb::args& positional, const nb::kwargs& named) = 0;
+  virtual nb::tuple call(const nb::args& positional, const nb::kwargs& named, CallRecord& record) = 0;
 
   /// Of the call that finished last.
-  SliceReport sliceReport;
+  CallRecord last;
 };
 
 class CompiledCell final : public Callee {
@@ -87,7 +78,7 @@ class CompiledCell final : public Callee {
   CompiledCell(const CompiledCell&) = delete;
   CompiledCell& operator=(const CompiledCell&) = delete;
 
-  nb::tuple call(const nb::args& positional, const nb::kwargs& named) override;
+  nb::tuple call(const nb::args& positional, const nb::kwargs& named, CallRecord& record) override;
 
   const Weights& weights() const { return sessions_.weights(); }
 
@@ -101,9 +92,7 @@ class CompiledCell final : public Callee {
   RecycledArrays recycled_;
 };
 
-/// The base of rnnc.Model.
-struct Runner {
-  std::shared_ptr<Callee> callee;
-};
+/// Defines Callee, CompiledCell and Runner, which is the base of rnnc.Model.
+void defineRunner(nb::module_& module);
 
 }  // namespace rnnc::python
