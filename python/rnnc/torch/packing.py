@@ -36,7 +36,7 @@ class Packing:
     torch.compile can trace all of this, which it cannot do for pad_packed_sequence.
     """
 
-    def __init__(self, packed: PackedSequence) -> None:
+    def __init__(self, packed: PackedSequence, is_lone: bool = False) -> None:
         data, batch_sizes, self._sorted, self._unsorted = packed
         self.steps = batch_sizes.shape[0]
         self.batch = cast(int, batch_sizes[0].item()) if self._sorted is None else self._sorted.shape[0]
@@ -45,13 +45,13 @@ class Packing:
         rank = torch.arange(data.shape[0], device="cpu") - (batch_sizes.cumsum(0) - batch_sizes)[step]
         lengths = torch.zeros(self.batch, dtype=torch.int64, device="cpu").index_add_(0, rank, torch.ones_like(rank))
 
-        is_lone = torch.compiler.is_compiling() or torch.is_anomaly_enabled()
+        is_lone = is_lone or torch.compiler.is_compiling() or torch.is_anomaly_enabled()
         self._counts = [self.batch] if is_lone else _batch_counts(lengths.tolist())
         if len(self._counts) > 1:
             self.lengths = list(lengths.split(self._counts))
-            self._shapes = [(int(each[0]), len(each)) for each in self.lengths]
+            self.shapes = [(int(each[0]), len(each)) for each in self.lengths]
             starts, before = [], 0
-            for steps, count in self._shapes:
+            for steps, count in self.shapes:
                 starts.append(torch.arange(before, before + count, device="cpu"))
                 before += steps * count
             counts = torch.tensor(self._counts, device="cpu")
@@ -62,14 +62,14 @@ class Packing:
         if self._sorted is not None:
             sequence = self._sorted[sequence]
             lengths = upload(lengths, data.device, _SIZES)[self._unsorted]
-        self.lengths, self._shapes = [lengths], [(self.steps, self.batch)]
+        self.lengths, self.shapes = [lengths], [(self.steps, self.batch)]
         self._places = step * self.batch + sequence
 
     def pad(self, rows: Tensor) -> list[Tensor]:
-        width, sizes = rows.shape[1], [steps * count for steps, count in self._shapes]
-        padded = rows.new_zeros(sum(sizes), width).index_put_((self._places,), rows)
+        row, sizes = rows.shape[1:], [steps * count for steps, count in self.shapes]
+        padded = rows.new_zeros(sum(sizes), *row).index_put_((self._places,), rows)
         parts = padded.split(sizes) if len(sizes) > 1 else [padded]
-        return [part.view(*shape, width) for part, shape in zip(parts, self._shapes, strict=True)]
+        return [part.view(*shape, *row) for part, shape in zip(parts, self.shapes, strict=True)]
 
     def pack(self, batches: Sequence[Tensor]) -> Tensor:
         parts = [batch.flatten(0, 1) for batch in batches]
