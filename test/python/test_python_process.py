@@ -32,7 +32,7 @@ def at_pauses(handler):
 
     def on_alarm(_, frame):
         # Keeping the frame keeps it distinct from later ones.
-        if (frame, frame.f_lasti) in places and frame.f_code.co_name in ("<lambda>", "forward", "backward"):
+        if (frame, frame.f_lasti) in places and frame.f_code.co_name in ("<lambda>", "forward", "backward", "run"):
             handler()
         places.add((frame, frame.f_lasti))
 

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import rnnc.torch
+from rnnc.torch import _memory
 from small_cells import ELMAN, MIXED
 from torch_loop import RESULTS, assert_close, call, check, gradients, loop, loss_of, mixed_module, mixed_tensors
 
@@ -244,3 +245,18 @@ def test_the_ops_pass_the_checks_of_pytorch(tensors):
     given = params | tensors
     arguments = [given[spec.name] for spec in cell.signature.params + cell.signature.inputs + cell.signature.states]
     torch.library.opcheck(torch.ops.rnnc.run, (cell.key, "f32", arguments, torch.tensor([4, 0, 2])))
+
+
+def test_a_large_tape_serves_again_only_when_its_graph_is_gone():
+    module = rnnc.torch.Module("cell Fade() { input x: [512]; state h: [512]; h' = tanh(h * x); output y = h' }")
+    xs = torch.rand(3, 40, 16, 512, generator=torch.Generator().manual_seed(0)) + 1
+
+    def forward(x):
+        return module(x.requires_grad_(), state={"h": torch.ones(16, 512)})[0].sum(), x
+
+    rnnc.empty_cache()
+    alone = [torch.autograd.grad(*forward(x)) for x in xs]
+    assert len(_memory._kept) == 1
+    torch.testing.assert_close([torch.autograd.grad(*each) for each in [*map(forward, xs)]], alone, rtol=0, atol=0)
+    rnnc.empty_cache()
+    assert not _memory._kept

@@ -62,11 +62,18 @@ def blank(dtype: torch.dtype, *shape: int) -> Tensor:
 
 
 @functools.lru_cache(256)
-def _blank_results(programs: Programs, steps: int, batch: int) -> list[Tensor]:
+def blank_results(programs: Programs, steps: int, batch: int) -> list[Tensor]:
     return [
         blank(dtype, *((steps, batch) if spec.per_step else (batch,)), *spec.shape)
         for spec, dtype in zip(programs.results, programs.result_dtypes, strict=True)
     ]
+
+
+def size_of(programs: Programs, first_input: RawTensor | None) -> tuple[int, int] | None:
+    """T and B."""
+    if first_input is None or len(first_input[1]) != 2 + len(programs.arguments[programs.first_input].shape):
+        return None
+    return first_input[1][0], first_input[1][1]
 
 
 def launch(
@@ -84,12 +91,10 @@ def launch(
 def run(programs: Programs, precision: str, arguments: Tensors) -> list[Tensor] | None:
     """As _ops.run without lengths."""
     raw = raw_tensors(arguments, programs.dtypes)
-    if raw is None or (x := raw[programs.first_input]) is None:
+    if raw is None or (size := size_of(programs, raw[programs.first_input])) is None:
         return None
-    if len(x[1]) != 2 + len(programs.arguments[programs.first_input].shape):
-        return None
-    steps, batch = x[1][0], x[1][1]
-    results = list(map(torch.empty_like, _blank_results(programs, steps, batch)))
+    steps, batch = size
+    results = list(map(torch.empty_like, blank_results(programs, steps, batch)))
     return results if launch(programs, precision, steps, batch, raw, list(map(Tensor.data_ptr, results))) else None
 
 

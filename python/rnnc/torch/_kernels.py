@@ -33,7 +33,7 @@ def first_input(programs: Programs, arguments: Tensors, lengths: Tensor | None) 
     return x
 
 
-def _saved_floats(program: _core.RawProgram, steps: int, batch: int) -> int:
+def saved_floats(program: _core.RawProgram, steps: int, batch: int) -> int:
     """With arithmetic alone, since under torch.compile the sizes may be symbols."""
     per_row, per_sequence, padding = program.saved_floats
     over_time = sum(floats * ((steps + period - 1) // period) for period, floats in per_row.items())
@@ -91,8 +91,8 @@ def empty_results(
     shapes = [(steps, batch, *spec.shape) if spec.per_step else (batch, *spec.shape) for spec in programs.results]
     results = [x.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, programs.result_dtypes, strict=True)]
     if wanted:
-        saved_floats = _saved_floats(programs.forward(x.device, precision, wanted), steps, batch)
-        results.append(x.new_empty((saved_floats,), dtype=torch.float32))
+        count = saved_floats(programs.forward(x.device, precision, wanted), steps, batch)
+        results.append(x.new_empty((count,), dtype=torch.float32))
     return results
 
 
@@ -113,15 +113,18 @@ def forward(
     return results
 
 
+def gradient_shapes(programs: Programs, wanted: Sequence[int], steps: int, batch: int) -> list[tuple[int, ...]]:
+    leading = {"param": (), "input": (steps, batch), "static": (batch,), "state": (batch,)}
+    return [(*leading[programs.arguments[i].role], *programs.arguments[i].shape) for i in wanted]
+
+
 def empty_gradients(
     cell: str, precision: str, arguments: Tensors, lengths: Tensor | None, wanted: Sequence[int], *_: object
 ) -> list[Tensor]:
     """The gradient by each wanted argument, from the arguments of `backward`."""
     programs = programs_of(cell)
     x = first_input(programs, arguments, lengths)
-    leading = {"param": (), "input": x.shape[:2], "static": x.shape[1:2], "state": x.shape[1:2]}
-    specs = [programs.arguments[i] for i in wanted]
-    return [x.new_empty((*leading[spec.role], *spec.shape), dtype=torch.float32) for spec in specs]
+    return [x.new_empty(shape, dtype=torch.float32) for shape in gradient_shapes(programs, wanted, *x.shape[:2])]
 
 
 def backward(
@@ -140,7 +143,7 @@ def backward(
     used = [i for i, seed in enumerate(seeds) if seed is not None]
     program = programs.backward(call.device, precision, wanted, used)
     saved = _dense(saved, torch.float32)
-    if saved.numel() != _saved_floats(program, call.steps, call.batch):
+    if saved.numel() != saved_floats(program, call.steps, call.batch):
         raise _core.Error("what was saved for this backward call comes from another forward call")
     if any(tensor is not None and tensor.device != call.device for tensor in (saved, *seeds)):
         raise _core.Error(f"the gradients by the results must be on {call.device}")

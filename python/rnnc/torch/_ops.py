@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rnnc.torch import _kernels, _nans, _slow_path
+from rnnc.torch import _direct_training, _kernels, _nans, _slow_path
 from rnnc.torch._programs import programs_of
 
 _CALL = "str cell, str precision, Tensor?[] arguments, Tensor? lengths"
-_library = torch.library.Library("rnnc", "DEF")
+library = torch.library.Library("rnnc", "DEF")
 # PyTorch would remove the ops at exit, while a daemon thread may be running one.
-for _reference in weakref.getweakrefs(_library):
+for _reference in weakref.getweakrefs(library):
     if isinstance(_reference.__callback__, weakref.finalize):
         _reference.__callback__.atexit = False
 for _schema in (
@@ -27,19 +27,19 @@ for _schema in (
     f"forward({_CALL}, int[] wanted)",
     f"backward({_CALL}, int[] wanted, Tensor saved, Tensor?[] seeds)",
 ):
-    _library.define(f"{_schema} -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
+    library.define(f"{_schema} -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
 
-_library.impl("forward", _kernels.forward, "CompositeExplicitAutograd")
-_library.impl("backward", _kernels.backward, "CompositeExplicitAutograd")
-torch.library.register_fake("rnnc::forward", _kernels.empty_results, lib=_library)
-torch.library.register_fake("rnnc::backward", _kernels.empty_gradients, lib=_library)
+library.impl("forward", _kernels.forward, "CompositeExplicitAutograd")
+library.impl("backward", _kernels.backward, "CompositeExplicitAutograd")
+torch.library.register_fake("rnnc::forward", _kernels.empty_results, lib=library)
+torch.library.register_fake("rnnc::backward", _kernels.empty_gradients, lib=library)
 _forward, _backward = torch.ops.rnnc.forward.default, torch.ops.rnnc.backward.default
 
 # Opaque to Inductor. The tensor is in a list, since PyTorch would resolve a plain one first, in a way that it drops.
-_library.define("copy_values(Tensor?[] one) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
-_library.impl("copy_values", lambda one: _kernels.dense_copy(one[0], one[0].dtype), "CompositeExplicitAutograd")
-torch.library.register_fake("rnnc::copy_values", lambda one: one[0].new_empty(one[0].shape), lib=_library)
-torch.library.register_autograd("rnnc::copy_values", lambda _, gradient: ([gradient],), lib=_library)
+library.define("copy_values(Tensor?[] one) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
+library.impl("copy_values", lambda one: _kernels.dense_copy(one[0], one[0].dtype), "CompositeExplicitAutograd")
+torch.library.register_fake("rnnc::copy_values", lambda one: one[0].new_empty(one[0].shape), lib=library)
+torch.library.register_autograd("rnnc::copy_values", lambda _, gradient: ([gradient],), lib=library)
 
 
 def keep_sign(tensor: Tensor) -> Tensor:
@@ -69,7 +69,8 @@ class _Gradients(torch.autograd.Function):
         arguments, seeds = tensors[: len(programs.arguments)], tensors[len(programs.arguments) :]
         # The program does not read the initial states, so a compiled graph need not keep them.
         read = arguments[: programs.first_state] + (None,) * len(programs.signature.states)
-        gradients = _backward(cell, precision, read, lengths, wanted, saved, seeds)
+        call = cell, precision, read, lengths, wanted, saved, seeds
+        gradients = _direct_training.backward(*call) or _backward(*call)
         if _nans.is_wanted():
             _nans.check_gradients(cell, arguments, lengths, wanted, seeds, gradients)
         return tuple(gradients)
@@ -99,7 +100,8 @@ class _Run(torch.autograd.Function):
 
     @staticmethod
     def forward(choice: _Choice, lengths: Tensor | None, *arguments: Tensor | None) -> tuple[Tensor, ...]:
-        return tuple(_forward(choice.cell, choice.precision, arguments, lengths, choice.wanted))
+        call = choice.cell, choice.precision, arguments, lengths, choice.wanted
+        return tuple(_direct_training.forward(*call) or _forward(*call))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: tuple[Tensor, ...]) -> None:
@@ -185,7 +187,7 @@ def _run_in_graph(cell: str, precision: str, arguments: Sequence[Tensor | None],
     return _run(cell, precision, arguments, lengths)
 
 
-_library.impl("run", _run_in_graph, "CompositeImplicitAutograd")
+library.impl("run", _run_in_graph, "CompositeImplicitAutograd")
 
 
 def run(cell: str, precision: str, arguments: Sequence[Tensor | None], lengths: Tensor | None) -> list[Tensor]:
