@@ -78,7 +78,29 @@ def delta_net(x, S):
     return (q[..., None, :] @ S).squeeze(-2), S
 
 
-@pytest.mark.parametrize("step", [gla, delta_net])
+def diagonal(x, S):
+    q, k, v, gate = x.unbind(2)
+    S = S @ torch.diag_embed(gate.sigmoid()) + v[..., None] * k[..., None, :]
+    return (S @ q[..., None])[..., 0], S
+
+
+def householder(x, S, eye=lambda: 0.9 * torch.eye(4)):
+    q, k, v, gate = x.unbind(2)
+    k, beta = functional.normalize(k, dim=-1)[..., None, :], gate[..., :1, None].sigmoid()
+    S = S @ (eye() - beta * k.mT * k) + v[..., None] * k
+    return (S @ q[..., None])[..., 0], S
+
+
+def test_an_identity_in_a_buffer_is_seen_for_as_long_as_it_is_one():
+    eye, x, S = torch.eye(4), torch.randn(1, 3, 2, 4, 4), torch.randn(3, 2, 4, 4)
+    core = rnnc.torch.Scan(lambda x, S: householder(x, S, lambda: eye))
+    for is_identity in True, False:
+        torch.testing.assert_close(core(x, S)[1], core.module(x[0], S)[1])
+        assert ("param eye" not in core.source) == is_identity
+        eye[0, 1] = 0.5
+
+
+@pytest.mark.parametrize("step", [gla, delta_net, householder])
 def test_a_traced_step_is_chunked_and_agrees_with_its_loop(step, tmp_path):
     torch.manual_seed(0)
     x, initial = torch.randn(11, 3, 2, 4, 4, requires_grad=True), torch.randn(3, 2, 4, 4, requires_grad=True)

@@ -9,11 +9,12 @@ import pytest
 import torch
 from torch import nn
 from torch.autograd import forward_ad
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils.checkpoint import checkpoint
 
 import rnnc
-from rnnc.torch import Scan, SlowPathWarning
-from scan_oracle import BATCH, STEPS, Spy, as_step, assert_close, check, inputs, plain_loop, states
+from rnnc.torch import Cell, Scan, SlowPathWarning
+from scan_oracle import BATCH, STEPS, Spy, as_step, assert_close, check, gradients, inputs, plain_loop, states
 from scan_steps import spike
 
 
@@ -159,6 +160,48 @@ def test_noise_is_fresh_and_follows_the_seed():
         runs += [core(torch.zeros(STEPS, BATCH, 2), states(1).zero_())[0] for _ in range(2)]
     assert torch.equal(runs[0], runs[2]) and torch.equal(runs[1], runs[3])
     assert torch.cat(runs[:2]).unique().numel() == 2 * runs[0].numel()
+
+
+class Attending(Leaky):
+    """Its memory lines up with the batch, in the caller's order."""
+
+    def __init__(self, batch):
+        super().__init__()
+        self.memory, self.table = nn.Parameter(torch.randn(batch, 3)), nn.Embedding(5, 3)
+
+    def forward(self, x, h):
+        h = super().forward(x["x"].flatten(1), h)[0] * self.memory + self.table(x["token"])
+        return (h[:, None], h.argmax(1)), h
+
+
+@pytest.mark.parametrize(("dtype", "has_state"), [(torch.float32, True), (torch.float32, False), (torch.float64, True)])
+@pytest.mark.filterwarnings("ignore::rnnc.torch.SlowPathWarning")
+def test_packed_sequences_agree_with_padded_ones_and_cost_their_rows(dtype, has_state, monkeypatch):
+    lengths = [2, 40, 3, *[1] * 30]
+    core, sizes, run = Scan(Attending(len(lengths))).to(dtype), [], Cell.__call__
+    x = {"x": torch.randn(40, 33, 2, 1, dtype=dtype, requires_grad=True), "token": torch.randint(5, (40, 33))}
+    h = torch.randn(33, 3, dtype=dtype, requires_grad=True) if has_state else None
+    options = {"reset": torch.rand(40, 33) < 0.2, "initial": torch.randn(3, dtype=dtype) if has_state else None}
+    want = core(x, h, lengths, **options)
+    monkeypatch.setattr(Cell, "__call__", lambda *args: sizes.append(args[2]["reset"].numel()) or run(*args))
+    y, state = core({key: pack_padded_sequence(x[key], lengths, enforce_sorted=False) for key in x}, h, **options)
+    got = tuple(pad_packed_sequence(each)[0] for each in y), state
+    assert_close(got, want)
+    assert_close(*(gradients(each, (x, h, list(core.parameters()))) for each in (got, want)))
+    assert not has_state or sum(sizes) < 40 * 33 / 2
+
+
+def test_packed_sequences_must_agree():
+    core, packed = Scan(nn.GRUCell(2, 3)), pack_padded_sequence(inputs(2), [5, 2, 1])
+    assert core(packed)[0].data.shape == (8, 3)
+    for x, message in (
+        ((packed, inputs(2)), "all must be"),
+        ([packed, pack_padded_sequence(inputs(2), [4, 3, 1])], "same"),
+    ):
+        with pytest.raises((TypeError, rnnc.Error), match=message):
+            core(x)
+    with pytest.raises(rnnc.UsageError, match="its own lengths"):
+        core(packed, lengths=[5, 2, 1])
 
 
 def test_copies_and_pickles_have_their_own_params():

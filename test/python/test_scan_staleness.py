@@ -173,12 +173,14 @@ def test_the_step_is_traced_only_for_what_is_new():
 
 def test_a_float_that_keeps_changing_is_compiled_twice():
     core, x, h = Scan(lambda x, h: (h, h * math.exp(-1 / tau) + x / 4)), inputs(2), states(2)
-    sources = []
+    cells = []
     for count in range(1, 6):
         tau = 1.5 * count
         assert_close(core(x, h), plain_loop(core.module, x, h))
-        sources.append(core.source)
-    assert len(set(sources[1:])) == 1 and "x / 4" in sources[-1]
+        cells.append(core._plans.last[0].cell.key)
+        # The source does not depend on the traces before.
+        assert f"h * {math.exp(-1 / tau)!r} + x / 4" in core.source and not core.weights()
+    assert len(set(cells[1:])) == 1
 
 
 def test_a_closure_with_a_batch_axis_is_a_static():

@@ -5,21 +5,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import PackedSequence
 
 from rnnc._core import Error
 from rnnc._source import whole_number
-from rnnc.torch.cell import Lengths
+from rnnc.torch._slow_path import has_values
+from rnnc.torch.cell import Cell, Lengths
 from rnnc.torch.scan import trees
 from rnnc.torch.scan.graph import LARGEST_INTEGER
 from rnnc.torch.scan.trees import Path
 
 LONG_INTEGERS = torch.int32, torch.int64
+Named = dict[str, Tensor]
 
 
 def count_steps(x: Any, steps: int | None) -> int:
-    if isinstance(x, PackedSequence):
-        raise TypeError("Scan takes a padded x and its lengths, as torch.nn.utils.rnn.pad_packed_sequence gives them")
     if steps is not None and whole_number("steps", steps) < 0:
         raise Error(f"steps is {steps}, but cannot be negative")
     for path, tensor in trees.by_path(x, "x").items():
@@ -43,6 +42,8 @@ class Call:
         self.structures = trees.flatten(x, self.inputs, "x", True), trees.flatten(state, self.states, "state", True)
         if not self.inputs and not self.states:
             raise Error("without an x the state is needed, since it gives the size of the batch")
+        # What the cell gets of x.
+        self.rows = self.inputs
         self.device = (self.inputs or self.states)[0].device
         self._lead = 0 if steps is None else 1
         self.lengths: Lengths = None
@@ -75,6 +76,16 @@ class Call:
             raise Error("each tensor of x and of the state needs an axis for the batch")
         return shape[0]
 
+    def row_shape(self, batch: int) -> tuple[int, ...]:
+        """The leading axes of what `run_cell` takes as `rows`, and of the outputs that it gives."""
+        return 1 if self.steps is None else self.steps, batch
+
+    def run_cell(self, cell: Cell, params: Named, rows: Named, others: Named, states: Named) -> tuple[Named, Named]:
+        return cell(params, rows | others, self.lengths, states)
+
+    def is_double(self) -> bool:
+        return any(tensor.dtype is torch.float64 for tensor in self.inputs + self.states)
+
     def kind(self) -> Hashable:
         """All that a plan depends on."""
         inputs = [(tensor.shape[self._lead :], tensor.dtype) for tensor in self.inputs]
@@ -104,21 +115,27 @@ class Call:
             lengths = torch.as_tensor(self.lengths)
             if lengths.shape != (batch,):
                 raise Error(f"'lengths' has shape {list(lengths.shape)}, but must be [{batch}]")
-            is_readable = lengths.is_cpu and not torch._C._are_functorch_transforms_active()
+            is_readable = lengths.is_cpu and has_values(lengths) and not torch._C._are_functorch_transforms_active()
             if is_readable and ((lengths < 0) | (lengths > (self.steps or 0))).any():
                 raise Error(f"'lengths' must be from 0 to {self.steps}, but has {lengths.min()} to {lengths.max()}")
 
     def check_integers(self, places: Iterable[int]) -> None:
         """The states and the inputs at these places become floats. A check on a GPU would have to wait for it."""
-        given = [("x", self.inputs[place]) for place in places] + [("the state", each) for each in self.states]
+        given = [("x", self.rows[place]) for place in places] + [("the state", each) for each in self.states]
         for name, tensor in given:
             if tensor.dtype in LONG_INTEGERS and tensor.is_cpu:
                 is_large = (tensor > LARGEST_INTEGER) | (tensor < -LARGEST_INTEGER)
-                if name == "x" and self.lengths is not None and is_large.any():
+                if has_values(tensor) and not is_large.any():
+                    continue
+                if name == "x" and self.lengths is not None:
                     self.check()
-                    is_large = is_large[torch.arange(len(tensor))[:, None] < torch.as_tensor(self.lengths)]
-                if is_large.any():
-                    raise Error(f"{name} holds an integer beyond 2**24, which a cell cannot hold exactly")
+                    is_live = torch.arange(tensor.shape[0], device="cpu")[:, None] < torch.as_tensor(self.lengths)
+                    is_large = is_large.movedim((0, 1), (-2, -1)) & is_live
+                message = f"{name} holds an integer beyond 2**24, which a cell cannot hold exactly"
+                if not has_values(tensor):
+                    torch._assert_async(~is_large.any(), message)
+                elif is_large.any():
+                    raise Error(message)
 
     def example(self, is_autocast: bool) -> tuple[Any, Any]:
         """One step's arguments. Padding may hold tokens that name no row, and autocast lets types differ."""

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from rnnc.torch.scan.graph import Kind, draw, filled
+from rnnc.torch.scan.graph import Kind, filled
+from rnnc.torch.scan.noise import draw
 from rnnc.torch.scan.views import Alias
 
 if TYPE_CHECKING:

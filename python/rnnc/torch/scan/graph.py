@@ -115,12 +115,7 @@ def ancestors(nodes: Iterable[Node], enters: Callable[[Node], bool] = lambda _: 
     return sorted(found, key=lambda node: node.serial)
 
 
-# The ops of the graph that ATen lacks. With the steps as a first axis, `draw` gives the noise of a whole call.
-
-
-def draw(shape: Shape, dtype: torch.dtype, device: torch.device, method: str, args: Any, kwargs: Any) -> torch.Tensor:
-    noise: torch.Tensor = getattr(torch.empty(shape, dtype=dtype, device=device), method)(*args, **kwargs)
-    return noise
+# The ops of the graph that ATen lacks, but for `noise.draw`.
 
 
 def filled(shape: Shape, number: complex, dtype: torch.dtype, device: torch.device) -> torch.Tensor:

@@ -5,9 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from rnnc.torch.scan import trees
 from rnnc.torch.scan.arguments import Call
+from rnnc.torch.scan.recorder import running_recorder
 from rnnc.torch.scan.tracing import Step, results_of
 from rnnc.torch.scan.trees import Path
 
@@ -44,3 +46,12 @@ def run_loop(step: Step, call: Call) -> tuple[Any, Any]:
             y, state = _where(live, y, {}), _where(live, state, old)
         outputs.append(trees.by_path(y, "the step's y"))
     return trees.mapped(lambda path, _: torch.stack([each[path] for each in outputs]), y, "the step's y"), state
+
+
+def reason_to_loop() -> str | None:
+    """These need to see the step's own ops, and the rules that the user has given an autograd.Function."""
+    if torch.compiler.is_exporting() or torch._C._is_tracing() or running_recorder():
+        return "tracing and exporting"
+    if torch._C._are_functorch_transforms_active():
+        return "torch.func"
+    return "forward-mode derivatives" if forward_ad._current_level >= 0 else None

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from rnnc.torch.scan import trees
 from rnnc.torch.scan.batch_axis import BatchAxis, per_sequence
 from rnnc.torch.scan.graph import Kind, Node, Shape, TraceError, ancestors
+from rnnc.torch.scan.identities import Identities
 from rnnc.torch.scan.rules import ELEMENTWISE, RULES
-from rnnc.torch.scan.text import Expr, Source, call
+from rnnc.torch.scan.text import Expr, Source, call, infix, sizes
 from rnnc.torch.scan.tracing import Trace
 from rnnc.torch.scan.trees import Path
 from rnnc.torch.scan.values import Value, squeezed
@@ -99,13 +100,13 @@ class Site:
 
 
 class Lowering:
-    def __init__(self, trace: Trace, cell: str, resets: bool, initial: Sequence[Path]) -> None:
+    def __init__(self, trace: Trace, cell: str, resets: bool, initial: Sequence[Path], identities: Identities) -> None:
         """With `resets`, the states at the paths in `initial` are put back to statics, and the others to zero."""
         self.source = Source(cell)
         self.batch_axes: dict[Node, BatchAxis | None] = {}
         # What PyTorch computes.
         self.feeds: list[Port] = []
-        self._size = trace.batch
+        self._size, self._identities = trace.batch, identities
         self._first = BatchAxis(0, trace.batch) if trace.batch > 1 else None
         self._values: dict[tuple[Node, BatchAxis | None], Value] = {}
         self._zero: Expr | None = None
@@ -200,6 +201,11 @@ class Lowering:
     def value(self, node: Node, batch: BatchAxis | None, depth: int = 0) -> Value:
         """`batch` is where the reader expects the batch in a node that has none of its own."""
         key = node, None if node.kind is Kind.BATCHED else batch
+        if key not in self._values and node in self._identities and (not batch or batch.axis < len(node.shape) - 2):
+            places = call("arange", sizes(node.shape[-1]))
+            matrix = Value.of(infix(places[":, None"], "==", places), node.shape[-2:], node.shape[-2:])
+            named = replace(matrix, expr=self.source.bind("identity", matrix.expr))
+            self._values[key] = named.expanded(per_sequence(node.shape, batch))
         if key not in self._values:
             is_inside = depth < _DEEPEST and self._is_better_inside(node, batch)
             self._values[key] = self._write(Site(self, node, batch, depth)) if is_inside else self._feed(node, batch)
@@ -217,6 +223,9 @@ class Lowering:
                 return base.dtype is node.dtype and (not batch or bool(batch.reshaped(node.shape, base.shape)))
             case "clone":
                 return node.kind is Kind.NOISE or (bool(batch) and bool(node.operands))
+            case "mul" if node.kind is not Kind.NOISE:
+                matrices = [each for each in node.operands if len(each.shape) > 1 and min(each.shape[-2:]) > 1]
+                return len(matrices) == 1 and matrices[0] in self._identities
             case "arange":
                 return not batch and len(node.args) == 1 and isinstance(node.args[0], int)
         return node.kind is Kind.NOISE and node.op_name in ELEMENTWISE

@@ -1,19 +1,22 @@
 """A PyTorch step as a compiled recurrence."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 
 from rnnc._core import UsageError
 from rnnc._source import checked_chunk
 from rnnc.torch._slow_path import warn_once
 from rnnc.torch.cell import PRECISIONS, Lengths
+from rnnc.torch.packing import Packing
 from rnnc.torch.scan import trees
 from rnnc.torch.scan.arguments import Call, count_steps
-from rnnc.torch.scan.loop import run_loop
+from rnnc.torch.scan.identities import Identities
+from rnnc.torch.scan.loop import reason_to_loop, run_loop
+from rnnc.torch.scan.packed import Packed, PackedCall, is_packed
 from rnnc.torch.scan.plan import SHORT_PRECISIONS, Plan
 from rnnc.torch.scan.plans import Plans
 from rnnc.torch.scan.quick_step import QuickStep
@@ -83,13 +86,17 @@ class Scan(nn.Module):
         """`x`, `state` and `y` are tensors, or tuples, lists, dicts or dataclasses of them.
 
         Args:
-            x: [T, B, ...], or None with `steps`.
+            x: [T, B, ...], or None with `steps`. If its tensors are PackedSequences, so are those of `y`.
             state: [B, ...]. By default `initial`, or else whatever the step makes of None.
             lengths: [B]. Past its length a sequence keeps its state, and its y is zero.
             reset: [T, B] of bools. Where one is true, that sequence's state is `initial` before that step.
             initial: Like the state, or what broadcasts to it. By default zero.
             steps: T, where there is no `x`.
         """
+        if is_packed(x):
+            if lengths is not None or steps is not None:
+                raise UsageError("a PackedSequence brings its own lengths, so it takes neither 'lengths' nor 'steps'")
+            return _outside_graphs(self._call_packed)(Packed(x), state, reset, initial)
         return self._call(x, state, lengths, reset, initial, count_steps(x, steps))
 
     def step(self, x: Any, state: Any = None, reset: Tensor | None = None, *, initial: Any = None) -> tuple[Any, Any]:
@@ -100,13 +107,32 @@ class Scan(nn.Module):
     def _call(
         self, x: Any, state: Any, lengths: Lengths, reset: Any, initial: Any, steps: int | None
     ) -> tuple[Any, Any]:
-        # Dynamo takes `is_exporting()` to be true whenever it runs.
-        if torch.compiler.is_dynamo_compiling() and not torch.compiler._is_exporting_flag:
-            outside: Callable[..., tuple[Any, Any]] = torch.compiler.disable(self._call)
-            return outside(x, state, lengths, reset, initial, steps)
         call = Call(x, state if state is not None else self._default_state(x, initial, steps), steps)
         call.take_options(lengths, reset, initial)
-        return self._run(call) if call.state is not None else self._start_from_none(call)
+        if call.state is None:
+            return _outside_graphs(self._start_from_none)(call)
+        if _is_in_graph():
+            from rnnc.torch.scan import in_graph  # It imports Dynamo, which takes a second.
+
+            return in_graph.run(self, call) or _outside_graphs(self._run)(call)
+        return self._run(call)
+
+    def _call_packed(self, packed: Packed, state: Any, reset: Any, initial: Any) -> tuple[Any, Any]:
+        packing = Packing(packed.first)
+        x = trees.mapped(
+            lambda _, rows: rows[0].expand(packing.steps, packing.batch, *rows.shape[1:]), packed.data, "x"
+        )
+        start = state if state is not None else self._default_state(x, initial, packing.steps)
+        call = PackedCall(x, start, packed.data, packing).take_options(None, reset, initial)
+        if start is not None and not reason_to_loop():
+            plan, watch = self._plan_for(call)
+            if plan is not None:
+                y, state = self._run_plan(plan, watch, call)
+                return packed.of(y), state
+        whole = Packing(packed.first, is_lone=True)
+        x = trees.mapped(lambda _, rows: whole.pad(rows)[0], packed.data, "x")
+        y, state = self._call(x, state, whole.lengths[0], reset, initial, whole.steps)
+        return packed.of(trees.mapped(lambda _, padded: whole.pack([padded]), y, "y")), state
 
     def _cell_name(self) -> str:
         name: str = getattr(self.module, "__name__", type(self.module).__name__)
@@ -143,35 +169,45 @@ class Scan(nn.Module):
         return trees.mapped(lambda path, tail: torch.cat([heads[path], tail]), rest, "y"), state
 
     def _run(self, call: Call) -> tuple[Any, Any]:
-        if reason := _reason_to_loop():
+        if reason := reason_to_loop():
             return self._loop(call, reason)
-        device = call.device.type
-        if device in ("cpu", "cuda") and torch.is_autocast_enabled(device):
-            precision = self._precision or SHORT_PRECISIONS.get(torch.get_autocast_dtype(device))
-            with torch.autocast(device, enabled=False):
-                return self._run_compiled(call, precision, True)
-        return self._run_compiled(call, self._precision, False)
-
-    def _run_compiled(self, call: Call, precision: str | None, is_autocast: bool) -> tuple[Any, Any]:
-        chunk = None if call.steps is None else self._chunk
-        step, kind = self.module, (call.kind(), precision, chunk, is_autocast, torch.is_grad_enabled())
-        plan, watch = self._plans.find(step, kind)
+        plan, watch = self._plan_for(call)
         if plan is None:
-            call.check()
-            if any(tensor.dtype is torch.float64 for tensor in call.inputs + call.states):
-                return self._loop(call, "float64")
-            if not call.batch() or call.device.type == "meta":
-                return run_loop(self._step, call)
-            traced, watch = trace(self._step, step, *call.example(is_autocast), call.batch())
+            return self._loop(call, "float64") if call.is_double() else run_loop(self._step, call)
+        return self._run_plan(plan, watch, call)
+
+    def _run_plan(self, plan: Plan, watch: Watch, call: Call) -> tuple[Any, Any]:
+        if _is_autocast(call):
+            with torch.autocast(call.device.type, enabled=False):
+                return plan.run(watch.tensors, call)
+        results = plan.run(watch.tensors, call)
+        if call.steps is None:
+            self._plans.quick_step = QuickStep.after(plan, watch, call)
+        return results
+
+    def _plan_for(self, call: Call, for_graph: bool = False) -> tuple[Plan | None, Watch]:
+        """There is none for float64, or for tensors without values."""
+        precision, chunk, is_autocast = self._precision, None if call.steps is None else self._chunk, _is_autocast(call)
+        if is_autocast:
+            precision = precision or SHORT_PRECISIONS.get(torch.get_autocast_dtype(call.device.type))
+        # To check identities in buffers at each call would slow a single step, which has no chunks, and break a graph.
+        reads_buffers = call.steps is not None and not for_graph
+        kind = call.kind(), precision, chunk, is_autocast, torch.is_grad_enabled(), reads_buffers
+        plan, watch = self._plans.find(self.module, kind)
+        if plan is not None:
+            return plan, watch
+        call.check()
+        if call.is_double() or not call.batch() or call.device.type == "meta":
+            return None, watch
+        with torch.autocast(call.device.type, enabled=False) if is_autocast else contextlib.nullcontext():
+            traced, watch = trace(self._step, self.module, *call.example(is_autocast), call.batch())
             if self._is_torch_cell():
                 for node, letter in zip(traced.states.values(), "hc", strict=False):
                     node.name = letter
-            plan = Plan(traced, self._cell_name(), call, precision, chunk)
-            self._plans.add(kind, plan, watch)
-        results = plan.run(watch.tensors, call)
-        if call.steps is None and not is_autocast:
-            self._plans.quick_step = QuickStep.after(plan, watch, call)
-        return results
+            identities = Identities(traced, watch.tensors if reads_buffers else None)
+            plan = Plan(traced, self._cell_name(), call, precision, chunk, identities)
+        self._plans.add(kind, plan, watch)
+        return plan, watch
 
     def _loop(self, call: Call, reason: str) -> tuple[Any, Any]:
         call.check()
@@ -180,10 +216,14 @@ class Scan(nn.Module):
         return run_loop(self._step, call)
 
 
-def _reason_to_loop() -> str | None:
-    """These need to see the step's own ops, and the rules that the user has given an autograd.Function."""
-    if torch.compiler.is_exporting() or torch._C._is_tracing() or running_recorder():
-        return "tracing and exporting"
-    if torch._C._are_functorch_transforms_active():
-        return "torch.func"
-    return "forward-mode derivatives" if forward_ad._current_level >= 0 else None
+def _is_autocast(call: Call) -> bool:
+    return (device := call.device.type) in ("cpu", "cuda") and torch.is_autocast_enabled(device)
+
+
+def _is_in_graph() -> bool:
+    # Dynamo takes `is_exporting()` to be true whenever it runs.
+    return torch.compiler.is_dynamo_compiling() and not torch.compiler._is_exporting_flag
+
+
+def _outside_graphs(function: Callable[..., tuple[Any, Any]]) -> Callable[..., tuple[Any, Any]]:
+    return torch.compiler.disable(function) if _is_in_graph() else function

@@ -1,12 +1,14 @@
 """The work of a step that depends on neither its input nor its state. PyTorch does it once a call."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rnnc.torch.scan.graph import Kind, Node, ancestors, draw, replaced
+from rnnc.torch.scan.graph import Kind, Node, ancestors, replaced
+from rnnc.torch.scan.noise import draw
 
 aten = torch.ops.aten
 
@@ -32,6 +34,11 @@ class Outside:
         self._constants: dict[Node, Any] = {}
         with torch.inference_mode(False):
             _evaluate([node for node in nodes if node.kind is Kind.CONSTANT], self._constants)
+
+    def copied(self) -> "Outside":
+        twin = copy.copy(self)
+        twin._constants = replaced(self._constants, Tensor, Tensor.clone)
+        return twin
 
     def is_ready(self, node: Node) -> bool:
         """Whether it takes no work at a call."""

@@ -1,5 +1,6 @@
 """A traced step that is ready to run: its cell, and how each of that cell's tensors is made."""
 
+import copy
 import functools
 import math
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,8 @@ from rnnc._core import UsageError
 from rnnc.torch.cell import Cell
 from rnnc.torch.scan import trees
 from rnnc.torch.scan.arguments import LONG_INTEGERS, Call
-from rnnc.torch.scan.graph import Node
+from rnnc.torch.scan.graph import Node, replaced
+from rnnc.torch.scan.identities import Identities
 from rnnc.torch.scan.lowering import Lowering, Port
 from rnnc.torch.scan.outside import Outside
 from rnnc.torch.scan.tracing import Trace
@@ -36,13 +38,18 @@ def _varying_places(lowering: Lowering) -> set[int]:
 
 def _as_floats(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     tensor = tensor if tensor.dtype is torch.float32 else tensor.float()
-    return tensor if tensor.shape == shape else tensor.reshape(shape)
+    return tensor if tensor.ndim == len(shape) and tensor.shape == shape else tensor.reshape(shape)
 
 
 class Plan:
-    def __init__(self, trace: Trace, name: str, call: Call, precision: str | None, chunk: int | None) -> None:
-        lowering, device = Lowering(trace, name, call.reset is not None, list(call.real_initial())), call.device
-        self.source, numbers = lowering.source.finish(_varying_places(lowering))
+    def __init__(
+        self, trace: Trace, name: str, call: Call, precision: str | None, chunk: int | None, identities: Identities
+    ) -> None:
+        lowering = Lowering(trace, name, call.reset is not None, list(call.real_initial()), identities)
+        device, guards = call.device, trace.guards | identities.guards
+        # Which numbers are params depends on the traces before, so only the cell that runs has them.
+        self.source = lowering.source.finish()[0]
+        text, numbers = lowering.source.finish(_varying_places(lowering))
         self.is_reusable = trace.is_watched
         self._batch, self._device, self._curved_function = trace.batch, device, trace.curved_function
         self._feeds, self._reset, self._zero = lowering.feeds, lowering.reset, lowering.zero
@@ -55,12 +62,14 @@ class Plan:
         self._finals = [lowering.states[path]._replace(node=node) for path, node in trace.next_states.items()]
         self.structures = trace.output_structure, trace.state_structure
         self._outside = Outside([port.node for port in self._feeds], trace.leaves)
-        self._guards, self._guarded = trace.guards, Outside(list(trace.guards), trace.leaves)
+        self._guards, self._guarded = guards, Outside(list(guards), trace.leaves)
+        # Among the watched tensors, those that it reads; and whether Python has read their values.
+        self.places, self.reads_values = tuple(trace.leaves.values()), bool(guards)
         with torch.inference_mode(False):
             self._numbers = {name: torch.tensor([each], device=device).float() for name, each in numbers.items()}
         types = {port.node.dtype for port in self._feeds if port.role == "param" and len(port.node.shape) > 1}
         own = SHORT_PRECISIONS.get(types.pop()) if len(types) == 1 else None
-        self.cell = Cell(self.source, precision=precision or own or "f32", chunk=chunk)
+        self.cell = Cell(text, precision=precision or own or "f32", chunk=chunk)
         self.results = self._outputs + self._finals
         given = [*lowering.inputs.values(), *self._states]
         self._holds_integers = any(port.form is not None and port.node.dtype in LONG_INTEGERS for port in given)
@@ -71,6 +80,12 @@ class Plan:
             and all(port.role == "param" and self._outside.is_ready(port.node) for port in self._feeds)
             and all(port.node.dtype is torch.float32 for port in ports)
         )
+
+    def copied(self) -> "Plan":
+        """With copies of its constants. A graph that is being traced can save those for its backward pass."""
+        twin = copy.copy(self)
+        twin._numbers, twin._outside = replaced(self._numbers, Tensor, Tensor.clone), self._outside.copied()
+        return twin
 
     def direct_params(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         values = self._outside(tensors, 0)
@@ -90,10 +105,11 @@ class Plan:
         return all(values[node] == old for node, old in self._guards.items())
 
     def params(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        """Those of `source`."""
         return self._fed(self._outside(tensors, 0), 0)[0]
 
     def _fed(self, values: Mapping[Node, Tensor], steps: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        params, inputs = dict(self._numbers), {}
+        params, inputs = {}, {}
         for name, role, node, batch, form in self._feeds:
             tensor = values[node]
             if not node.shape:
@@ -112,16 +128,16 @@ class Plan:
         return params, inputs
 
     def run(self, tensors: Sequence[Tensor], call: Call) -> tuple[Any, Any]:
-        steps, x, reset, initial = call.steps, call.inputs, call.reset, call.real_initial() if call.initial else {}
+        steps, x, reset, initial = call.steps, call.rows, call.reset, call.real_initial() if call.initial else {}
         count, batch = 1 if steps is None else steps, self._batch
         params, inputs = self._fed(self._outside(tensors, count), count)
         if self._holds_integers:
             call.check_integers([place for place, port in self._inputs if port.form is not None])
-        for place, port in self._inputs:
-            if port.form is None:
-                inputs[port.name] = x[place].reshape(count, batch)
-            else:
-                inputs[port.name] = _as_floats(x[place], (count, batch, *port.form))
+        lead = call.row_shape(batch)
+        rows = {
+            port.name: x[place].reshape(lead) if port.form is None else _as_floats(x[place], lead + port.form)
+            for place, port in self._inputs
+        }
         if self._reset and reset is not None:
             inputs[self._reset] = _as_floats(reset.to(self._device), (count, batch, 1))
         if self._zero:
@@ -132,15 +148,15 @@ class Plan:
             port.name: _as_floats(tensor, (batch, *(port.form or ())))
             for port, tensor in zip(self._states, call.states, strict=True)
         }
-        outputs, finals = self.cell(params, inputs, call.lengths, states)
+        outputs, finals = call.run_cell(self.cell, params | self._numbers, rows, inputs, states)
         if self._curved_function:
             for result in *outputs.values(), *finals.values():
                 if result.requires_grad:
                     result.register_hook(functools.partial(_refuse_second_derivatives, self._curved_function))
-        lead = () if steps is None else (steps,)
+        lead = (batch,) if steps is None else lead
         return (
             trees.unflatten(self.structures[0], iter([_restored(outputs, port, lead) for port in self._outputs])),
-            trees.unflatten(self.structures[1], iter([_restored(finals, port, ()) for port in self._finals])),
+            trees.unflatten(self.structures[1], iter([_restored(finals, port, (batch,)) for port in self._finals])),
         )
 
 
@@ -153,6 +169,6 @@ def _refuse_second_derivatives(function: str, _: Tensor) -> None:
 
 
 def _restored(results: Mapping[str, Tensor], port: Port, lead: tuple[int, ...]) -> Tensor:
-    tensor, shape = results[port.name], lead + port.node.shape
-    tensor = tensor if tensor.shape == shape else tensor.view(shape)
+    tensor, shape = results[port.name], lead + port.node.shape[1:]
+    tensor = tensor if tensor.ndim == len(shape) and tensor.shape == shape else tensor.view(shape)
     return tensor if tensor.dtype is port.node.dtype else tensor.to(port.node.dtype)

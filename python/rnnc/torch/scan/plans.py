@@ -3,6 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
+from torch import Tensor
+
 from rnnc.torch.scan.plan import Plan
 from rnnc.torch.scan.quick_step import QuickStep
 from rnnc.torch.scan.watch import Watch
@@ -23,6 +25,9 @@ class Plans:
     def __init__(self) -> None:
         self.last: tuple[Plan, Watch] | None = None
         self.quick_step: QuickStep | None = None
+        # For torch.compile: the tensors of the latest watch, and the facts of those that its graphs are for.
+        self.tensors: list[Tensor] = []
+        self.versions_in_graphs: set[Hashable] = set()
         self._by_facts: dict[Hashable, dict[Hashable, Plan]] = {}
         self._current: tuple[Watch, dict[Hashable, Plan]] | None = None
 
@@ -31,13 +36,19 @@ class Plans:
 
     def _enter(self, watch: Watch) -> tuple[Watch, dict[Hashable, Plan]]:
         self._current = current = watch, _keep(self._by_facts, watch.facts, self._by_facts.pop(watch.facts, {}))
+        self.tensors = watch.tensors
         return current
+
+    def _now(self, step: object) -> tuple[Watch, dict[Hashable, Plan]]:
+        current = self._current
+        return current if current and current[0].step is step and current[0].holds() else self._enter(Watch(step))
+
+    def watch(self, step: object) -> Watch:
+        return self._now(step)[0]
 
     def find(self, step: object, kind: Hashable) -> tuple[Plan | None, Watch]:
         """The plan for that kind of call, if there is one that still holds."""
-        current = self._current
-        is_current = current and current[0].step is step and current[0].holds()
-        watch, plans = current if current and is_current else self._enter(Watch(step))
+        watch, plans = self._now(step)
         plan = plans.get(kind)
         if plan is None or not plan.holds(watch.tensors):
             return None, watch

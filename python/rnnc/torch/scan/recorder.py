@@ -19,6 +19,7 @@ from rnnc.torch.scan import graph
 from rnnc.torch.scan.complexes import SPLIT_OPS
 from rnnc.torch.scan.factories import FACTORIES, RANDOM_FILLS
 from rnnc.torch.scan.graph import Kind, Line, Node, TraceError, found_in, name_of, replaced
+from rnnc.torch.scan.noise import draw
 from rnnc.torch.scan.rewrites import REWRITES
 from rnnc.torch.scan.rules import RULES
 from rnnc.torch.scan.views import VIEWS, Alias
@@ -137,7 +138,7 @@ class Recorder(TorchDispatchMode):
         """The same op of the same operands gives the same node, so that a Python loop derives its weights once."""
         kwargs = kwargs or {}
         key = op, _key(args), _key(list(kwargs.items()))
-        if op is graph.draw or key not in self._nodes:
+        if op is draw or key not in self._nodes:
             node = self._nodes[key] = Node(op, args, kwargs, like.shape, like.dtype)
             node.lines = self.lines()
             node.called = name_of(self._ops[0]) if self._ops else node.called

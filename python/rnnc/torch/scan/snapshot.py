@@ -42,6 +42,9 @@ class Snapshot:
         self._copies.append((thing, copy, old := copy(thing)))
         return old
 
+    def containers(self) -> list[Any]:
+        return self._sizes[0] + self._items[0]
+
     def holds(self) -> bool:
         sized, sizes = self._sizes
         containers, keys, items = self._items

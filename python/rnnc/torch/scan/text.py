@@ -153,14 +153,16 @@ class Source:
     def numbers(self) -> list[str]:
         return self._parts()[1::2]
 
-    def finish(self, varying: Collection[int]) -> tuple[str, dict[str, float]]:
+    def finish(self, varying: Collection[int] = ()) -> tuple[str, dict[str, float]]:
         """The text, in which the numbers at these places are params, and the values of those."""
         parts, params = self._parts(), {}
         for place, number in enumerate(map(float, self.numbers())):
             if place in varying:
-                params[name := self.declare("param", "number", [1])] = number
+                params[name := self.fresh_name("number")] = number
             parts[2 * place + 1] = name if place in varying else spelt(number)
         body = "".join(parts)
         functions = "".join(f"{text}\n" for name, text in _FUNCTIONS.items() if re.search(rf"\b{name}\(", body))
+        # On the first line, so that a message's line is the same with and without them.
+        header = f"cell {self._cell}() {{" + "".join(f" param {name}: [1];" for name in params)
         declarations = "".join(f"  {line}\n" for lines in self._declarations.values() for line in lines)
-        return f"{functions}{functions and chr(10)}cell {self._cell}() {{\n{declarations}\n{body}}}\n", params
+        return f"{functions}{functions and chr(10)}{header}\n{declarations}\n{body}}}\n", params

@@ -104,6 +104,10 @@ class Watch:
         """Whether a new walk would find the same. A write to `.data` can give a tensor another shape or type."""
         return self.snapshot.holds() and list(map(_traits_of, self._made)) == self._traits
 
+    def identities(self) -> set[int]:
+        """Of the objects that it has looked into."""
+        return {*self._places, *map(id, self.snapshot.containers())}
+
     def _visit(self, thing: Any, path: str) -> object:
         """Queues the parts of `thing`, and returns what there is to know about it besides them."""
         if isinstance(thing, _PLAIN):
