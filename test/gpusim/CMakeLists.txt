@@ -37,11 +37,12 @@ gpusim_add_library(gpusim_cuda cuda 1
   ptx/cubin.cpp ptx/lexer.cpp ptx/parser.cpp ptx/syntax.cpp
   memory/buffer.cpp memory/device_memory.cpp memory/flags.cpp memory/history.cpp memory/ordering.cpp
   memory/race_checker.cpp memory/view.cpp
-  exec/basic_blocks.cpp exec/block.cpp exec/cluster.cpp exec/executor.cpp exec/memory_port.cpp exec/program.cpp
-  exec/ranking.cpp exec/traffic.cpp exec/warp.cpp
+  exec/basic_blocks.cpp exec/block.cpp exec/cluster.cpp exec/executor.cpp exec/mbarrier.cpp exec/memory_port.cpp
+  exec/pace.cpp exec/program.cpp exec/ranking.cpp exec/traffic.cpp exec/warp.cpp
   isa/address_ops.cpp isa/bit_ops.cpp isa/builtins.cpp isa/compare_ops.cpp isa/convert_ops.cpp isa/decoder.cpp
   isa/emitter.cpp isa/float_math.cpp isa/float_ops.cpp isa/half_ops.cpp isa/integer_ops.cpp isa/matrix_ops.cpp
-  isa/memory_ops.cpp isa/names.cpp isa/register_allocation.cpp isa/register_uses.cpp isa/sync_ops.cpp isa/translate.cpp
+  isa/mbarrier_ops.cpp isa/memory_ops.cpp isa/names.cpp isa/register_allocation.cpp isa/register_uses.cpp
+  isa/sync_ops.cpp isa/translate.cpp
   driver/captures.cpp driver/device.cpp driver/device_api.cpp driver/error_api.cpp driver/graph.cpp driver/graph_api.cpp
   driver/launch_api.cpp driver/memory_api.cpp driver/module.cpp driver/module_api.cpp driver/stream_api.cpp
   driver/streams.cpp

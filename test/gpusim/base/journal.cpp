@@ -25,6 +25,8 @@ void append(const char* path, const nlohmann::json& event) {
 
 }  // namespace
 
+bool recordsCounts() { return std::getenv(kCountsVariable) != nullptr; }
+
 void recordFault(std::string_view message) {
   fmt::print(stderr, "gpusim: fault: {}\n", message);
   if (const char* path = std::getenv(kFaultsVariable)) append(path, message);
@@ -37,9 +39,16 @@ void recordLaunch(std::string_view kernel, const LaunchShape& shape, const Kerne
                        {"blocks", counts.blocks},
                        {"barriers", counts.barriers},
                        {"cluster_barriers", counts.clusterBarriers},
+                       {"mbarrier_phases", counts.mbarrierPhases},
                        {"fences", counts.fences},
+                       {"atomics", counts.atomics},
                        {"releases", counts.releases},
                        {"mma", counts.mma},
+                       {"mma_multiply_adds", counts.mmaMultiplyAdds},
+                       {"multiply_adds", counts.multiplyAdds},
+                       {"polled_bytes", counts.polledBytes},
+                       {"polled_sectors", counts.polledSectors},
+                       {"trips", counts.trips},
                        {"calls", counts.calls},
                        {"slow_paths", counts.slowPaths},
                        {"bank_conflicts", counts.bankConflicts}};
@@ -78,10 +87,10 @@ void recordCall(std::string_view function) {
   if (const char* path = std::getenv(kCountsVariable)) append(path, {{"group", "api"}, {"counts", {{function, 1}}}});
 }
 
-void recordInProcess(ProcessCount count) {
+void recordInProcess(ProcessCount count, uint64_t amount) {
   const char* path = std::getenv(kCountsVariable);
   if (!path) return;
-  append(path, {{"group", "process"}, {"counts", {{kProcessCountNames.at(static_cast<size_t>(count)), 1}}}});
+  append(path, {{"group", "process"}, {"counts", {{kProcessCountNames.at(static_cast<size_t>(count)), amount}}}});
 }
 
 }  // namespace gpusim

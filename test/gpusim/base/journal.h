@@ -23,9 +23,16 @@ struct KernelCounts {
   uint64_t blocks = 0;
   uint64_t barriers = 0;
   uint64_t clusterBarriers = 0;
+  uint64_t mbarrierPhases = 0;
   uint64_t fences = 0;
+  uint64_t atomics = 0;
   uint64_t releases = 0;
   uint64_t mma = 0;
+  uint64_t mmaMultiplyAdds = 0;
+  uint64_t multiplyAdds = 0;  // outside mma
+  uint64_t polledBytes = 0;
+  uint64_t polledSectors = 0;
+  uint64_t trips = 0;
   uint64_t calls = 0;
   uint64_t slowPaths = 0;
   uint64_t bankConflicts = 0;
@@ -44,15 +51,26 @@ struct LaunchShape {
   int localBytes;
 };
 
-enum class ProcessCount : uint8_t { Allocations, Frees, HostSynchronizations, GraphInstantiations, GraphLaunches };
-inline constexpr std::array kProcessCountNames{"allocations", "frees", "host_synchronizations", "graph_instantiations",
-                                               "graph_launches"};
+enum class ProcessCount : uint8_t {
+  Allocations,
+  Frees,
+  HostSynchronizations,
+  GraphInstantiations,
+  GraphLaunches,
+  MemsetBytes,
+  DeviceCopyBytes
+};
+inline constexpr std::array kProcessCountNames{"allocations",          "frees",          "host_synchronizations",
+                                               "graph_instantiations", "graph_launches", "memset_bytes",
+                                               "device_copy_bytes"};
 
+/// Whether anyone reads the counts.
+bool recordsCounts();
 /// Also prints the message.
 void recordFault(std::string_view message);
 void recordLaunch(std::string_view kernel, const LaunchShape& shape, const KernelCounts& counts);
 void recordCublasCall(std::string_view function, uint64_t flops, uint64_t loadBytes, uint64_t storeBytes);
-void recordInProcess(ProcessCount count);
+void recordInProcess(ProcessCount count, uint64_t amount = 1);
 void recordCall(std::string_view function);
 
 }  // namespace gpusim

@@ -90,6 +90,7 @@ void copyOnDevice(Device& device, CUdeviceptr to, CUdeviceptr from, size_t bytes
     const Buffer& destination = device.memory.require(to, bytes, "a copy on the device");
     if (!destination.written) source.requireWritten(from, bytes, "a copy on the device");
     std::memcpy(destination.at(to), source.at(from), bytes);
+    recordInProcess(ProcessCount::DeviceCopyBytes, bytes);
     bool isWritten = true;
     for (size_t done = 0; done < bytes; isWritten = !isWritten) {
       const size_t run = source.writtenRun(from + done, bytes - done, isWritten);
@@ -125,6 +126,7 @@ CUresult fill(const char* name, CUdeviceptr to, T value, size_t count, CUstream 
         std::fill_n(reinterpret_cast<T*>(buffer.at(start)), count, value);
         buffer.markWritten(start, bytes);
       }
+      recordInProcess(ProcessCount::MemsetBytes, rows * bytes);
     });
   });
 }

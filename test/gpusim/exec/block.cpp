@@ -6,8 +6,6 @@
 namespace gpusim {
 namespace {
 
-constexpr uint32_t kPollsBeforeDeadlock = 1'000'000;
-
 template <class T>
 void growTo(std::vector<T>& storage, size_t size) {
   if (storage.size() < size) storage.resize(size);
@@ -87,6 +85,7 @@ void Block::start(uint64_t number) {
   sharedHistory_.clear();
   std::ranges::fill(sharedWritten_, 0);
   barriers_ = {};
+  mbarriers_.clear();
   ++counts().blocks;
   startWarps();
 }
@@ -134,7 +133,7 @@ bool Block::runWarps() {
   grid_->order.shuffle(std::span(warpOrder_));
   for (const unsigned index : warpOrder_) {
     Warp& warp = warps_[index];
-    if (!warp.canRun()) continue;
+    if (!warp.canRun() || warp.isAsleep()) continue;
     ranAny = true;
     running_ = &warp;
     warp.run();
@@ -149,12 +148,24 @@ bool Block::runWarps() {
   return ranAny;
 }
 
+void Block::countTrips(Mask warps) {
+  uint32_t most = 0;
+  for (const unsigned index : SetBits{warps}) most = std::max(most, warps_[index].pollCounter().takeTrips());
+  counts().trips += most;
+}
+
 void Block::retire(const Warp& warp) {
   liveWarps_ &= ~(1U << warp.index());
-  noteProgress();
+  pace().noteProgress();
   for (Barrier& barrier : barriers_) releaseIfComplete(barrier);
   cluster_->completeIfAllArrived();
-  if (hasExited()) cluster_->leave(*this);
+  if (!hasExited()) return;
+  countTrips(kAllLanes >> (kWarpSize - clocks_.size()));
+  if (!mbarriers_.empty()) {
+    const ViewPtr seen = acquired();
+    for (const Mbarrier& mbarrier : mbarriers_) mbarrier.requireStoresSeen(seen);
+  }
+  cluster_->leave(*this);
 }
 
 ViewPtr Block::acquired() const {
@@ -163,11 +174,34 @@ ViewPtr Block::acquired() const {
   return all;
 }
 
-void Block::notePoll() {
-  if (++grid_->idlePolls <= kPollsBeforeDeadlock) return;
+bool Block::canRun() const { return std::ranges::any_of(std::span(warps_).first(clocks_.size()), &Warp::canRun); }
+
+void Block::reportEndlessSpin() const {
   const bool allAreResident = launch().isCooperative || volume(launch().gridSize) == cluster_->size();
+  std::string details;
+  for (const Mbarrier& mbarrier : mbarriers_) details += mbarrier.describeWait();
+  if (details.empty()) {
+    details = allAreResident ? "; a value that was polled for never came, or was overwritten before it was read"
+                             : "; only a cooperative launch or a cluster runs blocks together";
+  }
   fail(CUDA_ERROR_LAUNCH_TIMEOUT, "deadlock: warp {} spins on memory that no running thread changes{}",
-       running_->index(), allAreResident ? "" : "; only a cooperative launch or a cluster runs blocks together");
+       running_->index(), details);
+}
+
+Mbarrier& Block::mbarrierAt(uint64_t address) {
+  const auto found = std::ranges::find(mbarriers_, address, &Mbarrier::address);
+  return found != mbarriers_.end() ? *found : mbarriers_.emplace_back(*this, address, mbarriers_.size());
+}
+
+Mbarrier& Block::readyMbarrier(uint64_t address, const Warp& warp, Mask lanes) {
+  Mbarrier& mbarrier = mbarrierAt(address);
+  if (!mbarrier.isValid()) {
+    const Buffer* buffer = find(Space::Shared, address);
+    fail(CUDA_ERROR_ILLEGAL_INSTRUCTION, "the block of rank {} has no valid mbarrier at {}", rank_,
+         buffer ? buffer->describe(address) : fmt::format("{:#x}", address));
+  }
+  mbarrier.requireReady(warp, lanes);
+  return mbarrier;
 }
 
 void Block::arrive(Warp& warp) {
@@ -230,6 +264,7 @@ void Block::releaseIfComplete(Barrier& barrier) {
                               : std::popcount(barrier.arrived) == static_cast<int>(barrier.threads / kWarpSize);
   if (!isComplete) return;
   ++counts().barriers;
+  countTrips(barrier.arrived);
   if (barrier.threads == 0) WarpClock::synchronize(clocks_);
   for (const unsigned index : SetBits{barrier.waiting}) {
     Warp& warp = warps_[index];

@@ -7,6 +7,7 @@
 #include "test/gpusim/base/fault.h"
 #include "test/gpusim/exec/cluster.h"
 #include "test/gpusim/exec/launch.h"
+#include "test/gpusim/exec/mbarrier.h"
 #include "test/gpusim/exec/warp.h"
 
 namespace gpusim {
@@ -19,7 +20,10 @@ class Block {
   void start(uint64_t number);
   /// Runs until the block exits, must wait for others, or lets them run. Returns false if no warp could run.
   bool takeTurn();
+  /// Whether a warp is not at a barrier, though it may be asleep.
+  bool canRun() const;
   [[noreturn]] void reportDeadlock();
+  [[noreturn]] void reportEndlessSpin() const;
 
   uint32_t id() const { return number_ % (1U << kBlockIdBits); }
   unsigned rank() const { return rank_; }
@@ -34,6 +38,9 @@ class Block {
   const Program& program() const { return *grid_->launch.program; }
   const DeviceMemory& deviceMemory() const { return grid_->memory; }
   KernelCounts& counts() const { return grid_->counts; }
+  bool isCounted() const { return grid_->isCounted; }
+  Pace& pace() const { return grid_->pace; }
+  StrongStores& strongStores() const { return grid_->strongStores; }
   HistoryArena& history(Space space) { return space == Space::Shared ? sharedHistory_ : grid_->globalHistory; }
 
   /// The buffer in or near which `address` lies. May be null. For local memory it is that of thread 0.
@@ -45,9 +52,11 @@ class Block {
     return variableIndex(address) < buffers.size() ? &buffers[variableIndex(address)] : nullptr;
   }
 
-  /// Counts a read that may be part of a spin.
-  void notePoll();
-  void noteProgress() { grid_->idlePolls = 0; }
+  const Mbarriers& mbarriers() const { return mbarriers_; }
+  /// It need not be valid.
+  Mbarrier& mbarrierAt(uint64_t address);
+  /// Faults unless `lanes` may use it.
+  Mbarrier& readyMbarrier(uint64_t address, const Warp& warp, Mask lanes);
 
  private:
   struct Barrier {
@@ -64,6 +73,8 @@ class Block {
   void startWarps();
   /// Runs each warp that can run, once. Returns whether any could.
   bool runWarps();
+  /// The warps have gone side by side until now.
+  void countTrips(Mask warps);
   void retire(const Warp& warp);
   void arrive(Warp& warp);
   void arriveInBlock(Warp& warp);
@@ -82,6 +93,7 @@ class Block {
   bool isSpinning_ = false;
   const Warp* running_ = nullptr;
   std::array<Barrier, 16> barriers_;
+  Mbarriers mbarriers_;
 
   std::vector<Row> registers_;
   std::vector<Buffer> shared_;

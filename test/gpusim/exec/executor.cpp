@@ -1,14 +1,17 @@
 #include "test/gpusim/exec/executor.h"
 
+#include <algorithm>
+
 namespace gpusim {
 namespace {
 
-void runTogether(std::vector<Block*>& blocks, RunOrder& order) {
+void runTogether(std::vector<Block*>& blocks, Grid& grid) {
   while (!blocks.empty()) {
-    order.shuffle(std::span(blocks));
+    grid.order.shuffle(std::span(blocks));
     bool ranAny = false;
     for (Block* block : blocks) ranAny |= block->takeTurn();
-    if (!ranAny) blocks.front()->reportDeadlock();
+    if (!ranAny && std::ranges::none_of(blocks, &Block::canRun)) blocks.front()->reportDeadlock();
+    grid.pace.endRound(ranAny);
     std::erase_if(blocks, [](const Block* block) { return block->hasExited(); });
   }
 }
@@ -23,10 +26,10 @@ KernelCounts Executor::run(Launch& launch, const DeviceMemory& memory, uint64_t 
   } const forget{globalHistory_};
 
   RunOrder order(seed);
-  Grid grid{launch, memory, globalHistory_, order};
   const uint64_t clusterSize = volume(launch.clusterSize);
   const uint64_t clusterCount = volume(launch.gridSize) / clusterSize;
   const uint64_t residentClusters = launch.isCooperative ? clusterCount : 1;
+  Grid grid{launch, memory, globalHistory_, order, Pace(seed, residentClusters * clusterSize > 1)};
   clusters_.resize(std::max<size_t>(clusters_.size(), residentClusters));
   blocks_.resize(std::max<size_t>(blocks_.size(), residentClusters * clusterSize));
   for (uint64_t i = 0; i < residentClusters * clusterSize; ++i) blocks_[i].prepare(grid, clusters_[i / clusterSize]);
@@ -42,7 +45,7 @@ KernelCounts Executor::run(Launch& launch, const DeviceMemory& memory, uint64_t 
         resident.back()->start(first + rank);
       }
     }
-    runTogether(resident, order);
+    runTogether(resident, grid);
   }
   return grid.counts;
 }

@@ -4,10 +4,12 @@
 #include <vector>
 
 #include "test/gpusim/base/journal.h"
+#include "test/gpusim/exec/pace.h"
 #include "test/gpusim/exec/program.h"
 #include "test/gpusim/exec/run_order.h"
 #include "test/gpusim/memory/device_memory.h"
 #include "test/gpusim/memory/history.h"
+#include "test/gpusim/memory/strong_stores.h"
 
 namespace gpusim {
 
@@ -43,8 +45,10 @@ struct Grid {
   const DeviceMemory& memory;
   HistoryArena& globalHistory;
   RunOrder& order;
+  Pace pace;
+  StrongStores strongStores{};
+  bool isCounted = recordsCounts();  // otherwise accesses are not counted
   KernelCounts counts{};
-  uint32_t idlePolls = 0;  // strong reads since memory last changed
 };
 
 }  // namespace gpusim

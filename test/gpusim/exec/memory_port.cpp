@@ -15,10 +15,8 @@ uint16_t siteOf(const Warp& warp) {
   return std::min<ptrdiff_t>(&warp.current() - warp.block().program().code.data(), kUnknownSite);
 }
 
-Mask lanesAt(const Addresses& addresses, uint64_t address) {
-  Mask lanes = 0;
-  for (unsigned lane = 0; lane < kWarpSize; ++lane) lanes |= static_cast<Mask>(addresses[lane] == address) << lane;
-  return lanes;
+bool hasSeen(const Warp& warp, Mask lanes, const Write& write) {
+  return warp.clock().hasSeen(lanes, write.block, write.thread / kWarpSize, 1U << write.thread % kWarpSize, write.time);
 }
 
 void copySmall(std::byte* to, const std::byte* from, unsigned bytes) {
@@ -100,10 +98,67 @@ const std::byte* MemoryPort::read(uint64_t address, Mask lanes) const {
       }
     }
     if (!access_.nonCoherent) checker_.recordRead(cells, lanes);
-    if (access_.semantics.scope != Scope::Weak) history_.flags().read(bytes, warp_.clock(), lanes, access_.semantics);
+    if (access_.semantics.scope != Scope::Weak) bytes = readStrongly(buffer, address, lanes, cells);
   }
   requireWritten(buffer, address, lane);
   return bytes;
+}
+
+void MemoryPort::requireSameSize(const Buffer& buffer, uint64_t address, Mask lanes, const char* verb,
+                                 std::span<const Cell> cells) const {
+  for (const Cell& cell : cells) {
+    if (static_cast<Scope>(cell.write.scope) == Scope::Weak || cell.writeSite == kUnknownSite) continue;
+    const unsigned bytes = block_.program().code[cell.writeSite].access.elementBytes;
+    if (bytes == access_.bytes || hasSeen(warp_, lanes, cell.write)) continue;
+    fail(CUDA_ERROR_LAUNCH_FAILED,
+         "race of mixed sizes: {} takes {} bytes at a time, and nothing orders it after the store of {} by {}{}, at {}",
+         describe(verb, std::countr_zero(lanes)), access_.bytes, bytes,
+         describeRival(cell.write.block, cell.write.thread).second, describeLine(cell.writeSite),
+         buffer.describe(address));
+  }
+}
+
+[[gnu::noinline]] const std::byte* MemoryPort::readStrongly(const Buffer& buffer, uint64_t address, Mask lanes,
+                                                            std::span<const Cell> cells) const {
+  requireSameSize(buffer, address, lanes, kLoad, cells);
+  const std::byte* bytes = buffer.at(address);
+  history_.flags().read(bytes, warp_.clock(), lanes, access_.semantics);
+  const Write& write = cells.front().write;
+  if (access_.space != Space::Global || static_cast<Scope>(write.scope) == Scope::Weak ||
+      block_.pace().haveAllArrived())
+    return bytes;
+  const auto found = block_.strongStores().find(bytes);
+  if (found == block_.strongStores().end()) return bytes;
+
+  StrongStore& store = found->second;
+  if (store.arrival > block_.pace().round()) {
+    if (hasSeen(warp_, lanes, write)) return bytes;
+    bool isOrdered = false;
+    for (const unsigned lane : SetBits{lanes}) isOrdered |= hasSeen(warp_, 1U << lane, write);
+    if (!isOrdered && store.hadValue) return store.oldValue.data();
+    if (!isOrdered) {
+      fail(CUDA_ERROR_LAUNCH_FAILED,
+           "{} may come before the first store, and read memory that was never written, at {}",
+           describe(kLoad, std::countr_zero(lanes)), buffer.describe(address));
+    }
+    store.arrival = 0;  // the other lanes get the new value too, and must never go back
+  }
+  return bytes;
+}
+
+[[gnu::noinline]] void MemoryPort::writeStrongly(const Buffer& buffer, uint64_t address, unsigned lane,
+                                                 bool isUpdate) const {
+  const std::byte* bytes = buffer.at(address);
+  history_.flags().write(bytes, warp_.clock(), lane, access_.semantics, isUpdate);
+  if (access_.space != Space::Global) return;
+  if (isUpdate || history_.flags().carriesRelease(bytes)) {  // these have come late already
+    block_.strongStores().erase(bytes);
+    return;
+  }
+  StrongStore& store = block_.strongStores()[bytes];
+  store.arrival = block_.pace().arrivalOf(siteOf(warp_), access_.element);
+  store.hadValue = buffer.writtenRun(address, access_.bytes) == access_.bytes;
+  copySmall(store.oldValue.data(), bytes, access_.bytes);
 }
 
 const std::byte* MemoryPort::readToUpdate(uint64_t address, unsigned lane, bool observes) const {
@@ -141,10 +196,15 @@ const std::byte* MemoryPort::readBroadcast(const Addresses& addresses, Mask lane
   return read(address, lanes);
 }
 
-void MemoryPort::readUsedBytes(const Addresses& addresses, Mask lanes, LaneBytes& storage,
-                               LanePointers& results) const {
+void MemoryPort::requireAligned(const Addresses& addresses, Mask lanes, const char* verb) const {
   for (const unsigned lane : SetBits{lanes}) {
-    if (addresses[lane] % access_.bytes != 0) reportBadAddress(addresses[lane], lane, kLoad);
+    if (addresses[lane] & (access_.bytes - 1)) reportBadAddress(addresses[lane], lane, verb);
+  }
+}
+
+void MemoryPort::readInParts(const Addresses& addresses, Mask lanes, LaneBytes& storage, LanePointers& results) const {
+  requireAligned(addresses, lanes, kLoad);
+  for (const unsigned lane : SetBits{lanes}) {
     storage[lane] = {};
     results[lane] = storage[lane].data();
   }
@@ -153,6 +213,7 @@ void MemoryPort::readUsedBytes(const Addresses& addresses, Mask lanes, LaneBytes
     // The longest aligned run of used bytes from here.
     const unsigned run = std::countr_zero(access_.unusedBytes >> offset);
     part.bytes = std::bit_floor(std::clamp(run, 1U, 1U << std::countr_zero(offset | access_.bytes)));
+    if (access_.elementBytes != 0) part.bytes = access_.elementBytes;
     if (run == 0) continue;
     Addresses shifted = addresses;
     for (uint64_t& address : shifted) address += offset;
@@ -173,6 +234,8 @@ void MemoryPort::write(uint64_t address, unsigned lane, const std::byte* value, 
     const bool changesValue = !equalSmall(bytes, value, access_.bytes);
     const std::span<Cell> cells = history_.cells(buffer, address, sizeShift_);
     const bool wasStrong = static_cast<Scope>(cells.front().write.scope) != Scope::Weak;
+    const bool isStrong = access_.semantics.scope != Scope::Weak;
+    if (isStrong) requireSameSize(buffer, address, 1U << lane, kStore, cells);
     for (Cell& cell : cells) {
       if (cell.write.time == kReadOnly) [[unlikely]] {
         reportNonCoherent(buffer, address, lane, kStore, cell);
@@ -186,12 +249,13 @@ void MemoryPort::write(uint64_t address, unsigned lane, const std::byte* value, 
       }
       checker_.recordWrite(cell, lane);
     }
-    if (access_.semantics.scope != Scope::Weak) {
-      history_.flags().write(bytes, warp_.clock(), lane, access_.semantics, isUpdate);
+    if (isStrong) {
+      writeStrongly(buffer, address, lane, isUpdate);
+      if (changesValue) block_.pace().noteSignal();
     } else if (wasStrong) {
       history_.flags().erase(bytes);
     }
-    if (changesValue) block_.noteProgress();
+    if (changesValue) block_.pace().noteProgress();
   }
   const uint64_t offset = buffer.shadowOffset(address);
   if (buffer.written) buffer.written[offset / 64] |= writtenBits(offset);
@@ -199,7 +263,21 @@ void MemoryPort::write(uint64_t address, unsigned lane, const std::byte* value, 
 }
 
 [[gnu::flatten]] void MemoryPort::write(const Addresses& addresses, Mask lanes, const LaneBytes& values) const {
-  for (const unsigned lane : SetBits{lanes}) write(addresses[lane], lane, values[lane].data());
+  if (access_.elementBytes == 0) {
+    for (const unsigned lane : SetBits{lanes}) write(addresses[lane], lane, values[lane].data());
+    return;
+  }
+  requireAligned(addresses, lanes, kStore);
+  MemoryAccess part = access_;
+  part.bytes = access_.elementBytes;
+  for (unsigned offset = 0; offset < access_.bytes; offset += part.bytes, ++part.element) {
+    const MemoryPort port(warp_, part, block_);
+    for (const unsigned lane : SetBits{lanes}) port.write(addresses[lane] + offset, lane, &values[lane][offset]);
+  }
+}
+
+void MemoryPort::setWriter(uint64_t address, Write write) const {
+  for (Cell& cell : history_.cells(*block_.find(access_.space, address), address, sizeShift_)) cell.write = write;
 }
 
 void MemoryPort::setWriteTime(uint64_t address, Time time) const {
@@ -209,17 +287,30 @@ void MemoryPort::setWriteTime(uint64_t address, Time time) const {
 void MemoryPort::count(const Addresses& addresses, Mask lanes, AccessCounts& counts) const {
   const unsigned bytes = std::popcount(lanes) * access_.bytes;
   if (access_.semantics.releases) block_.counts().releases += std::popcount(lanes);
+  if (!block_.isCounted()) return;
   if (access_.space == Space::Shared) {
     block_.counts().bankConflicts += countBankConflicts(addresses, lanes, access_.bytes);
     if (&block_ != &warp_.block()) counts.remoteBytes += bytes;
   } else if (access_.space == Space::Global && access_.semantics.scope != Scope::Weak) {
     counts.strongBytes += bytes;
     counts.strongSectors += countSectors(addresses, lanes, access_.bytes);
+    countPoll(addresses, lanes, &counts == &block_.counts().loads);
   } else if (access_.space == Space::Global) {
     counts.bytes += bytes;
     counts.usedBytes += countDistinct(addresses, lanes) * (access_.bytes - std::popcount(access_.unusedBytes));
     counts.sectors += countSectors(addresses, lanes, access_.bytes);
     if (&counts == &block_.counts().loads) countByAllocation(addresses, lanes);
+  }
+}
+
+void MemoryPort::countPoll(const Addresses& addresses, Mask lanes, bool isLoad) const {
+  PollCounter& polls = warp_.pollCounter();
+  if (!isLoad) {
+    if (warp_.current().control == Control::Atomic) polls.noteLoad(addresses, lanes);
+    polls.forgetAddresses();
+  } else if (const Mask fresh = polls.noteLoad(addresses, lanes)) {
+    block_.counts().polledBytes += std::popcount(fresh) * access_.bytes;
+    block_.counts().polledSectors += countSectors(addresses, fresh, access_.bytes);
   }
 }
 
@@ -265,6 +356,9 @@ std::string MemoryPort::describeLine(uint16_t site) const {
 }
 
 std::pair<const char*, std::string> MemoryPort::describeRival(uint32_t block, unsigned thread) const {
+  if (access_.space == Space::Shared && Mbarrier::isObject(block, block_)) {
+    return {"with an st.async that was not waited for", "an st.async"};
+  }
   if (block == warp_.block().id()) {
     return {thread / kWarpSize == warp_.index() ? "between lanes" : "between warps", fmt::format("thread {}", thread)};
   }

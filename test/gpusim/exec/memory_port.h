@@ -16,6 +16,23 @@ using LaneBytes = std::array<std::array<std::byte, kMaxAccessBytes>, kWarpSize>;
 
 Addresses addressesOf(const Warp& warp, const AddressOperand& operand);
 
+inline Mask lanesAt(const Addresses& addresses, uint64_t address) {
+  Mask lanes = 0;
+  for (unsigned lane = 0; lane < kWarpSize; ++lane) lanes |= static_cast<Mask>(addresses[lane] == address) << lane;
+  return lanes;
+}
+
+/// Calls `use(address, lanes)` for each different address.
+template <class Use>
+void forEachAddress(const Addresses& addresses, Mask lanes, Use use) {
+  while (lanes) {
+    const uint64_t address = addresses[std::countr_zero(lanes)];
+    const Mask same = lanes & lanesAt(addresses, address);
+    use(address, same);
+    lanes &= ~same;
+  }
+}
+
 /// Memory in one state space as the current instruction of a warp sees it. Every access through it is checked.
 class MemoryPort {
  public:
@@ -23,19 +40,23 @@ class MemoryPort {
   MemoryPort(Warp& warp, const MemoryAccess& access, Block& owner);
   MemoryPort(Warp& warp, const MemoryAccess& access) : MemoryPort(warp, access, warp.block()) {}
 
+  Space space() const { return access_.space; }
+  Block& owner() const { return block_; }
+
   /// Checks that all of `lanes` may read at `address`, and returns the bytes. Local memory takes one lane at a time.
   const std::byte* read(uint64_t address, Mask lanes) const;
   void read(const Addresses& addresses, Mask lanes, LanePointers& results) const;
   /// If all of `lanes` read the same bytes, checks and counts that and returns them. Otherwise returns null.
   const std::byte* readBroadcast(const Addresses& addresses, Mask lanes) const;
-  /// For a load with unused bytes: checks only the others, and gathers them in `storage`.
-  void readUsedBytes(const Addresses& addresses, Mask lanes, LaneBytes& storage, LanePointers& results) const;
+  /// For a load with unused bytes, which are not checked, and for a strong one of a vector. Gathers in `storage`.
+  void readInParts(const Addresses& addresses, Mask lanes, LaneBytes& storage, LanePointers& results) const;
   /// The read of an atomic update, which `write` completes. That of a `red` forms no acquire pattern.
   const std::byte* readToUpdate(uint64_t address, unsigned lane, bool observes) const;
   void write(uint64_t address, unsigned lane, const std::byte* value, bool isUpdate = false) const;
   void write(const Addresses& addresses, Mask lanes, const LaneBytes& values) const;
   /// Stamps an earlier write: with kInFlight when its copy starts, and with the clock when it has been waited for.
   void setWriteTime(uint64_t address, Time time) const;
+  void setWriter(uint64_t address, Write write) const;
 
   void countLoad(const Addresses& addresses, Mask lanes) const { count(addresses, lanes, block_.counts().loads); }
   void countStore(const Addresses& addresses, Mask lanes) const { count(addresses, lanes, block_.counts().stores); }
@@ -43,7 +64,16 @@ class MemoryPort {
  private:
   const Buffer& locate(uint64_t address, unsigned lane, const char* verb) const;
   void requireWritten(const Buffer& buffer, uint64_t address, unsigned lane) const;
+  void requireAligned(const Addresses& addresses, Mask lanes, const char* verb) const;
+  /// Strong accesses of different sizes race like weak ones.
+  void requireSameSize(const Buffer& buffer, uint64_t address, Mask lanes, const char* verb,
+                       std::span<const Cell> cells) const;
+  /// Returns the value that the load gets, which may be stale.
+  const std::byte* readStrongly(const Buffer& buffer, uint64_t address, Mask lanes, std::span<const Cell> cells) const;
+  /// Comes before the value changes.
+  void writeStrongly(const Buffer& buffer, uint64_t address, unsigned lane, bool isUpdate) const;
   void count(const Addresses& addresses, Mask lanes, AccessCounts& counts) const;
+  void countPoll(const Addresses& addresses, Mask lanes, bool isLoad) const;
   void countByAllocation(const Addresses& addresses, Mask lanes) const;
   std::byte* bytesAt(const Buffer& buffer, uint64_t address, unsigned lane) const;
   uint64_t writtenBits(uint64_t offset) const { return ((1ULL << access_.bytes) - 1) << (offset % 64); }

@@ -36,12 +36,13 @@ enum class Control : uint8_t {
   Branch,         // to `target`
   IndexedBranch,  // to Program::branchTables[target][operand 0]
   Exit,
-  Poll,        // may be spinning on a value that another thread must change
-  Signal,      // may be writing such a value
-  Atomic,      // may be doing both
-  Collective,  // waits for the lanes in `members`
-  WarpSync,    // the same, but the lanes may be at different instructions
-  WholeWarp,   // needs all 32 lanes
+  Poll,          // may be spinning on a value that another thread must change
+  Signal,        // may be writing such a value, and releasing with it
+  RelaxedStore,  // a Signal only after a fence
+  Atomic,        // may be doing both
+  Collective,    // waits for the lanes in `members`
+  WarpSync,      // the same, but the lanes may be at different instructions
+  WholeWarp,     // needs all 32 lanes
   Barrier,
 };
 
@@ -53,6 +54,8 @@ struct MemoryAccess {
   uint8_t bytes = 0;  // for each lane
   Semantics semantics{};
   bool nonCoherent = false;
+  uint8_t elementBytes = 0;  // of a strong access: each element of a vector is an access of its own
+  uint8_t element = 0;       // which of those this is
   uint32_t unusedBytes = 0;  // one bit for each byte of a vector load that nothing reads
 };
 
@@ -67,8 +70,10 @@ struct Instruction {
   Slot guard = 0;
   Mask guardFlip = 0;
   Control control = Control::None;
-  bool aligned = false;  // a barrier that all threads must reach at this very instruction
-  uint16_t mode = 0;     // the handler's own
+  bool aligned = false;      // a barrier that all threads must reach at this very instruction
+  uint16_t mode = 0;         // the handler's own
+  uint8_t multiplyAdds = 0;  // for each lane
+  bool usesPolled = false;   // it computes with the result of a strong load
   std::array<Slot, 14> operands{};
   MemoryAccess access;
   AddressOperand address;

@@ -10,13 +10,16 @@ namespace gpusim {
 namespace {
 
 constexpr uint32_t kMaxIterationsBetweenBarriers = 100'000'000;
-constexpr uint32_t kPollsBeforeYield = 4;
+constexpr size_t kMostPollsInATurn = 256;
 // A signal comes late, when all who wait have seen the one before. Otherwise a wait could acquire more than it asks
 // for, and that luck would order accesses which race in other runs.
 constexpr uint32_t kTurnsBeforeSignal = 8;
 // Lanes wait for those of their warp that spin, as after reconvergence, until it seems that they are what the spin
 // needs.
 constexpr uint32_t kYieldsBeforeLanesGoOn = 64;
+
+/// A slow acquire of a flag could get a later release than it asks for. That of an mbarrier gets only its phase.
+bool mayBeSlow(const Instruction& poll) { return !poll.access.semantics.acquires || poll.access.elementBytes == 0; }
 
 }  // namespace
 
@@ -30,7 +33,12 @@ void Warp::start(Block& block, WarpClock& clock, Row* registers, Mask lanes) {
   index_ = clock.warp();
   alive_ = lanes;
   isAtBarrier_ = false;
-  iterations_ = polls_ = yieldsApart_ = turnsToWait_ = 0;
+  iterations_ = yieldsApart_ = turnsToWait_ = 0;
+  multiplyAdds_ = sleepsIn_ = 0;
+  pace_ = &block.pace();
+  polls_.clear();
+  spins_ = {};
+  pollCounter_.takeTrips();
   dueSignal_ = nullptr;
   paths_.assign({{code_, lanes, Path::State::Ready}});
   asyncCopies_.inFlight.clear();
@@ -101,12 +109,27 @@ bool Warp::holdsBack(const Instruction& signal, Mask active) {
   if (std::exchange(dueSignal_, nullptr) == &signal) return false;
   dueSignal_ = &signal;
   turnsToWait_ = kTurnsBeforeSignal;
+  sleepsIn_ = 0;
   park(&signal, active);
   return true;
 }
 
+/// A warp seems to spin when it polls the same address at the same instruction again.
+bool Warp::repeatsPoll(const Instruction& poll, Mask lanes) {
+  const unsigned lane = std::countr_zero(lanes);
+  const Slot base = poll.address.base;
+  const std::pair key{&poll, poll.address.wide ? values<uint64_t>(base)[lane] : values<uint32_t>(base)[lane]};
+  if (polls_.size() == kMostPollsInATurn || std::ranges::find(polls_, key) != polls_.end()) return true;
+  if (polls_.empty()) pollEpoch_ = pace_->epoch();
+  polls_.push_back(key);
+  return false;
+}
+
 /// Returns whether the other lanes may run.
 bool Warp::yield(const Instruction* next, Mask active) {
+  if (!pace_->noteSpin(spins_)) block_->reportEndlessSpin();
+  polls_.clear();
+  sleepsIn_ = pollEpoch_;
   park(next, active, Path::State::Yielded);
   if (yieldsApart_ < kYieldsBeforeLanesGoOn) ++yieldsApart_;
   return yieldsApart_ == kYieldsBeforeLanesGoOn;
@@ -123,7 +146,9 @@ bool Warp::follow(const Instruction* next, Mask active) {
     const Mask lanes = active & (predicate(instruction.guard) ^ instruction.guardFlip);
     if (lanes == 0) continue;
     current_ = &instruction;
+    pollCounter_.hasUsedResult |= instruction.usesPolled;
     if (instruction.control == Control::None) [[likely]] {
+      multiplyAdds_ += instruction.multiplyAdds * std::popcount(lanes);
       instruction.run(*this, instruction, lanes);
       continue;
     }
@@ -143,17 +168,28 @@ bool Warp::follow(const Instruction* next, Mask active) {
       case Control::IndexedBranch: branchByIndex(instruction, lanes); return stopAt(next, active & ~lanes);
       case Control::Exit:
         alive_ &= ~lanes;
+        block_->counts().multiplyAdds += std::exchange(multiplyAdds_, 0);
         wake(Path::State::WaitsForLanes);  // they no longer wait for these
         return stopAt(next, active & ~lanes);
       case Control::Poll:
-      case Control::Signal:
-      case Control::Atomic:
-        if (instruction.control != Control::Poll && holdsBack(instruction, active)) return false;
+        if (repeatsPoll(instruction, lanes)) return yield(&instruction, active);
+        if (mayBeSlow(instruction) && pace_->makesSlow(*this)) {
+          polls_.clear();
+          park(&instruction, active);
+          return false;
+        }
         instruction.run(*this, instruction, lanes);
-        if (instruction.control == Control::Signal) break;
-        block_->notePoll();
-        if (++polls_ % kPollsBeforeYield == 0) return yield(next, active);
         break;
+      case Control::RelaxedStore:
+      case Control::Signal:
+      case Control::Atomic: {
+        const bool mayRelease = instruction.control != Control::RelaxedStore || clock_->hasFenced();
+        if (mayRelease && holdsBack(instruction, active)) return false;
+        const bool spins = instruction.control == Control::Atomic && repeatsPoll(instruction, lanes);
+        instruction.run(*this, instruction, lanes);
+        if (spins) return yield(next, active);
+        break;
+      }
       case Control::Collective:
       case Control::WarpSync:
       case Control::WholeWarp:

@@ -2,8 +2,11 @@
 
 #include <cstddef>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "test/gpusim/exec/pace.h"
+#include "test/gpusim/exec/poll_counter.h"
 #include "test/gpusim/exec/program.h"
 
 namespace gpusim {
@@ -40,6 +43,8 @@ class Warp {
   /// Runs until every lane has exited, waits at a barrier, or has yielded to the other warps.
   void run();
   bool canRun() const { return alive_ != 0 && !isAtBarrier_; }
+  /// It is the slow warp, or it spins and nothing has happened since it last looked.
+  bool isAsleep() const { return sleepsIn_ == pace_->epoch() || pace_->isSlow(*this); }
   bool isAtBarrier() const { return isAtBarrier_; }
   void leaveBarrier();
 
@@ -56,12 +61,14 @@ class Warp {
   const std::vector<Path>& paths() const { return paths_; }
   const Instruction& current() const { return *current_; }
   WarpClock& clock() const { return *clock_; }
+  PollCounter& pollCounter() { return pollCounter_; }
   AsyncCopies& asyncCopies() { return asyncCopies_; }
 
  private:
   bool takeReadyPath(Path& path);
   bool follow(const Instruction* next, Mask active);
   bool holdsBack(const Instruction& signal, Mask active);
+  bool repeatsPoll(const Instruction& poll, Mask lanes);
   bool yield(const Instruction* next, Mask active);
   void park(const Instruction* next, Mask lanes, Path::State state = Path::State::Ready);
   void wake(Path::State state);
@@ -81,12 +88,18 @@ class Warp {
   unsigned index_ = 0;
   Mask alive_ = 0;
   bool isAtBarrier_ = false;
-  uint32_t iterations_ = 0;  // since the last barrier
-  uint32_t polls_ = 0;
+  uint32_t iterations_ = 0;    // since the last barrier
+  uint64_t multiplyAdds_ = 0;  // that the block's counts do not have yet
+  Pace* pace_ = nullptr;
+  std::vector<std::pair<const Instruction*, uint64_t>> polls_;  // with an address, since the last yield
+  uint64_t pollEpoch_ = 0;                                      // of the first of them
+  uint64_t sleepsIn_ = 0;                                       // an epoch
+  Pace::Spins spins_;
   uint32_t yieldsApart_ = 0;  // since the lanes were last together
   uint32_t turnsToWait_ = 0;
   const Instruction* dueSignal_ = nullptr;  // it has waited its turns
   std::vector<Path> paths_;                 // all but the one that is running
+  PollCounter pollCounter_;
   AsyncCopies asyncCopies_;
   WarpClock* clock_ = nullptr;
 };

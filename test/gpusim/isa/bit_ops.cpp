@@ -51,7 +51,29 @@ void decodePack(Decoder& d) {
   });
 }
 
+/// Each side is a .b128 register, or a list of two or four parts.
+void decodeMoveOf128Bits(Decoder& d) {
+  const std::span<const Operand> to = d.items(0);
+  const std::span<const Operand> from = d.items(1);
+  const size_t parts = to.size() * from.size();
+  if ((parts != 1 && parts != 2 && parts != 4) || (to.size() > 1 && from.size() > 1)) d.unknown();
+  for (size_t half = 0; half < 2; ++half) {
+    const Slot value = from.size() == 1 ? d.halves(from[0], false)[half]
+                       : from.size() == 2
+                           ? d.source(from[half], Type::B64)
+                           : d.compute([](uint32_t low, uint32_t high) { return uint64_t{high} << 32 | low; },
+                                       d.source(from[2 * half], Type::B32), d.source(from[2 * half + 1], Type::B32));
+    if (to.size() < 4) {
+      d.move(to.size() == 1 ? d.halves(to[0], true)[half] : d.destination(to[half], Type::B64), value, Type::B64);
+      continue;
+    }
+    d.assign(d.destination(to[2 * half], Type::B32), [](uint64_t both) -> uint32_t { return both; }, value);
+    d.assign(d.destination(to[2 * half + 1], Type::B32), [](uint64_t both) -> uint32_t { return both >> 32; }, value);
+  }
+}
+
 void decodeMove(Decoder& d) {
+  if (d.type() == Type::B128) return decodeMoveOf128Bits(d);
   if (d.items(0).size() > 1) return decodeUnpack(d);
   if (d.items(1).size() > 1) return decodePack(d);
   if (d.items(0).empty() || d.items(1).empty()) d.unknown();

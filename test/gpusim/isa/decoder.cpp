@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cfenv>
+#include <iterator>
 
 #include "test/gpusim/base/fault.h"
 
@@ -121,14 +122,15 @@ std::span<const Operand> Decoder::items(size_t index) {
 Symbol Decoder::registerOperand(const Operand& operand, Type type) {
   if (operand.kind != Operand::Kind::Name) unknown();
   const Symbol symbol = names_.lookup(operand.name, Symbol::Kind::Register);
-  if (bitWidth(symbol.type) < bitWidth(type) || (symbol.type == Type::Pred) != (type == Type::Pred)) {
+  if (bitWidth(symbol.type) < bitWidth(type) || (symbol.type == Type::Pred) != (type == Type::Pred) ||
+      (symbol.type == Type::B128) != (type == Type::B128)) {
     fail(CUDA_ERROR_INVALID_PTX, "register {} does not suit '{}'", operand.name, statement_.name);
   }
   return symbol;
 }
 
 Slot Decoder::source(const Operand& operand, Type type) {
-  if (operand.kind == Operand::Kind::Address || operand.kind == Operand::Kind::List) unknown();
+  if (operand.kind == Operand::Kind::Address || operand.kind == Operand::Kind::List || type == Type::B128) unknown();
   if (operand.kind != Operand::Kind::Name) return constant(operand.literalBits(type), type);
   if (const Symbol symbol = names_.lookup(operand.name); symbol.kind == Symbol::Kind::Variable) {
     return constant(symbol.value + operand.value, type);
@@ -142,12 +144,20 @@ Slot Decoder::source(const Operand& operand, Type type) {
 }
 
 Slot Decoder::destination(const Operand& operand, Type type) {
+  if (type == Type::B128) unknown();
   if (operand.name == "_") return temporary(type);
   const Symbol symbol = registerOperand(operand, type);
   written_.push_back(symbol.value);
   if (bitWidth(symbol.type) < 64 || bitWidth(type) == 64) return symbol.value;
   widenings_.push_back({static_cast<Slot>(symbol.value), temporary(type), isSigned(type)});
   return widenings_.back().from;
+}
+
+std::array<Slot, 2> Decoder::halves(const Operand& operand, bool isDestination) {
+  const Symbol symbol = registerOperand(operand, Type::B128);
+  const std::array<Slot, 2> slots{static_cast<Slot>(symbol.value), symbol.highHalf};
+  std::ranges::copy(slots, std::back_inserter(isDestination ? written_ : read_));
+  return slots;
 }
 
 bool Decoder::isPredicate(size_t index) {
@@ -202,7 +212,22 @@ Slot Decoder::apply(Handler handler, Type result, std::span<const Type> argument
   return slots[0];
 }
 
+/// A move is no use, since the assembler only renames the registers.
+void Decoder::tracePolled() {
+  std::vector<Instruction>& code = emitter_.program().code;
+  if (position_ == code.size()) return;
+  std::unordered_set<Slot>& polled = emitter_.polled();
+  const bool readsPolled = std::ranges::any_of(read_, [&](Slot slot) { return polled.contains(slot); });
+  const bool isMove = opcode_ == "mov";
+  code[position_].usesPolled = readsPolled && !isMove;
+  const bool polls = std::ranges::any_of(std::span(code).subspan(position_), [](const Instruction& instruction) {
+    return instruction.access.elementBytes != 0 && instruction.access.space != Space::Shared;
+  });
+  if (polls || (readsPolled && isMove)) polled.insert(written_.begin(), written_.end());
+}
+
 void Decoder::finish() {
+  tracePolled();
   if (!modifiers_.empty() || typesUsed_ < types_.size() || operandsUsed_ != operandCount()) unknown();
   for (const Slot slot : written_) {
     if (!guard_ && std::ranges::find(read_, slot) == read_.end()) emitter_.noteOverwrite({position_, slot});

@@ -44,6 +44,8 @@ class Decoder {
   Slot source(size_t index, Type type) { return source(operand(index), type); }
   Slot destination(const Operand& operand, Type type);
   Slot destination(size_t index, Type type) { return destination(operand(index), type); }
+  /// The low and the high 64 bits of a .b128 register.
+  std::array<Slot, 2> halves(const Operand& operand, bool isDestination);
   bool isPredicate(size_t index);
   uint64_t literal(size_t index);
   /// Corrects `space` where the operand shows better.
@@ -131,6 +133,7 @@ class Decoder {
   };
 
   Slot apply(Handler handler, Type result, std::span<const Type> arguments);
+  void tracePolled();
   Symbol registerOperand(const Operand& operand, Type type);
 
   Emitter& emitter_;

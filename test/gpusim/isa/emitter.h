@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "test/gpusim/exec/program.h"
@@ -27,6 +28,9 @@ class Emitter {
   Slot temporary(Type type);
   void releaseTemporaries() { temporariesInUse_ = {}; }
 
+  /// The registers that hold results of strong loads, or copies of them.
+  std::unordered_set<Slot>& polled() { return polled_; }
+
   Label newLabel();
   void place(Label label, uint32_t line);
   /// The new instruction has no guard. Its branch target, if any, is a Label until finish().
@@ -39,6 +43,7 @@ class Emitter {
   Program program_;
   std::vector<StorageClass> registers_{kWide};
   std::vector<Overwrite> overwrites_;
+  std::unordered_set<Slot> polled_;
   Slot alwaysTrue_;
   std::array<std::unordered_map<uint64_t, Slot>, kClassCount> constants_;
   std::array<std::vector<Slot>, kClassCount> temporaries_;

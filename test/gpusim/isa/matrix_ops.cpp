@@ -88,6 +88,7 @@ void multiplyAccumulate(Warp& warp, const Instruction& instruction, Mask) {
   }
   for (unsigned i = 0; i < results.size(); ++i) writeLanes(warp, operands[kD + i], results[i], kAllLanes);
   ++warp.block().counts().mma;
+  warp.block().counts().mmaMultiplyAdds += kM * kN * kDepth * instruction.mode;
 }
 
 Handler integerMultiply(Decoder& d) {

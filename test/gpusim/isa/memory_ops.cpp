@@ -22,8 +22,9 @@ void load(Warp& warp, const Instruction& instruction, Mask lanes) {
   const unsigned elements = instruction.access.bytes / sizeof(T);
   Addresses addresses = addressesOf(warp, instruction.address);
   forEachSpace(warp, instruction.access, addresses, lanes, [&](const MemoryPort& port, Mask group) {
-    const bool usesAll = instruction.access.unusedBytes == 0;
-    if (const std::byte* bytes = usesAll ? port.readBroadcast(addresses, group) : nullptr) {
+    const bool isWhole =
+        instruction.access.unusedBytes == 0 && instruction.access.elementBytes % instruction.access.bytes == 0;
+    if (const std::byte* bytes = isWhole ? port.readBroadcast(addresses, group) : nullptr) {
       for (unsigned element = 0; element < elements; ++element) {
         Lanes<Stored<T>> values;
         values.fill(elementAt<T>(bytes, element));
@@ -33,7 +34,7 @@ void load(Warp& warp, const Instruction& instruction, Mask lanes) {
     }
     LanePointers pointers;
     LaneBytes storage;
-    usesAll ? port.read(addresses, group, pointers) : port.readUsedBytes(addresses, group, storage, pointers);
+    isWhole ? port.read(addresses, group, pointers) : port.readInParts(addresses, group, storage, pointers);
     port.countLoad(addresses, group);
     for (unsigned element = 0; element < elements; ++element) {
       Stored<T>* values = warp.values<Stored<T>>(instruction.operands[element]);
@@ -43,7 +44,7 @@ void load(Warp& warp, const Instruction& instruction, Mask lanes) {
 }
 
 template <class T>
-void store(Warp& warp, const Instruction& instruction, Mask lanes) {
+LaneBytes gatherElements(const Warp& warp, const Instruction& instruction) {
   LaneBytes bytes;
   for (unsigned element = 0; element < instruction.access.bytes / sizeof(T); ++element) {
     const Stored<T>* values = warp.values<Stored<T>>(instruction.operands[element]);
@@ -52,10 +53,47 @@ void store(Warp& warp, const Instruction& instruction, Mask lanes) {
       std::memcpy(&bytes[lane][element * sizeof(T)], &value, sizeof(T));
     }
   }
+  return bytes;
+}
+
+template <class T>
+void store(Warp& warp, const Instruction& instruction, Mask lanes) {
+  const LaneBytes bytes = gatherElements<T>(warp, instruction);
   Addresses addresses = addressesOf(warp, instruction.address);
   forEachSpace(warp, instruction.access, addresses, lanes, [&](const MemoryPort& port, Mask group) {
     port.write(addresses, group, bytes);
     port.countStore(addresses, group);
+  });
+}
+
+/// Of st.async, after those of the elements.
+constexpr unsigned kMbarrierOperand = 4;
+
+/// The data moves and the bytes are counted at once, but only a wait for the mbarrier's phase orders the stores.
+template <class T>
+void storeAsynchronously(Warp& warp, const Instruction& instruction, Mask lanes) {
+  if (warp.block().cluster().size() == 1) fail(CUDA_ERROR_ILLEGAL_INSTRUCTION, "it needs a cluster of several blocks");
+  const LaneBytes bytes = gatherElements<T>(warp, instruction);
+  Addresses addresses = addressesOf(warp, instruction.address);
+  Addresses objects = addressesOf(warp, {instruction.operands[kMbarrierOperand], false});
+  for (const unsigned lane : SetBits{lanes}) {
+    if (ownerField(objects[lane]) != ownerField(addresses[lane])) {
+      fail(CUDA_ERROR_ILLEGAL_ADDRESS, "the data and the mbarrier of thread {} lie in different blocks",
+           warp.threadOf(lane));
+    }
+    objects[lane] %= 1U << kRankShift;
+  }
+  forEachSpace(warp, instruction.access, addresses, lanes, [&](const MemoryPort& port, Mask group) {
+    if (port.space() != Space::Shared) fail(CUDA_ERROR_ILLEGAL_ADDRESS, "it can store only to shared memory");
+    port.write(addresses, group, bytes);
+    port.countStore(addresses, group);
+    forEachAddress(objects, group, [&](uint64_t address, Mask same) {
+      Mbarrier& object = port.owner().readyMbarrier(address, warp, same);
+      const Write stamp = object.stampStores(warp, same);
+      for (const unsigned lane : SetBits{same}) port.setWriter(addresses[lane], stamp);
+      object.release(warp, same, {.scope = Scope::Cluster, .releases = true});
+      object.expect(-instruction.access.bytes * std::popcount(same));
+    });
   });
 }
 
@@ -99,9 +137,25 @@ MemoryAccess takeVectorAccess(Decoder& d, size_t elements) {
   const std::string_view vector = d.takeOneOf({"v2", "v4", "v8"});
   const size_t bytes = elements * byteWidth(d.type());
   if (elements != (vector.empty() ? 1U : vector[1] - '0') || bytes == 0 || bytes > kMaxAccessBytes) d.unknown();
+  if (d.type() == Type::B128 && elements != 1) d.unknown();
   if (bytes > 16) d.requireSm(100);
   takeCacheHints(d);
-  return {d.takeSpace(), static_cast<uint8_t>(bytes), takeSemantics(d, false)};
+  MemoryAccess access{d.takeSpace(), static_cast<uint8_t>(bytes), takeSemantics(d, false)};
+  if (access.semantics.scope != Scope::Weak) access.elementBytes = byteWidth(d.type());
+  return access;
+}
+
+/// The handlers take .b128 as two elements of 64 bits.
+std::vector<Slot> elementSlots(Decoder& d, size_t index, bool isDestination) {
+  if (d.type() == Type::B128) {
+    const auto [low, high] = d.halves(d.items(index)[0], isDestination);
+    return {low, high};
+  }
+  std::vector<Slot> slots;
+  for (const Operand& element : d.items(index)) {
+    slots.push_back(isDestination ? d.destination(element, d.type()) : d.source(element, d.type()));
+  }
+  return slots;
 }
 
 /// A load of which nothing is used was written on purpose, and is checked whole.
@@ -122,30 +176,51 @@ uint32_t unusedBytes(Decoder& d) {
 void decodeLoad(Decoder& d) {
   MemoryAccess access = takeVectorAccess(d, d.items(0).size());
   access.nonCoherent = d.take("nc") || d.opcode() == "ldu";
-  if (d.items(0).size() > 1) access.unusedBytes = unusedBytes(d);
+  if (d.items(0).size() > 1 && access.elementBytes == 0) access.unusedBytes = unusedBytes(d);
   const AddressOperand address = d.address(1, access.space);
-  std::vector<Slot> slots;
-  for (const Operand& element : d.items(0)) slots.push_back(d.destination(element, d.type()));
-  Instruction& instruction = d.emit(loadOf(d.type()), slots);
+  Instruction& instruction = d.emit(loadOf(d.type()), elementSlots(d, 0, true));
   instruction.access = access;
   instruction.address = address;
   if (access.semantics.scope != Scope::Weak) instruction.control = Control::Poll;
 }
 
-void decodeStore(Decoder& d) {
+void decodeAsynchronousStore(Decoder& d) {
+  d.requireSm(90);
+  if (!d.take("mbarrier::complete_tx::bytes")) d.unknown();
+  d.take("cluster");
   MemoryAccess access = takeVectorAccess(d, d.items(1).size());
+  const bool hasSpace = access.space == Space::Cluster || access.space == Space::Generic;
+  if (!hasSpace || access.semantics.scope != Scope::Weak || byteWidth(d.type()) < 4 || access.bytes > 16) d.unknown();
+  Space space = access.space;
+  const AddressOperand object = d.address(2, space);
+  const Slot offset = d.constant(object.offset);
+  std::vector<Slot> slots = elementSlots(d, 1, false);
+  slots.resize(kMbarrierOperand);
+  // The low half of a generic address of shared memory is its address in the cluster.
+  slots.push_back(object.wide ? d.compute([](uint64_t a, uint32_t b) -> uint32_t { return a + b; }, object.base, offset)
+                              : d.compute([](uint32_t a, uint32_t b) { return a + b; }, object.base, offset));
   const AddressOperand address = d.address(0, access.space);
-  std::vector<Slot> slots;
-  for (const Operand& element : d.items(1)) slots.push_back(d.source(element, d.type()));
-  Instruction& instruction = d.emit(storeOf(d.type()), slots);
+  Instruction& instruction =
+      d.emit(byteWidth(d.type()) == 4 ? storeAsynchronously<uint32_t> : storeAsynchronously<uint64_t>, slots);
   instruction.access = access;
   instruction.address = address;
-  if (access.semantics.scope != Scope::Weak) instruction.control = Control::Signal;
+}
+
+void decodeStore(Decoder& d) {
+  if (d.take("async")) return decodeAsynchronousStore(d);
+  MemoryAccess access = takeVectorAccess(d, d.items(1).size());
+  const AddressOperand address = d.address(0, access.space);
+  Instruction& instruction = d.emit(storeOf(d.type()), elementSlots(d, 1, false));
+  instruction.access = access;
+  instruction.address = address;
+  if (access.semantics.scope == Scope::Weak) return;
+  instruction.control = access.semantics.releases ? Control::Signal : Control::RelaxedStore;
 }
 
 /// For one lane after another: loads operand 1, lets the inner handler compute operand 0, and stores that. The mode
 /// says whether the thread gets the old value.
 void readModifyWrite(Warp& warp, const Instruction& instruction, Mask lanes) {
+  warp.block().counts().atomics += std::popcount(lanes);
   const unsigned bytes = instruction.access.bytes;
   const auto laneOf = [&](Slot slot, unsigned lane) {
     return warp.values<std::byte>(slot) + lane * std::max(bytes, 4U);
@@ -214,6 +289,7 @@ void decodeAtomic(Decoder& d) {
 
   const size_t first = d.opcode() == "atom" ? 1 : 0;  // red has no result
   MemoryAccess access{d.takeSpace(), static_cast<uint8_t>(byteWidth(type)), takeSemantics(d, true)};
+  access.elementBytes = access.bytes;
   const AddressOperand address = d.address(first, access.space);
   const Slot old = d.temporary(type);
   Instruction& instruction = d.emit(readModifyWrite, {d.temporary(type), old, d.source(first + 1, type),

@@ -121,8 +121,12 @@ Symbol Names::allocate(const Declaration& declaration) {
     return Symbol{Symbol::Kind::Variable, declaration.type, space, address};
   };
   switch (declaration.space) {
-    case Space::Register:
-      return {Symbol::Kind::Register, declaration.type, Space::Register, emitter_.newRegister(declaration.type)};
+    case Space::Register: {
+      const bool isPair = declaration.type == Type::B128;
+      const Slot slot = emitter_.newRegister(isPair ? Type::B64 : declaration.type);
+      return {Symbol::Kind::Register, declaration.type, Space::Register, slot,
+              isPair ? emitter_.newRegister(Type::B64) : 0};
+    }
     case Space::Shared: return variable(Space::Shared, sharedAddress(declaration));
     case Space::Local:
     case Space::Param:  // the arguments and results of calls

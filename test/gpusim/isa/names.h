@@ -19,6 +19,7 @@ struct Symbol {
   Type type = Type::B32;
   Space space = Space::Register;
   uint64_t value = 0;  // a Slot, an address, a Label, or an index into Program::branchTables
+  Slot highHalf = 0;   // of a .b128 register
 };
 
 /// Resolves the names of one kernel. Registers and variables get their storage when they are first used.

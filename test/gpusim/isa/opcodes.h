@@ -26,6 +26,7 @@ Opcodes bitOpcodes();
 Opcodes compareOpcodes();
 Opcodes convertOpcodes();
 Opcodes matrixOpcodes();
+Opcodes mbarrierOpcodes();
 Opcodes memoryOpcodes();
 Opcodes syncOpcodes();
 

@@ -231,11 +231,23 @@ void decodeBarrier(Decoder& d) {
 
 void fence(Warp& warp, const Instruction& instruction, Mask lanes) {
   warp.clock().fence(lanes, instruction.access.semantics);
+  warp.block().pace().flush();
   ++warp.block().counts().fences;
+}
+
+void fenceInitialisations(Warp& warp, const Instruction&, Mask lanes) {
+  for (const Mbarrier& object : warp.block().mbarriers()) {
+    for (const unsigned lane : SetBits{lanes})
+      warp.clock().fenceOnly(1U << lane, object.initialisationBy(warp.threadOf(lane)));
+  }
 }
 
 /// The order of two fence.sc is a matter of luck, so they get no more credit than fence.acq_rel.
 void decodeFence(Decoder& d) {
+  if (d.take("mbarrier_init")) {
+    if (!d.take("release") || d.takeScope() != Scope::Cluster) d.unknown();
+    return void(d.emit(fenceInitialisations));
+  }
   const std::string_view order = d.takeOneOf({"sc", "acq_rel", "acquire", "release"});
   const Semantics semantics{d.take("gl") ? Scope::Gpu : d.takeScope(), order != "release", order != "acquire"};
   if (semantics.scope == Scope::Weak) d.unknown();

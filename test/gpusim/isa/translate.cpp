@@ -21,7 +21,7 @@ OpcodeIndex indexOf(std::initializer_list<Opcodes> families) {
 
 void decodeFromTables(Decoder& decoder) {
   static const OpcodeIndex kCommon = indexOf({addressOpcodes(), bitOpcodes(), compareOpcodes(), convertOpcodes(),
-                                              matrixOpcodes(), memoryOpcodes(), syncOpcodes()});
+                                              matrixOpcodes(), mbarrierOpcodes(), memoryOpcodes(), syncOpcodes()});
   static const OpcodeIndex kInteger = indexOf({integerOpcodes()});
   static const OpcodeIndex kPair = indexOf({integerPairOpcodes()});
   static const OpcodeIndex kFloat = indexOf({floatOpcodes()});
@@ -166,6 +166,9 @@ class Translator {
     } else {
       if (hasSlowPath(statement)) decoder.emit(count<&KernelCounts::slowPaths>);
       decodeFromTables(decoder);
+      if ((opcode == "fma" || opcode == "mad" || opcode == "mul") && !isInteger(decoder.type())) {
+        emitter_.program().code.back().multiplyAdds = isPacked(decoder.type()) ? 2 : 1;
+      }
     }
     decoder.finish();
   }

@@ -5,7 +5,7 @@
 namespace gpusim {
 
 void Flags::write(const void* location, WarpClock& clock, unsigned lane, Semantics semantics, bool isUpdate) {
-  const Release release = clock.publish(lane, semantics);
+  const Release release = clock.publish(1U << lane, semantics);
   if (release == Release() && (isUpdate || !flags_.contains(location))) return;
   Flag& flag = flags_[location];
   const uint32_t thread = View::threadKey(clock.id().block, clock.warp() * kWarpSize + lane);
@@ -21,6 +21,7 @@ void Flags::write(const void* location, WarpClock& clock, unsigned lane, Semanti
 }
 
 void Flags::read(const void* location, WarpClock& clock, Mask lanes, Semantics semantics) const {
+  if (flags_.empty()) return;
   const auto flag = flags_.find(location);
   if (flag == flags_.end()) return;
   Release release;

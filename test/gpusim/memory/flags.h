@@ -14,6 +14,7 @@ class Flags {
   void write(const void* location, WarpClock& clock, unsigned lane, Semantics semantics, bool isUpdate);
   /// A strong read.
   void read(const void* location, WarpClock& clock, Mask lanes, Semantics semantics) const;
+  bool carriesRelease(const void* location) const { return flags_.contains(location); }
   /// A weak write.
   void erase(const void* location) { flags_.erase(location); }
   void clear() {

@@ -116,7 +116,7 @@ ViewPtr WarpClock::viewOf(const Knowledge& known, Mask lanes) const {
 }
 
 ViewPtr WarpClock::fenced(Mask lanes, Scope scope) const {
-  ViewPtr view;
+  ViewPtr view = scope <= Scope::Cluster ? fencedAlone_.ofAny(lanes) : nullptr;
   for (const Fence& fence : fences_) {
     if (fence.scope >= scope && (fence.lanes & lanes)) view = join(view, viewOf(fence.known, fence.lanes & lanes));
   }
@@ -134,15 +134,15 @@ void WarpClock::fence(Mask lanes, Semantics semantics) {
   fences_.push_back({lanes, semantics.scope, known_});
 }
 
-Release WarpClock::publish(unsigned lane, Semantics semantics) {
+Release WarpClock::publish(Mask lanes, Semantics semantics) {
   ViewPtr own;
   if (semantics.releases) {
     ++known_.now;
-    own = viewOf(known_, 1U << lane);
+    own = viewOf(known_, lanes);
   }
   Release release;
   for (const Scope scope : kStrongScopes) {
-    if (scope <= semantics.scope) release[scope] = own ? own : fenced(1U << lane, scope);
+    if (scope <= semantics.scope) release[scope] = own ? own : fenced(lanes, scope);
   }
   return release;
 }

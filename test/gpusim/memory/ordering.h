@@ -100,8 +100,11 @@ class WarpClock {
   void leaveInCluster(const ViewPtr& view);
 
   void fence(Mask lanes, Semantics semantics);
-  /// A strong write by `lane`.
-  Release publish(unsigned lane, Semantics semantics);
+  /// A fence of the cluster that releases only `view`.
+  void fenceOnly(Mask lanes, const ViewPtr& view) { fencedAlone_.add(lanes, view); }
+  bool hasFenced() const { return !fences_.empty(); }
+  /// Strong writes by `lanes`, which every reader observes together.
+  Release publish(Mask lanes, Semantics semantics);
   /// A strong read by `lanes`. What it does not acquire itself is left for a later fence.
   void observe(Mask lanes, const Release& release, Semantics semantics);
 
@@ -138,6 +141,7 @@ class WarpClock {
   unsigned warpCount_ = 0;
   Knowledge known_;
   std::vector<Fence> fences_;  // each lane's last of each scope
+  LaneViews fencedAlone_;
   ByScope<LaneViews> observed_;
   Observation lastObservation_;  // a spin repeats it
 };

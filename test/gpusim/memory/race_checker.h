@@ -52,7 +52,9 @@ class RaceChecker {
   void recordWrite(Cell& cell, unsigned lane) const {
     cell.write = {now_, block_, warp_ * kWarpSize + lane, static_cast<uint32_t>(scope_)};
     cell.writeSite = site_;
-    if (scope_ == Scope::Weak) cell.reads.time = cell.reads.earlier = 0;
+    // Polls of earlier values would pile up for ever. Those of this value still stand in the way of a weak write.
+    if (scope_ == Scope::Weak || isStrongWith(cell.reads.weakestScope, Scope::Gpu))
+      cell.reads.time = cell.reads.earlier = 0;
   }
 
   void recordReadOnly(Cell& cell) const {

@@ -12,7 +12,8 @@ namespace gpusim {
 
 enum class Type : uint8_t {
   // clang-format off
-  Pred, B8, B16, B32, B64, U8, U16, U32, U64, S8, S16, S32, S64, F16, F16x2, Bf16, Bf16x2, Tf32, F32, F64, U16x2, S16x2
+  Pred, B8, B16, B32, B64, U8, U16, U32, U64, S8, S16, S32, S64, F16, F16x2, Bf16, Bf16x2, Tf32, F32, F64, U16x2, S16x2,
+  B128
   // clang-format on
 };
 

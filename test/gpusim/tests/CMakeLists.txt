@@ -12,7 +12,7 @@ target_link_libraries(gpusim_sample PRIVATE rnnc_cuda_headers ${CMAKE_DL_LIBS})
 add_executable(gpusim_tests architecture_test.cpp arithmetic_test.cpp causality_test.cpp cccl_test.cpp cluster_test.cpp
                             counts_test.cpp cublas_test.cpp cute_test.cpp driver_test.cpp execution_test.cpp
                             graph_test.cpp grid_test.cpp harness.cpp kernel_fault_test.cpp launcher_test.cpp
-                            race_test.cpp)
+                            mbarrier_test.cpp race_test.cpp tag_test.cpp)
 add_dependencies(gpusim_tests gpusim gpusim_sample)
 # The host's results must be rounded like the device's. Optimising the tests would only slow their build.
 target_compile_options(gpusim_tests PRIVATE -O0 -ffp-contract=off -fwrapv)

@@ -47,6 +47,16 @@ TEST_F(Architecture, InstructionsExistWherePtxasAcceptsThem) {
            "cp.async.ca.shared.global [r], [a], 4",
            "ld.global.v4.b64 {a, a1, a2, a3}, [a]",
            "atom.global.add.noftz.bf16 h, [a], h",
+           "ld.relaxed.gpu.global.b128 q, [a]",
+           "mbarrier.init.shared.b64 [r], 1",
+           "mbarrier.arrive.shared.b64 a, [r]",
+           "mbarrier.arrive.shared.b64 a, [r], 2",
+           "mbarrier.arrive.expect_tx.shared.b64 a, [r], 2",
+           "mbarrier.test_wait.parity.shared.b64 p, [r], 0",
+           "mbarrier.try_wait.parity.shared.b64 p, [r], 0",
+           "fence.mbarrier_init.release.cluster",
+           "st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [r], r, [r]",
+           "cvt.rn.bf16x2.f32 r, f, f",
            "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {r}, [r]",
            "stmatrix.sync.aligned.m8n8.x1.shared.b16 [r], {r}",
            "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {r, r1}, {r, r}, {r}, {r, r}",
@@ -54,7 +64,7 @@ TEST_F(Architecture, InstructionsExistWherePtxasAcceptsThem) {
        }) {
     const std::string source = fmt::format(
         R"(KERNEL k() {{ asm volatile("{{ .reg .pred p; .reg .b16 h; .reg .b32 r, r1; .reg .f32 f;"
-                                      ".reg .b64 a, a1, a2, a3; {}; }}"); }})",
+                                      ".reg .b64 a, a1, a2, a3; .reg .b128 q; {}; }}"); }})",
         instruction);
     const std::string faults = faultsOf([&] { Module(compile(source, {}, Image::Ptx)).function("k"); });
     if (assembles(source)) {

@@ -81,7 +81,8 @@ TEST_F(Counts, FlagsAreApartFromData) {
   EXPECT_EQ(countsOfKernel(R"(p[64 + t] = p[32 + t];
                               __syncthreads();
                               if (t == 0) { __threadfence(); atomicAdd(p, 1); while (!*(volatile int*)p) {} })"),
-            nlohmann::json::parse(R"({"launches": 1, "blocks": 1, "barriers": 1, "fences": 1,
+            nlohmann::json::parse(R"({"launches": 1, "blocks": 1, "barriers": 1, "fences": 1, "atomics": 1,
+              "polled_bytes": 4, "polled_sectors": 1, "trips": 1,
               "global_load_bytes": 128, "global_load_used_bytes": 128, "global_load_sectors": 4,
               "global_store_bytes": 128, "global_store_used_bytes": 128, "global_store_sectors": 4,
               "strong_load_bytes": 4, "strong_load_sectors": 1, "strong_store_bytes": 4, "strong_store_sectors": 1})"));
@@ -95,6 +96,24 @@ TEST_F(Counts, LanesMeetAgainAfterASpin) {
         {.blocks = 3, .isCooperative = true});
     EXPECT_EQ(counts["global_store_sectors"], 3 * 4);
   });
+}
+
+TEST_F(Counts, TripsAreLoadsThatWaitForEachOther) {
+  const auto trips = [](const char* body) {
+    return countsOfKernel(std::string("volatile int* v = p;") + body, {1, 64})["trips"];
+  };
+  EXPECT_EQ(trips("const int a = v[t], b = v[t + 64]; p[t + 128] = a + b;"), 1);
+  EXPECT_EQ(trips("p[t + 128] = v[v[t] + 64];"), 2);
+  EXPECT_EQ(trips("const int a = v[t]; __syncthreads(); p[t + 128] = a + v[t];"), 2);
+}
+
+TEST_F(Counts, MultiplyAddsInMmaAreApart) {
+  const nlohmann::json counts = countsOfKernel(R"(
+    asm volatile("{ .reg .b32 a; .reg .f32 c, d, e, f; mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
+                 "{c, d, e, f}, {a, a}, {a}, {c, d, e, f}; }");
+    if (t < 5) p[t] = fmaf(t, one, 0.5f) * t;)");
+  EXPECT_EQ(counts["mma_multiply_adds"], 16 * 8 * 8);
+  EXPECT_EQ(counts["multiply_adds"], 5 * 2);
 }
 
 TEST_F(Counts, ReleasesAreOfThreads) {
@@ -128,7 +147,8 @@ TEST_F(Counts, OfTheProcess) {
     check(cuStreamSynchronize(stream));
     check(cuMemFree(array.address()));
   });
-  EXPECT_EQ(counts, nlohmann::json::parse(R"({"allocations": 1, "frees": 1, "host_synchronizations": 2})"));
+  EXPECT_EQ(counts,
+            nlohmann::json::parse(R"({"allocations": 1, "frees": 1, "host_synchronizations": 2, "memset_bytes": 4})"));
 }
 
 }  // namespace
