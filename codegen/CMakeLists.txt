@@ -4,7 +4,7 @@ rnnc_add_compiler_library(rnnc_cuda
 
 rnnc_add_compiler_library(rnnc_cpu
   SOURCES cpu/dots.cpp cpu/expansions.cpp cpu/host.cpp cpu/machine_code.cpp cpu/native.cpp cpu/to_llvm.cpp
-          cpu/vectors.cpp
+          cpu/amx.cpp cpu/amx_model.cpp cpu/halves.cpp cpu/vectors.cpp
   LINK rnnc_kernel MLIRArithToLLVM MLIRBuiltinToLLVMIRTranslation MLIRControlFlowToLLVM
        MLIRFuncToLLVM MLIRLLVMToLLVMIRTranslation MLIRMathToLLVM MLIRMemRefToLLVM MLIRSCFToControlFlow MLIRUBToLLVM
        MLIRVectorToLLVM)

@@ -103,7 +103,10 @@ ObjectFiles compile(const Source& source, const CompileOptions& options, const O
   checkOptions(options, object);
   const std::unique_ptr<llvm::TargetMachine> machine = makeMachine(object.triple, object.cpu);
   const bool hasPaths = object.cpu.empty() && machine->getTargetTriple().getArch() == llvm::Triple::x86_64;
-  const cpu::Vectors vectors = hasPaths ? kVectorsOfPaths : cpu::vectorsOf(*machine);
+  const auto precision = static_cast<kernel::Precision>(options.precision);
+  cpu::Vectors vectors = hasPaths ? vectorsOfPaths(precision) : cpu::vectorsOf(*machine);
+  if (!hasPaths) vectors.products = cpu::productsOf(*machine, precision);
+  vectors.compact = true;
   Pipeline pipeline(source, options, std::nullopt, Part::Forward);
   pipeline.targetCpu(vectors);
 

@@ -2,6 +2,7 @@
 #include "driver/pipeline.h"
 #include "passes/lower/frame.h"
 #include "passes/rnn/chunks/notes.h"
+#include "passes/schedule/cpu_weights.h"
 #include "passes/schedule/gpu/footprint.h"
 #include "passes/schedule/gpu/shares.h"
 #include "runtime/programs.h"
@@ -153,21 +154,23 @@ class Explainer {
         size = fmt::format("{} and {} of scales", bytes(pack.elements()), bytes(pack.rows() * 4));
         if (target_.isGpu()) size += ", widened to bf16 when read";
       }
-      say("{}: {}, {}", weightsOf(product), formOf(product.layout()), size);
+      say("{}: {}, {}", weightsOf(product), formOf(pack), size);
     }
   }
 
-  static std::string formOf(LayoutAttr layout) {
+  std::string formOf(PackOp pack) const {
+    const LayoutAttr layout = pack.getLayoutAttr();
     if (layout.getForm() == Form::Library) return "row-major, for cuBLAS";
     if (layout.getForm() == Form::Plain) return "a plain matrix";
     if (layout.isFragments())
       return fmt::format("fragments for mma.m16n8k{} on the tensor cores", layout.getInterleave());
     const Type type = layout.getElement();
-    const char* elements = type.isInteger() ? "int8, for dot products"
-                           : type.isBF16()  ? "bf16, for FMA"
-                           : type.isF16()   ? "f16, for FMA"
-                                            : "floats, for FMA";
-    return fmt::format("panels of {} x {} {}", layout.getPanel(), layout.getLanes(), elements);
+    const char* elements = type.isInteger() ? "int8" : type.isBF16() ? "bf16" : type.isF16() ? "f16" : "floats";
+    const char* instructions = target_.isGpu() || layout.getInterleave() == 1 ? "FMA"
+                               : schedule::suitsAmx(pack, target_)            ? "AMX"
+                               : target_.getProducts() == Products::Squares   ? "products of 2 x 2"
+                                                                              : "dot products";
+    return fmt::format("panels of {} x {} {}, for {}", layout.getPanel(), layout.getLanes(), elements, instructions);
   }
 
   void streams(ProgramOp program) {

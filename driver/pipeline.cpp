@@ -121,7 +121,7 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
                                       kernel::Products::Plain, false);
     reserves_ = gpu->reserves;
   } else {
-    targetCpu(cpu::hostVectors());
+    targetCpu(cpu::hostVectors(static_cast<kernel::Precision>(options.precision)));
   }
   if (!options.tuning.empty()) tuning_ = tasks::TuningFile::read(options.tuning);
 
@@ -144,7 +144,7 @@ void Pipeline::setTileVectors(int64_t vectors) {
 void Pipeline::targetCpu(cpu::Vectors vectors) {
   const auto precision = static_cast<kernel::Precision>(options_.precision);
   target_ = kernel::TargetAttr::get(context_.get(), precision, vectors.lanes, vectors.registers, 0, 0, false, 1,
-                                    nullptr, kernel::Products::Plain, false);
+                                    nullptr, vectors.products, vectors.compact);
 }
 
 // Time slices hand over nothing but states, and a tuning lists the jobs of the program that it was made for.

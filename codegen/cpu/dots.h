@@ -1,4 +1,4 @@
-// Lowers kernel.dot to the best instructions that a CPU has. All of them give the same sums.
+// Lowers kernel.dot to the best instructions that a CPU has. Where it has none, plain arithmetic gives the same sums.
 #pragma once
 
 #include "ir/mlir.h"

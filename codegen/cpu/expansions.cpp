@@ -1,6 +1,7 @@
 #include "codegen/cpu/expansions.h"
 
 #include "codegen/cpu/machine_code.h"
+#include "llvm/Analysis/VectorUtils.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
@@ -56,16 +57,25 @@ Value* maximumOfLanes(IRBuilder<>& b, Value* x) {
   return most;
 }
 
-/// Exact, and with no denormal on the way, since those would be flushed.
+/// Exact, and with no denormal on the way, since those would be flushed. The words are put together from their halves,
+/// of which a vector holds twice as many.
 Value* widenHalf(IRBuilder<>& b, Value* half) {
-  Type *words = half->getType()->getWithNewType(b.getInt32Ty()), *floats = words->getWithNewType(b.getFloatTy());
-  auto bits = [&](uint32_t number) { return ConstantInt::get(words, number); };
-  Value* word = b.CreateZExt(b.CreateBitCast(half, words->getWithNewType(b.getInt16Ty())), words);
-  Value* size = b.CreateAnd(word, 0x7fff);
-  Value* bias = b.CreateSelect(b.CreateICmpSGT(size, bits(0x7bff)), bits(0x70000000), bits(0x38000000));
-  Value* tiny = b.CreateBitCast(b.CreateFMul(b.CreateSIToFP(size, floats), ConstantFP::get(floats, 0x1p-24)), words);
-  Value* wide = b.CreateSelect(b.CreateICmpSLT(size, bits(0x400)), tiny, b.CreateAdd(b.CreateShl(size, 13), bias));
-  return b.CreateBitCast(b.CreateOr(wide, b.CreateShl(b.CreateAnd(word, 0x8000), 16)), floats);
+  const auto* given = dyn_cast<FixedVectorType>(half->getType());
+  const unsigned count = given ? given->getNumElements() : 1;
+  Type *shorts = FixedVectorType::get(b.getInt16Ty(), count), *floats = FixedVectorType::get(b.getFloatTy(), count);
+  auto bits = [&](uint16_t number) { return ConstantInt::get(shorts, number); };
+  auto join = [&](Value* lower, Value* upper) {
+    return b.CreateBitCast(b.CreateShuffleVector(lower, upper, createInterleaveMask(count, 2)), floats);
+  };
+  Value* stored = b.CreateBitCast(half, shorts);
+  Value* isTiny = b.CreateSExt(b.CreateICmpEQ(b.CreateAnd(stored, 0x7c00), bits(0)), shorts);
+  // An exponent that is 224 greater takes infinity to infinity. A denormal gets the least normal one, and then loses
+  // the leading 1 that came with it.
+  Value* upper = b.CreateOr(b.CreateOr(b.CreateAShr(stored, 3), 0x7000), b.CreateAnd(isTiny, 0x80));
+  Value* leading = b.CreateAnd(b.CreateAnd(upper, 0xff80), isTiny);
+  Value* scaled = b.CreateFSub(join(b.CreateShl(stored, 13), upper), join(bits(0), leading));
+  Value* wide = b.CreateFMul(scaled, ConstantFP::get(floats, 0x1p-112));
+  return b.CreateBitCast(wide, half->getType()->getWithNewType(b.getFloatTy()));
 }
 
 /// For a float that a half holds exactly, which is what lower-cpu stores: it rounds by itself.

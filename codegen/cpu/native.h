@@ -7,8 +7,9 @@
 
 namespace rnnc::cpu {
 
-/// This machine's widest vectors, unless RNNC_CPU_VECTORS names those of "avx512", "avx2" or "neon" to tile for.
-Vectors hostVectors();
+/// This machine's widest vectors and its products for a precision, unless RNNC_CPU_VECTORS names another kind of CPU to
+/// tile for. Asks the system for AMX, if that would be used.
+Vectors hostVectors(kernel::Precision precision = kernel::Precision::F32);
 
 struct NativeCode {
   /// Null for a function that the module lacks.

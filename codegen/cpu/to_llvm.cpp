@@ -1,6 +1,8 @@
 #include "codegen/cpu/to_llvm.h"
 
+#include "codegen/cpu/amx.h"
 #include "codegen/cpu/dots.h"
+#include "codegen/cpu/halves.h"
 #include "ir/kernel/kernel.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/IntrinsicsAArch64.h"
@@ -49,6 +51,8 @@ struct ViewLowering : ConvertOpToLLVMPattern<kernel::ViewOp> {
 LogicalResult convertToLlvmDialect(ModuleOp module, const llvm::TargetMachine& machine) {
   MLIRContext* context = module.getContext();
   context->loadDialect<LLVM::LLVMDialect, cf::ControlFlowDialect>();
+  lowerAmx(module, machine);
+  lowerHalves(module, machine);
   LowerToLLVMOptions options(context);
   options.overrideIndexBitwidth(machine.getPointerSizeInBits(0));
   const LLVMTypeConverter types(context, options);

@@ -19,4 +19,25 @@ Vectors vectorsOf(const llvm::TargetMachine& machine) {
   return {1, has("fp-armv8") || has("vfp2sp") ? 32 : 16};
 }
 
+kernel::Products productsOf(const llvm::TargetMachine& machine, kernel::Precision precision) {
+  using kernel::Products;
+  auto has = [&](llvm::StringRef feature) { return hasFeature(machine, feature); };
+  const bool isInt8 = precision == kernel::Precision::Int8;
+  if (!isInt8 && precision != kernel::Precision::Bf16) return Products::Plain;
+  if (machine.getTargetTriple().isAArch64()) {
+    // Apple's cores have these instructions, but do no more with them in a cycle than without.
+    const bool gains = has("neon") && !machine.getTargetCPU().starts_with("apple");
+    return gains && has(isInt8 ? "i8mm" : "bf16") ? Products::Squares : Products::Plain;
+  }
+  // Only AMD's processors have SSE4a. On Intel's, `vdpbf16ps` is no quicker than the two FMAs that it stands for.
+  if (!isInt8) return has("avx512bf16") && has("sse4a") ? Products::Dots : Products::Plain;
+  if (has("avx512vnni") || has("avxvnni")) return Products::Dots;
+  return has("ssse3") ? Products::Magnitudes : Products::Plain;
+}
+
+bool hasAmx(const llvm::TargetMachine& machine) {
+  return llvm::all_of(std::array{"amx-bf16", "amx-int8", "avx512vnni"},
+                      [&](llvm::StringRef feature) { return hasFeature(machine, feature); });
+}
+
 }  // namespace rnnc::cpu

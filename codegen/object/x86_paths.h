@@ -9,7 +9,9 @@
 namespace rnnc::object {
 
 /// All paths have AVX2's tiles, and so agree on the weights and the scratch memory.
-constexpr cpu::Vectors kVectorsOfPaths{8, 16};
+inline cpu::Vectors vectorsOfPaths(kernel::Precision precision) {
+  return {8, 16, precision == kernel::Precision::Int8 ? kernel::Products::Magnitudes : kernel::Products::Plain};
+}
 
 /// As cpu::translateToLlvm for the baseline `machine`, but a call runs the widest code that the processor has.
 std::unique_ptr<llvm::Module> translateWithPaths(mlir::ModuleOp module, llvm::LLVMContext& context,

@@ -14,7 +14,12 @@ LayoutMap::LayoutMap(kernel::LayoutAttr layout) : layout_(layout) {
                {kInner, 4, word, true},
                {kLane, 8, 1, true}};
   }
-  digits_.push_back({&LayoutPlace::column, layout.getPanel()});
+  if (layout.getForm() == kernel::Form::Pairs) {
+    digits_.insert(digits_.begin(), {&LayoutPlace::column, 2, 1, true});
+    digits_.push_back({&LayoutPlace::column, layout.getPanel() / 2, 2, true});
+  } else {
+    digits_.push_back({&LayoutPlace::column, layout.getPanel()});
+  }
   digits_.push_back({&LayoutPlace::step, layout.getDepth() / layout.getInterleave()});
 }
 

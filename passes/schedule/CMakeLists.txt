@@ -1,5 +1,5 @@
 rnnc_add_compiler_library(rnnc_schedule_passes
-  SOURCES find_groups.cpp line_homes.cpp small_products.cpp tiled_contraction.cpp
+  SOURCES cpu_weights.cpp find_groups.cpp line_homes.cpp small_products.cpp tiled_contraction.cpp
           jobs.cpp placement.cpp running_sums.cpp split_tasks.cpp stages.cpp tensor_layout.cpp tiles.cpp unit_graph.cpp
           gpu/candidates.cpp gpu/choose_schedule.cpp gpu/cost_model.cpp gpu/footprint.cpp gpu/outline.cpp gpu/shares.cpp
           gpu/operands.cpp gpu/tilings.cpp

@@ -1,5 +1,6 @@
 // Gives each pack its layout, and keeps one of those that are then equal. Ragged sizes are padded with zeros.
 #include "passes/passes.h"
+#include "passes/schedule/cpu_weights.h"
 #include "passes/schedule/gpu/shares.h"
 #include "passes/schedule/tiles.h"
 
@@ -25,9 +26,11 @@ std::pair<Operation*, Attribute> keyOf(PackOp pack) {
 
 bool fitsPanel(ProductOp product, int64_t panel, TargetAttr target) {
   TasksOp tasks = product.tasks();
-  // Beside its sums a column has its weights, and in int8 their negation too. The rest are for the other operand.
-  const int64_t extra = target.getPrecision() == Precision::Int8 ? 2 : 1;
-  const int64_t widest = (target.getRegisters() - 2 * extra) / (tasks.getTile().getRows() + extra);
+  // Beside its sums a column has its weights, and perhaps a part of its product. The rest are for the other operand.
+  const int64_t extra = multipliesInParts(target) ? 2 : 1;
+  // AMX has the tiles for two columns.
+  const int64_t widest =
+      suitsAmx(product.pack(), target) ? 2 : (target.getRegisters() - 2 * extra) / (tasks.getTile().getRows() + extra);
   const int64_t tileColumns = tasks.getTile().getUnits() / target.getLanes() * product.gateCount();
   return panel <= widest && (tasks.tilesPerSegment() == 1 || tileColumns % panel == 0);
 }
@@ -52,10 +55,9 @@ LayoutAttr layoutFor(Form form, TargetAttr target, Type element, int64_t lanes, 
 }
 
 LayoutAttr cpuLayout(Form form, ProductOp product, TargetAttr target, int64_t panel) {
-  // A dot product instruction takes four bytes for each lane.
-  const int64_t interleave = target.storageType().isInteger() ? 4 : 1;
-  return layoutFor(form, target, target.storageType(), target.getLanes(), panel, interleave,
-                   roundUp(product.depth(), interleave));
+  const CpuWeights weights(product.pack(), target);
+  if (form == Form::Panels && weights.element.isBF16() && weights.interleave == 1 && panel % 2 == 0) form = Form::Pairs;
+  return layoutFor(form, target, weights.element, target.getLanes(), panel, weights.interleave, weights.depth);
 }
 
 bool isForLibrary(ProductOp product, TargetAttr target) {

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "passes/schedule/cpu_weights.h"
 #include "passes/schedule/tiled_contraction.h"
 #include "support/abi/task_graph.h"
 
@@ -39,7 +40,7 @@ int64_t vectorsPerTile(TasksOp tasks, TargetAttr target) {
 }
 
 void tileForCpu(JobOp job, TargetAttr target) {
-  const int64_t rows = target.getPrecision() == Precision::Int8 ? kCpuByteRows : tasks::kTileRows;
+  const int64_t rows = multipliesInParts(target) ? kCpuByteRows : tasks::kTileRows;
   const bool multiplies = !allIn<ProductOp>(job).empty();
   int64_t mostTiles = 1;
   for (TasksOp tasks : allIn<TasksOp>(job)) {

@@ -43,6 +43,7 @@ TARGETS = {
     "i686": Target("i686-linux-gnu", "qemu-i386", c_flags="-msse2 -mstackrealign"),
     "aarch64": Target("aarch64-linux-gnu", "qemu-aarch64 -cpu cortex-a53"),
     "neoverse": Target("aarch64-linux-gnu", "qemu-aarch64 -cpu max", "neoverse-n1"),
+    "graviton": Target("aarch64-linux-gnu", "qemu-aarch64 -cpu max", "neoverse-v1"),
     "armv7": Target("armv7a-linux-gnueabihf", "qemu-arm -cpu max"),
     "cortex-a7": Target("arm-linux-gnueabihf", "qemu-arm -cpu cortex-a7", "cortex-a7", "-mcpu=cortex-a7"),
     "cortex-m7": Target("thumbv7em-none-eabihf", "qemu-arm -cpu max", "cortex-m7", "-mcpu=cortex-m7"),

@@ -8,32 +8,35 @@
 
 namespace rnnc::lower {
 
-/// Rounds a vector of floats to the precision, and stores it as the layout's element, which is not i8.
-void storeWeights(Emitter& emit, kernel::Precision precision, mlir::Value weights, mlir::Value memory, Int index);
+/// The same bits, as a vector of other elements.
+mlir::Value asVectorOf(Emitter& emit, mlir::Value bits, mlir::Type element);
 
-/// A column's `lanes` floats for one K, or in int8 its bytes for four.
+/// A column's `lanes` floats for one K, from a layout of f32.
 mlir::Value loadWeights(Emitter& emit, kernel::LayoutAttr layout, mlir::Value memory, Int index);
 
-/// Stores a column of i8 and returns its scales. `unitsAt` gives its floats for one K, and `indexOf` the place of a
-/// group of four.
-mlir::Value quantizeColumn(Emitter& emit, kernel::LayoutAttr layout, int64_t depth,
-                           llvm::function_ref<mlir::Value(Int k)> unitsAt, mlir::Value memory,
-                           llvm::function_ref<Int(Int group)> indexOf);
+/// The floats of the bf16 in the lower or the upper halves of words.
+mlir::Value halfOfWords(Emitter& emit, mlir::Value words, bool isUpper);
 
-/// An operand in int8. For each row, each block is 32-bit words: its scale, and then its bytes.
-class QuantizedOperand {
- public:
-  explicit QuantizedOperand(kernel::BufferOp buffer)
-      : depth_(*buffer.getDepth()), blocks_(buffer.getWidth() / depth_) {}
+/// Words of two floats each, which bf16 holds exactly.
+mlir::Value wordsOfHalves(Emitter& emit, mlir::Value lower, mlir::Value upper);
 
-  int64_t blockWords() const { return 1 + kernel::ceilDiv(depth_, 4); }
-  int64_t rowWords() const { return blocks_ * blockWords(); }
+/// The lanes of one or two vectors of words in turn.
+mlir::Value interleaveWords(Emitter& emit, llvm::ArrayRef<mlir::Value> words);
 
-  /// Fills the row at `address` from the floats that begin at `first`.
-  void emitRow(Emitter& emit, kernel::TargetAttr target, mlir::Value floats, Int first, Int address) const;
+struct ByteScale {
+  /// Magnitudes are kept as integers, which have the same order but put a NaN above infinity.
+  static mlir::Value least(Emitter& emit, mlir::VectorType floats);
+  static mlir::Value larger(Emitter& emit, mlir::Value magnitudes, mlir::Value floats);
 
- private:
-  int64_t depth_, blocks_;
+  ByteScale(Emitter& emit, mlir::Value magnitude);
+
+  mlir::Value value, inverse;
 };
+
+/// Integers whose lowest bytes are the nearest to `floats` times `inverse`.
+mlir::Value roundToBytes(Emitter& emit, mlir::Value floats, mlir::Value inverse);
+
+/// Words of signed bytes, as the target keeps them in its weights.
+mlir::Value storedBytes(Emitter& emit, kernel::TargetAttr target, mlir::Value words);
 
 }  // namespace rnnc::lower

@@ -5,6 +5,7 @@
 #include "passes/lower/cpu/additions.h"
 #include "passes/lower/cpu/apart.h"
 #include "passes/lower/cpu/delays.h"
+#include "passes/lower/cpu/narrow_additions.h"
 #include "passes/lower/cpu/pairs.h"
 #include "passes/lower/units.h"
 #include "passes/schedule/tiled_contraction.h"
@@ -144,7 +145,10 @@ class JobWriter {
         llvm::filter_to_vector(llvm::make_pointer_range(*job_.getBody()), llvm::IsaPred<AddOuterOp, AddRowsOp>);
     if (additions.empty()) return;
     for (Operation* op : additions) {
-      if (auto outer = dyn_cast<AddOuterOp>(op)) {
+      if (auto outer = dyn_cast<AddOuterOp>(op); outer && narrowOuterBytes(outer) > 0) {
+        emitNarrowOuter(emit_, outer, team_, view_.viewOf(outer.getGradient()), view_.viewOf(outer.getLeft()),
+                        view_.viewOf(outer.getRight()), view_.rows(), view_.ownAddress(outer, team_.member));
+      } else if (outer) {
         emitCpuOuter(emit_, outer, target_, team_, view_.viewOf(outer.getGradient()), view_.viewOf(outer.getLeft()),
                      view_.viewOf(outer.getRight()), view_.rows());
       } else {

@@ -2,6 +2,7 @@
 // pieces, takes the general path.
 #include "passes/lower/cpu/pack_weights.h"
 
+#include "passes/lower/cpu/activations.h"
 #include "passes/lower/cpu/elements.h"
 #include "passes/lower/packing.h"
 
@@ -23,30 +24,117 @@ Value loadUnits(Emitter& emit, PackOp pack, const Piece& piece, Value param, Int
   return units;
 }
 
+/// Rounds one column and puts it in its places.
+class ColumnWriter {
+ public:
+  ColumnWriter(Emitter& emit, PackOp pack, TargetAttr target, Int address, Int column,
+               function_ref<Value(Int k)> unitsAt)
+      : emit_(emit),
+        pack_(pack),
+        target_(target),
+        layout_(pack.getLayoutAttr()),
+        type_(VectorType::get({layout_.getLanes()}, emit.getF32Type())),
+        address_(address),
+        column_(column),
+        unitsAt_(unitsAt) {}
+
+  void write() {
+    if (layout_.getQuantised()) return writeBytes();
+    if (layout_.getInterleave() > 1) return writeWords([&](Int k) { return lowerHalves(k); });
+    emit_.loop("k", 0, pack_.getDepth(), 1, [&](Int k) {
+      if (layout_.getForm() == Form::Pairs) return writeHalves(k);
+      const Type element = layout_.getElement();
+      const Value stored = element.isBF16()
+                               ? arith::TruncIOp::create(emit_, type_.clone(emit_.getI16Type()), lowerHalves(k))
+                           : element.isF16() ? arith::TruncFOp::create(emit_, type_.clone(element), rounded(k))
+                                             : rounded(k);
+      store(stored, column_, k);
+    });
+  }
+
+ private:
+  Value rounded(Int k) { return emitRound(emit_, target_.getPrecision(), unitsAt_(k)); }
+  Value lowerHalves(Int k) { return wordsOfHalves(emit_, rounded(k), emit_.number(0, type_)); }
+
+  Value indexOf(Int column, Int step) {
+    const int64_t panel = layout_.getPanel();
+    return emit_.valueOf(LayoutMap(layout_).indexOf({.panel = column / panel, .step = step, .column = column % panel}));
+  }
+
+  /// Floats move as integers, since not every CPU has the narrow types.
+  Value memory() { return emit_.view(address_, emit_.getIntegerType(8 * layout_.elementBytes())); }
+
+  void store(Value bits, Int column, Int step) {
+    vector::StoreOp::create(emit_, asVectorOf(emit_, bits, getElementTypeOrSelf(memory())), memory(),
+                            indexOf(column, step));
+  }
+
+  /// The first column of a pair has been written before the second.
+  void writeHalves(Int k) {
+    const Int first = column_ / 2 * 2;
+    const Value floats = rounded(k);
+    const Value old = vector::LoadOp::create(emit_, VectorType::get({2 * layout_.getLanes()}, emit_.getI16Type()),
+                                             memory(), indexOf(first, k));
+    const Value both =
+        wordsOfHalves(emit_, halfOfWords(emit_, asVectorOf(emit_, old, emit_.getI32Type()), false), floats);
+    store(emit_.select(emit_.equal(column_, first), wordsOfHalves(emit_, floats, emit_.number(0, type_)), both), first,
+          k);
+  }
+
+  void writeBytes() {
+    const ByteScale scale(emit_,
+                          emit_.fold(0, pack_.getDepth(), 1, ByteScale::least(emit_, type_),
+                                     [&](Int k, Value sofar) { return ByteScale::larger(emit_, sofar, unitsAt_(k)); }));
+    writeWords([&](Int k) -> Value {
+      return arith::AndIOp::create(emit_, roundToBytes(emit_, unitsAt_(k), scale.inverse),
+                                   integers(emit_, type_, 0xff));
+    });
+    vector::StoreOp::create(emit_, scale.value, emit_.view(address_ + pack_.scalesOffset(), emit_.getF32Type()),
+                            emit_.valueOf(column_ * layout_.getLanes()));
+  }
+
+  /// `bitsAt` gives one element of each lane, at the bottom of a word. Past the depth there are zeros.
+  void writeWords(function_ref<Value(Int k)> bitsAt) {
+    const int64_t perWord = 4 / layout_.elementBytes(), interleave = layout_.getInterleave();
+    auto wordsFrom = [&](Int first) {
+      const Int end = min(first + perWord, pack_.getDepth());
+      const Value words = emit_.fold(first, end, 1, integers(emit_, type_, 0), [&](Int k, Value sofar) -> Value {
+        const Value shift =
+            arith::IndexCastOp::create(emit_, emit_.getI32Type(), emit_.valueOf((k - first) * (32 / perWord)));
+        const Value placed =
+            arith::ShLIOp::create(emit_, bitsAt(k), vector::BroadcastOp::create(emit_, sofar.getType(), shift));
+        return arith::OrIOp::create(emit_, sofar, placed);
+      });
+      return layout_.getQuantised() ? storedBytes(emit_, target_, words) : words;
+    };
+    emit_.loop("step", 0, layout_.getDepth() / interleave, 1, [&](Int step) {
+      SmallVector<Value> words;
+      for (int64_t k = 0; k < interleave; k += perWord) words.push_back(wordsFrom(step * interleave + k));
+      store(interleaveWords(emit_, words), column_, step);
+    });
+  }
+
+  Emitter& emit_;
+  PackOp pack_;
+  TargetAttr target_;
+  LayoutAttr layout_;
+  VectorType type_;
+  Int address_, column_;
+  function_ref<Value(Int k)> unitsAt_;
+};
+
 }  // namespace
 
 void emitCpuPack(Emitter& emit, PackOp pack, TargetAttr target, ArrayRef<Value> params, Int address) {
   const LayoutAttr layout = pack.getLayoutAttr();
-  const LayoutMap map(layout);
   const int64_t lanes = layout.getLanes(), panel = layout.getPanel(), columns = pack.panelsPerSegment() * panel;
   const auto type = VectorType::get({lanes}, emit.getF32Type());
-  const Value packed = emit.view(address, layout.getElement());
 
   emit.loop("column", 0, pack.segments() * columns, 1, [&](Int column) {
     const Int unit = column % columns / pack.getGates() * lanes;
     const Int row = column % columns % pack.getGates() * pack.getWidth() + column / columns * pack.getSegment() + unit;
-    auto indexOf = [&](Int step) {
-      return map.indexOf({.panel = column / panel, .step = step, .column = column % panel});
-    };
     auto writeColumn = [&](function_ref<Value(Int k)> unitsAt) {
-      if (layout.getQuantised()) {
-        const Value scales = emit.view(address + pack.scalesOffset(), emit.getF32Type());
-        vector::StoreOp::create(emit, quantizeColumn(emit, layout, pack.getDepth(), unitsAt, packed, indexOf), scales,
-                                emit.valueOf(column * lanes));
-        return;
-      }
-      emit.loop("k", 0, pack.getDepth(), 1,
-                [&](Int k) { storeWeights(emit, target.getPrecision(), unitsAt(k), packed, indexOf(k)); });
+      ColumnWriter(emit, pack, target, address, column, unitsAt).write();
     };
     Int done = 0;
     int64_t start = 0;

@@ -3,7 +3,7 @@
 #include "passes/lower/cpu/channels.h"
 #include "passes/lower/cpu/contraction_tiles.h"
 #include "passes/lower/cpu/direct_tiles.h"
-#include "passes/lower/cpu/elements.h"
+#include "passes/lower/cpu/narrow_additions.h"
 #include "passes/lower/cpu/products.h"
 #include "passes/lower/stages.h"
 #include "support/abi/cpu_entry_points.h"
@@ -103,9 +103,7 @@ int64_t placeCpuJob(JobOp job, TargetAttr target) {
     } else if (!buffer.source()) {
       team.place(buffer, copiesOf(buffer) * rows * pitchOf(buffer) * 4, f32, pitchOf(buffer), 0, copiesOf(buffer));
     }
-    if (buffer.getDepth() && target.getPrecision() == Precision::Int8) {
-      own.place(buffer, rows * QuantizedOperand(buffer).rowWords() * 4);
-    }
+    if (const int64_t bytes = NarrowOperand::bytesOf(buffer)) own.place(buffer, bytes);
   }
   placeInTurns(job, passing);
   own.place(job, rows * kRowTableColumns * 8);
@@ -122,8 +120,11 @@ int64_t placeCpuJob(JobOp job, TargetAttr target) {
       const int64_t columns = tasks.getTile().getUnits() / target.getLanes() * product.gateCount();
       const int64_t pitch =
           roundUp(roundUp(columns, stripOf(product, target)), product.gateCount()) * target.getLanes();
-      sums.place(product, sumRowsOf(tasks) * pitch * 4, f32, pitch);
+      sums.place(product, ownBytesOf(product, sumRowsOf(tasks), pitch), f32, pitch);
     }
+  }
+  for (AddOuterOp outer : job.getOps<AddOuterOp>()) {
+    if (const int64_t bytes = narrowOuterBytes(outer)) Arena(own).place(outer, bytes);
   }
   return bytesIn(job, Space::Team) + bytesIn(job, Space::Own);
 }

@@ -21,8 +21,6 @@ constexpr int64_t kCachedWeightBytes = 256 << 10;
 constexpr int64_t kLineBytes = 64;
 // The groups of rows that share the fetching of the next panel.
 constexpr int64_t kFetchingGroups = 4;
-// No more steps than this can overflow a sum of bytes' products.
-constexpr int64_t kMostByteSteps = INT32_MAX / (4 * 127 * 127);
 
 }  // namespace
 
@@ -53,7 +51,7 @@ CpuProduct::CpuProduct(Emitter& emit, ProductOp product, TargetAttr target, cons
       steps_(layout_.getDepth() / layout_.getInterleave()),
       width_(layout_.getLanes() * layout_.getInterleave()),
       fetchesAhead_(layout_.getForm() != Form::Plain && product.pack().bytes() > kCachedWeightBytes) {
-  if (layout_.getQuantised()) scales_ = emit.view(memory.weights + product.pack().scalesOffset(), emit.getF32Type());
+  if (NarrowProduct::serves(product)) narrow_.emplace(emit, product, memory.weights, memory.input, memory.sums);
   if (product.parts() > 1) segment = segment % product.pack().segments();
   firstPanel_ = segment * product.pack().panelsPerSegment();
   // Where there is more than one tile, each has whole strips.
@@ -62,6 +60,8 @@ CpuProduct::CpuProduct(Emitter& emit, ProductOp product, TargetAttr target, cons
 
 void CpuProduct::emitRowGroups(Int rows, Int vectors, Emitter::Body fetch) {
   if (rows.is(1)) return;
+  const Int strips = (vectors * product_.gateCount() + (strip_ - 1)) / strip_;
+  if (narrow_) rows = narrow_->beginTile(rows, strips, startOf({}), memory_.startOfRow, fetch);
   const int64_t most = product_.tasks().getTile().getRows();
   const int64_t tileColumns = product_.tasks().getTile().getUnits() / target_.getLanes() * product_.gateCount();
   const int64_t fetchesPerBlock = ceilDiv(most, ceilDiv(tileColumns, strip_));
@@ -70,7 +70,7 @@ void CpuProduct::emitRowGroups(Int rows, Int vectors, Emitter::Body fetch) {
     auto fetchFor = [&](Int block) {
       if (fetch) emit_.loop("fetched", block * fetchesPerBlock, min((block + 1) * fetchesPerBlock, rows), 1, fetch);
     };
-    emit_.loop("strip", 0, (vectors * product_.gateCount() + (strip_ - 1)) / strip_, 1, [&](Int strip) {
+    emit_.loop("strip", 0, strips, 1, [&](Int strip) {
       const Int before = strip * (groups + 1);
       fetchFor(before);
       emit_.loop("group", 0, groups, 1, [&](Int group) {
@@ -86,7 +86,8 @@ void CpuProduct::emitRowGroups(Int rows, Int vectors, Emitter::Body fetch) {
 
 void CpuProduct::emitRow(Int row, int64_t vectors) {
   const int64_t strips = ceilDiv(vectors * product_.gateCount(), strip_);
-  const int64_t passes = ceilDiv(strips, std::max<int64_t>(1, (scales_ ? kChains : kLoneRowSums) / strip_));
+  const int64_t passes =
+      ceilDiv(strips, std::max<int64_t>(1, (narrow_ ? narrow_->loneRowColumns() : kLoneRowSums) / strip_));
   const int64_t together = ceilDiv(strips, passes), whole = strips / together * together;
   // A short run is written out, so that the places of its sums are constants.
   if (passes <= 2) {
@@ -100,15 +101,15 @@ void CpuProduct::emitRow(Int row, int64_t vectors) {
 void CpuProduct::emitBlock(Int firstRow, int64_t rows, Int firstStrip, int64_t strips, bool fetchesAhead) {
   Block block{firstRow, firstStrip, rows, strips * strip_, waysFor(rows, strips * strip_)};
   for (int64_t row = 0; row < rows; ++row) block.inputs.push_back(memory_.startOfRow(firstRow + row));
-  const int64_t most = scales_ ? kMostByteSteps : steps_;
-  for (int64_t begin = 0; begin < steps_; begin += most) {
-    storeSums(block, sumSteps(block, begin, std::min(begin + most, steps_), fetchesAhead), begin > 0);
-  }
+  if (!narrow_) return storeSums(block, sumSteps(block, fetchesAhead));
+  auto fetch = [&](Int first, int64_t steps) { fetchNextPanel(block, first, steps); };
+  narrow_->emitBlock({firstRow, block.inputs, startOf(block), firstStrip * strip_, block.columns},
+                     fetchesAhead ? NarrowProduct::Fetch(fetch) : nullptr);
 }
 
 // With too few sums to fill the pipes, alternate steps of K go to separate ones.
 int64_t CpuProduct::waysFor(int64_t rows, int64_t columns) const {
-  const int64_t spare = target_.getRegisters() - (rows > 1 ? columns : 0) - (scales_ ? 6 : 2), count = rows * columns;
+  const int64_t spare = target_.getRegisters() - (rows > 1 ? columns : 0) - 2, count = rows * columns;
   return std::clamp<int64_t>(std::min(ceilDiv(kChains, count), spare / count), 1, steps_);
 }
 
@@ -118,21 +119,20 @@ LayoutPlace CpuProduct::startOf(const Block& block) const {
   return {.panel = firstPanel_, .column = strip * strip_};
 }
 
-SmallVector<Value> CpuProduct::sumSteps(const Block& block, int64_t begin, int64_t end, bool fetchesAhead) {
+SmallVector<Value> CpuProduct::sumSteps(const Block& block, bool fetchesAhead) {
   const int64_t sumCount = block.ways * block.count();
   const bool isWholeGroup = block.rows == product_.tasks().getTile().getRows();
   const int64_t fmas = isWholeGroup ? groupFmasPerIteration(target_) : kFmasPerIteration;
-  // Given several steps of integers, LLVM reorders their additions and then runs out of registers.
-  const int64_t turns = scales_ ? 1 : std::max<int64_t>(1, fmas / sumCount);
+  const int64_t turns = std::max<int64_t>(1, fmas / sumCount);
   const int64_t unroll = block.ways * turns;
-  const auto type = VectorType::get({layout_.getLanes()}, scales_ ? Type(emit_.getI32Type()) : emit_.getF32Type());
+  const auto type = VectorType::get({layout_.getLanes()}, emit_.getF32Type());
   SmallVector<Value> sums(sumCount, arith::ConstantOp::create(emit_, emit_.getZeroAttr(type)));
-  const int64_t looped = begin + (end - begin >= 2 * unroll ? (end - begin) / unroll * unroll : 0);
-  sums = foldSums(emit_, begin, looped, unroll, sums, [&](Int step, MutableArrayRef<Value> sofar) {
+  const int64_t looped = steps_ >= 2 * unroll ? steps_ / unroll * unroll : 0;
+  sums = foldSums(emit_, 0, looped, unroll, sums, [&](Int step, MutableArrayRef<Value> sofar) {
     if (fetchesAhead) fetchNextPanel(block, step, unroll);
     addSteps(block, sofar, step, unroll);
   });
-  addSteps(block, sums, looped, end - looped);
+  addSteps(block, sums, looped, steps_ - looped);
   return sums;
 }
 
@@ -142,21 +142,13 @@ void CpuProduct::addSteps(const Block& block, MutableArrayRef<Value> sums, Int f
   for (int64_t step = 0; step < steps; ++step) {
     SmallVector<Value> loaded(block.columns);
     for (int64_t row = 0; row < block.rows; ++row) {
-      const Value word = emit_.load(memory_.input, block.inputs[row] + first + (step + (scales_ ? 1 : 0)));
-      Value x = vector::BroadcastOp::create(emit_, sums.front().getType(), word);
-      if (scales_) x = vector::BitCastOp::create(emit_, VectorType::get({width_}, layout_.getElement()), x);
+      const Value word = emit_.load(memory_.input, block.inputs[row] + first + step);
+      const Value x = vector::BroadcastOp::create(emit_, sums.front().getType(), word);
       for (int64_t c = 0; c < block.columns; ++c) {
         const Int offset = map_.indexOf({.panel = c / panel, .step = step, .column = c % panel});
         if (!loaded[c]) loaded[c] = loadWeights(emit_, layout_, weights_, weights + offset);
         Value& sum = sums[step % block.ways * block.count() + row * block.columns + c];
-        if (!scales_) {
-          sum = vector::FMAOp::create(emit_, loaded[c], x, sum);
-        } else if (block.rows > block.columns) {
-          // x86 takes the magnitudes of the second factor, so that is the one that more sums share.
-          sum = DotOp::create(emit_, sum, x, loaded[c]);
-        } else {
-          sum = DotOp::create(emit_, sum, loaded[c], x);
-        }
+        sum = vector::FMAOp::create(emit_, loaded[c], x, sum);
       }
     }
   }
@@ -173,21 +165,9 @@ void CpuProduct::fetchNextPanel(const Block& block, Int first, int64_t steps) {
   }
 }
 
-void CpuProduct::storeSums(const Block& block, ArrayRef<Value> sums, bool adds) {
+void CpuProduct::storeSums(const Block& block, ArrayRef<Value> sums) {
   const int64_t lanes = layout_.getLanes(), gates = product_.gateCount();
   const int64_t pitch = placeOf(product_, Space::Own).getPitch();
-  const auto type = VectorType::get({lanes}, emit_.getF32Type());
-  auto load = [&](Value memory, Int index) {
-    return vector::LoadOp::create(emit_, type, memory, emit_.valueOf(index));
-  };
-  auto scaled = [&](Value sum, int64_t row, int64_t column) -> Value {
-    const Value word = emit_.load(memory_.input, block.inputs[row]);
-    const Value ofRow =
-        vector::BroadcastOp::create(emit_, type, arith::BitcastOp::create(emit_, emit_.getF32Type(), word));
-    const Value ofUnits = load(scales_, map_.rowOf(startOf(block)) + column * lanes);
-    return arith::MulFOp::create(
-        emit_, arith::MulFOp::create(emit_, arith::SIToFPOp::create(emit_, type, sum), ofUnits), ofRow);
-  };
   for (int64_t c = 0; c < block.columns; ++c) {
     const Int column = block.firstStrip * strip_ + c;
     const Int at = block.firstRow * pitch + column % gates * (pitch / gates) + column / gates * lanes;
@@ -195,10 +175,8 @@ void CpuProduct::storeSums(const Block& block, ArrayRef<Value> sums, bool adds) 
       Value sum = sums[row * block.columns + c];
       for (int64_t way = 1; way < block.ways; ++way) {
         const Value part = sums[way * block.count() + row * block.columns + c];
-        sum = scales_ ? Value(arith::AddIOp::create(emit_, sum, part)) : arith::AddFOp::create(emit_, sum, part);
+        sum = arith::AddFOp::create(emit_, sum, part);
       }
-      if (scales_) sum = scaled(sum, row, c);
-      if (adds) sum = arith::AddFOp::create(emit_, sum, load(memory_.sums, at + row * pitch));
       vector::StoreOp::create(emit_, sum, memory_.sums, emit_.valueOf(at + row * pitch));
     }
   }

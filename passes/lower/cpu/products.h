@@ -1,7 +1,7 @@
 // The CPU's register-tiled products.
 #pragma once
 
-#include "passes/lower/layout_map.h"
+#include "passes/lower/cpu/narrow_products.h"
 
 namespace rnnc::lower {
 
@@ -22,7 +22,7 @@ class CpuProduct {
   struct Memory {
     /// The address of the packed weights.
     Int weights;
-    /// Floats, or the words of a QuantizedOperand.
+    /// Floats, or the words of a NarrowOperand.
     mlir::Value input;
     /// Where the block that a row multiplies begins in those.
     std::function<Int(Int row)> startOfRow;
@@ -50,11 +50,10 @@ class CpuProduct {
 
   void emitBlock(Int firstRow, int64_t rows, Int firstStrip, int64_t strips, bool fetchesAhead = false);
   int64_t waysFor(int64_t rows, int64_t columns) const;
-  /// A step is one K, or four in int8.
-  llvm::SmallVector<mlir::Value> sumSteps(const Block& block, int64_t begin, int64_t end, bool fetchesAhead);
+  llvm::SmallVector<mlir::Value> sumSteps(const Block& block, bool fetchesAhead);
   void addSteps(const Block& block, llvm::MutableArrayRef<mlir::Value> sums, Int first, int64_t steps);
   void fetchNextPanel(const Block& block, Int first, int64_t steps);
-  void storeSums(const Block& block, llvm::ArrayRef<mlir::Value> sums, bool adds);
+  void storeSums(const Block& block, llvm::ArrayRef<mlir::Value> sums);
   LayoutPlace startOf(const Block& block) const;
 
   Emitter& emit_;
@@ -63,7 +62,9 @@ class CpuProduct {
   kernel::LayoutAttr layout_;
   LayoutMap map_;
   Memory memory_;
-  mlir::Value weights_, scales_;
+  mlir::Value weights_;
+  /// Writes the blocks where the weights are not f32.
+  std::optional<NarrowProduct> narrow_;
   /// The steps of K, and the elements of one column in one step.
   int64_t strip_, steps_, width_;
   bool fetchesAhead_;

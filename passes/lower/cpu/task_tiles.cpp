@@ -1,7 +1,6 @@
 // Walks a member's tiles.
 #include "passes/lower/cpu/contraction_tiles.h"
 #include "passes/lower/cpu/direct_tiles.h"
-#include "passes/lower/cpu/elements.h"
 #include "passes/lower/cpu/job_view.h"
 #include "passes/lower/cpu/products.h"
 #include "passes/lower/cpu/row_products.h"
@@ -25,8 +24,9 @@ class TileWriter {
 
   void writeTasks(TasksOp tasks) {
     if (!tasks.getOps<ProductOp>().empty()) {
-      quantizeOperands(tasks);
-      return forEachBand(tasks, [&](const Band& band) { writeProductTile(tasks, band); });
+      narrowOperands(tasks);
+      return withAmxFor(emit_, tasks, view_.rows(),
+                        [&] { forEachBand(tasks, [&](const Band& band) { writeProductTile(tasks, band); }); });
     }
     if (emitCpuTransposes(view_, tasks)) return;
     // With no weights to reuse, a row at a time reads memory in order.
@@ -69,18 +69,18 @@ class TileWriter {
             [=, this](Int row) { return view_.indexIn(memory, view_.spanOf(row, 0, 1), false) + offset; }};
   }
 
-  Int quantizedAddress(BufferOp buffer) const { return view_.ownAddress(buffer, team_.member); }
+  Int narrowAddress(BufferOp buffer) const { return view_.ownAddress(buffer, team_.member); }
 
-  void quantizeOperands(TasksOp tasks) {
+  void narrowOperands(TasksOp tasks) {
     llvm::SmallDenseSet<Operation*> done;
     for (ProductOp product : tasks.getOps<ProductOp>()) {
       BufferOp buffer = product.buffer();
-      if (!product.layout().getQuantised() || !done.insert(buffer).second) continue;
-      const QuantizedOperand operand(buffer);
+      if (!NarrowOperand::isReadBy(product) || !done.insert(buffer).second) continue;
+      const NarrowOperand operand(buffer);
       const Operand source = operandOf(buffer);
       view_.forEachRow([&](Int row) {
-        operand.emitRow(emit_, target_, source.memory, source.startOfRow(row),
-                        quantizedAddress(buffer) + row * (4 * operand.rowWords()));
+        operand.emitRow(emit_, source.memory, source.startOfRow(row),
+                        narrowAddress(buffer) + row * (4 * operand.rowWords()));
       });
     }
   }
@@ -89,11 +89,11 @@ class TileWriter {
     const BufferOp buffer = product.buffer();
     Operand operand = operandOf(buffer);
     int64_t blockPitch = product.depth();
-    if (product.layout().getQuantised()) {
-      const QuantizedOperand bytes(buffer);
-      operand = {emit_.view(quantizedAddress(buffer), emit_.getI32Type()),
-                 [bytes](Int row) { return row * bytes.rowWords(); }};
-      blockPitch = bytes.blockWords();
+    if (NarrowOperand::isReadBy(product)) {
+      const NarrowOperand copy(buffer);
+      operand = {emit_.view(narrowAddress(buffer), emit_.getI32Type()),
+                 [copy](Int row) { return row * copy.rowWords(); }};
+      blockPitch = copy.blockWords();
     }
     auto startOfRow = [=](Int row) {
       return operand.startOfRow(band.rowInHand(row)) + blockOf(product, band.segmentOf(row)) * blockPitch;

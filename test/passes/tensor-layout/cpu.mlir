@@ -128,12 +128,12 @@ kernel.program "neon_has_four_vectors_a_panel" tensors 2 {
 
 // -----
 
-module attributes {kernel.target = #kernel.target<precision = bf16, lanes = 8, registers = 16>} {
+module attributes {kernel.target = #kernel.target<precision = bf16, lanes = 8, registers = 16, compact = true>} {
 
-// CHECK-LABEL: "bf16_is_stored_in_16_bits"
+// CHECK-LABEL: "compact_bf16_is_stored_in_16_bits"
 // CHECK:       kernel.pack
-// CHECK-SAME:  <form = panels, element = bf16, lanes = 8, panel = 2, interleave = 1, depth = 64>
-kernel.program "bf16_is_stored_in_16_bits" tensors 2 {
+// CHECK-SAME:  <form = pairs, element = bf16, lanes = 8, panel = 2, interleave = 1, depth = 64>
+kernel.program "compact_bf16_is_stored_in_16_bits" tensors 2 {
   %s = kernel.array "h" seq width 64 slot 1
   %w = kernel.pack "h" pieces [0, 0, 0, 64, 64] gates 1 width 64 segment 64 depth 64
   kernel.job "h" step forward {
@@ -164,6 +164,34 @@ kernel.program "int8_has_four_of_k_in_a_lane" tensors 2 {
     kernel.stage {
       kernel.tasks 62 segment 62 <units = 32, rows = 4, slices = 1> {
         %p = kernel.product %w, %in : f32
+        kernel.write %p, %in at 0 : !kernel.buffer
+      }
+    }
+  }
+}
+
+}
+
+// -----
+
+module attributes {kernel.target = #kernel.target<precision = bf16, lanes = 16, registers = 32, products = amx>} {
+
+// CHECK-LABEL: "amx_has_two_columns_of_whole_tiles_and_leaves_a_small_matrix_to_fma"
+// CHECK:       <form = panels, element = bf16, lanes = 16, panel = 2, interleave = 2, depth = 224>
+// CHECK:       <form = panels, element = f32, lanes = 16, panel = 4, interleave = 1, depth = 200>
+kernel.program "amx_has_two_columns_of_whole_tiles_and_leaves_a_small_matrix_to_fma" tensors 3 {
+  %s = kernel.array "h" seq width 200 slot 1
+  %large = kernel.pack "h" pieces [0, 0, 0, 200, 200] gates 1 width 200 segment 200 depth 200
+  %small = kernel.pack "g" pieces [2, 0, 0, 64, 200] gates 1 width 64 segment 64 depth 200
+  kernel.job "h" step forward {
+    %in = kernel.buffer "in" width 200 state %s {depth = 200}
+    kernel.stage {
+      kernel.tasks 200 segment 200 <units = 64, rows = 6, slices = 1> {
+        %p = kernel.product %large, %in : f32
+        kernel.write %p, %in at 0 : !kernel.buffer
+      }
+      kernel.tasks 64 segment 64 <units = 64, rows = 6, slices = 1> {
+        %p = kernel.product %small, %in : f32
         kernel.write %p, %in at 0 : !kernel.buffer
       }
     }

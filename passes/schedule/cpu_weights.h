@@ -1,0 +1,28 @@
+// In which type and order a CPU keeps a matrix of weights.
+#pragma once
+
+#include "ir/kernel/kernel.h"
+
+namespace rnnc::schedule {
+
+/// A tile of AMX has this many rows, and as many words in each.
+constexpr int64_t kAmxRows = 16;
+
+/// All of a layout but its form and its panel.
+struct CpuWeights {
+  CpuWeights(kernel::PackOp pack, kernel::TargetAttr target);
+
+  mlir::Type element;
+  int64_t interleave = 1, depth;
+};
+
+/// Whether the matrix is large enough for AMX, on a target that has it.
+bool suitsAmx(kernel::PackOp pack, kernel::TargetAttr target);
+
+/// Whether the matrix, as f32, would not stay in L2 from one use to the next.
+bool outgrowsCache(kernel::PackOp pack);
+
+/// Whether a product of bytes takes several instructions, and so registers for their results.
+bool multipliesInParts(kernel::TargetAttr target);
+
+}  // namespace rnnc::schedule
