@@ -3,6 +3,8 @@
 #include "passes/lower/frame.h"
 #include "passes/rnn/chunks/notes.h"
 #include "passes/schedule/cpu_weights.h"
+#include "passes/schedule/gpu/chunks/matrix_shape.h"
+#include "passes/schedule/gpu/chunks/memory.h"
 #include "passes/schedule/gpu/footprint.h"
 #include "passes/schedule/gpu/shares.h"
 #include "runtime/programs.h"
@@ -132,7 +134,7 @@ class Explainer {
     say("{}: {}{} and {} a {}", nameOf(job),
         job.groupCount() > 1 ? fmt::format("{} independent groups, each with ", job.getGroups()) : "",
         countOf(std::ssize(stages), "stage"), countOf(exchanges, "exchange"), stepOf(job));
-    if (job.getUnfused()) return;
+    if (job.getUnfused() || job.getSchedule() == Schedule::Chunk) return;
     for (const auto& [number, stage] : llvm::enumerate(scan.stages())) {
       for (const schedule::TasksOutline& outline : stage.tasks) {
         TasksOp tasks = outline.op;
@@ -198,8 +200,16 @@ class Explainer {
                                                       : "it was asked for"};
     if (job.getRemarks()) remarks = llvm::to_vector(job.getRemarks()->getAsValueRange<StringAttr>());
     say("{}: {}, because {}", nameOf(job), stringifySchedule(job.getSchedule()).str(), remarks.front().str());
-    if (job.isPersistent()) blocks(job);
+    if (job.isPersistent()) job.getSchedule() == Schedule::Chunk ? chunks(job) : blocks(job);
     for (const StringRef remark : llvm::drop_begin(remarks)) say("  {}", remark.str());
+  }
+
+  void chunks(JobOp scan) {
+    const auto memory = schedule::ChunkMemory::of(scan, target_);
+    const auto products = llvm::count_if(allIn<ContractOp>(scan), schedule::MatrixProduct::of);
+    say("  a block of {} takes one group of one sequence, with {} on the tensor cores, in {} of shared memory{}",
+        countOf(scan.getWarps(), "warp"), countOf(products, "matrix product"), bytes(memory.sharedBytes),
+        memory.globalBytes > 0 ? fmt::format(" and {} off the chip", bytes(memory.globalBytes)) : "");
   }
 
   void blocks(JobOp job) {

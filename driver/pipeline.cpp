@@ -158,7 +158,7 @@ void Pipeline::rewriteEquations() {
   }
   // Without batch-time, steps and chunks would meet in one loop.
   if (!isReference && isEnabled("batch-time") && options_.chunk > 0)
-    run(createCSEPass(), createChunkScansPass({options_.chunk}));
+    run(createCSEPass(), createChunkScansPass({options_.chunk, false, target_.isGpu()}));
   // This pass decides which products are quantised, which the reference must follow.
   if (!isReference || quantises) run(createFormProductsPass({!target_.isGpu() && !quantises}));
 }
@@ -195,7 +195,7 @@ void Pipeline::orFail(function_ref<LogicalResult()> work) {
 void Pipeline::schedule(int64_t remarkBatch) {
   module()->setAttr(kernel::kTargetAttribute, target_);
   if (!options_.grad) rewriteEquations();
-  run(createCSEPass(), createBatchTimePass({target_.isGpu(), !target_.isGpu(), target_.isGpu(), !target_.isGpu()}),
+  run(createCSEPass(), createBatchTimePass({target_.isGpu(), !target_.isGpu(), target_.isGpu(), true}),
       createFormScansPass());
   // Groups can bring jobs of their own too.
   if (!tuning_ || tuning_->hasDelays) run(createFindGroupsPass());

@@ -145,6 +145,13 @@ std::optional<Expression> printExpression(Operation* op, Operands in, Prelude& p
           .Case([&](kernel::LdmatrixOp) {
             return Expression{call(prelude.use("ldmatrix"), {{"&" + element(in).text}}).text, Binding::Atom, true};
           })
+          .Case([&](kernel::FragmentOp fragment) {
+            const auto words = llvm::map_range(in, [](const Expression& e) { return call("__float_as_uint", e).text; });
+            return Expression{fmt::format("{}{{{}}}", printType(fragment.getType()), llvm::join(words, ", "))};
+          })
+          .Case([&](kernel::FreshOp) {
+            return Expression{call(prelude.use("fresh"), in).text, Binding::Atom, false, in[0].bound};
+          })
           .Case([&](kernel::PresentOp) { return infix(in[0], "!=", {"nullptr"}, Binding::Comparison); })
           .Case([&](kernel::ThreadOp) { return Expression{"(int)threadIdx.x", Binding::Unary, false, 1024}; })
           .Case([&](kernel::BlockOp) { return Expression{"(long long)blockIdx.x", Binding::Unary, false, kUnbounded}; })

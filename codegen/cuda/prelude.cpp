@@ -116,6 +116,10 @@ RNNC_INLINE unsigned widen(unsigned bytes, float scale) { return rnnc::to_bf16((
   return {rnnc::widen_2(bytes.x, even), rnnc::widen_2(bytes.x >> 16, odd), rnnc::widen_2(bytes.y, even),
           rnnc::widen_2(bytes.y >> 16, odd)};
 })"},
+      {"fresh", R"(RNNC_INLINE int fresh(int index) {
+  asm volatile("" : "+r"(index));
+  return index;
+})"},
       {"shuffle_xor",
        "RNNC_INLINE float shuffle_xor(float x, int mask) { return __shfl_xor_sync(0xffffffffu, x, mask); }"},
       {"ldmatrix", R"(RNNC_INLINE uint2 ldmatrix(const void* row) {

@@ -80,10 +80,17 @@ void exchangePersistent(JobOp job, TargetAttr target) {
   for (Operation* tasks : schedule::RegisterUse(scan, target).deferring) cast<TasksOp>(tasks).setLate(true);
 }
 
+void exchangeChunks(JobOp scan) {
+  exchangeStates(scan, Scope::Block, statesOf(scan, true));
+  for (StageOp stage : allIn<StageOp>(scan)) exchangeAfter(stage, Scope::Block, sharedWritesOf(stage));
+}
+
 void makeExchanges(ProgramOp program, TargetAttr target) {
   for (JobOp job : allIn<JobOp>(program)) {
     if (!target.isGpu()) {
       exchangeOnCpu(job);
+    } else if (job.getSchedule() == Schedule::Chunk) {
+      exchangeChunks(job);
     } else {
       job.isPersistent() ? exchangePersistent(job, target) : exchangeStepwise(job);
     }

@@ -106,8 +106,19 @@ void sinkElementWise(ModelOp model, ScanPlan& plan) {
   }
 }
 
-/// A group's part of a chunk fits in a core's cache, where the chunk of all the groups would not.
+/// Gives each reader its own copy of a broadcast of a chunk's steps, which would otherwise tie all their scans
+/// together.
+void copyBroadcastSteps(ModelOp model) {
+  for (ContractOp op : llvm::to_vector(model.getOps<ContractOp>())) {
+    if (op.getInputs().size() > 1 || op.folds() || !op.getInputs().front().getDefiningOp<ChunkOp>()) continue;
+    OpBuilder builder(op);
+    while (op.getResult().hasNUsesOrMore(2)) op->use_begin()->set(builder.clone(*op)->getResult(0));
+  }
+}
+
+/// A group's part of a chunk fits in a core's cache or on an SM, where the chunk of all the groups would not.
 void sinkChunkWork(ModelOp model, ScanPlan& plan) {
+  copyBroadcastSteps(model);
   const auto isChunkWork = [](Operation* op) { return periodOf(op->getResults()) > 1 && !isa<ChunkOp, InputOp>(op); };
   llvm::EquivalenceClasses<Operation*> joined;
   for (Operation& op : *model.getBody()) {

@@ -3,4 +3,6 @@ rnnc_add_compiler_library(rnnc_schedule_passes
           jobs.cpp placement.cpp running_sums.cpp split_tasks.cpp stages.cpp tensor_layout.cpp tiles.cpp unit_graph.cpp
           gpu/candidates.cpp gpu/choose_schedule.cpp gpu/cost_model.cpp gpu/footprint.cpp gpu/outline.cpp gpu/shares.cpp
           gpu/operands.cpp gpu/tilings.cpp
+          gpu/chunks/chunk_cost.cpp gpu/chunks/chunk_schedule.cpp gpu/chunks/matrix_shape.cpp gpu/chunks/memory.cpp
+          gpu/chunks/pieces.cpp
   LINK rnnc_kernel rnnc_rnn_passes)

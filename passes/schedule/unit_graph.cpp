@@ -338,6 +338,8 @@ class GraphBuilder {
   std::optional<RunningSum> runningSumOf(Value value) {
     const bool canFold = fuse_ && scan_ && (target_.isGpu() || scan_.getGroups()) && !scan_.getAlong();
     auto op = value.getDefiningOp<rnn::ContractOp>();
+    // The schedule `chunk` keeps no terms in registers.
+    if (target_.isGpu() && rnn::periodOf(value) > 1) return std::nullopt;
     return canFold && op && op->getParentOp() == scan_ ? RunningSum::of(op, target_) : std::nullopt;
   }
 

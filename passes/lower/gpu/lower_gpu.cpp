@@ -45,6 +45,14 @@ SmallVector<JobOp> launchesIn(Operation* root) {
                                 [](JobOp job) { return job.getRate() != rnn::Rate::Constant && !job.getBeside(); });
 }
 
+/// Whether some steps keep a row of an array that no job with that period writes or reads.
+bool hasCheckpoints(ProgramOp program) {
+  return llvm::any_of(program.getOps<ArrayOp>(), [](ArrayOp array) {
+    const auto takesChunks = [](Operation* user) { return user->getParentOfType<JobOp>().getPeriod() > 1; };
+    return array.getPeriod() > 0 && llvm::none_of(array->getUsers(), takesChunks);
+  });
+}
+
 class VariantWriter {
  public:
   VariantWriter(ProgramOp program, TargetAttr target, int64_t budget)
@@ -115,7 +123,7 @@ class VariantWriter {
     const int64_t perStep = std::ranges::max(stepwiseBytes_, {}, &StepwiseBytes::perStep).perStep;
     // What is held for all of T comes off the budget, but cannot make the chunks so short that the call crawls.
     Int left = max(budget_ - frame_.steps * frame_.batch * program_.arrays.wholeBytes, budget_ / kLeastShareForChunks);
-    if (llvm::any_of(op_.getOps<ArrayOp>(), [](ArrayOp array) { return array.getPeriod() > 0; })) {
+    if (hasCheckpoints(op_)) {
       left = min(left, kBudgetWithCheckpoints);
     }
     const Int rows = left / std::max<int64_t>(program_.arrays.chunkBytes + perStep, 1);
@@ -187,7 +195,9 @@ class VariantWriter {
       const Int memory = jobMemory_ + jobOffsets_[job.getStream()];
       const auto stretches =
           llvm::map_to_vector<2>(job.launch(), [&](JobOp member) { return stretchOf(member, phase, chunk, piece); });
-      if (job.isPersistent()) {
+      if (job.getSchedule() == Schedule::Chunk) {
+        emitChunkScan(plan_, job, stretches.front().program, stretches.front().frame, memory);
+      } else if (job.isPersistent()) {
         emitPersistentScans(plan_, job.launch(), stretches, memory);
       } else {
         emitStepwiseJob(plan_, job, stretches.front().program, stretches.front().frame, memory);

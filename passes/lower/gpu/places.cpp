@@ -2,6 +2,7 @@
 #include "passes/lower/frame.h"
 #include "passes/lower/gpu/additions.h"
 #include "passes/lower/stages.h"
+#include "passes/schedule/gpu/chunks/memory.h"
 #include "passes/schedule/gpu/footprint.h"
 #include "passes/schedule/gpu/shares.h"
 #include "passes/schedule/tiles.h"
@@ -43,6 +44,16 @@ void placePersistent(JobOp job, TargetAttr target) {
   for (const schedule::TasksOutline* tasks : scan.tasks()) {
     if (!use.hoisting.contains(tasks->op)) continue;
     for (ReadOp read : tasks->fixedReads) placeRegisters(read, tasks->op);
+  }
+}
+
+void placeChunks(JobOp scan, TargetAttr target) {
+  const auto memory = schedule::ChunkMemory::of(scan, target);
+  Arena finals(Space::Rows, kLineBytes);
+  for (const auto& [buffer, place] : memory.places) {
+    addPlace(buffer, place);
+    // With it, several blocks can share a sequence's chunks.
+    if (memory.globalBytes == 0 && cast<BufferOp>(buffer).getState()) finals.place(buffer, place.getBytes());
   }
 }
 
@@ -91,7 +102,11 @@ void placeStepwise(JobOp job, TargetAttr target) {
 }  // namespace
 
 int64_t placeGpuJob(JobOp job, TargetAttr target) {
-  job.isPersistent() ? placePersistent(job, target) : placeStepwise(job, target);
+  if (job.getSchedule() == Schedule::Chunk) {
+    placeChunks(job, target);
+  } else {
+    job.isPersistent() ? placePersistent(job, target) : placeStepwise(job, target);
+  }
   return bytesIn(job, Space::Job) + bytesIn(job, Space::Rows);
 }
 

@@ -1,4 +1,4 @@
-// The two ways to run a job on a GPU. Each writes its kernels, and their launches for the frame's chunk into `plan`.
+// The ways to run a job on a GPU. Each writes its kernels, and their launches for the frame's chunk into `plan`.
 #pragma once
 
 #include "passes/lower/gpu/kernel_writer.h"
@@ -11,6 +11,9 @@ void emitPersistentScans(Emitter& plan, llvm::ArrayRef<kernel::JobOp> scans, llv
 
 /// The `memory` that they need if they are a grid.
 Int gridBytes(llvm::ArrayRef<kernel::JobOp> scans, Int batch);
+
+/// A scan with the schedule `chunk`. `memory` has the space `rows`.
+void emitChunkScan(Emitter& plan, kernel::JobOp scan, const GpuProgram& program, const Frame& frame, Int memory);
 
 /// Any job as library products and the fused kernels between them: once for a map, and at each step for a scan.
 /// `memory` has the space `job`, and then `rows`.

@@ -6,6 +6,8 @@
 // are axes of their own, and a level is one of them.
 #include "passes/rnn/chunks/chunk_form.h"
 
+#include "passes/rnn/chunks/lifting.h"
+
 using namespace mlir;
 
 namespace rnnc::rnn::chunks {
@@ -34,12 +36,15 @@ struct Scores {
 
 class ChunkWriter {
  public:
-  ChunkWriter(StateOp state, const LinearStep& step, int64_t length, Tensors& tensors)
+  ChunkWriter(StateOp state, const LinearStep& step, int64_t length, bool wholeHeads, Tensors& tensors)
       : old_(state), step_(step), t_(tensors), length_(length), late_(state.getDirection() == Direction::Forward) {
     const SmallVector<int64_t> bits(llvm::Log2_64_Ceil(length), 2);
     rows_ = t_.axes.add(bits);
     columns_ = t_.axes.add(bits);
     spare_ = t_.axes.add(bits);
+    const int64_t widest = std::max(t_.axes.sizeOf(step.keys), t_.axes.sizeOf(step.values)) *
+                           std::max<int64_t>(std::ssize(step.updates), 1);
+    if (wholeHeads) lifter_.emplace(t_.algebra, length, t_.axes.sizeOf(rows_), widest);
   }
 
   void write() {
@@ -95,9 +100,16 @@ class ChunkWriter {
   Tensor chunked(const Tensor& tensor, double fill) {
     if (!tensor) return {};
     const Layout all = t_.axesOf(tensor, {}), outer = t_.without(all, inner_), inner = t_.without(all, outer);
-    return {ChunkOp::create(t_.algebra, t_.as(tensor, joined({outer, inner})).value, length_, t_.axes.sizeOf(rows_),
-                            t_.axes.sizeOf(inner), APFloat(fill)),
-            joined({outer, rows_, inner})};
+    if (!lifter_) {
+      return {ChunkOp::create(t_.algebra, t_.as(tensor, joined({outer, inner})).value, length_, t_.axes.sizeOf(rows_),
+                              t_.axes.sizeOf(inner), APFloat(fill)),
+              joined({outer, rows_, inner})};
+    }
+    const Layout heads = t_.axesOf({{nullptr, outer}}, step_.groups);
+    const Value value = outer.empty()
+                            ? lifter_->spread(t_.as(tensor, inner).value, t_.axes.sizeOf(heads), fill)
+                            : lifter_->chunk(t_.as(tensor, joined({heads, inner})).value, t_.axes.sizeOf(heads), fill);
+    return {value, joined({heads, rows_, inner})};
   }
 
   Tensor unchunked(const Tensor& tensor) {
@@ -215,11 +227,17 @@ class ChunkWriter {
 
   void replace(const Tensor& result, const Terms& terms) {
     Tensor total;
-    for (Term term : terms) {
-      if (term.query)
-        term.factors.push_back(t_.kept(term.keep, unchunked(read(levelsOf({chunked(term.query, 0), {}, {}}, false)))));
-      total = t_.sum(total, t_.product(term.factors));
+    // With a lifter the terms are joined in the chunk, and else step by step.
+    const auto ofStep = [&](const Tensor& tensor) { return lifter_ ? chunked(tensor, 0) : tensor; };
+    for (const Term& term : terms) {
+      auto factors = llvm::map_to_vector(term.factors, ofStep);
+      if (term.query) {
+        const Tensor product = read(levelsOf({chunked(term.query, 0), {}, {}}, false));
+        factors.push_back(t_.kept(ofStep(term.keep), lifter_ ? product : unchunked(product)));
+      }
+      total = t_.sum(total, t_.product(factors));
     }
+    if (lifter_) total = unchunked(total);
     Value(result.value).replaceAllUsesWith(t_.as(total, result.layout).value);
   }
 
@@ -245,6 +263,7 @@ class ChunkWriter {
   Axis spareRow_ = 0;
   /// The axes that lie inside the steps of a chunk.
   Layout inner_;
+  std::optional<Lifter> lifter_;
   Tensor state_;
   SmallVector<Tensor> decays_, keeps_;
   SmallVector<Writes, 2> writes_;
@@ -252,9 +271,9 @@ class ChunkWriter {
 
 }  // namespace
 
-void writeChunkForm(StateOp state, const LinearStep& step, int64_t length, Tensors& tensors) {
+void writeChunkForm(StateOp state, const LinearStep& step, int64_t length, bool wholeHeads, Tensors& tensors) {
   tensors.algebra.setLoc(withName(state.getLoc(), ""));
-  ChunkWriter(state, step, length, tensors).write();
+  ChunkWriter(state, step, length, wholeHeads, tensors).write();
 }
 
 }  // namespace rnnc::rnn::chunks

@@ -26,7 +26,7 @@ std::string formOf(const LinearStep& step, const Tensors& tensors) {
 }
 
 /// Gives the note.
-std::string chunk(ModelOp model, StateOp state, int64_t length) try {
+std::string chunk(ModelOp model, StateOp state, int64_t length, bool wholeHeads) try {
   const std::string name = nameOf(state).str();
   Algebra algebra(state.getLoc(), model.getBody(), model.getBody()->end());
   Tensors tensors(algebra);
@@ -34,7 +34,7 @@ std::string chunk(ModelOp model, StateOp state, int64_t length) try {
   const LinearStep step(state, linear, tensors);
   const std::string form = formOf(step, tensors);
   if (length == 1) return fmt::format("'{}' runs step by step; in chunks it would have this form: {}", name, form);
-  writeChunkForm(state, step, length, tensors);
+  writeChunkForm(state, step, length, wholeHeads, tensors);
   state.getNext().erase();
   for (Operation* op : llvm::reverse(linear.ops)) op->erase();
   putInOrder(*model.getBody());
@@ -54,7 +54,7 @@ struct ChunkScansPass : impl::ChunkScansPassBase<ChunkScansPass> {
         // Nobody expects a vector to have this form, unless they ask.
         if (!initial || (length == 1 && !initial.getShape())) continue;
         eraseDeadOps(model);
-        notes.push_back(chunk(model, state, length));
+        notes.push_back(chunk(model, state, length, wholeHeads));
       }
       eraseDeadOps(model);
     }

@@ -1,5 +1,6 @@
 #include "passes/schedule/gpu/candidates.h"
 
+#include "passes/schedule/gpu/chunks/chunk_schedule.h"
 #include "passes/schedule/gpu/operands.h"
 
 using namespace mlir;
@@ -48,8 +49,14 @@ Candidates::Candidates(ProgramOp program, TargetAttr target, const ScheduleOptio
     : target_(target), options_(options) {
   for (JobOp job : scansOf(program)) scans_.push_back({ScanOutline(job)});
   for (auto [index, scan] : llvm::enumerate(scans_)) {
-    addCandidates(scan, {&scan.outline});
-    addWithBufferedOperands(scan);
+    if (suitsChunkSchedule(scan.outline.job()) && target.getArch() >= oldestArchFor(Schedule::Chunk)) {
+      OwningOpRef<JobOp> copy = scan.outline.job().clone();
+      scheduleChunks(*copy, target);
+      scan.candidates.push_back({{Schedule::Chunk}, StepCost::chunks(*copy, target)});
+    } else {
+      addCandidates(scan, {&scan.outline});
+      addWithBufferedOperands(scan);
+    }
     if (!isForced(scan.outline)) scan.candidates.push_back({{}, StepCost::stepwise(scan.outline, target)});
     if (index + 1 == scans_.size()) break;
     const ScanOutline& next = scans_[index + 1].outline;
@@ -177,7 +184,9 @@ void Candidates::apply(const Choice& choice, ProgramOp copy) const {
     if (candidate->buffersOperands) bufferOperands(jobs[index]);
     SmallVector<ScanOutline, 2> outlines;
     for (size_t i = 0; i < candidate->scans; ++i) outlines.emplace_back(jobs[index + i]);
-    if (candidate->tiling.schedule != Schedule::Stepwise) {
+    if (candidate->tiling.schedule == Schedule::Chunk) {
+      scheduleChunks(jobs[index], target_);
+    } else if (candidate->tiling.schedule != Schedule::Stepwise) {
       applyTiling(candidate->tiling, llvm::to_vector_of<const ScanOutline*>(llvm::make_pointer_range(outlines)),
                   target_, candidate->reserve);
     }
@@ -196,6 +205,7 @@ SmallVector<std::string> Candidates::remarksOn(const Scan& scan, const Candidate
       isBeaten ? "it should be the fastest of the variants that were kept" : "it should be the fastest that fits";
   if (isForced(scan.outline)) why = "it was asked for";
   if (!scan.outline.exchanges() && chosen.tiling.schedule == Schedule::Lane) why = "its units exchange nothing";
+  if (chosen.tiling.schedule == Schedule::Chunk) why = "it takes a chunk of steps at a time";
   if (!options_.forced && target_.getArch() < 80) why = fmt::format("sm_{} is given no other", target_.getArch());
   if (!options_.forced && scan.outline.job().getUnfused()) why = "its step was not split into tasks";
   SmallVector<std::string> remarks = {fmt::format("{}: an estimated {:.2f} us a step", why, time)};

@@ -212,6 +212,7 @@ StepCost StepCost::stepwise(const ScanOutline& scan, TargetAttr target) {
 }
 
 StepCost StepCost::of(ArrayRef<JobOp> scans, TargetAttr target) {
+  if (JobOp(scans.front()).getSchedule() == Schedule::Chunk) return chunks(scans.front(), target);
   const auto outlines = llvm::map_to_vector<2>(scans, [](JobOp job) { return ScanOutline(job); });
   if (!JobOp(scans.front()).isPersistent()) return stepwise(outlines.front(), target);
   return persistent(llvm::to_vector_of<const ScanOutline*>(llvm::make_pointer_range(outlines)), target);

@@ -18,7 +18,8 @@ class StepCost {
   /// Of the scans of one launch, as they are tiled now.
   static StepCost persistent(Launch scans, kernel::TargetAttr target);
   static StepCost stepwise(const ScanOutline& scan, kernel::TargetAttr target);
-  /// Either, by the schedule that the scans have.
+  static StepCost chunks(kernel::JobOp scan, kernel::TargetAttr target);
+  /// Any of them, by the schedule that the scans have.
   static StepCost of(llvm::ArrayRef<kernel::JobOp> scans, kernel::TargetAttr target);
 
   Duration duration(int64_t batch) const;

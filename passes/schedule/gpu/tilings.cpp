@@ -147,7 +147,7 @@ int64_t setLookahead(const ScanOutline& scan, TargetAttr target) {
 }  // namespace
 
 int64_t oldestArchFor(Schedule schedule) {
-  return schedule == Schedule::Cluster ? 90 : schedule == Schedule::Grid ? 80 : 75;
+  return schedule == Schedule::Cluster ? 90 : schedule == Schedule::Grid || schedule == Schedule::Chunk ? 80 : 75;
 }
 
 // A cluster lies within one group of SMs, which leaves some over. Groups hold whole pairs. Where no driver has said how
