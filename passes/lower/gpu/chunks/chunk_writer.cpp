@@ -4,6 +4,7 @@
 // Where that leaves SMs idle, several blocks share the chunks. Each comes to its first one by the states' work alone.
 #include <numeric>
 
+#include "passes/lower/gpu/chunks/indices.h"
 #include "passes/lower/gpu/chunks/matrix_tiles.h"
 #include "passes/lower/gpu/schedules.h"
 #include "passes/lower/gpu/units.h"
@@ -19,8 +20,10 @@ using namespace kernel;
 
 // The states' work is about half of a chunk's, so more blocks than this would gain little and read much.
 constexpr int64_t kMostRanks = 4, kFewestChunksPerRank = 8;
-// A thread loads all of so many units before it stores any.
-constexpr int64_t kUnitsAtOnce = 4;
+// A thread loads all of so many units before it stores any, and more where the loads are from global memory.
+constexpr int64_t kUnitsAtOnce = 8, kFarUnitsAtOnce = 16;
+// The floats of one access to shared memory. Nothing says that arrays are aligned for that.
+constexpr int64_t kVector = 4;
 
 SmallVector<BufferOp> statesOf(JobOp scan) {
   return llvm::filter_to_vector(scan.getOps<BufferOp>(), [](BufferOp buffer) { return buffer.getState(); });
@@ -138,18 +141,31 @@ class ChunkWriter : UnitWriter {
     return schedule::WarpShare(tasks, scan_.getWarps()).tiles * kWarpSize;
   }
 
+  /// Whether neighbouring units read or write different elements of global memory.
+  bool reachesFar(TasksOp tasks) const {
+    const auto isFar = [&](Value operand) {
+      return isa<ArrayType>(operand.getType()) ||
+             (isa<BufferType>(operand.getType()) && !shared_.contains(operand.getDefiningOp()));
+    };
+    return llvm::any_of(*tasks.getBody(), [&](Operation& op) { return llvm::any_of(op.getOperands(), isFar); });
+  }
+
   int64_t writeUnits(TasksOp tasks) {
     const int64_t width = tasks.getWidth(), lanes = schedule::lanesOf(tasks.getTile());
-    const int64_t threads = roundUp(width * lanes, kWarpSize), turns = ceilDiv(threads, threads_);
-    const int64_t atOnce = std::gcd(turns, kUnitsAtOnce), perTurn = threads_ / lanes;
+    const bool isFar = reachesFar(tasks);
+    const int64_t run = !isFar && lanes == 1 && width % kVector == 0 && width > threads_ ? kVector : 1,
+                  runs = width / run;
+    const int64_t threads = roundUp(runs * lanes, kWarpSize), turns = ceilDiv(threads, threads_);
+    const int64_t atOnce = std::gcd(turns, (isFar ? kFarUnitsAtOnce : kUnitsAtOnce) / run);
+    const bool isRagged = runs * lanes != std::min(threads, threads_) * turns;
     emit_.when(threads < threads_ ? emit_.less(thread_, threads) : nullptr, [&] {
       emit_.loop("turn", 0, turns / atOnce, 1, [&](Int turn) {
-        SmallVector<TileUnit, kUnitsAtOnce> units(atOnce);
-        for (const auto& [number, unit] : llvm::enumerate(units)) {
-          const Int column = (turn * atOnce + static_cast<int64_t>(number)) * perTurn + thread_ / lanes;
-          const bool isRagged = width * lanes != std::min(threads, threads_) * turns;
-          unit.column = emit_.named(isRagged ? min(column, width - 1) : column, "unit");
-          unit.ownsColumn = emit_.both(isRagged ? emit_.less(column, width) : nullptr, emit_.equal(thread_ % lanes, 0));
+        SmallVector<TileUnit, 0> units;
+        for (int64_t number = 0; number < atOnce; ++number) {
+          const Int at = (turn * atOnce + number) * (threads_ / lanes) + thread_ / lanes;
+          const Value owns = emit_.both(isRagged ? emit_.less(at, runs) : nullptr, emit_.equal(thread_ % lanes, 0));
+          const Int first = (isRagged ? min(at, runs - 1) % runs : at) * run;
+          for (int64_t inRun = 0; inRun < run; ++inRun) units.push_back({first + inRun, owns, {}});
         }
         writeTogether(tasks, units);
       });
@@ -234,7 +250,7 @@ void emitChunkScan(Emitter& plan, JobOp scan, const GpuProgram& program, const F
   KernelWriter kernel(plan, program, frame, program.nameOf("scan_chunk", scan.getLabel()), threads,
                       "Every chunk of a recurrence. A block takes one group of one sequence.");
   ChunkWriter(kernel, scan, memory, kernel.scalar("ranks", ranks)).writeChunks();
-  kernel.launch(rows * ranks, bytesIn(scan, Space::Shared));
+  simplifyIndices(kernel.launch(rows * ranks, bytesIn(scan, Space::Shared)));
   if (ranks.is(1)) return;
   KernelWriter last(plan, program, frame, program.nameOf("finals", scan.getLabel()), threads,
                     "Where several blocks shared the chunks, the last one's states replace the initial ones.");

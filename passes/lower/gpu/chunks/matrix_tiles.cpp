@@ -1,5 +1,5 @@
 // Operands stay f32 in memory, so that element-wise work and products of any orientation can read the same buffer, and
-// are rounded to tf32 as they are loaded.
+// become tf32 as they are loaded.
 //
 // A lane has columns 2 n and 2 n + 1 of an `mma`'s result. Those stand for columns n and n + 4 of the product, so that
 // results reach memory in the same two patterns as operands leave it.
@@ -57,19 +57,20 @@ Int MatrixTiles::unitAt(const Tile& tile, Int row, Int column) const {
   return tile.first + row * shape_.rows.stride + column * shape_.columns.stride;
 }
 
+// Tensor cores ignore the bits that tf32 lacks. Dropping them errs less than bf16's rounding, and only in a low part's
+// last place.
 MatrixTiles::Fragment MatrixTiles::fragmentOf(ArrayRef<Value> values) {
-  const auto rounded = [&](Value value) -> Value {
-    return RoundOp::create(emit_, emit_.getF32Type(), Precision::Tf32, value);
+  const auto joined = [&](ArrayRef<Value> words) {
+    return emit_.named(FragmentOp::create(emit_, VectorType::get(std::ssize(words), emit_.getI32Type()), words),
+                       "fragment");
   };
-  const auto type = VectorType::get(std::ssize(values), emit_.getI32Type());
-  const auto highs = llvm::map_to_vector(values, [&](Value value) { return emit_.named(rounded(value), "high"); });
-  Fragment fragment{emit_.named(FragmentOp::create(emit_, type, highs), "fragment"), nullptr};
-  if (!schedule::splitsOperands(target_)) return fragment;
-  SmallVector<Value, 4> lows;
-  for (const auto [value, high] : llvm::zip(values, highs))
-    lows.push_back(rounded(apply(emit_, rnn::Function::Sub, {value, high})));
-  fragment.low = emit_.named(FragmentOp::create(emit_, type, lows), "low");
-  return fragment;
+  if (target_.productPrecision() == Precision::Bf16) return {joined(values), nullptr};
+  SmallVector<Value, 4> highs, lows;
+  for (const Value value : values) {
+    highs.push_back(RoundOp::create(emit_, emit_.getF32Type(), Precision::Tf32, value));
+    lows.push_back(apply(emit_, rnn::Function::Sub, {value, highs.back()}));
+  }
+  return {joined(highs), schedule::splitsOperands(target_) ? joined(lows) : nullptr};
 }
 
 Value MatrixTiles::multiply(const schedule::MatrixProduct& product, const Tile& tile, Reader read) {

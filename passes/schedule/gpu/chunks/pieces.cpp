@@ -105,13 +105,12 @@ class Cutter {
     for (Operation* reader : llvm::to_vector(total->getUsers())) replaceByRead(reader, sum, 0, true);
   }
 
-  /// Each read of a chunk's steps is a trip to global memory.
+  /// A read of a chunk's steps is a trip to global memory, which several can make together if nothing waits between.
   void loadStepsOnce() {
     llvm::MapVector<std::tuple<Value, Attribute, int64_t>, SmallVector<RegroupedOp>> alike;
     for (RegroupedOp op : allIn<RegroupedOp>(stage_))
       alike[{op.getInput(), op->getAttrDictionary(), op->getParentOfType<TasksOp>().getWidth()}].push_back(op);
     for (auto& [key, ops] : alike) {
-      if (ops.size() == 1) continue;
       builder_.setInsertionPoint(ops.front()->getParentOp());
       beginTasks(std::get<int64_t>(key));
       const Value buffer = stored(builder_.clone(*ops.front())->getResult(0));
