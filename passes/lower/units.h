@@ -27,16 +27,18 @@ struct Regrouped {
     const int64_t period = op->getParentOfType<kernel::JobOp>().getPeriod(), inner = op.getInner();
     const Int element = offsetOf({op.getOffset(), op.getStride(), op.getShare()}, group) + (op.getUniform() ? 0 : unit);
     if (period == 1) {
-      const Int slot = now % op.getInput().getDefiningOp<kernel::ArrayOp>().getPeriod();
-      column = (element / inner * op.getSlots() + slot) * inner + element % inner;
+      const Int own = now % op.getInput().getDefiningOp<kernel::ArrayOp>().getPeriod();
+      column = (element / inner * op.getSlots() + own) * inner + element % inner;
       return;
     }
-    time = now + element / inner % op.getSlots();
+    slot = element / inner % op.getSlots();
+    time = now + slot;
     column = element / (inner * op.getSlots()) * inner + element % inner;
-    exists = emit.less(time, min(length, now + period));
+    exists = emit.less(slot, min(max(length - now, 0), period));
   }
 
-  Int time, column;
+  /// `slot` is how many steps after `now` it is.
+  Int slot, time, column;
   /// Null is true.
   mlir::Value exists;
 };

@@ -42,13 +42,7 @@ Value UnitWriter::compute(Value value, IRMapping& values, const Unit& unit) {
   if (auto lookup = dyn_cast<LookupOp>(op)) return lookUp(lookup, unit);
   if (auto contraction = dyn_cast<ContractOp>(op)) return contract(contraction, unit);
   if (auto delayed = dyn_cast<DelayedOp>(op)) return readDelayed(delayed, unit);
-  if (auto regrouped = dyn_cast<RegroupedOp>(op)) {
-    const Regrouped place(emit_, regrouped, unit.column, unit.group, unit.time, unit.length);
-    Unit source = unit;
-    source.time = place.time;
-    const auto load = [&] { return emit_.asFloat(readStored(regrouped.getInput(), source, place.column)); };
-    return emit_.choose(place.exists, load, emit_.number(regrouped.getFill().convertToDouble()));
-  }
+  if (auto regrouped = dyn_cast<RegroupedOp>(op)) return readRegrouped(regrouped, unit);
   if (auto iota = dyn_cast<IotaOp>(op)) return emit_.asFloat(emit_.valueOf(unit.column + iota.getOffset()));
   if (auto total = dyn_cast<TotalOp>(op)) return totalOf(total.getBuffer().getDefiningOp<BufferOp>());
   if (auto read = dyn_cast<ReadOp>(op)) {
@@ -112,6 +106,15 @@ Value UnitWriter::readDelayed(DelayedOp op, const Unit& unit) {
       [&] { emit_.store(emit_.asFloat(readStored(line, unit, min(place, steps - 1) * width + column)), value, 0); },
       [&] { emit_.store(emit_.asFloat(readStored(input, source, column)), value, 0); });
   return emit_.load(value, 0);
+}
+
+// Each step of a chunk lies a fixed distance from the last, so a thread's loads share their 64-bit arithmetic.
+Value UnitWriter::readRegrouped(RegroupedOp op, const Unit& unit) {
+  const Regrouped place(emit_, op, unit.column, unit.group, unit.time, unit.length);
+  auto input = op.getInput().getDefiningOp<ArrayOp>();
+  const Int pitch = input.getRate() == rnn::Rate::Step ? kernel_.batch() * pitchOf(input) : 0;
+  const auto load = [&] { return emit_.asFloat(readStored(input, unit, place.slot * pitch + place.column)); };
+  return emit_.choose(place.exists, load, emit_.number(op.getFill().convertToDouble()));
 }
 
 Value UnitWriter::initialOf(BufferOp buffer, Unit unit, Value owns) {

@@ -58,6 +58,7 @@ class UnitWriter {
   mlir::Value compute(mlir::Value value, mlir::IRMapping& values, const Unit& unit);
   mlir::Value readComplete(kernel::BufferOp buffer, Int column);
   mlir::Value readDelayed(kernel::DelayedOp op, const Unit& unit);
+  mlir::Value readRegrouped(kernel::RegroupedOp op, const Unit& unit);
   mlir::Value lookUp(kernel::LookupOp lookup, const Unit& unit);
 };
 

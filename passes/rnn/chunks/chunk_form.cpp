@@ -73,7 +73,8 @@ class ChunkWriter {
     addWrites(plain, first);
     addWrites(solved, second);
     for (const auto& [result, terms] : step_.results) replace(result, terms);
-    const Value final = NextOp::create(t_.algebra, state, t_.as(nextState(), layout).value);
+    Value final = NextOp::create(t_.algebra, state, t_.as(nextState(), layout).value);
+    final.setLoc(state.getResult().getLoc());
     old_.getNext().getResult().replaceAllUsesWith(t_.as({final, layout}, step_.layout).value);
   }
 

@@ -132,6 +132,7 @@ class ChunkWriter : UnitWriter {
 
   /// Returns the threads that it takes, if each had one turn.
   int64_t writeTasks(TasksOp tasks) {
+    if (!tasks.getOps<RegroupedOp>().empty()) return loadSteps(tasks);
     if (schedule::MatrixProduct::allIn(tasks).empty()) return writeUnits(tasks);
     const auto read = [&](ContractOp op, size_t operand, Int element) {
       return emit_.asFloat(
@@ -139,6 +140,20 @@ class ChunkWriter : UnitWriter {
     };
     MatrixTiles(kernel_, tasks, thread_).write(read, [&](ArrayRef<TileUnit> units) { writeTogether(tasks, units); });
     return schedule::WarpShare(tasks, scan_.getWarps()).tiles * kWarpSize;
+  }
+
+  /// Only a sequence's last chunk has to ask which of its steps exist.
+  int64_t loadSteps(TasksOp tasks) {
+    const Int length = base_.length, end = base_.time + scan_.getPeriod();
+    const auto loadAll = [&] {
+      base_.length = end;
+      writeUnits(tasks);
+      base_.length = length;
+    };
+    emit_.when(emit_.less(end, length + 1), loadAll, [&] {
+      forEachColumn(tasks.getWidth(), [&](const Unit& unit) { writeTogether(tasks, TileUnit{unit.column, {}, {}}); });
+    });
+    return roundUp(tasks.getWidth(), kWarpSize);
   }
 
   /// Whether neighbouring units read or write different elements of global memory.

@@ -13,8 +13,8 @@ using namespace kernel;
 namespace {
 
 constexpr double kSchedulers = 4;
-// With its address, and its rounding or splitting.
-constexpr int64_t kInstructionsPerLoad = 5;
+// For each element of an operand: its load, and any rounding.
+constexpr int64_t kPlainLoad = 1, kRoundedLoad = 5;
 constexpr int64_t kMostResident = 2;
 
 /// What all the warps issue.
@@ -24,13 +24,14 @@ Duration workOf(const TasksOutline& outline, TargetAttr target) {
   const int64_t warps = ceilDiv(tasks.getWidth(), kWarpSize);
   if (products.empty()) {
     const int64_t shared = outline.termInstructions, lanes = lanesOf(tasks.getTile());
-    return static_cast<double>(warps * (2 * lanes * (outline.instructions - shared) + shared)) * kIssue;
+    return static_cast<double>(warps * (lanes * (outline.instructions - shared) + shared)) * kIssue;
   }
   const WarpShare share(tasks, tasks->getParentOfType<JobOp>().getWarps());
   int64_t steps = 0;
   for (MatrixProduct product : products) steps += share.tiles * ceilDiv(product.op.terms(), kMmaDepth);
-  const int64_t instructions = 2 * warps * (outline.instructions - outline.termInstructions) +
-                               steps * (4 * share.down + 2 * share.across) * kInstructionsPerLoad;
+  const int64_t instructions = warps * (outline.instructions - outline.termInstructions) +
+                               steps * (4 * share.down + 2 * share.across) *
+                                   (target.productPrecision() == Precision::Bf16 ? kPlainLoad : kRoundedLoad);
   const int64_t mmas = steps * share.down * share.across * (splitsOperands(target) ? 3 : 1) * mmaSlowdown(target);
   return static_cast<double>(instructions) * kIssue + static_cast<double>(mmas) * kMmaIssue;
 }
