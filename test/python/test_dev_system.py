@@ -46,6 +46,16 @@ def test_mlir_dir_stands_in_for_the_mlir_packages(machine, monkeypatch):
     assert done == []
 
 
+def test_any_node_on_the_path_stands_in_for_its_package(machine, monkeypatch, tmp_path):
+    done = machine(DEBIAN, missing=["nodejs"])
+    monkeypatch.setenv("PATH", str(tmp_path))
+    system.provide(system.NODE)
+    assert done.pop().endswith("nodejs")
+    (tmp_path / "node").touch(0o755)
+    system.provide(system.NODE)
+    assert done == ["apt-get update -qq"]
+
+
 def test_ubuntu_adds_the_repository_if_the_user_agrees(machine):
     done = machine(UBUNTU, missing=["clang-22"], unavailable=["clang-22"], agrees=True)
     system.provide(system.MLIR)

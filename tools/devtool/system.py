@@ -21,6 +21,11 @@ class Need:
 
     packages: Sequence[str]
     programs: Sequence[str]
+    # Whether those programs serve however they were installed, as by a version manager.
+    takes_any_copy: bool = False
+
+    def is_met_without_apt(self) -> bool:
+        return self.takes_any_copy and all(map(shutil.which, self.programs))
 
 
 BUILDING = Need(
@@ -36,8 +41,8 @@ MLIR = Need(
 )
 # The tests link objects for other processors, and run them.
 EMULATING = Need(packages=("qemu-user", "clang-22", "lld-22"), programs=())
-NODE = Need(packages=("nodejs",), programs=("node",))
-JAVA = Need(packages=("default-jre-headless",), programs=("java",))
+NODE = Need(packages=("nodejs",), programs=("node",), takes_any_copy=True)
+JAVA = Need(packages=("default-jre-headless",), programs=("java",), takes_any_copy=True)
 # The test on Spark has a network of its own.
 ISOLATING = Need(packages=("iproute2", "util-linux"), programs=("ip", "unshare"))
 LINTING = Need(
@@ -106,6 +111,7 @@ def install_packages(packages: Sequence[str], release: dict[str, str]) -> None:
 def provide(*needs: Need) -> None:
     if os.environ.get("MLIR_DIR"):
         needs = tuple(need for need in needs if need is not MLIR)
+    needs = tuple(need for need in needs if not need.is_met_without_apt())
     release = os_release()
     if {"debian", "ubuntu"} & {release.get("ID"), *release.get("ID_LIKE", "").split()}:
         install_packages([name for need in needs for name in need.packages], release)

@@ -1,17 +1,14 @@
 """`tools/dev test`: CTest, the Python tests and the conformance cases, counted together."""
 
-import shutil
 import tempfile
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
 from devtool import system, wheels
 from devtool.build import EXTENSION, build
-from devtool.shell import BUILD, CORES, Argument, say, succeeds, succeeds_aside
+from devtool.shell import BUILD, CORES, Argument, say, succeeds
 
 PARTS = ("ctest", "python", "cases")
 OPT_IN = ("spark",)
@@ -47,22 +44,29 @@ def read_junit(report: Path, runner: str, runner_passed: bool) -> Tally:
     return tally
 
 
-def run_suite(runner: Argument, *arguments: Argument, launch: Callable[..., bool] = succeeds) -> Tally:
+def run_suite(runner: Argument, *arguments: Argument, env: Mapping[str, str] | None = None) -> Tally:
     """Runs a test runner whose last argument takes the path of a JUnit report."""
     name = Path(runner).name
     say(f"Running {name}")
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "junit.xml")
-        return read_junit(report, name, launch(runner, *arguments, report))
+        return read_junit(report, name, succeeds(runner, *arguments, report, env=env))
 
 
-def run_pytest(*paths: Argument, launch: Callable[..., bool] = succeeds) -> Tally:
-    return run_suite(wheels.VENV / "bin/pytest", *paths, "--quiet", "--junit-xml", launch=launch)
+def run_pytest(*paths: Argument, env: Mapping[str, str] | None = None) -> Tally:
+    return run_suite(wheels.VENV / "bin/pytest", *paths, "--quiet", "--junit-xml", env=env)
+
+
+def run_python_tests() -> Tally:
+    wheels.mamba_peer()
+    # Every core has a worker, so idle threads must sleep. The tests of a file share fixtures, and so stay together.
+    env = {"PYTHONPATH": str(wheels.pytest_workers()), "OMP_WAIT_POLICY": "passive"}
+    return run_pytest(f"--numprocesses={CORES}", "--dist=loadfile", env=env)
 
 
 def run_spark() -> Tally:
-    system.provide(system.ISOLATING, *([] if shutil.which("java") else [system.JAVA]))
-    return run_pytest("test/spark", launch=partial(succeeds, env={"PYTHONPATH": str(wheels.spark())}))
+    system.provide(system.ISOLATING, system.JAVA)
+    return run_pytest("test/spark", env={"PYTHONPATH": str(wheels.spark())})
 
 
 def test(parts: Sequence[str]) -> bool:
@@ -70,21 +74,16 @@ def test(parts: Sequence[str]) -> bool:
     if set(parts) <= set(OPT_IN):
         build(EXTENSION)
     else:
-        system.provide(system.BUILDING, system.MLIR, system.EMULATING, *([] if shutil.which("node") else [system.NODE]))
+        system.provide(system.BUILDING, system.MLIR, system.EMULATING, system.NODE)
         build()
+    # Each part fills the cores by itself.
+    if "ctest" in parts:
+        options = (f"-j{CORES}", "--output-on-failure", "--no-tests=error", "--progress", "--timeout", "900")
+        tally.add(run_suite("ctest", "--test-dir", BUILD, *options, "--output-junit"))
     if "python" in parts:
-        wheels.mamba_peer()
-    # pytest keeps only one core busy, so it runs beside the other parts.
-    with ThreadPoolExecutor(1) as pool:
-        launch = succeeds_aside if {"ctest", "cases"} & {*parts} else succeeds
-        python = pool.submit(run_pytest, launch=launch) if "python" in parts else None
-        if "ctest" in parts:
-            options = (f"-j{CORES}", "--output-on-failure", "--no-tests=error", "--progress", "--timeout", "900")
-            tally.add(run_suite("ctest", "--test-dir", BUILD, *options, "--output-junit"))
-        if "cases" in parts:
-            tally.add(run_pytest("test/cases"))
-        if python:
-            tally.add(python.result())
+        tally.add(run_python_tests())
+    if "cases" in parts:
+        tally.add(run_pytest("test/cases"))
     if "spark" in parts:
         tally.add(run_spark())
     print()

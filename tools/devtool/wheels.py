@@ -25,6 +25,7 @@ CUTLASS = ("nvidia-cutlass==4.2.0.0",)
 NVDISASM = ("nvidia-cuda-nvdisasm==13.2.86",)
 # Spark, and what TorchDistributor needs that build/venv lacks.
 SPARK = ("pyspark==4.3.0", "py4j==0.10.9.9", "pandas==2.3.3", "pyarrow", "python-dateutil", "pytz", "six")
+PYTEST_WORKERS = ("pytest-xdist==3.8.0", "execnet==2.1.2")
 PYTHON_TOOLS = ("ruff==0.17.8", "mypy==2.5.0")
 # conda-forge has a build for the CPU alone. PyPI's brings gigabytes of CUDA libraries.
 CONDA_TORCH = ("python=3.12", "pytorch-cpu=2.10", "numpy<2.6")
@@ -134,14 +135,22 @@ def peers_python() -> Path:
     return ensure(VENV, IN_VENV, install_venv) / "bin/python"
 
 
-def spark() -> Path:
-    """A folder for PYTHONPATH, which adds Spark to build/venv."""
+def beside_venv(folder: Path, packages: Sequence[str]) -> Path:
+    """A folder for PYTHONPATH, which adds these packages to build/venv."""
 
     def unpack(folder: Path, packages: Sequence[str]) -> None:
         pip_install(VENV, "--no-deps", "--target", folder, *packages)
 
     peers_python()
-    return ensure(DEPS / "spark", SPARK, unpack)
+    return ensure(folder, packages, unpack)
+
+
+def spark() -> Path:
+    return beside_venv(DEPS / "spark", SPARK)
+
+
+def pytest_workers() -> Path:
+    return beside_venv(DEPS / "xdist", PYTEST_WORKERS)
 
 
 def mamba_peer() -> Path:
