@@ -3,16 +3,32 @@
 import json
 import math
 import multiprocessing
-import os
+import subprocess
+import sys
+import time
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 import torch
 
-from bench import chart, limits, sweep, sweep_sides, tensors, torch_peer
+from bench import (
+    ablation,
+    chart,
+    field,
+    flat,
+    limits,
+    machine,
+    openvino_peer,
+    precisions,
+    sweep,
+    sweep_sides,
+    tensors,
+    torch_peer,
+)
 from bench.axes import rows as axes_rows
 from bench.axes import sides as axes_sides
 from bench.contest import Entry, Score, SideFailed, best_of_each, compete
@@ -24,7 +40,7 @@ from bench.rnnc_side import Rnnc, side_of
 from bench.rnnc_training import rnnc_forward
 from bench.rows import ROWS, Row
 from bench.sweep_shapes import Shape, draw_shapes, problem_of
-from devtool.shell import RNNC
+from devtool.shell import RNNC, ROOT
 from pinned_transformers import import_transformers
 
 
@@ -92,14 +108,68 @@ def test_a_peer_is_stopped_between_its_turns_and_its_errors_come_back():
     with closing(IsolatedSide(Scripted)) as side:
         np.testing.assert_equal(side.outputs(), EXPECTED)
         (process,) = set(multiprocessing.active_children()) - others
-        assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+        deadline = time.monotonic() + 30
+        while "State:\tT" not in Path(f"/proc/{process.pid}/status").read_text():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
         assert side.median_ms() == 1
         with pytest.raises(SideFailed, match="StopIteration"):
             side.median_ms()
-        side.become(partial(Scripted, [7.0]))
-        assert side.median_ms() == 7
-        side.become(partial(Scripted, [8.0]))
-        assert side.median_ms() == 8
+
+
+def test_an_entry_sits_out_while_it_is_far_behind_its_team():
+    times = {"a": [10, 10, 10, 30, 30, 30, 30], "b": [14, 15, 14], "alone": [99] * 7}
+    entries = [
+        Entry(name, Scripted(each), 0, team=None if name == "alone" else "peers") for name, each in times.items()
+    ]
+    assert [score.rounds_ms for score in compete(entries, None, rounds=7)] == list(times.values())
+
+
+def test_a_wrong_side_below_f32_is_left_out_and_one_in_f32_fails_the_row(monkeypatch):
+    monkeypatch.setattr(field, "entries_of", lambda name, make, tolerance, *_: [Entry(name, make(), tolerance)])
+    right, wrong = Scripted, partial(Scripted, outputs=result(4, 3, 0, 0))
+    outcome = field.measure([("rnnc", right), ("rnnc int8", wrong), ("PyTorch", right)], EXPECTED, rounds=1)
+    assert outcome.standing().ratio == 1 and not outcome.standing("int8") and not outcome.has_all_of_ours
+    with pytest.raises(SideFailed, match="PyTorch is wrong"):
+        field.measure([("rnnc", right), ("PyTorch", wrong)], EXPECTED, rounds=1)
+
+
+def outcome_of(times):
+    return field.Outcome([Score(name, 1, 0, [ms]) for name, ms in times.items()], {})
+
+
+def test_a_lower_precision_meets_its_own_peers_or_else_those_in_f32():
+    times = {"rnnc": 10, "PyTorch": 13, "OpenVINO": 20, "rnnc bf16": 10, "rnnc f16": 11, "rnnc int8": 5}
+    outcome = outcome_of(times | {"PyTorch int8": 9, "ONNX Runtime int8": 7})
+    bf16, f16, int8 = precisions.records_of(ROWS["imdb"], outcome, limits.Bound("FMA", 5))
+    assert (bf16["ratio"], bf16["on_target"], bf16["line"][4]) == (1.3, True, "PyTorch in f32 13 ±0% (1)")
+    assert not f16["on_target"] and "ratio" not in f16
+    assert (int8["ratio"], int8["on_target"], int8["line"][4]) == (1.4, False, "ONNX Runtime int8 7 ±0% (1)")
+
+
+def test_the_ablations_interval_is_of_the_pairs_and_ignores_a_few_disturbed_rounds():
+    base = [1, 10] * 6
+    ratios = [0.1, 1.1, 1.11, 1.12, 1.2, 1.2, 1.2, 1.2, 1.3, 1.31, 5, 9]
+    slowdown = ablation.slowdown_of([ms * ratio for ms, ratio in zip(base, ratios, strict=True)], base)
+    assert str(slowdown) == "1.20 [1.11, 1.31] *"
+    unsure = ablation.slowdown_of([2] * 5, [1] * 5)
+    assert (unsure.least, unsure.most) == (0, math.inf)
+    assert list(ablation.findings([[slowdown, unsure, slowdown]])) == [
+        "split-tasks shows no gain on any of these shapes."
+    ]
+
+
+def test_the_ablation_compares_and_times_every_setting(tmp_path):
+    ablation.run(Rnnc([RNNC]), 1, tmp_path / "run.json", [Row("tiny", "lstm", 2, 1, 3, 4, 1, trains=True)])
+    (record,) = json.loads((tmp_path / "run.json").read_text())["rows"]
+    assert [len(rounds) for rounds in record["rounds_ms"]] == [1] * 5
+
+
+def test_no_peer_reports_its_use(tmp_path):
+    (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('it was imported')")
+    script = "import os, bench.openvino_peer; print(os.environ['ORT_DISABLE_TELEMETRY'])"
+    environment = {"PYTHONPATH": f"{tmp_path}:{ROOT / 'tools'}", "HOME": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "1\n"
 
 
 def test_thread_counts_end_at_the_cores():
@@ -176,9 +246,20 @@ def test_the_tables_sides_compute_one_model(row, tmp_path):
     if row.trains:
         sides.append(torch_peer.TorchSide(workload, "cpu", torch.float32, rnnc_forward))
     else:
-        sides += [OnnxSide(workload, 1), InferenceSide(workload, 1)]
+        sides += [OnnxSide(workload, 1), OnnxSide(workload, 1, engine=openvino_peer.engine), InferenceSide(workload, 1)]
     for side in sides:
         tensors.compare(side.outputs(), torch_peer.reference(workload), 2e-5)
+
+
+@pytest.mark.parametrize(("precision", "trains", "count"), [("int8", False, 3), ("bf16", True, 2)])
+def test_the_sides_below_f32_compute_one_model_and_round(precision, trains, count, tmp_path, monkeypatch, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    monkeypatch.setattr(machine, "multiplies_bf16", lambda: True)
+    workload = torch_peer.random_workload(Row("row", "lstm", 4, 2, 16, 16, 1, trains=trains), tmp_path)
+    sides = [*flat.our_side(workload, precision), *flat.peers(workload, precision)]
+    assert len(sides) == count
+    for name, make in sides:
+        assert tensors.compare(make(1).outputs(), torch_peer.reference(workload), field.tolerance_of(name)) > 2e-5
 
 
 SMALL_AXES_ROWS = [
@@ -212,6 +293,16 @@ def test_the_sides_of_a_row_with_several_axes_compute_one_model(row, tmp_path, r
             tensors.compare(make(1).outputs(), expected, 2e-5)
 
 
+def test_a_stored_reference_follows_its_tensors(tmp_path):
+    files, folder = axes_sides.random_files(axes_rows.wavenet(T=5, C=3), tmp_path), tmp_path / "stored"
+    first = axes_sides.stored_reference(files, folder)
+    tensors.save(files.inputs, {name: 2 * value for name, value in tensors.load(files.inputs).items()})
+    np.testing.assert_equal(axes_sides.stored_reference(files, folder), axes_sides.reference(files))
+    (stored,) = folder.iterdir()
+    tensors.save(stored, first)
+    np.testing.assert_equal(axes_sides.stored_reference(files, folder), first)
+
+
 def test_the_streaming_peer_goes_on_from_its_own_caches(tmp_path):
     files = axes_sides.random_files(axes_rows.wavenet(T=5, C=3), tmp_path)
     peer = axes_sides.onnx_side(files, 1)
@@ -223,6 +314,7 @@ def test_the_streaming_peer_goes_on_from_its_own_caches(tmp_path):
 def test_the_sweep_is_seeded_and_has_every_kind_of_shape():
     shapes = draw_shapes(40)
     assert str(shapes[2]) == "rnn T=109 B=4 I=661 H=942, 2 layers, ragged"
+    assert sum(shape.steps == 1 for shape in shapes) == 10
     assert draw_shapes(3) == shapes[:3]
     for cell in ("lstm", "gru", "rnn"):
         traits = [(s.layers > 1, s.bidirectional, s.ragged, s.hidden % 2) for s in shapes if s.cell == cell]
@@ -246,8 +338,8 @@ def test_the_sweeps_sides_compute_one_model(shape, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     expected = sweep_sides.reference(shape)
     assert not shape.ragged or problem_of(shape).lengths.min() < shape.steps
-    for make, _ in sweep.SIDES.values():
-        tensors.compare(make(shape, 1).outputs(), expected, 2e-5)
+    for name, make in sweep_sides.sides_of(shape):
+        tensors.compare(make(1).outputs(), expected, tensors.TOLERANCES[field.precision_of(name)])
 
 
 def test_slow_shapes_are_measured_again_and_the_mean_keeps_the_first_ratios(tmp_path, capsys):
@@ -257,17 +349,21 @@ def test_slow_shapes_are_measured_again_and_the_mean_keeps_the_first_ratios(tmp_
     def measure(shape):
         if not ratios[shape]:
             raise SideFailed("rnnc is wrong")
-        times = {"rnnc": 1, "slower peer": 99, "faster peer": ratios[shape].pop(0)}
-        return [Score(name, 1, 0, [ms]) for name, ms in times.items()]
+        return outcome_of({"rnnc": 1, "rnnc bf16": 0.5, "slower peer": 99, "faster peer": ratios[shape].pop(0)})
 
     assert not sweep.run(shapes, measure, tmp_path / "sweep.json")
-    assert capsys.readouterr().out.splitlines()[-4:] == [
+    assert capsys.readouterr().out.splitlines()[-9:] == [
         "1 of 4 shapes FAILED.",
-        "Still below 0.95 when measured again: 1 (target 0)",
-        "Geometric mean of 3 shapes: 1.00 (target 1.5)",
-        f"Worst: 0.12, on {shapes[2]}",
+        "In f32:",
+        "  Still below 1.0 when measured again: 1 (target 0)",
+        "  Geometric mean of 3 shapes: 1.00 (target 2.0)",
+        f"  Worst: 0.12, on {shapes[2]}",
+        "In bf16, where the f32 peers stand in on 3 shapes, for want of any with bf16 here:",
+        "  Still below 1.0 when measured again: 0 (target 0)",
+        "  Geometric mean of 3 shapes: 2.00 (target 2.0)",
+        f"  Worst: 0.25, on {shapes[2]}",
     ]
-    assert json.loads((tmp_path / "sweep.json").read_text())["shapes"][1]["ratios"] == [0.5, 1.25]
+    assert json.loads((tmp_path / "sweep.json").read_text())["shapes"][1]["ratios"]["f32"] == [0.5, 1.25]
 
 
 def test_the_chart_shows_the_rows_that_were_timed(tmp_path):
@@ -275,11 +371,21 @@ def test_the_chart_shows_the_rows_that_were_timed(tmp_path):
         {"name": "audio", "target": 2.5, "ratio": 0.75, "on_target": False},
         {"name": "imdb", "target": 1.4, "ratio": 1.2, "on_target": True, "limit": "FMA", "share_of_limit": 0.85},
         {"name": "wide", "target": 1.1, "failure": "it died"},
+        *({"name": f"row {number}", "target": 2, "ratio": 3, "on_target": True} for number in range(40)),
     ]
+    rows[1]["precisions"] = [{"name": "imdb bf16", "target": 1.2, "ratio": 1.1, "on_target": False, "stand_in": True}]
     (tmp_path / "run.json").write_text(json.dumps({"cpu": "A & B", "rows": rows}))
     chart.draw(tmp_path / "run.json", tmp_path / "chart.svg")
     texts = {element.text for element in ElementTree.parse(tmp_path / "chart.svg").findall(".//{*}text")}
-    assert {"A & B", "audio", "0.75", "imdb", "1.20, 85% of FMA"} <= texts and "wide" not in texts
+    assert {
+        "A & B",
+        "audio",
+        "0.75",
+        "imdb",
+        "1.20, 85% of FMA",
+        "row 39",
+        "imdb bf16 (peer in f32)",
+    } <= texts and "wide" not in texts
 
 
 @pytest.mark.parametrize(

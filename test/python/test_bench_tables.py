@@ -46,7 +46,6 @@ def keeps_the_threads(request):
 @pytest.fixture
 def benchmark_in(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "measure", lambda: limits.Limits(limits.Rate(50, 100), []))
-    monkeypatch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")
     return partial(cpu.Benchmark, tmp_path, tmp_path, RNNC, 1, tmp_path / "bench.json")
 
 

@@ -8,17 +8,9 @@ from typing import Protocol
 
 from bench.tensors import Mismatch, Tensors, compare
 
-
-@dataclass(frozen=True)
-class Pace:
-    """How long one side's turn lasts."""
-
-    warm_seconds: float
-    timed_seconds: float
-    least_calls: int
-
-
-THOROUGH = Pace(warm_seconds=0.05, timed_seconds=0.25, least_calls=3)
+WARM_SECONDS, TIMED_SECONDS = 0.04, 0.1
+# An entry sits out while even its best round is this many times the median of a rival.
+FAR_BEHIND, LEAST_ROUNDS = 1.3, 2
 
 
 class SideFailed(Exception):
@@ -40,6 +32,8 @@ class Entry:
     side: Side
     tolerance: float
     threads: int | None = None
+    # Only the fastest of a team counts. By default a team is the settings of one side.
+    team: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,18 +54,18 @@ class Score:
         return (max(self.rounds_ms) - min(self.rounds_ms)) / 2 / self.ms
 
 
-def time_round(call: Callable[[], object], pace: Pace = THOROUGH) -> float:
-    def repeat(seconds: float, least_calls: int) -> list[float]:
+def time_round(call: Callable[[], object]) -> float:
+    def repeat(seconds: float) -> list[float]:
         times: list[float] = []
         end = time.perf_counter() + seconds
-        while len(times) < least_calls or time.perf_counter() < end:
+        while not times or time.perf_counter() < end:
             start = time.perf_counter()
             call()
             times.append(time.perf_counter() - start)
         return times
 
-    repeat(pace.warm_seconds, 1)
-    return 1000 * statistics.median(repeat(pace.timed_seconds, pace.least_calls))
+    repeat(WARM_SECONDS)
+    return 1000 * statistics.median(repeat(TIMED_SECONDS))
 
 
 def error_of(entry: Entry, expected: Tensors) -> float:
@@ -84,8 +78,13 @@ def error_of(entry: Entry, expected: Tensors) -> float:
 def compete(entries: Sequence[Entry], expected: Tensors | None, rounds: int) -> list[Score]:
     scores = [Score(each.name, each.threads, error_of(each, expected) if expected else None, []) for each in entries]
     order = list(zip(entries, scores, strict=True))
-    for _ in range(rounds):
-        for entry, score in order:
+
+    def is_far_behind(entry: Entry, score: Score) -> bool:
+        team = [rival.ms for other, rival in order if (other.team or other.name) == (entry.team or entry.name)]
+        return min(score.rounds_ms) > FAR_BEHIND * min(team)
+
+    for number in range(rounds):
+        for entry, score in [pair for pair in order if number < LEAST_ROUNDS or not is_far_behind(*pair)]:
             score.rounds_ms.append(entry.side.median_ms())
         # No side always follows the same one.
         order.reverse()

@@ -3,6 +3,7 @@
 Its idle threads then cannot spin while another side is timed, and yet it keeps the thread settings it is fastest with.
 """
 
+import multiprocessing
 import pickle
 import signal
 from collections.abc import Callable, Iterator
@@ -14,6 +15,11 @@ from bench import machine
 from bench.contest import Entry, Side
 from bench.tensors import Tensors
 from bench.worker import Worker
+
+
+def preload(*modules: str) -> None:
+    """Has these imported once for all sides, since that takes longer than timing one. Call it before any starts."""
+    multiprocessing.set_forkserver_preload([*modules, "bench.fork_server"])
 
 
 @lru_cache(maxsize=1)
@@ -28,8 +34,9 @@ def ask(recipe: bytes, method: str) -> Any:
 class IsolatedSide:
     def __init__(self, make_side: Callable[[], Side]) -> None:
         # An orderly exit frees the semaphores that torch.compile makes.
-        self._worker, self._recipe = Worker(seconds_to_exit=10), pickle.dumps(make_side)
+        self._worker, self._recipe = Worker(seconds_to_exit=10, forks=True), pickle.dumps(make_side)
         self._worker.start(partial(pickle.loads, self._recipe))  # That imports the side's libraries.
+        self._outputs: Tensors | None = None
 
     def _call(self, method: str) -> Any:
         self._worker.send_signal(signal.SIGCONT)
@@ -37,12 +44,11 @@ class IsolatedSide:
         self._worker.send_signal(signal.SIGSTOP)
         return reply
 
-    def become(self, make_side: Callable[[], Side]) -> None:
-        """Drops the side for another, in the same process."""
-        self._recipe = pickle.dumps(make_side)
-
     def outputs(self) -> Tensors:
-        return cast(Tensors, self._call("outputs"))
+        """Those of its first call."""
+        if self._outputs is None:
+            self._outputs = cast(Tensors, self._call("outputs"))
+        return self._outputs
 
     def median_ms(self) -> float:
         return float(self._call("median_ms"))
@@ -52,7 +58,10 @@ class IsolatedSide:
         self._worker.close()
 
 
-def entries_of(name: str, make: Callable[[int], Side], tolerance: float, processes: ExitStack) -> Iterator[Entry]:
+def entries_of(
+    name: str, make: Callable[[int], Side], tolerance: float, processes: ExitStack, team: str | None = None
+) -> Iterator[Entry]:
     """One side at each thread count, each in a process of its own."""
     for threads in machine.thread_counts(machine.CORES):
-        yield Entry(name, processes.enter_context(closing(IsolatedSide(partial(make, threads)))), tolerance, threads)
+        side = processes.enter_context(closing(IsolatedSide(partial(make, threads))))
+        yield Entry(name, side, tolerance, threads, team)

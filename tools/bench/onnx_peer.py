@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,10 @@ from bench.contest import time_round
 from bench.rows import Workload
 from bench.tensors import Tensors
 
+# Gives a graph's outputs in their order.
+Call = Callable[[], Sequence[np.ndarray]]
+# Makes one of a graph, its inputs and a number of threads.
+Engine = Callable[[onnx.ModelProto, Tensors, int], Call]
 # Where each of ONNX's gates is in PyTorch's order.
 GATE_ORDER = {"rnn": [0], "gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}
 
@@ -49,6 +54,10 @@ def session_of(model: onnx.ModelProto, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def onnx_runtime(model: onnx.ModelProto, feed: Tensors, threads: int) -> Call:
+    return partial(session_of(model, threads).run, [output.name for output in model.graph.output], feed)
 
 
 def make_model(workload: Workload, feed: dict[str, np.ndarray]) -> onnx.ModelProto:
@@ -87,16 +96,13 @@ class OnnxSide:
         workload: Workload,
         threads: int,
         make: Callable[[Workload, dict[str, np.ndarray]], onnx.ModelProto] = make_model,
+        engine: Engine = onnx_runtime,
     ) -> None:
         inputs = tensors.load(workload.inputs)
-        self._feed = {workload.input_name: inputs.pop(workload.input_name)}
-        self._feed |= {f"initial.{name}": state[None] for name, state in inputs.items()}
+        feed = {workload.input_name: inputs.pop(workload.input_name)}
+        feed |= {f"initial.{name}": state[None] for name, state in inputs.items()}
         self._names = [workload.output_name, *workload.state_names]
-        self._session = session_of(make(workload, self._feed), threads)
-
-    def _forward(self) -> list[np.ndarray]:
-        results: list[np.ndarray] = self._session.run(self._names, self._feed)
-        return results
+        self._forward = engine(make(workload, feed), feed, threads)
 
     def outputs(self) -> Tensors:
         # Each result has an axis for the direction, before those of the batch and the units.

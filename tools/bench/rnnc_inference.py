@@ -1,6 +1,5 @@
 """rnnc's side of an inference row, through the Python package on NumPy arrays."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import rnnc
@@ -10,10 +9,8 @@ from bench.rows import Workload
 
 
 class InferenceSide:
-    def __init__(self, workload: Workload, threads: int, disable: Sequence[str] = (), precision: str = "f32") -> None:
-        model = rnnc.compile(
-            workload.model, workload.weights, device="cpu", precision=precision, threads=threads, disable=disable
-        )
+    def __init__(self, workload: Workload, threads: int, precision: str = "f32") -> None:
+        model = rnnc.compile(workload.model, workload.weights, device="cpu", precision=precision, threads=threads)
         inputs = tensors.load(workload.inputs)
         x = inputs.pop(workload.input_name)
         self._forward = partial(model, x, state=inputs or None)

@@ -61,8 +61,8 @@ class RnncSide:
     def outputs(self) -> tensors.Tensors:
         return self._rnnc.run(*self._arguments, *self._for_run)
 
-    def median_ms(self) -> float:
-        self.last_timing = self._rnnc.bench(*self._arguments)
+    def median_ms(self, *options: str) -> float:
+        self.last_timing = self._rnnc.bench(*self._arguments, *options)
         return float(self.last_timing["median_ms"])
 
 

@@ -1,6 +1,7 @@
 """rnnc's side through rnnc.torch, where every call also packs the weights."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -25,7 +26,13 @@ def module_forward(
     return sequence
 
 
-def rnnc_forward(workload: Workload, weights: Named, x: torch.Tensor, states: list[torch.Tensor]) -> Forward:
+def rnnc_forward(
+    workload: Workload, weights: Named, x: torch.Tensor, states: list[torch.Tensor], precision: str | None = None
+) -> Forward:
+    def rounded(module: Any) -> Any:
+        module.precision = precision
+        return module
+
     if workload.row.is_custom:
-        return module_forward(workload, weights, x, states)
-    return library_forward(workload, weights, x, states, library=rnnc.torch)
+        return module_forward(workload, weights, x, states, precision)
+    return library_forward(workload, weights, x, states, rnnc.torch, rounded)

@@ -2,7 +2,7 @@
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -65,7 +65,9 @@ def draw_shapes(count: int) -> list[Shape]:
         bidirectional, ragged = uniform() < 1 / 3, uniform() < 1 / 3 and steps > 1 and batch > 1
         shape = Shape(cell, steps, batch, inputs, hidden, layers, bidirectional, ragged)
         if shape.flops <= MOST_FLOPS:
-            shapes.append(shape)
+            # A quarter take one step a call, as most real-time use does.
+            is_frame = len(shapes) % 4 == 3
+            shapes.append(replace(shape, steps=1, ragged=False) if is_frame else replace(shape, steps=max(steps, 2)))
     return shapes
 
 

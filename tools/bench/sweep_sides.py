@@ -1,4 +1,4 @@
-"""The sweep's three sides. Each gives y and the final states as PyTorch lays them out."""
+"""The sweep's sides. Each gives y and the final states as PyTorch lays them out."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,13 +10,10 @@ import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import rnnc
-from bench import onnx_peer
-from bench.contest import Pace, time_round
+from bench import field, machine, onnx_peer, openvino_peer
+from bench.contest import time_round
 from bench.sweep_shapes import Shape, problem_of
 from bench.tensors import Tensors
-
-# Forty shapes must fit in minutes, and one call can take a second.
-BRISK = Pace(warm_seconds=0.04, timed_seconds=0.15, least_calls=1)
 
 
 def named(shape: Shape, results: Sequence[np.ndarray]) -> Tensors:
@@ -38,9 +35,9 @@ def rnnc_source(shape: Shape) -> str:
 
 
 class RnncStack:
-    def __init__(self, shape: Shape, threads: int) -> None:
+    def __init__(self, shape: Shape, threads: int, precision: str = "f32") -> None:
         problem = problem_of(shape)
-        model = rnnc.compile(rnnc_source(shape), problem.weights, device="cpu", threads=threads)
+        model = rnnc.compile(rnnc_source(shape), problem.weights, device="cpu", precision=precision, threads=threads)
         self._shape, self._forward = shape, partial(model, problem.x, lengths=problem.lengths)
 
     def outputs(self) -> Tensors:
@@ -50,7 +47,7 @@ class RnncStack:
         return named(shape, [np.from_dlpack(y), *states])
 
     def median_ms(self) -> float:
-        return time_round(self._forward, BRISK)
+        return time_round(self._forward)
 
 
 class TorchStack:
@@ -82,11 +79,11 @@ class TorchStack:
                 y, *states = (state[None] for state in (states[0], *states))
             elif self._shape.ragged:
                 y, _ = pad_packed_sequence(y)
-            return named(self._shape, [value.numpy() for value in (y, *states)])
+            return named(self._shape, [value.double().numpy() for value in (y, *states)])
 
     def median_ms(self) -> float:
         with torch.inference_mode():
-            return time_round(self._forward, BRISK)
+            return time_round(self._forward)
 
 
 def onnx_model(shape: Shape, weights: Tensors, feed: Tensors) -> onnx.ModelProto:
@@ -116,12 +113,10 @@ def onnx_model(shape: Shape, weights: Tensors, feed: Tensors) -> onnx.ModelProto
 
 
 class OnnxStack:
-    def __init__(self, shape: Shape, threads: int) -> None:
+    def __init__(self, shape: Shape, threads: int, engine: onnx_peer.Engine = onnx_peer.onnx_runtime) -> None:
         problem = problem_of(shape)
         feed = {"x0": problem.x} | ({} if problem.lengths is None else {"lengths": problem.lengths.astype(np.int32)})
-        session = onnx_peer.session_of(onnx_model(shape, problem.weights, feed), threads)
-        names = [output.name for output in session.get_outputs()]
-        self._shape, self._forward = shape, partial(session.run, names, feed)
+        self._shape, self._forward = shape, engine(onnx_model(shape, problem.weights, feed), feed, threads)
 
     def outputs(self) -> Tensors:
         shape, (y, *finals) = self._shape, self._forward()
@@ -129,7 +124,18 @@ class OnnxStack:
         return named(shape, [y.transpose(0, 2, 1, 3).reshape(shape.steps, shape.batch, -1), *states])
 
     def median_ms(self) -> float:
-        return time_round(self._forward, BRISK)
+        return time_round(self._forward)
+
+
+def sides_of(shape: Shape) -> field.Sides:
+    yield "rnnc", partial(RnncStack, shape)
+    yield "PyTorch", partial(TorchStack, shape)
+    yield "ONNX Runtime", partial(OnnxStack, shape)
+    yield "OpenVINO", partial(OnnxStack, shape, engine=openvino_peer.engine)
+    yield "rnnc bf16", partial(RnncStack, shape, precision="bf16")
+    if machine.multiplies_bf16():
+        yield "PyTorch bf16", partial(TorchStack, shape, dtype=torch.bfloat16)
+        yield "OpenVINO bf16", partial(OnnxStack, shape, engine=partial(openvino_peer.engine, precision="bf16"))
 
 
 def reference(shape: Shape) -> Tensors:

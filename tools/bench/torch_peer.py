@@ -1,6 +1,7 @@
 """PyTorch's side, on the CPU or a GPU. In f64 it is also the reference that every side is compared with."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -57,7 +58,12 @@ def random_workload(row: Row, folder: Path) -> Workload:
 
 
 def library_forward(
-    workload: Workload, weights: Named, x: torch.Tensor, states: list[torch.Tensor], library: ModuleType = torch.nn
+    workload: Workload,
+    weights: Named,
+    x: torch.Tensor,
+    states: list[torch.Tensor],
+    library: ModuleType = torch.nn,
+    convert: Callable[[torch.nn.Module], torch.nn.Module] = lambda module: module,
 ) -> Forward:
     row = workload.row
 
@@ -67,7 +73,7 @@ def library_forward(
             setattr(module, name, weights[workload.prefix + name.removesuffix("_l0")])
         if isinstance(module, torch.nn.RNNBase):
             module.flatten_parameters()
-        return module
+        return convert(module)
 
     if row.cell == "lstm" and row.steps == 1 and not x.is_cuda:
         # For one step LSTMCell is much the quicker.
@@ -123,7 +129,18 @@ def peer_forward(
     return library_forward(workload, weights, x, states)
 
 
+def quantized(module: torch.nn.Module) -> torch.nn.Module:
+    """By PyTorch's dynamic quantisation, which replaces only a module's children."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # It is deprecated.
+        result: torch.nn.Module = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(module))[0]
+    if type(result) is type(module):
+        raise ValueError(f"PyTorch left the {type(module).__name__} in f32")
+    return result
+
+
 compiled_forward = partial(peer_forward, compiled=True)
+quantized_forward = partial(library_forward, convert=quantized)
 
 
 def with_backward(forward: Forward, leaves: Sequence[torch.Tensor], output_gradient: torch.Tensor) -> Forward:
@@ -165,6 +182,8 @@ def reference(workload: Workload, device: str = "cpu") -> tensors.Tensors:
     return TorchSide(workload, device, torch.float64).outputs()
 
 
-def on_cpu(workload: Workload, threads: int, build: Builder = peer_forward) -> TorchSide:
+def on_cpu(
+    workload: Workload, threads: int, build: Builder = peer_forward, dtype: torch.dtype = torch.float32
+) -> TorchSide:
     torch.set_num_threads(threads)
-    return TorchSide(workload, "cpu", torch.float32, build)
+    return TorchSide(workload, "cpu", dtype, build)

@@ -41,14 +41,15 @@ def serve(connection: Connection, prepare: Callable[[], object]) -> None:
 class Worker:
     """Starts when it is first needed, and again after each failure."""
 
-    def __init__(self, seconds_to_exit: float = 0) -> None:
-        self._seconds_to_exit = seconds_to_exit
+    def __init__(self, seconds_to_exit: float = 0, forks: bool = False) -> None:
+        """If it `forks`, its process is a copy of one that has done only the imports of `isolation.preload`."""
+        self._seconds_to_exit, self._forks = seconds_to_exit, forks
         self._running: tuple[BaseProcess, Connection] | None = None
 
     def start(self, prepare: Callable[[], object] = tuple) -> Connection:
         """A new process calls `prepare` at once, while this one goes on."""
         if not self._running:
-            context = multiprocessing.get_context("spawn")
+            context = multiprocessing.get_context("forkserver") if self._forks else multiprocessing.get_context("spawn")
             ours, theirs = context.Pipe()
             self._running = context.Process(target=serve, args=(theirs, prepare)), ours
             self._running[0].start()

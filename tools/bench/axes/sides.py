@@ -1,5 +1,6 @@
 """A row's tensors, its sides and its reference."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -177,3 +178,19 @@ def sides_of(files: Files) -> Iterator[tuple[str, Callable[[int], Side]]]:
 
 def reference(files: Files) -> Tensors:
     return torch_side(REFERENCES[files.row.cell], files, 1, torch.float64).outputs()
+
+
+def stored_reference(files: Files, folder: Path) -> Tensors:
+    """Some take most of a minute, so each is kept until its row, its tensors or this package's source change."""
+    digest = hashlib.sha256(repr(files.row).encode())
+    for path in (files.weights, files.inputs, *sorted(Path(__file__).parent.glob("*.py"))):
+        digest.update(path.read_bytes())
+    stored = folder / f"{files.row.name}.{digest.hexdigest()}"
+    if not stored.exists():
+        folder.mkdir(exist_ok=True)
+        for outdated in folder.glob(f"{files.row.name}.*"):
+            outdated.unlink()
+        unfinished = stored.with_suffix(".partial")
+        tensors.save(unfinished, reference(files))
+        unfinished.replace(stored)
+    return tensors.load(stored)
