@@ -98,6 +98,22 @@ def test_single_steps_take_any_strides_and_have_gradients():
     assert_close(got, want)
 
 
+def test_calls_without_gradients_may_differ_from_the_one_before():
+    module, h = Leaky(), states(3)
+    core = Scan(lambda x, h: module(x[0] * x[1], h))
+    with torch.no_grad():
+        for steps in 1, 1, 4, 2, 70:
+            x, reset = torch.randn(2, steps, BATCH, 2).unbind(), torch.rand(steps, BATCH) < 0.3
+            strided = x[0], x[1].mT.contiguous().mT
+            for given, options in (x, {}), (strided, {}), (x, {"lengths": [1, 0, 1]}), (x, {"reset": reset}), (x, {}):
+                for _ in range(2):
+                    assert_close(core(given, h, **options), plain_loop(core.module, given, h, **options))
+            module.mix.bias += 1
+        with pytest.raises(rnnc.Error, match="has 3 steps"):
+            core((x[0], x[1][:3]), h)
+        assert core((x[0][:0], x[1][:0]), h)[0].shape == (0, BATCH, 3)
+
+
 @dataclasses.dataclass
 class Memory:
     total: torch.Tensor

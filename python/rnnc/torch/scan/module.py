@@ -19,7 +19,7 @@ from rnnc.torch.scan.loop import reason_to_loop, run_loop
 from rnnc.torch.scan.packed import Packed, PackedCall, is_packed
 from rnnc.torch.scan.plan import SHORT_PRECISIONS, Plan
 from rnnc.torch.scan.plans import Plans
-from rnnc.torch.scan.quick_step import QuickStep
+from rnnc.torch.scan.quick_call import QuickCall
 from rnnc.torch.scan.recorder import running_recorder
 from rnnc.torch.scan.tracing import Step, trace
 from rnnc.torch.scan.watch import Watch
@@ -93,6 +93,8 @@ class Scan(nn.Module):
             initial: Like the state, or what broadcasts to it. By default zero.
             steps: T, where there is no `x`.
         """
+        if lengths is None and steps is None and (results := self._repeat(True, x, state, reset, initial)):
+            return results
         if is_packed(x):
             if lengths is not None or steps is not None:
                 raise UsageError("a PackedSequence brings its own lengths, so it takes neither 'lengths' nor 'steps'")
@@ -101,14 +103,25 @@ class Scan(nn.Module):
 
     def step(self, x: Any, state: Any = None, reset: Tensor | None = None, *, initial: Any = None) -> tuple[Any, Any]:
         """One step: `x` and `y` are [B, ...], and `reset` is [B]."""
-        quick = None if torch.compiler.is_dynamo_compiling() or initial is not None else self._plans.quick_step
-        return (quick and quick(self.module, x, state, reset)) or self._call(x, state, None, reset, initial, None)
+        return self._repeat(False, x, state, reset, initial) or self._call(x, state, None, reset, initial, None)
+
+    def _repeat(self, has_steps: bool, x: Any, state: Any, reset: Any, initial: Any) -> tuple[Any, Any] | None:
+        if torch.compiler.is_dynamo_compiling() or state is None or (reset is not None and initial is not None):
+            return None
+        quick = self._plans.quick[has_steps]
+        if quick is None or not (results := quick(self.module, x, state, reset)):
+            return None
+        self._plans.last = quick.origin
+        return results
 
     def _call(
         self, x: Any, state: Any, lengths: Lengths, reset: Any, initial: Any, steps: int | None
     ) -> tuple[Any, Any]:
-        call = Call(x, state if state is not None else self._default_state(x, initial, steps), steps)
-        call.take_options(lengths, reset, initial)
+        if state is None:
+            state = self._default_state(x, initial, steps)
+            if lengths is None and (results := self._repeat(steps is not None, x, state, reset, initial)):
+                return results
+        call = Call(x, state, steps).take_options(lengths, reset, initial)
         if call.state is None:
             return _outside_graphs(self._start_from_none)(call)
         if _is_in_graph():
@@ -181,8 +194,8 @@ class Scan(nn.Module):
             with torch.autocast(call.device.type, enabled=False):
                 return plan.run(watch.tensors, call)
         results = plan.run(watch.tensors, call)
-        if call.steps is None:
-            self._plans.quick_step = QuickStep.after(plan, watch, call)
+        if quick := QuickCall.after(plan, watch, call):
+            self._plans.quick[call.steps is not None] = quick
         return results
 
     def _plan_for(self, call: Call, for_graph: bool = False) -> tuple[Plan | None, Watch]:

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from rnnc.torch.scan.plan import Plan
-from rnnc.torch.scan.quick_step import QuickStep
+from rnnc.torch.scan.quick_call import QuickCall
 from rnnc.torch.scan.watch import Watch
 
 _MOST_KEPT = 64
@@ -24,7 +24,8 @@ class Plans:
 
     def __init__(self) -> None:
         self.last: tuple[Plan, Watch] | None = None
-        self.quick_step: QuickStep | None = None
+        # For single steps, and for sequences.
+        self.quick: list[QuickCall | None] = [None, None]
         # For torch.compile: the tensors of the latest watch, and the facts of those that its graphs are for.
         self.tensors: list[Tensor] = []
         self.versions_in_graphs: set[Hashable] = set()
@@ -52,10 +53,10 @@ class Plans:
         plan = plans.get(kind)
         if plan is None or not plan.holds(watch.tensors):
             return None, watch
-        self.last, self.quick_step = (plan, watch), None
+        self.last = plan, watch
         return self.last
 
     def add(self, kind: Hashable, plan: Plan, watch: Watch) -> None:
-        self.last, self.quick_step = (plan, watch), None
+        self.last = plan, watch
         if plan.is_reusable:
             _keep(self._enter(watch)[1], kind, plan)
