@@ -53,8 +53,12 @@ REFUSED = [
     (lambda x: torch.tensor(x.tolist()), "'tolist'"),
     (lambda x: torch.tensor([[x[0, 0]] * 3] * 3), "built from a list"),
     (lambda x: x * len(x[x > 0]), "the shape that 'index' gives"),
+    (lambda x: x * x[x > 0].mean(), "the shape that 'index' gives"),
+    (lambda x: x * torch.sum(x[x > 0]), "the shape that 'index' gives"),
+    (lambda x: x + x[x > 0], "the shape that 'index' gives"),
+    (lambda x: x.__setitem__(x < 0, x[x > 0]), "under the same mask"),
     (lambda x: F.one_hot(x.argmax(1)), "num_classes"),
-    (lambda x: x.lgamma(), "'lgamma' cannot be compiled"),
+    (lambda x: x.polygamma(2), "'polygamma' cannot be compiled"),
     (lambda x: x.long() & 1, "of integers"),
     (lambda x: x.long() * 1103515245, r"2\*\*24"),
     (lambda x: torch.poisson(x.abs()), "random op 'poisson'"),
@@ -75,7 +79,7 @@ def test_the_error_gives_the_line(function, message):
 def test_an_op_that_no_result_needs_is_no_error():
     x = torch.randn(2, 3, 3)
     with torch.no_grad():
-        assert torch.equal(Scan(lambda x, h: ((x.lgamma().mean(), x)[1], h))(x, W)[0], x)
+        assert torch.equal(Scan(lambda x, h: ((x.polygamma(2).mean(), x)[1], h))(x, W)[0], x)
 
 
 class Stateful(nn.Module):

@@ -113,6 +113,11 @@ torch.fft.irfft(torch.fft.rfft(a) * torch.fft.rfft(w)), torch.fft.ifft(torch.fft
 a + torch.randn(len(a), 4), a * torch.rand(4), a @ (W + torch.randn_like(W)), a + torch.randn(2, len(a), 4).softmax(2).sum(0)
 F.dropout(a, 0.3), F.dropout2d(image), F.alpha_dropout(a, 0.2, True), torch.bernoulli(a.sigmoid()).detach(), torch.normal(a, 2.0).detach()
 F.gumbel_softmax(m, dim=1), a.softmax(1).multinomial(2), a.softmax(1).multinomial(3, True), k + torch.randint(5, k.shape)
+(4 * a).lgamma(), (a.exp() * 50).lgamma(), (a.abs() + 0.1).digamma(), (k - 3.3 + a[:, 0].tanh() / 9).digamma(), a.tanh().erfinv()
+distributions.Beta(a.exp(), b.exp()).entropy(), distributions.NegativeBinomial(a.exp(), logits=b).log_prob(kinks.abs().detach())
+torch.matrix_exp(m[..., :3]), torch.matrix_exp(5 * (m[..., :3] - m[..., :3].mT)), torch.matrix_exp(m[..., 1:] / 99)
+write(a.clone(), up := b > 0, 2 - a[up] * torch.log(b[up]) / w[0]), write(m.clone(), k > 0, w[1] * m[k > 0].tanh())
+write(a.clone(), at := (torch.arange(len(a)).repeat_interleave(2), b.topk(2)[1].view(-1)), 1), m.mT[at].view(-1, 6)
 distributions.Laplace(a, 1).rsample(), distributions.RelaxedBernoulli(torch.tensor(0.5), logits=a).rsample()
 """.strip().splitlines()
 

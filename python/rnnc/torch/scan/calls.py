@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from rnnc.torch.scan.graph import Kind, found_in
 from rnnc.torch.scan.recorder import Recorder
+from rnnc.torch.scan.selections import Selection, is_mask
 
 
 def _lstm_cell(x: Tensor, state: Sequence[Tensor], W: Tensor, R: Tensor, b: Any = None, d: Any = None) -> Any:
@@ -77,6 +78,10 @@ class Calls(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recorder, kwargs = self._recorder, kwargs or {}
+        if function is Tensor.__getitem__ and is_mask(recorder, args[1]):
+            return Selection(recorder, *args)
+        if function is Tensor.__setitem__ and isinstance(args[2], Selection):
+            return args[2].assign(*args[:2])
         if function in _FORMULAS and not kwargs:
             return _FORMULAS[function](*args)
         if function in _REFUSED:

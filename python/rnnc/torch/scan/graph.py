@@ -93,7 +93,7 @@ def found_in(argument: Any, kind: type) -> Iterator[Any]:
             yield from found_in(part, kind)
 
 
-def replaced(argument: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
+def replaced(argument: Any, kind: type | tuple[type, ...], replace: Callable[[Any], Any]) -> Any:
     if isinstance(argument, kind):
         return replace(argument)
     if isinstance(argument, list | tuple):

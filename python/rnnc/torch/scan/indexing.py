@@ -101,6 +101,8 @@ class _Indexed:
             else:
                 expanded.append(index)
         indices = {axis: index for axis, index in enumerate(expanded) if index is not None}
+        given_shape = list(torch.broadcast_tensors(*indices.values())[0].shape)
+        indices = self._in_rows(recorder, x, indices)
         shape = list(torch.broadcast_tensors(*indices.values())[0].shape)
         counted: dict[int, int] = {}
         for axis, index in indices.items():
@@ -126,9 +128,28 @@ class _Indexed:
         # The indices' axes stay in place if they are neighbours, and else come first.
         first = min(indices) if max(indices) - min(indices) < len(indices) else 0
         self.result_shape = [*rest[:first], *shape, *rest[first:]]
+        self._given_shape = [*rest[:first], *given_shape, *rest[first:]]
         tail = [*range(first), *range(first + len(shape), len(self.result_shape))]
         self._result_order = [first + place for place in place_order] + tail
         self._picked_shape = [*self.index.shape, *rest]
+
+    @staticmethod
+    def _in_rows(recorder: "Recorder", x: Tensor, indices: dict[int, Tensor]) -> dict[int, Tensor]:
+        """With `torch.arange(B).repeat_interleave(k)` among them, flat indices stand for [B, k]."""
+        if len(indices) == 1 or len({index.shape for index in indices.values()}) > 1:
+            return indices
+        for axis, index in indices.items():
+            length = x.shape[axis]
+            if index.ndim > 1 or index.numel() <= length or length < 2 or recorder.kind_of(index) > Kind.FIXED:
+                continue
+            with _disable_current_modes():
+                repeats = index.tolist() == [place for place in range(length) for _ in range(len(index) // length)]
+            if repeats:
+                recorder.learn("an index", Tensor.tolist, [index], {})
+                return {key: each.reshape(length, -1) for key, each in indices.items()} | {
+                    axis: _places(x, axis)[:, None]
+                }
+        return indices
 
     @staticmethod
     def _counts_along(recorder: "Recorder", index: Tensor, length: int, rank: int) -> int | None:
@@ -146,10 +167,11 @@ class _Indexed:
 
     def as_result(self, picked: Tensor) -> Tensor:
         shaped = picked.reshape([self.result_shape[axis] for axis in self._result_order])
-        return shaped.permute(_inverse(self._result_order)).contiguous()
+        return shaped.permute(_inverse(self._result_order)).contiguous().view(self._given_shape)
 
     def as_picked(self, values: Tensor) -> Tensor:
-        return values.expand(self.result_shape).permute(self._result_order).reshape(self._picked_shape)
+        values = values.expand(self._given_shape).reshape(self.result_shape)
+        return values.permute(self._result_order).reshape(self._picked_shape)
 
     def as_whole(self, table: Tensor) -> Tensor:
         return table.reshape(self._permuted.shape).permute(_inverse(self._order)).contiguous()

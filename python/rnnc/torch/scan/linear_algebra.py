@@ -1,5 +1,6 @@
 """Rewrites of the solvers, for the small matrices of filters. Each is written out, column by column."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 _LARGEST = 32
+_TAYLOR_TERMS, _MOST_SQUARINGS = 8, 12
 
 
 def _eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -81,10 +83,24 @@ def _determinant(is_logarithm: bool) -> Callable[..., Any]:
     return rewrite
 
 
+def _exponential(_: Any, a: Tensor) -> Tensor:
+    """Scaling and squaring. The identity is added last, so that small terms keep their bits."""
+    norm = a.detach().abs().sum(-2, keepdim=True).amax(-1, keepdim=True)
+    squarings = (2 * norm).clamp(min=1).log2().ceil()
+    rest = scaled = a * torch.where(squarings > _MOST_SQUARINGS, math.nan, (-squarings).exp2())
+    for order in range(_TAYLOR_TERMS, 1, -1):
+        rest = scaled + scaled @ rest / order
+    for count in range(_MOST_SQUARINGS):
+        rest = torch.where(squarings > count, 2 * rest + rest @ rest, rest)
+    return rest + _identity(a)
+
+
 def _if_small(rewrite: Callable[..., Any], place: int = 0) -> Callable[..., Any]:
     def limited(recorder: Any, *args: Any, **kwargs: Any) -> Any:
         if args[place].shape[-1] > _LARGEST or args[place].is_complex():
-            raise recorder.refuse(f"a step can solve only with real matrices of up to {_LARGEST} rows")
+            raise recorder.refuse(
+                f"a step can solve with, or exponentiate, only real matrices of up to {_LARGEST} rows"
+            )
         return rewrite(recorder, *args, **kwargs)
 
     return limited
@@ -96,6 +112,7 @@ LINEAR_ALGEBRA: dict[str, Callable[..., Any]] = {
     "linalg_solve_triangular": _if_small(_solve_triangular),
     "linalg_cholesky_ex": _if_small(_cholesky),
     "cholesky_solve": _if_small(_cholesky_solve, 1),
+    "linalg_matrix_exp": _if_small(_exponential),
     "_linalg_det": _if_small(_determinant(is_logarithm=False)),
     "_linalg_slogdet": _if_small(_determinant(is_logarithm=True)),
     "_linalg_check_errors": lambda *_, **__: None,

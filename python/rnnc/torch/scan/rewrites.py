@@ -13,6 +13,7 @@ from torch import Tensor
 
 from rnnc.torch.scan.indexing import INDEXING
 from rnnc.torch.scan.linear_algebra import LINEAR_ALGEBRA
+from rnnc.torch.scan.special import SPECIAL
 
 aten = torch.ops.aten
 Axes = int | list[int] | None
@@ -144,6 +145,7 @@ def _trilinear(_: Any, a: Tensor, b: Tensor, c: Tensor, *axes: Any) -> Any:
 REWRITES: dict[str, Callable[..., Any]] = {
     **INDEXING,
     **LINEAR_ALGEBRA,
+    **SPECIAL,
     "addmm": _added(torch.mm),
     "_sparse_addmm": _added(torch.mm),
     "addmv": _added(torch.mv),
