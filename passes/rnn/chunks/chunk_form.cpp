@@ -240,6 +240,7 @@ class ChunkWriter {
     }
     if (lifter_) total = unchunked(total);
     Value(result.value).replaceAllUsesWith(t_.as(total, result.layout).value);
+    if (lifter_) lifter_->takeInOutput(total.value.getDefiningOp<UnchunkOp>());
   }
 
   Tensor nextState() {

@@ -46,6 +46,26 @@ Value Lifter::spread(Value value, int64_t heads, double fill) {
   return filled(contract(algebra_, {{heads, width}, 2, {{{width, {{1, 1}}}}}}, gathered(value, 1, 0)), heads, fill);
 }
 
+void Lifter::takeInOutput(UnchunkOp steps) {
+  Value end = steps;
+  // Any other operand might itself need the chunks' results.
+  const auto isAtHand = [&](Value input) {
+    return input == end || rateOf(input) == Rate::Constant || input.getDefiningOp<InputOp>();
+  };
+  for (int depth = 0; end.hasOneUse() && depth < kDeepest; ++depth) {
+    Operation* user = *end.user_begin();
+    if (!isa<ApplyOp>(user) || widthOf(user->getResult(0)) != widthOf(steps) ||
+        !llvm::all_of(user->getOperands(), isAtHand))
+      break;
+    end = user->getResult(0);
+  }
+  if (end == steps || !end.hasOneUse() || !isa<OutputOp>(*end.user_begin())) return;
+  const int64_t heads = widthOf(steps) / steps.getInner();
+  // The selection also stops the gradient of a slot without a step, which may be NaN.
+  lifted_[{steps, heads}] = filled(steps.getInput(), heads, 0);
+  end.replaceAllUsesWith(UnchunkOp::create(algebra_, lift(end, heads, 0), slots_, steps.getInner()));
+}
+
 Value Lifter::lift(Value value, int64_t heads, int depth) {
   if (const Value known = lifted_.lookup({value, heads})) return known;
   const bool mayMove = depth < kDeepest && (rateOf(value) == Rate::Step || value.getDefiningOp<RepeatOp>());

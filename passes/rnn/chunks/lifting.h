@@ -17,6 +17,9 @@ class Lifter {
   mlir::Value chunk(mlir::Value value, int64_t heads, double fill);
   mlir::Value spread(mlir::Value value, int64_t heads, double fill);
 
+  /// Where element-wise work alone leads from an `rnn.unchunk` to an output, does that work before it.
+  void takeInOutput(UnchunkOp steps);
+
  private:
   /// A slot without a step holds anything.
   mlir::Value lift(mlir::Value value, int64_t heads, int depth);

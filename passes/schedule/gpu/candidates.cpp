@@ -1,6 +1,7 @@
 #include "passes/schedule/gpu/candidates.h"
 
 #include "passes/schedule/gpu/chunks/chunk_schedule.h"
+#include "passes/schedule/gpu/chunks/direct_results.h"
 #include "passes/schedule/gpu/operands.h"
 
 using namespace mlir;
@@ -186,6 +187,7 @@ void Candidates::apply(const Choice& choice, ProgramOp copy) const {
     for (size_t i = 0; i < candidate->scans; ++i) outlines.emplace_back(jobs[index + i]);
     if (candidate->tiling.schedule == Schedule::Chunk) {
       scheduleChunks(jobs[index], target_);
+      writeResultsDirectly(jobs[index]);
     } else if (candidate->tiling.schedule != Schedule::Stepwise) {
       applyTiling(candidate->tiling, llvm::to_vector_of<const ScanOutline*>(llvm::make_pointer_range(outlines)),
                   target_, candidate->reserve);

@@ -8,6 +8,7 @@
 #include "passes/lower/gpu/chunks/matrix_tiles.h"
 #include "passes/lower/gpu/schedules.h"
 #include "passes/lower/gpu/units.h"
+#include "passes/schedule/gpu/chunks/direct_results.h"
 #include "passes/schedule/gpu/chunks/memory.h"
 #include "passes/schedule/gpu/shares.h"
 
@@ -104,7 +105,7 @@ class ChunkWriter : UnitWriter {
       for (WriteOp write : allIn<WriteOp>(scan_)) {
         if (write.getOnly() || !write.getMemory().getDefiningOp<ArrayOp>()) continue;
         forEachColumn(write->getParentOfType<TasksOp>().getWidth(),
-                      [&](const Unit& unit) { UnitWriter::writeResult(write, emit_.number(0), unit); });
+                      [&](const Unit& unit) { store(write, emit_.number(0), unit); });
       }
     });
     loop->setAttr(kCommentAttribute, emit_.getStringAttr("The chunks past the sequence's end are only zeroed."));
@@ -201,10 +202,26 @@ class ChunkWriter : UnitWriter {
       writeUnit(tasks, unit, each.sums);
     }
     mayReadState_ = nullptr;
-    for (const auto& [write, value, unit] : std::exchange(waiting_, {})) UnitWriter::writeResult(write, value, unit);
+    for (const auto& [write, value, unit] : std::exchange(waiting_, {})) store(write, value, unit);
   }
 
   void writeResult(WriteOp write, Value value, const Unit& unit) override { waiting_.emplace_back(write, value, unit); }
+
+  void store(WriteOp write, Value value, const Unit& unit) {
+    auto array = write.getMemory().getDefiningOp<ArrayOp>();
+    const std::optional<schedule::Unchunking> steps = array ? schedule::unchunkingOf(array) : std::nullopt;
+    if (!steps) return UnitWriter::writeResult(write, value, unit);
+    const auto [slots, inner] = *steps;
+    const Int element = offsetOf(write, unit.group) + unit.column, slot = element / inner % slots;
+    const auto isBefore = [&](Int end) { return emit_.less(slot, min(max(end - unit.time, 0), scan_.getPeriod())); };
+    value = emit_.select(isBefore(unit.length), value, emit_.number(0));
+    if (unit.checksLength) value = unlessBadLength(emit_, value, unit.length);
+    const Int width = array.getWidth() / slots, first = (unit.time * kernel_.batch() + unit.first) * width;
+    const Int index =
+        first + (slot * (kernel_.batch() * width) + (element / (inner * slots) * inner + element % inner));
+    emit_.when(emit_.both(emit_.both(unit.ownsColumn, unit.ownsSequence), isBefore(kernel_.end())),
+               [&] { writeArray(value, array, index); });
+  }
 
   std::pair<Value, Int> inOwnRow(BufferOp buffer, Int column) {
     return {kernel_.pointer(nullptr, "own_rows", emit_.getF32Type(), [&] { return memory_; }),
