@@ -1,6 +1,7 @@
 """The schedule `chunk` under gpusim, against the reference device."""
 
 import os
+import re
 from pathlib import Path
 from random import Random
 
@@ -30,6 +31,15 @@ def cell(keys: int, values: int, heads: int = 2) -> str:
 def schedule_of(source: str, folder: Path, *options: str) -> str:
     (folder / "model.rnn").write_text(source)
     return command("explain", folder / "model.rnn", "--arch", "sm_80", *options).stdout.partition("\nschedule\n")[2]
+
+
+def test_a_layer_is_one_launch_with_no_array_for_its_steps(tmp_path: Path) -> None:
+    (tmp_path / "model.rnn").write_text(
+        cell(16, 16).replace("input q: [K]", "input q: [H, K]").replace("[None] /", " /")
+    )
+    scheduled = command(tmp_path / "model.rnn", "--chunk", "8", "--arch", "sm_80", "--emit", "scheduled", *ALONE).stdout
+    assert re.findall(r'kernel.job "(\w+)" step', scheduled) == ["S"]
+    assert all("slot" in line for line in re.findall(r"kernel.array .* step .*", scheduled))
 
 
 def test_ragged_tiles_keep_the_accuracy_of_f32_with_gradients(tmp_path: Path) -> None:

@@ -73,8 +73,9 @@ class ChunkWriter {
     addWrites(plain, first);
     addWrites(solved, second);
     for (const auto& [result, terms] : step_.results) replace(result, terms);
-    Value final = NextOp::create(t_.algebra, state, t_.as(nextState(), layout).value);
-    final.setLoc(state.getResult().getLoc());
+    Value next = t_.as(nextState(), layout).value;
+    next.setLoc(state.getResult().getLoc());
+    const Value final = NextOp::create(t_.algebra, state, next);
     old_.getNext().getResult().replaceAllUsesWith(t_.as({final, layout}, step_.layout).value);
   }
 
