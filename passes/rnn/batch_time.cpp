@@ -116,6 +116,18 @@ void copyBroadcastSteps(ModelOp model) {
   }
 }
 
+/// All that goes into the `rnn.chunk`s that these ops read.
+DenseSet<Operation*> neededByChunksOf(ArrayRef<Operation*> ops) {
+  DenseSet<Operation*> needed;
+  for (Operation* op : ops) {
+    for (const Value operand : op->getOperands()) {
+      if (auto steps = operand.getDefiningOp<ChunkOp>())
+        visitNeeded(steps, [&](Operation* each) { return needed.insert(each).second; });
+    }
+  }
+  return needed;
+}
+
 /// A group's part of a chunk fits in a core's cache or on an SM, where the chunk of all the groups would not.
 void sinkChunkWork(ModelOp model, ScanPlan& plan) {
   copyBroadcastSteps(model);
@@ -134,7 +146,12 @@ void sinkChunkWork(ModelOp model, ScanPlan& plan) {
     const auto states = llvm::filter_to_vector(ops, llvm::IsaPred<StateOp>);
     if (states.size() != 1) continue;
     const size_t scan = plan.at(states.front());
-    for (Operation* op : ops) plan[op] = scan;
+    // What leaves its chunk and leads back into one, as a value that the backward pass computes again may, comes first.
+    const DenseSet<Operation*> earlier = neededByChunksOf(ops);
+    if (earlier.contains(states.front())) continue;
+    for (Operation* op : ops) {
+      if (!earlier.contains(op)) plan[op] = scan;
+    }
   }
   // The mask of a chunk's halves is two numbers, unless it is spread outside.
   for (ContractOp op : model.getOps<ContractOp>()) {

@@ -54,6 +54,11 @@ def test_blocks_share_the_chunks_of_long_sequences(precision: str, tmp_path: Pat
     check(tmp_path, cell(8, 16, heads=1), [180, 9], *options, device="cuda", precision=precision, gradients=False)
 
 
+def test_a_result_that_its_own_gradient_needs(tmp_path: Path) -> None:
+    source = cell(4, 4).replace("S' @ q[None] / sqrt(K)", "softmax(S' @ q[None])")
+    check(tmp_path, source, [5, 2], "--chunk", "2", *ALONE, device="cuda")
+
+
 def test_a_state_that_outgrows_shared_memory(tmp_path: Path) -> None:
     source = cell(256, 168, heads=1)
     assert "168.0 KiB off the chip" in schedule_of(source, tmp_path, "--chunk", "8")
