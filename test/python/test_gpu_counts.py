@@ -5,11 +5,14 @@ from dataclasses import replace
 import pytest
 
 from bench import gpu_sass
-from bench.gpu_counts import ScanCounts, count_call, count_scan
+from bench.gpu import GpuCounts, source_of
+from bench.gpu_calls import LayerCounts, count_call, idle_bytes
+from bench.gpu_counts import ScanCounts, count_scan
 from bench.gpu_simulation import Simulation, Tools
 from bench.rows import Row
 from devtool.shell import GPUSIM, RNNC
 
+TOOLS = Tools(RNNC, GPUSIM, None)
 # A loop over tiles that divides, around a time loop with a loop over K. A slow path lies out of line.
 LISTING = """
 //--------------------- .text.scan --------------------------
@@ -47,14 +50,22 @@ $divide:
 )
 def test_only_calls_in_the_time_loop_count(slow_path, calls):
     code = gpu_sass.parse(LISTING.replace("SLOW", slow_path), "scan")
-    assert (gpu_sass.calls_in_time_loop(code), gpu_sass.spills(code)) == (calls, 1)
+    assert (gpu_sass.in_time_loop(code, gpu_sass.CALLS), gpu_sass.spills(code)) == (calls, 1)
+
+
+@pytest.mark.parametrize(
+    ("instruction", "found"), [("MEMBAR.ALL.GPU", (1, 0)), ("REDG.E.ADD.64.STRONG.GPU", (0, 1)), ("REDUX.OR", (0, 0))]
+)
+def test_fences_and_atomics_are_found(instruction, found):
+    code = gpu_sass.parse(LISTING.replace("SLOW", instruction), "scan")
+    assert (gpu_sass.in_time_loop(code, gpu_sass.FENCES), gpu_sass.in_time_loop(code, gpu_sass.ATOMICS)) == found
 
 
 def test_a_kernel_without_a_time_loop_is_not_taken_for_one_without_calls():
-    assert gpu_sass.calls_in_time_loop(gpu_sass.parse(LISTING, "other")) is None
+    assert gpu_sass.in_time_loop(gpu_sass.parse(LISTING, "other"), gpu_sass.CALLS) is None
 
 
-ON_TARGET = ScanCounts("scan", "block", 1, 64, 1, 0, 1.02, 0, 0, 0, 1, 2, 0, 0.9)
+ON_TARGET = ScanCounts("scan", "block", 1, 8, 64, 1, 0, 1.02, 0, 0, 0, 0, 0, 1, 1, 2, 3, 1, True, 64, 0, 0.9, 32)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +78,12 @@ ON_TARGET = ScanCounts("scan", "block", 1, 64, 1, 0, 1.02, 0, 0, 0, 1, 2, 0, 0.9
         ({"spills": 1}, "spills"),
         ({"calls": None}, "calls"),
         ({"exchanges_a_step": 2}, "exchanges"),
+        ({"fences": 1}, "fences"),
+        ({"atomics": 1}, "atomics"),
+        ({"trips_an_exchange": 2}, "trips"),
+        ({"barriers_an_exchange": 3}, "barriers"),
+        ({"passes": 2}, "passes"),
+        ({"received": 65}, "received"),
         ({"bank_conflicts_a_step": 0.5}, "conflicts"),
         ({"coalescing": 0.89}, "coalescing"),
     ],
@@ -75,11 +92,45 @@ def test_each_target_can_be_missed(change, miss):
     assert (ON_TARGET.misses, replace(ON_TARGET, **change).misses) == ([], [miss])
 
 
-def test_the_simulators_report_gives_a_small_scans_counts(tmp_path):
+@pytest.mark.parametrize(
+    ("change", "miss"),
+    [
+        ({"spills": 1}, "spills"),
+        ({"share_in_mma": 0.89}, "mma"),
+        ({"launches_a_chunk": 1}, "launches"),
+        ({"traffic": 4.1}, "traffic"),
+    ],
+)
+def test_each_target_of_a_chunked_layer_can_be_missed(change, miss):
+    layer = LayerCounts(3, 0, 0, 0.9, 4, {})
+    assert (layer.misses, replace(layer, **change).misses) == ([], [miss])
+
+
+@pytest.mark.parametrize(
+    ("words", "parts"),
+    [
+        ([], ["_scans", "_outside", "_layers", "_ablation"]),
+        (["64", "bf16"], ["_scans"]),
+        (["gla", "64"], ["_layers"]),
+        (["gru", "train-long"], ["_scans", "_outside"]),
+    ],
+)
+def test_the_words_pick_the_parts(words, parts, monkeypatch, tmp_path):
+    ran = []
+    for part in "_scans", "_outside", "_layers", "_ablation":
+        monkeypatch.setattr(GpuCounts, part, lambda _, part=part: ran.append(part))
+    GpuCounts(TOOLS, tmp_path / "counts.json", words).run()
+    assert ran == parts
+
+
+def test_the_simulators_report_gives_a_small_models_counts(tmp_path):
     row = Row("gru", "gru", steps=0, batch=8, inputs=16, hidden=32, target=1)
-    simulation = Simulation(Tools(RNNC, GPUSIM, None), row, ["--precision", "bf16", "--schedule", "cluster"], tmp_path)
-    no_code = "".join(f"\n.text.{kernel}:\n" for kernel in simulation.names("kernels"))
-    scan = count_scan(simulation, row, False, no_code)
-    assert (scan.schedule, scan.misses) == ("cluster", ["calls"])
+    simulation = Simulation(TOOLS, source_of(row, "bf16", "--schedule", "cluster"), tmp_path)
+    runs = simulation.run(row.batch)
+    simulation.machine_code = "".join(f"\n.text.{kernel}:\n" for kernel in runs.kernel_names)
+    scan = count_scan(simulation, runs, row.batch, False, *simulation.explanations(row.batch))
+    assert (scan.schedule, scan.misses) == ("cluster", ["calls", "fences", "atomics"])
     # Each mma takes 16 of the 96 rows, and 16 of the 32 columns.
-    assert (count_call(simulation)["launches"], count_call(simulation)["mma"]) == (0, 6 * 2)
+    assert (count_call(runs)["launches"], count_call(runs)["mma"]) == (0, 6 * 2 * row.batch / min(scan.rows, 8))
+    # An input is read in f32 and written in bf16.
+    assert idle_bytes(runs, 1000)["map_core_weight_ih_product"] == 1000 * row.batch * row.inputs * 6

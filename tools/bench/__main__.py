@@ -125,7 +125,7 @@ def main() -> int:
         )
     if args.gpu_counts is not None:
         tools = Tools(args.programs / "rnnc", args.programs / "gpusim", args.nvdisasm)
-        gpu.GpuCounts(tools, args.json.with_stem(f"{args.json.stem}-gpu")).run(args.gpu_counts)
+        gpu.GpuCounts(tools, args.json.with_stem(f"{args.json.stem}-gpu"), args.gpu_counts).run()
     return 0 if all_ran else 1
 
 

@@ -1,25 +1,29 @@
 """What can be counted of the GPU's time loops without a device, each against its target."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bench import gpu_sass
-from bench.gpu_simulation import LONG, Counts, Json, Simulation
-from bench.rows import GATES, Row
+from bench.contest import SideFailed
+from bench.gpu_simulation import SECTOR_BYTES, Json, Runs, Simulation
 
-SECTOR_BYTES = 32
 LEAST_COALESCING = 0.9
 # Padding and biases add a little to one reading of the weights, but not half.
 MOST_WEIGHT_READS = 1.5
-BY_ALLOCATION = "global_load_bytes_by_allocation"
+MOST_BARRIERS = 2
+MOST_BACKWARD_BYTES = 2
 
 
 @dataclass(frozen=True)
 class ScanCounts:
+    """What is given for a step is one block's, and for one of any interleaved tiles; but `received` is for both."""
+
     kernel: str
     schedule: str
     blocks: int
+    rows: int
     registers: int
     launches: int
     launches_a_step: float
@@ -27,12 +31,21 @@ class ScanCounts:
     weight_reads: float
     weight_bytes_a_step: float
     spills: int
-    # None if the time loop was not found.
+    # These three are None if the time loop was not found.
     calls: int | None
+    fences: int | None
+    atomics: int | None
     exchanges_a_step: float
+    trips_an_exchange: float
+    barriers_an_exchange: float
     barriers_a_step: float
+    passes: int
+    is_16_bits: bool
+    received: float
     bank_conflicts_a_step: float
     coalescing: float
+    # For a backward scan, what a block of the forward one receives.
+    received_forward: float | None = None
 
     @property
     def misses(self) -> list[str]:
@@ -41,90 +54,114 @@ class ScanCounts:
             "weight reads": 1 <= self.weight_reads < MOST_WEIGHT_READS and self.weight_bytes_a_step == 0,
             "spills": self.spills == 0,
             "calls": self.calls == 0,
+            "fences": self.fences == 0,
+            "atomics": self.atomics == 0,
             "exchanges": self.exchanges_a_step == 1,
+            "trips": self.trips_an_exchange <= 1,
+            "barriers": self.barriers_an_exchange <= MOST_BARRIERS,
+            "passes": self.passes == 1 or not self.is_16_bits,
+            "received": self.received_forward is None or self.received <= MOST_BACKWARD_BYTES * self.received_forward,
             "conflicts": self.bank_conflicts_a_step == 0,
             "coalescing": self.coalescing >= LEAST_COALESCING,
         }
         return [name for name, met in targets.items() if not met]
 
 
-def launches_in(steps: list[Json]) -> Iterator[Json]:
+@dataclass(frozen=True)
+class Outline:
+    """What only the compiler can say of a scan: how its blocks are grouped, and what its barriers are for."""
+
+    schedule: str
+    blocks: int
+    rows: int
+    tiles: int
+    passes: int
+    exchanges: int
+    joins: int
+
+    @staticmethod
+    def of(explanation: str) -> "Outline":
+        def number(pattern: str) -> int:
+            found = re.search(pattern, explanation)
+            return int(found[1]) if found else 1
+
+        chosen = re.search(r"': (\w+), because.*\n +(a|\d+) blocks? of .*? takes? (\d+) sequence", explanation)
+        if not chosen:
+            raise SideFailed("rnnc explain names no persistent schedule, but a persistent kernel ran")
+        return Outline(
+            chosen[1],
+            1 if chosen[2] == "a" else int(chosen[2]),
+            int(chosen[3]),
+            tiles=number(r"in (\d+) interleaved tiles"),
+            passes=number(r"takes (\d+) passes over time"),
+            exchanges=number(r"(\d+) exchanges? a step"),
+            joins=len(set(re.findall(r"stage (\d+):.* of K", explanation))),
+        )
+
+
+def launches_in(steps: list[Json]) -> Iterator[str]:
     for step in steps:
-        yield from launches_in(step["body"]) if "for" in step else [step] if "launch" in step else []
+        yield from launches_in(step["body"]) if "for" in step else [step["launch"]] if "launch" in step else []
 
 
-def packing_reads(counts: Counts, packing_bytes: int) -> Counts:
-    """The simulator knows an allocation by its size."""
-    short, long = (
-        [{"bytes": entry[BY_ALLOCATION].get(str(packing_bytes), 0)} for entry in entries]
-        for entries in (counts.short, counts.long)
-    )
-    return Counts(short, long)
-
-
-def joins_a_step(simulation: Simulation, backward: bool) -> int:
-    """A block barrier that joins the sums of a split K is no exchange, but the simulator cannot tell that."""
-    part = simulation.explanation().split("The gradients of ")[backward]
-    return len(set(re.findall(r"stage (\d+):.* of K", part)))
-
-
-def count_scan(simulation: Simulation, row: Row, backward: bool, machine_code: str) -> ScanCounts | None:
-    """None if no one kernel ran the whole scan."""
-    plan, ran = simulation.plan["backward"] if backward else simulation.plan, simulation.names("kernels")
+def count_scan(simulation: Simulation, runs: Runs, batch: int, backward: bool, explanation: str) -> ScanCounts | None:
+    """Of a model with one scan, whose recurrent matrix is `weight_hh`. None if no one kernel ran the whole scan."""
+    plan = simulation.plan["backward"] if backward else simulation.plan
     found = [
-        (variant, launch)
+        (variant, kernel)
         for variant in plan["variants"]
-        for launch in launches_in(variant["run"])
-        if launch["launch"].startswith("scan") and launch["launch"] in ran
+        for kernel in launches_in(variant["run"])
+        if kernel.startswith("scan") and kernel in runs.kernel_names
     ]
     if not found:
         return None
-    variant, launch = found[0]
-    kernel, schedule = launch["launch"], variant["schedule"]
-    counts = simulation.counts("kernels", [kernel])
+    (variant, kernel), outline = found[0], Outline.of(explanation)
+    if outline.schedule not in variant["schedule"]:
+        raise SideFailed(f"rnnc explain chose {outline.schedule}, but {variant['schedule']} ran")
+    counts = runs.kernels([kernel])
     blocks = counts.total("blocks") // counts.total("launches")
-    copies = blocks // max(launch.get("cluster", 1), variant.get("min_multiprocessors", 1))
-    barriers = counts.per_step("barriers") / blocks
-    match schedule:
-        case "cluster":
-            exchanges = counts.per_step("cluster_barriers") / blocks
-        case "grid":
-            exchanges = counts.per_step("releases") / blocks
-        case _:
-            exchanges = barriers - joins_a_step(simulation, backward)
+    copies = blocks // outline.blocks
+    # A block that passes over time again counts again.
+    turns = outline.blocks * math.ceil(batch / outline.rows)
 
-    packing = next(packing for packing in plan["packings"] if packing["name"] == variant["packing"])
-    reads = packing_reads(counts, packing["bytes"])
-    weight_bytes = GATES[row.cell] * row.hidden**2 * (2 if plan["precision"].endswith("16") else 4)
-    used = counts.per_step("global_load_used_bytes", "global_store_used_bytes")
-    moved = SECTOR_BYTES * counts.per_step("global_load_sectors", "global_store_sectors")
-    code = gpu_sass.parse(machine_code, kernel)
+    def a_tile(*keys: str) -> float:
+        return counts.per_step(*keys) / turns / outline.tiles
+
+    barriers = a_tile("barriers") - outline.joins
+    exchanges = {"cluster": a_tile("mbarrier_phases", "cluster_barriers"), "grid": outline.exchanges}.get(
+        outline.schedule, barriers
+    )
+    # The simulator knows an allocation by its size.
+    packing = str(next(one["bytes"] for one in plan["packings"] if one["name"] == variant["packing"]))
+    reads = counts.within("global_load_bytes_by_allocation")
+    is_16_bits = plan["precision"].endswith("16")
+    [matrix] = (shape for name, shape in simulation.shapes("param").items() if name.endswith("weight_hh"))
+    used = counts.per_step("global_load_used_bytes", "global_store_used_bytes", "polled_bytes", "strong_store_bytes")
+    sectors = counts.per_step("global_load_sectors", "global_store_sectors", "polled_sectors", "strong_store_sectors")
+    # Half of a packet is its tag, except that rounded partial sums give it only a bit.
+    polled = counts.per_step("polled_bytes") * (1 if is_16_bits and "as partial sums" in explanation else 0.5)
+    code = gpu_sass.parse(simulation.machine_code, kernel)
     return ScanCounts(
         kernel=kernel,
-        schedule=schedule,
+        schedule=outline.schedule,
         blocks=blocks,
+        rows=outline.rows,
         registers=counts.long[0]["shapes"][0]["registers"],
         launches=counts.total("launches"),
         launches_a_step=counts.per_step("launches"),
-        weight_reads=(reads.total("bytes") - LONG * reads.per_step("bytes")) / weight_bytes / copies,
-        weight_bytes_a_step=reads.per_step("bytes"),
+        weight_reads=reads.at(0, packing) / (math.prod(matrix) * (2 if is_16_bits else 4)) / copies,
+        weight_bytes_a_step=reads.per_step(packing),
         spills=gpu_sass.spills(code),
-        calls=gpu_sass.calls_in_time_loop(code),
+        calls=gpu_sass.in_time_loop(code, gpu_sass.CALLS),
+        fences=gpu_sass.in_time_loop(code, gpu_sass.FENCES),
+        atomics=gpu_sass.in_time_loop(code, gpu_sass.ATOMICS),
         exchanges_a_step=exchanges,
-        barriers_a_step=barriers,
+        trips_an_exchange=a_tile("trips") / max(exchanges, 1),
+        barriers_an_exchange=barriers / max(exchanges, 1),
+        barriers_a_step=a_tile("barriers"),
+        passes=max(outline.passes, math.ceil(turns / blocks)),
+        is_16_bits=is_16_bits,
+        received=(polled + counts.per_step("remote_store_bytes")) / turns,
         bank_conflicts_a_step=counts.per_step("bank_conflicts"),
-        coalescing=used / moved,
+        coalescing=used / (SECTOR_BYTES * sectors),
     )
-
-
-def count_call(simulation: Simulation) -> dict[str, float]:
-    """What one more step adds to a whole call. A cuBLAS product counts as one launch, which reads each operand once."""
-    kernels, products = (simulation.counts(group, simulation.names(group)) for group in ("kernels", "cublas"))
-    return {
-        "launches": kernels.per_step("launches") + products.per_step("calls"),
-        "barriers": kernels.per_step("barriers", "cluster_barriers"),
-        "global_bytes": SECTOR_BYTES * kernels.per_step("global_load_sectors", "global_store_sectors")
-        + products.per_step("load_bytes", "store_bytes"),
-        "mma": kernels.per_step("mma"),
-        "bank_conflicts": kernels.per_step("bank_conflicts"),
-    }

@@ -1,4 +1,4 @@
-"""Reads what nvdisasm prints: a kernel's spills, and the calls in its time loop."""
+"""Reads what nvdisasm prints: a kernel's spills, and what its time loop holds."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -11,8 +11,9 @@ TARGET = re.compile(r"`\((\S+)\)")
 CONDITION = re.compile(r"\bU?P\d\b|^\.(DIV|CONV)\b")
 # ptxas leaves a long loop by a call to one of the kernel's own labels, which never returns.
 JUMP_BY_CALL = re.compile(r"CALL\.REL\.NOINC (?=`\(\.L_)")
-BARRIERS = {"BAR", "UCGABAR_ARV", "UCGABAR_WAIT"}
+BARRIERS = {"BAR", "UCGABAR_ARV", "UCGABAR_WAIT", "SYNCS"}
 PRODUCTS = {"FFMA", "HMMA"}
+CALLS, FENCES, ATOMICS = {"CALL"}, {"MEMBAR"}, {"ATOM", "ATOMG", "ATOMS", "RED", "REDG", "REDAS"}
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,8 @@ def spills(code: Sequence[Instruction]) -> int:
     return count(code, range(len(code)), {"LDL", "STL"})
 
 
-def calls_in_time_loop(code: Sequence[Instruction]) -> int | None:
+def in_time_loop(code: Sequence[Instruction], opcodes: Iterable[str]) -> int | None:
     """The time loop is the innermost with both a product and a barrier. None if there is no such loop."""
     found = [body for body in loops(code) if count(code, body, BARRIERS) and count(code, body, PRODUCTS)]
     innermost = [body for body in found if not any(other < body for other in found)]
-    return count(code, set().union(*innermost), {"CALL"}) if innermost else None
+    return count(code, set().union(*innermost), opcodes) if innermost else None

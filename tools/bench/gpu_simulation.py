@@ -1,20 +1,19 @@
-"""Compiles a cell for an H100, and runs it on the simulator at two small T, whose difference is the time loop."""
+"""Compiles a model for an H100, and runs it on the simulator at two small T, whose difference is the time loop."""
 
 import json
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from bench.contest import SideFailed
 from bench.rnnc_side import Rnnc
-from bench.rows import Row, param_shapes
 from bench.tensors import save_uniform
 
 ARCH = "sm_90"
-# Both are even, since buffers alternate.
-SHORT, LONG = 2, 4
+SECTOR_BYTES = 32
 # No count depends on the values, as long as they are ordinary ones.
 BOUND = 2**-10
 
@@ -30,55 +29,95 @@ class Tools:
 
 @dataclass(frozen=True)
 class Counts:
-    """Some kernels' or cuBLAS functions' entries in the simulator's report, at each of the two T."""
+    """Some entries of the simulator's report, at each of two T."""
 
+    steps: tuple[int, int]
     short: Sequence[Json]
     long: Sequence[Json]
 
     def total(self, *keys: str) -> int:
         """At the longer T."""
-        return sum(entry[key] for entry in self.long for key in keys)
+        return sum(entry.get(key, 0) for entry in self.long for key in keys)
 
     def per_step(self, *keys: str) -> float:
-        return (self.total(*keys) - sum(entry[key] for entry in self.short for key in keys)) / (LONG - SHORT)
+        before: int = sum(entry.get(key, 0) for entry in self.short for key in keys)
+        return (self.total(*keys) - before) / (self.steps[1] - self.steps[0])
+
+    def at(self, steps: int, *keys: str) -> float:
+        """At any T, for a count that is linear in it."""
+        return self.total(*keys) + (steps - self.steps[1]) * self.per_step(*keys)
+
+    def within(self, key: str) -> "Counts":
+        return Counts(self.steps, [entry[key] for entry in self.short], [entry[key] for entry in self.long])
+
+
+@dataclass(frozen=True)
+class Runs:
+    """The reports of two calls that differ only in T."""
+
+    steps: tuple[int, int]
+    reports: Sequence[Json]
+
+    @property
+    def kernel_names(self) -> list[str]:
+        return list(self.reports[1]["kernels"])
+
+    def kernels(self, names: Iterable[str] | None = None) -> Counts:
+        return self._of("kernels", None if names is None else set(names))
+
+    @property
+    def products(self) -> Counts:
+        return self._of("cublas", None)
+
+    @property
+    def process(self) -> Counts:
+        return Counts(self.steps, *([report["process"]] for report in self.reports))
+
+    def _of(self, group: str, names: set[str] | None) -> Counts:
+        short, long = (
+            [entry for name, entry in report.get(group, {}).items() if names is None or name in names]
+            for report in self.reports
+        )
+        return Counts(self.steps, short, long)
 
 
 class Simulation:
-    """One compiled model. The row's own T is not used."""
+    """One compiled model. `source` is its file and the options for it."""
 
-    def __init__(self, tools: Tools, row: Row, options: Sequence[str], folder: Path) -> None:
-        self._tools, self._row, self._folder, self._model = tools, row, folder, folder / "model.cu"
-        self._source: list[str | Path] = [row.model, *row.size_options, "--arch", ARCH, *options]
-        self._source += ["--grad"] * row.trains
+    def __init__(self, tools: Tools, source: Sequence[str | Path], folder: Path) -> None:
+        self._tools, self._folder, self._model = tools, folder, folder / "model.cu"
+        self._source = [*source, "--arch", ARCH]
         Rnnc([tools.rnnc])(*self._source, "-o", self._model)
         text = self._model.read_text(encoding="utf-8").rpartition("/* rnnc plan, version ")[2]
         self.plan: Json = json.loads(text[text.index("{") : text.index("*/")])
-        save_uniform(folder / "weights.safetensors", param_shapes(row.cell, row.inputs, row.hidden), BOUND)
-        self._reports = self._run(SHORT), self._run(LONG)
+        self._weights = self._save("weights", "param")
 
-    def _run(self, steps: int) -> Json:
-        row, folder = self._row, self._folder
-        report = folder / "report.json"
-        inputs = save_uniform(folder / "inputs.safetensors", {"x": (steps, row.batch, row.inputs)}, BOUND)
-        arguments: list[str | Path] = ["-w", folder / "weights.safetensors", "-i", inputs]
-        if row.trains:
-            seeds = save_uniform(folder / "seeds.safetensors", {"y": (steps, row.batch, row.hidden)}, BOUND)
-            arguments += ["--output-grads", seeds]
+    def shapes(self, role: str) -> dict[str, tuple[int, ...]]:
+        """Of the caller's tensors, for one step of one sequence."""
+        tensors = (one for one in self.plan["tensors"] if not one["name"].startswith("saved:"))
+        return {one["name"]: tuple(one["shape"]) for one in tensors if one["role"] == role}
+
+    def _save(self, name: str, role: str, *leading: int) -> Path:
+        shapes = {name: (*leading, *shape) for name, shape in self.shapes(role).items()}
+        return save_uniform(self._folder / f"{name}.safetensors", shapes, BOUND)
+
+    def run(self, batch: int, steps: tuple[int, int] = (1, 2)) -> Runs:
+        return Runs(steps, [self._report(count, batch) for count in steps])
+
+    def _report(self, steps: int, batch: int) -> Json:
+        report = self._folder / "report.json"
+        arguments: list[str | Path] = ["-w", self._weights, "-i", self._save("inputs", "input", steps, batch)]
+        if "backward" in self.plan:
+            arguments += ["--output-grads", self._save("seeds", "output", steps, batch)]
         simulated = Rnnc([self._tools.gpusim, "--arch", ARCH, "--report", report, self._tools.rnnc])
-        simulated("run", self._model, *arguments, "-o", folder / "results.safetensors")
+        simulated("run", self._model, *arguments, "-o", self._folder / "results.safetensors")
         return dict(json.loads(report.read_text()))
 
-    def names(self, group: str) -> list[str]:
-        """Those that ran, of the report's "kernels" or "cublas"."""
-        return list(self._reports[1].get(group, {}))
+    def explanations(self, batch: int) -> list[str]:
+        """Of the forward program, and of any backward one."""
+        return Rnnc([self._tools.rnnc])("explain", *self._source, "--batch", str(batch)).split("The gradients of ")
 
-    def counts(self, group: str, names: Sequence[str]) -> Counts:
-        short, long = ([report[group][name] for name in names if name in report[group]] for report in self._reports)
-        return Counts(short, long)
-
-    def explanation(self) -> str:
-        return Rnnc([self._tools.rnnc])("explain", *self._source, "--batch", str(self._row.batch))
-
+    @cached_property
     def machine_code(self) -> str:
         cubin = self._folder / "model.cubin"
         Rnnc([self._tools.rnnc])(self._model, "--arch", ARCH, "-o", cubin)

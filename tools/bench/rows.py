@@ -1,6 +1,6 @@
 """What is timed: the shapes, their targets, and the files of one run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 GATES = {"rnn": 1, "gru": 3, "lstm": 4, "norm_lstm": 4}
@@ -57,6 +57,9 @@ class Row:
 
 # A trained model on real input: an LSTM and a head of one unit. Its files come from the conformance case of this name.
 SILERO = Row("silero_vad", "lstm", 625, 1, 128, 128, 1.0)
+# For a GPU: the shape of FlashRNN's published H100 chart, which is in 16 bits.
+LONG = Row("long", "lstm", 1024, 16, 768, 768, 1.0)
+TRAIN_LONG = replace(LONG, name="train-long", trains=True)
 
 ROWS = {
     row.name: row

@@ -10,9 +10,10 @@ from pathlib import Path
 from bench.conformance import Run
 from bench.contest import SideFailed
 from bench.rnnc_side import Rnnc
+from bench.rows import LONG
 from gpukit.cases import may_be_refused
 from gpukit.jobs import NOT_APPLICABLE, PASSED, Job, Result, is_refusal
-from gpukit.trials import LONG, shape_options, shrunk
+from gpukit.trials import shape_options, shrunk
 from gpukit.workbench import Workbench
 
 SANITIZED = ("sru", "lane"), *(("layer_norm_lstm", name) for name in ("block", "cluster", "grid", "stepwise"))

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from bench import report
-from bench.rows import ABLATIONS, SILERO, Row
+from bench.rows import ABLATIONS, LONG, SILERO, TRAIN_LONG, Row
 from bench.rows import ROWS as CPU_ROWS
 from gpukit.jobs import FAILED, NOT_RUN, PASSED, Record
 
-# The shape of FlashRNN's published H100 chart, which is in 16 bits.
-LONG = Row("long", "lstm", 1024, 16, 768, 768, 1.0)
-LONG_ROWS = LONG, replace(LONG, name="train-long", trains=True)
+LONG_ROWS = LONG, TRAIN_LONG
 ROWS = {row.name: row for row in (*LONG_ROWS, *CPU_ROWS.values())}
 ABLATED_ROWS = ROWS["train-lstm"], ROWS["imdb"]
 ABLATED_PRECISION = "bf16"
