@@ -9,9 +9,11 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 from bench import tensors
 from bench.contest import Score, SideFailed
@@ -19,7 +21,7 @@ from bench.rnnc_side import Hung, Rnnc
 from bench.worker import Worker
 from devtool.kit import archive_members
 from gpukit import __main__ as kit
-from gpukit import cases, nvidia_tools, schedules, timing, trials
+from gpukit import cases, layer_sides, layers, nvidia_tools, schedules, timing, trials
 from gpukit.agenda import Agenda
 from gpukit.budget import CLOSING_SECONDS, Budget
 from gpukit.contests import Venue
@@ -227,6 +229,41 @@ def test_a_row_in_16_bits_meets_both_of_the_peers_types(tmp_path, monkeypatch):
     trial = trials.Trial(trials.shrunk(trials.ROWS["train-lstm"]), "bf16")
     scores, note = Venue("cpu", tmp_path, tmp_path, rounds=0).hold(trial, None)
     assert [score.name.rpartition(" ")[2] for score in scores] == ["rnnc.torch", "f16", "bf16"], note
+
+
+def simple_gla(*, q, k, v, g, scale=None, beta=None, use_qk_l2norm_in_kernel=False):
+    """What flash-linear-attention says of its three functions, step by step."""
+    assert q.shape == k.shape and q.dtype == k.dtype == v.dtype == torch.bfloat16
+    q, k = (
+        torch.nn.functional.normalize(one.float(), dim=3) if use_qk_l2norm_in_kernel else one.float() for one in (q, k)
+    )
+    state, ys = k.new_zeros(len(k), *k.shape[2:], v.shape[3]), []
+    for t in range(q.shape[1]):
+        state = g[:, t].exp().reshape(*state.shape[:2], -1, 1) * state
+        key, value = k[:, t, :, None], v[:, t, :, None]
+        state = state + key.mT * (value if beta is None else beta[:, t, :, None, None] * (value - key @ state))
+        ys.append((q[:, t, :, None] @ state)[:, :, 0] * (scale or q.shape[3] ** -0.5))
+    return torch.stack(ys, 1).to(v.dtype), None
+
+
+@pytest.mark.parametrize("name", ["gla", "delta", "train-ssd", "mlstm"])
+def test_the_peer_of_a_chunked_layer_is_asked_for_the_same_function(name, monkeypatch):
+    ops = SimpleNamespace(chunk_gla=simple_gla, chunk_simple_gla=simple_gla, chunk_gated_delta_rule=simple_gla)
+    monkeypatch.setitem(sys.modules, "fla.ops", ops)
+    monkeypatch.setattr(layer_sides, "FORMS", {"rnnc": 1})
+    scores, note = layer_sides.hold(layers.shrunk(layers.ROWS[name]), "cpu", rounds=0)
+    assert [score.name for score in scores] == ["rnnc", layers.PEER], note
+    assert scores[1].error < 0.03
+
+
+def test_a_chunked_layer_is_level_with_its_peer_or_not():
+    def record(**times):
+        scores = [{"name": layers.PEER if name == "peer" else name, "median_ms": ms} for name, ms in times.items()]
+        return {"name": "gla", "status": PASSED, "note": "", "scores": scores}
+
+    lines = layers.table([record(rnnc=2, peer=3), record(rnnc=4, peer=3), record(rnnc=2)]).splitlines()[2:]
+    verdicts = [[cell.strip() for cell in line.split("|")[-3:-1]] for line in lines]
+    assert verdicts == [["1.50", "yes"], ["0.75", "no"], ["", ""]]
 
 
 def test_without_pytorch_no_timing_counts_as_passed(tmp_path):

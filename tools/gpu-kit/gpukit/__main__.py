@@ -1,4 +1,4 @@
-"""Checks rnnc on this machine's GPU, times it beside cuDNN, and measures what its cost model needs."""
+"""Checks rnnc on this machine's GPU, times it beside its peers, and measures what its cost model needs."""
 
 import argparse
 import hashlib
@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from bench import command
-from gpukit import cases, micro, nvidia_tools, pytorch, schedules, timing, trials
+from gpukit import cases, layers, micro, nvidia_tools, pytorch, schedules, timing, trials
 from gpukit.agenda import Agenda
 from gpukit.budget import Budget
 from gpukit.contests import Venue
@@ -29,6 +29,7 @@ PARTS: dict[str, tuple[float, Table]] = {
     "micro": (LAST_START, micro.table),
     "cases": (0.5, cases.table),
     "pytorch": (0.7, plain_table),
+    "layers": (0.78, layers.table),
     "schedules": (0.85, schedules.table),
     "sanitizer": (0.9, plain_table),
     "profile": (0.93, plain_table),
@@ -36,7 +37,8 @@ PARTS: dict[str, tuple[float, Table]] = {
     "ablation": (LAST_START, trials.ablation_table),
 }
 PARALLEL = "cases", "sanitizer"
-WITH_PYTORCH = "headline", "pytorch", "timing", "ablation"
+WITH_PYTORCH = "headline", "pytorch", "layers", "timing", "ablation"
+ROWS = [*trials.ROWS, *layers.ROWS]
 # What matters most comes first, in case the time runs out.
 PRECISIONS = ("f16", "bf16", "f32", "tf32")
 
@@ -52,7 +54,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--precision", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="default: all")
     add("--case", nargs="+", metavar="NAME", help="default: all")
     add("--schedule", nargs="+", choices=cases.SCHEDULES, default=cases.SCHEDULES, help="default: all")
-    add("--row", nargs="+", choices=trials.ROWS, default=list(trials.ROWS), help="default: all")
+    add("--row", nargs="+", choices=ROWS, default=ROWS, help="default: all")
     add("--rounds", type=int, default=3, help="turns that each side gets (default: 3)")
     add("--jobs", type=int, default=min(16, len(os.sched_getaffinity(0))), help="cases to run at once")
     add("--timeout", type=float, default=60, help="seconds that one run or comparison may take (default: 60)")
@@ -70,13 +72,14 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def jobs_by_part(args: argparse.Namespace, bench: Workbench, peer: Peer) -> dict[str, Iterable[Job]]:
-    chosen = trials.against_peer([trials.ROWS[name] for name in args.row], args.precision)
+    chosen = trials.against_peer([trials.ROWS[name] for name in args.row if name in trials.ROWS], args.precision)
     return {
         "smoke": cases.smoke_jobs(bench),
         "headline": timing.jobs(bench, peer, [trial for trial in trials.HEADLINE if trial in chosen]),
         "micro": micro.jobs(bench),
         "cases": cases.jobs(bench, args.case, args.precision, args.schedule),
         "pytorch": pytorch.jobs(bench, peer),
+        "layers": layers.jobs(bench, peer, [layers.ROWS[name] for name in args.row if name in layers.ROWS]),
         "schedules": schedules.jobs(bench, args.precision, args.schedule),
         "sanitizer": nvidia_tools.sanitizer_jobs(bench),
         "profile": nvidia_tools.profile_jobs(bench),
