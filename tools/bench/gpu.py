@@ -22,7 +22,7 @@ SCANS, CHUNKED, ABLATION = "scans", "chunked", "ablation"
 FILTERS = (SCANS, TRAIN_LONG.name, CHUNKED, ABLATION, *CELLS, *LAYERS, *SIZES, *PRECISIONS, *BATCHES, *DIRECTIONS)
 # The input's product is outside the loop, so it can be narrow.
 INPUTS = 16
-CHUNK = 64
+CHUNK = 32
 
 HEADER = ("Cell", "H", "Precision", "B", "Scan", "Schedule", "Blocks", "Rows", "Registers")
 TARGETS = {

@@ -14,7 +14,7 @@ from gpukit.unpack import load_package
 from gpukit.workbench import Workbench
 
 ROWS = {row.name: row for row in LINEAR_ROWS}
-PRECISION, CHUNK = "bf16", 64
+PRECISION, CHUNK = "bf16", 32
 # The forms of rnnc, by their option `chunk`. The first is the one that is judged.
 FORMS = {"rnnc": None, f"rnnc, chunk={CHUNK}": CHUNK}
 PEER = "flash-linear-attention"
