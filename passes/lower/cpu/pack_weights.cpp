@@ -4,6 +4,7 @@
 
 #include "passes/lower/cpu/activations.h"
 #include "passes/lower/cpu/elements.h"
+#include "passes/lower/cpu/registers.h"
 #include "passes/lower/packing.h"
 
 using namespace mlir;
@@ -24,6 +25,18 @@ Value loadUnits(Emitter& emit, PackOp pack, const Piece& piece, Value param, Int
   return units;
 }
 
+/// Elements `k` and on of those rows, as many as there are lanes, of a param that is not transposed.
+SmallVector<Value> loadSquare(Emitter& emit, PackOp pack, const Piece& piece, Value param, Int row, Int k,
+                              VectorType type) {
+  const Int first = indexInParam(pack, piece, row, k);
+  SmallVector<Value> vectors;
+  for (int64_t lane = 0; lane < type.getNumElements(); ++lane) {
+    vectors.push_back(vector::LoadOp::create(emit, type, param, emit.valueOf(first + lane * piece.pitch)));
+  }
+  transposeLanes(emit, vectors);
+  return vectors;
+}
+
 /// Rounds one column and puts it in its places.
 class ColumnWriter {
  public:
@@ -38,21 +51,32 @@ class ColumnWriter {
         column_(column),
         unitsAt_(unitsAt) {}
 
-  void write() {
+  /// `squareAt` may be null. It gives what `unitsAt` does, for as many places as there are lanes.
+  void write(function_ref<SmallVector<Value>(Int k)> squareAt) {
     if (layout_.getQuantised()) return writeBytes();
     if (layout_.getInterleave() > 1) return writeWords([&](Int k) { return lowerHalves(k); });
-    emit_.loop("k", 0, pack_.getDepth(), 1, [&](Int k) {
-      if (layout_.getForm() == Form::Pairs) return writeHalves(k);
-      const Type element = layout_.getElement();
-      const Value stored = element.isBF16()
-                               ? arith::TruncIOp::create(emit_, type_.clone(emit_.getI16Type()), lowerHalves(k))
-                           : element.isF16() ? arith::TruncFOp::create(emit_, type_.clone(element), rounded(k))
-                                             : rounded(k);
-      store(stored, column_, k);
-    });
+    const int64_t lanes = layout_.getLanes(), squared = squareAt ? pack_.getDepth() / lanes * lanes : 0;
+    const auto writeSquare = [&](Int k) {
+      const SmallVector<Value> square = squareAt(k);
+      for (int64_t place = 0; place < lanes; ++place) writeStep(square[place], k + place);
+    };
+    if (squared > 0) emit_.loop("k", 0, squared, lanes, writeSquare);
+    emit_.loop("k", squared, pack_.getDepth(), 1, [&](Int k) { writeStep(unitsAt_(k), k); });
   }
 
  private:
+  void writeStep(Value units, Int k) {
+    Value stored = emitRound(emit_, target_.getPrecision(), units);
+    if (layout_.getForm() == Form::Pairs) return writeHalves(stored, k);
+    if (layout_.getElement().isBF16()) {
+      stored = arith::TruncIOp::create(emit_, type_.clone(emit_.getI16Type()),
+                                       wordsOfHalves(emit_, stored, emit_.number(0, type_)));
+    } else if (layout_.getElement().isF16()) {
+      stored = arith::TruncFOp::create(emit_, type_.clone(layout_.getElement()), stored);
+    }
+    store(stored, column_, k);
+  }
+
   Value rounded(Int k) { return emitRound(emit_, target_.getPrecision(), unitsAt_(k)); }
   Value lowerHalves(Int k) { return wordsOfHalves(emit_, rounded(k), emit_.number(0, type_)); }
 
@@ -70,9 +94,8 @@ class ColumnWriter {
   }
 
   /// The first column of a pair has been written before the second.
-  void writeHalves(Int k) {
+  void writeHalves(Value floats, Int k) {
     const Int first = column_ / 2 * 2;
-    const Value floats = rounded(k);
     const Value old = vector::LoadOp::create(emit_, VectorType::get({2 * layout_.getLanes()}, emit_.getI16Type()),
                                              memory(), indexOf(first, k));
     const Value both =
@@ -133,16 +156,18 @@ void emitCpuPack(Emitter& emit, PackOp pack, TargetAttr target, ArrayRef<Value> 
   emit.loop("column", 0, pack.segments() * columns, 1, [&](Int column) {
     const Int unit = column % columns / pack.getGates() * lanes;
     const Int row = column % columns % pack.getGates() * pack.getWidth() + column / columns * pack.getSegment() + unit;
-    auto writeColumn = [&](function_ref<Value(Int k)> unitsAt) {
-      ColumnWriter(emit, pack, target, address, column, unitsAt).write();
+    auto writeColumn = [&](function_ref<Value(Int k)> unitsAt,
+                           function_ref<SmallVector<Value>(Int k)> squareAt = nullptr) {
+      ColumnWriter(emit, pack, target, address, column, unitsAt).write(squareAt);
     };
     Int done = 0;
     int64_t start = 0;
     for (const auto& [piece, param] : llvm::zip(pack.sources(), params)) {
       const Value inPiece = emit.both(emit.less(start - 1, row), emit.less(row + (lanes - 1), start + piece.rows));
       const Value whole = emit.both(inPiece, emit.less(unit + (lanes - 1), pack.getSegment()));
-      emit.when(whole,
-                [&] { writeColumn([&](Int k) { return loadUnits(emit, pack, piece, param, row - start, k, type); }); });
+      const auto unitsAt = [&](Int k) { return loadUnits(emit, pack, piece, param, row - start, k, type); };
+      const auto squareAt = [&](Int k) { return loadSquare(emit, pack, piece, param, row - start, k, type); };
+      emit.when(whole, [&] { pack.getTransposed() ? writeColumn(unitsAt) : writeColumn(unitsAt, squareAt); });
       done = emit.select(whole, 1, done);
       start += piece.rows;
     }
