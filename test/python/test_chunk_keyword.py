@@ -100,7 +100,7 @@ def test_an_identity_in_a_buffer_is_seen_for_as_long_as_it_is_one():
         eye[0, 1] = 0.5
 
 
-@pytest.mark.parametrize("step", [gla, delta_net, householder])
+@pytest.mark.parametrize("step", [gla, delta_net, diagonal, householder])
 def test_a_traced_step_is_chunked_and_agrees_with_its_loop(step, tmp_path):
     torch.manual_seed(0)
     x, initial = torch.randn(11, 3, 2, 4, 4, requires_grad=True), torch.randn(3, 2, 4, 4, requires_grad=True)

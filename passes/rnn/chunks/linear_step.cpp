@@ -202,6 +202,8 @@ class Evaluator {
       case Function::Mul: return times(in[0], in[1]);
       case Function::Div: return times(in[0], t_.apply(Function::Div, {t_.number(1), tensorOf(in[1])}));
       case Function::Where: {
+        const bool isLone = in[0].size() == 1 && in[0][0].factors.size() == 1;
+        if (isLone && isIdentity(in[0][0].factors[0].value) && in[2].empty()) return times(in[1], in[0]);
         const Tensor condition = tensorOf(in[0]);
         if (t_.hasAny(condition, linear_.keys) && linear_.layouts.contains(op))
           throw Obstacle{fmt::format("has a condition for each channel in {}", describe(op))};
