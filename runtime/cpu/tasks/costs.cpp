@@ -40,8 +40,10 @@ double reloadTime(const Job& job, const Division& division) {
 
 double streamingInRows(const Graph& graph, const Job& job) {
   if (job.weightBytes <= kCachedBytes) return 0;
+  // A team would stream half of them too, and wait at each stage.
+  const double sparedBytes = 2 * static_cast<double>(job.stages) * kExchangeTime * kFarRate;
   // Narrower weights are taken to multiply as much faster as they stream.
-  const double uncached = 1 - static_cast<double>(kCachedBytes) / job.weightBytes;
+  const double uncached = std::max(1 - (kCachedBytes + sparedBytes) / job.weightBytes, 0.0);
   return uncached * sizeof(float) / kFarRate * kWorkRate * graph.lanes;
 }
 

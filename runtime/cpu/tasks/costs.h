@@ -15,7 +15,8 @@ std::vector<double> taskTimes(const Graph& graph, const Division& division, cons
 /// What a task takes longer if its team has since filled those caches with other weights.
 double reloadTime(const Job& job, const Division& division);
 
-/// Reading the weights that those caches cannot hold takes as long as computing this many rows.
+/// Reading the weights that those caches cannot hold takes as long as computing this many rows, less what a team that
+/// divided them would lose in its exchanges.
 double streamingInRows(const Graph& graph, const Job& job);
 /// What a task takes longer if another team ran the task that it depends on.
 double transferTime(const Job& job, const Dependence& dependence, const Division& division, const CallShape& shape);
