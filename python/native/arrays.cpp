@@ -4,8 +4,10 @@
 #include <nanobind/stl/string_view.h>
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_22_API_VERSION
 #include <numpy/arrayobject.h>
 
+#include <cstdlib>
 #include <memory>
 #include <vector>
 
@@ -53,6 +55,24 @@ bool holds(const PyArrayObject* array, const Shape& shape, int type) {
   // Given a predicate, this is a loop in place of a call of memcmp.
   return PyArray_TYPE(array) == type && std::ranges::equal(std::span(PyArray_DIMS(array), PyArray_NDIM(array)), shape,
                                                            [](int64_t a, int64_t b) { return a == b; });
+}
+
+/// NumPy aligns only to 16 bytes, so that half of the vectors of a state would straddle two cache lines.
+nb::object alignedArray(const Shape& shape, int type) {
+  static PyDataMem_Handler handler{
+      "rnnc",
+      1,
+      {nullptr, [](void*, size_t bytes) { return std::aligned_alloc(kBufferAlignment, alignBuffer(bytes)); },
+       [](void*, size_t count, size_t bytes) { return std::calloc(count, bytes); },
+       [](void*, void* data, size_t bytes) { return std::realloc(data, bytes); },
+       [](void*, void* data, size_t) { std::free(data); }}};
+  static const nb::handle aligned = nb::capsule(&handler, "mem_handler").release();
+  const nb::object usual = nb::steal(PyDataMem_SetHandler(aligned.ptr()));
+  if (!usual.is_valid()) throw nb::python_error();
+  nb::object array = nb::steal(PyArray_SimpleNew(static_cast<int>(shape.rank()), shape.begin(), type));
+  const nb::error_scope failure;
+  Py_XDECREF(PyDataMem_SetHandler(usual.ptr()));
+  return array;
 }
 
 /// Whether no one else can reach the array, and its last owner left it as it was made.
@@ -140,9 +160,14 @@ FreshArray RecycledArrays::make(size_t place, const Shape& shape, DType dtype) {
   for (const nb::object& array : kept_[place]) {
     if (array.is_valid() && isAsNew(array, shape, type)) return fresh(array);
   }
-  const nb::object array = nb::steal(PyArray_SimpleNew(static_cast<int>(shape.rank()), shape.begin(), type));
+  const bool isKept = shape.elements() <= kMostElements;
+  // Past the first two, the caller is keeping them, and aligning each would cost more than it saves.
+  const bool isAligned = isKept && !kept_[place][1].is_valid();
+  const nb::object array = isAligned
+                               ? alignedArray(shape, type)
+                               : nb::steal(PyArray_SimpleNew(static_cast<int>(shape.rank()), shape.begin(), type));
   if (!array.is_valid()) throw nb::python_error();
-  if (shape.elements() > kMostElements) return fresh(array);
+  if (!isKept) return fresh(array);
   // Freeing an array can run Python code, which may make another call. So that comes last.
   const nb::object oldest = std::exchange(kept_[place][1], std::exchange(kept_[place][0], array));
   return fresh(array);

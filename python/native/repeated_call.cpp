@@ -81,6 +81,11 @@ bool RepeatedCall::learn(nb::handle positional, nb::handle named) {
          std::ranges::count(inputs_, nullptr, &Input::data) == std::ssize(inputs_);
 }
 
+void RepeatedCall::succeed(RepeatedCall& earlier) {
+  recycled_ = std::move(earlier.recycled_);
+  scratchMemory_ = std::move(earlier.scratchMemory_);
+}
+
 bool RepeatedCall::note(nb::handle key, nb::handle value) {
   if (value.is_none()) {
     given_.push_back({Given::Kind::None, nb::borrow(key), 0});

@@ -31,6 +31,8 @@ class RepeatedCall {
 
   /// Notes how Python gave the arguments of that call. False if they were not just its NumPy arrays, alone or in dicts.
   bool learn(nb::handle positional, nb::handle named);
+  /// Takes over the memory of one that it replaces.
+  void succeed(RepeatedCall& earlier);
   /// Null if the arguments differ from those in more than their values. `named` may be null.
   nb::object run(nb::handle positional, nb::handle named, SliceReport& report);
 

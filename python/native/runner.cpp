@@ -40,7 +40,9 @@ nb::tuple callInFull(const Runner& runner, const nb::tuple& positional, const nb
   CallRecord record;
   nb::tuple results = runner.callee->call(nb::borrow<nb::args>(positional), nb::borrow<nb::kwargs>(named), record);
   if (record.repeated && !record.repeated->learn(positional, named)) record.repeated.reset();
-  std::swap(runner.callee->last, record);
+  CallRecord& last = runner.callee->last;
+  if (record.repeated && last.repeated) record.repeated->succeed(*last.repeated);
+  std::swap(last, record);
   return results;
 }
 
@@ -57,7 +59,7 @@ nb::object repeat(CallRecord& last, nb::handle positional, nb::handle named) {
   } catch (const Error&) {
     return {};  // The full call will meet it again.
   }
-  if (results.is_valid()) std::swap(last.repeated, repeated);
+  std::swap(last.repeated, repeated);
   return results;
 }
 
