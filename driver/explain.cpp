@@ -151,7 +151,7 @@ class Explainer {
   void layouts(JobOp job) {
     for (ProductOp product : allIn<ProductOp>(job)) {
       PackOp pack = product.pack();
-      std::string size = bytes(pack.bytes());
+      std::string size = pack.getUnpacked() ? "read from the params" : bytes(pack.bytes());
       if (product.layout().getQuantised()) {
         size = fmt::format("{} and {} of scales", bytes(pack.elements()), bytes(pack.rows() * 4));
         if (target_.isGpu()) size += ", widened to bf16 when read";

@@ -13,6 +13,7 @@
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 #include "passes/lower/cpu/task_graph.h"
+#include "passes/lower/gpu/weights.h"
 #include "passes/passes.h"
 #include "runtime/programs.h"
 #include "support/abi/specs.h"
@@ -199,15 +200,18 @@ void Pipeline::schedule(int64_t remarkBatch) {
       createFormScansPass());
   // Groups can bring jobs of their own too.
   if (!tuning_ || tuning_->hasDelays) run(createFindGroupsPass());
+  // Unfused, each op of a sum would be a launch in every step.
+  if (isEnabled("split-tasks")) run(createSumInScansPass());
   run(createNestScansPass(), createSplitTasksPass(), createFormTasksPass(),
       createChooseSchedulePass({options_.schedule, reserves_, remarkBatch}), createTensorLayoutPass(),
       createFormLayoutsPass());
+  if (target_.isGpu() && options_.gpuUnpacked) lower::leaveGpuWeightsUnpacked(module());
 }
 
 void Pipeline::place() {
   if (std::exchange(placed_, true)) return;
-  run(createElideCopiesPass(), createFormPhasesPass(), createAssignStreamsPass({options_.gpuWavefront}),
-      createPlaceValuesPass(), createMakeExchangesPass());
+  run(createElideCopiesPass(), createFormPhasesPass(), createRoundArraysPass(),
+      createAssignStreamsPass({options_.gpuWavefront}), createPlaceValuesPass(), createMakeExchangesPass());
 }
 
 void Pipeline::lower() {

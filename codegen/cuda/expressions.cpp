@@ -92,6 +92,20 @@ Expression printFunction(Function function, Operands in, Prelude& prelude) {
   }
 }
 
+Expression printNarrow(kernel::NarrowOp op, Operands in, Prelude& prelude) {
+  const bool hasFloats = getElementTypeOrSelf(op.getType()).isF32();
+  const size_t perWord = in.size() / (isa<VectorType>(op.getType()) ? 4 : 1);
+  SmallVector<Expression> words;
+  for (; !in.empty(); in = in.drop_front(perWord)) {
+    if (perWord == 2) {
+      words.push_back(call(prelude.use("pair_" + stringifyPrecision(op.getPrecision()).str()), in.take_front(2)));
+    } else {
+      words.push_back(hasFloats ? in.front() : call("__float_as_uint", in.front()));
+    }
+  }
+  return words.size() == 1 ? words.front() : call("make_" + printType(op.getType()), words);
+}
+
 Expression element(Operands in) {
   return {fmt::format("{}[{}]", in[0].text, in[1].text), Binding::Atom, true, kUnbounded};
 }
@@ -139,6 +153,7 @@ std::optional<Expression> printExpression(Operation* op, Operands in, Prelude& p
             const char* form = round.getType().isF32() ? "round_" : "to_";
             return call(prelude.use(form + stringifyPrecision(round.getPrecision()).str()), in);
           })
+          .Case([&](kernel::NarrowOp narrow) { return printNarrow(narrow, in, prelude); })
           .Case([&](kernel::ShuffleOp shuffle) {
             return call(prelude.use("shuffle_xor"), {in[0], {std::to_string(shuffle.getMask())}});
           })

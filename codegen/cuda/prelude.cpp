@@ -38,6 +38,15 @@ std::string since(int arch, std::string_view declaration, std::string_view body,
                      older.empty() ? "" : fmt::format("#else\n  {}\n", older));
 }
 
+std::string pair(std::string_view type) {
+  return since(80, fmt::format("unsigned pair_{}(float low, float high)", type),
+               fmt::format(R"(unsigned bits;
+  asm("cvt.rn.{}x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;)",
+                           type),
+               fmt::format("return rnnc::to_{0}(low) | (unsigned)rnnc::to_{0}(high) << 16;", type));
+}
+
 // Only the larger size can pass by L1. Without cp.async a copy is made at once, and there is nothing to wait for.
 std::string copy(int bytes) {
   return since(80, fmt::format("void copy_{}(void* shared, const void* global)", bytes),
@@ -94,6 +103,8 @@ RNNC_INLINE float div_full(float a, float b) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
   return bits;
 })"},
+      {"pair_bf16", pair("bf16")},
+      {"pair_f16", pair("f16")},
       {"round_bf16",
        "RNNC_INLINE float round_bf16(float x) { return __uint_as_float((unsigned)rnnc::to_bf16(x) << 16); }"},
       {"round_f16", R"(RNNC_INLINE float round_f16(float x) {

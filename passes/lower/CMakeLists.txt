@@ -10,4 +10,5 @@ rnnc_add_compiler_library(rnnc_lower_passes
           gpu/persistent.cpp gpu/places.cpp gpu/prefetch.cpp gpu/scan_writer.cpp gpu/stepwise.cpp gpu/units.cpp
           gpu/delays.cpp gpu/library_products.cpp gpu/warp_products.cpp gpu/warp_tiles.cpp gpu/weights.cpp
           gpu/chunks/chunk_writer.cpp gpu/chunks/indices.cpp gpu/chunks/matrix_tiles.cpp
+          gpu/round_arrays.cpp
   LINK rnnc_schedule_passes)

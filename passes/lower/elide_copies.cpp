@@ -1,6 +1,7 @@
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "passes/lower/frame.h"
 #include "passes/lower/stages.h"
+#include "passes/lower/writes.h"
 #include "passes/passes.h"
 
 namespace rnnc {
@@ -69,14 +70,20 @@ struct MakeProductInPlace : OpRewritePattern<WriteOp> {
 
   LogicalResult matchAndRewrite(WriteOp write, PatternRewriter& rewriter) const override {
     const auto refuse = [&](const char* why) { return rewriter.notifyMatchFailure(write, why); };
-    auto product = write.getValue().getDefiningOp<ProductOp>();
+    auto product = beforeMask(write.getValue()).getDefiningOp<ProductOp>();
     auto job = write->getParentOfType<JobOp>();
     if (!product || !targetOf(write).isGpu() || job.isScan() || job.getAlong()) {
       return refuse("it writes no product of a GPU's map");
     }
-    if (product.gateCount() != 1 || !product->hasOneUse()) return refuse("the sums have other uses");
+    if (product.gateCount() != 1 || !product->hasOneUse() || !write.getValue().hasOneUse())
+      return refuse("the sums have other uses");
     auto array = write.getMemory().getDefiningOp<ArrayOp>();
     if (write.getOnly() || !array || array.getToken()) return refuse("not all rows go to an array");
+    if (auto mask = write.getValue().getDefiningOp<arith::SelectOp>()) {
+      WriteOp::create(rewriter, write.getLoc(), mask.getFalseValue(), array, write.getOffset(), nullptr)
+          .setPadding(true);
+      rewriter.replaceOp(mask, product);
+    }
     rewriter.modifyOpInPlace(write, [&] { write.setElided(true); });
     return success();
   }

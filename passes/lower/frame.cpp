@@ -1,5 +1,7 @@
 #include "passes/lower/frame.h"
 
+#include "passes/lower/writes.h"
+
 using namespace mlir;
 
 namespace rnnc::lower {
@@ -22,7 +24,8 @@ Int ArrayMemory::addressOf(ArrayOp array, const Frame& frame) const {
   if (placeOf(array, Space::Packed)) return packedAddress(array, frame);
   auto within = [&](PlaceAttr place, Int before, Int steps, Int slots, Int begin) {
     const Int first = rowIndex(array, begin, frame.firstRow, frame.rows);
-    return frame.arrays + before * frame.rows + steps * frame.rows * (slots + place.getOffset()) - first * 4;
+    return frame.arrays + before * frame.rows + steps * frame.rows * (slots + place.getOffset()) -
+           first * elementBytesOf(array);
   };
   if (const PlaceAttr place = placeOf(array, Space::Sequence)) return within(place, 0, 1, 0, 0);
   if (const PlaceAttr place = placeOf(array, Space::Chunk)) {

@@ -13,7 +13,7 @@ Int indexInParam(PackOp pack, const Piece& piece, Int row, Int k) {
   return (row / piece.pitch * pack.getDepth() + k) * piece.pitch + row % piece.pitch;
 }
 
-Value packedElement(Emitter& emit, PackOp pack, Int packedRow, Int k, ArrayRef<Value> params) {
+PackedSource sourceOf(Emitter& emit, PackOp pack, Int packedRow, Int k) {
   const int64_t lanes = pack.getLayout()->getLanes(), rowsPerSegment = pack.rows() / pack.segments();
   const Int segment = pack.segments() > 1 ? packedRow / rowsPerSegment : 0;
   const Int column = (pack.segments() > 1 ? packedRow % rowsPerSegment : packedRow) / lanes;
@@ -24,6 +24,11 @@ Value packedElement(Emitter& emit, PackOp pack, Int packedRow, Int k, ArrayRef<V
   Value real;
   if (rowsPerSegment > pack.getSegment() * pack.getGates()) real = emit.less(unit, pack.getSegment());
   if (pack.getLayout()->getDepth() > pack.getDepth()) real = emit.both(real, emit.less(k, pack.getDepth()));
+  return {row, real};
+}
+
+Value packedElement(Emitter& emit, PackOp pack, Int packedRow, Int k, ArrayRef<Value> params) {
+  const auto [row, real] = sourceOf(emit, pack, packedRow, k);
   Value value = emit.number(0);
   int64_t start = 0;
   const SmallVector<Piece> pieces = pack.sources();

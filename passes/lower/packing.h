@@ -11,6 +11,16 @@ constexpr double kLargestByte = 127;
 /// Where element `k` of a piece's `row`-th row lies in its param.
 Int indexInParam(kernel::PackOp pack, const kernel::Piece& piece, Int row, Int k);
 
+struct PackedSource {
+  /// Counted through all the pack's pieces.
+  Int row;
+  /// Whether the element is no padding. Null is true.
+  mlir::Value isReal;
+};
+
+/// Where an element of a pack comes from.
+PackedSource sourceOf(Emitter& emit, kernel::PackOp pack, Int packedRow, Int k);
+
 /// The f32 that belongs at element `k` of a packed row, not yet rounded. `params` has the memory of each piece.
 mlir::Value packedElement(Emitter& emit, kernel::PackOp pack, Int packedRow, Int k, llvm::ArrayRef<mlir::Value> params);
 

@@ -2,6 +2,7 @@
 #include "passes/lower/cpu/row_products.h"
 #include "passes/lower/frame.h"
 #include "passes/lower/stages.h"
+#include "passes/lower/writes.h"
 #include "passes/passes.h"
 #include "support/abi/cpu_entry_points.h"
 
@@ -32,7 +33,7 @@ void placeArrays(ProgramOp program, Arena& packed) {
                                                        : whole;
     // What each step needs of a row that several share.
     const int64_t steps = std::max<int64_t>(array.getPeriod(), 1);
-    arena.place(array, roundUp(ceilDiv(pitchOf(array), steps), 16) * 4);
+    arena.place(array, roundUp(ceilDiv(pitchOf(array), steps), 16) * elementBytesOf(array));
   }
 }
 

@@ -5,4 +5,5 @@ rnnc_add_compiler_library(rnnc_schedule_passes
           gpu/operands.cpp gpu/tilings.cpp
           gpu/chunks/chunk_cost.cpp gpu/chunks/chunk_schedule.cpp gpu/chunks/matrix_shape.cpp gpu/chunks/memory.cpp
           gpu/chunks/direct_results.cpp gpu/chunks/pieces.cpp
+          sum_in_scans.cpp
   LINK rnnc_kernel rnnc_rnn_passes)

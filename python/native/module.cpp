@@ -103,7 +103,7 @@ void defineProgram(nb::module_& module) {
       [](std::string name, const nb::bytes& text, std::string cell, const Numbers& sizes,
          std::map<std::string, std::vector<int64_t>> shapes, std::string_view device, std::string_view precision,
          std::string schedule, Names disable, bool grad, Names frozen, Names unused, int64_t timeSlices, int64_t chunk,
-         bool shortCalls) {
+         bool shortCalls, bool unpacked) {
         const Source source{std::move(name), {text.c_str(), text.size()}};
         const CompileOptions options{.cell = std::move(cell),
                                      .shapes = std::move(shapes),
@@ -115,14 +115,15 @@ void defineProgram(nb::module_& module) {
                                      .frozen = std::move(frozen),
                                      .unused = std::move(unused),
                                      .timeSlices = timeSlices,
-                                     .chunk = chunk};
+                                     .chunk = chunk,
+                                     .gpuUnpacked = unpacked};
         const WithoutGil released;
         const std::shared_lock noFork(compiling);
         return (shortCalls ? compileForShortCalls : compile)(source, withNumbers(options, sizes));
       },
       "name"_a, "text"_a, nb::kw_only(), "cell"_a, "sizes"_a, "shapes"_a = nb::dict(), "device"_a,
       "precision"_a = "f32", "schedule"_a = "", "disable"_a = nb::tuple(), "grad"_a = false, "frozen"_a = nb::tuple(),
-      "unused"_a = nb::tuple(), "time_slices"_a = 1, "chunk"_a = 0, "short_calls"_a = false);
+      "unused"_a = nb::tuple(), "time_slices"_a = 1, "chunk"_a = 0, "short_calls"_a = false, "unpacked"_a = false);
 }
 
 void defineStructure(nb::module_& module) {

@@ -123,6 +123,7 @@ def compile(
     time_slices: int = 1,
     chunk: int = 0,
     short_calls: bool = False,
+    unpacked: bool = False,
 ) -> Program: ...
 def tensors_reaching_loss(
     name: str, text: bytes, cell: str, sizes: Mapping[str, float], unused: Sequence[str]

@@ -135,7 +135,7 @@ def is_simulated():
     [
         ({}, "", 2e-5),
         ({"frozen": ("x", "W", "h", "m"), "unused": ("y", "h")}, "stepwise", 2e-5),
-        ({"precision": "bf16"}, "", 3e-2),
+        ({"precision": "bf16", "unpacked": True}, "", 3e-2),
     ],
 )
 def test_a_training_step_on_a_stream(options, schedule, tolerance):
@@ -149,6 +149,16 @@ def test_a_training_step_on_a_stream(options, schedule, tolerance):
     for name, tensor in expected.items():
         np.testing.assert_allclose(gpu.get(actual[name]), host.get(tensor), tolerance, tolerance, err_msg=name)
     assert marker[0] == 1
+
+
+def test_unpacked_weights_are_those_of_each_call():
+    host, gpu, lengths = Host(), Gpu(), np.array([4, 0, 2])
+    steps = Step(host), Step(gpu, unpacked=True)
+    for factor in 1, -0.5:
+        weights = {name: factor * value for name, value in mixed_weights().items()}
+        expected, actual = (step.run(lengths, **weights) for step in steps)
+        for name, tensor in expected.items():
+            np.testing.assert_allclose(gpu.get(actual[name]), host.get(tensor), 2e-5, 2e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("fault", ["token", "length"])

@@ -89,6 +89,7 @@ void drawOptions(Case& test, Random& random) {
     options.schedule = random.chance(0.3) ? "stepwise" : kOthers[test.seed % kOthers.size()];
     options.gpuWavefront = test.steps >= kOverlappingSteps;
     if (options.gpuWavefront) options.schedule = "block";
+    options.gpuUnpacked = test.seed % 3 == 0;
     // Chunks of a few steps. The command has no such option, so only the seed repeats this.
     if (!options.gpuWavefront && test.seed % 5 < 2) options.gpuScratchBytes = 30'000;
   } else {
@@ -276,6 +277,7 @@ std::string Case::flags() const {
       fmt::format("--device {} --precision {}", kDeviceNames[options.device], kPrecisionNames[options.precision]);
   if (options.device == Device::Cpu) text += fmt::format(" --threads {}", threads);
   if (!options.schedule.empty()) text += " --schedule " + options.schedule;
+  if (options.gpuUnpacked) text += " --unpacked";
   if (options.gpuWavefront) text += " --wavefront";
   if (!options.disable.empty()) text += fmt::format(" --disable {}", fmt::join(options.disable, ","));
   return text;

@@ -146,7 +146,7 @@ TEST(PlanFile, RefusesABadLaunch) {
 }
 
 TEST(PlanFile, ReadsAllOfEachOldVersionAndWritesItAsTheNewest) {
-  for (const int version : {1, 2, 3}) {
+  for (const int version : {1, 2, 3, 4}) {
     const ModelFile file = readModelFile(fmt::format(RNNC_TEST_INPUTS "/version_{}.cu", version));
     const std::string opening = fmt::format("/* rnnc plan, version {}\n", version);
     EXPECT_EQ(embed(file.plan),

@@ -1,3 +1,2 @@
 add_executable(rnnc-opt main.cpp)
 target_link_libraries(rnnc-opt PRIVATE rnnc_autodiff rnnc_rnn_passes rnnc_lower_passes MLIROptLib)
-target_link_options(rnnc-opt PRIVATE LINKER:--defsym=_ZN4rnnc21createRoundArraysPassEv=_ZN4rnnc19createFormScansPassEv,--defsym=_ZN4rnnc20createSumInScansPassEv=_ZN4rnnc19createFormScansPassEv)

@@ -28,6 +28,7 @@ The model:
   --time-slices N      cut each sequence into N slices of time that run side by side
   --chunk N            run linear recurrences of matrices as products over N steps
   --wavefront          on a GPU, run stacked recurrences at once, some steps apart
+  --unpacked           on a GPU, read weights from the params where that spares packing them
   --tuning FILE        use what tune wrote for this model
 
 Files:

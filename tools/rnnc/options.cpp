@@ -181,6 +181,7 @@ const std::vector<Flag>& flags() {
       {"--channels", "", {Compile}, [](Options& o, Value v) { o.channels = v.number(1, 65'536); }},
       {"--time-slices", "", {}, [](Options& o, Value v) { o.compile.timeSlices = v.number(1, 65'536); }},
       {"--chunk", "", {}, [](Options& o, Value v) { o.compile.chunk = v.number(1, kLongestChunk); }},
+      {"--unpacked", "", {}, [](Options& o, Value) { o.compile.gpuUnpacked = true; }, false},
       {"--wavefront", "", {}, [](Options& o, Value) { o.compile.gpuWavefront = true; }, false},
       {"--trace", "", {}, [](Options& o, Value v) { v.setFile(o.trace); }},
       {"--tuning", "", {}, [](Options& o, Value v) { v.setFile(o.compile.tuning); }},

@@ -11,7 +11,6 @@ namespace {
 
 using namespace kernel;
 
-constexpr llvm::StringLiteral kUnpackedAttribute = "kernel.unpacked";
 // The rows of weights that are read side by side. No CPU has fewer lanes.
 constexpr int64_t kUnits = 4;
 // Weights that serve more parts of each row than this soon pay for their packing.
@@ -133,11 +132,11 @@ void leaveUnpacked(ModuleOp module) {
         llvm::all_of(pack->getUsers(), [](Operation* user) { return cast<ProductOp>(user).parts() <= kMostParts; });
     if (target.getPrecision() == Precision::F32 && target.getLanes() >= kUnits && !pack.getTransposed() &&
         servesFewParts)
-      pack->setAttr(kUnpackedAttribute, UnitAttr::get(module.getContext()));
+      pack.setUnpacked(true);
   }
 }
 
-bool isUnpacked(PackOp pack) { return pack->hasAttr(kUnpackedAttribute); }
+bool isUnpacked(PackOp pack) { return pack.getUnpacked(); }
 
 void emitRowProduct(JobView& view, ProductOp product, const CpuProduct::Memory& memory, Int segment, Int tile,
                     Int units, Int rows) {

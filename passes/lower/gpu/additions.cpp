@@ -36,17 +36,16 @@ void addIntoLongSum(Emitter& emit, Value memory, Value rests, Int index, Value t
 struct Operands {
   Operands(KernelWriter& kernel, AddRowsOp op, Int firstRow, Int rowCount)
       : array(op.getRows().getDefiningOp<ArrayOp>()),
-        gradient(kernel.array(op.getGradient().getDefiningOp<ArrayOp>())),
         terms(kernel.array(array)),
         begin(kernel.scalar("first_row", firstRow)),
         end(begin + kernel.scalar("rows", rowCount)) {}
 
   ArrayOp array;
-  Value gradient, terms;
+  Value terms;
   Int begin, end;
 };
 
-void sumColumns(KernelWriter& kernel, AddRowsOp op, Operands in) {
+void sumColumns(KernelWriter& kernel, ArrayRef<AddRowsOp> alike, Operands in) {
   Emitter& emit = kernel.emit();
   const int64_t width = in.array.getWidth(), warps = kThreads / kWarpSize;
   const Int thread = kernel.thread(), column = emit.named(kernel.block() * kColumns + thread % kColumns, "column");
@@ -68,7 +67,10 @@ void sumColumns(KernelWriter& kernel, AddRowsOp op, Operands in) {
     emit.store(emit.load(partials, thread), own, 0);
     emit.unrolled("warp", 1, warps,
                   [&](Int warp) { addInto(emit, own, 0, emit.load(partials, warp * kColumns + thread)); });
-    addInto(emit, in.gradient, column + op.getOffset(), emit.load(own, 0));
+    for (AddRowsOp op : alike) {
+      addInto(emit, kernel.array(op.getGradient().getDefiningOp<ArrayOp>()), column + op.getOffset(),
+              emit.load(own, 0));
+    }
   });
   kernel.launch(ceilDiv(width, kColumns), warps * kColumns * 4);
 }
@@ -78,7 +80,7 @@ void scatterRows(KernelWriter& kernel, AddRowsOp op, Operands in, int64_t thread
   const int64_t entries = *op.getGradient().getDefiningOp<ArrayOp>().getEntries(), width = in.array.getWidth();
   const int64_t blocks = std::min(llvm::bit_floor<uint64_t>(entries), uint64_t{kMostTableBlocks});
   auto tokenArray = op.getToken().getDefiningOp<ArrayOp>();
-  const Value tokens = kernel.array(tokenArray);
+  const Value tokens = kernel.array(tokenArray), gradient = kernel.array(op.getGradient().getDefiningOp<ArrayOp>());
   const Value rests = kernel.pointer(nullptr, "rests", emit.getF32Type(), [&] { return memory; });
   emit.loop("entry", kernel.block(), entries, blocks, [&](Int entry) {
     emit.loop("column", kernel.thread(), width, threads,
@@ -89,7 +91,7 @@ void scatterRows(KernelWriter& kernel, AddRowsOp op, Operands in, int64_t thread
     const Value known = emit.both(emit.less(-1, token), emit.less(token, entries));
     emit.when(emit.both(known, emit.equal(token % blocks, kernel.block())), [&] {
       emit.loop("column", kernel.thread(), width, threads, [&](Int column) {
-        addIntoLongSum(emit, in.gradient, rests, token * width + column,
+        addIntoLongSum(emit, gradient, rests, token * width + column,
                        emit.load(in.terms, row * pitchOf(in.array) + column));
       });
     });
@@ -189,8 +191,23 @@ void emitAddOuter(Emitter& plan, AddOuterOp outer, const GpuProgram& program, co
   });
 }
 
-void emitAddRows(Emitter& plan, AddRowsOp op, const GpuProgram& program, const Frame& frame, Int time, Int rows,
-                 Int memory) {
+SmallVector<SmallVector<AddRowsOp>> rowSumsOf(JobOp job) {
+  SmallVector<SmallVector<AddRowsOp>> sums;
+  for (AddRowsOp add : job.getOps<AddRowsOp>()) {
+    // Two additions to one gradient may give an element to different threads.
+    const auto canShare = [&](AddRowsOp other) {
+      return !add.getToken() && !other.getToken() && other.getRows() == add.getRows() &&
+             other.getGradient() != add.getGradient();
+    };
+    auto* same = llvm::find_if(sums, [&](ArrayRef<AddRowsOp> alike) { return llvm::all_of(alike, canShare); });
+    (same == sums.end() ? sums.emplace_back() : *same).push_back(add);
+  }
+  return sums;
+}
+
+void emitAddRows(Emitter& plan, ArrayRef<AddRowsOp> alike, const GpuProgram& program, const Frame& frame, Int time,
+                 Int rows, Int memory) {
+  AddRowsOp op = alike.front();
   ArrayOp gradient = op.getGradient().getDefiningOp<ArrayOp>();
   const int64_t threads = op.getToken() ? std::min(roundUp(gradient.getWidth(), kWarpSize), kThreads) : kThreads;
   KernelWriter kernel(plan, program, frame, "add_" + identifierOf(gradient.getLabel()), threads,
@@ -198,7 +215,7 @@ void emitAddRows(Emitter& plan, AddRowsOp op, const GpuProgram& program, const F
                           ? "Adds rows to a table's gradient. A block walks them all, and takes its own entries."
                           : "Adds the sum of all rows to a gradient. A block takes a few columns.");
   const Operands operands(kernel, op, time * frame.batch, rows);
-  op.getToken() ? scatterRows(kernel, op, operands, threads, memory) : sumColumns(kernel, op, operands);
+  op.getToken() ? scatterRows(kernel, op, operands, threads, memory) : sumColumns(kernel, alike, operands);
 }
 
 }  // namespace rnnc::lower

@@ -64,10 +64,14 @@ Value KernelWriter::pointer(const void* owner, StringRef name, Type element, fun
 
 Value KernelWriter::array(ArrayOp array) {
   const bool isState = llvm::any_of(array->getUsers(), llvm::IsaPred<BufferOp>);
-  return callArgument(array, array.getLabel().str() + (isState ? "_state" : ""),
-                      emit_.flat(array.getToken() ? Type(emit_.getIndexType()) : emit_.getF32Type()),
+  const Type element = array.getToken()     ? emit_.getIndexType()
+                       : array.getRounded() ? target().storageType()
+                                            : emit_.getF32Type();
+  return callArgument(array, array.getLabel().str() + (isState ? "_state" : ""), emit_.flat(element),
                       [&] { return program_->addressOf(array, *frame_); });
 }
+
+Int KernelWriter::tensor(int64_t slot) { return scalar(fmt::format("tensor{}", slot), frame_->tensor(slot)); }
 
 Value KernelWriter::shared(Operation* op, StringRef name, Type element) {
   return emit_.named(SharedOp::create(emit_, emit_.flat(element), placeOf(op, Space::Shared).getOffset()), name);

@@ -70,6 +70,8 @@ class KernelWriter {
   /// Requests with the same `owner` and `name` share a parameter.
   mlir::Value pointer(const void* owner, llvm::StringRef name, mlir::Type element, llvm::function_ref<Int()> address);
   mlir::Value array(kernel::ArrayOp array);
+  /// The address of one of the model's tensors.
+  Int tensor(int64_t slot);
   /// The op's place in shared memory.
   mlir::Value shared(mlir::Operation* op, llvm::StringRef name, mlir::Type element);
 

@@ -8,6 +8,7 @@
 #include "passes/lower/gpu/units.h"
 #include "passes/lower/gpu/weights.h"
 #include "passes/lower/packing.h"
+#include "passes/lower/writes.h"
 
 using namespace mlir;
 
@@ -167,6 +168,11 @@ class RowKernel : UnitWriter {
   std::map<Operation*, AxisFold> axisFolds_;
 };
 
+bool writesOnlyPadding(StageOp stage) {
+  return allIn<AccumulateOp>(stage).empty() && allIn<FoldOp>(stage).empty() &&
+         llvm::all_of(allIn<WriteOp>(stage), [](WriteOp write) { return write.getElided() || write.getPadding(); });
+}
+
 class StepwiseWriter {
  public:
   StepwiseWriter(Emitter& plan, JobOp job, const GpuProgram& program, const Frame& frame, Int base)
@@ -188,8 +194,8 @@ class StepwiseWriter {
       round_.time = frame_.begin;
       job_.getAlong() ? writeAlong() : writeStages();
       for (AddOuterOp outer : job_.getOps<AddOuterOp>()) writeOuter(outer);
-      for (AddRowsOp add : job_.getOps<AddRowsOp>())
-        emitAddRows(plan_, add, program_, frame_, round_.time, round_.rows, addressOf(add));
+      for (const SmallVector<AddRowsOp>& alike : rowSumsOf(job_))
+        emitAddRows(plan_, alike, program_, frame_, round_.time, round_.rows, addressOf(alike.front()));
       if (job_.delays()) emitShifts(plan_, job_, program_, frame_);
       return;
     }
@@ -245,14 +251,15 @@ class StepwiseWriter {
     return program_.nameOf(job_.isScan() ? "step" : "map", job_.getLabel()) + suffix.str();
   }
 
-  void launch(StringRef suffix, StringRef purpose, function_ref<void(RowKernel&, Emitter&)> body) {
+  /// `times` is 0 or 1.
+  void launch(StringRef suffix, StringRef purpose, function_ref<void(RowKernel&, Emitter&)> body, Int times = 1) {
     const int64_t blocks = job_.getBlocks();
     const std::string who = blocks > 1 ? fmt::format("{} blocks take", blocks) : "A block takes";
     KernelWriter kernel(plan_, program_, frame_, nameOf(suffix), job_.getWarps() * kWarpSize,
                         fmt::format("{} {} a row.", purpose.str(), who), table_ ? &*table_ : nullptr);
     RowKernel rows(kernel, round_);
     body(rows, kernel.emit());
-    kernel.launch(round_.bufferRows() * blocks);
+    kernel.launch(round_.bufferRows() * blocks * times);
   }
 
   void writeStages() {
@@ -267,14 +274,16 @@ class StepwiseWriter {
 
   void launchStages(SmallVector<StageOp> stages) {
     const char* purpose = job_.isScan() ? "One step's work up to the next product." : "Work outside every recurrence.";
-    launch("", purpose, [&](RowKernel& kernel, Emitter& emit) {
+    const auto body = [&](RowKernel& kernel, Emitter& emit) {
       for (StageOp stage : stages) {
         for (TasksOp tasks : stage.getOps<TasksOp>()) {
           if (tasks.isNeeded()) kernel.writeTasks(tasks);
         }
         if (stage != stages.back()) BarrierOp::create(emit, reasonFor(ExchangeOp::after(stage)));
       }
-    });
+    };
+    if (!llvm::all_of(stages, writesOnlyPadding)) return launch("", purpose, body);
+    launch("_padding", "Zeroes the padding of a product, if the call has lengths.", body, min(frame_.lengths, 1));
   }
 
   Int addressOf(Operation* op) const { return base_ + placeOf(op, Space::Job).getOffset(); }
@@ -282,7 +291,7 @@ class StepwiseWriter {
   OperandRows rowsIn(Value memory, Int offset, int64_t blockPitch) const {
     auto array = memory.getDefiningOp<ArrayOp>();
     const Int first = rowIndex(array, round_.time, 0, frame_.batch) + offset;
-    return {program_.addressOf(array, frame_) + first * 4, pitchOf(array), blockPitch};
+    return {program_.addressOf(array, frame_) + first * elementBytesOf(array), pitchOf(array), blockPitch};
   }
 
   OperandRows ownRowsOf(Operation* op) const {
@@ -306,7 +315,7 @@ class StepwiseWriter {
     const OperandRows input = rowsOf(product.getInput());
     const OperandRows sums =
         destination ? rowsIn(destination.getMemory(), offsetOf(destination, round_.group), 0) : ownRowsOf(product);
-    const Int first = product.layout().getQuantised() ? addressOf(product) : packedAddress(product.pack(), frame_);
+    const Int first = product.layout().getQuantised() ? addressOf(product) : libraryAddress(product.pack(), frame_);
     const Int weights = first + setOf(product, round_.group) * librarySetBytes(product.pack());
     emitLibraryProduct(plan_, product, program_.target, round_.rows, input, weights, sums);
   }

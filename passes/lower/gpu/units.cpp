@@ -9,6 +9,16 @@ namespace rnnc::lower {
 
 using namespace kernel;
 
+namespace {
+
+Value roundOperand(Emitter& emit, Value value, Type element, TargetAttr target) {
+  // As where operands are quantised too, and a row with an infinity has no scale.
+  if (target.getPrecision() == Precision::Int8) value = finiteOrNan(emit, value);
+  return RoundOp::create(emit, element, target.productPrecision(), value);
+}
+
+}  // namespace
+
 void UnitWriter::writeUnit(TasksOp tasks, const Unit& unit, IRMapping values) {
   auto isSink = [](Operation& op) {
     return isa<AccumulateOp, FoldOp>(op) || (isa<WriteOp>(op) && !cast<WriteOp>(op).getElided());
@@ -137,6 +147,7 @@ void UnitWriter::writeFinal(BufferOp buffer, const Unit& unit) {
 
 void UnitWriter::writeArray(Value value, ArrayOp array, Int index) {
   const Value memory = kernel_.array(array);
+  if (array.getRounded()) value = roundOperand(emit_, value, getElementTypeOrSelf(memory), kernel_.target());
   emit_.store(emit_.asElementOf(memory, value), memory, index);
 }
 
@@ -193,8 +204,9 @@ void UnitWriter::writeResult(WriteOp write, Value value, const Unit& unit) {
   }
   if (array.getSlot() && unit.checksLength) value = unlessBadLength(emit_, value, unit.length);
   const Value owns = emit_.both(unit.ownsColumn, unit.ownsSequence);
-  const Value condition = emit_.both(owns, isDue(emit_, write, unit.time, unit.length));
-  emit_.when(condition,
+  const Value due =
+      write.getPadding() ? emit_.less(unit.length, unit.time + 1) : isDue(emit_, write, unit.time, unit.length);
+  emit_.when(emit_.both(owns, due),
              [&] { writeArray(value, array, indexOf(array, unit, unit.column) + offsetOf(write, unit.group)); });
 }
 
@@ -221,9 +233,7 @@ Value foldLanes(Emitter& emit, rnn::Function function, Value value, int64_t dist
 
 Value roundFor(Emitter& emit, BufferOp buffer, Value value, Type element, TargetAttr target) {
   if (!buffer.getDepth() || target.getPrecision() == Precision::F32) return value;
-  // As where operands are quantised too, and a row with an infinity has no scale.
-  if (target.getPrecision() == Precision::Int8) value = finiteOrNan(emit, value);
-  return RoundOp::create(emit, element, target.productPrecision(), value);
+  return roundOperand(emit, value, element, target);
 }
 
 std::string reasonFor(ExchangeOp exchange) {

@@ -2,6 +2,8 @@
 //
 // In int8 they are one byte each, in the order of their layout, and an f32 scale for each row follows them.
 // Whatever reads them widens them to the layout's own element, so the rest of the lowering is that of bf16.
+//
+// Unpacked weights stay in their params, which must be aligned to 16 bytes. A reader gives the same pieces of them.
 #pragma once
 
 #include "passes/lower/gpu/kernel_writer.h"
@@ -17,12 +19,24 @@ class WeightReader {
   mlir::Value read(Int set, Int piece);
 
  private:
+  mlir::Value gather(Int set, Int piece);
+  Int addressInParams(Int set, Int row, Int k);
+
   Emitter& emit_;
+  kernel::Precision precision_;
+  kernel::PackOp pack_;
   kernel::LayoutAttr layout_;
   int64_t perPiece_, setBytes_;
   mlir::VectorType piece_;
   mlir::Value pieces_, scales_;
+  llvm::SmallVector<Int> params_;
 };
+
+/// Marks the packs that need no launch: those of persistent kernels, and those that would be a plain copy.
+void leaveGpuWeightsUnpacked(mlir::ModuleOp module);
+
+/// Where cuBLAS finds weights that are not quantised.
+Int libraryAddress(kernel::PackOp pack, const Frame& frame);
 
 /// The set of a product's weights that a group uses.
 Int setOf(kernel::ProductOp product, Int group);

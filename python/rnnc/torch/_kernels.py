@@ -53,6 +53,11 @@ def _dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return dense_copy(tensor, dtype)
 
 
+def _aligned(param: Tensor | None) -> Tensor | None:
+    """A GPU's kernels load 16 bytes of a param at a time, and a view into a flat buffer may start anywhere."""
+    return param if param is None or param.data_ptr() % 16 == 0 else dense_copy(param, torch.float32)
+
+
 class _Call:
     """Gathers one call, and keeps alive the tensors that it makes."""
 
@@ -66,6 +71,12 @@ class _Call:
             return None
         self._kept.append(dense := _dense(tensor, dtype))
         return dense.data_ptr(), dense.shape
+
+    def arguments(self, programs: Programs, arguments: Tensors) -> list[RawTensor | None]:
+        if self.device.type == "cuda":
+            count = len(programs.signature.params)
+            arguments = [*map(_aligned, arguments[:count]), *arguments[count:]]
+        return list(map(self.raw, arguments, programs.dtypes))
 
     def finish(self, program: _core.RawProgram, backward: bool, lengths: Tensor | None, saved: int) -> _core.RawCall:
         stream, threads = 0, min(torch.get_num_threads(), _core.max_threads)
@@ -108,7 +119,7 @@ def forward(
         program = programs.inference(call.device, precision, call.steps * call.batch)
     addresses = [result.data_ptr() for result in results]
     saved = addresses.pop() if wanted else 0
-    raw_arguments = list(map(call.raw, arguments, programs.dtypes))
+    raw_arguments = call.arguments(programs, arguments)
     program.forward(call.finish(program, False, lengths, saved), raw_arguments, addresses)
     return results
 
@@ -150,6 +161,6 @@ def backward(
     places: list[RawTensor | None] = [None] * len(arguments)
     for i, gradient in zip(wanted, gradients, strict=True):
         places[i] = gradient.data_ptr(), gradient.shape
-    raw_arguments, raw_seeds = list(map(call.raw, arguments, programs.dtypes)), list(map(call.raw, seeds))
+    raw_arguments, raw_seeds = call.arguments(programs, arguments), list(map(call.raw, seeds))
     program.backward(call.finish(program, True, lengths, saved.data_ptr()), raw_arguments, raw_seeds, places)
     return gradients

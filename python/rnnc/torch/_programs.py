@@ -105,8 +105,10 @@ class Programs:
             raise _core.Error(f"rnnc runs on the CPU and on CUDA, but the tensors are on {device}")
         if wanted and precision == "int8":
             raise _core.UsageError("int8 is for inference, and has no gradients: call the cell under torch.no_grad()")
+        # The weights may change between any two calls.
+        compile = functools.partial(self._compile, unpacked=True) if device.type == "cuda" else self._compile
         with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
-            program = self._compile(
+            program = compile(
                 device="reference" if device.type == "meta" else device.type,
                 precision=precision,
                 grad=bool(wanted),
