@@ -26,9 +26,11 @@ std::string printIr(mlir::ModuleOp module) {
   return text;
 }
 
-Program compileForHost(const Source& source, const CompileOptions& options, Part part, Rewrite rewrite) {
+using ChunkChoice = std::optional<rnn::chunks::Choice>;
+
+Program compileForHost(const Source& source, const CompileOptions& options, Part part, ChunkChoice* choice) {
   Pipeline pipeline(source, options, std::nullopt, part);
-  pipeline.rewrite(rewrite);
+  if (choice) *choice = pipeline.chunkChoice();
   if (options.device == Device::Reference) return std::move(pipeline).intoReference();
   pipeline.schedule();
   pipeline.lower();
@@ -37,16 +39,17 @@ Program compileForHost(const Source& source, const CompileOptions& options, Part
 
 /// Only a GPU takes Part::Both.
 Program compilePart(const Source& source, const CompileOptions& options, Device device, Part part,
-                    Rewrite rewrite = nullptr) {
-  if (device != Device::Cuda) return withMemoryGuard([&] { return compileForHost(source, options, part, rewrite); });
+                    ChunkChoice* choice = nullptr) {
+  if (device != Device::Cuda) return withMemoryGuard([&] { return compileForHost(source, options, part, choice); });
   const GpuLimits limits = limitsOf(options);
-  return makeCudaProgram(withMemoryGuard([&] { return settleSpills(source, options, limits, part, rewrite).cuda; }),
+  return makeCudaProgram(withMemoryGuard([&] { return settleSpills(source, options, limits, part).cuda; }),
                          options.schedule);
 }
 
-Program compileSerial(const Source& source, const CompileOptions& options, Device device) {
+Program compileOneForm(const Source& source, const CompileOptions& options, Device device,
+                       ChunkChoice* choice = nullptr) {
   if (device == Device::Cuda) return compilePart(source, options, device, Part::Both);
-  const Program forward = compilePart(source, options, device, Part::Forward);
+  const Program forward = compilePart(source, options, device, Part::Forward, choice);
   return options.grad ? Program(forward, compilePart(source, options, device, Part::Backward)) : forward;
 }
 
@@ -77,19 +80,19 @@ Source readSource(const std::filesystem::path& path) {
 }
 
 Program compile(const Source& source, const CompileOptions& options) {
+  refuseChunksWithSlices(options);
   const Device device = resolveDevice(options);
-  Program serial = compileSerial(source, options, device);
-  const auto isMatrix = [](const TensorSpec& spec) { return spec.role == Role::State && spec.shape.size() > 1; };
-  if (device == Device::Cpu && llvm::any_of(serial.signature().tensors, isMatrix)) {
-    if (const auto choice = chooseChunks(source, options)) {
-      CompileOptions chunked = options;
-      chunked.chunk = choice->length;
-      return joinForms(serial, compileSerial(source, chunked, device), choice->leastSteps);
-    }
+  ChunkChoice choice;
+  Program serial = compileOneForm(source, options, device, &choice);
+  if (choice) {
+    CompileOptions chunked = options;
+    chunked.chunk = choice->length;
+    return joinForms(serial, compileOneForm(source, chunked, device), choice->leastSteps);
   }
   if (options.timeSlices == 1 || device == Device::Reference) return serial;
-  return addTimeSlices(serial, source, options,
-                       [&](Part part, Rewrite rewrite) { return compilePart(source, options, device, part, rewrite); });
+  return addTimeSlices(serial, source, options, [&](const CompileOptions& other, Part part) {
+    return compilePart(source, other, device, part);
+  });
 }
 
 Program compileFile(const std::filesystem::path& path, const CompileOptions& options) {
@@ -118,6 +121,7 @@ std::string emit(const Source& source, Stage stage, const CompileOptions& option
 std::string explain(const Source& source, int64_t steps, int64_t batch, const CompileOptions& options) {
   if (options.device == Device::Reference)
     fail<UsageError>("the reference runs no pass, so there is nothing to explain");
+  refuseChunksWithSlices(options);
   const bool forGpu =
       resolveDevice(options) == Device::Cuda || (options.device == Device::Auto && !options.arch.empty());
   const std::optional<GpuLimits> limits = forGpu ? std::optional(limitsOf(options)) : std::nullopt;
@@ -131,7 +135,7 @@ std::string explain(const Source& source, int64_t steps, int64_t batch, const Co
     // Chunks of one step change nothing, but leave their notes.
     CompileOptions noted = options;
     noted.chunk = std::max<int64_t>(options.chunk, 1);
-    if (const auto choice = forGpu ? std::nullopt : chooseChunks(source, options)) {
+    if (const auto choice = Pipeline(source, options, gpu, Part::Forward).chunkChoice()) {
       text = fmt::format("By their estimated cost, calls of {} steps or more run in chunks.\n", choice->leastSteps);
       if (steps >= choice->leastSteps) noted.chunk = choice->length;
     }

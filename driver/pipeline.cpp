@@ -8,6 +8,7 @@
 #include "driver/memory_guard.h"
 #include "driver/reference.h"
 #include "driver/signature.h"
+#include "driver/two_forms.h"
 #include "frontend/frontend.h"
 #include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
@@ -41,8 +42,6 @@ void checkOptions(const CompileOptions& options, bool forGpu) {
   if (options.chunk < 0 || options.chunk > kLongestChunk) {
     fail<UsageError>("a chunk has from 1 to {} steps, not {}", kLongestChunk, options.chunk);
   }
-  if (options.chunk > 1 && options.timeSlices > 1)
-    fail<UsageError>("time can be cut into chunks or into slices, but not both");
   if (options.gpuScratchBytes < 0) fail<UsageError>("the GPU's scratch budget cannot be negative");
   if (!options.grad && !(options.frozen.empty() && options.unused.empty())) {
     fail<UsageError>("tensors can be frozen or unused only when gradients are derived");
@@ -125,8 +124,12 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
     targetCpu(cpu::hostVectors(static_cast<kernel::Precision>(options.precision)));
   }
   if (!options.tuning.empty()) tuning_ = tasks::TuningFile::read(options.tuning);
+  if (!gpu && part != Part::Backward) chunkChoice_ = chooseChunks(*module_->getOps<rnn::ModelOp>().begin(), options);
 
   if (options.grad) deriveGradients();
+  // Exact slices come after the gradients, so that they save what steps do, and either call can fall back on steps.
+  if (options.timeSlices > 1 && options.chunk > 1)
+    run(createCSEPass(), createChunkScansPass({.length = options.chunk, .forSlices = true}));
   for (rnn::ModelOp model : module_->getOps<rnn::ModelOp>()) {
     Signature& signature = signatures_.emplace_back(signatureOf(model));
     if (!model.getBackward()) continue;
@@ -158,8 +161,8 @@ void Pipeline::rewriteEquations() {
     if (!options_.grad) run(createShortenMovesPass());
   }
   // Without batch-time, steps and chunks would meet in one loop.
-  if (!isReference && isEnabled("batch-time") && options_.chunk > 0)
-    run(createCSEPass(), createChunkScansPass({options_.chunk, false, target_.isGpu()}));
+  if (!isReference && isEnabled("batch-time") && options_.chunk > 0 && options_.timeSlices == 1)
+    run(createCSEPass(), createChunkScansPass({.length = options_.chunk, .wholeHeads = target_.isGpu()}));
   // This pass decides which products are quantised, which the reference must follow.
   if (!isReference || quantises) run(createFormProductsPass({!target_.isGpu() && !quantises}));
 }
@@ -172,13 +175,6 @@ void Pipeline::deriveGradients() {
   for (rnn::ModelOp model : kernel::allIn<rnn::ModelOp>(*module_)) {
     if (part_ == (model.getBackward() ? Part::Forward : Part::Backward)) model.erase();
   }
-}
-
-void Pipeline::rewrite(Rewrite change) {
-  if (!change) return;
-  const rnn::ModelOp model = *module_->getOps<rnn::ModelOp>().begin();
-  change(model);
-  signatures_.front() = signatureOf(model);
 }
 
 void Pipeline::orFail(function_ref<LogicalResult()> work) {

@@ -5,6 +5,7 @@
 #include "driver/gpu_limits.h"
 #include "driver/tune/tuning.h"
 #include "ir/kernel/kernel.h"
+#include "passes/rnn/chunks/choice.h"
 #include "rnnc/compile.h"
 #include "support/abi/plan.h"
 
@@ -22,9 +23,6 @@ enum class Part { Forward, Backward, Both };
 /// The parts that these options give one by one.
 llvm::SmallVector<Part, 2> partsOf(const CompileOptions& options);
 
-/// A change to a model's equations. It may change the tensors.
-using Rewrite = llvm::function_ref<void(rnn::ModelOp)>;
-
 /// A model on its way through the compiler. Each call takes it further; errors throw rnnc::Error.
 class Pipeline {
  public:
@@ -33,8 +31,6 @@ class Pipeline {
 
   /// Aims at another CPU than this one.
   void targetCpu(cpu::Vectors vectors);
-  /// Of a pipeline with one part. Does nothing if `change` is null.
-  void rewrite(Rewrite change);
   /// Replaces the compiler's or the tuning's choice of how many vectors of units a CPU's tile has, unless it is 0.
   void setTileVectors(int64_t vectors);
   /// Runs the passes up to a kernel.program. A GPU's scans get remarks for `remarkBatch`, unless that is 0.
@@ -57,6 +53,8 @@ class Pipeline {
   const Signature& signature() const { return signatures_.front(); }
   /// The cell, its sizes and the precision, safe in a comment of generated code.
   std::string title() const;
+  /// The chunks that long calls would gain by, where the options leave that open.
+  const std::optional<rnn::chunks::Choice>& chunkChoice() const { return chunkChoice_; }
   Part part() const { return part_; }
   kernel::TargetAttr target() const { return target_; }
   bool isEnabled(llvm::StringRef pass) const { return !llvm::is_contained(options_.disable, pass); }
@@ -80,6 +78,7 @@ class Pipeline {
   kernel::TargetAttr target_;
   llvm::SmallVector<int64_t> reserves_;
   std::optional<tasks::TuningFile> tuning_;
+  std::optional<rnn::chunks::Choice> chunkChoice_;
   bool placed_ = false;
   tasks::Graph graph_;
 };

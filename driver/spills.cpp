@@ -34,12 +34,10 @@ std::set<int64_t> scansThatSpill(ModuleOp module, const std::string& cuda, int a
 
 }  // namespace
 
-SettledModel settleSpills(const Source& source, const CompileOptions& options, const GpuLimits& limits, Part part,
-                          Rewrite rewrite) {
+SettledModel settleSpills(const Source& source, const CompileOptions& options, const GpuLimits& limits, Part part) {
   GpuTarget target{limits};
   while (true) {
     Pipeline pipeline(source, options, target, part);
-    pipeline.rewrite(rewrite);
     pipeline.schedule();
     pipeline.lower();
     std::string cuda = pipeline.cuda();

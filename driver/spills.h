@@ -14,6 +14,6 @@ struct SettledModel {
 /// Compiles for a GPU again and again, and keeps more registers free of weights in each scan whose kernel spills. That
 /// moves weights to shared memory, and then the scan to its next candidate. Without NVRTC, the estimate stands.
 SettledModel settleSpills(const Source& source, const CompileOptions& options, const GpuLimits& limits,
-                          Part part = Part::Both, Rewrite rewrite = nullptr);
+                          Part part = Part::Both);
 
 }  // namespace rnnc

@@ -8,6 +8,11 @@
 namespace rnnc {
 namespace {
 
+// The steps of a chunk are written out, and by this many the recurrence is a small part of a call.
+constexpr int64_t kMostExactSlices = 64;
+
+int64_t exactSlicesOf(const CompileOptions& options) { return std::min(options.timeSlices, kMostExactSlices); }
+
 /// One for each of partsOf(options).
 std::vector<rnn::Slicing> planParts(const Source& source, CompileOptions options) {
   options.device = Device::Cpu;
@@ -16,7 +21,10 @@ std::vector<rnn::Slicing> planParts(const Source& source, CompileOptions options
   Pipeline pipeline(source, options, std::nullopt, Part::Both);
   std::vector<rnn::Slicing> parts;
   for (rnn::ModelOp model : pipeline.module().getOps<rnn::ModelOp>()) {
-    parts.push_back(rnn::planSlices(model, parts.empty() ? nullptr : &parts.front()));
+    slices::Plan& plan = parts.emplace_back(rnn::planSlices(model, parts.empty() ? nullptr : &parts.front())).plan;
+    if (plan.method == slices::Method::Exact &&
+        !(pipeline.isEnabled("chunk-scans") && pipeline.isEnabled("batch-time")))
+      plan = {.whySerial = "exact slices need chunk-scans and batch-time"};
   }
   if (options.grad && !parts.front().inexact.empty()) {
     fail<UsageError>(
@@ -30,32 +38,40 @@ std::vector<rnn::Slicing> planParts(const Source& source, CompileOptions options
 std::string describe(const rnn::Slicing& slicing, const CompileOptions& options, Device device, int64_t steps,
                      int64_t batch) {
   if (slicing.plan.method == slices::Method::Serial) return fmt::format("serial, since {}", slicing.plan.whySerial);
-  std::string text = fmt::format("exact, in {} stages", slicing.stages);
-  if (slicing.plan.method == slices::Method::Guess) {
-    text = fmt::format("guessed, and rerun until they meet within {:.0e}, since state {} is not affine by itself",
-                       slices::toleranceOf(options.precision), quote(slicing.inexact.front()));
+  if (steps < 2) return fmt::format("serial, since {}", slices::kTooShort);
+  if (slicing.plan.method == slices::Method::Exact) {
+    return fmt::format(
+        "exact, in {} stages\n    chunk-scans makes prefix scans, whose recurrences take {} steps at a time",
+        slicing.plan.rounds, exactSlicesOf(options));
   }
-  const slices::Cut cut = slices::cutOf(slicing.plan.method, device, options.timeSlices, steps);
-  if (cut.slices == 1) return text + "; but this call has fewer than two steps";
+  const std::string text =
+      fmt::format("guessed, and rerun until they meet within {:.0e}, since state {} is not affine by itself",
+                  slices::toleranceOf(options.precision), quote(slicing.inexact.front()));
+  const slices::Cut cut = slices::cutOf(device, options.timeSlices, steps);
   return text + fmt::format("\n    {} slices of {} steps run as a batch of {}, {} steps at a time", cut.slices,
                             cut.windowsPerSlice * cut.windowSteps, cut.slices * batch, cut.windowSteps);
 }
 
 }  // namespace
 
+void refuseChunksWithSlices(const CompileOptions& options) {
+  if (options.chunk > 1 && options.timeSlices > 1)
+    fail<UsageError>("time can be cut into chunks or into slices, but not both");
+}
+
 void refuseTimeSlices(const CompileOptions& options, std::string_view product) {
   if (options.timeSlices == 1) return;
   fail<UsageError>("{} cannot hold time slices: run the model from its source to use them", product);
 }
 
-Program addTimeSlices(const Program& serial, const Source& source, const CompileOptions& options,
-                      CompileRewritten compile) {
+Program addTimeSlices(const Program& serial, const Source& source, const CompileOptions& options, CompilePart compile) {
   std::vector<rnn::Slicing> parts = withMemoryGuard([&] { return planParts(source, options); });
   const auto slice = [&](const Program& model, Part part, rnn::Slicing& slicing) {
-    for (int64_t stage = 0; stage < slicing.stages; ++stage) {
-      slicing.plan.stages.push_back(compile(part, [&](rnn::ModelOp whole) { rnn::keepSliceStage(whole, stage); }));
-    }
-    return slices::makeSlicedProgram(model, std::move(slicing.plan), options.timeSlices);
+    if (slicing.plan.method != slices::Method::Exact)
+      return slices::makeSlicedProgram(model, std::move(slicing.plan), options.timeSlices);
+    CompileOptions chunked = options;
+    chunked.chunk = exactSlicesOf(options);
+    return slices::makeExactProgram(model, compile(chunked, part), slicing.plan, chunked.chunk);
   };
   const Program forward = slice(serial, Part::Forward, parts.front());
   return options.grad ? Program(forward, slice(serial.backward(), Part::Backward, parts.back())) : forward;

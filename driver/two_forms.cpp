@@ -1,6 +1,5 @@
 #include "driver/two_forms.h"
 
-#include "driver/ask_front_end.h"
 #include "runtime/core/executable.h"
 #include "support/abi/specs.h"
 
@@ -77,15 +76,16 @@ Program joinParts(const Program& bySteps, const Program& byChunks, int64_t least
 
 }  // namespace
 
-std::optional<rnn::chunks::Choice> chooseChunks(const Source& source, const CompileOptions& options) {
+std::optional<rnn::chunks::Choice> chooseChunks(rnn::ModelOp model, const CompileOptions& options) {
   const auto isOff = [&](const char* pass) { return llvm::is_contained(options.disable, pass); };
   // A tuning lists the jobs of one program.
   if (options.chunk > 0 || options.timeSlices > 1 || !options.tuning.empty() || isOff("chunk-scans") ||
       isOff("batch-time"))
     return std::nullopt;
-  return askFrontEnd(source, options, [&](frontend::Result& result) {
-    return rnn::chunks::choose(*result.module->getOps<rnn::ModelOp>().begin(), options.grad);
-  });
+  const auto hasAxes = [](rnn::InitialOp state) { return state.getShape() && state.getShape()->size() > 1; };
+  if (options.device == Device::Reference || llvm::none_of(model.getOps<rnn::InitialOp>(), hasAxes))
+    return std::nullopt;
+  return rnn::chunks::choose(model, options.grad);
 }
 
 Program joinForms(const Program& bySteps, const Program& byChunks, int64_t leastSteps) {

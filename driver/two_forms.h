@@ -7,7 +7,7 @@
 namespace rnnc {
 
 /// Nothing if the options settle the form, or if steps are as quick. It is for a CPU.
-std::optional<rnn::chunks::Choice> chooseChunks(const Source& source, const CompileOptions& options);
+std::optional<rnn::chunks::Choice> chooseChunks(rnn::ModelOp model, const CompileOptions& options);
 
 /// The two differ only in what they save for their gradients.
 Program joinForms(const Program& bySteps, const Program& byChunks, int64_t leastSteps);

@@ -1,107 +1,130 @@
-// Where a slice takes each element of a state from h to slope * h + offset, the start of every slice follows from the
-// slopes and offsets before it. Those are rounded, so each slice must then be seen to end where the next one began.
+// Exact slices are a model in which chunk-scans has made prefix scans. It gives what the serial model would unless its
+// slopes magnify rounding errors or its states leave the finite numbers. It tells of both, and the call then begins
+// again.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
-#include "driver/slices/slice_batch.h"
+#include "driver/slices/slices.h"
+#include "runtime/core/executable.h"
+#include "support/abi/specs.h"
 
 namespace rnnc::slices {
 namespace {
 
-bool isFinite(std::span<const float> values) {
-  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
-}
+class ExactExecutable final : public Executable {
+ public:
+  ExactExecutable(const Program& serial, const Program& chunked, int64_t rounds, int64_t slices)
+      : Executable(serial.signature(), serial.precision(), serial.device(), serial.executable().platform()),
+        owners_{serial, chunked},
+        serial_(serial.executable()),
+        chunked_(chunked.executable()),
+        rounds_(rounds),
+        slices_(slices) {}
 
-size_t sliceAt(const SliceBatch& batch, const SliceBatch::Tensor& state, int64_t turn) {
-  return state.end == End::Last ? turn : batch.cut().slices - 1 - turn;
-}
+  size_t packingCount() const override { return serial_.packingCount() + chunked_.packingCount(); }
 
-Floats startsOf(SliceBatch& batch, const std::string& name) {
-  const SliceBatch::Tensor& state = batch.tensor(name);
-  const Floats slopes = batch.stagedRows(batch.tensor(std::string(kSlopePrefix) + name));
-  const Floats offsets = batch.stagedRows(batch.tensor(std::string(kOffsetPrefix) + name));
-  const Floats initial = batch.callersRows(state);
+  int64_t packedBytes(size_t packing) const override {
+    const size_t serial = serial_.packingCount();
+    return packing < serial ? serial_.packedBytes(packing) : chunked_.packedBytes(packing - serial);
+  }
 
-  Floats starts(slopes.size());
-  for (size_t element = 0; element < initial.size(); ++element) {
-    double value = initial[element];
-    for (int64_t turn = 0; turn < batch.cut().slices; ++turn) {
-      const size_t at = sliceAt(batch, state, turn) * initial.size() + element;
-      starts[at] = static_cast<float>(value);
-      value = slopes[at] * value + offsets[at];
+  void pack(size_t packing, void* const* tensors, void* packed, Stream stream) const override {
+    const size_t serial = serial_.packingCount();
+    if (packing < serial) return serial_.pack(packing, tensors, packed, stream);
+    chunked_.pack(packing - serial, withGrowth(tensors, nullptr).data(), packed, stream);
+  }
+
+  Needs needs(int64_t steps, int64_t batch, int threads) const override {
+    const Needs serial = serial_.needs(steps, batch, threads);
+    if (steps < 2) return serial;
+    Needs needs = chunked_.needs(steps, batch, threads);
+    needs.packing += serial_.packingCount();
+    needs.scratchBytes = static_cast<int64_t>(ownBytes(batch)) +
+                         std::max(needs.scratchBytes, packedBytesOf(serial) + serial.scratchBytes);
+    return needs;
+  }
+
+  void run(const Call& call, const void* packed, void* scratch) const override {
+    const std::string_view why = runInChunks(call, packed, static_cast<std::byte*>(scratch));
+    if (call.steps < 2) {
+      serial_.run(call, packed, scratch);
+    } else if (!why.empty()) {
+      // That is rare, so it has no weights waiting for it.
+      const Needs needs = serial_.needs(call.steps, call.batch, call.threads);
+      serial_.pack(needs.packing, call.tensors, scratch, call.stream);
+      serial_.run(call, scratch, static_cast<std::byte*>(scratch) + packedBytesOf(needs));
+    }
+    if (!call.sliceReport) return;
+    *call.sliceReport = why.empty()
+                            ? SliceReport{.slices = std::min(slices_, call.steps), .rounds = rounds_, .exact = true}
+                            : SliceReport{.rounds = 1, .serialSteps = call.steps, .whySerial = why};
+  }
+
+ private:
+  int64_t packedBytesOf(const Needs& serial) const {
+    return static_cast<int64_t>(alignBuffer(serial_.packedBytes(serial.packing)));
+  }
+
+  std::vector<void*> withGrowth(void* const* tensors, void* growth) const {
+    std::vector<void*> all(tensors, tensors + signature().tensors.size());
+    all.push_back(growth);
+    return all;
+  }
+
+  /// Of a tensor that a call changes, and would need again as it was.
+  static size_t bytesToKeep(const TensorSpec& spec, int64_t batch) {
+    if (spec.role != Role::State && spec.role != Role::Gradient) return 0;
+    return shapeOf(spec, 0, batch).elements() * elementBytes(dtypeOf(spec));
+  }
+
+  /// The scratch memory starts with the growth, and then has copies of those tensors.
+  size_t ownBytes(int64_t batch) const {
+    size_t bytes = alignBuffer(batch * sizeof(float));
+    for (const TensorSpec& spec : signature().tensors) bytes += alignBuffer(bytesToKeep(spec, batch));
+    return bytes;
+  }
+
+  void copyChanged(const Call& call, std::byte* scratch, bool aside) const {
+    std::byte* copy = scratch + alignBuffer(call.batch * sizeof(float));
+    for (size_t slot = 0; slot < signature().tensors.size(); ++slot) {
+      const size_t bytes = bytesToKeep(signature().tensors[slot], call.batch);
+      if (bytes == 0) continue;
+      platform().copy(aside ? copy : call.tensors[slot], platform().memory(), aside ? call.tensors[slot] : copy,
+                      platform().memory(), bytes, call.stream);
+      copy += alignBuffer(bytes);
     }
   }
-  return starts;
-}
 
-/// An element may have been far larger inside the slice than at its ends, so a typical one of the state bounds its
-/// scale from below.
-bool joins(std::span<const float> start, std::span<const float> end, std::span<const float> next, float tolerance) {
-  if (!isFinite(end)) return false;
-  Floats sizes(end.size());
-  std::ranges::transform(start, end, sizes.begin(),
-                         [](float a, float b) { return std::max(std::abs(a), std::abs(b)); });
-  Floats ordered = sizes;
-  const auto median = ordered.begin() + (std::ssize(ordered) - 1) / 2;
-  std::ranges::nth_element(ordered, median);
-  const float floor = std::max(*median, std::min(std::ranges::max(sizes), 1.0F));
-  for (size_t i = 0; i < end.size(); ++i) {
-    if (std::abs(end[i] - next[i]) > tolerance * std::max(sizes[i], floor)) return false;
-  }
-  return true;
-}
+  /// Or leaves the states and gradients as they were, and says why.
+  std::string_view runInChunks(const Call& call, const void* packed, std::byte* scratch) const {
+    if (call.steps < 2) return kTooShort;
+    if (platform().isCapturing(call.stream)) return kCaptured;
+    copyChanged(call, scratch, true);
+    const std::vector<void*> tensors = withGrowth(call.tensors, scratch);
+    Call own = call;
+    own.tensors = tensors.data();
+    chunked_.run(own, packed, scratch + ownBytes(call.batch));
 
-bool allJoin(SliceBatch& batch, const std::string& name, const Floats& starts) {
-  const SliceBatch::Tensor& state = batch.tensor(name);
-  const Floats ends = batch.stagedRows(state);
-  // A few roundings at each step, which add up as a random walk.
-  const float tolerance =
-      std::max(toleranceOf(Precision::F32), 0x1p-21F * std::sqrt(static_cast<float>(batch.cut().windowSteps)));
-  for (int64_t turn = 0; turn + 1 < batch.cut().slices; ++turn) {
-    for (int64_t b = 0; b < batch.sequences(); ++b) {
-      const auto rowOf = [&](const Floats& rows, int64_t at) {
-        return std::span(rows).subspan((sliceAt(batch, state, at) * batch.sequences() + b) * state.width(),
-                                       state.width());
-      };
-      if (!joins(rowOf(starts, turn), rowOf(ends, turn), rowOf(starts, turn + 1), tolerance)) return false;
-    }
+    std::vector<float> growth(call.batch);
+    platform().copy(growth.data(), Memory::Host, scratch, platform().memory(), growth.size() * sizeof(float),
+                    call.stream);
+    platform().synchronize(call.stream);
+    const auto past = std::ranges::find_if_not(growth, [](float each) { return each <= kMostGrowth; });
+    if (past == growth.end()) return {};
+    copyChanged(call, scratch, false);
+    return std::isfinite(*past) ? "slopes above 1 would magnify rounding errors"
+                                : "a state is not finite where a slice starts";
   }
-  return true;
-}
 
-/// Returns why the stage's results cannot be used, or "".
-std::string_view runStage(SliceBatch& batch, const Program& stage) {
-  std::map<std::string, Floats> starts;
-  for (const TensorSpec& spec : stage.signature().tensors) {
-    if (spec.role != Role::State) continue;
-    const Floats& rows = starts[spec.name] = startsOf(batch, spec.name);
-    // The steps themselves may yet give a finite state, as 0 * 2 * 2 * ... does.
-    if (!isFinite(rows)) return "a state is not finite where a slice starts";
-    batch.stage(batch.tensor(spec.name), rows);
-  }
-  batch.run(stage.executable());
-  const bool joined =
-      std::ranges::all_of(starts, [&](const auto& one) { return allJoin(batch, one.first, one.second); });
-  return joined ? "" : "rounding kept a slice from ending where the next began";
-}
+  std::array<Program, 2> owners_;
+  const Executable &serial_, &chunked_;
+  int64_t rounds_, slices_;
+};
 
 }  // namespace
 
-SliceReport runExactly(SliceBatch& batch, const Plan& plan) {
-  std::vector<int64_t> windows(batch.cut().windows);
-  std::iota(windows.begin(), windows.end(), 0);
-  batch.gather(windows);
-  batch.keepGradients();
-  for (const Program& stage : plan.stages) {
-    if (const std::string_view why = runStage(batch, stage); !why.empty()) {
-      batch.restoreGradients();
-      return {.whySerial = why};
-    }
-  }
-  batch.scatter();
-  batch.finish();
-  return SliceReport{.slices = batch.cut().slices, .rounds = std::ssize(plan.stages), .exact = true};
+Program makeExactProgram(const Program& serial, const Program& chunked, const Plan& plan, int64_t slices) {
+  return Program(std::make_shared<ExactExecutable>(serial, chunked, plan.rounds, slices));
 }
 
 }  // namespace rnnc::slices

@@ -95,7 +95,7 @@ class Guesser {
   void advance(std::span<Run* const> going) {
     std::vector<int64_t> windows;
     for (const Run* run : going) windows.push_back(windowAt(run->place));
-    batch_.gather(windows);
+    batch_.choose(windows);
     for (size_t i = 0; i < states_.size(); ++i) {
       const int64_t width = states_[i]->width();
       Floats rows;
@@ -107,8 +107,7 @@ class Guesser {
       }
       batch_.stage(*states_[i], rows);
     }
-    batch_.run(model_);
-    batch_.scatter();
+    batch_.run();
 
     for (Run* run : going) {
       starts_[run->place++] = run->states;

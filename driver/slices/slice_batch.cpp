@@ -18,23 +18,23 @@ constexpr size_t kLeastWindowsPerGroup = 4;
 SliceBatch::SliceBatch(const Executable& model, const Plan& plan, const Cut& cut, const Call& call, void* scratch)
     : model_(model),
       platform_(model.platform()),
-      plan_(plan),
       cut_(cut),
       call_(call),
       scratch_(reinterpret_cast<uintptr_t>(scratch)),
       packing_(model.needs(call.steps, call.batch, call.threads).packing) {
-  addTensors(model.signature());
-  for (const Program& stage : plan.stages) {
-    addTensors(stage.signature());
-    makeRoomFor(stage.executable(), cut.windowSteps, cut.slices * call.batch);
+  for (const TensorSpec& spec : model.signature().tensors) {
+    Tensor& tensor = tensors_[spec.name];
+    tensor.spec = &spec;
+    if (hasFixedShape(spec)) continue;
+    tensor.rowBytes = widthOf(spec) * elementBytes(dtypeOf(spec));
+    tensor.staged = take((spec.perStep ? cut.windowSteps : 1) * cut.slices * call.batch * tensor.rowBytes);
+    if (const auto end = plan.ends.find(spec.name); end != plan.ends.end()) tensor.end = end->second;
   }
-  if (plan.method == Method::Guess) {
-    for (int64_t count = 1; count <= cut.slices; ++count) {
-      makeRoomFor(model, cut.windowSteps, count * call.batch);
-      makeRoomForGroups(count);
-    }
-    makeRoomFor(model, stepsOf(cut.windows - 1), call.batch);
+  for (int64_t count = 1; count <= cut.slices; ++count) {
+    makeRoomFor(cut.windowSteps, count * call.batch);
+    makeRoomForGroups(count);
   }
+  makeRoomFor(stepsOf(cut.windows - 1), call.batch);
   rowLengths_ = take(cut.slices * call.batch * sizeof(int64_t));
   sparePacked_ = take(sparePackedBytes_);
   programScratch_ = take(std::max<size_t>(programScratchBytes_, mostGroups_ * groupScratchBytes_));
@@ -44,28 +44,10 @@ std::byte* SliceBatch::take(size_t bytes) {
   return reinterpret_cast<std::byte*>(scratch_ + std::exchange(bytes_, bytes_ + alignBuffer(bytes)));
 }
 
-void SliceBatch::addTensors(const Signature& signature) {
-  for (const TensorSpec& spec : signature.tensors) {
-    Tensor& tensor = tensors_[spec.name];
-    if (tensor.spec) continue;
-    tensor.spec = &spec;
-    if (spec.role == Role::Gradient) tensor.staged = take(Shape(spec.shape).elements() * sizeof(float));
-    if (hasFixedShape(spec)) continue;
-    tensor.rowBytes = widthOf(spec) * elementBytes(dtypeOf(spec));
-    tensor.staged = take((spec.perStep ? cut_.windowSteps : 1) * cut_.slices * call_.batch * tensor.rowBytes);
-    if (const auto end = plan_.ends.find(spec.name); end != plan_.ends.end()) tensor.end = end->second;
-  }
-}
-
-bool SliceBatch::isWholeCallsPacking(const Executable& program, size_t packing) const {
-  return &program == &model_ && packing == packing_;
-}
-
-void SliceBatch::makeRoomFor(const Executable& program, int64_t steps, int64_t rows) {
-  const Needs needs = program.needs(steps, rows, call_.threads);
+void SliceBatch::makeRoomFor(int64_t steps, int64_t rows) {
+  const Needs needs = model_.needs(steps, rows, call_.threads);
   programScratchBytes_ = std::max(programScratchBytes_, needs.scratchBytes);
-  if (isWholeCallsPacking(program, needs.packing)) return;
-  sparePackedBytes_ = std::max(sparePackedBytes_, program.packedBytes(needs.packing));
+  if (needs.packing != packing_) sparePackedBytes_ = std::max(sparePackedBytes_, model_.packedBytes(needs.packing));
 }
 
 void SliceBatch::makeRoomForGroups(size_t windows) {
@@ -102,40 +84,20 @@ bool SliceBatch::start(const void* packed) {
       platform_.fill(one.staged + last * stepBytes, DType::F32, 0,
                      (cut_.windowSteps - last) * stepBytes / sizeof(float), call_.stream);
     }
-    const bool isKept = specs[i].role == Role::Output ? !specs[i].perStep : specs[i].role == Role::State && one.end;
-    if (isKept) one.result.resize(call_.batch * one.width());
+    if (isResult(specs[i]) && !specs[i].perStep) one.result.resize(call_.batch * one.width());
   }
   return true;
 }
 
-void SliceBatch::copyGradients(bool aside) const {
-  for (const auto& [name, one] : tensors_) {
-    if (one.spec->role != Role::Gradient || !one.caller) continue;
-    platform_.copy(aside ? one.staged : one.caller, platform_.memory(), aside ? one.caller : one.staged,
-                   platform_.memory(), Shape(one.spec->shape).elements() * sizeof(float), call_.stream);
-  }
-}
-
-/// A seed goes only to the slice that gave its output. Only exact plans have seeds, so a slice is a window there.
 void SliceBatch::spread(const Tensor& input) const {
   const size_t bytes = call_.batch * input.rowBytes;
-  if (!input.end) {
-    for (int64_t slice = 0; slice < cut_.slices; ++slice) {
-      platform_.copy(input.staged + slice * bytes, platform_.memory(), input.caller, platform_.memory(), bytes,
-                     call_.stream);
-    }
-    return;
+  for (int64_t slice = 0; slice < cut_.slices; ++slice) {
+    platform_.copy(input.staged + slice * bytes, platform_.memory(), input.caller, platform_.memory(), bytes,
+                   call_.stream);
   }
-  const Floats given = callersRows(input);
-  Floats rows(cut_.slices * given.size());
-  for (int64_t b = 0; b < call_.batch; ++b) {
-    const int64_t row = windowWith(*input.end, b) * call_.batch + b;
-    std::copy_n(&given[b * input.width()], input.width(), &rows[row * input.width()]);
-  }
-  stage(input, rows);
 }
 
-void SliceBatch::gather(std::span<const int64_t> windows) {
+void SliceBatch::choose(std::span<const int64_t> windows) {
   windows_.assign(windows.begin(), windows.end());
   groups_ = groupsFor(windows.size());
   std::vector<int64_t> lengths;
@@ -146,27 +108,12 @@ void SliceBatch::gather(std::span<const int64_t> windows) {
   }
   isRagged_ = std::ranges::min(lengths) < cut_.windowSteps;
   if (isRagged_) write(rowLengths_, std::span(lengths));
-  copySteps(Role::Input);
 }
 
-/// Threads that share a step's memory slow each other, so with enough windows each has a batch of its own. Exact stages
-/// do not, since they add to gradients.
+/// Threads that share a step's memory slow each other, so with enough windows each has a batch of its own.
 size_t SliceBatch::groupsFor(size_t windows) const {
-  if (plan_.method != Method::Guess) return 1;
   const size_t workers = model_.needs(cut_.windowSteps, windows * call_.batch, call_.threads).workers;
   return windows >= kLeastWindowsPerGroup * workers ? workers : 1;
-}
-
-template <class Work>
-void SliceBatch::forEachGroup(const Work& work) const {
-  const auto workOn = [&](size_t group) {
-    const trace::Worker tracks(static_cast<int>(group));
-    const size_t first = group * windows_.size() / groups_;
-    work(Group{group, first, (group + 1) * windows_.size() / groups_ - first});
-  };
-  if (groups_ == 1) return workOn(0);  // A GPU's work may throw, which no team allows.
-  const Interruptible notInATeam(nullptr);
-  tasks::runWorkers(call_, static_cast<int>(groups_), workOn);
 }
 
 std::byte* SliceBatch::addressOf(const Tensor& tensor, const Group& group) const {
@@ -176,49 +123,55 @@ std::byte* SliceBatch::addressOf(const Tensor& tensor, const Group& group) const
   return tensor.staged + group.first * windowBytes;
 }
 
-void SliceBatch::copySteps(Role role) const {
+void SliceBatch::copySteps(const Group& group, Role role) const {
   if (runsInPlace()) return;
-  forEachGroup([&](const Group& group) {
-    for (const auto& [name, one] : tensors_) {
-      if (one.spec->role != role || !one.spec->perStep || !one.caller) continue;
-      const size_t bytes = call_.batch * one.rowBytes, pitch = group.windows * bytes;
-      for (size_t i = 0; i < group.windows; ++i) {
-        const size_t window = windows_[group.first + i], steps = stepsOf(window);
-        std::byte *theirs = one.caller + window * cut_.windowSteps * bytes, *ours = addressOf(one, group) + i * bytes;
-        platform_.copyRows(role == Role::Input ? RowCopy{ours, pitch, theirs, bytes, bytes, steps}
-                                               : RowCopy{theirs, bytes, ours, pitch, bytes, steps},
-                           call_.stream);
-      }
+  for (const auto& [name, one] : tensors_) {
+    if (one.spec->role != role || !one.spec->perStep) continue;
+    const size_t bytes = call_.batch * one.rowBytes, pitch = group.windows * bytes;
+    for (size_t i = 0; i < group.windows; ++i) {
+      const size_t window = windows_[group.first + i], steps = stepsOf(window);
+      std::byte *theirs = one.caller + window * cut_.windowSteps * bytes, *ours = addressOf(one, group) + i * bytes;
+      platform_.copyRows(role == Role::Input ? RowCopy{ours, pitch, theirs, bytes, bytes, steps}
+                                             : RowCopy{theirs, bytes, ours, pitch, bytes, steps},
+                         call_.stream);
     }
-  });
+  }
 }
 
-void SliceBatch::run(const Executable& program) {
-  forEachGroup([&](const Group& group) {
-    std::vector<void*> addresses;
-    for (const TensorSpec& spec : program.signature().tensors) addresses.push_back(addressOf(tensor(spec.name), group));
-    Call call = call_;
-    call.tensors = addresses.data();
-    call.lengths = isRagged_ ? reinterpret_cast<const int64_t*>(rowLengths_) + group.first * call_.batch : nullptr;
-    call.steps = runsInPlace() ? stepsOf(windows_.front()) : cut_.windowSteps;
-    call.batch = group.windows * call_.batch;
-    if (groups_ > 1) call.threads = 1;
-    program.run(call, packedFor(program, call), programScratch_ + group.index * groupScratchBytes_);
-  });
+void SliceBatch::run(const Group& group) {
+  std::vector<void*> addresses;
+  for (const TensorSpec& spec : model_.signature().tensors) addresses.push_back(addressOf(tensor(spec.name), group));
+  Call call = call_;
+  call.tensors = addresses.data();
+  call.lengths = isRagged_ ? reinterpret_cast<const int64_t*>(rowLengths_) + group.first * call_.batch : nullptr;
+  call.steps = runsInPlace() ? stepsOf(windows_.front()) : cut_.windowSteps;
+  call.batch = group.windows * call_.batch;
+  if (groups_ > 1) call.threads = 1;
+  copySteps(group, Role::Input);
+  model_.run(call, packedFor(call), programScratch_ + group.index * groupScratchBytes_);
+  copySteps(group, Role::Output);
 }
 
 /// A CPU's model has one packing, so several groups never pack.
-const void* SliceBatch::packedFor(const Executable& program, const Call& call) {
-  const size_t packing = program.needs(call.steps, call.batch, call.threads).packing;
-  if (isWholeCallsPacking(program, packing)) return packed_;
-  if (const std::pair wanted(&program, packing); std::exchange(spareHolds_, wanted) != wanted) {
-    program.pack(packing, call.tensors, sparePacked_, call.stream);
-  }
+const void* SliceBatch::packedFor(const Call& call) {
+  const size_t packing = model_.needs(call.steps, call.batch, call.threads).packing;
+  if (packing == packing_) return packed_;
+  if (std::exchange(spareHolds_, packing) != packing) model_.pack(packing, call.tensors, sparePacked_, call.stream);
   return sparePacked_;
 }
 
-void SliceBatch::scatter() {
-  copySteps(Role::Output);
+void SliceBatch::run() {
+  const auto workOn = [&](size_t group) {
+    const trace::Worker tracks(static_cast<int>(group));
+    const size_t first = group * windows_.size() / groups_;
+    run({group, first, (group + 1) * windows_.size() / groups_ - first});
+  };
+  if (groups_ == 1) {
+    workOn(0);  // A GPU's work may throw, which no team allows.
+  } else {
+    const Interruptible notInATeam(nullptr);
+    tasks::runWorkers(call_, static_cast<int>(groups_), workOn);
+  }
   for (auto& [name, one] : tensors_) {
     if (!one.result.empty()) collect(one);
   }
@@ -226,19 +179,13 @@ void SliceBatch::scatter() {
 
 void SliceBatch::collect(Tensor& tensor) const {
   Floats staged;
-  // There may be thousands of slices to add up.
-  std::vector<double> results(tensor.result.begin(), tensor.result.end());
   const int64_t width = tensor.width();
   for (int64_t row = 0; row < rows(); ++row) {
     const int64_t b = row % call_.batch;
-    if (tensor.end && windowWith(*tensor.end, b) != windows_[row / call_.batch]) continue;
+    if (windowWith(tensor.end, b) != windows_[row / call_.batch]) continue;
     if (staged.empty()) staged = stagedRows(tensor);
-    for (int64_t i = 0; i < width; ++i) {
-      double& result = results[b * width + i];
-      result = tensor.end ? staged[row * width + i] : result + staged[row * width + i];
-    }
+    std::copy_n(&staged[row * width], width, &tensor.result[b * width]);
   }
-  tensor.result.assign(results.begin(), results.end());
 }
 
 void SliceBatch::finish() {

@@ -16,10 +16,10 @@ class SliceBatch {
  public:
   struct Tensor {
     const TensorSpec* spec = nullptr;
-    /// `caller` is null for what only the stages know, and `staged` for a param. A gradient's holds its first value.
+    /// `staged` is null for a param.
     std::byte *caller = nullptr, *staged = nullptr;
     size_t rowBytes = 0;
-    std::optional<End> end;
+    End end = End::Last;
     /// Of a per-sequence result: [B, N], as far as it is known.
     Floats result;
 
@@ -40,16 +40,11 @@ class SliceBatch {
   /// False if a length is out of range.
   bool start(const void* packed);
   /// Makes these windows the batch. A GPU's first batch has one for each slice, which leaves no input unwritten.
-  void gather(std::span<const int64_t> windows);
-  /// Runs the model, or a stage of it, on the batch.
-  void run(const Executable& program);
-  /// Hands the batch's per-step outputs to the caller, and notes its per-sequence results.
-  void scatter();
+  void choose(std::span<const int64_t> windows);
+  /// Runs the model on the batch, hands its per-step outputs to the caller, and notes its per-sequence results.
+  void run();
   /// Hands those to the caller. Until then its states hold their initial values.
   void finish();
-  /// A run adds straight to the caller's gradients, so these let a call begin again.
-  void keepGradients() const { copyGradients(true); }
-  void restoreGradients() const { copyGradients(false); }
 
   /// Of a per-sequence tensor: the caller's rows, and those of the batch. Tokens become floats, as in the model.
   Floats callersRows(const Tensor& tensor) const { return readRows(tensor, tensor.caller, call_.batch); }
@@ -62,8 +57,7 @@ class SliceBatch {
     size_t index, first, windows;
   };
 
-  void addTensors(const Signature& signature);
-  void makeRoomFor(const Executable& program, int64_t steps, int64_t rows);
+  void makeRoomFor(int64_t steps, int64_t rows);
   void makeRoomForGroups(size_t windows);
   std::byte* take(size_t bytes);
 
@@ -71,14 +65,11 @@ class SliceBatch {
   /// One window alone needs no copy of its steps.
   bool runsInPlace() const { return windows_.size() == 1; }
   int64_t windowWith(End end, int64_t sequence) const;
-  bool isWholeCallsPacking(const Executable& program, size_t packing) const;
-  const void* packedFor(const Executable& program, const Call& call);
+  const void* packedFor(const Call& call);
   size_t groupsFor(size_t windows) const;
-  template <class Work>
-  void forEachGroup(const Work& work) const;
+  void run(const Group& group);
   std::byte* addressOf(const Tensor& tensor, const Group& group) const;
-  void copySteps(Role role) const;
-  void copyGradients(bool aside) const;
+  void copySteps(const Group& group, Role role) const;
   void spread(const Tensor& input) const;
   void collect(Tensor& tensor) const;
   Floats readRows(const Tensor& tensor, const void* from, int64_t rows) const;
@@ -100,7 +91,6 @@ class SliceBatch {
 
   const Executable& model_;
   const Platform& platform_;
-  const Plan& plan_;
   Cut cut_;
   Call call_;
   std::map<std::string, Tensor> tensors_;
@@ -117,12 +107,10 @@ class SliceBatch {
   size_t packing_;
   /// Weights in any other arrangement are packed when they are needed, which costs little beside a long sequence.
   std::byte* sparePacked_;
-  std::pair<const Executable*, size_t> spareHolds_ = {};
+  std::optional<size_t> spareHolds_;
 };
 
-/// Both end with SliceBatch::finish().
+/// It ends with SliceBatch::finish().
 SliceReport runFromGuesses(SliceBatch& batch, const Executable& model, int threads);
-/// Or gives up, with the caller's tensors as they were, and says why the call must run serially.
-SliceReport runExactly(SliceBatch& batch, const Plan& plan);
 
 }  // namespace rnnc::slices

@@ -29,11 +29,10 @@ class SlicedExecutable final : public Executable {
 
   Needs needs(int64_t steps, int64_t batch, int threads) const override {
     Needs needs = model_.needs(steps, batch, threads);
-    const Cut cut = cutOf(plan_.method, device(), slices_, steps);
-    if (cut.slices == 1) return needs;
+    const Cut cut = cutOf(device(), slices_, steps);
+    if (plan_.method == Method::Serial || cut.slices == 1) return needs;
     const SliceBatch layout(model_, plan_, cut, {nullptr, nullptr, steps, batch, threads, {}}, nullptr);
-    const Executable& last = plan_.stages.empty() ? model_ : plan_.stages.back().executable();
-    const Needs sliced = last.needs(cut.windowSteps, cut.slices * batch, threads);
+    const Needs sliced = model_.needs(cut.windowSteps, cut.slices * batch, threads);
     needs.scratchBytes = std::max(needs.scratchBytes, layout.scratchBytes());
     needs.workers = sliced.workers;
     needs.schedule = sliced.schedule;
@@ -52,15 +51,13 @@ class SlicedExecutable final : public Executable {
       return SliceReport{.rounds = 1, .serialSteps = call.steps, .whySerial = why};
     };
     if (plan_.method == Method::Serial) return serially(plan_.whySerial);
-    const Cut cut = cutOf(plan_.method, device(), slices_, call.steps);
-    if (cut.slices == 1) return serially("there are fewer than two steps");
-    if (platform().isCapturing(call.stream)) return serially("a captured call cannot wait for its slices");
+    const Cut cut = cutOf(device(), slices_, call.steps);
+    if (cut.slices == 1) return serially(kTooShort);
+    if (platform().isCapturing(call.stream)) return serially(kCaptured);
 
     SliceBatch batch(model_, plan_, cut, call, scratch);
     if (!batch.start(packed)) return serially("a length is out of range");
-    if (plan_.method == Method::Guess) return runFromGuesses(batch, model_, call.threads);
-    const SliceReport report = runExactly(batch, plan_);
-    return report.exact ? report : serially(report.whySerial);
+    return runFromGuesses(batch, model_, call.threads);
   }
 
   Program owner_;
@@ -71,24 +68,22 @@ class SlicedExecutable final : public Executable {
 
 }  // namespace
 
-Cut cutOf(Method method, Device device, int64_t slices, int64_t steps) {
-  if (method == Method::Serial || steps < 2) return {};
+Cut cutOf(Device device, int64_t slices, int64_t steps) {
+  if (steps < 2) return {};
   slices = std::min(slices, steps);
-  Cut cut{.windowSteps = ceilDiv(steps, slices)};
-  if (method == Method::Guess) {
-    // Long slices are whole windows, or the last would be short by the sum of the others' excess.
-    const int64_t most = device == Device::Cuda ? kMostGpuWindowSteps : kMostCpuWindowSteps, slice = cut.windowSteps;
-    cut.windowSteps = slice > kLeastWindowsPerSlice * most ? ceilDiv(slice, ceilDiv(slice, most))
-                                                           : std::max<int64_t>(slice / kLeastWindowsPerSlice, 1);
-  }
+  // Long slices are whole windows, or the last would be short by the sum of the others' excess.
+  const int64_t most = device == Device::Cuda ? kMostGpuWindowSteps : kMostCpuWindowSteps,
+                slice = ceilDiv(steps, slices);
+  Cut cut{.windowSteps = slice > kLeastWindowsPerSlice * most ? ceilDiv(slice, ceilDiv(slice, most))
+                                                              : std::max<int64_t>(slice / kLeastWindowsPerSlice, 1)};
   cut.windows = ceilDiv(steps, cut.windowSteps);
   cut.windowsPerSlice = ceilDiv(cut.windows, slices);
   cut.slices = ceilDiv(cut.windows, cut.windowsPerSlice);
   return cut;
 }
 
-Program makeSlicedProgram(const Program& model, Plan plan, int64_t slices) {
-  return Program(std::make_shared<SlicedExecutable>(model, std::move(plan), slices));
+Program makeSlicedProgram(const Program& serial, Plan plan, int64_t slices) {
+  return Program(std::make_shared<SlicedExecutable>(serial, std::move(plan), slices));
 }
 
 }  // namespace rnnc::slices

@@ -221,12 +221,14 @@ TEST(TimeSlicesOnCpu, GiveEachThreadABatchOfItsOwn) {
                                                                      testing::Field(&trace::Event::track, 1))));
 }
 
-TEST(TimeSlicesOnCpu, TurnSerialWhereRoundingSpoilsAnAffineMap) {
-  for (const auto& [update, steps] : {std::pair("h + 1e-6 * (x - h)", 60'000), {"h + 0.001 * (h - x)", 30'000}}) {
+TEST(TimeSlicesOnCpu, TurnSerialWhereSlopesMagnifyRounding) {
+  for (const auto& [update, why] : {std::pair("h + 1e-6 * (x - h)", ""), {"h + 0.001 * (h - x)", "rounding"}}) {
     Pair pair(cellWith(std::string("h' = ") + update + "\n output y = h'"), Device::Cpu, 3);
-    Tensors arguments = drawArguments(pair.program, steps, {steps});
+    Tensors arguments = drawArguments(pair.program, 30'000, {30'000});
     for (const char* name : {"x", "h"}) std::ranges::fill(arguments.at(name).floats(), 1.0F);
-    EXPECT_THAT(pair.check(arguments).whySerial, HasSubstr("rounding"));
+    const SliceReport report = pair.check(arguments);
+    EXPECT_THAT(report.whySerial, HasSubstr(why));
+    EXPECT_EQ(report.exact, std::string_view(why).empty());
   }
   Pair sums(cellWith("h' = h + x\n output y = h'"), Device::Cpu, 8);
   EXPECT_TRUE(sums.check(8000, {8000}).exact);

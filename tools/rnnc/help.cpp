@@ -26,7 +26,7 @@ The model:
   --disable PASS,...   leave out batch-time, split-tasks, tensor-layout or chunk-scans
   --grad               derive the gradients too; bench then times forward and backward
   --time-slices N      cut each sequence into N slices of time that run side by side
-  --chunk N            run linear recurrences of matrices as products over N steps
+  --chunk N            run linear recurrences N steps at a time
   --wavefront          on a GPU, run stacked recurrences at once, some steps apart
   --unpacked           on a GPU, read weights from the params where that spares packing them
   --tuning FILE        use what tune wrote for this model

@@ -51,7 +51,9 @@ struct Costs {
 
 }  // namespace
 
-std::optional<Choice> choose(ModelOp model, bool trains) {
+std::optional<Choice> choose(ModelOp original, bool trains) {
+  const OwningOpRef<ModelOp> copy = original.clone();
+  ModelOp model = *copy;
   Costs costs;
   eraseDeadOps(model);
   const Dependences dependences(model);
@@ -66,7 +68,6 @@ std::optional<Choice> choose(ModelOp model, bool trains) {
       continue;
     }
   }
-  eraseDeadOps(model);
   if (costs.chunks >= kClearGain * costs.steps) return std::nullopt;
   const int64_t length = costs.largest >= kLargeState ? kLongChunk : kShortChunk;
   const auto chunks = static_cast<int64_t>(std::ceil(costs.chunks / (costs.steps - costs.chunks)));

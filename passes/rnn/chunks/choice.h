@@ -10,7 +10,7 @@ struct Choice {
   int64_t length, leastSteps;
 };
 
-/// Nothing if no call would gain. It leaves the model as it was, but for dead ops.
+/// Nothing if no call would gain.
 std::optional<Choice> choose(ModelOp model, bool trains);
 
 }  // namespace rnnc::rnn::chunks

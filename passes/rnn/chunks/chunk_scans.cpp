@@ -2,7 +2,9 @@
 #include "passes/passes.h"
 #include "passes/rnn/chunks/chunk_form.h"
 #include "passes/rnn/chunks/notes.h"
+#include "passes/rnn/chunks/prefix_form.h"
 #include "passes/rnn/scans.h"
+#include "support/abi/slice_plan.h"
 
 namespace rnnc {
 #define GEN_PASS_DEF_CHUNKSCANSPASS
@@ -13,6 +15,8 @@ using namespace mlir;
 
 namespace rnnc::rnn::chunks {
 namespace {
+
+constexpr size_t kLargestBlock = 4;
 
 std::string formOf(const LinearStep& step, const Tensors& tensors) {
   const auto rank = llvm::count_if(step.updates, [](const Update& update) { return bool(update.query); });
@@ -25,23 +29,103 @@ std::string formOf(const LinearStep& step, const Tensors& tensors) {
                      step.groups.empty() ? "" : "s");
 }
 
-/// Gives the note.
-std::string chunk(ModelOp model, StateOp state, int64_t length, bool wholeHeads) try {
-  const std::string name = nameOf(state).str();
-  Algebra algebra(state.getLoc(), model.getBody(), model.getBody()->end());
-  Tensors tensors(algebra);
-  const LinearOps linear(state, Dependences(model), tensors);
-  const LinearStep step(state, linear, tensors);
-  const std::string form = formOf(step, tensors);
-  if (length == 1) return fmt::format("'{}' runs step by step; in chunks it would have this form: {}", name, form);
-  writeChunkForm(state, step, length, wholeHeads, tensors);
-  state.getNext().erase();
-  for (Operation* op : llvm::reverse(linear.ops)) op->erase();
-  putInOrder(*model.getBody());
-  return fmt::format("'{}' is chunked by {} steps: {}", name, length, form);
-} catch (const Obstacle& obstacle) {
-  return fmt::format("'{}' runs step by step: it {}", nameOf(state).str(), obstacle.reason);
-}
+/// No rewrite touches the recurrence of another state, so they all go by the dependences of the model as it came.
+class Chunker {
+ public:
+  Chunker(ModelOp model, int64_t length) : model_(model), dependences_(model), length_(length) {}
+
+  /// Gives a note for each state.
+  SmallVector<std::string> chunk(bool wholeHeads) {
+    // Nobody expects a vector to have a chunked form, unless they ask.
+    const auto states = llvm::filter_to_vector(model_.getOps<StateOp>(), [&](StateOp state) {
+      return state.getInitial().getDefiningOp<InitialOp>() && (length_ > 1 || hasAxes(state));
+    });
+    for (StateOp state : states) notes_[state].name = nameOf(state).str();
+    const auto products = llvm::count_if(states, [&](StateOp state) { return takeProducts(state, wholeHeads); });
+    // Beside a matrix in chunks a vector's steps cost little, and a prefix scan would only add work.
+    if (products == 0 && length_ > 1) {
+      for (const Dependences::Component* recurrence : recurrences()) takePrefixScan(*recurrence);
+    }
+    eraseDeadOps(model_);
+    return llvm::map_to_vector(llvm::make_second_range(notes_),
+                               [](const Note& note) { return fmt::format("'{}' {}", note.name, note.text); });
+  }
+
+  /// This may follow autodiff, whose compensated sums have two states and so stay as they are.
+  void chunkForSlices() {
+    SmallVector<Value> growths;
+    for (const Dependences::Component* recurrence : recurrences()) {
+      if (whyNotAffine(*recurrence, 1).empty()) growths.push_back(writePrefixForm(*recurrence, length_, true));
+    }
+    Algebra algebra(model_.getLoc(), model_.getBody(), model_.getBody()->end());
+    const Value most = growths.empty() ? algebra.number(1) : algebra.amax(algebra.concat(growths));
+    OutputOp::create(algebra, slices::kGrowthOutput, most);
+    putInOrder(*model_.getBody());
+    eraseDeadOps(model_);
+  }
+
+ private:
+  struct Note {
+    std::string name, text;
+  };
+
+  static bool hasAxes(StateOp state) {
+    auto initial = state.getInitial().getDefiningOp<InitialOp>();
+    return initial && initial.getShape();
+  }
+
+  SmallVector<const Dependences::Component*> recurrences() const {
+    SetVector<const Dependences::Component*> found;
+    for (StateOp state : ModelOp(model_).getOps<StateOp>()) {
+      if (!state.getAlong()) found.insert(&dependences_.components()[dependences_.componentOf(state)]);
+    }
+    return llvm::to_vector(found);
+  }
+
+  bool takeProducts(StateOp state, bool wholeHeads) try {
+    eraseDeadOps(model_);
+    Algebra algebra(state.getLoc(), model_.getBody(), model_.getBody()->end());
+    Tensors tensors(algebra);
+    const LinearOps linear(state, dependences_, tensors);
+    const LinearStep step(state, linear, tensors);
+    const std::string form = formOf(step, tensors);
+    notes_[state].text = length_ == 1 ? "runs step by step; in chunks it would have this form: " + form
+                                      : fmt::format("is chunked by {} steps: {}", length_, form);
+    if (length_ == 1) return true;
+    writeChunkForm(state, step, length_, wholeHeads, tensors);
+    state.getNext().erase();
+    for (Operation* op : llvm::reverse(linear.ops)) op->erase();
+    putInOrder(*model_.getBody());
+    return true;
+  } catch (const Obstacle& obstacle) {
+    notes_[state].text = "runs step by step: it " + obstacle.reason;
+    return false;
+  }
+
+  void takePrefixScan(const Dependences::Component& recurrence) {
+    const SmallVector<StateOp, 2> states = statesOf(recurrence);
+    if (llvm::any_of(states, [&](StateOp state) { return hasAxes(state) || !notes_.contains(state); })) return;
+    std::string why = whyNotAffine(recurrence, kLargestBlock);
+    for (Operation* op : recurrence) {
+      if (auto call = dyn_cast<ApplyOp>(op); why.empty() && call && call.getFunction() == Function::StopGrad)
+        why = "passes through " + describe(op);
+    }
+    const std::string form = states.size() == 1 ? "a slope for each element"
+                                                : fmt::format("a {0} x {0} block for each element", states.size());
+    for (StateOp state : states) {
+      notes_[state].text = why.empty() ? fmt::format("is chunked by {} steps: a prefix scan, with {}", length_, form)
+                                       : "runs step by step: it " + why;
+    }
+    if (!why.empty()) return;
+    writePrefixForm(recurrence, length_, false);
+    putInOrder(*model_.getBody());
+  }
+
+  ModelOp model_;
+  const Dependences dependences_;
+  int64_t length_;
+  llvm::MapVector<Operation*, Note> notes_;
+};
 
 struct ChunkScansPass : impl::ChunkScansPassBase<ChunkScansPass> {
   using Base::Base;
@@ -49,14 +133,13 @@ struct ChunkScansPass : impl::ChunkScansPassBase<ChunkScansPass> {
   void runOnOperation() override {
     SmallVector<std::string> notes;
     for (ModelOp model : getOperation().getOps<ModelOp>()) {
-      for (StateOp state : llvm::to_vector(model.getOps<StateOp>())) {
-        auto initial = state.getInitial().getDefiningOp<InitialOp>();
-        // Nobody expects a vector to have this form, unless they ask.
-        if (!initial || (length == 1 && !initial.getShape())) continue;
-        eraseDeadOps(model);
-        notes.push_back(chunk(model, state, length, wholeHeads));
-      }
       eraseDeadOps(model);
+      Chunker chunker(model, length);
+      if (forSlices && length > 1) {
+        chunker.chunkForSlices();
+      } else {
+        notes.append(chunker.chunk(wholeHeads));
+      }
     }
     getOperation()->setAttr(kNotesAttribute,
                             Builder(&getContext()).getStrArrayAttr(llvm::to_vector_of<StringRef>(notes)));

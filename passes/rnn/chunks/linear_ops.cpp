@@ -23,19 +23,6 @@ DenseSet<Value> dependentsOf(StateOp state) {
   return found;
 }
 
-/// Whether an element-wise op is linear in those of its operands.
-bool isLinear(ApplyOp op, function_ref<bool(Value)> varies) {
-  switch (op.getFunction()) {
-    case Function::Add:
-    case Function::Sub:
-    case Function::Neg: return true;
-    case Function::Mul: return llvm::count_if(op.getInputs(), varies) == 1;
-    case Function::Div: return !varies(op.getInputs()[1]);
-    case Function::Where: return !varies(op.getInputs()[0]);
-    default: return false;
-  }
-}
-
 class Follower {
  public:
   Follower(LinearOps& found, StateOp state, Tensors& tensors)
@@ -120,6 +107,18 @@ class Follower {
 };
 
 }  // namespace
+
+bool isLinear(ApplyOp op, function_ref<bool(Value)> varies) {
+  switch (op.getFunction()) {
+    case Function::Add:
+    case Function::Sub:
+    case Function::Neg: return true;
+    case Function::Mul: return llvm::count_if(op.getInputs(), varies) == 1;
+    case Function::Div: return !varies(op.getInputs()[1]);
+    case Function::Where: return !varies(op.getInputs()[0]);
+    default: return false;
+  }
+}
 
 std::string describe(Operation* op) {
   std::string what = "a range, a concat or a look-up";

@@ -11,6 +11,9 @@ struct Obstacle {
   std::string reason;
 };
 
+/// Whether an element-wise op is linear in those of its operands.
+bool isLinear(ApplyOp op, llvm::function_ref<bool(mlir::Value)> varies);
+
 /// An op as a message names it.
 std::string describe(mlir::Operation* op);
 

@@ -1,0 +1,12 @@
+// Writes an element-wise affine recurrence as a prefix scan over chunks of time.
+#pragma once
+
+#include "passes/rnn/chunks/affine_step.h"
+
+namespace rnnc::rnn::chunks {
+
+/// Replaces the states, and leaves the ops out of order. If `watched`, there must be one, and the result says for each
+/// sequence and element how far its slopes have magnified a rounding error: see slices::kGrowthOutput.
+mlir::Value writePrefixForm(const Dependences::Component& recurrence, int64_t length, bool watched);
+
+}  // namespace rnnc::rnn::chunks
