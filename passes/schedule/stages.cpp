@@ -178,12 +178,6 @@ class StageWriter {
       }
     }
     if (kernel::targetOf(job_).isGpu()) return segment;
-    for (const Node& node : graph_.nodes) {
-      if (node.kind != Kind::Regrouped || node.width != width || node.uniform) continue;
-      const int64_t first = std::gcd(node.offset, node.start.stride);
-      if (node.start.stride > 0 || node.offset % node.entry + width > node.entry)
-        segment = std::gcd(segment, std::gcd(node.entry, first));
-    }
     for (const Sink& sink : graph_.sinks) {
       if (sink.count && sink.node->width == width)
         segment = std::gcd(segment, sink.inner > 1 ? sink.inner : sink.count);
@@ -192,6 +186,9 @@ class StageWriter {
     for (const Node* node : nodes) {
       if (node->layout && node->layout->pitch && !node->uniform)
         segment = std::gcd(segment, std::gcd(node->layout->run, node->offset));
+      if (node->kind != Kind::Regrouped || node->uniform) continue;
+      if (node->start.stride > 0 || node->offset % node->entry + width > node->entry)
+        segment = std::gcd(segment, std::gcd(node->entry, std::gcd(node->offset, node->start.stride)));
     }
     // A CPU's vector of units finds a contraction's terms without divisions if it stays within the last axis.
     // Or it takes several short lines whole.

@@ -30,7 +30,8 @@ class GraphBuilder {
       job.inOrder |= op.isScan() && !op.replays();
       job.work += schedule::workPerRow(op) / op.getPeriod();
       for (ProductOp product : allIn<ProductOp>(op)) job.weightBytes += product.pack().bytes();
-      job.stages += schedule::stagesPerRow(op);
+      // Groups wait for nothing between their stages.
+      if (!op.isScan() || !op.getGroups()) job.stages += ceilDiv(schedule::stagesPerRow(op), op.getPeriod());
       used.insert_range(arraysReadBy(op));
       written.insert_range(arraysWrittenBy(op));
     }
