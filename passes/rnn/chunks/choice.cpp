@@ -19,6 +19,9 @@ struct Rates {
 
 constexpr Rates kInference{0.044, 0.044, 0.035, 1}, kTraining{0.25, 0, 0.145, 3.3};
 constexpr double kWithinChunk = 0.55, kForChannels = 0.9, kForCorrection = 1;
+// Step by step, a head runs in pieces of this many elements. Each further one reads its operands again or leaves
+// partial sums, and that traffic gains little from a second core.
+constexpr double kPiece = 2048, kForPiece = 0.175;
 // The fit is rough, and a second form must also be compiled.
 constexpr double kClearGain = 0.95;
 // A larger state is worth moving half as often.
@@ -41,10 +44,12 @@ struct Costs {
     }
     const double within =
         kWithinChunk + (tensors.hasAny(step.decay, step.keys) ? kForChannels : 0) + kForCorrection * corrections;
-    steps += sizeOf(step.layout) * (rates.step * products + rates.correction * corrections);
-    chunks += sizeOf(step.layout) * rates.chunk * products + sizeOf(step.groups) *
-                                                                 (sizeOf(step.keys) + sizeOf(step.values)) *
-                                                                 rates.within * within * (products - corrections) / 2;
+    const double vectors = sizeOf(step.groups) * (sizeOf(step.keys) + sizeOf(step.values));
+    const double pieces = std::max(sizeOf(step.keys) * sizeOf(step.values) / kPiece - 1, 0.0);
+    steps +=
+        sizeOf(step.layout) * (rates.step * products + rates.correction * corrections) + vectors * pieces * kForPiece;
+    chunks +=
+        sizeOf(step.layout) * rates.chunk * products + vectors * rates.within * within * (products - corrections) / 2;
     largest = std::max(largest, tensors.axes.sizeOf(step.keys) * tensors.axes.sizeOf(step.values));
   }
 };
