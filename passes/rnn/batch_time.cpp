@@ -144,7 +144,8 @@ void sinkChunkWork(ModelOp model, ScanPlan& plan) {
     if (!each->isLeader()) continue;
     const auto ops = llvm::to_vector(joined.members(*each));
     const auto states = llvm::filter_to_vector(ops, llvm::IsaPred<StateOp>);
-    if (states.size() != 1) continue;
+    // Without products it is a prefix scan, whose chunks are there to run side by side.
+    if (states.size() != 1 || llvm::none_of(ops, llvm::IsaPred<ContractOp>)) continue;
     const size_t scan = plan.at(states.front());
     // What leaves its chunk and leads back into one, as a value that the backward pass computes again may, comes first.
     const DenseSet<Operation*> earlier = neededByChunksOf(ops);
