@@ -16,7 +16,7 @@ def cell(lines: str, width: int = 4) -> str:
 
 def notes_on(source: str, folder: Path) -> str:
     (folder / "model.rnn").write_text(source)
-    return command("explain", folder / "model.rnn", "--device", "cpu", "--chunk", "3").stdout
+    return command("explain", folder / "model.rnn", "--device", "cpu", "--chunk", "3", "--grad").stdout
 
 
 def both_ways(layer: str) -> str:
@@ -35,7 +35,7 @@ COMPLEX = cell(
 )
 ALONE = {
     "a stack both ways": both_ways(MIN_GRU),
-    "a slope for each sequence": cell("static rate: [1]; h' = h + rate * (x - h); output y = h * h'"),
+    "a slope for each sequence": cell("static rate: [1]; h' = h + abs(rate) * (x - h); output y = h * h'"),
     "a reset and a quotient": cell("h' = where(reset > 0.5, g, -h / (1.3 + 0.5 * g)) + x; output y = h"),
     "parts": cell("h' = concat(h[0:1] + 1, x[1:2], g[2:4] * h[2:4] - 0.25 * h[2:4]); output y = h'"),
 }
@@ -75,7 +75,7 @@ def test_a_vector_is_not_regrouped_unasked() -> None:
     x, g = np.random.default_rng(0).normal(size=(2, 500, 1, 4))
     source = cell("h' = mix(sigmoid(g), h, x); output y = h'")
     unasked, steps, chunks = (
-        rnnc.compile(source, {}, device="cpu", chunk=chunk)(x, g, x[..., :1])[0] for chunk in (0, 1, 8)
+        rnnc.compile(source, {}, device="cpu", chunk=chunk)(x, g, x[..., :1])[0] for chunk in (None, 1, 8)
     )
     assert np.array_equal(unasked, steps)
     assert not np.array_equal(chunks, steps)
