@@ -40,6 +40,15 @@ void gatherParts(ScanOp scan) {
     }
     part.erase();
   }
+  // That number has the loop's rate, and so now has all that is made from a part of a slower value.
+  for (InferTypeOpInterface op : scan.getOps<InferTypeOpInterface>()) {
+    SmallVector<Type> types;
+    if (failed(op.inferReturnTypes(op.getContext(), std::nullopt, op->getOperands(), op->getRawDictionaryAttrs(),
+                                   op->getPropertiesStorage(), op->getRegions(), types))) {
+      continue;
+    }
+    for (auto [result, type] : llvm::zip(op->getResults(), types)) result.setType(type);
+  }
 }
 
 /// Gives the body a value of its own for each that it takes from outside, and for each old state that it yields.

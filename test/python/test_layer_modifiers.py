@@ -140,6 +140,33 @@ def test_along_inside_a_recurrence_with_a_static_that_changes_at_every_step(devi
     check_steps(source, step, device, tmp_path, inputs={"x": (3, 2)}, states={"h": (2,)})
 
 
+def test_along_inside_a_recurrence_with_a_state_that_is_the_same_at_every_step(device: str, tmp_path: Path) -> None:
+    source = """cell Part {
+      input x: [2]
+      static start: [2]
+      state v: [2]
+      state begun: [1]
+      begun' = 1
+      v' = tanh(x + where(begun, v, start))
+      output y = v'
+    }
+    cell C {
+      input x: [3, 2]
+      layer l = along(3) Part
+      state h: [2]
+      output y = l(x, h)
+      h' = y[2]
+    }"""
+
+    def step(v: Values) -> Values:
+        rows = [v["h"]]
+        for x in v["x"]:
+            rows.append((x + rows[-1]).tanh())
+        return {"h": rows[-1], "y": torch.stack(rows[1:])}
+
+    check_steps(source, step, device, tmp_path, inputs={"x": (3, 2)}, states={"h": (2,)})
+
+
 @pytest.mark.parametrize("modifier", ["each", "along"])
 def test_a_product_with_a_concatenation_of_every_rate(modifier: str, device: str, tmp_path: Path) -> None:
     source = f"""cell Part {{
