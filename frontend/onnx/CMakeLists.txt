@@ -5,13 +5,13 @@
 find_path(RNNC_PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
 add_library(rnnc_onnx STATIC
-  arrays.cpp assignments.cpp boundary.cpp casts.cpp cell_printer.cpp cell_writer.cpp control_flow.cpp convolutions.cpp
-  delays.cpp diagnosis.cpp einsum.cpp elementwise.cpp evaluation.cpp fed_pairs.cpp fixed_steps.cpp fold_scales.cpp
-  gathers.cpp graph.cpp graph_reader.cpp import.cpp index_ops.cpp layer_ops.cpp layout_ops.cpp loop_body.cpp
-  loop_ops.cpp moves.cpp norms.cpp number_types.cpp open_squeezes.cpp outputs.cpp pads.cpp pattern_ops.cpp pools.cpp
-  preparation.cpp products.cpp recurrent_cell.cpp recurrent_ops.cpp reshape.cpp resize.cpp roles.cpp scans.cpp
-  scatters.cpp search.cpp sequence_ops.cpp sizes.cpp spectra.cpp streams.cpp totals.cpp translation.cpp value.cpp
-  windows.cpp)
+  arrays.cpp blocks.cpp boundary.cpp casts.cpp cell_printer.cpp cell_writer.cpp control_flow.cpp convolutions.cpp
+  cumulative.cpp delays.cpp diagnosis.cpp einsum.cpp elementwise.cpp evaluation.cpp fed_pairs.cpp fixed_steps.cpp
+  fold_scales.cpp gathers.cpp graph.cpp graph_reader.cpp import.cpp integers.cpp layer_ops.cpp layout_ops.cpp
+  lookups.cpp loop_body.cpp loop_ops.cpp masks.cpp moves.cpp norms.cpp number_types.cpp open_squeezes.cpp outputs.cpp
+  pads.cpp pools.cpp preparation.cpp products.cpp ranges.cpp recurrent_cell.cpp recurrent_ops.cpp reshape.cpp resize.cpp
+  roles.cpp row_indices.cpp scans.cpp scatters.cpp search.cpp sequence_ops.cpp sizes.cpp spectra.cpp streams.cpp
+  tensor_reader.cpp top_k.cpp torch_indexing.cpp totals.cpp translation.cpp value.cpp windows.cpp)
 target_include_directories(rnnc_onnx SYSTEM PRIVATE ${RNNC_PROTOZERO_INCLUDE_DIR})
 target_link_libraries(rnnc_onnx PUBLIC rnnc_support)
 rnnc_own_headers(rnnc_onnx)

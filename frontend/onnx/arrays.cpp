@@ -6,13 +6,6 @@
 
 namespace rnnc::onnx {
 
-void addArrayOps(OpTable& table) {
-  for (auto add : {addConvolutionOps, addEinsumOp, addGatherOps, addNormOps, addPadOp, addPatternOps, addPoolOps,
-                   addResizeOps, addScatterOps, addSpectrumOps}) {
-    add(table);
-  }
-}
-
 Value numberOf(double number, Type type) {
   return type == Type::Float ? Value::scalar(static_cast<float>(number))
                              : Value::of({}, Integers{{saturated(number)}}, type);
@@ -54,11 +47,6 @@ int64_t fixedSize(std::string_view verb, const Value& value, size_t axis) {
 AxisSet axesBetween(size_t begin, size_t end) {
   AxisSet axes;
   for (size_t axis = begin; axis < end; ++axis) axes.insert(axis);
-  return axes;
-}
-
-Axes spliced(Axes axes, size_t begin, size_t end, const Axes& others) {
-  axes.insert(axes.erase(axes.begin() + begin, axes.begin() + end), others.begin(), others.end());
   return axes;
 }
 

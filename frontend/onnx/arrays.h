@@ -1,7 +1,7 @@
-// Steps that several of the ops in array_ops.h take.
+// Steps that several ops take.
 #pragma once
 
-#include "frontend/onnx/array_ops.h"
+#include "frontend/onnx/ops.h"
 
 namespace rnnc::onnx {
 
@@ -18,8 +18,6 @@ int64_t bounded(int64_t number, int64_t least, std::string_view name);
 /// The size of an axis. Throws a Fallback if it is time or batch.
 int64_t fixedSize(std::string_view verb, const Value& value, size_t axis);
 AxisSet axesBetween(size_t begin, size_t end);
-/// `axes`, with `others` in place of those from `begin` to `end`.
-Axes spliced(Axes axes, size_t begin, size_t end, const Axes& others);
 /// The fixed axes from `begin` to `end` as one.
 Value flattened(const Value& value, size_t begin, size_t end);
 /// One part of a fixed axis, without that axis.

@@ -15,10 +15,11 @@ int64_t toInteger(double number) { return static_cast<int64_t>(std::clamp(number
 
 /// Where the elements of a graph's tensor lie in its memory.
 struct Layout {
-  Layout(const Axes& axes, int64_t steps, int64_t batch) : dimensions(axes.size(), 1) {
+  /// `frames` is the size of its time.
+  Layout(const Axes& axes, int64_t frames, int64_t batch) : dimensions(axes.size(), 1) {
     for (size_t axis = 0; axis < axes.size(); ++axis) {
-      dimensions[axis] = axes[axis].size;
-      for (char role : axes[axis].roles) dimensions[axis] *= role == kTime ? steps : role == kBatch ? batch : 1;
+      dimensions[axis] = axes[axis].fixedFactor();
+      for (char role : axes[axis].roles) dimensions[axis] *= role == kTime ? frames : role == kBatch ? batch : 1;
     }
     shape = dimensions;
     if (shape.elements() == 0) return;
@@ -26,9 +27,14 @@ struct Layout {
     for (const Axis& axis : std::views::reverse(axes)) {
       const std::string roles = axis.isFixed() ? std::string(1, kFixed) : axis.roles;
       for (char role : std::views::reverse(roles)) {
-        if (role == kFixed) addFixed(axis.size, stride);
-        if (role != kFixed) (role == kTime ? stepStride : rowStride) = stride;
-        stride *= role == kTime ? steps : role == kBatch ? batch : axis.size;
+        if (role == kBatch) rowStride = stride;
+        if (role == kFixed) addFixed(axis.fixedFactor(), stride);
+        if (role == kTime) {
+          frameStride = stride;
+          stepStride = stride * axis.length.rate();
+          addFixed(axis.length.rate(), stride);
+        }
+        stride *= role == kTime ? frames : role == kBatch ? batch : axis.fixedFactor();
       }
     }
   }
@@ -52,14 +58,18 @@ struct Layout {
   std::vector<int64_t> dimensions, starts{0};
   int64_t run = 1;
   Shape shape;
-  int64_t stepStride = 0, rowStride = 0;
+  int64_t frameStride = 0, stepStride = 0, rowStride = 0;
 };
 
-/// A source with its values.
+/// A source with its values, for so many frames.
 class Given {
  public:
-  Given(const Source& source, const Tensor& tensor, int64_t steps, int64_t batch)
-      : source_(source), layout_(source.axes, steps, batch), view_(tensor) {}
+  Given(const Source& source, const Tensor& tensor, int64_t frames, int64_t batch)
+      : source_(source), layout_(source.axes, frames, batch), view_(tensor) {
+    if (view_.shape == layout_.shape) return;
+    view_ = fitted_ = joinedRange({tensor}, *timeAxisOf(source.axes), 0, frames);
+  }
+  Given(const Given&) = delete;
 
   double at(int64_t step, int64_t row, int64_t element) const {
     const int64_t offset = layout_.at(step, row, element);
@@ -103,6 +113,7 @@ class Given {
  private:
   const Source& source_;
   Layout layout_;
+  Tensor fitted_;
   ConstView view_;
 };
 
@@ -225,12 +236,20 @@ void turnTokensIntoRows(const Boundary& boundary, Boundary::Arguments& arguments
 }
 
 void refuseLostAxes(const Boundary& boundary, const Frame& call) {
-  for (const auto& [roles, nodes] : boundary.lostAxes) {
-    if (const Axis axis{1, roles}; call.sizeOf(axis) == 1) {
-      fail("{} has no axes, so it drops the axis {} when that is 1, and rnnc cannot follow {} then; give it its axes",
-           nodes.first, toString({axis}), nodes.second);
-    }
+  for (const auto& [axis, squeeze, reader] : boundary.lostAxes) {
+    if (call.sizeOf(axis) != 1) continue;
+    fail("{} has no axes, so it drops the axis {} when that is 1, and rnnc cannot follow {} then; give it its axes",
+         squeeze, toString({axis}), reader);
   }
+}
+
+Tensor flushFor(const Feed& feed, int64_t steps, int64_t batch, int64_t frames, int64_t period) {
+  Tensor tensor(shapeOf(feed, steps, batch));
+  for (int64_t step = frames / period; step < steps; ++step) {
+    const auto pastEnd = static_cast<float>(std::min((step + 1) * period - frames, period));
+    std::ranges::fill(tensor.floats().subspan(step * batch, batch), pastEnd);
+  }
+  return tensor;
 }
 
 /// Tells the first check that has failed, since those after it may only have seen its NaN.
@@ -251,14 +270,19 @@ Shape shapeOf(const Sink& sink, const Layout& layout) {
   return dimensions;
 }
 
-/// The cell's steps that are the sink's.
-std::vector<int64_t> stepsOf(const Sink& sink, const Boundary::Arguments& arguments, const Tensors& results) {
-  std::vector<int64_t> steps;
-  const bool hasAll = sink.presence.empty() || arguments.batch == 0;
-  for (int64_t step = 0; step < arguments.steps; ++step) {
-    if (hasAll || results.at(sink.presence).floats()[step * arguments.batch] != 0) steps.push_back(step);
-  }
-  return steps;
+/// The cell's frames that the inputs' frames add to the sink.
+Boundary::FrameRange framesOf(const Sink& sink, const Boundary::Arguments& arguments, const Tensors& results,
+                              Boundary::FrameRange given) {
+  const Integer& length = sink.axes[*timeAxisOf(sink.axes)].length;
+  int64_t begin = length.at(given.begin) - length.offset, end = length.at(given.end) - length.offset;
+  if (sink.presence.empty() || arguments.batch == 0) return {begin, end};
+  const int64_t rate = length.rate();
+  const auto isPresent = [flags = results.at(sink.presence).floats(), rate, &arguments](int64_t frame) {
+    return flags[frame / rate * rate * arguments.batch + frame % rate] != 0;
+  };
+  while (begin < end && !isPresent(begin)) ++begin;
+  while (begin < end && !isPresent(end - 1)) --end;
+  return {begin, end};
 }
 
 void copyFinalStates(const Sink& sink, const Boundary::Arguments& arguments, const Tensors& results,
@@ -279,10 +303,9 @@ void copyFinalStates(const Sink& sink, const Boundary::Arguments& arguments, con
   }
 }
 
-Tensor tensorFor(const Sink& sink, const Boundary::Arguments& arguments, const Tensors& results) {
-  const std::vector<int64_t> steps = hasRole(sink.axes, kTime) ? stepsOf(sink, arguments, results) : Dims{0};
+/// With all the frames of the cell's steps.
+Tensor tensorFor(const Sink& sink, const Boundary::Arguments& arguments, const Tensors& results, const Layout& layout) {
   const int64_t batch = arguments.batch;
-  const Layout layout(sink.axes, std::ssize(steps), batch);
   Tensor tensor(shapeOf(sink, layout));
   if (layout.shape.elements() == 0) return tensor;
   if (batch == 0) fail("output {} has no batch axis, so it needs a sequence", quote(sink.name));
@@ -293,9 +316,9 @@ Tensor tensorFor(const Sink& sink, const Boundary::Arguments& arguments, const T
   const Tensor& result = results.at(sink.results[0].name);
   const int64_t width = countOf(sink.axes);
   const int64_t stepStride = result.shape().rank() == sink.results[0].shape.size() + 2 ? batch * width : 0;
-  for (int64_t step = 0; step < std::ssize(steps); ++step) {
+  for (int64_t step = 0; step < (hasRole(sink.axes, kTime) ? arguments.steps : 1); ++step) {
     for (int64_t row = 0; row < (hasRole(sink.axes, kBatch) ? batch : 1); ++row) {
-      const float* from = result.floats().data() + steps[step] * stepStride + row * width;
+      const float* from = result.floats().data() + step * stepStride + row * width;
       float* to = tensor.floats().data() + layout.at(step, row, 0);
       for (int64_t start : layout.starts) std::copy_n(std::exchange(from, from + layout.run), layout.run, to + start);
     }
@@ -303,23 +326,44 @@ Tensor tensorFor(const Sink& sink, const Boundary::Arguments& arguments, const T
   return tensor;
 }
 
-Tensor asIntegers(const Sink& sink, const Tensor& tensor) {
-  Tensor integers(tensor.shape(), DType::I64);
-  std::ranges::transform(tensor.floats(), integers.integers().begin(), [&](float number) {
-    if (!(std::abs(number) < kIntegerLimit)) fail("output {} holds integers, but one is {}", quote(sink.name), number);
+Tensor tensorFor(const Sink& sink, const Boundary::Arguments& arguments, const Tensors& results,
+                 Boundary::FrameRange given) {
+  const std::optional<size_t> time = timeAxisOf(sink.axes);
+  const int64_t frames = time ? arguments.steps * sink.axes[*time].length.rate() : 1;
+  const Layout layout(sink.axes, frames, arguments.batch);
+  Tensor whole = tensorFor(sink, arguments, results, layout);
+  const auto [begin, end] = time ? framesOf(sink, arguments, results, given) : Boundary::FrameRange{0, frames};
+  if (end - begin == frames) return whole;
+  Tensor part(shapeOf(sink, Layout(sink.axes, end - begin, arguments.batch)));
+  const int64_t run = (end - begin) * layout.frameStride;
+  for (int64_t row = 0; row * run < part.shape().elements(); ++row)
+    std::copy_n(&whole.floats()[(row * frames + begin) * layout.frameStride], run, &part.floats()[row * run]);
+  return part;
+}
+
+Tensor asIntegers(std::string_view output, const Shape& shape, std::span<const float> numbers) {
+  Tensor integers(shape, DType::I64);
+  std::ranges::transform(numbers, integers.integers().begin(), [&](float number) {
+    if (!(std::abs(number) < kIntegerLimit)) fail("output {} holds integers, but one is {}", quote(output), number);
     return static_cast<int64_t>(number);
   });
   return integers;
 }
 
+const Tensor* find(const Source& source, const Tensors& inputs) {
+  const auto found = inputs.find(source.name);
+  return source.constant ? &*source.constant : found == inputs.end() ? nullptr : &found->second;
+}
+
 }  // namespace
 
-std::optional<int64_t> Frame::sizeOf(const Axis& axis) const { return valueOf(Integer::sizeOf(axis)); }
+std::optional<int64_t> Frame::sizeOf(const Axis& axis) const { return valueOf(axis.wholeSize()); }
 
 std::optional<int64_t> Frame::valueOf(const Integer& integer) const {
   if ((integer.steps && !steps) || (integer.batch && !batch)) return std::nullopt;
-  int64_t value = integer.scale;
-  if (__builtin_mul_overflow(value, integer.steps ? *steps + integer.extra : 1, &value) ||
+  if (integer.isKnown()) return integer.offset;
+  int64_t value = !integer.steps ? 1 : integer.pace ? Integer{0, 1, true, false, 0, integer.pace}.at(*steps) : *steps;
+  if (__builtin_mul_overflow(value, integer.scale, &value) || __builtin_add_overflow(value, integer.extra, &value) ||
       __builtin_mul_overflow(value, integer.batch ? *batch : 1, &value) ||
       __builtin_add_overflow(value, integer.offset, &value)) {
     return std::nullopt;
@@ -327,30 +371,57 @@ std::optional<int64_t> Frame::valueOf(const Integer& integer) const {
   return value;
 }
 
-Boundary::Arguments Boundary::toCell(const Tensors& inputs) const {
+Tensor joinedRange(std::initializer_list<ConstView> parts, size_t axis, int64_t begin, int64_t count) {
+  Dims shape(parts.begin()->shape.begin(), parts.begin()->shape.end());
+  shape[axis] = count;
+  Tensor range(shape, parts.begin()->dtype);
+  const View to = range;
+  if (to.bytes() == 0) return range;
+  const int64_t rows = countOf(std::span(shape).first(axis)), bytes = static_cast<int64_t>(to.bytes()) / rows / count;
+  for (const ConstView& part : parts) {
+    const int64_t size = part.shape[axis], first = std::max<int64_t>(begin, 0), end = std::min(begin + count, size);
+    for (int64_t row = 0; row < rows && first < end; ++row) {
+      std::copy_n(static_cast<const std::byte*>(part.data) + (row * size + first) * bytes, (end - first) * bytes,
+                  static_cast<std::byte*>(to.data) + (row * count + first - begin) * bytes);
+    }
+    begin -= size;
+  }
+  return range;
+}
+
+Frame Boundary::frameOf(const Tensors& inputs) const {
   refuseUnknownNames(*this, inputs);
   Frame call = frame;
-  std::vector<const Tensor*> tensors;
   for (const Source& source : sources) {
-    const auto found = inputs.find(source.name);
-    tensors.push_back(source.constant ? &*source.constant : found == inputs.end() ? nullptr : &found->second);
-    if (!tensors.back()) continue;
-    checkShape(source, tensors.back()->shape(), call, frame);
-    checkType(source, *tensors.back());
+    const Tensor* tensor = find(source, inputs);
+    if (!tensor) continue;
+    checkShape(source, tensor->shape(), call, frame);
+    checkType(source, *tensor);
   }
-
   refuseLostAxes(*this, call);
-  Arguments arguments{{}, call.steps.value_or(1), call.batch.value_or(1)};
+  return call;
+}
+
+Boundary::Arguments Boundary::toCell(const Tensors& inputs) const {
+  const Frame call = frameOf(inputs);
+  return toCell(inputs, call, ceilDivided(call.steps.value_or(1), period()));
+}
+
+Boundary::Arguments Boundary::toCell(const Tensors& inputs, const Frame& call, int64_t steps) const {
+  const int64_t batch = call.batch.value_or(1);
+  Arguments arguments{{}, steps, batch};
   const auto given = [&](size_t index) {
     const Source& source = sources[index];
-    if (!tensors[index]) fail("input {} is missing; it has shape {}", quote(source.name), toString(source.axes));
-    return Given(source, *tensors[index], arguments.steps, arguments.batch);
+    const Tensor* tensor = find(source, inputs);
+    if (!tensor) fail("input {} is missing; it has shape {}", quote(source.name), toString(source.axes));
+    return Given(source, *tensor, steps * period(), batch);
   };
   for (const Feed& feed : feeds) {
-    if (feed.kind == Feed::Kind::State && !tensors[feed.source]) continue;
-    const bool hasSource = feed.kind != Feed::Kind::Flush && feed.kind != Feed::Kind::Unread;
-    arguments.tensors[feed.name] = hasSource ? tensorFor(feed, given(feed.source), arguments.steps, arguments.batch)
-                                             : Tensor(shapeOf(feed, arguments.steps, arguments.batch));
+    if (feed.kind == Feed::Kind::State && !find(sources[feed.source], inputs)) continue;
+    arguments.tensors[feed.name] = feed.hasSource() ? tensorFor(feed, given(feed.source), steps, batch)
+                                   : feed.kind == Feed::Kind::Flush
+                                       ? flushFor(feed, steps, batch, call.steps.value_or(1), period())
+                                       : Tensor(shapeOf(feed, steps, batch));
   }
   turnTokensIntoRows(*this, arguments);
   for (const StepChoice& choice : stepChoices) {
@@ -365,42 +436,42 @@ Boundary::Arguments Boundary::toCell(const Tensors& inputs) const {
   return arguments;
 }
 
-Boundary::Arguments Boundary::toFlush(const Arguments& last) const {
-  Arguments arguments{{}, latency, last.batch};
-  for (const Feed& feed : feeds) {
-    if (feed.kind == Feed::Kind::State) continue;
-    Tensor& tensor = arguments.tensors[feed.name] =
-        feed.perStep
-            ? Tensor(shapeOf(feed, latency, last.batch), feed.kind == Feed::Kind::Token ? DType::I64 : DType::F32)
-            : last.tensors.at(feed.name);
-    if (feed.kind == Feed::Kind::Flush) std::ranges::fill(tensor.floats(), 1.0F);
-  }
-  return arguments;
+void Boundary::checkCarried() const {
+  if (!whyStateless.empty()) fail("this model cannot carry a state, since {}", whyStateless);
 }
 
-void Boundary::checkCarried(const Names& states) const {
-  if (frame.mode == Mode::Whole && !states.empty())
-    fail("no state can be carried, since the graph runs as one step: {}", fallbackCause);
-  for (const std::string& state : states) {
-    if (const auto started = startedStates.find(state); started != startedStates.end()) {
-      fail(
-          "the state {} cannot be given, since {} starts from what the graph computes from its inputs; carry it "
-          "through those",
-          quote(state), started->second);
-    }
-    if (std::ranges::count(statesOfOneCall, state) > 0)
-      fail("the state {} cannot be given, since it belongs to one call", quote(state));
+void Boundary::checkCarried(std::string_view state) const {
+  for (const auto& [started, node] : startedStates) {
+    if (started != state) continue;
+    fail(
+        "the state {} cannot be given, since {} starts from what the graph computes from its inputs; carry it through "
+        "those",
+        quote(state), node);
   }
+  if (std::ranges::count(statesOfOneCall, state) > 0)
+    fail("the state {} cannot be given, since it belongs to one call", quote(state));
 }
 
-Tensors Boundary::toGraph(const Arguments& arguments, const Tensors& results) const {
+Tensors Boundary::toGraph(const Arguments& arguments, const Tensors& results, FrameRange frames) const {
   if (!checks.empty()) refuseFailedChecks(checks, results.at(checksOutput).floats());
   Tensors outputs;
   for (const Sink& sink : sinks) {
-    Tensor tensor = sink.constant ? *sink.constant : tensorFor(sink, arguments, results);
-    outputs[sink.name] = sink.type == Type::Float || sink.constant ? std::move(tensor) : asIntegers(sink, tensor);
+    Tensor& tensor = outputs[sink.name] = sink.constant ? *sink.constant : tensorFor(sink, arguments, results, frames);
+    if (sink.type != Type::Float && !sink.constant) tensor = asIntegers(sink.name, tensor.shape(), tensor.floats());
   }
   return outputs;
+}
+
+Tensors Boundary::fedInputsAfter(const Tensors& results) const {
+  Tensors inputs;
+  for (const FedState& state : fedStates) {
+    const std::span<const float> numbers = results.at(state.name).floats();
+    const Shape shape = dimsOf(state.input.axes);
+    inputs[state.input.name] = state.input.type == Type::Float
+                                   ? Tensor::ofFloats(shape, {numbers.begin(), numbers.end()})
+                                   : asIntegers(state.output, shape, numbers);
+  }
+  return inputs;
 }
 
 }  // namespace rnnc::onnx

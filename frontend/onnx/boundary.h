@@ -60,7 +60,7 @@ struct Feed {
     Lengths,
     /// 1 at the steps before the length, and 0 after.
     Mask,
-    /// 1 at the steps that end a stream, and else 0. It has no source.
+    /// How many frames of a step lie past the end of the stream. It has no source.
     Flush,
     /// The input of a cell that reads none of the graph's. It has no source.
     Unread,
@@ -75,6 +75,8 @@ struct Feed {
   Dims shape = {};
   bool perStep = false;
   std::vector<Lookup> lookups = {};
+
+  bool hasSource() const { return kind != Kind::Flush && kind != Kind::Unread; }
 };
 
 /// An element of a source from which the graph computes the number of a step.
@@ -97,7 +99,7 @@ struct Sink : GraphTensor {
   /// Of final states: for each element, the index in `results` and the place there.
   std::vector<std::pair<size_t, int64_t>> elements = {};
   std::optional<Tensor> constant = {};
-  /// An output of the cell that is 1 at the steps which this has, unless it has all.
+  /// An output of the cell that is 1 at the frames which this has, unless it has all.
   std::string presence = {};
   bool isFinalState = false;
   /// It lacks time or batch in a call where that is 1.
@@ -113,8 +115,19 @@ struct FedState {
   Dims shape = {};
 };
 
+/// An axis that must not have size 1: the Squeeze that would drop it, and the node that needs it.
+struct LostAxis {
+  Axis axis;
+  std::string squeeze, reader;
+};
+
+/// A range of an axis of the tensors, as if they were joined along it. It has zeros past their end.
+Tensor joinedRange(std::initializer_list<ConstView> parts, size_t axis, int64_t begin, int64_t count);
+
 struct Boundary {
   Frame frame;
+  /// The axes of time point into it.
+  std::shared_ptr<Paces> paces;
   /// The graph's inputs come first, in its order.
   std::vector<Source> sources;
   std::vector<Feed> feeds;
@@ -124,15 +137,16 @@ struct Boundary {
   std::vector<FedState> fedStates;
   /// Why the mode is Whole.
   std::string fallbackCause;
-  /// The steps by which the graph looks ahead. So many end a stream.
+  /// Why no state can be carried, if none can.
+  std::string whyStateless;
+  /// So many steps of the cell end a stream, since the graph looks ahead.
   int64_t latency = 0;
   /// Tensors that a caller may give, but that the cell does not take: inputs that no output needs, and weights that the
   /// import took from the arguments.
   std::set<std::string> ignored;
   /// Those that the import took from the weights, which no call can change.
   std::set<std::string> weights;
-  /// For the roles of an axis that must not have size 1: the Squeeze that would drop it, and the node that needs it.
-  std::map<std::string, std::pair<std::string, std::string>> lostAxes;
+  std::vector<LostAxis> lostAxes;
   /// Whether an output depends on the tokens in the padding.
   bool readsPaddedTokens = false;
   /// An output of the cell, if there are checks, and the error that each of its elements stands for.
@@ -148,14 +162,30 @@ struct Boundary {
     int64_t steps, batch;
   };
 
-  /// Checks tensors that have the graph's names and shapes, and gives the cell's. Initial states may be left out.
+  /// Of the inputs' frames, from the cell's first step on.
+  struct FrameRange {
+    int64_t begin, end;
+  };
+
+  /// The frames of the graph's T in one step of the cell.
+  int64_t period() const { return paces->period(); }
+
+  /// Checks the names, types and shapes of a call's tensors, and learns its T and B.
+  Frame frameOf(const Tensors& inputs) const;
+  /// The cell's tensors for so many steps. Frames past those of the call end the stream. Initial states may be left
+  /// out.
+  Arguments toCell(const Tensors& inputs, const Frame& call, int64_t steps) const;
+  /// Both, for the steps that hold a frame.
   Arguments toCell(const Tensors& inputs) const;
-  /// The cell's tensors for the steps that end a stream, whose last call had these.
-  Arguments toFlush(const Arguments& last) const;
-  /// Throws for a state that would have no effect on a call, or a wrong one.
-  void checkCarried(const Names& states) const;
-  /// `results` has all the outputs and final states of the cell.
-  Tensors toGraph(const Arguments& arguments, const Tensors& results) const;
+
+  /// These throw if no state can be carried, and if this one would have no effect on a call, or a wrong one.
+  void checkCarried() const;
+  void checkCarried(std::string_view state) const;
+
+  /// The outputs that these frames add. `results` has all the outputs and final states of the cell.
+  Tensors toGraph(const Arguments& arguments, const Tensors& results, FrameRange frames) const;
+  /// Those of a step graph for its next call.
+  Tensors fedInputsAfter(const Tensors& results) const;
 };
 
 }  // namespace rnnc::onnx

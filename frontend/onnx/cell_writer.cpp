@@ -65,8 +65,11 @@ std::string literal(const Dims& dims) { return fmt::format("[{}]", fmt::join(dim
 std::string axisArgument(size_t axis, size_t rank) { return axis + 1 == rank ? "" : fmt::format(", axis = {}", axis); }
 
 Reads& Reads::operator|=(const Reads& other) {
-  return *this = {input || other.input,         staticInput || other.staticInput, total || other.total,
-                  wholeCall || other.wholeCall, paddedToken || other.paddedToken, round || other.round};
+  for (bool Reads::* flag : {&Reads::input, &Reads::stepInput, &Reads::staticInput, &Reads::total, &Reads::first,
+                             &Reads::number, &Reads::numberInCall, &Reads::paddedToken, &Reads::round}) {
+    this->*flag |= other.*flag;
+  }
+  return *this;
 }
 
 bool CellWriter::Term::isShared() const {
@@ -76,18 +79,26 @@ bool CellWriter::Term::isShared() const {
 
 TermId CellWriter::add(Term term) {
   if (terms_.size() == kMaxTerms) fail("the cell would have more than {} operations", kMaxTerms);
+  bool hasNumber = false, hasIndex = false;
   for (TermId operand : term.operands) {
-    term.reads |= terms_[operand].reads;
+    const Reads& reads = terms_[operand].reads;
+    hasNumber |= reads.number && !reads.input;
+    hasIndex |= reads.input && (reads.total || (reads.staticInput && !reads.stepInput));
+    term.reads |= reads;
     term.depth = std::max(term.depth, terms_[operand].depth);
   }
-  term.reads.wholeCall |= term.kind == Kind::Call && terms_[term.operands[0]].isLayer() && term.reads.total;
+  if (hasNumber && hasIndex) {
+    // A mask or a choice of steps fits each piece of a stream, even where the graph has counted the piece's tokens.
+    term.reads.numberInCall = true;
+    term.reads.total = false;
+  }
   terms_.push_back(std::move(term));
   return static_cast<TermId>(terms_.size() - 1);
 }
 
 TermId CellWriter::declare(std::string_view name, Dims shape, Declaration declaration) {
-  const bool isStatic = declaration.keyword == "static";
-  const Reads reads{.input = isStatic || declaration.keyword == "input", .staticInput = isStatic};
+  const bool isStatic = declaration.keyword == "static", hasSteps = declaration.keyword == "input";
+  const Reads reads{.input = isStatic || hasSteps, .stepInput = hasSteps, .staticInput = isStatic};
   return add({.kind = Kind::Declaration,
               .hint = identifier(name),
               .shape = std::move(shape),

@@ -59,12 +59,14 @@ struct Declaration {
 /// What a term is computed from.
 struct Reads {
   bool input = false;
-  /// An input that has no steps.
-  bool staticInput = false;
-  /// A sum or a maximum over the steps.
-  bool total = false;
-  /// What only has a meaning within one call: the number of a step, or a state that follows a total.
-  bool wholeCall = false;
+  /// An input that has steps, and one that has none.
+  bool stepInput = false, staticInput = false;
+  /// What only the whole call gives: a sum or a maximum over the steps, or the last step. And the call's first step.
+  bool total = false, first = false;
+  /// The number of a step.
+  bool number = false;
+  /// That number, where it has met a length or an index of this call. It then counts from the start of the call.
+  bool numberInCall = false;
   /// The row of a table at a step that is padding.
   bool paddedToken = false;
   /// One round of a loop over time, in the loop's body.

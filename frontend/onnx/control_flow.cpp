@@ -37,7 +37,7 @@ class Choice {
   Value isTaken(bool side) const { return side ? condition_ : runOp(call_, "Not", {condition_}); }
 
   Side side(bool which) {
-    auto& checks = translation_.checks;
+    auto& checks = translation_.ports.checks;
     const size_t earlier = checks.size();
     try {
       Values results = runBranch(call_, which);

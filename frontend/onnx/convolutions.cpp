@@ -195,24 +195,34 @@ Kernel turned(const Kernel& kernel) {
   return {weight, kernel.groups, {"transposed and flipped for a plain convolution"}};
 }
 
+/// Each frame gives `stride` frames, which some frames before it reach too.
+Value transposeAlongTime(const Call& call, const Kernel& kernel, Windows windows, size_t axis) {
+  Translation& translation = call.translation;
+  Window& window = windows[axis - kFirstImageAxis];
+  const int64_t stride = window.stride, span = ceilDivided(window.span(), stride);
+  // What is cut off the result, had the input `span - 1` zeros at each end. Whole strides are taken off those zeros.
+  const int64_t before = std::exchange(window.before, (span - 1) * stride);
+  const int64_t after = std::exchange(window.after, window.span() - stride) + span * stride - window.span();
+  const int64_t stridesAfter = floorDivided(after, stride);
+  const Value zero = Value::scalar(0);
+  const Value x = paddedInTime(translation, call[0], axis, span - 1 - before / stride, span - 1 - stridesAfter, zero);
+  const Value result = overWindows(translation, x, axis, {.span = span, .copies = stride},
+                                   [&](const Value& frames) { return transposeFixed(call, frames, kernel, windows); });
+  return paddedInTime(translation, result, axis, -(before % stride), stridesAfter * stride - after, zero);
+}
+
 Values convTranspose(const Call& call) {
   const Kernel kernel = kernelOf(call);
   Windows windows = transposedWindows(call);
-  const auto padsForCuts = [](Window& window) {
+  if (std::ranges::any_of(windows, [](const Window& window) { return window.stride > 1; })) {
+    const std::optional<size_t> time = slidingTime(call[0], windows);
+    return {time ? transposeAlongTime(call, kernel, windows, *time) : transposeFixed(call, call[0], kernel, windows)};
+  }
+  for (Window& window : windows) {
     window.before = window.span() - 1 - window.before;
     window.after = window.span() - 1 - window.after;
-  };
-  if (std::ranges::all_of(windows, [](const Window& window) { return window.stride == 1; })) {
-    std::ranges::for_each(windows, padsForCuts);
-    return {convolve(call, turned(kernel), windows)};
   }
-  // Time is padded as for a plain convolution, and then only the places that a whole window of steps reaches are kept.
-  const std::optional<size_t> time = slidingTime(call[0], windows);
-  if (time) padsForCuts(windows[*time - kFirstImageAxis]);
-  return {slide(call.translation, call[0], windows, 0, [&](const Value& x, Windows fixed) {
-    if (time) padsForCuts(fixed[*time - kFirstImageAxis]);
-    return transposeFixed(call, x, kernel, fixed);
-  })};
+  return {convolve(call, turned(kernel), windows)};
 }
 
 }  // namespace

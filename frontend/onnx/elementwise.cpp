@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "frontend/onnx/ops.h"
+#include "frontend/onnx/arrays.h"
 #include "support/text.h"
 
 namespace rnnc::onnx {
@@ -111,50 +111,35 @@ const std::vector<Activation>& activations() {
   return all;
 }
 
-Integer normalized(Integer integer) { return integer.scale == 0 ? Integer{integer.offset} : integer; }
-
-std::optional<Integer> sumOf(Integer a, Integer b) {
-  if (a.isKnown()) std::swap(a, b);
-  if (!b.isKnown() && (a.steps != b.steps || a.batch != b.batch || a.extra != b.extra)) return std::nullopt;
-  if (__builtin_add_overflow(a.offset, b.offset, &a.offset) || __builtin_add_overflow(a.scale, b.scale, &a.scale)) {
-    fail("its integers overflow");
-  }
-  return normalized(a);
-}
-
-std::optional<Integer> productOf(Integer a, Integer b) {
-  if (a.isKnown()) std::swap(a, b);
-  if (b.isKnown()) {
-    if (__builtin_mul_overflow(a.offset, b.offset, &a.offset) || __builtin_mul_overflow(a.scale, b.offset, &a.scale))
-      fail("its integers overflow");
-    return normalized(a);
-  }
-  std::optional<Integer> x = a.factored(), y = b.factored();
-  if (!x || !y || (a.steps && b.steps) || (a.batch && b.batch)) return std::nullopt;
-  if (__builtin_mul_overflow(x->scale, y->scale, &x->scale)) fail("its integers overflow");
-  return Integer{0, x->scale, true, true, x->extra + y->extra};
-}
-
-std::optional<Integer> quotientOf(Integer a, Integer b) {
+/// ONNX rounds towards 0, and a size is not negative.
+std::optional<Integer> quotientOf(Paces& paces, const Integer& a, const Integer& b) {
   if (b == Integer{0}) fail("it divides an integer by 0");
-  if (b == Integer{-1} || b == Integer{1}) return productOf(a, b);
+  if (b == Integer{-1}) return a.times(-1);
   if (a.isKnown() && b.isKnown()) return Integer{a.offset / b.offset};
-  const std::optional<Integer> x = a.factored(), y = b.factored();
-  if (!x || !y || y->scale < 0 || x->scale % y->scale != 0) return std::nullopt;
-  if ((b.steps && (!a.steps || x->extra != y->extra)) || (b.batch && !a.batch)) return std::nullopt;
-  return Integer{0, x->scale / y->scale, a.steps && !b.steps, a.batch && !b.batch, b.steps ? 0 : x->extra}.expanded();
+  if (const std::optional<Integer> exact = exactQuotientOf(a, b)) return exact;
+  return a.grows() && b.isKnown() && b.offset > 0 ? paces.quotientOf(a, b.offset) : std::nullopt;
+}
+
+/// With the sign of the divisor.
+std::optional<Integer> remainderOf(Paces& paces, const Integer& a, const Integer& b) {
+  const auto whole = a.isLength() && b.isKnown() && b.offset > 0 ? paces.quotientOf(a, b.offset) : std::nullopt;
+  return whole ? paces.sumOf(a, whole->times(-b.offset)) : std::nullopt;
 }
 
 /// Keeps T and B as symbols, for as long as the result is that simple.
-std::optional<Integer> foldSymbols(std::string_view op, std::span<const Integer> n) {
-  if (op == "Add") return sumOf(n[0], n[1]);
-  if (op == "Sub") return sumOf(n[0], *productOf(n[1], {-1}));
+std::optional<Integer> foldSymbols(Paces& paces, std::string_view op, std::span<const Integer> n) {
+  if (op == "Add") return paces.sumOf(n[0], n[1]);
+  if (op == "Sub") return paces.sumOf(n[0], n[1].times(-1));
+  if (op == "Neg") return n[0].times(-1);
   if (op == "Mul") return productOf(n[0], n[1]);
-  if (op == "Div") return quotientOf(n[0], n[1]);
+  if (op == "Div") return quotientOf(paces, n[0], n[1]);
+  if (op == "Mod" || (op == kTruncatedMod && n[0].grows())) return remainderOf(paces, n[0], n[1]);
+  if (op == "Min" && n[0].isLength() && n[1].isLength() && n[0].rate() == n[1].rate())
+    return paces.lesserOf(n[0], n[1]);
   if (op == "Where" && n[0].isKnown()) return n[0].offset ? n[1] : n[2];
   // T - 2 counts as a size, since a graph that makes it needs that many steps.
   const auto isSize = [](const Integer& integer) {
-    return integer.isKnown() ? integer.offset >= 0 : integer.scale > 0;
+    return integer.isKnown() ? integer.offset >= 0 : integer.batch ? integer.scale > 0 : integer.grows();
   };
   const auto isNegative = [](const Integer& integer) { return integer.isKnown() && integer.offset < 0; };
   if (op == "Abs" && isSize(n[0]) && n[0].offset >= 0) return n[0];
@@ -175,7 +160,7 @@ std::optional<Integer> foldOrder(const Arithmetic& op, std::span<const Integer> 
 }
 
 /// The operands have the same axes. None if an element is known only at run time.
-std::optional<Value> fold(const Frame& frame, const Arithmetic& op, const Values& operands, Type type) {
+std::optional<Value> fold(Translation& translation, const Arithmetic& op, const Values& operands, Type type) {
   const bool allIntegers = std::ranges::all_of(operands, [](const Value& operand) { return operand.integers(); });
   Floats floats;
   Integers integers;
@@ -184,7 +169,7 @@ std::optional<Value> fold(const Frame& frame, const Arithmetic& op, const Values
       std::array<Integer, 3> symbols;
       for (size_t k = 0; k < operands.size(); ++k) symbols[k] = (*operands[k].integers())[i];
       std::optional<Integer> result = foldOrder(op, symbols);
-      if (!result) result = foldSymbols(op.op, symbols);
+      if (!result) result = foldSymbols(translation.paces(), op.op, symbols);
       if (result) {
         integers.push_back(*result);
         continue;
@@ -192,7 +177,7 @@ std::optional<Value> fold(const Frame& frame, const Arithmetic& op, const Values
     }
     Numbers numbers{};
     for (size_t k = 0; k < operands.size(); ++k) {
-      const auto integer = operands[k].floats() ? 0 : frame.valueOf((*operands[k].integers())[i]);
+      const auto integer = operands[k].floats() ? 0 : translation.frame().valueOf((*operands[k].integers())[i]);
       if (!integer) return std::nullopt;
       numbers[k] = operands[k].floats() ? (*operands[k].floats())[i] : static_cast<double>(*integer);
     }
@@ -309,6 +294,9 @@ Value accumulate(const Call& call, std::string_view op) {
 }
 
 Values activate(const Call& call, const Activation& activation) {
+  // Counts of rounds are clamped so, and must stay known.
+  if (activation.op == "Relu" && !call[0].isComputed())
+    return {apply(call.translation, "Max", {call[0], numberOf(0, call[0].type)})};
   Values operands{call[0]};
   for (const std::optional<float>& fallback : activation.defaults) {
     const char* name = operands.size() == 1 ? "alpha" : activation.op == "Selu" ? "gamma" : "beta";
@@ -344,7 +332,7 @@ Value apply(Translation& translation, std::string_view op, Values operands) {
   if (std::ranges::none_of(operands, &Value::isComputed)) {
     Values whole;
     for (const Value& operand : operands) whole.push_back(repeated(operand, axes));
-    if (std::optional<Value> folded = fold(translation.frame(), entry, whole, type)) {
+    if (std::optional<Value> folded = fold(translation, entry, whole, type)) {
       if (type == Type::Float) folded->counted = countedResult(translation, entry.formula, whole);
       return *folded;
     }
@@ -355,7 +343,7 @@ Value apply(Translation& translation, std::string_view op, Values operands) {
     fail("it takes a root or a reciprocal of integers that are known only at run time");
   Value result = translation.elementwise(entry.formula, operands, type);
   if (const auto function = result.isComputed() ? compose(translation, entry.fold, operands) : std::nullopt)
-    translation.functions.emplace(originOf(translation.cell, {result.term, 0}).term, *function);
+    translation.setFunction(originOf(translation.cell, {result.term, 0}).term, *function);
   return result;
 }
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "frontend/onnx/array_ops.h"
+#include "frontend/onnx/row_indices.h"
 #include "frontend/onnx/stages.h"
 #include "support/text.h"
 
@@ -22,8 +22,10 @@ OpTable tableOf(std::initializer_list<void (*)(OpTable&)> kinds) {
 }
 
 const OpTable& opTable() {
-  static const OpTable table = tableOf({addCastOps, addElementwiseOps, addIndexOps, addLayerOps, addLayoutOps,
-                                        addProductOps, addRecurrentOps, addArrayOps});
+  static const OpTable table = tableOf(
+      {addBlockOps,   addCastOps,   addConvolutionOps, addCumulativeOps, addEinsumOp,   addElementwiseOps, addGatherOps,
+       addLayerOps,   addLayoutOps, addLookupOp,       addMaskOps,       addNormOps,    addPadOp,          addPoolOps,
+       addProductOps, addRangeOp,   addRecurrentOps,   addResizeOps,     addScatterOps, addSpectrumOps,    addTopKOp});
   return table;
 }
 
@@ -40,16 +42,39 @@ bool hasSteps(const std::optional<Value>& value) { return value && value->isComp
 Order orderOf(const Call& call) {
   std::set<int64_t> sorts;
   std::set<bool> flips;
-  std::set<int64_t> lags;
+  Order order{.lag = INT64_MIN};
   for (const std::optional<Value>& operand : call.operands) {
     if (!operand || !operand->isComputed()) continue;
-    if (hasRole(operand->axes, kBatch)) sorts.insert(operand->order.sortedBy);
-    if (hasRole(operand->axes, kTime)) flips.insert(operand->order.timeIsFlipped);
-    if (hasRole(operand->axes, kTime)) lags.insert(operand->order.lag);
+    if (hasRole(operand->axes, kBatch)) sorts.insert(order.sortedBy = operand->order.sortedBy);
+    if (!hasRole(operand->axes, kTime)) continue;
+    flips.insert(order.timeIsFlipped = operand->order.timeIsFlipped);
+    order.lag = std::max(order.lag, operand->order.lag);
+    if (const std::optional<Integer>& own = operand->order.unpadded)
+      order.unpadded = call.translation.paces().lesserOf(*own, order.unpadded.value_or(*own));
   }
   if (sorts.size() > 1) fail<Fallback>("its inputs have their sequences in different orders");
   if (flips.size() > 1) fail<Fallback>("only some of its inputs are flipped in time, so it pairs different steps");
-  return {sorts.empty() ? 0 : *sorts.begin(), flips.contains(true), lags.empty() ? 0 : *lags.rbegin()};
+  if (flips.empty()) order.lag = 0;
+  return order;
+}
+
+/// A skip connection around a stride pairs lengths such as T and 2 * ceil(T / 2), which agree only for some T. Until a
+/// stream has reached such a T, the shorter counts.
+void cutToCommonLength(Call& call) {
+  Translation& translation = call.translation;
+  Paces& paces = translation.paces();
+  std::optional<Integer> common;
+  for (const std::optional<Value>& operand : call.operands) {
+    if (!operand || !hasRole(operand->axes, kTime)) continue;
+    const Integer &own = lengthOf(*operand), other = common.value_or(own);
+    if (own.rate() != other.rate()) fail<Fallback>("it pairs {} steps with {}", toString(other), toString(own));
+    if (!paces.ever([&](int64_t frames) { return own.at(frames) == other.at(frames); })) return;
+    common = paces.lesserOf(own, other);
+  }
+  for (std::optional<Value>& operand : call.operands) {
+    const std::optional<size_t> axis = operand ? timeAxisOf(operand->axes) : std::nullopt;
+    if (axis && operand->axes[*axis].is(kTime)) operand = withLength(translation, *operand, *axis, *common);
+  }
 }
 
 void checkResult(const Value& value) {
@@ -63,8 +88,16 @@ void checkResult(const Value& value) {
     fail<Fallback>("it pairs a round of a loop over time with all the steps T");
 }
 
-/// The operand for the steps that lie before the cell's first, as if T were `steps`.
-Value headOf(const Value& operand, int64_t steps) {
+/// An integer as it is where `length` is `frames`.
+Integer withLengthOf(const Integer& integer, const Integer& length, int64_t frames) {
+  if (!integer.steps) return integer;
+  if (integer.pace != length.pace || integer.scale % length.scale != 0) fail("it needs another length");
+  const Integer part = Integer{frames - length.offset}.times(integer.scale / length.scale).plus(integer.extra);
+  return (integer.batch ? kSequences.times(part.offset) : part).plus(integer.offset);
+}
+
+/// The operand for the frames that lie before the cell's first, as if `length` were just those.
+Value headOf(const Value& operand, const Integer& length, int64_t frames) {
   if (hasSteps(operand)) {
     if (!operand.head) fail<Fallback>("it reads the steps that were put before those of {}", quote(operand.name));
     Value head = *operand.head;
@@ -75,21 +108,13 @@ Value headOf(const Value& operand, int64_t steps) {
   Value head = operand;
   if (operand.integers()) {
     Integers integers = *operand.integers();
-    for (Integer& integer : integers) {
-      if (!integer.steps) continue;
-      int64_t part = 0;
-      if (__builtin_mul_overflow(integer.scale, steps + integer.extra, &part) ||
-          __builtin_add_overflow(integer.offset, integer.batch ? 0 : part, &integer.offset))
-        fail("its integers overflow");
-      integer = integer.batch && part != 0 ? Integer{integer.offset, part, false, true} : Integer{integer.offset};
-    }
+    for (Integer& integer : integers) integer = withLengthOf(integer, length, frames);
     head.elements = std::make_shared<const Elements>(std::move(integers));
   }
   if (const std::optional<size_t> time = timeAxisOf(operand.axes)) {
     if (!operand.axes[*time].is(kTime)) refuseAcross("pads", operand, *time);
-    Axes axes = operand.axes;
-    axes[*time] = {steps + axes[*time].extra};
-    head = repeated(head, axes);
+    const Axis own{withLengthOf(lengthOf(operand), length, frames).offset};
+    head = repeated(sliced(framesOf(head, *time), *time, 0, 1), spliced(operand.axes, *time, *time + 1, {own}));
   }
   return head;
 }
@@ -213,21 +238,20 @@ void Evaluation::addHeads(const Call& call, Values& results) {
   const auto timed = std::ranges::find_if(call.operands, hasSteps);
   if (timed == call.operands.end()) return;
   const Order order = translation_.order;
-  const int64_t extra = (*timed)->axes[*timeAxisOf((*timed)->axes)].extra;
+  const Integer length = lengthOf(**timed);
   std::optional<Values> heads;
   for (size_t i = 0; i < results.size(); ++i) {
     Value& result = results[i];
     if (!hasSteps(result) || order.lag >= 0) result.head = nullptr;
     if (!hasSteps(result) || order.lag >= 0) continue;
-    const size_t time = *timeAxisOf(result.axes);
-    if (order.lag != (*timed)->order.lag || result.axes[time].extra != extra) continue;
+    if (order.lag != (*timed)->order.lag || lengthOf(result) != length) continue;
     if (result.head && result.head != (*timed)->head) continue;
     result.head = nullptr;
     try {
       if (!heads) {
         Call early = call;
         for (std::optional<Value>& operand : early.operands) {
-          if (operand) operand = headOf(*operand, -order.lag - extra);
+          if (operand) operand = headOf(*operand, length, -order.lag);
         }
         heads = numberTypes_.evaluate(early, opTable().find(call.node.op)->second);
       }
@@ -236,7 +260,8 @@ void Evaluation::addHeads(const Call& call, Values& results) {
       heads.emplace();
     }
     translation_.order = order;
-    if (i < heads->size() && (*heads)[i].rank() == result.rank() && (*heads)[i].count() == -order.lag * result.count())
+    if (i < heads->size() && (*heads)[i].rank() == result.rank() &&
+        (*heads)[i].count() * length.rate() == -order.lag * result.count())
       result.head = std::make_shared<const Value>((*heads)[i]);
   }
 }
@@ -252,6 +277,7 @@ Values Evaluation::resultsOf(Call call) {
     if (operand && operand->items && call.node.op == "Identity") return {*operand};
     if (operand && operand->items) fail("{} is a sequence of tensors", quote(operand->name));
   }
+  if (translation_.forms.period > 1) cutToCommonLength(call);
   translation_.order = orderOf(call);
   for (std::optional<Value>& operand : call.operands) {
     if (hasSteps(operand)) operand = delayedTo(translation_, *operand, translation_.order.lag);
@@ -265,9 +291,8 @@ Values Evaluation::resultsOf(Call call) {
   followSqueezes(call, *results);
   for (Value& result : *results) {
     if (result.rowIndex != RowIndex::None) continue;
-    const Order& order = translation_.order;
-    result.order = {result.isComputed() && hasRole(result.axes, kBatch) ? order.sortedBy : 0,
-                    hasSteps(result) && order.timeIsFlipped, hasSteps(result) ? order.lag : 0};
+    result.order = result.isComputed() ? translation_.order.within(result.axes) : Order();
+    if (hasSteps(result)) noteIfSpansCall(translation_, result);
   }
   return *results;
 }

@@ -10,8 +10,8 @@ namespace rnnc::onnx {
 
 Value FixedSteps::generalized(const Call& call, const Value& result) {
   const std::string& op = call.node.op;
-  if (translation_.frame().steps.value_or(0) < 2 || !result.isComputed() || result.type != Type::Float ||
-      result.count() == 0)
+  if (translation_.frame().steps.value_or(0) < 2 || translation_.forms.period > 1 || !result.isComputed() ||
+      result.type != Type::Float || result.count() == 0)
     return result;
   if (op == "ReduceSum" || op == "ReduceMean" || op == "ReduceL1" || op == "ReduceSumSquare" || op == "MatMul")
     return reduced(call, result);
@@ -81,7 +81,7 @@ Value FixedSteps::reduced(const Call& call, const Value& result) {
   if (!hasRole(call[0].axes, kTime) || hasRole(result.axes, kTime)) {
     return growth && growth->kind == Sum ? marked(result, {Sum, growth->terms * terms, growth->isAboutMean}) : result;
   }
-  if (call[0].axes[*timeAxisOf(call[0].axes)].extra != 0) return result;
+  if (lengthOf(call[0]).offset != 0) return result;
   if (averages) return marked(result, {Mean});
   const double steps = static_cast<double>(*translation_.frame().steps);
   const auto isShare = [&](const Value& weights) { return weights.uniformNumber() == static_cast<float>(1 / steps); };
@@ -95,7 +95,7 @@ Value FixedSteps::reduced(const Call& call, const Value& result) {
 Value FixedSteps::recounted(const Call& call, const Value& result,
                             const std::function<Value(const Value&)>& divisorOf) {
   const Value fixed = divisorOf(Value::scalar(static_cast<float>(*translation_.frame().steps)));
-  const Value counted = divisorOf(translation_.valueOf(stepCount(translation_).term, {}));
+  const Value counted = divisorOf(translation_.valueOf(frameCount(translation_).term, {}));
   Value general = apply(translation_, "Mul", {result, apply(translation_, "Div", {fixed, counted})});
   general.format = result.format;
   translation_.notes.push_back(fmt::format("The divisor of {} is taken to come from T, and follows it in the cell.",

@@ -1,4 +1,5 @@
 #include "frontend/onnx/arrays.h"
+#include "frontend/onnx/row_indices.h"
 #include "support/text.h"
 
 namespace rnnc::onnx {

@@ -1,5 +1,6 @@
 #include "frontend/onnx/graph.h"
 
+#include <algorithm>
 #include <queue>
 
 #include "support/text.h"
@@ -77,6 +78,14 @@ void sortNodes(Graph& graph) {
     if (awaited[i] > 0) sorted.push_back(std::move(nodes[i]));
   }
   nodes = std::move(sorted);
+}
+
+std::set<std::string> dropUnneededNodes(Graph& graph) {
+  std::set<std::string> needed = Ancestry(graph).of(graph.outputs);
+  const auto isUnneeded = [&](const std::string& name) { return !needed.contains(name); };
+  std::erase_if(graph.nodes, [&](const Node& node) { return std::ranges::all_of(node.outputs, isUnneeded); });
+  for (Node& node : graph.nodes) std::ranges::replace_if(node.outputs, isUnneeded, "");
+  return needed;
 }
 
 Ancestry::Ancestry(const Graph& graph) {

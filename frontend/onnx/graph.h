@@ -62,6 +62,9 @@ struct Declared {
   bool isSequence = false;
 };
 
+/// For the location of each file of external data, its path with all links resolved.
+using DataFiles = std::map<std::string, std::filesystem::path>;
+
 struct Graph {
   /// Each reads only what is above it, unless the file has a cycle. Constant nodes have become constants, and calls of
   /// local functions their nodes.
@@ -71,12 +74,14 @@ struct Graph {
   Names inputs, outputs;
   std::map<std::string, Declared> declared;
   int64_t opset = 0;
-  /// The files of external data that were read, with all links resolved.
-  std::vector<std::filesystem::path> dataFiles;
+  DataFiles dataFiles;
 };
 
 /// Puts each node below those that it reads, and otherwise keeps the order. Nodes on a cycle come last.
 void sortNodes(Graph& graph);
+
+/// Removes the nodes that no output needs, and leaves out such outputs of the others. Returns the tensors that remain.
+std::set<std::string> dropUnneededNodes(Graph& graph);
 
 /// Finds where a graph's tensors come from. The graph's nodes must stay where they are.
 class Ancestry {

@@ -29,6 +29,21 @@ std::string describe(const BoundSizes& sizes) {
   return listOf(parts);
 }
 
+std::string describe(const std::vector<OpenSize>& sizes) {
+  Names parts;
+  for (const OpenSize& open : sizes) parts.push_back(fmt::format("axis {} of input {}", open.axis, quote(open.input)));
+  return listOf(parts);
+}
+
+/// What a state leaves open is its batch, wherever that lies.
+std::vector<OpenSize> withoutBatches(const Graph& graph, std::vector<OpenSize> open) {
+  const FedPairs pairs = likelyPairs(graph);
+  std::erase_if(open, [&](const OpenSize& one) {
+    return one.looksLikeBatch() || std::ranges::count(pairs, one.input, &FedPair::input) > 0;
+  });
+  return open;
+}
+
 bool isFed(const ImportOptions& options, const std::string& input) {
   return std::ranges::count(options.feeds, input, &FedPair::input) > 0;
 }
@@ -164,7 +179,9 @@ class ModeChoice {
         if (firstError.empty()) firstError = error.what();
       }
     }
-    fail("{}\nThat is with 1 for the sizes that the graph leaves open. {}", firstError, howToGive(open));
+    std::vector<OpenSize> doubtful = withoutBatches(graph_, open);
+    if (doubtful.empty()) doubtful = open;
+    fail("{}\nThe graph leaves {} open, and 1 does not fit. {}", firstError, describe(doubtful), howToGive(doubtful));
   }
 
   static std::string howToGive(const std::vector<OpenSize>& open) {
@@ -173,7 +190,8 @@ class ModeChoice {
       const std::string option = "-D " + literalName(one.name + "=N");
       if (std::ranges::count(options, option) == 0) options.push_back(option);
     }
-    return fmt::format("Give them with the inputs of a call, or as {}", fmt::join(options, " "));
+    return fmt::format("Give the inputs of a call, or its {} as {}", options.size() == 1 ? "size" : "sizes",
+                       fmt::join(options, " "));
   }
 
   void requireOnlyBatches(std::vector<OpenSize> open) const {
@@ -203,6 +221,7 @@ class ModeChoice {
     Names notes;
     if (boundary.frame.mode == Mode::Whole) {
       boundary.fallbackCause = cause_;
+      boundary.whyStateless = "rnnc fell back to running each call as one step: " + cause_;
       notes.push_back("fallback: a whole call is one step of the cell, and no state outlasts it");
       notes.push_back("cause: " + asNote(cause_));
     }
@@ -272,6 +291,7 @@ Importer::Importer(std::filesystem::path path, ImportOptions options)
       fail<UsageError>("a graph with fed pairs streams by its steps, so it cannot also be made to stream");
     }
     prepared_ = std::make_shared<const Prepared>(prepare(graph, options_));
+    if (!options_.time.empty()) axisNamed(prepared_->graph, options_.time);
   } catch (const UsageError& error) {
     fail<UsageError>("{}: {}", path_.string(), error.what());
   } catch (const Error& error) {
@@ -291,7 +311,7 @@ Importer::Importer(std::filesystem::path path, ImportOptions options)
   }
 }
 
-const std::vector<std::filesystem::path>& Importer::dataFiles() const { return prepared_->graph.dataFiles; }
+const DataFiles& Importer::dataFiles() const { return prepared_->graph.dataFiles; }
 
 void Importer::requireWeights(std::string_view how) const {
   const std::vector<std::string_view> names(prepared_->missingWeights.begin(), prepared_->missingWeights.end());

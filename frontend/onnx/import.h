@@ -34,6 +34,8 @@ struct ImportOptions {
   std::map<std::string, int64_t> sizes = {};
   /// The graph must stream, if need be with a latency.
   bool stream = false;
+  /// With `stream`, the axis that is time, as `axisNamed` takes it. Empty if rnnc is to find it.
+  std::string time = {};
 };
 
 struct Imported {
@@ -72,8 +74,7 @@ class Importer {
   const Names& outputs() const { return outputs_; }
   bool isSequence(std::string_view input) const { return sequences_.contains(input); }
   const ImportOptions& options() const { return options_; }
-  /// The files of external data that were read, with all links resolved.
-  const std::vector<std::filesystem::path>& dataFiles() const;
+  const DataFiles& dataFiles() const;
   /// Throws if the graph has weights as inputs that were not given. `how` says how to give them.
   void requireWeights(std::string_view how) const;
   /// Options that the user may want, as lines of ASCII.
@@ -96,10 +97,6 @@ class Importer {
   Names inputs_, outputs_;
   std::set<std::string, std::less<>> sequences_;
 };
-
-inline Imported importModel(const std::filesystem::path& path, const ImportOptions& options = {}) {
-  return Importer(path, options).forArguments();
-}
 
 /// By the file's extension.
 bool isOnnx(const std::filesystem::path& path);

@@ -241,7 +241,8 @@ Value reduced(Translation& translation, Value value, AxisSet axes, Reduction kin
     return apply(translation, "Neg", {overTime(translation, OverTime::Max, apply(translation, "Neg", {value}))});
   Value total = overTime(translation, kind == Reduction::Max ? OverTime::Max : OverTime::Sum, value);
   if (kind != Reduction::Mean) return total;
-  return translation.elementwise({"#0 / %1", Binds::Product}, {total, stepCount(translation, value.axes[*time])});
+  return translation.elementwise({"#0 / %1", Binds::Product},
+                                 {total, frameCount(translation, value.axes[*time].length)});
 }
 
 void addLayerOps(OpTable& table) {

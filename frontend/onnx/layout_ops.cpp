@@ -12,7 +12,7 @@ constexpr int64_t kEndless = 1'000'000'000;
 
 Integers sizesOf(const Axes& axes) {
   Integers sizes;
-  for (const Axis& axis : axes) sizes.push_back(Integer::sizeOf(axis));
+  for (const Axis& axis : axes) sizes.push_back(axis.wholeSize());
   return sizes;
 }
 
@@ -25,9 +25,8 @@ Axes axesOf(const Translation& translation, const Value& shape) {
 
 Integer countWithRoles(const Axes& axes) {
   const std::optional<size_t> time = timeAxisOf(axes);
-  return Integer{0, countOf(axes), time.has_value(), hasRole(axes, kBatch),
-                 static_cast<int32_t>(time ? axes[*time].extra : 0)}
-      .expanded();
+  return Axis{countOf(axes), std::string(hasRole(axes, kBatch), kBatch), time ? axes[*time].length : Integer()}
+      .wholeSize();
 }
 
 std::vector<int64_t> sequence(int64_t begin, int64_t count, int64_t step = 1) {
@@ -51,7 +50,7 @@ Value slicedAsPython(const Value& value, size_t axis, int64_t start, int64_t end
 Value flipped(Translation& translation, const Value& value) {
   if (!value.isComputed()) return value;
   needPlainSteps(translation, value);
-  translation.readsAllSteps = true;
+  translation.time.readsAllSteps = true;
   translation.order.timeIsFlipped = !translation.order.timeIsFlipped;
   return value;
 }
@@ -59,11 +58,23 @@ Value flipped(Translation& translation, const Value& value) {
 /// How many steps before the end of the axis a position lies, if that is the same for any T.
 std::optional<int64_t> fromEnd(const Frame& frame, const Axis& axis, const Integer& place) {
   if (place.isKnown() && place.offset < 0) return -std::max(place.offset, -kEndless);
-  if (place.steps && !place.batch && place.scale == 1 && axis.is(kTime))
-    return std::max<int64_t>(axis.extra - std::clamp(place.offset, -kEndless, kEndless), 0);
-  if (place == Integer::sizeOf(axis) || frame.valueOf(place) >= frame.sizeOf(axis).value_or(kEndless)) return 0;
+  const Integer& length = axis.length;
+  if (axis.is(kTime) && place.isLength() && place.scale == length.scale && place.pace == length.pace)
+    return std::max<int64_t>(length.offset - std::clamp(place.offset, -kEndless, kEndless), 0);
+  if (place == axis.wholeSize() || frame.valueOf(place) >= frame.sizeOf(axis).value_or(kEndless)) return 0;
   // An export with a fixed T writes [:T] as a number.
-  return axis.is(kTime) && frame.steps && place == Integer{*frame.steps} ? std::optional(axis.extra) : std::nullopt;
+  const bool isAsGiven = axis.is(kTime) && frame.steps && place == Integer{length.at(*frame.steps) - length.offset};
+  return isAsGiven ? std::optional(length.offset) : std::nullopt;
+}
+
+/// Every `step`-th frame from `start`, below `end`.
+Value rangeOfFrames(Translation& translation, Value value, size_t at, int64_t start, const Integer& end, int64_t step) {
+  value = withLength(translation, value, at, translation.paces().lesserOf(lengthOf(value), end));
+  value = paddedInTime(translation, value, at, -start, 0, Value::scalar(0));
+  if (step == 1) return value;
+  return overWindows(translation, value, at, {.stride = step}, [&](const Value& frames) {
+    return sliced(frames, at, 0, ceilDivided(frames.axes[at].size, step), step);
+  });
 }
 
 Value sliceOfRole(Translation& translation, const Value& value, size_t at, Integer start, Integer end, int64_t step) {
@@ -76,13 +87,17 @@ Value sliceOfRole(Translation& translation, const Value& value, size_t at, Integ
   if (!axis.is(kTime)) refuseAcross("slices", value, at);
   if (step == -1 && (isLast(frame, axis, start) || last == 0) && end.isKnown() && end.offset < -size.value_or(kEndless))
     return flipped(translation, value);
-  if (step != 1) refuseAcross("slices", value, at);
+  if (step < 1) refuseAcross("slices", value, at);
   if (isFromStart && end == Integer{1}) return overTime(translation, OverTime::First, value);
   if (isLast(frame, axis, start) && cut == 0) return overTime(translation, OverTime::Last, value);
-  if (cut && (isFromStart || (start.isKnown() && start.offset >= 0)))
-    return paddedInTime(translation, value, at, isFromStart ? 0 : -start.offset, -*cut, Value::scalar(0));
-  if (!last || !cut || *last <= *cut || *last > size.value_or(axis.extra + 1)) refuseAcross("slices", value, at);
-  return sliced(lastSteps(translation, value, at, *last), at, 0, *last - *cut);
+  const bool endsWithTime = cut || (end.grows() && end.rate() == axis.size);
+  if (endsWithTime && (isFromStart || (start.isKnown() && start.offset >= 0))) {
+    return rangeOfFrames(translation, value, at, isFromStart ? 0 : start.offset, cut ? axis.length.plus(-*cut) : end,
+                         step);
+  }
+  if (step != 1 || !last || !cut || *last <= *cut || *last > size.value_or(axis.length.at(1)))
+    refuseAcross("slices", value, at);
+  return sliced(lastFrames(translation, value, at, *last), at, 0, *last - *cut);
 }
 
 /// Reverses the first `lengths` parts of a fixed axis.
@@ -113,7 +128,7 @@ Values reverseSequence(const Call& call) {
   const Axis& axis = call[0].axes[at];
   const Integer* length = call[1].integers() && call[1].isUniform() ? &call[1].integers()->front() : nullptr;
   const bool isWhole =
-      length && (*length == Integer::sizeOf(axis) || frame.sizeOf(axis) == frame.valueOf(*length).value_or(-1));
+      length && (*length == axis.wholeSize() || frame.sizeOf(axis) == frame.valueOf(*length).value_or(-1));
   if (call[0].count() == 0) return {call[0]};
   if (axis.isFixed()) return {isWhole ? sliced(call[0], at, axis.size - 1, axis.size, -1) : reversedFronts(call, at)};
   if (!isWhole || !axis.is(kTime)) refuseAcross("reverses a part of", call[0], at);
@@ -203,7 +218,7 @@ Values reshapeTensor(const Call& call) {
   Integers sizes = call.translation.integers(call[1]);
   for (size_t i = 0; i < sizes.size(); ++i) {
     if (sizes[i] == Integer{0} && call.node.integer("allowzero", 0) == 0) {
-      sizes[i] = Integer::sizeOf(call[0].axes[call[0].axisAt(static_cast<int64_t>(i))]);
+      sizes[i] = call[0].axes[call[0].axisAt(static_cast<int64_t>(i))].wholeSize();
     }
   }
   return {reshaped(call.translation, call[0], sizes)};
@@ -253,7 +268,7 @@ Values expand(const Call& call) {
   const Axes axes = Translation::commonAxes(shapes);
   for (size_t i = 0; i < shapes[1].size(); ++i) {
     const Axis &asked = shapes[1][i], &got = axes[axes.size() - shapes[1].size() + i];
-    if (asked == Axis() || Integer::sizeOf(asked) == Integer::sizeOf(got)) continue;
+    if (asked == Axis() || asked.wholeSize() == got.wholeSize()) continue;
     if (asked.isFixed() && call.translation.frame().sizeOf(got) == asked.size) continue;
     const std::string misfit = fmt::format("{} has shape {}, which does not fit {}", quote(call[0].name),
                                            toString(shapes[0]), toString(shapes[1]));
@@ -272,10 +287,10 @@ Values tile(const Call& call) {
     if (repeats[at] == Axis()) continue;
     if (!axis.isFixed()) refuseAcross("repeats", value, at);
     if (!repeats[at].isFixed() && axis.size == 1) {
-      value.axes[at] = repeats[at];
+      value = repeated(value, spliced(value.axes, at, at + 1, {repeats[at]}));
       continue;
     }
-    const int64_t count = call.translation.known(Integer::sizeOf(repeats[at]));
+    const int64_t count = call.translation.known(repeats[at].wholeSize());
     checkGrowth({axis, {count}});
     Axes apart = value.axes, result = value.axes;
     apart.insert(apart.begin() + at, Axis());
@@ -307,10 +322,9 @@ bool isFirst(const Frame& frame, const Axis& axis, const Integer& position) {
 }
 
 bool isLast(const Frame& frame, const Axis& axis, const Integer& position) {
-  Integer beforeEnd = Integer::sizeOf(axis);
-  --beforeEnd.offset;
   const std::optional<int64_t> size = frame.sizeOf(axis);
-  return position == Integer{-1} || position == beforeEnd || (size && frame.valueOf(position) == *size - 1);
+  return position == Integer{-1} || position == axis.wholeSize().plus(-1) ||
+         (size && frame.valueOf(position) == *size - 1);
 }
 
 Value concatenated(Translation& translation, const Values& given, size_t at) {

@@ -137,11 +137,11 @@ class Loop {
   Sequences sequencesFor(const Integer& rounds) const {
     const auto fits = [&](const Axis& axis) {
       if (axis.isFixed()) return rounds.isKnown() && axis.size >= rounds.offset;
-      return axis == Axis::of(kTime) &&
-             (rounds == Integer::sizeOf(axis) || (rounds.isKnown() && frame_.steps == rounds.offset));
+      return axis.is(kTime) && axis.length.offset == 0 &&
+             (rounds == axis.length || (rounds.isKnown() && frame_.sizeOf(axis) == rounds.offset));
     };
-    if (!rounds.isKnown() && !fits(Axis::of(kTime))) fail<Fallback>("its rounds are not the steps");
-    Sequences sequences{rounds.isKnown() ? Axis{rounds.offset} : Axis::of(kTime)};
+    if (!rounds.isKnown() && (!rounds.grows() || rounds.offset != 0)) fail<Fallback>("its rounds are not the steps");
+    Sequences sequences{rounds.isKnown() ? Axis{rounds.offset} : Axis::along(rounds)};
     for (LoopBody::Pick pick : shape_.picks()) {
       const Value data = invariant(pick.node->input(0));
       if (data.items && !wholeOf(data)) continue;

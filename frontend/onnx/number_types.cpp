@@ -66,6 +66,9 @@ Values NumberTypes::evaluate(Call call, const Op& op) {
     return operand && operand->isComputed() && result.isComputed() && operand->term == result.term;
   };
   if (onlyMoves(name) || std::ranges::any_of(call.operands, isResult)) return results;
+  // A sum of no terms is 0, and not a small number that was flushed.
+  if (call[0].count() == 0 && result.elements) emptySums_.insert(result.elements);
+  if (name == "Log" && emptySums_.contains(call[0].elements)) return results;
   if (result.type == Type::Integer) result = asInteger(call, op, result);
   if (result.format.isF64() && mayOverflow(name)) result = inRange(call, result, apply(translation_, "Abs", {result}));
   if (followsBulk(name) && call[0].format.isF64()) result = asF64(call, op, result);

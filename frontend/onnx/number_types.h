@@ -31,6 +31,7 @@ class NumberTypes {
   std::map<TermId, const Node*> makers_;
   /// The terms that hold only 0 and 1.
   std::set<TermId> booleans_;
+  std::set<std::shared_ptr<const Elements>> emptySums_;
 };
 
 }  // namespace rnnc::onnx

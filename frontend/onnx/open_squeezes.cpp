@@ -63,7 +63,7 @@ const Node* markOfResults(const Call& call) {
     mark = squeezed->squeezedBy;
     for (const Axis& axis : squeezed->axes) {
       if (isAlike || axis.isFixed()) continue;
-      call.translation.boundary.lostAxes.try_emplace(axis.roles, mark->describe(), call.node.describe());
+      call.translation.boundary.lostAxes.push_back({axis, mark->describe(), call.node.describe()});
     }
   }
   return isRestored ? nullptr : mark;

@@ -11,17 +11,33 @@ namespace rnnc::onnx {
 using Op = std::function<Values(const Call&)>;
 using OpTable = std::map<std::string, Op, std::less<>>;
 
+// Each is in the file of that name.
+void addBlockOps(OpTable& table);
 void addCastOps(OpTable& table);
+void addConvolutionOps(OpTable& table);
+void addCumulativeOps(OpTable& table);
+void addEinsumOp(OpTable& table);
 /// Arithmetic, comparisons and activations.
 void addElementwiseOps(OpTable& table);
+/// GatherElements and GatherND.
+void addGatherOps(OpTable& table);
+/// Reductions, softmax, and the norms that the language has.
+void addLayerOps(OpTable& table);
 /// Those that only move elements, and those that make shapes.
 void addLayoutOps(OpTable& table);
-/// Those that pick by index: from tables, along time, and to sort the batch.
-void addIndexOps(OpTable& table);
-/// Reductions, softmax and norms.
-void addLayerOps(OpTable& table);
+void addLookupOp(OpTable& table);
+void addMaskOps(OpTable& table);
+void addNormOps(OpTable& table);
+void addPadOp(OpTable& table);
+void addPoolOps(OpTable& table);
 void addProductOps(OpTable& table);
+void addRangeOp(OpTable& table);
 void addRecurrentOps(OpTable& table);
+void addResizeOps(OpTable& table);
+void addScatterOps(OpTable& table);
+/// Fourier transforms, and the windows and filters that go with them.
+void addSpectrumOps(OpTable& table);
+void addTopKOp(OpTable& table);
 /// Those that run subgraphs or take sequences. They get their operands as they are, and their results are left so.
 void addControlOps(OpTable& table);
 
@@ -57,7 +73,7 @@ struct Activation {
 const Activation* findActivation(std::string_view name);
 
 /// Reshape, to sizes of which one may be -1.
-Value reshaped(const Translation& translation, const Value& value, const Integers& sizes);
+Value reshaped(Translation& translation, const Value& value, const Integers& sizes);
 
 /// Concat: of constants and computed values alike, and along time too.
 Value concatenated(Translation& translation, const Values& parts, size_t axis);
@@ -77,18 +93,11 @@ Value reduced(Translation& translation, Value value, AxisSet axes, Reduction kin
 Value alongAxes(Translation& translation, const Value& value, const AxisSet& axes, std::string_view function,
                 std::string_view arguments = "", std::optional<int64_t> newSize = {});
 
-/// The forms of GatherElements and ScatterElements with which exporters work across time and batch.
-std::optional<Value> gatherStepOfEachSequence(const Call& call);
-std::optional<Value> scatterOneSequence(const Call& call);
-
 /// Whether a position along an axis of time or batch is the first, or the last.
 bool isFirst(const Frame& frame, const Axis& axis, const Integer& position);
 bool isLast(const Frame& frame, const Axis& axis, const Integer& position);
 
 /// Throws the Fallback for an op that works across such an axis. `verb` is like "slices".
 [[noreturn]] void refuseAcross(std::string_view verb, const Value& value, size_t axis);
-
-/// Handles a node with an operand that is a RowIndex, or that makes one by arithmetic.
-std::optional<Values> applyToRowIndex(const Call& call);
 
 }  // namespace rnnc::onnx

@@ -37,7 +37,8 @@ class Finisher {
       : translation_(translation), cell_(translation.cell), boundary_(translation.boundary) {}
 
   Finished finish(const Values& outputs) {
-    if (boundary_.frame.mode == Mode::Streaming && translation_.recursWithinStep && !translation_.recursAlongTime)
+    if (boundary_.frame.mode == Mode::Streaming && translation_.recurrences.areWithinStep &&
+        !translation_.recurrences.areAlongTime)
       fail<Misfit>("no recurrent node runs along an axis of the inputs that can be kept apart as time");
     setFedStates(outputs);
     for (const Value& output : outputs) {
@@ -46,11 +47,12 @@ class Finisher {
     // A cell needs an output and an input.
     if (!hasOutput_) cell_.output("y", spareOutput_.value_or(translation_.number(0)));
     const auto isRead = [&](const auto& owned) { return owned.second.perStep && cell_.isNeeded(owned.first); };
-    if (boundary_.frame.mode != Mode::Streaming && std::ranges::none_of(translation_.feeds, isRead)) {
+    if (boundary_.frame.mode != Mode::Streaming && std::ranges::none_of(translation_.ports.feeds, isRead)) {
       const TermId input = cell_.declare("unread", {1}, {"input", ": [1]"});
       translation_.addFeed(input, {Feed::Kind::Unread, "", 0, {}, {1}, true});
       cell_.keep(input);
     }
+    findWhyStateless();
     const std::optional<TermId> checks = translation_.isCalledAsGraph ? outputChecks() : std::nullopt;
     cell_.finish();
     if (checks) boundary_.checksOutput = cell_.name(*checks);
@@ -61,7 +63,7 @@ class Finisher {
     nameFeeds();
     nameSinks();
     nameStates();
-    noteLatency();
+    noteSteps();
     if (boundary_.frame.mode == Mode::Step) putStepsFirst();
     for (const Weight& weight : cell_.weights()) {
       imported.weights[weight.suffix] = Tensor::ofFloats(dimsOf(weight.value.axes), *weight.value.floats());
@@ -83,17 +85,17 @@ class Finisher {
  private:
   Forms needs() const {
     Forms forms = translation_.forms;
-    forms.masked |= (!translation_.lengths.empty() && !canTakeLengths()) ||
+    forms.masked |= (!translation_.recurrences.lengths.empty() && !canTakeLengths()) ||
                     (translation_.isCalledAsGraph && !unlikeInPadding_.empty());
-    for (TermId term : translation_.unreadable) forms.returnsC |= cell_.isNeeded(term);
-    forms.flushes |= translation_.latency > 0;
+    for (TermId term : translation_.recurrences.unreadable) forms.returnsC |= cell_.isNeeded(term);
+    forms.flushes |= translation_.time.latency > 0;
     return forms;
   }
 
   /// Whether one input gives the lengths of all the layers, and nothing looks past them.
   bool canTakeLengths() const {
-    const std::set<Place>& lengths = translation_.lengths;
-    return lengths.size() == 1 && translation_.sourceOf(lengths.begin()->term) && !translation_.readsAllSteps;
+    const std::set<Place>& lengths = translation_.recurrences.lengths;
+    return lengths.size() == 1 && translation_.sourceOf(lengths.begin()->term) && !translation_.time.readsAllSteps;
   }
 
   bool isPerStep(const Axes& axes) const { return hasRole(axes, kTime) || !boundary_.frame.hasTime; }
@@ -107,10 +109,10 @@ class Finisher {
         fail("output {} has shape {}, so it cannot feed input {}, of shape {}", quote(fed.output), toString(next->axes),
              quote(fed.input.name), toString(fed.input.axes));
       }
-      spareOutput_ = cell_.setNext(translation_.fedStates[i], translation_.termOf(*next, fed.shape));
+      spareOutput_ = cell_.setNext(translation_.ports.fedStates[i], translation_.termOf(*next, fed.shape));
     }
     // Only now can what a state reads be followed to the next values of the others.
-    for (TermId state : translation_.fedStates) cell_.keep(state);
+    for (TermId state : translation_.ports.fedStates) cell_.keep(state);
   }
 
   void addSink(const Value& given) {
@@ -134,15 +136,16 @@ class Finisher {
     translation_.order = {};
     const Value value = translation_.inCell(given);
     const std::vector<TermId> origins = originsOf(cell_, value.term);
-    const auto isFinalState = [&](TermId term) { return translation_.finalStates.contains(term); };
+    const auto isFinalState = [&](TermId term) { return translation_.recurrences.finalStates.contains(term); };
     sink.isFinalState =
         !translation_.forms.masked && !hasRole(value.axes, kTime) && std::ranges::all_of(origins, isFinalState);
     if (sink.isFinalState) return addFinalStates(value, sink, terms);
 
     addOutput(value, terms);
-    const bool isZero =
-        std::ranges::all_of(origins, [&](TermId term) { return translation_.zeroInPadding.contains(term); });
-    if (!translation_.lengths.empty() && isPerStep(value.axes) && !isZero) unlikeInPadding_.push_back(given.name);
+    const bool isZero = std::ranges::all_of(
+        origins, [&](TermId term) { return translation_.recurrences.zeroInPadding.contains(term); });
+    if (!translation_.recurrences.lengths.empty() && isPerStep(value.axes) && !isZero)
+      unlikeInPadding_.push_back(given.name);
   }
 
   void addOutput(Value value, Terms& terms) {
@@ -151,14 +154,15 @@ class Finisher {
       value = withoutHead(translation_, value);
       value.name = name;
       needTail(translation_, value);
-      if (const std::optional<Value> presence = presenceOf(translation_, value)) {
-        if (!presences_.contains(presence->term)) presences_[presence->term] = cell_.output("ready", presence->term);
-        terms.presence = presences_[presence->term];
+      if (const std::optional<Value> presence = presenceOf(translation_, value, End::IsCutOff)) {
+        const TermId flags = translation_.termOf(*presence, {presence->count()});
+        if (!presences_.contains(flags)) presences_[flags] = cell_.output("ready", flags);
+        terms.presence = presences_[flags];
       }
     }
     terms.results = {cell_.output(name, translation_.termOf(value, translation_.portShape(value.axes)))};
-    Reads& reads = cell_.reads(terms.results[0]);
-    reads.wholeCall |= reads.total && hasRole(value.axes, kTime);
+    if (const Reads& reads = cell_.reads(value.term); hasRole(value.axes, kTime) && (reads.total || reads.first))
+      spanningOutput_ = "output " + quote(name);
     hasOutput_ = true;
   }
 
@@ -168,7 +172,7 @@ class Finisher {
       const size_t index = std::ranges::find(terms.results, place.term) - terms.results.begin();
       if (index == terms.results.size()) {
         terms.results.push_back(place.term);
-        cell_.keep(*(spareOutput_ = translation_.finalStates.at(place.term).call));
+        cell_.keep(*(spareOutput_ = translation_.recurrences.finalStates.at(place.term).call));
       }
       sink.elements.emplace_back(index, place.index);
     }
@@ -177,7 +181,7 @@ class Finisher {
   /// An output with an element for each check that the results depend on.
   std::optional<TermId> outputChecks() {
     std::vector<TermId> failures;
-    for (const Translation::Check& check : translation_.checks) {
+    for (const Ports::Check& check : translation_.ports.checks) {
       if (!cell_.isNeeded(check.result)) continue;
       const TermId all = reshape(cell_, check.fails, {countOf(cell_.shape(check.fails))});
       failures.push_back(translation_.compute({1}, {"amax($0)"}, {all}));
@@ -187,15 +191,38 @@ class Finisher {
     return cell_.output("failed_checks", concat(cell_, failures, 0));
   }
 
-  void noteLatency() {
-    if (!translation_.forms.flushes) return;
-    if (cell_.neededReads().wholeCall)
-      fail<Fallback>("the graph looks ahead, and needs all the steps of a call at once");
-    boundary_.latency = translation_.latency;
-    notes_.push_back(
-        fmt::format("The graph looks ahead: the latency is {0} step{1}. End a stream with {0} more, where {2} is 1.",
-                    boundary_.latency, boundary_.latency == 1 ? "" : "s",
-                    translation_.flush ? cell_.name(*translation_.flush) : "flush"));
+  void findWhyStateless() {
+    const Timeline& time = translation_.time;
+    if (boundary_.frame.mode != Mode::Streaming) return;
+    if (!boundary_.frame.hasTime && !translation_.recurrences.areAlongTime) {
+      boundary_.whyStateless =
+          "rnnc took no axis of its inputs for time, and each call starts afresh; export it with an open T, or compile "
+          "it with stream=True, or with feed if it is one step";
+    }
+    const auto first =
+        std::ranges::find_if(time.spanning, [&](const auto& made) { return cell_.isNeeded(made.first); });
+    const std::string place = first != time.spanning.end() ? first->second->describe() : spanningOutput_;
+    const bool hasPeriod = translation_.forms.period > 1;
+    if (!place.empty()) {
+      boundary_.whyStateless = fmt::format(
+          "in {} each step reads what only the whole call gives, as in a softmax or a norm over time", place);
+      if (time.mayLag || hasPeriod) throw Fallback(boundary_.whyStateless);
+    }
+    const Reads reads = cell_.neededReads();
+    if ((translation_.forms.flushes || hasPeriod) && reads.numberInCall)
+      fail<Fallback>("the graph looks ahead or takes strides, and needs all the steps of a call at once");
+    if (hasPeriod && reads.first) fail<Fallback>("the graph takes strides, and gives the first step of a call");
+  }
+
+  void noteSteps() {
+    const int64_t period = translation_.forms.period, latency = boundary_.latency = translation_.time.latency;
+    if (period > 1)
+      notes_.push_back(fmt::format("The graph has strides: one step of the cell takes {} of its T.", period));
+    if (latency == 0) return;
+    const std::string flush = translation_.time.flush ? cell_.name(translation_.time.flush->input) : "flush";
+    notes_.push_back(fmt::format("The graph looks ahead: the latency is {}. End a stream with {} more, where {} {}.",
+                                 rnnc::countOf(latency, "step"), latency, flush,
+                                 period == 1 ? "is 1" : "counts those of its T that lie past the end"));
   }
 
   void putStepsFirst() {
@@ -214,27 +241,27 @@ class Finisher {
   bool totalsSpanOneCall() const {
     const auto computesWithLengths = [&](const Feed& feed) {
       const auto isRead = [&](Place lengths) { return translation_.sourceOf(lengths.term) == feed.source; };
-      return feed.kind == Feed::Kind::Floats && std::ranges::any_of(translation_.lengths, isRead);
+      return feed.kind == Feed::Kind::Floats && std::ranges::any_of(translation_.recurrences.lengths, isRead);
     };
-    return cell_.neededReads().wholeCall || std::ranges::any_of(boundary_.feeds, computesWithLengths);
+    return cell_.neededReads().numberInCall || std::ranges::any_of(boundary_.feeds, computesWithLengths);
   }
 
   void nameStates() {
     const bool spanOneCall = totalsSpanOneCall();
-    for (const auto& [layer, states] : translation_.runningLayers) {
+    for (const auto& [layer, states] : translation_.time.runningLayers) {
       if (!spanOneCall || !cell_.isNeeded(layer)) continue;
       for (const std::string& state : states) boundary_.statesOfOneCall.push_back(cell_.name(layer) + state);
     }
-    for (TermId state : translation_.statesOfOneCall) {
+    for (TermId state : translation_.time.statesOfOneCall) {
       if (cell_.isNeeded(state)) boundary_.statesOfOneCall.push_back(cell_.name(state));
     }
     for (size_t i = 0; i < boundary_.fedStates.size(); ++i) {
       FedState& fed = boundary_.fedStates[i];
-      fed.name = cell_.name(translation_.fedStates[i]);
+      fed.name = cell_.name(translation_.ports.fedStates[i]);
       notes_.push_back(fmt::format("output {} feeds input {} -> state {} {}", literalName(fed.output),
                                    literalName(fed.input.name), fed.name, toString(cellAxes(false, fed.shape))));
     }
-    for (const auto& [layer, node] : translation_.startedLayers) {
+    for (const auto& [layer, node] : translation_.recurrences.startedLayers) {
       if (!cell_.isNeeded(layer)) continue;
       const std::string& name = cell_.name(layer);
       for (const char* state : {".h", ".c"}) boundary_.startedStates[name + state] = node;
@@ -266,10 +293,12 @@ class Finisher {
       change = isTransposed(tensor.axes) ? "transposed" : tensor.axes != axes && !isAsInGraph ? "reshaped" : "renamed";
     notes_.push_back(fmt::format("{} {} {} -> {} {}: {}", role, literalName(tensor.name), toString(tensor.axes), name,
                                  toString(axes), change));
+    if (const std::optional<size_t> time = timeAxisOf(tensor.axes); time && tensor.axes[*time].length.rate() > 1)
+      notes_.back() += "; a step holds " + literal(squeezed(dimsOf(tensor.axes)));
   }
 
   void nameFeeds() {
-    for (auto [owner, feed] : translation_.feeds) {
+    for (auto [owner, feed] : translation_.ports.feeds) {
       if (!cell_.isNeeded(owner)) continue;
       feed.name.insert(0, cell_.name(owner));
       boundary_.feeds.push_back(std::move(feed));
@@ -278,7 +307,7 @@ class Finisher {
       fail<Misfit>("no output depends on the values of an input that has steps");
     }
     if (canTakeLengths() && !translation_.forms.masked) {
-      const Place place = *translation_.lengths.begin();
+      const Place place = *translation_.recurrences.lengths.begin();
       boundary_.feeds.push_back(
           {Feed::Kind::Lengths, std::string(kLengthsName), *translation_.sourceOf(place.term), {place.index}});
     }
@@ -286,7 +315,7 @@ class Finisher {
                       [](const Feed& feed) { return std::tie(feed.source, feed.elements, feed.name); });
     for (const Feed& feed : boundary_.feeds) {
       const bool isFed = feed.kind == Feed::Kind::State && boundary_.frame.mode == Mode::Step;
-      if (feed.kind == Feed::Kind::Flush || feed.kind == Feed::Kind::Unread || isFed) continue;
+      if (!feed.hasSource() || isFed) continue;
       const Source& source = boundary_.sources[feed.source];
       const bool isInteger = feed.kind == Feed::Kind::Token || feed.kind == Feed::Kind::Lengths;
       const int64_t width = countOf(feed.shape);
@@ -303,7 +332,8 @@ class Finisher {
     for (size_t i = 0; i < terms_.size(); ++i) {
       Sink& sink = boundary_.sinks[i];
       for (TermId term : terms_[i].results) {
-        const Translation::FinalState* state = sink.isFinalState ? &translation_.finalStates.at(term) : nullptr;
+        const Recurrences::FinalState* state =
+            sink.isFinalState ? &translation_.recurrences.finalStates.at(term) : nullptr;
         sink.results.push_back(
             {state ? cell_.name(state->layer) + state->suffix : cell_.name(term), cell_.shape(term)});
         noteTensor("output", sink, sink.results.back().name,
@@ -325,6 +355,8 @@ class Finisher {
   std::vector<Terms> terms_;
   std::map<TermId, TermId> presences_;
   std::optional<TermId> spareOutput_;
+  /// One whose steps read what only the whole call gives.
+  std::string spanningOutput_;
   bool hasOutput_ = false;
   Names unlikeInPadding_, notes_;
 };

@@ -31,12 +31,18 @@ Value paddedWithItself(Translation& translation, Value value, size_t axis, int64
   return taken(value, axis, places);
 }
 
-Value paddedSteps(Translation& translation, const Value& value, size_t axis, int64_t before, int64_t after,
+/// What it pads the end with may follow from T, as when that is rounded up to a stride.
+Value paddedSteps(Translation& translation, Value value, size_t axis, int64_t before, const Integer& after,
                   std::string_view mode, const Value& fill) {
-  if (mode == "constant" || (before <= 0 && after <= 0)) {
-    return paddedInTime(translation, value, axis, before, after, fill);
-  }
-  if (mode != "edge" || after != 0) refuseAcross("pads with other parts of", value, axis);
+  const Integer old = lengthOf(value);
+  const std::optional<Integer> length = translation.paces().sumOf(old, after);
+  if (!length || length->rate() != old.rate()) refuseAcross("pads", value, axis);
+  const bool addsAtEnd = translation.paces().lesserOf(old, *length) != *length;
+  // A reflection, or a wrap, of the start holds later frames.
+  if (mode != "constant" && (addsAtEnd || (mode != "edge" && before > 0)))
+    refuseAcross("pads with other parts of", value, axis);
+  value = withLength(translation, value, axis, *length, fill);
+  if (mode == "constant" || before <= 0) return paddedInTime(translation, value, axis, before, 0, fill);
   const Value first = overTime(translation, OverTime::First, value);
   return prependedInTime(translation, repeated(first, spliced(first.axes, axis, axis + 1, {{before}})), value, axis);
 }
@@ -51,26 +57,28 @@ Values pad(const Call& call) {
     fail("{} must be a single number", quote(fill.name));
   }
   const Dims axes = translation.knownIntegers(call.has(3) ? call[3] : placesAlong(value.rank(), 0, 1));
-  const Dims pads = call.list("pads", 1).value_or(Dims());
+  const Dims& listed = call.node.attribute("pads").integers;
+  const Integers pads = translation.integers(call.has(1) ? call[1] : integersOf(listed, {std::ssize(listed)}));
   if (pads.size() != 2 * axes.size()) fail("it has {} pads for {} axes", pads.size(), axes.size());
 
+  const auto count = [&](size_t i) { return bounded(translation.known(pads[i]), -kMaxGrownElements, "pads"); };
   std::optional<size_t> time;
   for (size_t i = 0; i < axes.size(); ++i) {
     const size_t axis = value.axisAt(axes[i]);
-    const int64_t before = bounded(pads[i], -kMaxGrownElements, "pads");
-    const int64_t after = bounded(pads[axes.size() + i], -kMaxGrownElements, "pads");
-    if (before == 0 && after == 0) continue;
     if (value.axes[axis].is(kTime)) {
       time = i;
       continue;
     }
+    const int64_t before = count(i), after = count(axes.size() + i);
+    if (before == 0 && after == 0) continue;
     fixedSize("pads", value, axis);
     value = mode == "constant" ? padded(translation, value, axis, before, after, fill)
                                : paddedWithItself(translation, value, axis, before, after, mode);
   }
   if (!time) return {value};
-  return {paddedSteps(translation, value, value.axisAt(axes[*time]), pads[*time], pads[axes.size() + *time], mode,
-                      withAxes(fill, {}))};
+  const size_t end = axes.size() + *time;
+  const Integer after = translation.frame().valueOf(pads[end]) ? Integer{count(end)} : pads[end];
+  return {paddedSteps(translation, value, value.axisAt(axes[*time]), count(*time), after, mode, withAxes(fill, {}))};
 }
 
 }  // namespace

@@ -159,11 +159,9 @@ void dropZeroStates(Graph& graph) {
 
 void dropUnneeded(Prepared& prepared, const FedPairs& feeds) {
   Graph& graph = prepared.graph;
-  std::set<std::string> needed = Ancestry(graph).of(graph.outputs);
+  std::set<std::string> needed = dropUnneededNodes(graph);
   for (const FedPair& pair : feeds) needed.insert(pair.input);
   const auto isUnneeded = [&](const std::string& name) { return !needed.contains(name); };
-  std::erase_if(graph.nodes, [&](const Node& node) { return std::ranges::all_of(node.outputs, isUnneeded); });
-  for (Node& node : graph.nodes) std::ranges::replace_if(node.outputs, isUnneeded, "");
   std::ranges::copy_if(graph.inputs, std::inserter(prepared.ignored, prepared.ignored.end()), isUnneeded);
   std::erase_if(graph.inputs, isUnneeded);
 }
@@ -293,6 +291,7 @@ Prepared prepare(Graph graph, const ImportOptions& options) {
   dropZeroStates(prepared.graph);
   simplifyLoopConditions(prepared.graph);
   findAssignments(prepared.graph);
+  findUnfolds(prepared.graph);
   dropUnneeded(prepared, options.feeds);
   refuseUnknownOps(prepared.graph);
   checkSize(prepared.graph);

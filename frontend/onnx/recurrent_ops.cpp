@@ -36,7 +36,7 @@ class RecurrentNode {
     readLengths();
     std::vector<Values> results(kind_ == Kind::Lstm ? 3 : 2);
     const std::vector<Formula> functions = activations();
-    const int index = translation_.layersInScope[translation_.hint]++;
+    const int index = translation_.recurrences.layersInScope[translation_.hint]++;
     for (int64_t direction = 0; direction < directions_; ++direction) {
       const std::string name =
           translation_.hint + (index == 0 ? "" : fmt::format("_l{}", index)) + (direction == 1 ? "_reverse" : "");
@@ -73,7 +73,7 @@ class RecurrentNode {
   /// A fixed axis can stand for a role of the same size, along which the tensor repeats or is a constant.
   void giveRole(size_t at, char role) {
     Axes axes = x_.axes;
-    axes[at] = Axis::of(role);
+    axes[at] = role == kTime ? Axis::along(translation_.paces().steps()) : Axis::of(role);
     if (!x_.axes[at].isFixed() || hasRole(x_.axes, role) || translation_.frame().sizeOf(axes[at]) != x_.axes[at].size)
       return;
     if (!x_.isComputed() || unrepeated(x_).axes[at].size == 1) x_ = translation_.conform(x_, axes);
@@ -95,16 +95,20 @@ class RecurrentNode {
       fail<Misfit>("its input {}, of shape {}, does not have the steps and the sequences as its first two axes",
                    quote(x_.name), toString(call_[kX].axes));
     }
-    (isInStep_ ? translation_.recursWithinStep : translation_.recursAlongTime) = true;
+    (isInStep_ ? translation_.recurrences.areWithinStep : translation_.recurrences.areAlongTime) = true;
     if (isInStep_) return;
-    translation_.nodesAlongTime.push_back(&node_);
+    translation_.recurrences.nodesAlongTime.push_back(&node_);
     needOutsideOfLoops(translation_, x_);
     if (!steps_.is(kTime)) return;
     x_ = withoutHead(translation_, translation_.inCell(x_));
-    presence_ = presenceOf(translation_, x_);
-    if (std::ranges::any_of(node_.outputs | std::views::drop(1), [](const std::string& name) { return !name.empty(); }))
-      needTail(translation_, x_);
+    const bool givesFinalState =
+        std::ranges::any_of(node_.outputs | std::views::drop(1), [](const std::string& name) { return !name.empty(); });
+    presence_ = presenceOf(translation_, x_, givesFinalState ? End::Counts : End::IsCutOff);
+    if (givesFinalState) needTail(translation_, x_);
   }
+
+  /// The layer then runs along the frames of a step, and the cell hands its states to the next.
+  bool hasFrames() const { return steps_.is(kTime) && steps_.size > 1; }
 
   /// Of an argument or a result of the layer.
   Dims shapeOf(int64_t width, bool withSteps) const {
@@ -153,7 +157,7 @@ class RecurrentNode {
     if (!lengths.integers() || !lengths.isUniform()) return false;
     const Integer length = lengths.integers()->front();
     const std::optional<int64_t> size = translation_.frame().sizeOf(steps_);
-    return length == Integer::sizeOf(steps_) || (size && translation_.frame().valueOf(length) == size);
+    return length == steps_.wholeSize() || (size && translation_.frame().valueOf(length) == size);
   }
 
   /// The boundary checks only the lengths along time.
@@ -174,11 +178,11 @@ class RecurrentNode {
     }
     if (isInStep_ && lengths_ && lengths_->isComputed() && translation_.isCalledAsGraph) checkLengthsInStep();
     if (isInStep_) return;
-    translation_.readsAllSteps |= !lengths_ || rows_.size > 1;
+    translation_.time.readsAllSteps |= !lengths_ || rows_.size > 1;
     if (!lengths_) return;
     if (translation_.order.timeIsFlipped) fail<Fallback>("it has sequence_lens, and its input is flipped in time");
     if (steps_.is(kTime)) needPlainSteps(translation_, x_);
-    if (rows_.size == 1) translation_.lengths.insert(*(place_ = placeOfLengths(*lengths_)));
+    if (rows_.size == 1) translation_.recurrences.lengths.insert(*(place_ = placeOfLengths(*lengths_)));
   }
 
   /// Whether the cell's `lengths` do not say where the node's steps are.
@@ -190,7 +194,7 @@ class RecurrentNode {
     if (presence_) return translation_.conform(*presence_, axes);
     if (place_ && translation_.sourceOf(place_->term))
       return translation_.valueOf(translation_.inputFrom(*place_, Feed::Kind::Mask), axes);
-    const TermId step = steps_.is(kTime) ? stepNumber(translation_).term
+    const TermId step = steps_.is(kTime) ? frameNumbers(translation_).term
                         : steps_.size == 1
                             ? translation_.number(0)
                             : translation_.compute({steps_.size}, {fmt::format("arange({})", steps_.size)}, {});
@@ -294,6 +298,7 @@ class RecurrentNode {
 
   Start startOf(const Values& starts) const {
     if (isInStep_ && steps_.size == 1) return Start::Stateless;
+    if (hasFrames()) return Start::Along;
     const auto isGiven = [&](const Value& start) { return start.uniformNumber() == 0 || feedOf(start); };
     if (std::ranges::all_of(starts, isGiven)) return Start::Given;
     if (isInStep_) return Start::Along;
@@ -316,7 +321,7 @@ class RecurrentNode {
     cell.resetsBeforeProduct = kind_ == Kind::Gru && node_.integer("linear_before_reset", 0) == 0;
     cell.takesMask = needsMask();
     const bool givesC = node_.outputs.size() > 2 && !node_.outputs[2].empty();
-    cell.returnsC = kind_ == Kind::Lstm && (isInStep_ ? givesC : translation_.forms.returnsC);
+    cell.returnsC = kind_ == Kind::Lstm && (isInStep_ ? givesC : hasFrames() || translation_.forms.returnsC);
     return cell;
   }
 
@@ -325,7 +330,7 @@ class RecurrentNode {
     std::string type(cell.libraryName());
     if (!cell.isInLibrary()) {
       type = fmt::format("Onnx{}{}", type, cell.form());
-      Names& cells = translation_.cells[type];
+      Names& cells = translation_.recurrences.cells[type];
       const size_t index = std::ranges::find(cells, cell.body()) - cells.begin();
       if (index == cells.size()) cells.push_back(cell.body());
       if (index > 0) type += std::to_string(index + 1);
@@ -346,7 +351,23 @@ class RecurrentNode {
                                               : runsBack        ? "first($0)"
                                                                 : "last($0)"},
                                              {steps.term});
+    translation_.cell.reads(term).total |= steps_.is(kTime);
     return translation_.valueOf(term, {{}, rows_, {hidden_}});
+  }
+
+  /// A state of the cell that takes the place of a start. Returns it, and replaces the start by its old value.
+  TermId carried(const std::string& name, Value& start) {
+    CellWriter& cell = translation_.cell;
+    const std::optional<Feed> feed = feedOf(start);
+    if (!feed) {
+      TermId state = 0;
+      std::tie(state, start) = startedState(translation_, name, start, !readsOf({start}).input);
+      return state;
+    }
+    const TermId state = cell.declareState(name, feed->shape);
+    translation_.addFeed(state, *feed);
+    start = translation_.valueOf(state, start.axes);
+    return state;
   }
 
   /// Returns the direction's Y, Y_h and Y_c.
@@ -360,6 +381,12 @@ class RecurrentNode {
     const bool runsBack = (isReverse_ || direction == 1) != (!isInStep_ && translation_.order.timeIsFlipped);
     if (runsBack && steps_.is(kTime) && (tailOf(x_) > 0 || translation_.forms.flushes))
       fail<Fallback>("it runs backwards over {}, which looks ahead", quote(x_.name));
+    if (runsBack && steps_.is(kTime) && (hasFrames() || translation_.forms.period > 1))
+      fail<Fallback>("it runs backwards over {}, in a graph with strides along time", quote(x_.name));
+    if (cell.start == Start::EachCall && translation_.forms.period > 1)
+      fail<Fallback>("it starts from what the graph computes, in a graph with strides along time");
+    std::vector<TermId> carriers;
+    for (size_t i = 0; hasFrames() && i < starts.size(); ++i) carriers.push_back(carried(name + states[i], starts[i]));
     const TermId layer = declareLayer(name, cell, direction, runsBack);
     const std::optional<Value> inside = cell.takesMask ? std::optional(mask()) : std::nullopt;
     std::vector<TermId> arguments{translation_.termOf(x_, shapeOf(inputs_, true))};
@@ -376,7 +403,7 @@ class RecurrentNode {
     const std::vector<TermId> terms =
         translation_.cell.callOnce(layer, arguments, std::vector(suffixes.size(), shapeOf(hidden_, true)), suffixes);
     if (cell.start == Start::EachCall || cell.start == Start::EachStep)
-      translation_.startedLayers[layer] = node_.describe();
+      translation_.recurrences.startedLayers[layer] = node_.describe();
     if (cell.takesMask && place_ && translation_.sourceOf(place_->term)) {
       for (TermId result : terms) translation_.cell.reads(result).paddedToken = readsOf(starts).paddedToken;
     }
@@ -387,18 +414,24 @@ class RecurrentNode {
     };
     const bool pads = inside && lengths_;
     Values results{pads ? masked(*inside, stepsOf(terms[0])) : stepsOf(terms[0])};
-    if (place_) translation_.zeroInPadding.insert(terms[0]);
+    if (place_) translation_.recurrences.zeroInPadding.insert(terms[0]);
     for (size_t i = 0; i < states.size(); ++i) {
       Value state;
+      if (hasFrames()) {
+        const Value next = sliced(framesOf(stepsOf(terms[i]), 0), 0, steps_.size - 1, 1);
+        translation_.cell.setNext(carriers[i], translation_.termOf(next, translation_.cell.shape(carriers[i])));
+        results.push_back(lastStepOf(translation_, next));
+        continue;
+      }
       if (i < terms.size()) {
         state = finalOf(stepsOf(terms[i]), runsBack);
         if (pads) state = masked(hasSteps(*inside), state);
       } else {
         const TermId term = translation_.compute(shapeOf(hidden_, false), {"unreadable($0)"}, {terms[0]});
-        translation_.unreadable.push_back(term);
+        translation_.recurrences.unreadable.push_back(term);
         state = translation_.valueOf(term, {{}, rows_, {hidden_}});
       }
-      if (!isInStep_ && !pads) translation_.finalStates[state.term] = {layer, terms[0], states[i]};
+      if (!isInStep_ && !pads) translation_.recurrences.finalStates[state.term] = {layer, terms[0], states[i]};
       results.push_back(state);
     }
     return results;

@@ -1,7 +1,8 @@
-// A Reshape never moves an element. It can be expressed if no new axis splits time or batch, so that no element changes
-// its step or its sequence.
+// A Reshape never moves an element. It can be expressed if no element changes its step or its sequence. So it may not
+// split the batch, and splits time only into the steps and frames that one step holds.
 #include <algorithm>
 #include <deque>
+#include <numeric>
 
 #include "frontend/onnx/ops.h"
 #include "support/text.h"
@@ -9,18 +10,23 @@
 namespace rnnc::onnx {
 namespace {
 
+/// Time as `length` stacks of so many frames.
+struct Stacking {
+  Integer length;
+  int64_t frames = 1;
+};
+
 /// What is left of the old shape: single roles, and between them the products of the fixed axes.
 class Factors {
  public:
-  Factors(const Frame& frame, const Axes& axes) : frame_(&frame) {
+  Factors(const Frame& frame, const Axes& axes, const Stacking& stacking) : frame_(&frame) {
     for (const Axis& axis : axes) {
       for (char role : axis.isFixed() ? std::string(1, kFixed) : axis.roles) {
-        if (role != kFixed) {
-          factors_.push_back({1, std::string(1, role), role == kTime ? axis.extra : 0});
-        } else if (axis.size != 1) {
-          if (factors_.empty() || !factors_.back().isFixed()) factors_.emplace_back();
-          factors_.back().size *= axis.size;
-        }
+        if (role != kFixed) factors_.push_back(role == kTime ? Axis::along(stacking.length) : Axis::of(role));
+        const int64_t size = role == kFixed ? axis.fixedFactor() : role == kTime ? stacking.frames : 1;
+        if (size == 1) continue;
+        if (factors_.empty() || !factors_.back().isFixed()) factors_.emplace_back();
+        factors_.back().size *= size;
       }
     }
   }
@@ -31,9 +37,10 @@ class Factors {
   /// Takes a new axis from the front. A fixed number can stand for time or batch if the graph fixes them.
   std::optional<Axis> take(const Integer& size) {
     const std::optional<int64_t> fixed = frame_->valueOf(size);
-    for (const std::optional<Integer>& form : {size.factored(), fixed ? Integer{*fixed}.factored() : std::nullopt}) {
+    for (const std::optional<Integer>& form :
+         {std::optional(size), fixed ? std::optional(Integer{*fixed}) : std::nullopt}) {
       Factors rest = *this;
-      const std::optional<Axis> axis = form && form->scale > 0 ? rest.takeProduct(*form) : std::nullopt;
+      const std::optional<Axis> axis = form ? rest.takeProduct(*form) : std::nullopt;
       if (axis) *this = rest;
       if (axis) return axis;
     }
@@ -47,13 +54,18 @@ class Factors {
     Axis axis;
     for (const Axis& factor : factors) {
       axis = {axis.size * factor.size, axis.roles + (factor.isFixed() ? std::string(1, kFixed) : factor.roles),
-              axis.extra + factor.extra};
+              factor.is(kTime) ? factor.length : axis.length};
     }
     if (axis.is(kFixed)) axis.roles.clear();
     return std::ranges::count(axis.roles, kFixed) > 1 ? std::nullopt : std::optional(axis);
   }
 
-  std::optional<Axis> takeProduct(Integer wanted) {
+  std::optional<Axis> takeProduct(const Integer& size) {
+    const auto time = std::ranges::find_if(factors_, [](const Axis& factor) { return factor.is(kTime); });
+    std::optional<Integer> rest = size.batch ? exactQuotientOf(size, kSequences) : size;
+    if (rest && size.steps) rest = time == factors_.end() ? std::nullopt : exactQuotientOf(*rest, time->length);
+    if (!rest || rest->offset < 1) return std::nullopt;
+    Integer wanted{0, rest->offset, size.steps, size.batch};
     std::deque<Axis> taken;
     while (wanted.scale > 1 || wanted.steps || wanted.batch) {
       if (empty()) return std::nullopt;
@@ -68,11 +80,11 @@ class Factors {
         continue;
       }
       bool& isNamed = next.is(kTime) ? wanted.steps : wanted.batch;
-      const std::optional<int64_t> size = frame_->sizeOf(next);
-      if (isNamed && (next.is(kBatch) || next.extra == wanted.extra)) {
+      const std::optional<int64_t> fixed = frame_->sizeOf(next);
+      if (isNamed) {
         isNamed = false;
-      } else if (size > 0 && wanted.scale % *size == 0) {
-        wanted.scale /= *size;
+      } else if (fixed > 0 && wanted.scale % *fixed == 0) {
+        wanted.scale /= *fixed;
       } else {
         return std::nullopt;
       }
@@ -102,8 +114,8 @@ std::optional<Axes> emptyAxes(const Translation& translation, const Integers& si
   return countOf(axes) == 0 ? std::optional(axes) : std::nullopt;
 }
 
-std::optional<Axes> newAxes(const Frame& frame, const Axes& old, const Integers& sizes) {
-  Factors factors(frame, old);
+std::optional<Axes> factoredAs(const Frame& frame, const Axes& old, const Stacking& stacking, const Integers& sizes) {
+  Factors factors(frame, old, stacking);
   const size_t open = std::ranges::find(sizes, Integer{-1}) - sizes.begin();
   std::vector<std::optional<Axis>> axes(sizes.size());
   for (size_t i = 0; i < open; ++i) axes[i] = factors.take(sizes[i]);
@@ -123,25 +135,76 @@ std::optional<Axes> newAxes(const Frame& frame, const Axes& old, const Integers&
   return fits ? std::optional(result) : std::nullopt;
 }
 
-std::string toString(const Integer& size) {
-  if (size.isKnown()) return std::to_string(size.offset);
-  return (size.scale == 1 ? "" : fmt::format("{}*", size.scale)) +
-         (size.steps && size.batch ? "T*B"
-          : size.steps             ? "T"
-                                   : "B") +
-         (size.offset == 0 ? "" : fmt::format("{:+}", size.offset));
+std::optional<Axes> newAxes(const Frame& frame, const Axes& old, const Stacking& stacking, const Integers& sizes) {
+  const std::optional<Axes> axes = factoredAs(frame, old, stacking, sizes);
+  const auto mixesBatch = [](const Axis& axis) { return axis.fixedFactor() > 1 && hasRole({axis}, kBatch); };
+  if (frame.batch != 1 || (axes && std::ranges::none_of(*axes, mixesBatch))) return axes;
+  return factoredAs(frame, withoutBatch(old), stacking, sizes);
+}
+
+/// The axes of a head with so many frames. Nothing if they cannot be told apart from the other factors.
+std::optional<Axes> axesOfHead(Axes axes, int64_t frames) {
+  Axis& axis = axes[*timeAxisOf(axes)];
+  axis = {axis.fixedFactor() * frames, axis.roles};
+  std::ranges::replace(axis.roles, kTime, kFixed);
+  axis.roles.erase(std::ranges::unique(axis.roles).begin(), axis.roles.end());
+  if (axis.is(kFixed)) axis.roles.clear();
+  return std::ranges::count(axis.roles, kFixed) > 1 ? std::nullopt : std::optional(axes);
+}
+
+/// The value with these axes, in which time counts stacks. Where just a fixed factor follows it, the two are time
+/// again.
+Value inStacks(Translation& translation, Value value, Axes axes, int64_t frames) {
+  Axis& time = axes[*timeAxisOf(axes)];
+  const bool spreads = time.roles == std::string{kTime, kFixed} && !translation.order.timeIsFlipped;
+  const int64_t copies = spreads ? time.fixedFactor() : 1;
+  if (spreads) time = Axis::along(time.length.times(copies));
+  if (frames == 1 && copies == 1) return withAxes(value, axes);
+  // A constant has no lag, so it must be the same in every frame.
+  if (!value.isUniform()) value = translation.inCell(value);
+  if (!value.isComputed()) return withAxes(value, axes);
+
+  value = delayedTo(translation, value, ceilDivided(value.order.lag, frames) * frames);
+  Value result = withAxes(value, axes);
+  Order& order = result.order;
+  order.lag = order.lag / frames * copies;
+  if (order.unpadded) order.unpadded = translation.paces().quotientOf(*order.unpadded, frames)->times(copies);
+  if (const std::optional<Axes> own = value.head ? axesOfHead(axes, -order.lag) : std::nullopt)
+    result.head = std::make_shared<const Value>(withAxes(*value.head, *own));
+  translation.order = order;
+  return result;
+}
+
+std::optional<Value> reshapedWithTime(Translation& translation, const Value& value, const Integers& sizes) {
+  Paces& paces = translation.paces();
+  const Integer length = lengthOf(value);
+  for (int64_t frames = 1; frames <= length.rate(); ++frames) {
+    if (length.rate() % frames != 0 || !paces.ever([&](int64_t steps) { return length.at(steps) % frames == 0; }))
+      continue;
+    const Stacking stacking{*paces.quotientOf(length, frames), frames};
+    if (const std::optional<Axes> axes = newAxes(translation.frame(), value.axes, stacking, sizes))
+      return inStacks(translation, value, *axes, frames);
+  }
+  // The size that is left open may be that of stacks which one step does not yet hold.
+  if (std::ranges::count(sizes, Integer{-1}) > 0 && std::ranges::none_of(sizes, &Integer::steps)) {
+    Integer others{1};
+    for (const Integer& size : sizes) others = others.times(size.offset > 0 ? size.offset : 1);
+    paces.wishFor(length, others.offset / std::gcd(others.offset, value.count() / length.rate()));
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
-Value reshaped(const Translation& translation, const Value& value, const Integers& sizes) {
+Value reshaped(Translation& translation, const Value& value, const Integers& sizes) {
   if (std::ssize(sizes) > kMaxAxes) fail("it makes more than {} axes", kMaxAxes);
-  const Frame& frame = translation.frame();
-  std::optional<Axes> axes = value.count() == 0 ? emptyAxes(translation, sizes) : newAxes(frame, value.axes, sizes);
-  const auto mixesBatch = [](const Axis& axis) { return axis.size > 1 && hasRole({axis}, kBatch); };
-  if (frame.batch == 1 && value.count() > 0 && (!axes || std::ranges::any_of(*axes, mixesBatch)))
-    axes = newAxes(frame, withoutBatch(value.axes), sizes);
-  if (axes) return withAxes(value, *axes);
+  if (value.count() > 0 && hasRole(value.axes, kTime)) {
+    if (const std::optional<Value> result = reshapedWithTime(translation, value, sizes)) return *result;
+  } else if (const std::optional<Axes> axes = value.count() == 0
+                                                  ? emptyAxes(translation, sizes)
+                                                  : newAxes(translation.frame(), value.axes, {}, sizes)) {
+    return withAxes(value, *axes);
+  }
   std::string text;
   for (const Integer& size : sizes) text += (text.empty() ? "" : ", ") + toString(size);
   const std::string what = fmt::format("it reshapes {} from {} to [{}]", quote(value.name), toString(value.axes), text);

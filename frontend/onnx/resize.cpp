@@ -37,15 +37,13 @@ float sourceOf(std::string_view mapping, const Stretch& stretch, int64_t place) 
   return stretch.begin * (from - 1) + x * (stretch.end - stretch.begin) * (from - 1) / (to - 1);
 }
 
-Value nearest(const Call& call, const Value& value, const Stretch& stretch, const Floats& sources) {
+Dims nearestPlaces(const Call& call, const Stretch& stretch, const Floats& sources) {
   const std::string rounding = call.node.text("nearest_mode", !isOldForm(call)    ? "round_prefer_floor"
                                                               : stretch.scale < 1 ? "ceil"
                                                                                   : "floor");
   if (!isAnyOf(rounding, {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})) {
     fail("its attribute 'nearest_mode' is {}", quote(rounding));
   }
-  const int64_t copies = stretch.to / stretch.from;
-  bool onlyRepeats = stretch.to % stretch.from == 0;
   Dims places;
   for (double x : sources) {
     const double rounded = rounding == "floor"               ? std::floor(x)
@@ -53,12 +51,42 @@ Value nearest(const Call& call, const Value& value, const Stretch& stretch, cons
                            : rounding == "round_prefer_ceil" ? std::floor(x + 0.5)
                                                              : std::ceil(x - 0.5);
     places.push_back(std::clamp<int64_t>(saturated(rounded), 0, stretch.from - 1));
-    onlyRepeats = onlyRepeats && places.back() == (std::ssize(places) - 1) / copies;
   }
-  const size_t axis = stretch.axis;
-  if (!onlyRepeats) return taken(value, axis, places);
-  const auto withCopies = [&](int64_t count) { return spliced(value.axes, axis + 1, axis + 1, {{count}}); };
-  return flattened(repeated(withAxes(value, withCopies(1)), withCopies(copies)), axis, axis + 2);
+  return places;
+}
+
+bool onlyRepeats(const Stretch& stretch, const Dims& places) {
+  if (stretch.to % stretch.from != 0) return false;
+  int64_t place = 0;
+  return std::ranges::all_of(places, [&](int64_t source) { return source == place++ / (stretch.to / stretch.from); });
+}
+
+Value withCopies(const Value& value, size_t axis, int64_t copies) {
+  const auto apart = [&](int64_t count) { return spliced(value.axes, axis + 1, axis + 1, {{count}}); };
+  return flattened(repeated(withAxes(value, apart(1)), apart(copies)), axis, axis + 2);
+}
+
+Value nearest(const Call& call, const Value& value, const Stretch& stretch, const Floats& sources) {
+  const Dims places = nearestPlaces(call, stretch, sources);
+  return onlyRepeats(stretch, places) ? withCopies(value, stretch.axis, stretch.to / stretch.from)
+                                      : taken(value, stretch.axis, places);
+}
+
+/// Any other resizing of time looks ahead, or depends on T.
+Value withFramesRepeated(const Call& call, const Value& value, size_t axis, float scale) {
+  constexpr int64_t kFrames = 3;
+  const std::string mapping = mappingOf(call);
+  const int64_t copies = scale < Paces::kLongestPeriod ? static_cast<int64_t>(scale) : 0;
+  if (!value.axes[axis].is(kTime) || static_cast<float>(copies) != scale ||
+      call.node.text("mode", "nearest") != "nearest" || isAnyOf(mapping, {"align_corners", "tf_crop_and_resize"})) {
+    refuseAcross("resizes", value, axis);
+  }
+  const Stretch some{axis, kFrames, kFrames * copies, scale};
+  Floats sources;
+  for (int64_t place = 0; place < some.to; ++place) sources.push_back(sourceOf(mapping, some, place));
+  if (!onlyRepeats(some, nearestPlaces(call, some, sources))) refuseAcross("resizes", value, axis);
+  return overWindows(call.translation, value, axis, {.copies = copies},
+                     [&](const Value& frames) { return withCopies(frames, axis, copies); });
 }
 
 double cubicWeight(double distance, double a) {
@@ -139,9 +167,14 @@ void fitToSizes(const Call& call, std::vector<Stretch>& stretches) {
   for (size_t i = 0; i < sizes.size(); ++i) {
     Stretch& stretch = stretches[i];
     const Axis& axis = call[0].axes[stretch.axis];
-    const bool stays = sizes[i] == Integer::sizeOf(axis) ||
+    const bool stays = sizes[i] == axis.wholeSize() ||
                        (sizes[i].isKnown() && call.translation.frame().sizeOf(axis) == sizes[i].offset);
     if (stays && policy == "stretch") continue;
+    const std::optional<Integer> copies = axis.is(kTime) ? exactQuotientOf(sizes[i], axis.length) : std::nullopt;
+    if (copies && copies->isKnown() && copies->offset > 0 && policy == "stretch") {
+      stretch.scale = static_cast<float>(copies->offset);
+      continue;
+    }
     fixedSize("resizes", call[0], stretch.axis);
     stretch.to = bounded(call.translation.known(sizes[i]), 0, "sizes");
     stretch.scale = static_cast<float>(stretch.to) / static_cast<float>(std::max<int64_t>(stretch.from, 1));
@@ -174,6 +207,7 @@ Values resize(const Call& call) {
   }
   const Floats region = mappingOf(call) == "tf_crop_and_resize" ? floatsAt(call, 1) : Floats();
   if (!region.empty() && region.size() != 2 * axes.size()) fail("its region does not fit its {} axes", axes.size());
+  const Stretch* ofTime = nullptr;
   for (size_t i = 0; i < stretches.size(); ++i) {
     Stretch& stretch = stretches[i];
     if (!scales.empty()) {
@@ -183,10 +217,14 @@ Values resize(const Call& call) {
     }
     if (!region.empty()) std::tie(stretch.begin, stretch.end) = std::pair(region[i], region[axes.size() + i]);
     if (stretch.scale == 1 && stretch.begin == 0 && stretch.end == 1) continue;
-    fixedSize("resizes", value, stretch.axis);
-    value = stretched(call, value, stretch);
+    if (value.axes[stretch.axis].isFixed()) {
+      value = stretched(call, value, stretch);
+    } else if (std::exchange(ofTime, &stretch)) {
+      refuseAcross("resizes", value, stretch.axis);
+    }
   }
-  return {value};
+  if (!ofTime) return {value};
+  return {withFramesRepeated(call, value, ofTime->axis, ofTime->scale)};
 }
 
 }  // namespace

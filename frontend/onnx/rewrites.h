@@ -15,4 +15,9 @@ void findAssignments(Graph& graph);
 /// How many axes are taken whole, and the most axes that the other indices may have.
 inline constexpr std::string_view kWholeAxes = "rnnc.whole_axes", kIndexRank = "rnnc.index_rank";
 
+/// For `x.unfold(...)`, PyTorch gathers by `Range(0, limit, step)` plus the places in a window. Such a Gather gets this
+/// attribute, and the inputs `x`, those places, `limit` and `step`, so that it can slide along time.
+void findUnfolds(Graph& graph);
+inline constexpr std::string_view kUnfolds = "rnnc.unfolds";
+
 }  // namespace rnnc::onnx

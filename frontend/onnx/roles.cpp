@@ -114,7 +114,7 @@ bool recurs(const Graph& graph) {
   });
 }
 
-Names inGuessingOrder(const Graph& graph) {
+Names inGuessingOrder(const Graph& graph, const std::string& withTime) {
   Names order = graph.inputs;
   const auto first = std::ranges::find_if(graph.nodes, &Node::isRecurrent);
   const std::set<std::string> feeding =
@@ -123,7 +123,7 @@ Names inGuessingOrder(const Graph& graph) {
     const Declared& declared = graph.declared.at(name);
     const auto& sizes = *declared.shape;
     const int64_t wide = std::ranges::count_if(sizes, [](std::optional<int64_t> size) { return size != 1; });
-    return std::tuple(feeding.contains(name), std::ranges::count(sizes, std::optional<int64_t>()),
+    return std::tuple(name == withTime, feeding.contains(name), std::ranges::count(sizes, std::optional<int64_t>()),
                       wide + (declared.type != Type::Float));
   };
   const auto best = std::ranges::max_element(order, {}, merit);

@@ -153,7 +153,7 @@ class LoopInLayer : public Loop {
     if (data.count() == 0) return withAxes(data, axes);
     const Dims shape = squeezed(dimsOf(axes));
     const TermId all = translation_.termOf(data, outside(shape));
-    translation_.recursWithinStep |= axis_.isFixed();
+    translation_.recurrences.areWithinStep |= axis_.isFixed();
     return like(translation_, data, ofOneRound(cell_.addInput(depth_, "x", shape, all)), axes);
   }
 
@@ -184,7 +184,7 @@ class LoopInLayer : public Loop {
     for (size_t i = 0; i < terms.size(); ++i) *results[i] = like(translation_, *results[i], terms[i], results[i]->axes);
     if (axis_.isFixed()) return;
     for (Value& output : scanned.outputs) output.order.timeIsFlipped = output.isComputed();
-    translation_.readsAllSteps = translation_.recursAlongTime = true;
+    translation_.time.readsAllSteps = translation_.recurrences.areAlongTime = true;
   }
 
   const int depth_;
@@ -204,7 +204,7 @@ class LoopOverTime : public Loop {
     return like(translation_, value, term, std::move(axes));
   }
 
-  Value roundNumber() override { return marked(stepNumber(translation_), {}, true); }
+  Value roundNumber() override { return marked(frameNumbers(translation_, axis_.length), {}, true); }
 
   Value addState(const Value& start) override {
     if (hasRole(start.axes, kTime)) fail<Fallback>("its state {} has all the steps T", quote(start.name));
@@ -234,7 +234,7 @@ class LoopOverTime : public Loop {
       state = like(translation_, state, overTime(translation_, OverTime::Last, ofAllRounds(state)).term, state.axes);
     }
     for (Value& output : scanned.outputs) output = ofAllRounds(output);
-    translation_.readsAllSteps = translation_.recursAlongTime = true;
+    translation_.time.readsAllSteps = translation_.recurrences.areAlongTime = true;
   }
 };
 
@@ -249,13 +249,46 @@ Scanned oneRound(const Values& starts, Values sequences, const Round& round) {
   return scanned;
 }
 
+/// A loop over the steps, whose body is a loop over the frames of one.
+Scanned overFrames(Translation& translation, const Axis& time, const Values& starts, Values sequences,
+                   const Round& round) {
+  checkTensors(sequences);
+  const Axis steps = Axis::along(*translation.paces().quotientOf(time.length, time.size));
+  for (Value& sequence : sequences) {
+    if (sequence.rank() == 0 || sequence.axes[0] != time)
+      fail<Fallback>("it loops over {}, of shape {}", quote(sequence.name), toString(sequence.axes));
+    sequence = withAxes(sequence, withFirst(steps, framesOf(sequence, 0).axes));
+  }
+  // A call may end at any frame, so the final states are picked from those of all the rounds.
+  Scanned all =
+      scan(translation, steps, starts, sequences, [&](const Values& olds, const Values& frames, const Value& step) {
+        return scan(translation, {time.size}, olds, frames,
+                    [&](const Values& states, const Values& parts, const Value& frame) {
+                      const Formula number{fmt::format("{} * %0 + %1", time.size), Binds::Sum};
+                      Scanned one = round(states, parts, translation.elementwise(number, {step, frame}, Type::Integer));
+                      one.outputs.insert(one.outputs.begin(), one.states.begin(), one.states.end());
+                      return one;
+                    });
+      });
+  for (Value& output : all.outputs) output = withAxes(output, spliced(output.axes, 0, 2, {time}));
+  for (size_t i = 0; i < starts.size(); ++i) {
+    if (all.states[i].count() == 0) continue;
+    const Value last = overTime(translation, OverTime::Last, translation.inCell(all.outputs[i]));
+    all.states[i] =
+        translation.conform(like(translation, all.states[i], last.term, withoutFirst(last.axes)), all.states[i].axes);
+  }
+  all.outputs.erase(all.outputs.begin(), all.outputs.begin() + std::ssize(starts));
+  return all;
+}
+
 }  // namespace
 
 Scanned scan(Translation& translation, const Axis& axis, const Values& starts, const Values& sequences,
              const Round& round) {
   if (axis == Axis()) return oneRound(starts, sequences, round);
-  const bool isTime = axis == Axis::of(kTime) && !translation.forms.flushes;
+  const bool isTime = axis.is(kTime) && axis.length.offset == 0 && !translation.forms.flushes;
   if (!isTime && !axis.isFixed()) fail<Fallback>("it has {} rounds", toString({axis}));
+  if (isTime && axis.size > 1) return overFrames(translation, axis, starts, sequences, round);
   if (axis.size < 1 || axis.size > kMaxGrownElements) fail("it has {} rounds", axis.size);
   checkTensors(starts);
   const auto isFlipped = [](const Value& value) { return value.order.timeIsFlipped; };

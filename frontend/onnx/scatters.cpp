@@ -3,6 +3,7 @@
 
 #include "frontend/onnx/arrays.h"
 #include "frontend/onnx/rewrites.h"
+#include "frontend/onnx/row_indices.h"
 #include "support/text.h"
 
 namespace rnnc::onnx {
@@ -155,7 +156,7 @@ Value assigned(const Call& call) {
     fail("its indices do not fit {}", toString(data.axes));
   }
   Integers sizes;
-  for (const Axis& axis : spliced(data.axes, first, end, axes)) sizes.push_back(Integer::sizeOf(axis));
+  for (const Axis& axis : spliced(data.axes, first, end, axes)) sizes.push_back(axis.wholeSize());
   return scatteredAt(call, data, first, indices, reshaped(translation, call[1], sizes));
 }
 

@@ -19,9 +19,15 @@ class Attempt {
 
   Imported run() {
     for (Forms forms;;) {
-      Finished finished = translate(forms);
-      if (finished.needs == forms) return std::move(finished.imported);
-      forms = finished.needs;
+      try {
+        Finished finished = translate(forms);
+        if (finished.needs == forms) return std::move(finished.imported);
+        forms = finished.needs;
+      } catch (const Error&) {
+        // A fixed axis with strides is as likely to be frequency, and is no worse off in the fallback.
+        if (wishedPeriod_ <= forms.period || (frame_.steps && !options_.stream)) throw;
+        forms = {.period = wishedPeriod_};
+      }
     }
   }
 
@@ -63,7 +69,9 @@ class Attempt {
       const Axes& axes = roles_.at(open.input).axes;
       return open.axis < axes.size() && axes[open.axis].is(kTime) && !open.looksLikeBatch();
     };
-    if (translation.recursAlongTime || !translation.overSteps.empty() || std::ranges::any_of(openSizes(graph_), isTime))
+    const bool slides = !translation.time.made.empty() || translation.forms.period > 1;
+    if (!options_.time.empty() || translation.recurrences.areAlongTime || slides ||
+        std::ranges::any_of(openSizes(graph_), isTime))
       return;
     fail<Misfit>(
         "no axis shows itself to be time: only a batch is open, if any, and along none does a step read earlier ones");
@@ -71,7 +79,7 @@ class Attempt {
 
   Finished translate(Forms forms) {
     Translation translation(graph_.opset, frame_, forms, options_.isCalledAsGraph);
-    translation.mayLag = options_.stream;
+    translation.time.mayLag = options_.stream;
     Evaluation evaluation(graph_, translation);
     for (const std::string& name : graph_.inputs) {
       Value value = inputValue(translation, name);
@@ -86,9 +94,10 @@ class Attempt {
       finished.imported.outputLengths = std::move(lengths);
       return finished;
     } catch (const Error&) {
+      wishedPeriod_ = translation.paces().wishedPeriod();
       progress = evaluation.progress();
       work += evaluation.work();
-      nodesAlongTime = translation.nodesAlongTime;
+      nodesAlongTime = translation.recurrences.nodesAlongTime;
       throw;
     }
   }
@@ -97,6 +106,7 @@ class Attempt {
   const ImportOptions& options_;
   const Frame frame_;
   const std::map<std::string, Roles> roles_;
+  int64_t wishedPeriod_ = 1;
 };
 
 /// Tries roles for the inputs' axes until the graph translates.
@@ -108,7 +118,8 @@ class Search {
         shapes_(shapes),
         policy_{mode, recurs(graph), options.stream},
         ancestry_(graph_),
-        inputs_(inGuessingOrder(graph_)),
+        time_(options.time.empty() ? std::nullopt : std::optional(axisNamed(graph, options.time))),
+        inputs_(inGuessingOrder(graph_, time_ ? time_->input : "")),
         choices_(inputs_.size()),
         work_(work) {}
 
@@ -137,7 +148,10 @@ class Search {
     const std::string& name = inputs_[input];
     const Given given{shapes_.contains(name) ? &shapes_.at(name) : nullptr,
                       options_.arguments && options_.arguments->contains(name)};
-    return guessRoles(graph_.declared.at(name), given, frame, policy_);
+    std::vector<Roles> guesses = guessRoles(graph_.declared.at(name), given, frame, policy_);
+    if (time_ && time_->input == name)
+      std::erase_if(guesses, [&](const Roles& roles) { return timeAxisOf(roles.axes) != time_->axis; });
+    return guesses;
   }
 
   Frame firstFrame() const {
@@ -222,6 +236,7 @@ class Search {
   const Shapes& shapes_;
   const RolePolicy policy_;
   const Ancestry ancestry_;
+  const std::optional<OpenSize> time_;
   const Names inputs_;
   std::vector<std::vector<Roles>> guesses_;
   std::vector<size_t> choices_;

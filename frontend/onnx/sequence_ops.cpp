@@ -55,7 +55,7 @@ Value withErased(const Call& call) {
 
 Value lengthOf(const Call& call) {
   const Value* whole = wholeOf(call[0]);
-  return integerScalar(whole ? Integer::sizeOf(whole->axes[0]) : Integer{std::ssize(itemsOf(call, call[0]))});
+  return integerScalar(whole ? whole->axes[0].wholeSize() : Integer{std::ssize(itemsOf(call, call[0]))});
 }
 
 Value constructed(const Call& call) {

@@ -40,6 +40,19 @@ std::vector<OpenSize> openSizes(const Graph& graph) {
   return open;
 }
 
+OpenSize axisNamed(const Graph& graph, const std::string& name) {
+  Names shapes;
+  for (const std::string& input : graph.inputs) {
+    const Declared& declared = graph.declared.at(input);
+    for (size_t axis = 0; declared.shape && axis < declared.shape->size(); ++axis) {
+      if (name == nameOf(declared, axis) || name == placeOf(input, axis)) return {input, axis, name};
+    }
+    shapes.push_back(fmt::format("{} {}", quote(input), describeShape(declared)));
+  }
+  fail<UsageError>("the graph has no axis {} to stream along; name one as INPUT.AXIS, where the inputs are {}",
+                   quote(name), listOf(shapes));
+}
+
 void setSizes(Graph& graph, const std::map<std::string, int64_t>& sizes) {
   const std::vector<OpenSize> all = openSizes(graph);
   for (const auto& [name, size] : sizes) {

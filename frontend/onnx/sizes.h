@@ -18,6 +18,9 @@ struct OpenSize {
 
 std::vector<OpenSize> openSizes(const Graph& graph);
 
+/// An axis of an input, open or not, by its size's name or as "audio.1". Throws UsageError if there is none.
+OpenSize axisNamed(const Graph& graph, const std::string& name);
+
 /// By an OpenSize's name, or by input and axis. Throws UsageError for a name that is neither.
 void setSizes(Graph& graph, const std::map<std::string, int64_t>& sizes);
 

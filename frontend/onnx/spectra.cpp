@@ -90,23 +90,33 @@ Value framed(Translation& translation, const Value& signal, int64_t length, int6
   return sliced(concatenated(translation, pieces, 2), 2, 0, length);
 }
 
-Values stft(const Call& call) {
+Value spectraOf(const Call& call, const Value& signal, int64_t length, int64_t hop) {
   Translation& translation = call.translation;
   // PyTorch leaves out the last axis of a real signal.
-  Values parts = call[0].rank() == 2 && call[0].count() > 0 ? Values{call[0]} : partsOf(call[0]);
+  Values parts = signal.rank() == 2 && signal.count() > 0 ? Values{signal} : partsOf(signal);
   if (parts[0].rank() != 2) fail("{} has shape {}, but needs three axes", quote(call[0].name), toString(call[0].axes));
-  const int64_t samples = fixedSize("cuts frames from", call[0], 1);
-  const int64_t hop = bounded(integerInput(call, 1), 1, "frame_step");
-  const int64_t length = call.has(3) ? integerInput(call, 3) : call.has(2) ? call[2].count() : samples;
-  if (length < 1 || length > samples) fail("its frames have {} samples, but the signal has {}", length, samples);
-  if (call.has(2) && call[2].axes != Axes{{length}}) {
-    fail("its window has shape {}, but its frames have {} samples", toString(call[2].axes), length);
-  }
+  const int64_t samples = fixedSize("cuts frames from", signal, 1);
+  if (length > samples) fail("its frames have {} samples, but the signal has {}", length, samples);
   for (Value& part : parts) {
     part = framed(translation, part, length, hop);
     if (call.has(2)) part = apply(translation, "Mul", {part, call[2]});
   }
-  return {transformed(translation, parts, 2, length, false, call.node.integer("onesided", 1) != 0)};
+  return transformed(translation, parts, 2, length, false, call.node.integer("onesided", 1) != 0);
+}
+
+Values stft(const Call& call) {
+  const size_t axis = call[0].axisAt(1);
+  const int64_t hop = bounded(integerInput(call, 1), 1, "frame_step");
+  const int64_t length = call.has(3)   ? integerInput(call, 3)
+                         : call.has(2) ? call[2].count()
+                                       : fixedSize("cuts frames from", call[0], axis);
+  bounded(length, 1, "frame_length");
+  if (call.has(2) && call[2].axes != Axes{{length}}) {
+    fail("its window has shape {}, but its frames have {} samples", toString(call[2].axes), length);
+  }
+  const auto spectra = [&](const Value& signal) { return spectraOf(call, signal, length, hop); };
+  return {call[0].axes[axis].is(kTime) ? overWindows(call.translation, call[0], axis, {length, hop}, spectra)
+                                       : spectra(call[0])};
 }
 
 Value constantFor(const Call& call, const Dims& shape, Floats numbers) {

@@ -48,8 +48,8 @@ struct RolePolicy {
 
 /// Whether it has a recurrent node, a Loop or a Scan, at any depth.
 bool recurs(const Graph& graph);
-/// The inputs, with the one that settles the frame first.
-Names inGuessingOrder(const Graph& graph);
+/// The inputs, with the one that settles the frame first. That is the one that is known to have time, if any is.
+Names inGuessingOrder(const Graph& graph, const std::string& withTime);
 /// The likeliest first. There is no frame yet for the first input.
 std::vector<Roles> guessRoles(const Declared& declared, const Given& given, const std::optional<Frame>& frame,
                               const RolePolicy& policy);

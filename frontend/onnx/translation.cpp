@@ -14,6 +14,8 @@ bool isSameAlong(const Value& value, size_t axis) {
   return *taken(value, axis, std::vector<int64_t>(value.axes[axis].size, 0)).elements == *value.elements;
 }
 
+bool isPlainRole(const Axis& axis) { return axis == Axis::of(kTime) || axis == Axis::of(kBatch); }
+
 Value firstElementOf(const Value& value) {
   Value first = sliced(withAxes(value, {{value.count()}}), 0, 0, 1);
   return withAxes(first, Axes(value.axes.size()));
@@ -57,11 +59,11 @@ std::vector<int64_t> Translation::knownIntegers(const Value& value) const {
 }
 
 Axis Translation::axisOfSize(const Integer& size) const {
-  const std::optional<Integer> factors = size.factored();
-  if (!size.isKnown() && factors && (factors->scale == 1 || (factors->scale > 1 && !frame().valueOf(size)))) {
-    return {factors->scale,
-            std::string(size.steps, kTime) + std::string(size.batch, kBatch) + std::string(factors->scale > 1, kFixed),
-            factors->extra};
+  const std::optional<Integer> rest = size.batch ? exactQuotientOf(size, kSequences) : size;
+  if (!size.isKnown() && rest && (size.scale == 1 || (size.scale > 1 && !frame().valueOf(size)))) {
+    if (rest->isKnown()) return {rest->offset, std::string(1, kBatch) + std::string(rest->offset > 1, kFixed)};
+    if (rest->grows() && std::abs(rest->offset) <= kMaxGrownElements)
+      return {rest->rate(), std::string(1, kTime) + std::string(size.batch, kBatch), *rest};
   }
   const int64_t fixed = known(size);
   if (fixed < 0) fail("it makes an axis of size {}", fixed);
@@ -94,11 +96,11 @@ Value Translation::fitted(Value value, const Axes& axes) {
     if (own.isFixed() && axes[i].isFixed()) throw Error(misfit());
     // A constant is the same all along merged axes, so their order does not matter.
     const bool isAsLong = own.isFixed() ? frame().sizeOf(axes[i]) == own.size
-                                        : !value.isComputed() && Integer::sizeOf(own) == Integer::sizeOf(axes[i]);
+                                        : !value.isComputed() && own.wholeSize() == axes[i].wholeSize();
     if (isAsLong && isSameAlong(value, i)) {
       value = sliced(value, i, 0, 1);
       value.axes[i] = {};
-    } else if (!isAsLong || value.isComputed() || axes[i].roles.size() > 1 || axes[i].extra != 0 || order != Order()) {
+    } else if (!isAsLong || value.isComputed() || !isPlainRole(axes[i]) || order != Order()) {
       throw Fallback(misfit());
     } else {
       return fitted(promote(value, axes), axes);
@@ -111,7 +113,7 @@ Value Translation::promote(const Value& constant, const Axes& axes) {
   Source source{{constant.name, {}, constant.type}};
   const Dims sizes = dimsOf(constant.axes);
   for (size_t i = 0; i < axes.size(); ++i) {
-    const bool varies = sizes[i] > 1 && axes[i].roles.size() == 1 && frame().sizeOf(axes[i]) == sizes[i];
+    const bool varies = sizes[i] > 1 && isPlainRole(axes[i]) && frame().sizeOf(axes[i]) == sizes[i];
     source.axes.push_back(varies ? axes[i] : Axis{sizes[i]});
   }
   source.constant = constant.floats() ? Tensor::ofFloats(sizes, *constant.floats())
@@ -126,7 +128,7 @@ TermId Translation::constantTerm(const Value& constant, const Dims& shape) {
     return broadcast(cell, reshape(cell, term, Dims(shape.size(), 1)), shape);
   };
   if (const std::optional<TermId> counted = countedFor(*this, constant)) {
-    readsAllSteps = true;
+    time.readsAllSteps = true;
     return everywhere(*counted);
   }
   Value numbers = constant;
@@ -162,8 +164,7 @@ TermId Translation::termOf(const Value& value, const Dims& shape) {
 Value Translation::valueOf(TermId term, Axes axes, Type type) {
   Value value{.axes = Axes(axes.size()), .elements = nullptr, .type = type, .cell = &cell};
   value.term = before(cell, term, Move::Kind::Reshape);
-  const bool hasTime = hasRole(axes, kTime);
-  value.order = {hasRole(axes, kBatch) ? order.sortedBy : 0, hasTime && order.timeIsFlipped, hasTime ? order.lag : 0};
+  value.order = order.within(axes);
   return countOf(cell.shape(term)) == 1 ? repeated(value, axes) : withAxes(value, std::move(axes));
 }
 
@@ -252,8 +253,8 @@ Value Translation::checked(const Value& value, const Value& fails, const Node& n
   Value result = converted(value, formula, std::identity(), {fails});
   const TermId term = originOf(cell, {result.term, 0}).term;
   // No output can come from a loop's body, and steps before or after a tensor's own may hold anything.
-  if (cell.depth(term) == 0 && order.lag <= 0 && !forms.flushes)
-    checks.push_back({term, cell.operands(term)[1], fmt::format("{}: {}", node.describe(), why)});
+  if (cell.depth(term) == 0 && order.lag <= 0 && !forms.flushes && forms.period == 1)
+    ports.checks.push_back({term, cell.operands(term)[1], fmt::format("{}: {}", node.describe(), why)});
   return result;
 }
 
@@ -264,6 +265,7 @@ Dims Translation::portShape(const Axes& axes) const {
 }
 
 Value Translation::addSource(Source source) {
+  std::ranges::replace(source.axes, Axis::of(kTime), Axis::along(paces().steps()));
   checkGrowth(source.axes);
   Value value = Value::of(source.axes, source.type == Type::Float ? Elements(Floats()) : Integers(), source.type);
   if (value.count() > 0) {
@@ -285,7 +287,7 @@ Value Translation::addFedInput(const GraphTensor& input, const std::string& outp
   checkGrowth(input.axes);
   if (countOf(input.axes) == 0) fail("input {} has no elements, so it cannot be a state", quote(input.name));
   const Dims shape = portShape(input.axes);
-  const TermId state = fedStates.emplace_back(cell.declareState(input.name, shape));
+  const TermId state = ports.fedStates.emplace_back(cell.declareState(input.name, shape));
   cell.reads(state).input = true;
   addFeed(state, {Feed::Kind::State, "", boundary.sources.size(), {}, shape});
   boundary.sources.push_back({input});
@@ -307,8 +309,8 @@ std::optional<FunctionOfInput> Translation::functionOf(const Value& value, int64
   Place place = originOf(cell, {value.term, element});
   while (chain.size() < kMaxConversions && conversions_.contains(place.term))
     place = originOf(cell, {chain.emplace_back(&conversions_.at(place.term))->from, place.index});
-  if (!sourceOf(place.term) && !functions.contains(place.term)) return std::nullopt;
-  FunctionOfInput function = sourceOf(place.term) ? FunctionOfInput{place, std::identity()} : functions.at(place.term);
+  if (!sourceOf(place.term) && !functions_.contains(place.term)) return std::nullopt;
+  FunctionOfInput function = sourceOf(place.term) ? FunctionOfInput{place, std::identity()} : functions_.at(place.term);
   for (const Conversion* conversion : std::views::reverse(chain)) {
     function.apply = [inner = function.apply, outer = conversion->apply](double number) {
       return outer(inner(number));

@@ -29,6 +29,8 @@ struct Forms {
   bool returnsC = false;
   /// The cell takes further steps that end a stream, because the graph looks ahead.
   bool flushes = false;
+  /// The frames of the graph's T that one step of the cell takes, because the graph has strides along time.
+  int64_t period = 1;
 
   bool operator==(const Forms&) const = default;
 };
@@ -40,16 +42,80 @@ struct FunctionOfInput {
   int operations = 0;
 };
 
+/// What joins the cell to the graph's tensors, until the cell's names are settled.
+struct Ports {
+  struct Check {
+    TermId result, fails;
+    std::string message;
+  };
+
+  /// Each gets the name of its owner, and then its own.
+  std::vector<std::pair<TermId, Feed>> feeds;
+  /// For each of `boundary.fedStates`.
+  std::vector<TermId> fedStates;
+  std::vector<Check> checks;
+};
+
+/// What the ops along time leave behind.
+struct Timeline {
+  /// The input that counts the frames of a step that lie past the end of a stream, and its sum so far.
+  struct Flush {
+    TermId input, total;
+  };
+
+  /// Whether a graph that looks ahead may stream with a latency. Else it falls back.
+  bool mayLag = false;
+  /// Whether anything depends on steps past a sequence's length.
+  bool readsAllSteps = false;
+  /// The layers that sum over the steps or the like, with their states.
+  std::map<TermId, Names> runningLayers = {};
+  /// Their results and those of delays, by what made them and from what.
+  std::map<std::pair<std::string, TermId>, TermId> made = {};
+  /// The lengths that terms count.
+  std::map<TermId, Integer> counted = {};
+  /// Terms in which each step reads what only the whole call gives, with the nodes that made them.
+  std::vector<std::pair<TermId, const Node*>> spanning = {};
+  std::vector<TermId> statesOfOneCall = {};
+  std::optional<Flush> flush = {};
+  /// How many steps end a stream, and the last node that pads the end of time.
+  int64_t latency = 0;
+  const Node* paddedBy = nullptr;
+};
+
+/// What the recurrent nodes and the loops leave behind.
+struct Recurrences {
+  struct FinalState {
+    TermId layer, call;
+    std::string suffix;
+  };
+
+  bool areAlongTime = false, areWithinStep = false;
+  /// They confirm the roles of what they read.
+  std::vector<const Node*> nodesAlongTime;
+  std::map<TermId, FinalState> finalStates;
+  /// Stand-ins for the c of LSTMs that do not return it.
+  std::vector<TermId> unreadable;
+  std::set<TermId> zeroInPadding;
+  std::set<Place> lengths;
+  /// The layers that start from what the graph computes from its inputs, with the descriptions of their nodes.
+  std::map<TermId, std::string> startedLayers;
+  std::map<std::string, int> layersInScope;
+  /// The bodies of the cells with each name.
+  std::map<std::string, Names> cells;
+};
+
 class Translation {
  public:
   Translation(int64_t opset, Frame frame, Forms forms, bool isCalledAsGraph)
       : opset(opset), forms(forms), isCalledAsGraph(isCalledAsGraph) {
     boundary.frame = frame;
+    boundary.paces = std::make_shared<Paces>(forms.period);
   }
   /// Its values point to its cell.
   Translation(const Translation&) = delete;
 
   const Frame& frame() const { return boundary.frame; }
+  Paces& paces() const { return *boundary.paces; }
 
   /// These throw for what is known only at run time.
   int64_t known(const Integer& integer) const;
@@ -96,64 +162,26 @@ class Translation {
   std::optional<size_t> sourceOf(TermId term) const;
   /// Of an element of a computed value.
   std::optional<FunctionOfInput> functionOf(const Value& value, int64_t element = 0) const;
+  /// Of a term of one element.
+  void setFunction(TermId term, FunctionOfInput function) { functions_.emplace(term, std::move(function)); }
   /// An `int` or a mask that the cell takes, made from one element of a source.
   TermId inputFrom(Place place, Feed::Kind kind);
-  /// The feed gets its name once the cell's names are settled: that of `owner`, and then its own.
-  void addFeed(TermId owner, Feed feed) { feeds.emplace_back(owner, std::move(feed)); }
+  void addFeed(TermId owner, Feed feed) { ports.feeds.emplace_back(owner, std::move(feed)); }
 
   const int64_t opset;
   const Forms forms;
   const bool isCalledAsGraph;
-  /// Whether a graph that looks ahead may stream with a latency. Else it falls back.
-  bool mayLag = false;
   CellWriter cell;
   Boundary boundary;
-  std::vector<std::pair<TermId, Feed>> feeds;
-  /// Terms of one element.
-  std::map<TermId, FunctionOfInput> functions;
+  Ports ports;
+  Timeline time;
+  Recurrences recurrences;
+  Names notes;
 
   /// Of the node that is being translated: what to name its terms, and the order of its operands and results.
   std::string& hint = cell.hint;
   Order order;
   const Node* node = nullptr;
-
-  struct Check {
-    TermId result, fails;
-    std::string message;
-  };
-  std::vector<Check> checks;
-  Names notes;
-
-  /// What the ops along time leave behind. The layers that sum over the steps or the like, with their states:
-  std::map<TermId, Names> runningLayers;
-  /// Their results and those of delays, by what made them and from what.
-  std::map<std::pair<std::string, TermId>, TermId> overSteps;
-  std::vector<TermId> statesOfOneCall;
-  /// The input that is 1 at the steps that end a stream.
-  std::optional<TermId> flush;
-  /// How many such steps the graph needs, and the last node that pads the end of time.
-  int64_t latency = 0;
-  const Node* paddedBy = nullptr;
-
-  /// What the recurrent nodes leave behind.
-  struct FinalState {
-    TermId layer, call;
-    std::string suffix;
-  };
-  std::map<TermId, FinalState> finalStates;
-  /// Stand-ins for the c of LSTMs that do not return it.
-  std::vector<TermId> unreadable;
-  std::set<TermId> zeroInPadding;
-  std::set<Place> lengths;
-  /// The layers that start from what the graph computes from its inputs, with the descriptions of their nodes.
-  std::map<TermId, std::string> startedLayers;
-  /// They confirm the roles of what they read.
-  std::vector<const Node*> nodesAlongTime;
-  bool readsAllSteps = false, recursAlongTime = false, recursWithinStep = false;
-  std::map<std::string, int> layersInScope;
-  std::map<std::string, Names> cells;
-  /// For each of `boundary.fedStates`.
-  std::vector<TermId> fedStates;
 
  private:
   Value promote(const Value& constant, const Axes& axes);
@@ -165,6 +193,7 @@ class Translation {
   };
 
   std::map<TermId, Conversion> conversions_;
+  std::map<TermId, FunctionOfInput> functions_;
   std::map<TermId, size_t> sources_;
   std::map<std::pair<Place, Feed::Kind>, TermId> inputs_;
   std::map<std::pair<std::string, std::vector<std::shared_ptr<const Elements>>>, TermId> declared_;

@@ -150,40 +150,42 @@ bool hasRole(const Axes& axes, char role) {
   return std::ranges::any_of(axes, [&](const Axis& axis) { return axis.roles.find(role) != std::string::npos; });
 }
 
+std::optional<size_t> timeAxisOf(const Axes& axes) {
+  const auto found = std::ranges::find_if(axes, [](const Axis& axis) { return !axis.length.isKnown(); });
+  return found == axes.end() ? std::nullopt : std::optional<size_t>(found - axes.begin());
+}
+
+Axes spliced(Axes axes, size_t begin, size_t end, const Axes& others) {
+  axes.insert(axes.erase(axes.begin() + begin, axes.begin() + end), others.begin(), others.end());
+  return axes;
+}
+
 std::string toString(const Axes& axes) {
   std::vector<std::string> sizes;
   for (const Axis& axis : axes) {
     std::vector<std::string> factors;
     for (char role : axis.isFixed() ? std::string(1, kFixed) : axis.roles) {
-      factors.push_back(role == kFixed ? std::to_string(axis.size) : std::string(1, role));
-      if (role == kTime && axis.extra != 0)
-        factors.back() = axis.is(kTime) ? fmt::format("T{:+}", axis.extra) : fmt::format("(T{:+})", axis.extra);
+      factors.push_back(role == kFixed  ? std::to_string(axis.fixedFactor())
+                        : role == kTime ? toString(axis.length)
+                                        : std::string(1, role));
+      if (role == kTime && axis.length.offset != 0 && !axis.is(kTime)) factors.back() = "(" + factors.back() + ")";
     }
     sizes.push_back(fmt::format("{}", fmt::join(factors, "*")));
   }
   return fmt::format("[{}]", fmt::join(sizes, ", "));
 }
 
-Integer Integer::sizeOf(const Axis& axis) {
-  return Integer{0, axis.size, hasRole({axis}, kTime), hasRole({axis}, kBatch), static_cast<int32_t>(axis.extra)}
-      .expanded();
+Integer Axis::wholeSize() const {
+  const Integer frames = length.isKnown() ? Integer{size} : length.times(fixedFactor());
+  const std::optional<Integer> whole = roles.find(kBatch) == std::string::npos ? frames : productOf(frames, kSequences);
+  if (!whole) fail("its integers overflow");
+  return *whole;
 }
 
-std::optional<Integer> Integer::factored() const {
-  if (isKnown()) return Integer{0, offset};
-  if (offset == 0) return *this;
-  if (!steps || batch || scale < 0 || offset % scale != 0) return std::nullopt;
-  const int64_t shift = offset / scale;
-  if (shift < -kMaxGrownElements || shift > kMaxGrownElements) return std::nullopt;
-  return Integer{0, scale, true, false, static_cast<int32_t>(shift)};
-}
-
-Integer Integer::expanded() const {
-  if (scale == 0 || (!steps && !batch)) return {scale};
-  if (steps && batch) return *this;
-  int64_t shift = 0;
-  if (steps && __builtin_mul_overflow(scale, extra, &shift)) fail("its integers overflow");
-  return {shift, scale, steps, batch};
+Order Order::within(const Axes& axes) const {
+  Order order = hasRole(axes, kTime) ? *this : Order();
+  order.sortedBy = hasRole(axes, kBatch) ? sortedBy : 0;
+  return order;
 }
 
 Value Value::of(Axes axes, Elements elements, Type type) {

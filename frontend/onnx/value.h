@@ -12,6 +12,7 @@
 #include <variant>
 #include <vector>
 
+#include "frontend/onnx/integers.h"
 #include "rnnc/tensor.h"
 
 namespace rnnc::onnx {
@@ -31,10 +32,16 @@ struct Axis {
   int64_t size = 1;
   /// Empty for an axis of fixed size. Else "T" or "B", or such as "BT" and "B#" where a Reshape merged axes.
   std::string roles = {};
-  /// Its time has T + extra steps, as after a Pad or a Slice.
-  int64_t extra = 0;
+  /// Of its time, if it has any. It differs from T after a Pad, a Slice or a stride.
+  Integer length = {};
 
-  static Axis of(char role) { return {1, std::string(1, role)}; }
+  /// Its time has one frame in each step.
+  static Axis of(char role) { return {1, std::string(1, role), role == kTime ? kSteps : Integer()}; }
+  static Axis along(const Integer& length) { return {length.rate(), std::string(1, kTime), length}; }
+  /// What `size` is without the frames of one step.
+  int64_t fixedFactor() const { return length.isKnown() ? size : size / length.rate(); }
+  /// With all of time and batch.
+  Integer wholeSize() const;
   bool isFixed() const { return roles.empty(); }
   bool is(char role) const { return roles.size() == 1 && roles[0] == role; }
   bool operator==(const Axis&) const = default;
@@ -53,22 +60,12 @@ Dims squeezed(Dims dims);
 int64_t countOf(const Axes& axes);
 int64_t countOf(std::span<const int64_t> dims);
 bool hasRole(const Axes& axes, char role);
+/// The axis with the role of time, if there is one.
+std::optional<size_t> timeAxisOf(const Axes& axes);
+/// `axes`, with `others` in place of those from `begin` to `end`.
+Axes spliced(Axes axes, size_t begin, size_t end, const Axes& others);
 /// "[T, B, 5]".
 std::string toString(const Axes& axes);
-
-/// An element of an integer constant or of a shape: `offset + scale * P`, where P is T, B or `(T + extra) * B`.
-struct Integer {
-  int64_t offset = 0, scale = 0;
-  bool steps = false, batch = false;
-  int32_t extra = 0;
-
-  static Integer sizeOf(const Axis& axis);
-  /// As a product with no offset, in which `extra` counts with or without B. And back.
-  std::optional<Integer> factored() const;
-  Integer expanded() const;
-  bool isKnown() const { return scale == 0; }
-  bool operator==(const Integer&) const = default;
-};
 
 class CellWriter;
 using TermId = int32_t;
@@ -102,9 +99,13 @@ struct Order {
   /// 0, or a number for the key by which the sequences are sorted.
   int64_t sortedBy = 0;
   bool timeIsFlipped = false;
-  /// At its step t, the cell has the tensor's step t - lag. delays.h says more.
+  /// The cell's frame n is the tensor's frame n - lag. delays.h says more.
   int64_t lag = 0;
+  /// With a period above 1: the frames that read no padding at the end of time, unless all are such.
+  std::optional<Integer> unpadded = {};
 
+  /// What applies to a tensor with these axes.
+  Order within(const Axes& axes) const;
   bool operator==(const Order&) const = default;
 };
 

@@ -45,9 +45,14 @@ bool padsToSame(const Node& node) { return node.text("auto_pad", "").starts_with
 
 Windows slidingWindows(const Call& call, const Dims& kernel) {
   Windows windows = windowsOf(call.node, kernel);
-  for (size_t i = 0; i < windows.size() && padsToSame(call.node); ++i) {
-    const int64_t size = call[0].axes[kFirstImageAxis + i].size, stride = windows[i].stride;
-    spreadPadding(call.node, windows[i], (size - 1) / stride * stride + windows[i].span() - size);
+  for (size_t i = 0; i < windows.size(); ++i) {
+    const Axis& axis = call[0].axes[kFirstImageAxis + i];
+    Window& window = windows[i];
+    const bool padsBySize = (padsToSame(call.node) && window.span() > 1) || call.node.integer("ceil_mode", 0) != 0;
+    if (!axis.isFixed() && window.stride > 1 && padsBySize)
+      refuseAcross("pads its strides to fit", call[0], kFirstImageAxis + i);
+    if (padsToSame(call.node))
+      spreadPadding(call.node, window, (axis.size - 1) / window.stride * window.stride + window.span() - axis.size);
   }
   return windows;
 }
@@ -58,7 +63,6 @@ std::optional<size_t> slidingTime(const Value& value, const Windows& windows) {
     const size_t axis = kFirstImageAxis + i;
     if (value.axes[axis].isFixed() || windows[i].isPointwise()) continue;
     if (!value.axes[axis].is(kTime)) refuseAcross("slides a window along", value, axis);
-    if (windows[i].stride != 1) refuseAcross("takes strides along", value, axis);
     time = axis;
   }
   return time;
@@ -70,7 +74,7 @@ Value slide(Translation& translation, const Value& value, Windows windows, float
   Window& window = windows[*time - kFirstImageAxis];
   const int64_t before = std::exchange(window.before, 0), after = std::exchange(window.after, 0);
   return overWindows(translation, paddedInTime(translation, value, *time, before, after, Value::scalar(fill)), *time,
-                     window.span(), [&](const Value& steps) { return op(steps, windows); });
+                     {window.span(), window.stride}, [&](const Value& frames) { return op(frames, windows); });
 }
 
 std::string listArgument(std::string_view name, const Dims& numbers, int64_t fallback) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "frontend/onnx/streams.h"
 #include "python/native/gil.h"
 #include "runtime/core/binding.h"
 #include "support/text.h"
@@ -116,6 +115,7 @@ std::vector<GraphCell::State> GraphCell::findStates() const {
       states.push_back({spec.name, &spec, std::nullopt});
     }
   }
+  for (const std::string& name : onnx::waitingNames(boundary_)) states.push_back({name, nullptr, std::nullopt});
   return states;
 }
 
@@ -223,20 +223,39 @@ bool GraphCell::runInPlace(const GraphCall& call, std::vector<nb::object>& array
   return true;
 }
 
-std::vector<nb::object> GraphCell::runConverted(const GraphCall& call, const onnx::Boundary::Arguments& converted,
-                                                SliceReport& report) {
-  std::vector<Argument> arguments = toArguments(converted.tensors);
-  arguments.insert(arguments.end(), call.lengths.views.begin(), call.lengths.views.end());
-  if (boundary_.frame.mode != Mode::Step) addStates(call, arguments);
-  Tensors results;
+onnx::CellCalls GraphCell::cellCalls(const GraphCall& call, SliceReport& report) {
+  onnx::CellCalls cell;
   for (const TensorSpec& spec : sessions_.signature().tensors) {
-    if (isResult(spec)) results.try_emplace(spec.name, shapeOf(spec, converted.steps, converted.batch), dtypeOf(spec));
+    if (spec.role == Role::State) cell.states.push_back(spec.name);
   }
-  report = sessions_.run(arguments, toResults(results));
+  cell.run = [this, &call, &report](const onnx::Boundary::Arguments& converted, const Tensors& states) {
+    std::vector<Argument> arguments = toArguments(converted.tensors);
+    arguments.insert(arguments.end(), call.lengths.views.begin(), call.lengths.views.end());
+    for (const auto& [name, state] : states) arguments.push_back({name, state});
+    Tensors results;
+    for (const TensorSpec& spec : sessions_.signature().tensors) {
+      if (isResult(spec))
+        results.try_emplace(spec.name, shapeOf(spec, converted.steps, converted.batch), dtypeOf(spec));
+    }
+    report = sessions_.run(arguments, toResults(results));
+    return results;
+  };
+  return cell;
+}
 
-  Tensors outputs = boundary_.toGraph(converted, results);
+std::vector<nb::object> GraphCell::runConverted(const GraphCall& call, SliceReport& report) {
+  Tensors inputs = copyOf(call.inputs), states = copyOf(call.states);
+  if (boundary_.frame.mode == Mode::Step) {
+    std::vector<Argument> checked;
+    addStates(call, checked);
+    inputs.merge(std::exchange(states, {}));
+  }
+  return arraysOf(onnx::runPiece(boundary_, cellCalls(call, report), std::move(inputs), std::move(states), false));
+}
+
+std::vector<nb::object> GraphCell::arraysOf(onnx::Piece piece) const {
   std::vector<nb::object> arrays;
-  const nb::dict byName = toNumpy(std::move(outputs));
+  const nb::dict byName = toNumpy(std::move(piece.outputs));
   for (const std::string& name : outputNames_) {
     const auto length = imported_.outputLengths.find(name);
     nb::list items;
@@ -245,48 +264,23 @@ std::vector<nb::object> GraphCell::runConverted(const GraphCall& call, const onn
     }
     arrays.push_back(length == imported_.outputLengths.end() ? nb::object(byName[toPython(name)]) : items);
   }
-  Tensors fed = onnx::fedInputsAfter(boundary_, results);
-  for (const State& state : states_) arrays.push_back(toNumpy(std::move((state.shape ? fed : results).at(state.name))));
+  for (const State& state : states_) arrays.push_back(toNumpy(std::move(piece.states.at(state.name))));
   return arrays;
 }
 
 nb::tuple GraphCell::run(GraphCall& call, CallRecord& record) {
-  const Mode mode = boundary_.frame.mode;
-  if (mode == Mode::Whole && call.carriesState) {
-    fail("this model cannot carry a state, since rnnc fell back to running each call as one step: {}",
-         boundary_.fallbackCause);
-  }
-  if (mode == Mode::Streaming && call.carriesState && states_.empty() && !boundary_.frame.hasTime) {
-    fail(
-        "this model cannot carry a state, since rnnc took no axis of its inputs for time, and each call starts afresh; "
-        "export it with an open T, or compile it with stream=True, or with feed if it is one step");
-  }
-  if (mode != Mode::Streaming && !call.lengths.views.empty()) fail("the graph has no input named 'lengths'");
-  if (mode == Mode::Streaming && !(boundary_.startedStates.empty() && boundary_.statesOfOneCall.empty())) {
-    onnx::Names names;
-    for (const Argument& state : call.states.views) names.emplace_back(state.name);
-    boundary_.checkCarried(names);
-  }
+  if (call.carriesState) boundary_.checkCarried();
+  for (const Argument& state : call.states.views) boundary_.checkCarried(state.name);
+  if (!call.lengths.views.empty() && (boundary_.frame.mode != Mode::Streaming || boundary_.period() > 1))
+    fail("the graph has no input named 'lengths'");
   std::vector<nb::object> arrays;
-  if (!hasPorts_ || !runInPlace(call, arrays, record)) {
-    Tensors inputs = copyOf(call.inputs);
-    if (mode == Mode::Step) {
-      std::vector<Argument> checked;
-      addStates(call, checked);
-      inputs.merge(copyOf(call.states));
-    }
-    arrays = runConverted(call, boundary_.toCell(inputs), record.sliceReport);
-  }
+  if (!hasPorts_ || !runInPlace(call, arrays, record)) arrays = runConverted(call, record.sliceReport);
   return returned_.of(arrays, firstArray(call));
 }
 
 nb::tuple GraphCell::flush(GraphCall& call, SliceReport& report) {
-  if (boundary_.frame.mode != Mode::Streaming) fail("this model has no latency, and so no flush");
-  if (call.states.views.empty()) fail("a flush needs the state that the stream's last call returned");
-  const Shape& shape = call.states.views.front().view.shape;
-  const onnx::Boundary::Arguments last =
-      boundary_.toCell(onnx::withBlankSteps(boundary_, copyOf(call.inputs), shape.rank() > 0 ? shape[0] : 1));
-  std::vector<nb::object> arrays = runConverted(call, boundary_.toFlush(last), report);
+  std::vector<nb::object> arrays =
+      arraysOf(onnx::runFlush(boundary_, cellCalls(call, report), copyOf(call.inputs), copyOf(call.states)));
   return returned_.of(arrays, firstArray(call));
 }
 

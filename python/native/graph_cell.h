@@ -2,6 +2,7 @@
 #pragma once
 
 #include "frontend/onnx/import.h"
+#include "frontend/onnx/streams.h"
 #include "python/native/runner.h"
 
 namespace rnnc::python {
@@ -44,6 +45,7 @@ class GraphCell {
   /// A state that the caller gets.
   struct State {
     std::string name;
+    /// Null for frames that wait for the rest of their step.
     const TensorSpec* spec;
     /// Of a fed input.
     std::optional<Shape> shape;
@@ -55,8 +57,9 @@ class GraphCell {
   void addStates(const GraphCall& call, std::vector<Argument>& arguments) const;
   /// Without copies. False if the tensors do not lie in memory as the cell's do, or if the call is wrong.
   bool runInPlace(const GraphCall& call, std::vector<nb::object>& arrays, CallRecord& record);
-  std::vector<nb::object> runConverted(const GraphCall& call, const onnx::Boundary::Arguments& arguments,
-                                       SliceReport& report);
+  onnx::CellCalls cellCalls(const GraphCall& call, SliceReport& report);
+  std::vector<nb::object> runConverted(const GraphCall& call, SliceReport& report);
+  std::vector<nb::object> arraysOf(onnx::Piece piece) const;
 
   onnx::Imported imported_;
   const onnx::Boundary& boundary_ = imported_.boundary;

@@ -73,7 +73,6 @@ class CompiledGraph final : public Callee {
       imported = importer_.beforeCall();
     }
     if (imported) add(std::move(*imported));
-    for (auto& [name, tensor] : weights_) tensor = {};  // The graph has a copy.
   }
 
   nb::tuple call(const nb::args& positional, const nb::kwargs& named, CallRecord& record) override {
@@ -88,6 +87,7 @@ class CompiledGraph final : public Callee {
   }
 
   const onnx::Importer& importer() const { return importer_; }
+  const Tensors& weights() const { return weights_; }
   size_t cellCount() const { return cells_.size(); }
 
   /// That of the last call. Before any, the one for sizes that go without saying.
@@ -185,15 +185,18 @@ void defineOnnx(nb::module_& module) {
   using Pairs = std::vector<std::pair<std::string, std::string>>;
   const auto construct = [](CompiledGraph* self, const std::filesystem::path& path, const nb::dict& weights,
                             const Pairs& feed, std::map<std::string, std::vector<double>> fix,
-                            std::map<std::string, int64_t> sizes, bool stream, nb::object compile, int threads,
-                            const nb::object& outputsType) {
-    onnx::ImportOptions options{
-        .isCalledAsGraph = true, .fixed = std::move(fix), .sizes = std::move(sizes), .stream = stream};
+                            std::map<std::string, int64_t> sizes, std::optional<std::string> stream, nb::object compile,
+                            int threads, const nb::object& outputsType) {
+    onnx::ImportOptions options{.isCalledAsGraph = true,
+                                .fixed = std::move(fix),
+                                .sizes = std::move(sizes),
+                                .stream = stream.has_value(),
+                                .time = stream.value_or("")};
     for (const auto& [output, input] : feed) options.feeds.push_back({output, input});
     new (self) CompiledGraph(path, weights, std::move(options), std::move(compile), threads, outputsType);
   };
   nb::class_<CompiledGraph, Callee>(module, "CompiledGraph")
-      .def("__init__", construct, "path"_a, "weights"_a, nb::kw_only(), "feed"_a, "fix"_a, "sizes"_a, "stream"_a,
+      .def("__init__", construct, "path"_a, "weights"_a, nb::kw_only(), "feed"_a, "fix"_a, "sizes"_a, "stream"_a.none(),
            "compile"_a, "threads"_a, "outputs_type"_a)
       .def("flush", &CompiledGraph::flush)
       .def_prop_ro("input_names", [](const CompiledGraph& graph) { return toPython(graph.importer().inputs()); })
@@ -201,6 +204,9 @@ void defineOnnx(nb::module_& module) {
       .def_prop_ro("cell_count", &CompiledGraph::cellCount)
       .def_prop_ro("program", [](CompiledGraph& graph) { return graph.latest()->program(); })
       .def_prop_ro("source", [](CompiledGraph& graph) { return graph.latest()->imported().source; })
+      .def("weights", [](const CompiledGraph& graph) { return toNumpy(graph.weights()); })
+      .def_prop_ro("data_files", [](const CompiledGraph& graph) { return graph.importer().dataFiles(); })
+      .def_prop_ro("period", [](CompiledGraph& graph) { return graph.latest()->imported().boundary.period(); })
       .def_prop_ro("latency", [](CompiledGraph& graph) { return graph.latest()->imported().boundary.latency; })
       .def_prop_ro("fallback_cause", [](CompiledGraph& graph) {
         return python::toPython(graph.latest()->imported().boundary.fallbackCause);

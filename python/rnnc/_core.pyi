@@ -64,7 +64,7 @@ class CompiledGraph(Callee):
         feed: Sequence[tuple[str, str]],
         fix: Mapping[str, Sequence[float]],
         sizes: Mapping[str, int],
-        stream: bool,
+        stream: str | None,
         compile: Callable[[bytes], Program],
         threads: int,
         outputs_type: Callable[[tuple[str, ...]], type[Any]],
@@ -74,6 +74,11 @@ class CompiledGraph(Callee):
     def input_names(self) -> tuple[str, ...]: ...
     @property
     def output_names(self) -> tuple[str, ...]: ...
+    def weights(self) -> dict[str, Any]: ...
+    @property
+    def data_files(self) -> dict[str, PathLike[str]]: ...
+    @property
+    def period(self) -> int: ...
     @property
     def cell_count(self) -> int: ...
     @property

@@ -15,6 +15,9 @@ _REWORDINGS = {
     r"--feed '(\S*)=(\S*)'(?= --feed)": r"'\1': '\2',",
     r"--feed '(\S*)=(\S*)'$": r"'\1': '\2'}",
     r"look like its states: ": "look like its states: feed={",
+    r"(its sizes? as )-D": r"\1sizes={-D",
+    r"-D '(.*?)=N' (?=-D)": r"'\1': N, ",
+    r"-D '(.*?)=N'$": r"'\1': N}",
     r"(= \d+ from) -D\b": r"\1 the call",
 }
 

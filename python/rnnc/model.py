@@ -2,7 +2,9 @@
 
 import functools
 import os
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ class Model(_core.Runner):
     """
 
     # Compiles it again, from its params.
-    _recipe: Callable[[dict[str, Any]], "Model"] | None = None
+    _recipe: Callable[[dict[str, Any]], "Model"]
 
     def __init__(self, program: _core.Program, weights: dict[str, Any], precision: str, threads: int) -> None:
         self._signature = signature_of(program)
@@ -31,8 +33,6 @@ class Model(_core.Runner):
         super().__init__(self._compiled)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._recipe is None:
-            raise TypeError("a model from an ONNX file cannot be pickled: pass its path, and compile it there")
         return self._recipe, (self._compiled.params(),)
 
     @property
@@ -56,6 +56,9 @@ class OnnxModel(Model):
         self.device, self.precision = device, precision
         self.input_names, self.output_names = graph.input_names, graph.output_names
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe, (self._graph.weights(),)
+
     @property
     def signature(self) -> Signature:
         return signature_of(self._graph.program)
@@ -71,9 +74,14 @@ class OnnxModel(Model):
         return self._graph.fallback_cause or None
 
     @property
+    def period(self) -> int:
+        """How many of the graph's steps make one step of the cell. Strides along time make it more than 1."""
+        return self._graph.period
+
+    @property
     def latency(self) -> int:
-        """The steps by which the outputs of a stream lag behind its inputs."""
-        return self._graph.latency
+        """The steps of the inputs by which the outputs of a stream lag behind them, at most."""
+        return self._graph.latency * self.period
 
     def flush(self, state: Mapping[str, Any], /, **inputs: Any) -> Any:
         """Ends a stream, and returns the outputs that were still due. It needs the inputs that have no time axis."""
@@ -97,7 +105,7 @@ def _compile_graph(
     sizes: Mapping[str, Any],
     feed: Mapping[str, str],
     fix: Mapping[str, Any],
-    stream: bool,
+    stream: bool | str,
     threads: int,
     options: dict[str, Any],
 ) -> OnnxModel:
@@ -108,22 +116,48 @@ def _compile_graph(
         raise TypeError("feed must be a dict from the names of outputs to those of inputs")
     if not hasattr(fix, "items"):
         raise TypeError("fix must be a dict from the names of inputs to their values")
+    fixed = {name: _fixed_numbers(name, value) for name, value in fix.items()}
     graph = _core.CompiledGraph(
         path,
         weights,
         feed=list(feed.items()),
-        fix={name: _fixed_numbers(name, value) for name, value in fix.items()},
+        fix=fixed,
         sizes={name: whole_number(name, size) for name, size in sizes.items()},
-        stream=bool(stream),
+        stream=stream if isinstance(stream, str) else "" if stream else None,
         compile=compile_cell,
         threads=threads,
         outputs_type=outputs_type,
     )
     if graph.cell_count:
-        return OnnxModel(graph, graph.program.device, options["precision"])
-    # The options and the device are checked now, although the graph's cell must wait for a call.
-    trial = Model(compile_cell(b"cell Model() { input x: [1]; output y = x }"), {}, options["precision"], threads)
-    return OnnxModel(graph, trial.device, trial.precision)
+        device = graph.program.device
+    else:
+        # The options and the device are checked now, although the graph's cell must wait for a call.
+        trial = compile_cell(b"cell Model() { input x: [1]; output y = x }")
+        device = Model(trial, {}, options["precision"], threads).device
+    model = OnnxModel(graph, device, options["precision"])
+    # The files may be gone, or on another machine, when the model is unpickled.
+    name = Path(path).name
+    files = {location: Path(file).read_bytes() for location, file in {**graph.data_files, name: path}.items()}
+    model._recipe = functools.partial(
+        _compile_files,
+        files,
+        name,
+        sizes=dict(sizes),
+        feed=dict(feed),
+        fix=fixed,
+        stream=stream,
+        threads=threads,
+        options=options,
+    )
+    return model
+
+
+def _compile_files(files: Mapping[str, bytes], name: str, weights: dict[str, Any], **arguments: Any) -> OnnxModel:
+    with tempfile.TemporaryDirectory() as folder:
+        for location, content in files.items():
+            Path(folder, location).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, location).write_bytes(content)
+        return _compile_graph(Path(folder, name), weights, **arguments)
 
 
 @in_python_terms()
@@ -142,7 +176,7 @@ def compile(
     chunk: int | None = None,
     feed: Mapping[str, str] | None = None,
     fix: Mapping[str, Any] | None = None,
-    stream: bool = False,
+    stream: bool | str = False,
     **more_sizes: float,
 ) -> Model:
     """Compiles a model and packs its weights.
@@ -163,7 +197,8 @@ def compile(
             this name that `sizes` leaves out, the keyword sets that instead.
         feed: Makes an ONNX graph one step of a stream: each of these outputs is that input of the next step.
         fix: Inputs of an ONNX graph that are constants, with their values.
-        stream: An ONNX graph must stream, if need be with a latency. See `OnnxModel.flush`.
+        stream: An ONNX graph must stream, if need be with a latency. See `OnnxModel.flush`. A string, such as "x.2",
+            also says which axis is time.
     """
     if isinstance(weights, str | os.PathLike):
         arrays = _core.load_weights(weights)

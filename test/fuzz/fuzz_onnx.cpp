@@ -23,7 +23,7 @@ void convertArguments(const onnx::Boundary& boundary) {
 
 void fuzzOne(std::string_view input) {
   const onnx::Imported imported =
-      onnx::importModel(scratchFile("model.onnx", input), {.isCalledAsGraph = input.size() % 2 == 0});
+      onnx::Importer(scratchFile("model.onnx", input), {.isCalledAsGraph = input.size() % 2 == 0}).forArguments();
   frontend::Options options;
   for (const auto& [name, weight] : imported.weights) {
     options.shapes[name].assign(weight.shape().begin(), weight.shape().end());

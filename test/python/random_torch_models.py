@@ -41,7 +41,7 @@ def as_image(channels: int, block: Block) -> Block:
 
 
 class RandomModel(nn.Module):
-    """Blocks from [B, T, F] to [B, T, F], and a head. In a causal model, step t reads no later step."""
+    """Blocks from [B, T, F] to [B, T, F], and a head. With `causal`, it draws only blocks that read no later step."""
 
     def __init__(self, seed: int) -> None:
         super().__init__()
@@ -52,21 +52,12 @@ class RandomModel(nn.Module):
         self.causal = self.chance(0.6)
         self.time_first = self.chance(0.25)
         self.open_axes = self.pick("", "", "", "B", "TB") if self.dynamo else self.pick("", "B", "T", "TB", "TB")
-        # Dynamo calls T open, but writes the example's T into the shapes around a recurrent layer.
-        self.takes_any_steps = "T" in self.open_axes and not self.dynamo
         self.opset = self.pick(18, 20) if self.dynamo else self.pick(13, 14, 17, 18, 20)
         self.batch = self.pick(2, 3) if "B" in self.open_axes else self.pick(1, 1, 2, 3)
         self.steps = self.pick(6, 7, 8, 12)
         self.features = self.pick(4, 6, 8, 9, 12, 16)
 
-        kinds = [self.linear, self.activation, self.norm, self.causal_conv, self.causal_conv, self.causal_conv2d]
-        kinds += [self.causal_pool, self.shift, self.frame_conv, self.frame_pool, self.frame_moves, self.feature_moves]
-        kinds += [self.dual_path, self.recurrent]
-        if not self.causal:
-            kinds += [self.time_conv, self.time_conv2d, self.time_pool, self.time_norm, self.time_moves] * 2
-        chosen = self.random.choices(kinds, k=self.pick(2, 3, 4, 5))
-        chosen.insert(self.random.randrange(len(chosen) + 1), self.recurrent)
-
+        chosen = self.chosen_kinds()
         self.blocks: list[Block] = []
         self.example = torch.randn(self.batch, self.steps, self.features)
         for kind in [*chosen, self.head]:
@@ -79,15 +70,38 @@ class RandomModel(nn.Module):
             self.example = y
         self.eval()
 
-    def forward(self, x: Tensor) -> Tensor:
+    def chosen_kinds(self) -> list[Callable[[int], Block]]:
+        kinds = [self.linear, self.activation, self.norm, self.causal_conv, self.causal_conv, self.causal_conv2d]
+        kinds += [self.causal_pool, self.shift, self.frame_conv, self.frame_pool, self.frame_moves, self.feature_moves]
+        kinds += [self.dual_path, self.recurrent]
+        if not self.causal:
+            kinds += [self.time_conv, self.time_conv2d, self.time_pool, self.time_norm, self.time_moves] * 2
+        chosen = self.random.choices(kinds, k=self.pick(2, 3, 4, 5))
+        chosen.insert(self.random.randrange(len(chosen) + 1), self.recurrent)
+        return chosen
+
+    def before_head(self, x: Tensor) -> Tensor:
         x = x.transpose(0, 1) if self.time_first else x
-        for block in self.blocks:
+        for block in self.blocks[:-1]:
             x = block(x)
         return x
 
+    def forward(self, x: Tensor) -> Tensor:
+        return self.blocks[-1](self.before_head(x))
+
+    @torch.no_grad()
+    def is_causal(self, x: Tensor) -> bool:
+        """Whether further steps only add to what the head reads. That is tried, since any block may happen to be so."""
+        axis, whole = 0 if self.time_first else 1, self.before_head(x)
+        for steps in range(self.steps, x.size(axis)):
+            part = self.before_head(x.narrow(axis, 0, steps))
+            if not torch.allclose(part, whole[:, : part.size(1)], rtol=1e-6, atol=1e-6):
+                return False
+        return True
+
     def draw(self, steps: int, batch: int) -> Tensor:
         """An input with these sizes, where the export leaves them open."""
-        steps = steps if self.takes_any_steps else self.steps
+        steps = steps if "T" in self.open_axes else self.steps
         batch = batch if "B" in self.open_axes else self.batch
         return torch.randn(*((steps, batch) if self.time_first else (batch, steps)), self.features)
 
@@ -350,3 +364,64 @@ class RandomModel(nn.Module):
             lambda x: x.amax(1),
             lambda x: functional.adaptive_avg_pool1d(x.transpose(1, 2), 1).squeeze(2),
         )
+
+
+class StridedModel(RandomModel):
+    """A causal model with an open T, some of whose blocks change the number of steps."""
+
+    def chosen_kinds(self) -> list[Callable[[int], Block]]:
+        self.causal, self.dynamo, self.open_axes, self.opset = True, False, self.pick("T", "TB"), self.pick(13, 17, 20)
+        self.steps = 40
+        self.strided = [self.strided_conv, self.strided_conv2d, self.thinning, self.upsampling, self.u_net]
+        chosen = super().chosen_kinds()
+        for kind in self.random.choices(self.strided, k=self.pick(1, 2, 2)):
+            chosen.insert(self.random.randrange(len(chosen) + 1), kind)
+        return chosen
+
+    def keeps_steps(self, kind: Callable[[int], Block]) -> bool:
+        return kind not in self.strided
+
+    def strided_conv(self, width: int) -> Block:
+        stride = self.pick(2, 2, 3, 4)
+        kernel = self.pick(stride, 2 * stride, 5)
+        past, mode = self.pick(kernel - 1, kernel - stride), self.pick("constant", "constant", "replicate")
+        conv = self.convolution(nn.Conv1d, width, kernel, stride=stride)
+        return over_time(lambda x: conv(functional.pad(x, (past, 0), mode)))
+
+    def strided_conv2d(self, width: int) -> Block:
+        channels = self.channels(width)
+        conv = self.convolution(nn.Conv2d, channels, 3, stride=(2, self.pick(1, 2)), padding=(0, 1))
+        return as_image(channels, lambda x: conv(functional.pad(x, (0, 0, 2, 0))))
+
+    def thinning(self, width: int) -> Block:
+        stride, pool = self.pick(2, 3), self.pick(functional.max_pool1d, functional.avg_pool1d)
+        return self.pick(
+            lambda x: x[:, ::stride],
+            lambda x: x[:, stride - 1 :: stride],
+            over_time(lambda x: pool(x, stride)),
+            over_time(lambda x: pool(functional.pad(x, (2, 0)), 3, stride)),
+            lambda x: x[:, : x.size(1) // stride * stride].reshape(x.size(0), -1, stride * width),
+            lambda x: x[:, : x.size(1) - x.size(1) % stride].reshape(x.size(0), x.size(1) // stride, stride * width),
+        )
+
+    def upsampling(self, width: int) -> Block:
+        stride = self.pick(2, 3)
+        if self.chance(0.5):
+            kernel = self.pick(stride, 2 * stride, 5)
+            conv = self.convolution(nn.ConvTranspose1d, width, kernel, stride=stride)
+            return over_time(
+                self.pick(
+                    lambda x: conv(x)[:, :, : stride - kernel or None], lambda x: conv(x)[:, :, : stride * x.size(2)]
+                )
+            )
+        linear = self.add(nn.Linear(width, stride * 4))
+        return self.pick(
+            over_time(lambda x: functional.interpolate(x, scale_factor=stride)),
+            lambda x: x.repeat_interleave(stride, 1),
+            lambda x: linear(x).reshape(x.size(0), -1, 4),
+        )
+
+    def u_net(self, width: int) -> Block:
+        down = self.add(nn.Conv1d(width, 4, 3, stride=2))
+        up = self.add(nn.ConvTranspose1d(4, width, 4, stride=2))
+        return over_time(lambda x: x + up(down(functional.pad(x, (2, 0))).tanh())[:, :, : x.size(2)])

@@ -34,7 +34,7 @@ TYPES = (np.float32, np.int64, np.int32, np.bool_)
 
 # The inputs that give shapes, by their names in the ops' schemas.
 SHAPING = {"shape", "axes", "axis", "starts", "ends", "steps", "split", "repeats", "pads", "depth", "roi", "scales"}
-SHAPING |= {"sizes", "dft_length", "frame_step", "frame_length", "M", "cond", "position"}
+SHAPING |= {"size", "sizes", "dft_length", "frame_step", "frame_length", "M", "cond", "position"}
 SHAPING |= {"image_shape", "block_shape", "output_shape", "K"}
 ONLY_SHAPES = {"ConstantOfShape", "Range", "HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"}
 
@@ -64,18 +64,18 @@ def applies(case: Case) -> bool:
 
 
 @functools.cache
-def all_cases() -> list[Case]:
+def cases_by_name() -> dict[str, Case]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = load_model_tests(kind="node")
-    # The expanded ones repeat a case with the op written out as its function, which hides the inputs that give shapes.
-    return [case for case in cases if "_expanded" not in case.name and applies(case)]
+        return {case.name: case for case in load_model_tests(kind="node")}
 
 
-def gives_shapes(graph: onnx.GraphProto, name: str) -> bool:
+def gives_shapes(case: Case, name: str) -> bool:
+    # An expanded case has the op written out as its function, and the inputs of the plain one.
+    graph = cases_by_name().get(case.name.split("_expanded")[0], case).model.graph
     for node in graph.node:
         if name in node.input and node.op_type != "If":
-            formal = onnx.defs.get_schema(node.op_type).inputs
+            formal = onnx.defs.get_schema(node.op_type, node.domain).inputs
             place = min(list(node.input).index(name), len(formal) - 1)
             if node.op_type in ONLY_SHAPES or formal[place].name in SHAPING:
                 return True
@@ -91,7 +91,7 @@ def prepare(case: Case, path: Path) -> dict[str, np.ndarray]:
             parts = {f"{port.name}_{i}": tensor for i, tensor in enumerate(tensors_of([value]))}
             before.append(helper.make_node("SequenceConstruct" if parts else "SequenceEmpty", parts, [port.name]))
             inputs |= parts
-        elif gives_shapes(graph, port.name):
+        elif gives_shapes(case, port.name):
             constants.append(numpy_helper.from_array(*tensors_of([value]), port.name))
         else:
             (inputs[port.name],) = tensors_of([value])
@@ -137,12 +137,12 @@ def check(case: Case, folder: Path, device: str) -> None:
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_op_passes_its_cases(device: str, tmp_path: Path) -> None:
-    failures = []
-    for case in all_cases():
+    cases, failures = [case for case in cases_by_name().values() if applies(case)], []
+    for case in cases:
         try:
             check(case, tmp_path, device)
         except (AssertionError, rnnc.Error) as error:
             failures.append(f"{case.name}: {error}")
-    print(f"{len(all_cases())} cases of {len(OPS)} ops")
-    assert len(all_cases()) > 700
+    print(f"{len(cases)} cases of {len(OPS)} ops")
+    assert len(cases) > 1100
     assert not failures, "\n".join(failures)

@@ -100,8 +100,7 @@ def test_a_learned_start_is_a_default(tmp_path):
 OF_ONE_PIECE = {
     "a step": lambda y, n: y[n - 1, torch.arange(y.size(1))],
     "a mask": lambda y, n: (y * (torch.arange(y.size(0))[:, None] < n)[..., None]).sum(0) / n[:, None],
-    "a softmax": lambda y, n: (y.softmax(0) * y).sum(0) + n[:, None],
-    "a centring": lambda y, n: y - y.mean(0) + n[:, None],
+    "a counted mask": lambda y, n: (y * (torch.arange(y.size(0))[:, None] < y.sum((0, 2)) * 0 + n)[..., None]).sum(0),
 }
 
 
@@ -117,6 +116,41 @@ def test_steps_are_numbered_within_each_call(pool, tmp_path):
         close(result, OF_ONE_PIECE[pool](y, n))
     with pytest.raises(rnnc.Error, match="it belongs to one call"):
         model(x, n, state={"running_sum.total": torch.ones(2, 4)})
+
+
+OF_THE_WHOLE_CALL = {
+    "Softmax": lambda y: (y.softmax(0) * y).sum(0),
+    "Sub": lambda y: y - y.mean(0),
+    "Div": lambda y: y / y.size(0),
+    "Mul": lambda y: y * y[-1],
+    "Add": lambda y: y + y[0],
+    "ReduceLogSumExp": lambda y: y.logsumexp(0),
+}
+
+
+@pytest.mark.parametrize("op", OF_THE_WHOLE_CALL)
+def test_steps_that_read_the_whole_call_leave_no_stream_to_continue(op, tmp_path):
+    net = Net(lambda m, x: OF_THE_WHOLE_CALL[op](m.gru(x)[0]), {"x": ["T", "B", 3]}, gru=nn.GRU(3, 4))
+    path, x = net.export(tmp_path / "net.onnx", net.draw(4, 2)), torch.randn(6, 2, 3)
+    model = rnnc.compile(path, device="reference")
+    result, state = model(x)
+    close(result, net(x))
+    assert not model.fallback
+    with pytest.raises(rnnc.Error, match=rf"cannot carry a state.*\({op}\) each step reads what only the whole call"):
+        model(x, state=state)
+    with pytest.raises(rnnc.Error, match=r"cannot stream.*the whole call"):
+        rnnc.compile(path, device="reference", stream=True)
+
+
+def test_steps_that_meet_no_length_are_numbered_through_the_stream(tmp_path):
+    def forward(m, x):
+        counts = torch.arange(3, 3 * x.size(0) + 3, 3, dtype=x.dtype)[:, None, None]
+        return m.gru(x - x.sum(2, keepdim=True).cumsum(0) / counts)[0] + torch.arange(x.size(0))[:, None, None].sin()
+
+    net = Net(forward, {"x": ["T", "B", 3]}, gru=nn.GRU(3, 4))
+    model, x = rnnc.compile(net.export(tmp_path / "net.onnx", net.draw(4, 2)), device="reference"), torch.randn(9, 2, 3)
+    first, state = model(x[:5])
+    close(torch.cat([first, model(x[5:], state=state)[0]]), net(x))
 
 
 def test_a_mean_and_a_maximum_cover_the_whole_stream(tmp_path):

@@ -1,8 +1,11 @@
 """The fallback, step graphs, and graphs that look ahead."""
 
+import pickle
 import re
+import shutil
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto
 
@@ -92,10 +95,50 @@ def test_a_convolution_over_a_fixed_axis_streams_or_refuses_a_state(tmp_path, ba
 
 
 def test_a_stream_does_not_take_the_batch_for_time(tmp_path):
-    nodes = [node("Conv", "x w", "y", pads=[1, 0], strides=[2])]
+    nodes = [node("Conv", "x w", "long"), node("Softmax", "long", "y")]
     path = save_graph(tmp_path / "a.onnx", nodes, {"x": ["B", 2, 6]}, ["y"], {"w": normal(2, 2, 3)})
     with pytest.raises(rnnc.Error, match="cannot stream"):
         rnnc.compile(path, device="reference", stream=True)
+
+
+@pytest.mark.parametrize("axis", [2, 3])
+def test_the_user_says_which_of_two_fixed_axes_is_time(axis, tmp_path):
+    def saved(name, shape):
+        nodes = [node("Conv", "x w", "y", pads=[2, 2, 0, 0])]
+        return save_graph(tmp_path / name, nodes, {"x": shape}, ["y"], {"w": normal(2, 2, 3, 3)})
+
+    x = np.concatenate([normal(1, 2, 4, 4), normal(1, 2, 4, 4, seed=1)], axis)
+    path, (early, late) = saved("a.onnx", [1, 2, 4, 4]), np.split(x, 2, axis)
+    model = rnnc.compile(path, device="reference", stream=f"x.{axis}")
+    first, state = model(early)
+    y = np.concatenate([first, model(late, state=state)[0]], axis)
+    assert_same({"y": y}, run_onnxruntime(saved("b.onnx", list(x.shape)), {"x": x}))
+    assert ("[1, 2, T, 4]" if axis == 2 else "[1, 2, 4, T]") in command("import", path, f"--stream=x.{axis}").stdout
+    assert "the inputs are 'x' [1, 2, 4, 4]" in command("explain", path, "--stream=x.4", status=2).stderr
+    assert "cannot stream" in command("explain", path, "--stream=x.1", status=1).stderr
+
+
+def test_an_error_asks_only_for_the_size_that_one_does_not_fit(tmp_path):
+    nodes = [node("Conv", "x w", "a"), node("Add", "a h", "hN")]
+    inputs = {"x": [None, 1, None], "h": [None, 2, 1]}
+    path = save_graph(tmp_path / "a.onnx", nodes, inputs, ["a", "hN"], {"w": normal(2, 1, 5)})
+    message = command("import", path, "--feed", "hN=h", status=1).stderr
+    assert re.search(r"leaves axis 2 of input 'x' open.* its size as -D 'x.2=N'\n", message)
+    command("import", path, "--feed", "hN=h", "-D", "x.2=5")
+
+
+def test_a_pickle_holds_the_files_the_weights_and_the_options(tmp_path):
+    folder, x = tmp_path / "model", normal(7, 1, 3)
+    folder.mkdir()
+    path = step_graph(folder)
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="w.bin", size_threshold=100)
+    weights = {"R": normal(4, 4, seed=1)}
+    model = rnnc.compile(path, weights, feed=FEED, fix={"gain": 2}, device="reference")
+    shutil.rmtree(folder)
+    weights["R"][:] = 0
+    twin = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(model))))
+    assert twin.device == "reference"
+    np.testing.assert_array_equal(twin(x)[0], model(x)[0])
 
 
 def test_a_packed_batch_falls_back_and_its_lengths_are_checked(tmp_path):

@@ -58,6 +58,7 @@ ONNX:
   --feed OUT=IN        the graph is one step, and this output is that input of the next
   --fix NAME=N,...     an input is a constant: one number for all its elements, or one for each
   --stream             never fall back to whole calls; a graph that looks ahead gets a latency
+  --stream=INPUT.AXIS  the same, and this axis is time
   -D NAME=N            a size that the graph leaves open, by its name or as INPUT.AXIS (default: from -i)
   --inputs NAME,...    for import: tensors of the graph that become inputs, cutting off what is before
   --outputs NAME,...   tensors of the graph that replace its outputs

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <ranges>
 
 #include "driver/choices.h"
 #include "frontend/onnx/streams.h"
@@ -123,8 +124,10 @@ void Model::importOnnx() {
   options.fixed = options_.fixed;
   options.sizes = std::exchange(compile_.sizes, {});
   options.stream = options_.stream;
+  options.time = options_.streamAxis;
   const onnx::Importer importer(options_.model, std::move(options));
-  checkOutputsSpare(options_, importer.dataFiles());
+  const auto dataFiles = std::views::values(importer.dataFiles());
+  checkOutputsSpare(options_, std::vector(dataFiles.begin(), dataFiles.end()));
   if (runs) importer.requireWeights("give them in the file of -w or -i");
   if (options_.emitsObject) importer.requireWeights("give them in the file of -w");
   imported_ = importer.forArguments();
@@ -133,23 +136,20 @@ void Model::importOnnx() {
   const bool calls = options_.command != Command::Compile && options_.command != Command::Import;
   if (calls && !options_.inputs.empty()) arguments_ = imported_->boundary.toCell(inputs_);
   weights_.clear();
-  inputs_.clear();
 }
 
 Tensors Model::run(Session& session) const {
-  Tensors results = session.run(inputs());
-  if (!imported_) return results;
-  const onnx::Boundary& boundary = imported_->boundary;
-  Tensors outputs = boundary.toGraph(arguments_, results);
-  if (boundary.latency > 0) {
-    onnx::Boundary::Arguments flush = boundary.toFlush(arguments_);
-    for (const TensorSpec& spec : session.weights().program().signature().tensors) {
-      if (spec.role == Role::State) flush.tensors[spec.name] = results.at(spec.name);
-    }
-    outputs = onnx::joinedInTime(boundary, outputs, boundary.toGraph(flush, session.run(flush.tensors)));
+  if (!imported_) return session.run(inputs_);
+  onnx::CellCalls cell{{}, [&](const onnx::Boundary::Arguments& arguments, Tensors states) {
+                         states.insert(arguments.tensors.begin(), arguments.tensors.end());
+                         return session.run(states);
+                       }};
+  for (const TensorSpec& spec : session.weights().program().signature().tensors) {
+    if (spec.role == Role::State) cell.states.push_back(spec.name);
   }
-  outputs.merge(onnx::fedInputsAfter(boundary, results));
-  return outputs;
+  onnx::Piece piece = onnx::runPiece(imported_->boundary, cell, inputs_, {}, true);
+  if (imported_->boundary.frame.mode == onnx::Mode::Step) piece.outputs.merge(piece.states);
+  return std::move(piece.outputs);
 }
 
 int64_t Model::defaultSteps() const {

@@ -137,6 +137,11 @@ void fixInput(Options& options, Value value) {
   }
 }
 
+void setStream(Options& options, Value value) {
+  options.stream = true;
+  options.streamAxis = value.text;
+}
+
 void setStage(Options& options, Value value) {
   std::vector<std::string_view> names(kStageNames.names.begin(), kStageNames.names.end());
   names.emplace_back("object");
@@ -145,12 +150,14 @@ void setStage(Options& options, Value value) {
   if (stage) options.stage = *stage;
 }
 
+enum class Takes { Value, Nothing, ValueAfterEquals };
+
 struct Flag {
   std::string_view name, shortName;
   /// Empty for all.
   std::vector<Command> commands;
   void (*apply)(Options&, Value);
-  bool takesValue = true;
+  Takes takes = Takes::Value;
 };
 
 const std::vector<Flag>& flags() {
@@ -163,30 +170,30 @@ const std::vector<Flag>& flags() {
       {"--arch", "", {}, [](Options& o, Value v) { o.compile.arch = fmt::format("sm_{}", parseArch(v.text)); }},
       {"--schedule", "", {}, [](Options& o, Value v) { o.compile.schedule = v.oneOf(kScheduleNames); }},
       {"--disable", "", {}, disablePasses},
-      {"--grad", "", {}, [](Options& o, Value) { o.compile.grad = true; }, false},
+      {"--grad", "", {}, [](Options& o, Value) { o.compile.grad = true; }, Takes::Nothing},
       {"--weights", "-w", {}, [](Options& o, Value v) { v.setFile(o.weights); }},
       {"--inputs", "-i", {}, setInputs},
       {"--outputs", "", {}, [](Options& o, Value v) { appendItems(o.graphOutputs, v.text); }},
       {"--feed", "", {}, addFeeds},
       {"--fix", "", {}, fixInput},
-      {"--stream", "", {}, [](Options& o, Value) { o.stream = true; }, false},
-      {"--force", "", {Compile, Import}, [](Options& o, Value) { o.force = true; }, false},
+      {"--stream", "", {}, setStream, Takes::ValueAfterEquals},
+      {"--force", "", {Compile, Import}, [](Options& o, Value) { o.force = true; }, Takes::Nothing},
       {"--output-grads", "", {Run, Tune}, [](Options& o, Value v) { v.setFile(o.outputGrads); }},
       {"--output", "-o", {Compile, Run, Import, Tune}, [](Options& o, Value v) { v.setFile(o.output); }},
       {"--emit", "", {Compile}, setStage},
       {"--target", "", {Compile}, [](Options& o, Value v) { o.triple = v.text; }},
       {"--cpu", "", {Compile}, [](Options& o, Value v) { o.cpu = v.text; }},
       {"--name", "", {Compile}, [](Options& o, Value v) { o.name = v.text; }},
-      {"--export", "", {Compile}, [](Options& o, Value) { o.exported = true; }, false},
+      {"--export", "", {Compile}, [](Options& o, Value) { o.exported = true; }, Takes::Nothing},
       {"--channels", "", {Compile}, [](Options& o, Value v) { o.channels = v.number(1, 65'536); }},
       {"--time-slices", "", {}, [](Options& o, Value v) { o.compile.timeSlices = v.number(1, 65'536); }},
       {"--chunk", "", {}, [](Options& o, Value v) { o.compile.chunk = v.number(1, kLongestChunk); }},
-      {"--unpacked", "", {}, [](Options& o, Value) { o.compile.gpuUnpacked = true; }, false},
-      {"--wavefront", "", {}, [](Options& o, Value) { o.compile.gpuWavefront = true; }, false},
+      {"--unpacked", "", {}, [](Options& o, Value) { o.compile.gpuUnpacked = true; }, Takes::Nothing},
+      {"--wavefront", "", {}, [](Options& o, Value) { o.compile.gpuWavefront = true; }, Takes::Nothing},
       {"--trace", "", {}, [](Options& o, Value v) { v.setFile(o.trace); }},
       {"--tuning", "", {}, [](Options& o, Value v) { v.setFile(o.compile.tuning); }},
       {"--mode", "", {Tune}, [](Options& o, Value v) { o.mode = v.choice(kModeNames); }},
-      {"--compare", "", {Tune}, [](Options& o, Value) { o.compare = true; }, false},
+      {"--compare", "", {Tune}, [](Options& o, Value) { o.compare = true; }, Takes::Nothing},
       {"--budget", "", {Tune}, [](Options& o, Value v) { o.budget = v.number(0.0, 86'400.0); }},
       {"--seed", "", {Tune}, [](Options& o, Value v) { o.seed = v.number<uint32_t>(0, UINT32_MAX); }},
       {"--threads", "", {}, [](Options& o, Value v) { o.threads = v.number(1, SessionOptions::kMaxThreads); }},
@@ -197,7 +204,7 @@ const std::vector<Flag>& flags() {
       {"--batch", "", {Bench, Explain, Tune}, [](Options& o, Value v) { o.batch = v.number<int64_t>(0, kMaxCount); }},
       {"--repeats", "", {Bench}, [](Options& o, Value v) { o.repeats = v.number(1, 100'000'000); }},
       {"--min-time", "", {Bench}, [](Options& o, Value v) { o.minTime = v.number(0.0, 3600.0); }},
-      {"--json", "", {Bench}, [](Options& o, Value) { o.json = true; }, false},
+      {"--json", "", {Bench}, [](Options& o, Value) { o.json = true; }, Takes::Nothing},
   };
   return all;
 }
@@ -231,13 +238,13 @@ Words splitWords(std::span<const std::string_view> words) {
     const std::string_view name = word->substr(0, word->starts_with("--") ? word->find('=') : 2);
     const Flag& flag = findFlag(name);
     std::string_view text = word->substr(name.size());
-    if (!flag.takesValue && !text.empty()) fail<UsageError>("{} takes no value", name);
+    if (flag.takes == Takes::Nothing && !text.empty()) fail<UsageError>("{} takes no value", name);
     if (text.starts_with('=')) {
       text.remove_prefix(1);
-    } else if (flag.takesValue && text.empty() && word + 1 != words.end() && !word[1].starts_with("--")) {
+    } else if (flag.takes == Takes::Value && text.empty() && word + 1 != words.end() && !word[1].starts_with("--")) {
       text = *++word;
     }
-    if (flag.takesValue && text.empty()) fail<UsageError>("{} needs a value", name);
+    if (flag.takes == Takes::Value && text.empty()) fail<UsageError>("{} needs a value", name);
     split.flags.emplace_back(&flag, Value{name, text});
   }
   return split;

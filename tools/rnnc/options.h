@@ -26,11 +26,12 @@ struct Options {
   std::optional<int64_t> steps, batch, repeats;
   std::optional<double> minTime;
   bool json = false, force = false, compare = false;
-  /// For an ONNX graph: where to cut it, its fed pairs and fixed inputs, and whether it must stream.
+  /// For an ONNX graph: where to cut it, its fed pairs and fixed inputs, and whether and along what it must stream.
   std::vector<std::string> graphInputs, graphOutputs;
   std::vector<std::pair<std::string, std::string>> feeds;
   std::map<std::string, std::vector<double>> fixed;
   bool stream = false;
+  std::string streamAxis;
   /// With an object, `stage` does not apply. Its strings are empty if not given.
   bool emitsObject = false, exported = false;
   std::string triple, cpu, name;

@@ -66,6 +66,23 @@ class Matcher {
 
 }  // namespace
 
+void findUnfolds(Graph& graph) {
+  const Matcher matcher(graph);
+  for (Node& node : graph.nodes) {
+    const Node* sum = node.op == "Gather" ? matcher.made(node.input(1), "Add") : nullptr;
+    const Node* column = sum ? matcher.made(sum->input(0), "Unsqueeze") : nullptr;
+    const Node* range = column ? matcher.made(column->input(0), "Range") : nullptr;
+    if (!range || matcher.numbers(column->input(1)) != Dims{1} || matcher.numbers(range->input(0)) != Dims{0}) continue;
+    const Dims places = matcher.numbers(sum->input(1)), step = matcher.numbers(range->input(2));
+    if (places.empty() || std::ranges::min(places) < 0 || step.size() != 1 || step[0] < 1 ||
+        graph.constants.at(sum->input(1)).axes != Axes{{1}, {std::ssize(places)}}) {
+      continue;
+    }
+    node.inputs = {node.input(0), sum->input(1), range->input(1), range->input(2)};
+    node.attributes[std::string(kUnfolds)];
+  }
+}
+
 void findAssignments(Graph& graph) {
   const Matcher matcher(graph);
   for (Node& node : graph.nodes) {
