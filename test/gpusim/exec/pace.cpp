@@ -24,11 +24,11 @@ bool coinFor(uint64_t key) {
 
 void Pace::endRound(bool ranAny) {
   const bool isStuck = !ranAny && !hasNews_;
-  if (isStuck && !haveAllArrived()) {
-    flush();
-  } else if (slow_ && (isStuck || ++slowRounds_ == kMostRoundsHeld)) {
+  if (isStuck) flush();
+  const bool isStillStuck = isStuck && !hasNews_;
+  if (slow_ && (isStillStuck || ++slowRounds_ == kMostRoundsHeld)) {
     lastSlow_ = std::exchange(slow_, nullptr);
-  } else if (isStuck) {
+  } else if (isStillStuck) {
     hasNews_ = true;  // a spin may end by itself
   }
   ++round_;
@@ -52,8 +52,8 @@ uint64_t Pace::arrivalOf(unsigned site, unsigned element) {
 }
 
 void Pace::flush() {
+  ++flushes_;  // so the coin is tossed again, even if it made no store late
   if (haveAllArrived()) return;
-  ++flushes_;
   round_ = lastArrival_;
   hasNews_ = true;
 }

@@ -13,6 +13,8 @@ using Tags = GpuTest;
 constexpr int kBlocks = 3;
 constexpr int kThreads = 64;
 constexpr int kSteps = 8;
+// Two stores arrive in the wrong order in only some of the steps.
+constexpr int kStepsToGoWrong = 64;
 
 // Each thread offers a value in a cell of 16 bytes, and adds up those of its place in every block. A get says whether
 // the tag was the step's.
@@ -67,7 +69,7 @@ KERNEL k(int* out, int4* cells, int steps) {
       done = true;
       for (int b = 0; b < 3; ++b) done &= GET(buffer + b * 64 + t, got[b], step);
     }
-    value = got[0] + got[1] + got[2];
+    value = (got[0] + got[1] + got[2]) % 65521;
   }
   out[blockIdx.x * 64 + t] = value;
 })";
@@ -116,9 +118,9 @@ std::string imageOf(const Exchange& exchange) {
 constexpr Shape kShape{.blocks = kBlocks, .threads = kThreads, .isCooperative = true};
 constexpr int kCellWords = 2 * kBlocks * kThreads * 4;
 
-int expected(int i) {
+int expected(int i, int steps) {
   int value = i % kThreads + kThreads;  // the mean of the blocks'
-  for (int step = 0; step < kSteps; ++step) value = 3 * (value + 1);
+  for (int step = 0; step < steps; ++step) value = 3 * (value + 1) % 65521;
   return value;
 }
 
@@ -127,12 +129,13 @@ class TagExchange : public GpuTest, public testing::WithParamInterface<Exchange>
 TEST_P(TagExchange, IsJudgedAlikeInEveryOrder) {
   const std::string image = imageOf(GetParam());
   const std::string outcome = GetParam().outcome;
+  const int steps = outcome == kWrong ? kStepsToGoWrong : kSteps;
   forEachSeed([&] {
     bool isRight = true;
     std::string found = faultsOf([&] {
       const Array<int> out(kBlocks * kThreads);
-      Module(image).launch("k", kShape, out, Array(std::vector<int>(kCellWords)), kSteps);
-      isRight = out.read() == tabulate(kBlocks * kThreads, expected);
+      Module(image).launch("k", kShape, out, Array(std::vector<int>(kCellWords)), steps);
+      isRight = out.read() == tabulate(kBlocks * kThreads, [&](int i) { return expected(i, steps); });
     });
     if (!isRight) found = kWrong;
     EXPECT_EQ(found.empty(), outcome.empty()) << found;
