@@ -46,6 +46,7 @@ void recordLaunch(std::string_view kernel, const LaunchShape& shape, const Kerne
                        {"mma", counts.mma},
                        {"mma_multiply_adds", counts.mmaMultiplyAdds},
                        {"multiply_adds", counts.multiplyAdds},
+                       {"multiplications", counts.multiplications},
                        {"polled_bytes", counts.polledBytes},
                        {"polled_sectors", counts.polledSectors},
                        {"trips", counts.trips},

@@ -30,6 +30,7 @@ struct KernelCounts {
   uint64_t mma = 0;
   uint64_t mmaMultiplyAdds = 0;
   uint64_t multiplyAdds = 0;  // outside mma
+  uint64_t multiplications = 0;
   uint64_t polledBytes = 0;
   uint64_t polledSectors = 0;
   uint64_t trips = 0;

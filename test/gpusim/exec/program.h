@@ -72,8 +72,9 @@ struct Instruction {
   Control control = Control::None;
   bool aligned = false;      // a barrier that all threads must reach at this very instruction
   uint16_t mode = 0;         // the handler's own
-  uint8_t multiplyAdds = 0;  // for each lane
-  bool usesPolled = false;   // it computes with the result of a strong load
+  uint8_t multiplyAdds = 0;  // these two are for each lane
+  uint8_t multiplications = 0;
+  bool usesPolled = false;  // it computes with the result of a strong load
   std::array<Slot, 14> operands{};
   MemoryAccess access;
   AddressOperand address;

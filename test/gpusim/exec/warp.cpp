@@ -34,7 +34,7 @@ void Warp::start(Block& block, WarpClock& clock, Row* registers, Mask lanes) {
   alive_ = lanes;
   isAtBarrier_ = false;
   iterations_ = yieldsApart_ = turnsToWait_ = 0;
-  multiplyAdds_ = sleepsIn_ = 0;
+  multiplyAdds_ = multiplications_ = sleepsIn_ = 0;
   pace_ = &block.pace();
   polls_.clear();
   spins_ = {};
@@ -149,6 +149,7 @@ bool Warp::follow(const Instruction* next, Mask active) {
     pollCounter_.hasUsedResult |= instruction.usesPolled;
     if (instruction.control == Control::None) [[likely]] {
       multiplyAdds_ += instruction.multiplyAdds * std::popcount(lanes);
+      multiplications_ += instruction.multiplications * std::popcount(lanes);
       instruction.run(*this, instruction, lanes);
       continue;
     }
@@ -169,6 +170,7 @@ bool Warp::follow(const Instruction* next, Mask active) {
       case Control::Exit:
         alive_ &= ~lanes;
         block_->counts().multiplyAdds += std::exchange(multiplyAdds_, 0);
+        block_->counts().multiplications += std::exchange(multiplications_, 0);
         wake(Path::State::WaitsForLanes);  // they no longer wait for these
         return stopAt(next, active & ~lanes);
       case Control::Poll:

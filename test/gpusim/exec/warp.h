@@ -89,7 +89,8 @@ class Warp {
   Mask alive_ = 0;
   bool isAtBarrier_ = false;
   uint32_t iterations_ = 0;    // since the last barrier
-  uint64_t multiplyAdds_ = 0;  // that the block's counts do not have yet
+  uint64_t multiplyAdds_ = 0;  // the block's counts get these two when lanes exit
+  uint64_t multiplications_ = 0;
   Pace* pace_ = nullptr;
   std::vector<std::pair<const Instruction*, uint64_t>> polls_;  // with an address, since the last yield
   uint64_t pollEpoch_ = 0;                                      // of the first of them

@@ -167,7 +167,8 @@ class Translator {
       if (hasSlowPath(statement)) decoder.emit(count<&KernelCounts::slowPaths>);
       decodeFromTables(decoder);
       if ((opcode == "fma" || opcode == "mad" || opcode == "mul") && !isInteger(decoder.type())) {
-        emitter_.program().code.back().multiplyAdds = isPacked(decoder.type()) ? 2 : 1;
+        Instruction& last = emitter_.program().code.back();
+        (opcode == "mul" ? last.multiplications : last.multiplyAdds) = isPacked(decoder.type()) ? 2 : 1;
       }
     }
     decoder.finish();

@@ -111,9 +111,10 @@ TEST_F(Counts, MultiplyAddsInMmaAreApart) {
   const nlohmann::json counts = countsOfKernel(R"(
     asm volatile("{ .reg .b32 a; .reg .f32 c, d, e, f; mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"
                  "{c, d, e, f}, {a, a}, {a}, {c, d, e, f}; }");
-    if (t < 5) p[t] = fmaf(t, one, 0.5f) * t;)");
+    if (t < 5) p[t] = fmaf(t, one, 0.5f) * t * 3.0f;)");
   EXPECT_EQ(counts["mma_multiply_adds"], 16 * 8 * 8);
-  EXPECT_EQ(counts["multiply_adds"], 5 * 2);
+  EXPECT_EQ(counts["multiply_adds"], 5);
+  EXPECT_EQ(counts["multiplications"], 2 * 5);
 }
 
 TEST_F(Counts, ReleasesAreOfThreads) {
