@@ -102,7 +102,7 @@ def test_each_target_can_be_missed(change, miss):
     ],
 )
 def test_each_target_of_a_chunked_layer_can_be_missed(change, miss):
-    layer = LayerCounts(3, 0, 0, 0.9, 4, {})
+    layer = LayerCounts(3, 0, 0, 0.9, 0.8, 4, {})
     assert (layer.misses, replace(layer, **change).misses) == ([], [miss])
 
 

@@ -49,10 +49,11 @@ Passes over time must be 1 in 16 bits. Received is a block's bytes in a step, ta
 Coalescing is bytes used over sectors moved."""
 OUTSIDE_LEGEND = f"""Counted for {ARCH}: the global bytes of {TRAIN_LONG.name} in bf16, in kernels with no mma.
 They are worked out from T = 1 and 2, for a call with new weights. PyTorch's calls are compiled with --unpacked."""
-LAYER_TARGETS = {"Spills": "0", "In mma": "90%", "Launches a chunk": "0", "Traffic": "4x"}
+LAYER_TARGETS = {"Spills": "0", "In mma": "90%", "Counting mul": "", "Launches a chunk": "0", "Traffic": "4x"}
 LAYER_LEGEND = f"""Counted for {ARCH} in bf16, with B = 1 and chunks of {CHUNK}: what a second chunk adds to a call.
-Multiply-adds outside mma are all f32 multiplications, also those of activations. Traffic is the sectors that warps
-ask for, with no cache, over the f32 inputs and outputs; in training, over those and their gradients."""
+Multiply-adds outside mma include those of activations, and "counting mul" adds the plain multiplications.
+Traffic is the sectors that warps ask for, with no cache, over the f32 inputs and outputs; in training, over
+those and their gradients."""
 ABLATION_LEGEND = """Counted: what a step adds to a call with the imdb row's B and sizes, in bf16, over all blocks.
 A cuBLAS product counts as one launch that reads its operands once; its barriers, mma and conflicts are not seen."""
 
@@ -104,7 +105,7 @@ def cells_of(scan: ScanCounts | None) -> list[str]:
 
 def kernel_table(layer: LayerCounts) -> str:
     lines = [[name, *(f"{value:,.0f}" for value in asdict(share).values())] for name, share in layer.kernels.items()]
-    return report.table(("Kernel", "Registers", "Spills", "In mma, a step", "Outside", "Global bytes"), lines)
+    return report.table(("Kernel", "Registers", "Spills", "In mma, a step", "Outside", "mul", "Global bytes"), lines)
 
 
 class GpuCounts:
@@ -203,7 +204,8 @@ class GpuCounts:
                 CHUNKED, layer=name, head=int(head), trains=trains, on_target=not layer.misses, **asdict(layer)
             )
             where = name, f"{LAYERS[name].sizes['H']} of {head} x {head}", "training" if trains else "forward"
-            figures = str(layer.spills), f"{layer.share_in_mma:.1%}", f"{layer.launches_a_chunk:g}"
+            shares = f"{layer.share_in_mma:.1%}", f"{layer.share_of_all_products:.1%}"
+            figures = str(layer.spills), *shares, f"{layer.launches_a_chunk:g}"
             lines.append([*where, str(layer.launches), *figures, f"{layer.traffic:.2f}x", verdict(layer.misses)])
             print(f"{', '.join(where)}: on target: {lines[-1][-1]}", flush=True)
             if len(jobs) == 1:

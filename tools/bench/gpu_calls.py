@@ -52,6 +52,7 @@ class KernelShare:
     spills: int
     in_mma: float
     outside_mma: float
+    multiplications: float
     global_bytes: float
 
 
@@ -61,6 +62,8 @@ class LayerCounts:
     launches_a_chunk: float
     spills: int
     share_in_mma: float
+    # The same, if a plain multiplication counts as a multiply-add.
+    share_of_all_products: float
     # In units of the inputs and outputs, with their gradients in training.
     traffic: float
     kernels: dict[str, KernelShare]
@@ -87,17 +90,20 @@ def count_layer(simulation: Simulation, chunk: int) -> LayerCounts:
             gpu_sass.spills(gpu_sass.parse(simulation.machine_code, name)),
             counts.per_step("mma_multiply_adds"),
             counts.per_step("multiply_adds"),
+            counts.per_step("multiplications"),
             SECTOR_BYTES * counts.per_step("global_load_sectors", "global_store_sectors"),
         )
 
     kernels = {name: share_of(name) for name in runs.kernel_names}
     in_mma = sum(one.in_mma for one in kernels.values()) + runs.products.per_step("flops") / 2
+    multiply_adds = in_mma + sum(one.outside_mma for one in kernels.values())
     floats = sum(math.prod(shape) for role in ("input", "output") for shape in simulation.shapes(role).values())
     return LayerCounts(
         launches=runs.kernels().total("launches") + runs.products.total("calls"),
         launches_a_chunk=chunk * launches_a_step(runs),
         spills=sum(one.spills for one in kernels.values()),
-        share_in_mma=in_mma / (in_mma + sum(one.outside_mma for one in kernels.values())),
+        share_in_mma=in_mma / multiply_adds,
+        share_of_all_products=in_mma / (multiply_adds + sum(one.multiplications for one in kernels.values())),
         traffic=traffic_a_step(runs) / (FLOAT_BYTES * floats * (2 if "backward" in simulation.plan else 1)),
         kernels=kernels,
     )
