@@ -25,4 +25,8 @@ bool outgrowsCache(kernel::PackOp pack);
 /// Whether a product of bytes takes several instructions, and so registers for their results.
 bool multipliesInParts(kernel::TargetAttr target);
 
+/// Takes the rounding out of contractions with weights, where it would be repeated for every term or row. The weights
+/// are then kept rounded, the other operand is rounded once a row, and the contraction is that of f32.
+void roundOperandsApart(rnn::ModelOp model, kernel::TargetAttr target);
+
 }  // namespace rnnc::schedule

@@ -219,13 +219,17 @@ void joinNarrowScans(ModelOp model, kernel::TargetAttr target) {
 }
 
 void unpackSmallProducts(ModelOp model, kernel::TargetAttr target) {
-  if (target.isGpu() || target.getPrecision() != kernel::Precision::F32) return;
+  if (target.isGpu() || target.getPrecision() == kernel::Precision::Int8) return;
   for (MatmulOp product : kernel::allIn<MatmulOp>(model)) {
     const int64_t parts = product.parts(), rows = product.getMatrix().getType().getRows(),
                   depth = product.getMatrix().getType().getColumns();
     if (!paramOf(product) || parts < kFewestUnpackedParts || rows * depth > kMostUnpackedWeights) continue;
     const Coordinate ofPart{parts, {{0, 1}}}, ofRow{rows, {{1, 1}}}, ofTerm{depth, {{2, 1}}};
-    const Contraction contraction{{parts, rows, depth}, 2, {{ofTerm, ofRow}, {ofPart, ofTerm}}};
+    const Contraction contraction{{parts, rows, depth},
+                                  2,
+                                  {{ofTerm, ofRow}, {ofPart, ofTerm}},
+                                  Reduction::Sum,
+                                  target.getPrecision() != kernel::Precision::F32};
     if (!TiledContraction::of(contraction.attribute(model.getContext()))) continue;
     Algebra before(withName(product.getLoc(), ""), model.getBody()->findAncestorOpInBlock(*product));
     Algebra inside(product.getLoc(), product);

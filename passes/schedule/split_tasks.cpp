@@ -5,6 +5,7 @@
 //   After:   kernel.stage { kernel.tasks H { %i, %f, %g, %o = kernel.product %h ...;  gate arithmetic } }
 // Work outside the scans is split in the same way, as maps.
 #include "passes/passes.h"
+#include "passes/schedule/cpu_weights.h"
 #include "passes/schedule/stages.h"
 #include "passes/schedule/tiles.h"
 
@@ -36,6 +37,7 @@ Location locationOf(const Job& job) {
 }
 
 LogicalResult split(rnn::ModelOp model, kernel::TargetAttr target, bool fuse) {
+  if (fuse) roundOperandsApart(model, target);
   OpBuilder builder(model);
   auto program = kernel::ProgramOp::create(builder, model.getLoc(), model.getCell(), rnn::tensorsOf(model).size());
   program.setBackward(model.getBackward());

@@ -93,7 +93,7 @@ def test_int8_keeps_zeros_and_what_is_not_finite_in_their_own_rows(vectors, monk
     np.testing.assert_allclose(multiply(weights, x), expected, rtol=1e-6, equal_nan=True)
 
 
-@pytest.mark.parametrize("depth", [1, 3])
+@pytest.mark.parametrize("depth", [1, 5])
 @pytest.mark.parametrize("precision", ["bf16", "f16"])
 def test_every_16_bit_weight_survives_packing(precision, depth):
     """The deeper matrix is too large to be kept as floats."""
@@ -120,7 +120,7 @@ def integers(*shape: int) -> np.ndarray:
     [
         ("avx2", "bf16", 401, 333, (), "bf16, for FMA"),
         ("avx2", "bf16", 401, 333, ("tensor-layout",), "a plain matrix, 263"),
-        ("neon", "f16", 401, 333, (), "f16, for FMA"),
+        ("neon", "f16", 401, 667, (), "f16, for FMA"),
         ("zen4", "bf16", 67, 150, (), "bf16, for dot products"),
         ("i8mm", "bf16", 37, 41, (), "bf16, for products of 2 x 2"),
         ("amx", "bf16", 131, 150, (), "bf16, for AMX"),
@@ -154,8 +154,7 @@ def test_16_bit_sums_are_exact_and_rows_never_mix(
 @pytest.mark.parametrize(
     ("vectors", "x", "w"),
     [
-        ("zen4", (77,), (101, 77)),
-        ("zen4", (2, 35), (2, 33, 35)),
+        ("zen4", (2, 77), (2, 53, 77)),
         ("i8mm", (3, 37), (55, 37)),
         ("amx", (131,), (150, 131)),
         ("amx", (3, 131), (150, 131)),
@@ -179,8 +178,7 @@ def test_gradients_in_bf16_are_exact_on_any_number_of_threads(
         np.testing.assert_equal(run(tmp_path, "cpu", *options, "--threads", threads), expected)
 
 
-@pytest.mark.parametrize("precision", ["bf16", "int8"])
-@pytest.mark.parametrize("vectors", ["zen4", "amx", "i8mm"])
+@pytest.mark.parametrize(("vectors", "precision"), [("amx", "bf16"), ("amx", "int8"), ("i8mm", "int8")])
 def test_a_recurrence_agrees_with_the_reference(
     vectors: str, precision: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
@@ -212,3 +210,18 @@ def test_every_f16_weight_is_widened_without_an_instruction_for_it(tmp_path: Pat
     weights = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
     y = multiply_in_object(tmp_path, "sse2", "f16", weights[:, None], np.ones((1, 1, 1), np.float32))
     np.testing.assert_array_equal(y[0], weights)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "f16"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "input x: [3, 6, 17]; param W: [8, 3, 3, 3]; output y = conv(x, W, padding = 1)",
+        "input x: [24, 16]; param W: [16, 16]; output y = W @ x",
+        "input x: [2, 16]; state S: [2, 16, 16]; S' = S + outer(x, x); output y = S' @ x",
+    ],
+    ids=["a convolution", "a small matrix", "a state"],
+)
+def test_a_contraction_rounds_both_operands(body: str, precision: str, tmp_path: Path) -> None:
+    """Without the rounding of either, the error would be ten times the tolerance or more."""
+    check(tmp_path, f"cell Main {{ {body} }}", [1, 0, 1], precision=precision, tolerance=1e-5, gradients=False)

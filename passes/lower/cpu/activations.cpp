@@ -20,9 +20,9 @@ Value emitRound(Emitter& emit, kernel::Precision precision, Value x) {
   const bool bf16 = precision == kernel::Precision::Bf16;
   Value half = m.bits(bf16 ? 0x7fff : 0x1000);
   if (bf16) half = m.addBits(half, m.op<arith::AndIOp>(m.shiftRight(m.bitsOf(x), 16), m.bits(1)));
-  const Value kept = m.op<arith::AndIOp>(m.addBits(m.bitsOf(x), half), m.bits(bf16 ? ~0xffff : ~0x1fff));
-  // A NaN could have all of its payload in the bits that are dropped.
-  return m.select(m.is(Is::UNO, x, x), m.floatOf(m.bits(0x7fc00000)), m.floatOf(kept));
+  // A NaN could carry into its sign, or have all of its payload in the bits that are dropped.
+  const Value sum = m.select(m.is(Is::UNO, x, x), m.bits(-1), m.addBits(m.bitsOf(x), half));
+  return m.floatOf(m.op<arith::AndIOp>(sum, m.bits(bf16 ? ~0xffff : ~0x1fff)));
 }
 
 }  // namespace rnnc::lower

@@ -11,7 +11,7 @@ namespace rnnc::lower {
 /// The same bits, as a vector of other elements.
 mlir::Value asVectorOf(Emitter& emit, mlir::Value bits, mlir::Type element);
 
-/// A column's `lanes` floats for one K, from a layout of f32.
+/// A column's `lanes` weights for one K, as the layout's elements.
 mlir::Value loadWeights(Emitter& emit, kernel::LayoutAttr layout, mlir::Value memory, Int index);
 
 /// The floats of the bf16 in the lower or the upper halves of words.

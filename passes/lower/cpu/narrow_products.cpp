@@ -77,9 +77,11 @@ NarrowProduct::NarrowProduct(Emitter& emit, ProductOp product, Int weights, Valu
       pitch_(placeOf(product, Space::Own).getPitch()),
       usesFma_(!layout_.getQuantised() && (layout_.getInterleave() == 1 || target_.getProducts() == Products::Amx)),
       usesSquares_(!usesFma_ && target_.getProducts() == Products::Squares),
-      usesAmx_(usesAmx(product)) {}
+      usesAmx_(usesAmx(product)),
+      widensSlowly_(layout_.getElement().isF16() && lanes_ == 4 && target_.getRegisters() <= 16) {}
 
 int64_t NarrowProduct::loneRowColumns() const {
+  if (widensSlowly_) return kChains / 2;
   const bool hasRegistersToSpare = target_.getRegisters() > 16 || !layout_.getQuantised();
   return hasRegistersToSpare && !usesSquares_ ? kDotChains : kChains;
 }
@@ -174,12 +176,14 @@ void NarrowProduct::emitRuns(const Block& block, Floats floats, Fetch fetch) {
 SmallVector<Value> NarrowProduct::sumSteps(const Block& block, Floats floats, int64_t begin, int64_t end, Fetch fetch) {
   const int64_t count = roundUp(block.rows(), usesSquares_ ? 2 : 1) * block.columns;
   // With too few sums to fill the pipes, alternate steps go to separate ones. Integers are added in one cycle.
-  const int64_t chains = usesFma_ ? kChains : target_.getProducts() == Products::Magnitudes ? 1 : kDotChains;
+  const bool hasShortChains = widensSlowly_ || target_.getProducts() == Products::Magnitudes;
+  const int64_t chains = hasShortChains ? 1 : usesFma_ ? kChains : kDotChains;
   const int64_t spare = target_.getRegisters() - (block.rows() > 1 ? block.columns : 0) - (usesFma_ ? 3 : 6);
   const int64_t ways = std::clamp<int64_t>(std::min(ceilDiv(chains, count), spare / count), 1, end - begin);
   // Given several steps of integers, LLVM reorders their additions and then runs out of registers.
   const int64_t fmas = block.rows() > 2 ? groupFmasPerIteration(target_) : kFmasPerIteration;
-  const int64_t unroll = ways * (usesFma_ ? std::max<int64_t>(1, fmas / (ways * count * layout_.getInterleave())) : 1);
+  const int64_t unroll =
+      ways * (usesFma_ && !widensSlowly_ ? std::max<int64_t>(1, fmas / (ways * count * layout_.getInterleave())) : 1);
 
   auto addSteps = [&](Sums all, Int first, int64_t steps) {
     for (int64_t step = 0; step < steps; ++step) {
@@ -207,10 +211,17 @@ Value NarrowProduct::widened(const Block& block, Int first, int64_t step, int64_
     return halfOfWords(emit_, loadWords(indexOf(block, first, step, column)), half == 1);
   if (layout_.getForm() == Form::Pairs)
     return halfOfWords(emit_, loadWords(indexOf(block, first, step, column / 2 * 2)), column % 2 == 1);
-  const Value stored =
-      loadWeights(emit_, layout_, emit_.view(weights_, layout_.getElement()), indexOf(block, first, step, column));
-  if (layout_.getElement().isF16())
-    return arith::ExtFOp::create(emit_, like(stored.getType(), emit_.getF32Type()), stored);
+  const Value memory = emit_.view(weights_, layout_.getElement());
+  if (layout_.getElement().isF16()) {
+    // Two columns of four lanes fill a register.
+    const int64_t together = lanes_ == 4 && strip_ % 2 == 0 ? 2 : 1;
+    const Value halves =
+        vector::LoadOp::create(emit_, VectorType::get({together * lanes_}, layout_.getElement()), memory,
+                               emit_.valueOf(indexOf(block, first, step, column / together * together)));
+    const Value floats = arith::ExtFOp::create(emit_, like(halves.getType(), emit_.getF32Type()), halves);
+    return vector::ShuffleOp::create(emit_, floats, floats, progression(lanes_, column % together * lanes_));
+  }
+  const Value stored = loadWeights(emit_, layout_, memory, indexOf(block, first, step, column));
   const Value words = arith::ExtUIOp::create(emit_, like(stored.getType(), emit_.getI32Type()),
                                              asVectorOf(emit_, stored, emit_.getI16Type()));
   return halfOfWords(emit_, words, false);

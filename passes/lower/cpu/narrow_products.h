@@ -75,6 +75,8 @@ class NarrowProduct {
   mlir::Value input_, sums_;
   int64_t lanes_, strip_, pitch_;
   bool usesFma_, usesSquares_, usesAmx_;
+  /// Such a CPU has no instruction for f16, and needs its few registers for the arithmetic that stands in.
+  bool widensSlowly_;
   /// The floats from one kept vector to the next: none where no other group follows.
   Int keptStride_;
 };
