@@ -14,7 +14,8 @@ constexpr double kRounder = 0x1.8p23, kWideRounder = 0x1.8p52;
 
 // Minimax fits, lowest power first.
 constexpr double kExpm1OverSquare[] = {0.499999981, 0.166665432, 0.0416672018, 0.00836658034, 0.00138825101};
-constexpr double kShortExp[] = {1, 0.999999705, 0.499991461, 0.166676401, 0.0418983901, 0.0082902294};
+// Of (w coth(w) - 1) / (2 w^2) in w^2.
+constexpr double kCothOverSquare[] = {0.16666648, -0.01107339};
 constexpr double kTwiceAtanh[] = {2, 0.666664131, 0.400216991, 0.279991411, 0.280244589};
 constexpr double kSine[] = {1, -0.166666666, 0.00833333132, -0.000198408934, 2.75265788e-06, -2.39084801e-08};
 // Of (atan(t) - t) / t^3 in t^2, up to 1.
@@ -44,26 +45,37 @@ Value FloatMath::polynomial(Value x, ArrayRef<double> terms) {
   return sum;
 }
 
-/// The power and the rest in e^(factor x) = power e^rest, for results in the normal range.
+/// The power and the rest in e^(factor x) = power e^(factor rest), for results in the normal range.
 std::pair<Value, Value> FloatMath::splitExponential(Value x, double factor) {
   const Value shifted = fma(x, of(factor * std::numbers::log2e), of(kRounder + 127));
   const Value count = sub(shifted, of(kRounder + 127));
-  const Value scaled = factor == -1 ? neg(x) : mul(x, of(factor));
-  return {floatOf(shiftLeft(bitsOf(shifted), 23)), fma(count, of(-std::numbers::ln2), scaled)};
+  return {floatOf(shiftLeft(bitsOf(shifted), 23)), fma(count, of(-std::numbers::ln2 / factor), x)};
 }
 
 Value FloatMath::expm1Near0(Value x) { return fma(mul(x, x), polynomial(x, kExpm1OverSquare), x); }
 
-Value FloatMath::sigmoid(Value x) {
-  const auto [power, rest] = splitExponential(atMost(atLeast(x, -88), 87), -1);
-  return div(of(1), fma(polynomial(rest, kShortExp), power, of(1)));
+// There is a division anyway, so e^-r is (c - r) / (c + r), with c = r coth(r / 2). That shortens the polynomial.
+FloatMath::Fraction FloatMath::sigmoidFraction(Value x) {
+  const auto [power, r] = splitExponential(atMost(atLeast(x, -88), 87), -1);
+  const Value c = polynomial(mul(r, r), {2, kCothOverSquare[0], kCothOverSquare[1] / 4}), over = add(c, r);
+  return {over, fma(sub(c, r), power, over)};
 }
 
-// q / (q + 2) with q = e^2x - 1 is accurate both near zero and near saturation.
+// e^2w = m / (m - w), with m = (w coth(w) + w) / 2. This form is accurate both near zero and near saturation.
+FloatMath::Fraction FloatMath::tanhFraction(Value x) {
+  const auto [power, w] = splitExponential(atMost(atLeast(x, -10), 10), 2);
+  const Value square = mul(w, w), m = fma(polynomial(square, kCothOverSquare), square, polynomial(w, {0.5, 0.5}));
+  return {fma(sub(power, of(1)), m, w), sub(mul(add(power, of(1)), m), w)};
+}
+
+Value FloatMath::sigmoid(Value x) {
+  const auto [over, under] = sigmoidFraction(x);
+  return div(over, under);
+}
+
 Value FloatMath::tanh(Value x) {
-  const auto [power, rest] = splitExponential(atMost(atLeast(x, -10), 10), 2);
-  const Value q = fma(expm1Near0(rest), power, sub(power, of(1)));
-  return div(q, add(q, of(2)));
+  const auto [over, under] = tanhFraction(x);
+  return div(over, under);
 }
 
 /// The integer n and the rest in e^x = 2^n e^rest.
