@@ -175,6 +175,42 @@ std::vector<float> hardToRound() {
   return values;
 }
 
+// Each count of rows has its own blocks, and these sizes leave ragged strips and tiles narrower than four vectors.
+TEST(CpuProducts, AreRightForEveryCountOfRows) {
+  const Source source = {"rows.rnn", R"(cell Rows {
+  input x: [5]
+  layer narrow = Lstm(5, 7)
+  layer odd = Gru(7, 37)
+  layer wide = Rnn(37, 83)
+  output y = wide(odd(narrow(x)))
+})"};
+  const Program program = compile(source, {.device = Device::Cpu});
+  const Tensors params = randomParams(program.signature());
+  Session session(program, params), exact(compile(source, {.device = Device::Reference}), params);
+  for (int64_t batch = 1; batch <= 14; ++batch) {
+    std::vector<int64_t> lengths(batch, 3);
+    lengths[batch / 2] = 2;
+    const Tensors arguments = randomArguments(program.signature(), lengths);
+    const Tensors got = session.run(arguments), expected = exact.run(arguments);
+    const std::span<const float> y = expected.at("y").floats();
+    EXPECT_THAT(got.at("y").floats(), testing::Pointwise(testing::FloatNear(1e-5F), std::vector(y.begin(), y.end())))
+        << "B = " << batch;
+  }
+}
+
+TEST(CpuGates, KeepTheirLimitsAndSmallValuesInAProduct) {
+  const Source source = {"gates.rnn", R"(cell Gates {
+  input a: [6]
+  input b: [6]
+  output y = sigmoid(a) * tanh(b)
+})"};
+  const Tensors gates = {{"a", Tensor::ofFloats({1, 1, 6}, {kInfinity, kInfinity, -kInfinity, -60, 0, NAN})},
+                         {"b", Tensor::ofFloats({1, 1, 6}, {kInfinity, -kInfinity, kInfinity, 20, 1e-20F, 0})}};
+  const Tensors results = run(source, {.device = Device::Cpu}, {}, gates);
+  EXPECT_THAT(results.at("y").floats(), testing::ElementsAre(1, -1, 0, testing::FloatNear(8.75651e-27F, 1e-32F),
+                                                             testing::FloatEq(5e-21F), testing::IsNan()));
+}
+
 TEST(CpuLongTask, IsRightOnNarrowTilesWithAndWithoutLayout) {
   std::string text = "cell Long {\n  input x: [70]\n  param R: [70, 70]\n  state h: [70]\n  a0 = R @ h\n";
   for (int i = 0; i < 110; ++i) text += fmt::format("  a{} = 0.99 * a{} + x / 100\n", i + 1, i);

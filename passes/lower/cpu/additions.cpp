@@ -14,7 +14,6 @@ using namespace kernel;
 
 // The other products' register tile, with units in place of rows.
 constexpr int64_t kUnits = tasks::kTileRows;
-constexpr int64_t kTermsPerIteration = 2;
 // With several parts, about this many terms are added at a time, so that the operands stay in a near cache.
 constexpr int64_t kTermsPerPass = 2 * tasks::kRowsInHand;
 
@@ -49,6 +48,7 @@ class OuterWriter {
         outer_(outer),
         lanes_(target.getLanes()),
         strip_(std::max<int64_t>(1, (target.getRegisters() - 2) / (kUnits + 1)) * lanes_),
+        termsPerIteration_(std::max<int64_t>(2, groupFmasPerIteration(target) * lanes_ / (kUnits * strip_))),
         leftPitch_(placeOf(outer.getLeft().getDefiningOp(), Space::Team).getPitch()),
         rightPitch_(placeOf(outer.getRight().getDefiningOp(), Space::Team).getPitch()),
         gradient_(gradient),
@@ -121,9 +121,10 @@ class OuterWriter {
           }
         });
       };
-      const Int paired = count / kTermsPerIteration * kTermsPerIteration;
-      addSome(0, paired, kTermsPerIteration);
-      addSome(paired, count, 1);
+      const int64_t step = units == kUnits ? termsPerIteration_ : 2;
+      const Int whole = count / step * step;
+      addSome(0, whole, step);
+      addSome(whole, count, 1);
       return sums;
     };
     Sums sums(units * vectors, emit_.number(0, type));
@@ -150,7 +151,7 @@ class OuterWriter {
 
   Emitter& emit_;
   AddOuterOp outer_;
-  const int64_t lanes_, strip_, leftPitch_, rightPitch_;
+  const int64_t lanes_, strip_, termsPerIteration_, leftPitch_, rightPitch_;
   Value gradient_, left_, right_;
   Int firstRow_, endRow_;
 };

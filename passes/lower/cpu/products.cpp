@@ -15,7 +15,8 @@ using namespace kernel;
 
 namespace {
 
-constexpr int64_t kLoneRowSums = 12;
+// A block of few rows takes several strips, up to this many sums, to need fewer loads for each multiplication.
+constexpr int64_t kThinSums = 12, kMostThinRows = 3;
 // Weights past this size do not stay in L2 from one use to the next.
 constexpr int64_t kCachedWeightBytes = 256 << 10;
 constexpr int64_t kLineBytes = 64;
@@ -60,13 +61,18 @@ CpuProduct::CpuProduct(Emitter& emit, ProductOp product, TargetAttr target, cons
 
 void CpuProduct::emitRowGroups(Int rows, Int vectors, Emitter::Body fetch) {
   if (rows.is(1)) return;
-  const Int strips = (vectors * product_.gateCount() + (strip_ - 1)) / strip_;
+  const Int columns = vectors * product_.gateCount(), strips = (columns + (strip_ - 1)) / strip_;
   if (narrow_) rows = narrow_->beginTile(rows, strips, startOf({}), memory_.startOfRow, fetch);
   const int64_t most = product_.tasks().getTile().getRows();
   const int64_t tileColumns = product_.tasks().getTile().getUnits() / target_.getLanes() * product_.gateCount();
   const int64_t fetchesPerBlock = ceilDiv(most, ceilDiv(tileColumns, strip_));
   emit_.when(emit_.less(1, rows), [&] {
-    const Int groups = rows / most, whole = groups * most;
+    // One row alone would load all the weights again for little work, so it and the last group are cut anew.
+    const Value recuts = emit_.equal(recutsLoneRow() ? rows % most : Int(0), 1);
+    const Int groups = rows / most - emit_.select(recuts, 1, Int(0)), whole = groups * most;
+    const Int thin =
+        emit_.select(recuts, kMostThinRows, emit_.select(emit_.less(kMostThinRows, rows - whole), 0, rows - whole));
+    const int64_t ragged = narrow_ ? 0 : lastTileColumns() % strip_;
     auto fetchFor = [&](Int block) {
       if (fetch) emit_.loop("fetched", block * fetchesPerBlock, min((block + 1) * fetchesPerBlock, rows), 1, fetch);
     };
@@ -75,31 +81,71 @@ void CpuProduct::emitRowGroups(Int rows, Int vectors, Emitter::Body fetch) {
       fetchFor(before);
       emit_.loop("group", 0, groups, 1, [&](Int group) {
         fetchFor(before + group + 1);
-        emitBlock(group * most, most, strip, 1, fetchesAhead_);
+        auto emitGroup = [&](int64_t count) { emitBlock(group * most, most, strip, count, fetchesAhead_); };
+        if (ragged == 0) return emitGroup(strip_);
+        emit_.when(emit_.less(strip, columns / strip_), [&] { emitGroup(strip_); }, [&] { emitGroup(ragged); });
       });
       for (int64_t rest = 2; rest < most; ++rest) {
-        emit_.when(emit_.equal(rows - whole, rest), [&] { emitBlock(whole, rest, strip, 1, fetchesAhead_); });
+        if (rest <= kMostThinRows) {
+          emit_.when(emit_.equal(thin, rest), [&] { emitThinBlock(rows - rest, rest, strip, strips); });
+        } else {
+          emit_.when(emit_.equal(rows - whole - thin, rest),
+                     [&] { emitBlock(whole, rest, strip, strip_, fetchesAhead_); });
+        }
       }
     });
   });
 }
 
-void CpuProduct::emitRow(Int row, int64_t vectors) {
-  const int64_t strips = ceilDiv(vectors * product_.gateCount(), strip_);
-  const int64_t passes =
-      ceilDiv(strips, std::max<int64_t>(1, (narrow_ ? narrow_->loneRowColumns() : kLoneRowSums) / strip_));
-  const int64_t together = ceilDiv(strips, passes), whole = strips / together * together;
-  // A short run is written out, so that the places of its sums are constants.
-  if (passes <= 2) {
-    for (int64_t strip = 0; strip < whole; strip += together) emitBlock(row, 1, strip, together);
-  } else {
-    emit_.loop("strip", 0, whole, together, [&](Int strip) { emitBlock(row, 1, strip, together); });
-  }
-  if (whole < strips) emitBlock(row, 1, whole, strips - whole);
+bool CpuProduct::recutsLoneRow() const {
+  return !narrow_ && ProductOp(product_).tasks().getTile().getRows() >= 2 * kMostThinRows;
 }
 
-void CpuProduct::emitBlock(Int firstRow, int64_t rows, Int firstStrip, int64_t strips, bool fetchesAhead) {
-  Block block{firstRow, firstStrip, rows, strips * strip_, waysFor(rows, strips * strip_)};
+int64_t CpuProduct::lastTileColumns() const {
+  TasksOp tasks = ProductOp(product_).tasks();
+  const int64_t units = (tasks.getSegment() - 1) % tasks.getTile().getUnits() + 1;
+  return ceilDiv(units, target_.getLanes()) * ProductOp(product_).gateCount();
+}
+
+// It follows the last of its strips, while the groups of rows have left them all in a near cache.
+void CpuProduct::emitThinBlock(Int firstRow, int64_t rows, Int strip, Int strips) {
+  TasksOp tasks = product_.tasks();
+  const int64_t last = ceilDiv(lastTileColumns(), strip_);
+  const int64_t usual = tasks.tilesPerSegment() == 1
+                            ? last
+                            : tasks.getTile().getUnits() / target_.getLanes() * product_.gateCount() / strip_;
+  const int64_t fitting = (target_.getRegisters() - rows - 1) / (rows * strip_);
+  int64_t together = narrow_ ? 1 : std::min({ceilDiv(kThinSums, rows * strip_), fitting, usual});
+  if (together > 2 && usual % together != 0) together = 2;
+  auto alone = [&] { emitBlock(firstRow, rows, strip, strip_, fetchesAhead_); };
+  if (together <= 1) return alone();
+  auto joined = [&] {
+    emit_.when(emit_.equal(strip % together, together - 1),
+               [&] { emitBlock(firstRow, rows, strip - (together - 1), together * strip_); });
+  };
+  if (usual % together == 0 && last % together == 0) return joined();
+  emit_.when(emit_.less(strip, strips / together * together), joined, alone);
+}
+
+void CpuProduct::emitRow(Int row, int64_t vectors) {
+  const int64_t columns = roundUp(vectors * product_.gateCount(), narrow_ ? strip_ : 1),
+                strips = ceilDiv(columns, strip_);
+  const int64_t passes =
+      ceilDiv(strips, std::max<int64_t>(1, (narrow_ ? narrow_->loneRowColumns() : kThinSums) / strip_));
+  const int64_t together = ceilDiv(strips, passes), width = together * strip_, whole = columns / width * together;
+  emit_.when(recutsLoneRow() ? emit_.equal(row, 0) : nullptr, [&] {
+    // A short run is written out, so that the places of its sums are constants.
+    if (passes <= 2) {
+      for (int64_t strip = 0; strip < whole; strip += together) emitBlock(row, 1, strip, width);
+    } else {
+      emit_.loop("strip", 0, whole, together, [&](Int strip) { emitBlock(row, 1, strip, width); });
+    }
+    if (whole < strips) emitBlock(row, 1, whole, columns - whole * strip_);
+  });
+}
+
+void CpuProduct::emitBlock(Int firstRow, int64_t rows, Int firstStrip, int64_t columns, bool fetchesAhead) {
+  Block block{firstRow, firstStrip, rows, columns, waysFor(rows, columns)};
   for (int64_t row = 0; row < rows; ++row) block.inputs.push_back(memory_.startOfRow(firstRow + row));
   if (!narrow_) return storeSums(block, sumSteps(block, fetchesAhead));
   auto fetch = [&](Int first, int64_t steps) { fetchNextPanel(block, first, steps); };
@@ -140,16 +186,20 @@ void CpuProduct::addSteps(const Block& block, MutableArrayRef<Value> sums, Int f
   const int64_t panel = layout_.getPanel();
   const Int weights = map_.indexOf(startOf(block)) + map_.indexOf({.step = first});
   for (int64_t step = 0; step < steps; ++step) {
-    SmallVector<Value> loaded(block.columns);
-    for (int64_t row = 0; row < block.rows; ++row) {
-      const Value word = emit_.load(memory_.input, block.inputs[row] + first + step);
-      const Value x = vector::BroadcastOp::create(emit_, sums.front().getType(), word);
-      for (int64_t c = 0; c < block.columns; ++c) {
-        const Int offset = map_.indexOf({.panel = c / panel, .step = step, .column = c % panel});
-        if (!loaded[c]) loaded[c] = loadWeights(emit_, layout_, weights_, weights + offset);
-        Value& sum = sums[step % block.ways * block.count() + row * block.columns + c];
-        sum = vector::FMAOp::create(emit_, loaded[c], x, sum);
-      }
+    SmallVector<Value> loaded(block.columns), operands(block.rows);
+    for (int64_t i = 0; i < block.count(); ++i) {
+      // Of the two factors, the one with fewer vectors stays in registers.
+      const bool holdsRows = block.rows < block.columns;
+      const int64_t row = holdsRows ? i % block.rows : i / block.columns,
+                    c = holdsRows ? i / block.rows : i % block.columns;
+      Value& x = operands[row];
+      if (!x)
+        x = vector::BroadcastOp::create(emit_, sums.front().getType(),
+                                        emit_.load(memory_.input, block.inputs[row] + first + step));
+      const Int offset = map_.indexOf({.panel = c / panel, .step = step, .column = c % panel});
+      if (!loaded[c]) loaded[c] = loadWeights(emit_, layout_, weights_, weights + offset);
+      Value& sum = sums[step % block.ways * block.count() + row * block.columns + c];
+      sum = vector::FMAOp::create(emit_, loaded[c], x, sum);
     }
   }
 }

@@ -35,7 +35,8 @@ class CpuProduct {
   /// For a tile of `vectors` vectors of units, all of `rows` but one that is left over from the groups. `fetch` is
   /// called for each row at some point, so that its loads overlap the arithmetic.
   void emitRowGroups(Int rows, Int vectors, Emitter::Body fetch);
-  /// The row that is left over. It has no other to share loads with, so it takes several strips at a time.
+  /// The last row, if it is one past a whole number of groups and they have left it. It has no other to share loads
+  /// with, so it takes several strips at a time.
   void emitRow(Int row, int64_t vectors);
 
  private:
@@ -48,7 +49,10 @@ class CpuProduct {
     int64_t count() const { return rows * columns; }
   };
 
-  void emitBlock(Int firstRow, int64_t rows, Int firstStrip, int64_t strips, bool fetchesAhead = false);
+  bool recutsLoneRow() const;
+  int64_t lastTileColumns() const;
+  void emitThinBlock(Int firstRow, int64_t rows, Int strip, Int strips);
+  void emitBlock(Int firstRow, int64_t rows, Int firstStrip, int64_t columns, bool fetchesAhead = false);
   int64_t waysFor(int64_t rows, int64_t columns) const;
   llvm::SmallVector<mlir::Value> sumSteps(const Block& block, bool fetchesAhead);
   void addSteps(const Block& block, llvm::MutableArrayRef<mlir::Value> sums, Int first, int64_t steps);

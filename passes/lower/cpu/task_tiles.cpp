@@ -6,6 +6,7 @@
 #include "passes/lower/cpu/row_products.h"
 #include "passes/lower/cpu/shares.h"
 #include "passes/lower/cpu/transposes.h"
+#include "passes/lower/cpu/unit_code.h"
 #include "passes/lower/packing.h"
 #include "passes/lower/units.h"
 
@@ -17,13 +18,31 @@ using namespace kernel;
 
 namespace {
 
+// Narrower tiles than this leave a core too few independent chains to hide the latency of an activation.
+constexpr int64_t kVectorsInFlight = 4;
+constexpr size_t kMostOpsInterleaved = 64;
+// More lines than this for each row of a tile would hold up its products.
+constexpr int64_t kMostLinesFetched = 32;
+
+bool hasProducts(TasksOp tasks) { return !tasks.getOps<ProductOp>().empty(); }
+
+/// The rows whose element-wise work is written side by side.
+int64_t interleavedRowsOf(TasksOp tasks, int64_t vectors) {
+  const bool hasLongChains = llvm::any_of(tasks.getOps<ApplyOp>(), [](ApplyOp op) {
+    return op.getFunction() == rnn::Function::Sigmoid || op.getFunction() == rnn::Function::Tanh;
+  });
+  const int64_t rows = kVectorsInFlight / vectors;
+  const bool isShort = tasks.getBody()->getOperations().size() <= kMostOpsInterleaved;
+  return hasLongChains && isShort && tasks.tilesPerSegment() == 1 && rows <= sumRowsOf(tasks) ? rows : 1;
+}
+
 class TileWriter {
  public:
   explicit TileWriter(JobView& view)
       : view_(view), emit_(view.emitter()), target_(view.target()), job_(view.job()), team_(view.team()) {}
 
   void writeTasks(TasksOp tasks) {
-    if (!tasks.getOps<ProductOp>().empty()) {
+    if (hasProducts(tasks)) {
       narrowOperands(tasks);
       return withAmxFor(emit_, tasks, view_.rows(),
                         [&] { forEachBand(tasks, [&](const Band& band) { writeProductTile(tasks, band); }); });
@@ -101,6 +120,14 @@ class TileWriter {
     return {view_.weightsOf(product), operand.memory, startOfRow, view_.sumsOf(product)};
   }
 
+  /// As LLVM numbers them.
+  enum class Cache { L2 = 2, L1 = 3 };
+
+  void prefetch(Value memory, Int index, Cache cache) {
+    memref::PrefetchOp::create(emit_, memory, emit_.valueOf(index), /*isWrite=*/false, static_cast<uint32_t>(cache),
+                               /*isDataCache=*/true);
+  }
+
   /// A tile touches a few lines of each row of an array, which is no pattern that the hardware foresees.
   void fetchArrays(TasksOp tasks, const Span& span) {
     const int64_t units = span.type.getNumElements();
@@ -113,8 +140,7 @@ class TileWriter {
       const bool startsLine =
           (array.getWidth() | start.offset | start.stride | units | tasks.getSegment()) % kFloatsPerLine == 0;
       for (int64_t at = 0; at < units + (startsLine ? 0 : kFloatsPerLine / 2); at += kFloatsPerLine) {
-        memref::PrefetchOp::create(emit_, view_.viewOf(array), emit_.valueOf(first + at), /*isWrite=*/false,
-                                   /*localityHint=*/3, /*isDataCache=*/true);
+        prefetch(view_.viewOf(array), first + at, Cache::L1);
       }
     };
     // A machine with no vectors has little cache to fill.
@@ -126,17 +152,52 @@ class TileWriter {
       fetch(write.getMemory(), {write.getOffset(), write.getStride()}, true);
   }
 
+  /// Tasks without a product have no arithmetic to hide a wait for memory. So each tile of the job's widest product
+  /// fetches a part of the rows that they will touch next, in the caller's tensors.
+  void fetchForOtherTasks(TasksOp tasks, Span span, Int tile) {
+    auto phase = job_->getParentOfType<PhaseOp>();
+    if (!phase || job_.getGroups() || job_.getRate() != rnn::Rate::Step || target_.getLanes() == 1) return;
+    llvm::SetVector<Value> memories;
+    TasksOp widest;
+    for (TasksOp other : allIn<TasksOp>(job_)) {
+      if (hasProducts(other)) {
+        if (!widest || other.tiles() > widest.tiles()) widest = other;
+        continue;
+      }
+      if (!other.isNeeded()) continue;
+      for (ReadOp read : other.getOps<ReadOp>()) memories.insert(read.getMemory());
+      for (WriteOp write : other.getOps<WriteOp>()) memories.insert(write.getMemory());
+    }
+    if (tasks != widest) return;
+    const Int ahead = job_.isScan() ? 1 : view_.frame().chunk;
+    span.time = phase.getDirection() == rnn::Direction::Reverse ? span.time - ahead : span.time + ahead;
+    for (const Value memory : memories) {
+      auto array = memory.getDefiningOp<ArrayOp>();
+      if (!array || !array.getSlot() || array.getRate() != rnn::Rate::Step || array.getPeriod() || array.getToken())
+        continue;
+      const int64_t lines = ceilDiv(array.getWidth(), kFloatsPerLine), share = ceilDiv(lines, tasks.tiles());
+      if (share > kMostLinesFetched) continue;
+      const Int first = view_.indexIn(array, span, false);
+      for (int64_t line = 0; line < share; ++line) {
+        const Int at = first + min(tile * share, lines - share) * kFloatsPerLine + line * kFloatsPerLine;
+        prefetch(view_.viewOf(array), at, Cache::L2);
+      }
+    }
+  }
+
   static Int unitOf(TasksOp tasks, Int segment, Int tile) {
     return segment * tasks.getSegment() + tile * tasks.getTile().getUnits();
   }
 
   void forEachTile(TasksOp tasks, function_ref<void(Int segment, Int tile)> body) {
     const Int begin = team_.member * tasks.tiles() / team_.size, end = (team_.member + 1) * tasks.tiles() / team_.size;
-    // Odd steps run backwards, and so start with the weights that are still in the cache. A reduction keeps its order.
-    const bool alternate = job_.isScan() && tasks.tiles() > 1 && !tasks.getOps<ProductOp>().empty() &&
-                           tasks.getOps<AccumulateOp>().empty();
+    // Every other step or call runs backwards, and so starts with the weights that are still in the cache. A reduction
+    // keeps its order.
+    const bool alternate = tasks.tiles() > 1 && hasProducts(tasks) && tasks.getOps<AccumulateOp>().empty() &&
+                           tasks.getOps<FoldOp>().empty();
+    const Int sweep = job_.isScan() ? (view_.parity() + team_.sweep * view_.frame().steps) % 2 : team_.sweep;
     emit_.loop("tile", begin, end, 1, [&](Int tile) {
-      if (alternate) tile = emit_.select(emit_.equal(view_.parity(), 0), tile, begin + end - 1 - tile);
+      if (alternate) tile = emit_.select(emit_.equal(sweep, 0), tile, begin + end - 1 - tile);
       if (tasks.segments() == 1) return body(0, tasks.tiles() == 1 ? 0 : tile);
       body(tile / tasks.tilesPerSegment(), tile % tasks.tilesPerSegment());
     });
@@ -178,7 +239,11 @@ class TileWriter {
       span.sumRow = row;
       return span;
     };
-    auto fetch = [&](Int row) { fetchArrays(tasks, spanOf(row, most)); };
+    auto fetch = [&](Int row) {
+      const Span span = spanOf(row, most);
+      fetchArrays(tasks, span);
+      if (band.parts == 1) fetchForOtherTasks(tasks, span, band.segment * tasks.tilesPerSegment() + band.tile);
+    };
     std::vector<CpuProduct> products;
     for (ProductOp product : tasks.getOps<ProductOp>()) {
       if (isUnpacked(product.pack())) {
@@ -191,10 +256,30 @@ class TileWriter {
     }
     forEachSize(tasks, band.tile, [&](int64_t count) {
       emit_.when(emit_.equal(band.rows % tasks.getTile().getRows(), 1), [&] {
-        fetch(band.rows - 1);
+        fetchArrays(tasks, spanOf(band.rows - 1, most));
         for (CpuProduct& product : products) product.emitRow(band.rows - 1, ceilDiv(count, lanes));
       });
-      emit_.loop("row", 0, band.rows, 1, [&](Int row) { emitCpuUnits(view_, tasks, spanOf(row, count)); });
+      writeUnitsOfRows(tasks, band.rows, ceilDiv(count, lanes), [&](Int row) { return spanOf(row, count); });
+    });
+  }
+
+  void writeUnitsOfRows(TasksOp tasks, Int rows, int64_t vectors, function_ref<Span(Int row)> spanOf) {
+    auto oneByOne = [&](Int begin, Int end) {
+      emit_.loop("row", begin, end, 1, [&](Int row) { emitCpuUnits(view_, tasks, spanOf(row)); });
+    };
+    const int64_t together = interleavedRowsOf(tasks, vectors);
+    if (together <= 1) return oneByOne(0, rows);
+    emit_.loop("rows", 0, rows, together, [&](Int first) {
+      // LLVM would branch on each row's padding, and so part the rows again.
+      Value isFull = emit_.less(first + (together - 1), rows);
+      SmallVector<Span> spans;
+      for (int64_t row = 0; row < together; ++row) {
+        const Span& span = spans.emplace_back(spanOf(min(first + row, rows - 1)));
+        if (!tasks.getOps<ActiveOp>().empty()) isFull = emit_.both(isFull, isAt(emit_, {}, span.time, span.length));
+      }
+      emit_.when(
+          isFull, [&] { emitCpuUnitsOfRows(view_, tasks, spans, {true}); },
+          [&] { oneByOne(first, min(first + together, rows)); });
     });
   }
 

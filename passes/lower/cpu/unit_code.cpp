@@ -1,4 +1,6 @@
 // The element-wise work of a task.
+#include "passes/lower/cpu/unit_code.h"
+
 #include "passes/lower/cpu/activations.h"
 #include "passes/lower/cpu/contraction.h"
 #include "passes/lower/cpu/delays.h"
@@ -16,33 +18,37 @@ class UnitWriter {
  public:
   UnitWriter(JobView& view, const Surroundings& around) : view_(view), emit_(view.emitter()), around_(around) {}
 
-  // A value that is the same for all units stays a scalar until a vector meets it.
-  void writeUnits(TasksOp tasks, const Span& span) {
-    IRMapping values;
+  void writeUnits(TasksOp tasks, ArrayRef<Span> spans) {
+    SmallVector<IRMapping, 1> values(spans.size());
     for (Operation& op : *tasks.getBody()) {
-      if (auto product = dyn_cast<ProductOp>(op)) {
-        const int64_t rowPitch = placeOf(product, Space::Own).getPitch(), pitch = rowPitch / product.gateCount();
-        const Int row = span.sumRow * rowPitch;
-        for (OpResult gate : product.getGates()) {
-          values.map(gate, view_.load(view_.sumsOf(product), row + gate.getResultNumber() * pitch, span));
-        }
-      } else if (auto write = dyn_cast<WriteOp>(op)) {
-        if (!write.getElided()) writeResult(write, widen(values.lookup(write.getValue()), span.type), span);
-      } else if (auto accumulate = dyn_cast<AccumulateOp>(op)) {
-        auto fold = accumulate.getBuffer().getDefiningOp<BufferOp>();
-        const Value folded =
-            emitReduction(emit_, *fold.getReduction(), widen(values.lookup(accumulate.getValue()), span.type));
-        view_.foldInto(fold, folded, span.row);
-      } else if (auto fold = dyn_cast<FoldOp>(op)) {
-        const Value terms = widen(values.lookup(fold.getValue()), span.type);
-        if (!around_.keepsTerms || !around_.keepsTerms(fold, terms)) addToCpuFold(view_, fold, terms, span);
-      } else {
-        values.map(op.getResult(0), compute(&op, values, span));
-      }
+      for (const auto [span, ofSpan] : llvm::zip(spans, values)) writeOp(op, ofSpan, span);
     }
   }
 
  private:
+  // A value that is the same for all units stays a scalar until a vector meets it.
+  void writeOp(Operation& op, IRMapping& values, const Span& span) {
+    if (auto product = dyn_cast<ProductOp>(op)) {
+      const int64_t rowPitch = placeOf(product, Space::Own).getPitch(), pitch = rowPitch / product.gateCount();
+      const Int row = span.sumRow * rowPitch;
+      for (OpResult gate : product.getGates()) {
+        values.map(gate, view_.load(view_.sumsOf(product), row + gate.getResultNumber() * pitch, span));
+      }
+    } else if (auto write = dyn_cast<WriteOp>(op)) {
+      if (!write.getElided()) writeResult(write, widen(values.lookup(write.getValue()), span.type), span);
+    } else if (auto accumulate = dyn_cast<AccumulateOp>(op)) {
+      auto fold = accumulate.getBuffer().getDefiningOp<BufferOp>();
+      const Value folded =
+          emitReduction(emit_, *fold.getReduction(), widen(values.lookup(accumulate.getValue()), span.type));
+      view_.foldInto(fold, folded, span.row);
+    } else if (auto fold = dyn_cast<FoldOp>(op)) {
+      const Value terms = widen(values.lookup(fold.getValue()), span.type);
+      if (!around_.keepsTerms || !around_.keepsTerms(fold, terms)) addToCpuFold(view_, fold, terms, span);
+    } else {
+      values.map(op.getResult(0), compute(&op, values, span));
+    }
+  }
+
   Value read(Value memory, Int index, bool uniform, const Span& span) {
     const Value view = view_.viewOf(memory);
     return uniform ? emit_.asFloat(emit_.load(view, index)) : view_.load(view, index + span.unit, span);
@@ -90,8 +96,33 @@ class UnitWriter {
         .getResult(0);
   }
 
+  /// Two gates that only multiply each other share one division, since some CPUs divide slower than they do all else.
+  /// Null for any other op, and with too few registers for the fractions. The gates' own divisions are then unused.
+  Value multiplyFractions(ApplyOp product, IRMapping& values) {
+    if (product.getFunction() != rnn::Function::Mul || view_.target().getRegisters() < 32) return nullptr;
+    SmallVector<ApplyOp, 2> gates;
+    for (const Value input : product.getInputs()) {
+      auto gate = input.getDefiningOp<ApplyOp>();
+      if (!gate || !gate->hasOneUse() ||
+          !llvm::is_contained({rnn::Function::Sigmoid, rnn::Function::Tanh}, gate.getFunction()))
+        return nullptr;
+      gates.push_back(gate);
+    }
+    const Type type = values.lookup(gates[0].getResult()).getType();
+    if (values.lookup(gates[1].getResult()).getType() != type) return nullptr;
+    rnn::FloatMath math(emit_, type);
+    const auto fractionOf = [&](ApplyOp gate) {
+      const Value x = values.lookup(gate.getInputs().front());
+      return gate.getFunction() == rnn::Function::Tanh ? math.tanhFraction(x) : math.sigmoidFraction(x);
+    };
+    const rnn::FloatMath::Fraction a = fractionOf(gates[0]), b = fractionOf(gates[1]);
+    const Value over = math.mul(a.over, b.over);
+    return math.div(over, math.mul(a.under, b.under));
+  }
+
   Value compute(Operation* op, IRMapping& values, const Span& span) {
     if (auto apply = dyn_cast<ApplyOp>(op)) {
+      if (const Value product = multiplyFractions(apply, values)) return product;
       auto operands = llvm::map_to_vector(apply.getInputs(), [&](Value input) { return values.lookup(input); });
       if (llvm::any_of(operands, [&](Value operand) { return operand.getType() == span.type; })) {
         for (Value& operand : operands) operand = widen(operand, span.type);
@@ -157,6 +188,10 @@ void addToCpuFold(JobView& view, FoldOp fold, Value terms, const Span& span) {
 
 void emitCpuUnits(JobView& view, TasksOp tasks, const Span& span, const Surroundings& around) {
   UnitWriter(view, around).writeUnits(tasks, span);
+}
+
+void emitCpuUnitsOfRows(JobView& view, TasksOp tasks, ArrayRef<Span> spans, const Surroundings& around) {
+  UnitWriter(view, around).writeUnits(tasks, spans);
 }
 
 }  // namespace rnnc::lower
