@@ -40,7 +40,6 @@ class alignas(128) Counter {
 
  private:
   bool spinFor(uint64_t target) const {
-    constexpr std::chrono::microseconds kSpinTime(200);
     constexpr int kSpinsPerYield = 128;
     const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
     do {

@@ -1,7 +1,12 @@
 // Threads for generated code whose workers wait for each other.
 #pragma once
 
+#include <chrono>
+
 namespace rnnc {
+
+/// How long a thread of a team waits for the next call before it sleeps.
+inline constexpr std::chrono::microseconds kSpinTime(200);
 
 using WorkerTask = void (*)(const void* context, int worker) noexcept;
 

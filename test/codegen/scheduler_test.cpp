@@ -89,6 +89,49 @@ TEST(Scheduler, ScratchMemoryDoesNotGrowWithTime) {
   }
 }
 
+TEST(Scheduler, ALargeBatchRunsInSlabsOfOneScratchMemory) {
+  const Program program = compile(kTangle, {.device = Device::Cpu, .grad = true});
+  const auto bytes = [&](int64_t batch) { return program.backward().executable().needs(100, batch, 2).scratchBytes; };
+  EXPECT_LT(bytes(100'000), 2 * bytes(1000));
+
+  std::vector<int64_t> lengths(701);
+  for (size_t i = 0; i < lengths.size(); ++i) lengths[i] = static_cast<int64_t>(i * 7 % 41);
+  ASSERT_GT(tasks::slabsOf(tasks::CpuExecutable::of(program.backward())->code().graph, 2, 40, 701), 1);
+  const Tensors params = randomParams(program.signature()), arguments = randomArguments(program.signature(), lengths);
+  Session exact(compile(kTangle, {.device = Device::Reference, .grad = true}), params);
+  const Tensors seeds = exact.run(arguments), expected = random::evaluate(exact, arguments, seeds);
+  for (const int threads : {1, 2}) {
+    Session session(program, params, {.threads = threads});
+    EXPECT_THAT(random::faultsOf(random::evaluate(session, arguments, seeds), expected, arguments,
+                                 random::toleranceOf(Precision::F32)),
+                testing::IsEmpty());
+  }
+}
+
+// The session makes two calls, which sweep the weights from opposite ends.
+TEST(Scheduler, AShortCallHasTheSameBitsWithAnyMembers) {
+  const tasks::Graph& graph = tasks::CpuExecutable::of(stack())->code().graph;
+  ASSERT_TRUE(graph.membersKeepBits);
+  const Tensors params = randomParams(stack().signature());
+  for (const int64_t batch : {1, 3, 4}) {
+    const Tensors arguments = randomArguments(stack().signature(), std::vector<int64_t>(batch, 1));
+    const Tensors alone = Session(stack(), params, {.threads = 1}).run(arguments);
+    const Division division{1, 3, 1, tasks::naturalChunk(graph, batch)};
+    Session session(random::placed(stack(), {1, batch, 3}, division, 0), params, {.threads = 3});
+    for (int call = 0; call < 2; ++call) EXPECT_TRUE(haveSameBits(alone, session.run(arguments)));
+  }
+}
+
+TEST(Scheduler, KnowsThatMembersChangeTheBitsOfAReduction) {
+  const Program program = compile({"norm.rnn", R"(cell Norm(H = 512) {
+    input x: [H]
+    param W: [H, H]
+    output y = layer_norm(W @ x)
+  })"},
+                                  {.device = Device::Cpu});
+  EXPECT_FALSE(tasks::CpuExecutable::of(program)->code().graph.membersKeepBits);
+}
+
 TEST(Scheduler, LeavesOutTheRowsThatHaveEnded) {
   Session session(stack(), randomParams(stack().signature()), {.threads = 1});
   const Tensors arguments = randomArguments(stack().signature(), {48, 480, 0, 96});

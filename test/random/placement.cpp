@@ -12,7 +12,8 @@ constexpr uint32_t kDivisionStream = 1000, kPlacementStream = 1001;
 Program placedAlone(const Program& program, const tasks::CallShape& shape, tasks::Division division, Random& random) {
   tasks::Code code = tasks::CpuExecutable::of(program)->code();
   division.chunk = code.graph.chunkFor(division.chunk);
-  for (tasks::Job& job : code.graph.jobs) job.work = int64_t{1} << random.between(16, 28);
+  for (tasks::Job& job : code.graph.jobs) job.work = int64_t{1} << random.between(20, 28);
+  if (shape.steps % 2 == 1) code.graph.slabRows = 2;
   tasks::Homes homes(division.tiles * code.graph.size());
   for (int& home : homes) home = static_cast<int>(random.between(0, division.teams - 1));
   const tasks::Tuning tuning{shape, {}, {{division, std::move(homes)}}};

@@ -1,6 +1,8 @@
 // The scheduler's choices and the tuner, on graphs of made-up jobs and a made-up machine.
 #include "driver/tune/tuner.h"
+#include "runtime/cpu/call_history.h"
 #include "runtime/cpu/tasks/batch_tiles.h"
+#include "runtime/cpu/tasks/ring_slots.h"
 #include "test/unit/support.h"
 
 namespace rnnc::test {
@@ -33,6 +35,57 @@ TEST(Division, SuitsTheCall) {
   EXPECT_THAT(divide(stack, {2000, 64, 2}), testing::FieldsAre(2, 1, 2, testing::_, testing::_));
   EXPECT_THAT(divide(wide, {2000, 1, 2}), testing::FieldsAre(1, 2, 1, testing::_, 1));
   EXPECT_THAT(divide(wide, {6, 34, 2}), testing::FieldsAre(1, 2, 1, testing::_, 1));
+}
+
+TEST(Division, OffersAShortCallMoreMembersOnlyIfTheyKeepItsBits) {
+  const auto members = [](const Graph& graph) { return membersIfAwake(graph, divide(graph, {1, 1, 4}), {1, 1, 4}); };
+  Graph wide = stackOf(1, 256, 8), narrow = stackOf(1, 16, 8);
+  EXPECT_EQ(members(wide), 1);
+  wide.membersKeepBits = narrow.membersKeepBits = true;
+  EXPECT_EQ(divide(wide, {1, 1, 4}).workers(), 1);
+  EXPECT_EQ(members(wide), 4);
+  EXPECT_EQ(members(narrow), 1);
+}
+
+/// Of 10,000 calls with these times in microseconds, how many are shared.
+int sharedCalls(CallHistory& history, CallHistory::Time& now, int alone, int shared, int pause) {
+  int count = 0;
+  for (int call = 0; call < 10'000; ++call) {
+    const CallHistory::Time began = now + std::chrono::microseconds(pause);
+    const bool shares = history.sharesAt(began);
+    now = began + std::chrono::microseconds(shares ? shared : alone);
+    history.record(began, now);
+    count += shares;
+  }
+  return count;
+}
+
+TEST(CallHistory, SharesShortCallsWhileThatGains) {
+  CallHistory history;
+  CallHistory::Time now;
+  EXPECT_GT(sharedCalls(history, now, 40, 25, 5), 9'900);
+  EXPECT_EQ(sharedCalls(history, now, 40, 25, 10'000), 0) << "threads sleep through such pauses";
+  EXPECT_LT(sharedCalls(history, now, 40, 400, 5), 100) << "the other cores have become busy";
+  EXPECT_GT(sharedCalls(history, now, 40, 25, 5), 9'000);
+}
+
+TEST(RingSlots, MoveOnOnlyWhenAJobRunsAhead) {
+  const Graph graph = stackOf(1, 8);
+  const Division division{2, 1, 1, 10, 3};
+  Board board;
+  RingSlots slots;
+  board.reset(graph, division, 100, std::vector{1.0, 1.0}, {});
+  slots.reset(graph, division, 100);
+  const auto slotOfRun = [&](int job, int64_t chunk) {
+    const Task task{job, 0, chunk};
+    slots.settle(board, task);
+    board.claim(task);
+    board.finish(task);
+    return slots.of(task);
+  };
+  const std::vector<int64_t> taken = {slotOfRun(0, 0), slotOfRun(1, 0), slotOfRun(0, 1), slotOfRun(0, 2),
+                                      slotOfRun(0, 3), slotOfRun(1, 1), slotOfRun(0, 4), slotOfRun(1, 2)};
+  EXPECT_THAT(taken, testing::ElementsAre(0, 0, 0, 1, 2, 0, 0, 1));
 }
 
 TEST(Board, KeepsAJobWithinTheRing) {

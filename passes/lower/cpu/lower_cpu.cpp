@@ -97,13 +97,14 @@ class CpuLowering {
   }
 
   void callJob(JobOp job, Int tensors, Frame frame, CpuTeam team) {
-    if (job.getTeam() == 1) team = {0, 1, 0, team.sharedMemory, team.ownMemory, 0, team.gradients, team.totals};
+    if (job.getTeam() == 1)
+      team = {0, 1, 0, team.sharedMemory, team.ownMemory, 0, team.gradients, team.totals, team.sweep};
     if (graph_.gradientBytes == 0) team.gradients = team.totals = 0;
     const std::array places = {&tensors,        &frame.steps,    &frame.batch, &frame.lengths,     &frame.packed,
                                &frame.arrays,   &frame.firstRow, &frame.rows,  &frame.chunk,       &frame.begin,
                                &frame.end,      &frame.depth,    &frame.slot,  &frame.liveRows,    &frame.order,
                                &team.member,    &team.size,      &team.flags,  &team.sharedMemory, &team.ownMemory,
-                               &team.gradients, &team.totals};
+                               &team.gradients, &team.totals,    &team.sweep};
     const SmallVector<Int> values = llvm::map_to_vector(places, [](Int* place) { return *place; });
     outline(job, (job.isScan() ? "scan_" : "map_") + job.getLabel().str(), values, [&](ArrayRef<Int> inside) {
       for (const auto [place, value] : llvm::zip(places, inside)) *place = value;
@@ -156,12 +157,23 @@ class CpuLowering {
     return frame;
   }
 
+  Int sweepOf(Int flags) {
+    return loneChunk_ ? 0 : emit_.loadInt(emit_.view(flags + CpuEntryPoints::kSweepByte, emit_.getIndexType()), 0);
+  }
+
   void writeRun() {
     const SmallVector<Int> in = begin(cpu_symbol::kRun, 8);
     const Int tensors = in[0], scratch = in[2], members = membersFor(in[6]);
     const Int memory = scratch + members * CpuEntryPoints::kSyncBytes;
-    const CpuTeam team{members.is(1) ? 0 : in[7],   members,         scratch, memory,
-                       memory + graph_.sharedBytes, graph_.ownBytes, 0,       scratch - graph_.gradientBytes};
+    const CpuTeam team{members.is(1) ? 0 : in[7],
+                       members,
+                       scratch,
+                       memory,
+                       memory + graph_.sharedBytes,
+                       graph_.ownBytes,
+                       0,
+                       scratch - graph_.gradientBytes,
+                       sweepOf(scratch)};
     Frame frame = wholeBatch(in[4], in[5]);
     frame.packed = in[1];
     frame.lengths = loneChunk_ ? 0 : in[3];
@@ -203,7 +215,8 @@ class CpuLowering {
                        .ownMemory = field(offsetof(CpuTask, ownMemory)),
                        .ownBytes = graph_.ownBytes,
                        .gradients = field(offsetof(CpuTask, gradients)),
-                       .totals = field(offsetof(CpuTask, totals))};
+                       .totals = field(offsetof(CpuTask, totals)),
+                       .sweep = sweepOf(field(offsetof(CpuTask, flags)))};
     const Int tensors = field(offsetof(CpuTask, tensors)), chosen = field(offsetof(CpuTask, job));
     int64_t number = 0;
     for (PhaseOp phase : program_.getOps<PhaseOp>()) {

@@ -2,6 +2,8 @@
 
 #include "passes/lower/cpu/additions.h"
 #include "passes/lower/cpu/pairs.h"
+#include "passes/lower/cpu/products.h"
+#include "passes/schedule/tiled_contraction.h"
 #include "passes/schedule/tiles.h"
 
 using namespace mlir;
@@ -98,6 +100,14 @@ int64_t rowsWorthReplaying(const tasks::Graph& graph) {
   return std::clamp<int64_t>(fetched / std::max<int64_t>(graph.chunkBytes, 1), 1, graph.chunkRows);
 }
 
+/// A reduction has a partial result for each member, and members that divide rows cut them into other register tiles.
+bool membersKeepBits(JobOp job) {
+  if (job.getTeam() == 1 || (job.isScan() && job.getGroups())) return true;
+  return llvm::all_of(allIn<TasksOp>(job), [](TasksOp tasks) {
+    return tasks.getOps<AccumulateOp>().empty() && sharedPartsOf(tasks) == 1 && !schedule::TiledContraction::in(tasks);
+  });
+}
+
 }  // namespace
 
 tasks::Graph describeProgram(ProgramOp program) {
@@ -109,7 +119,8 @@ tasks::Graph describeProgram(ProgramOp program) {
                      .chunkBytes = arrays.chunkBytes,
                      .wholeBytes = arrays.wholeBytes,
                      .gradientBytes = bytesIn(program, Space::Gradients),
-                     .period = arrays.period};
+                     .period = arrays.period,
+                     .membersKeepBits = llvm::all_of(allIn<JobOp>(program), membersKeepBits)};
   GraphBuilder builder;
   for (const auto [number, phase] : llvm::enumerate(program.getOps<PhaseOp>())) {
     for (JobOp job : workItemsOf(phase)) builder.add(job, static_cast<int>(number));

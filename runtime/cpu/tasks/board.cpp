@@ -135,6 +135,14 @@ void Board::finish(const Task& task) {
   std::atomic_ref(strand.finished).fetch_add(1, std::memory_order_release);
 }
 
+bool Board::hasPhaseCaughtUp(const Task& task) const {
+  for (int job = 0; job < graph_->size(); ++job) {
+    if (graph_->jobs[job].phase != graph_->jobs[task.job].phase) continue;
+    if (load(strands_[indexOf(job, task.tile)].finished) < std::min(task.chunk, jobs_[job].chunks)) return false;
+  }
+  return true;
+}
+
 bool Board::isAll(int64_t Strand::* count) const {
   for (size_t i = 0; i < strands_.size(); ++i) {
     if (load(strands_[i].*count) < jobs_[i % jobs_.size()].chunks) return false;

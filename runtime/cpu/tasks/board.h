@@ -40,6 +40,9 @@ class Board {
   bool claim(const Task& task);
   void finish(const Task& task);
 
+  /// Whether every job of the task's phase has finished as many chunks of its tile as come before it.
+  bool hasPhaseCaughtUp(const Task& task) const;
+
   bool isAllClaimed() const { return isAll(&Strand::claimed); }
   bool isAllFinished() const { return isAll(&Strand::finished); }
 

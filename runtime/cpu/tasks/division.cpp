@@ -1,5 +1,6 @@
 #include "runtime/cpu/tasks/division.h"
 
+#include <cmath>
 #include <limits>
 #include <numeric>
 
@@ -10,8 +11,10 @@ namespace {
 
 // The multiply-adds that pay for waking one more thread.
 constexpr double kWorkPerWorker = 1'500'000;
+// Those of a tile that pay for the meeting of all threads after a slab.
+constexpr double kWorkPerSlab = 1'000'000;
 // With fewer sequences than this each, threads do better to divide the weights.
-constexpr int64_t kRowsPerTeam = kTileRows;
+constexpr int64_t kRowsPerTeam = 4;
 // The multiply-adds that pay for clearing and joining one more copy of an element of a gradient.
 constexpr double kWorkPerGradient = 64;
 // Lets one chunk be written while another is read, with a third to absorb their jitter.
@@ -24,6 +27,10 @@ constexpr int64_t kShortestChunkRows = 2 * kTileRows;
 constexpr int64_t kMostWavefrontBytes = 48 << 20;
 
 int64_t countOf(double number, int64_t most) { return static_cast<int64_t>(std::clamp<double>(number, 1, most)); }
+
+int64_t chunkOfTiles(const Graph& graph, int64_t tiles, const CallShape& shape) {
+  return naturalChunk(graph, ceilDiv(shape.batch, tiles * slabsOf(graph, tiles, shape.steps, shape.batch)));
+}
 
 /// Each team has a tile to itself. Teams are as small as the batch allows, and then as many as there are threads for.
 Division byBatch(const Graph& graph, const CallShape& shape, int threads) {
@@ -42,7 +49,7 @@ Division byBatch(const Graph& graph, const CallShape& shape, int threads) {
       std::clamp<int64_t>(threads / std::clamp<int64_t>(shape.batch / rowsPerTeam, 1, tiles), 1, graph.largestTeam()));
   division.tiles = std::min<int64_t>(threads / division.members, tiles);
   division.teams = static_cast<int>(division.tiles);
-  division.chunk = naturalChunk(graph, division.rows(shape.batch));
+  division.chunk = chunkOfTiles(graph, division.tiles, shape);
   // A replay that ran ahead would only push its own states out of the caches.
   if (division.teams > 1 && !graph.hasPeriod()) division.depth = kDepth;
   return division;
@@ -106,6 +113,12 @@ double workOf(const Graph& graph, const CallShape& shape) {
   return work * shape.batch;
 }
 
+int64_t slabsOf(const Graph& graph, int64_t tiles, int64_t steps, int64_t batch) {
+  const int64_t rows = ceilDiv(batch, tiles);
+  if (rows <= 2 * graph.slabRows) return 1;
+  return countOf(workOf(graph, {steps, rows}) / kWorkPerSlab, ceilDiv(rows, graph.slabRows));
+}
+
 int64_t mostTiles(const Graph& graph, const CallShape& shape) {
   if (graph.gradientBytes == 0) return shape.batch;
   return countOf(workOf(graph, shape) / (kWorkPerGradient * graph.gradientBytes / sizeof(float)), shape.batch);
@@ -124,7 +137,7 @@ bool mayHoldAllChunks(const Graph& graph) {
 
 Division divide(const Graph& graph, const CallShape& shape) {
   const auto threads = static_cast<int>(countOf(workOf(graph, shape) / kWorkPerWorker, shape.threads));
-  if (threads == 1) return {.chunk = naturalChunk(graph, shape.batch)};
+  if (threads == 1) return {.chunk = chunkOfTiles(graph, 1, shape)};
   const Division plain = byBatch(graph, shape, threads);
   if (plain.teams == threads) return plain;
 
@@ -133,6 +146,20 @@ Division divide(const Graph& graph, const CallShape& shape) {
     contest.enterWavefronts(threads / members, members, plain.tiles);
   }
   return contest.best();
+}
+
+int membersIfAwake(const Graph& graph, const Division& division, const CallShape& shape) {
+  if (!graph.membersKeepBits || division.teams > 1 || division.workers() >= shape.threads) return division.members;
+  double work = 0, exchanges = 1;
+  for (const Job& job : graph.jobs) {
+    if (job.team == 1) continue;
+    // A lone row waits for its weights about as long as two rows compute.
+    work += static_cast<double>(job.work) * std::max<int64_t>(shape.batch * (job.perStep ? shape.steps : 1), 2);
+    if (job.isScan) exchanges += static_cast<double>(job.stages) * shape.steps;
+  }
+  // Each member lengthens every exchange.
+  const int64_t most = std::min<int64_t>(shape.threads, graph.largestTeam());
+  return std::max(division.members, static_cast<int>(countOf(std::sqrt(work / exchanges / kWorkPerExchange), most)));
 }
 
 Division divideAmongTeams(const Graph& graph, const CallShape& shape, int members) {

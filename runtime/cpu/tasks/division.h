@@ -41,6 +41,9 @@ int64_t deepestRing(const Graph& graph, const Division& division, int64_t batch)
 /// The multiply-adds of a call.
 double workOf(const Graph& graph, const CallShape& shape);
 
+/// How many parts of the batch run one after another in the same scratch memory, each cut into `tiles`.
+int64_t slabsOf(const Graph& graph, int64_t tiles, int64_t steps, int64_t batch);
+
 /// The most tiles that pay for their copies of the gradients.
 int64_t mostTiles(const Graph& graph, const CallShape& shape);
 
@@ -49,6 +52,9 @@ bool mayHoldAllChunks(const Graph& graph);
 
 /// The division of a call that has no tuning. It depends on nothing that is measured, so neither do the results.
 Division divide(const Graph& graph, const CallShape& shape);
+
+/// The members that would suit a lone team if no thread had to be woken, and that give the same bits as its own.
+int membersIfAwake(const Graph& graph, const Division& division, const CallShape& shape);
 
 /// The best by the cost model of those that make all the threads into teams of this size.
 Division divideAmongTeams(const Graph& graph, const CallShape& shape, int members);

@@ -8,6 +8,7 @@
 #include "runtime/cpu/relax.h"
 #include "runtime/cpu/tasks/batch_tiles.h"
 #include "runtime/cpu/tasks/costs.h"
+#include "runtime/cpu/tasks/ring_slots.h"
 #include "runtime/cpu/tasks/totals.h"
 #include "runtime/cpu/tasks/workers.h"
 #include "support/interrupts.h"
@@ -37,17 +38,19 @@ void waitUntil(Condition condition) {
 /// and the gradients' copies.
 struct Layout {
   Layout(const Graph& graph, const Division& division, int64_t steps, int64_t batch)
-      : teamBytes(graph.sharedBytes + division.members * graph.ownBytes),
+      : slabs(slabsOf(graph, division.tiles, steps, batch)),
+        teamBytes(graph.sharedBytes + division.members * graph.ownBytes),
         teams(division.workers() * CpuEntryPoints::kSyncBytes),
         tiles(teams + division.teams * teamBytes) {
     const int64_t rowBytes = graph.sequenceBytes + division.depth * division.chunk * graph.chunkBytes +
                              graph.chunkFor(steps) * graph.wholeBytes;
-    tileBytes = ceilDiv(division.rows(batch) * rowBytes, CpuEntryPoints::kAlignment) * CpuEntryPoints::kAlignment;
+    const int64_t rows = ceilDiv(batch, slabs * division.tiles);
+    tileBytes = ceilDiv(rows * rowBytes, CpuEntryPoints::kAlignment) * CpuEntryPoints::kAlignment;
     copies = tiles + division.tiles * tileBytes;
     end = copies + (division.tiles - 1) * graph.gradientBytes;
   }
 
-  int64_t teamBytes, teams, tiles, tileBytes, copies, end;
+  int64_t slabs, teamBytes, teams, tiles, tileBytes, copies, end;
 };
 
 /// Where a team's first member leaves each task for the others.
@@ -59,6 +62,7 @@ struct alignas(128) Mailbox {
 /// Each calling thread keeps one, so that a warm call allocates nothing.
 struct Workspace {
   Board board;
+  RingSlots slots;
   BatchTiles tiles;
   std::vector<double> times;
   std::vector<Mailbox> mailboxes;
@@ -72,17 +76,20 @@ bool isWorthSorting(const Graph& graph, const Division& division, const Call& ca
   return work >= kWorkPerSortedSequence && steps <= (1 - kPaddingWorthSkipping) * call.steps * call.batch;
 }
 
+/// Runs one slab of the batch.
 class Scheduler {
  public:
-  Scheduler(const Code& code, const Division& division, const Call& call, const void* packed, void* scratch,
-            Workspace& workspace, const Observer& observer)
+  Scheduler(const Code& code, const Division& division, const Call& call, int64_t slab, const void* packed,
+            void* scratch, Workspace& workspace, const Observer& observer)
       : code_(code),
         division_(division),
         call_(call),
+        slab_(slab),
         packed_(packed),
         scratch_(static_cast<std::byte*>(scratch)),
         layout_(code.graph, division, call.steps, call.batch),
         board_(workspace.board),
+        slots_(workspace.slots),
         tiles_(workspace.tiles),
         mailboxes_(workspace.mailboxes),
         observer_(observer) {}
@@ -104,7 +111,9 @@ class Scheduler {
   }
 
  private:
-  bool hasGradientsToJoin() const { return division_.tiles > 1 && code_.graph.gradientBytes > 0; }
+  bool hasGradientsToJoin() const {
+    return slab_ + 1 == layout_.slabs && division_.tiles > 1 && code_.graph.gradientBytes > 0;
+  }
 
   void runTasks(int worker) const { worker % division_.members == 0 ? lead(worker) : follow(worker); }
 
@@ -121,7 +130,10 @@ class Scheduler {
         hasWaited = false;
         return board_.isAllClaimed();
       }
-      if (board_.homeOf(*task) == team || std::exchange(hasWaited, true)) return board_.claim(*task);
+      if (board_.homeOf(*task) == team || std::exchange(hasWaited, true)) {
+        slots_.settle(board_, *task);
+        return board_.claim(*task);
+      }
       for (int spins = 0; spins < kSpinsBeforeTaking; ++spins) relax();
       return false;
     });
@@ -192,7 +204,7 @@ class Scheduler {
     const auto [begin, end] = stepsOf(job, task.chunk);
     const int team = worker / division_.members;
     std::byte* const memory = scratch_ + layout_.teams + team * layout_.teamBytes;
-    const int64_t rows = tiles_.rows(task.tile);
+    const int64_t tile = slab_ * division_.tiles + task.tile, rows = tiles_.rows(tile);
     return {.job = task.job,
             .tensors = call_.tensors,
             .packed = packed_,
@@ -200,17 +212,17 @@ class Scheduler {
             .steps = call_.steps,
             .batch = call_.batch,
             .arrays = scratch_ + layout_.tiles + task.tile * layout_.tileBytes,
-            .firstRow = tiles_.firstRow(task.tile),
+            .firstRow = tiles_.firstRow(tile),
             .rows = rows,
             .liveRows = !job.perStep  ? rows
-                        : begin < end ? tiles_.liveRows(task.tile, begin)
+                        : begin < end ? tiles_.liveRows(tile, begin)
                                       : 0,
             .order = tiles_.order(),
             .chunk = division_.chunk,
             .begin = begin,
             .end = end,
             .depth = division_.depth,
-            .slot = task.chunk % division_.depth,
+            .slot = slots_.of(task),
             .gradients = copiesOf(task.tile),
             .totals = scratch_ - Totals::bytes(code_.graph, division_.tiles - task.tile),
             .member = worker % division_.members,
@@ -222,7 +234,7 @@ class Scheduler {
 
   /// Zeros what the generated code does not: new copies of gradients, and the outputs of rows that it leaves out.
   void clear(const Job& job, const Task& task, const CpuTask& arguments) const {
-    if (task.chunk == 0 && task.tile > 0) {
+    if (slab_ == 0 && task.chunk == 0 && task.tile > 0) {
       for (const Gradient& gradient : job.gradients) {
         std::memset(copiesOf(task.tile) + gradient.offset, 0, gradient.elements * sizeof(float));
       }
@@ -257,10 +269,12 @@ class Scheduler {
   const Code& code_;
   const Division& division_;
   const Call& call_;
+  int64_t slab_;
   const void* packed_;
   std::byte* scratch_;
   const Layout layout_;
   Board& board_;
+  RingSlots& slots_;
   const BatchTiles& tiles_;
   std::vector<Mailbox>& mailboxes_;
   const Observer& observer_;
@@ -268,22 +282,28 @@ class Scheduler {
 };
 
 /// Runs the generated code's own loops, in which one team of up to `members` takes the tasks in order.
-void runInOrder(const CpuEntryPoints& code, int members, const Call& call, const void* packed, void* scratch) {
+void runInOrder(const CpuEntryPoints& code, int members, const Call& call, const void* packed, void* scratch,
+                int64_t sweep) {
   const auto workers = static_cast<int>(code.workers(call.steps, call.batch, members));
   std::memset(scratch, 0, workers * CpuEntryPoints::kSyncBytes);
+  // More rows gain nothing from the weights that are cached, and would fetch the wrong panel ahead of each tile.
+  if (call.steps * call.batch < kRowsInHand)
+    static_cast<int64_t*>(scratch)[CpuEntryPoints::kSweepByte / sizeof(int64_t)] = sweep;
   runWorkers(call, workers, [&](int worker) {
     code.run(call.tensors, packed, scratch, call.lengths, call.steps, call.batch, members, worker);
   });
 }
 
 void runDivided(const Code& code, const Division& division, std::span<const int> homes, const Call& call,
-                const void* packed, void* scratch, const Observer& observer) {
+                const void* packed, void* scratch, const Observer& observer, int64_t sweep) {
   const Graph& graph = code.graph;
   const bool sorts = isWorthSorting(graph, division, call);
-  const bool hasChoices = division.teams > 1 || division.tiles > 1 || division.chunk != naturalChunk(graph, call.batch);
+  const int64_t slabs = slabsOf(graph, division.tiles, call.steps, call.batch);
+  const bool hasChoices =
+      division.teams > 1 || slabs * division.tiles > 1 || division.chunk != naturalChunk(graph, call.batch);
   const bool pauses = workOf(graph, {call.steps, call.batch}) >= kWorkOfLongCall && Interruptible::nextPause();
   if (!hasChoices && !sorts && !observer && !pauses) {
-    return runInOrder(code.entryPoints, division.members, call, packed, scratch);
+    return runInOrder(code.entryPoints, division.members, call, packed, scratch, sweep);
   }
 
   // This thread may make another call during a pause.
@@ -294,12 +314,15 @@ void runDivided(const Code& code, const Division& division, std::span<const int>
   for (const Job& job : graph.jobs) {
     workspace.times.push_back(taskTime(graph, job, division, {call.steps, call.batch, call.threads}));
   }
-  workspace.board.reset(graph, division, call.steps, workspace.times, homes);
-  workspace.tiles.reset(division.tiles, call.batch, sorts ? call.lengths : nullptr);
-  workspace.mailboxes.assign(division.teams, {});
-  std::memset(scratch, 0, division.workers() * CpuEntryPoints::kSyncBytes);
-  Scheduler scheduler(code, division, call, packed, scratch, workspace, observer);
-  pauses ? scheduler.runWithPauses() : runWorkers(call, division.workers(), scheduler);
+  workspace.tiles.reset(slabs * division.tiles, call.batch, sorts ? call.lengths : nullptr);
+  for (int64_t slab = 0; slab < slabs; ++slab) {
+    workspace.board.reset(graph, division, call.steps, workspace.times, homes);
+    workspace.slots.reset(graph, division, call.steps);
+    workspace.mailboxes.assign(division.teams, {});
+    std::memset(scratch, 0, division.workers() * CpuEntryPoints::kSyncBytes);
+    Scheduler scheduler(code, division, call, slab, packed, scratch, workspace, observer);
+    pauses ? scheduler.runWithPauses() : runWorkers(call, division.workers(), scheduler);
+  }
 }
 
 }  // namespace
@@ -326,11 +349,11 @@ int64_t scratchBytes(const Graph& graph, const Division& division, int64_t steps
 }
 
 void run(const Code& code, const Division& division, std::span<const int> homes, const Call& call, const void* packed,
-         void* scratch, const Observer& observer) {
+         void* scratch, const Observer& observer, int64_t sweep) {
   const int64_t totalBytes = Totals::bytes(code.graph, division.tiles);
-  if (totalBytes == 0) return runDivided(code, division, homes, call, packed, scratch, observer);
+  if (totalBytes == 0) return runDivided(code, division, homes, call, packed, scratch, observer, sweep);
   const Totals totals(code.graph, division.tiles, scratch);
-  runDivided(code, division, homes, call, packed, static_cast<std::byte*>(scratch) + totalBytes, observer);
+  runDivided(code, division, homes, call, packed, static_cast<std::byte*>(scratch) + totalBytes, observer, sweep);
   totals.addTo(call.tensors);
 }
 

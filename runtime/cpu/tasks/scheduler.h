@@ -30,8 +30,9 @@ Observer tracer(const Graph& graph);
 
 int64_t scratchBytes(const Graph& graph, const Division& division, int64_t steps, int64_t batch);
 
-/// The results depend on the division and the lengths, but not on the homes or on which team took a task.
+/// The results depend on the division and the lengths, but not on the homes, on which team took a task, or on
+/// `sweep`, which is 1 to begin at the far end of the weights.
 void run(const Code& code, const Division& division, std::span<const int> homes, const Call& call, const void* packed,
-         void* scratch, const Observer& observer = {});
+         void* scratch, const Observer& observer = {}, int64_t sweep = 0);
 
 }  // namespace rnnc::tasks
