@@ -201,7 +201,7 @@ void Pipeline::schedule(int64_t remarkBatch) {
   run(createNestScansPass(), createSplitTasksPass(), createFormTasksPass(),
       createChooseSchedulePass({options_.schedule, reserves_, remarkBatch}), createTensorLayoutPass(),
       createFormLayoutsPass());
-  if (target_.isGpu() && options_.gpuUnpacked) lower::leaveGpuWeightsUnpacked(module());
+  if (target_.isGpu() && options_.gpuUnpacked) lower::leaveGpuWeightsUnpacked(module(), reserves_);
 }
 
 void Pipeline::place() {

@@ -46,7 +46,8 @@ SettledModel settleSpills(const Source& source, const CompileOptions& options, c
       if (scan >= std::ssize(target.reserves)) target.reserves.resize(scan + 1);
       int64_t& reserve = target.reserves[scan];
       if (reserve == kReserves.back()) continue;
-      reserve = *llvm::upper_bound(kReserves, reserve);
+      // Any reserve brings packed weights back, and that alone may do.
+      reserve = options.gpuUnpacked && reserve == 0 ? 1 : *llvm::upper_bound(kReserves, reserve);
       raised = true;
     }
     if (!raised) return {target, std::move(cuda)};

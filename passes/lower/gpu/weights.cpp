@@ -105,6 +105,29 @@ int64_t runOf(PackOp pack) {
   return run;
 }
 
+/// The quotient and the remainder of an index that was built digit by digit, from its terms. NVRTC could not undo a
+/// division, and would keep an address in registers for each load.
+std::pair<Int, Int> splitDigits(Emitter& emit, Int index, int64_t radix) {
+  Int high, low;
+  for (SmallVector<std::pair<Value, int64_t>> terms = {{emit.valueOf(index), 1}}; !terms.empty();) {
+    const auto [term, factor] = terms.pop_back_val();
+    auto product = term.getDefiningOp<arith::MulIOp>();
+    if (auto number = term.getDefiningOp<arith::ConstantIndexOp>()) {
+      high = high + number.value() * factor / radix;
+      low = low + number.value() * factor % radix;
+    } else if (auto sum = term.getDefiningOp<arith::AddIOp>()) {
+      terms.append({{sum.getLhs(), factor}, {sum.getRhs(), factor}});
+    } else if (auto by = product ? product.getRhs().getDefiningOp<arith::ConstantIndexOp>() : nullptr) {
+      terms.emplace_back(product.getLhs(), factor * by.value());
+    } else if (factor % radix == 0) {
+      high = high + emit.wrap(term) * (factor / radix);
+    } else {
+      low = low + emit.wrap(term) * factor;
+    }
+  }
+  return {high, low};
+}
+
 /// Whether the param is what cuBLAS would get. A scan's graph must not name a tensor, so that is only for maps.
 bool isPlainCopy(PackOp pack) {
   const SmallVector<Piece> pieces = pack.sources();
@@ -116,8 +139,13 @@ bool isPlainCopy(PackOp pack) {
 
 }  // namespace
 
-void leaveGpuWeightsUnpacked(ModuleOp module) {
+void leaveGpuWeightsUnpacked(ModuleOp module, ArrayRef<int64_t> reserves) {
+  const auto hasSpilled = [&](Operation* user) {
+    const auto scan = user->getParentOfType<JobOp>()->getAttrOfType<IntegerAttr>(kScanAttribute);
+    return scan && scan.getInt() < std::ssize(reserves) && reserves[scan.getInt()] > 0;
+  };
   for (PackOp pack : allIn<PackOp>(module)) {
+    if (llvm::any_of(pack->getUsers(), hasSpilled)) continue;
     const LayoutAttr layout = pack.getLayoutAttr();
     pack.setUnpacked(layout.getForm() == Form::Library ? isPlainCopy(pack) : !layout.getQuantised());
   }
@@ -163,7 +191,12 @@ Int WeightReader::addressInParams(Int set, Int row, Int k) {
 // With no branch, all of a thread's loads can be under way at once. Padding loads the first weights, and drops them.
 Value WeightReader::gather(Int set, Int piece) {
   const LayoutMap map(layout_);
-  const LayoutPlace first = map.placeOf(emit_.named(piece * perPiece_, "first_weight"));
+  const int64_t perStep = map.indexOf({.step = 1}, perPiece_).number();
+  const auto [panel, inPanel] = splitDigits(emit_, piece, map.indexOf({.panel = 1}, perPiece_).number());
+  const auto [step, inStep] = splitDigits(emit_, inPanel, perStep);
+  LayoutPlace first = map.placeOf(inStep * perPiece_);
+  first.panel = panel;
+  first.step = step;
   const Int firstRow = emit_.named(map.rowOf(first), "packed_row"), firstK = emit_.named(map.depthOf(first), "k");
   const Type f32 = emit_.getF32Type();
   const int64_t run = runOf(pack_);

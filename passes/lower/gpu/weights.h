@@ -32,8 +32,9 @@ class WeightReader {
   llvm::SmallVector<Int> params_;
 };
 
-/// Marks the packs that need no launch: those of persistent kernels, and those that would be a plain copy.
-void leaveGpuWeightsUnpacked(mlir::ModuleOp module);
+/// Marks the packs that need no launch: those of persistent kernels, and those that would be a plain copy. A scan that
+/// has an entry in `reserves` has spilled, and keeps its packs, whose loads take fewer registers.
+void leaveGpuWeightsUnpacked(mlir::ModuleOp module, llvm::ArrayRef<int64_t> reserves);
 
 /// Where cuBLAS finds weights that are not quantised.
 Int libraryAddress(kernel::PackOp pack, const Frame& frame);
