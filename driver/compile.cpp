@@ -2,6 +2,7 @@
 #include "rnnc/compile.h"
 
 #include "codegen/cpu/native.h"
+#include "driver/estimate.h"
 #include "driver/memory_guard.h"
 #include "driver/spills.h"
 #include "driver/time_slices.h"
@@ -37,18 +38,27 @@ Program compileForHost(const Source& source, const CompileOptions& options, Part
   return pipeline.native();
 }
 
+ChunkChoice chunksOnGpu(const Source& source, const CompileOptions& options, const SettledModel& model) {
+  return model.chunks && chunksGainOnGpu(source, options, model.target, model.chunks->length) ? model.chunks
+                                                                                              : std::nullopt;
+}
+
 /// Only a GPU takes Part::Both.
 Program compilePart(const Source& source, const CompileOptions& options, Device device, Part part,
                     ChunkChoice* choice = nullptr) {
   if (device != Device::Cuda) return withMemoryGuard([&] { return compileForHost(source, options, part, choice); });
   const GpuLimits limits = limitsOf(options);
-  return makeCudaProgram(withMemoryGuard([&] { return settleSpills(source, options, limits, part).cuda; }),
-                         options.schedule);
+  const SettledModel model = withMemoryGuard([&] {
+    SettledModel settled = settleSpills(source, options, limits, part);
+    if (choice) *choice = chunksOnGpu(source, options, settled);
+    return settled;
+  });
+  return makeCudaProgram(model.cuda, options.schedule);
 }
 
 Program compileOneForm(const Source& source, const CompileOptions& options, Device device,
                        ChunkChoice* choice = nullptr) {
-  if (device == Device::Cuda) return compilePart(source, options, device, Part::Both);
+  if (device == Device::Cuda) return compilePart(source, options, device, Part::Both, choice);
   const Program forward = compilePart(source, options, device, Part::Forward, choice);
   return options.grad ? Program(forward, compilePart(source, options, device, Part::Backward)) : forward;
 }
@@ -126,8 +136,9 @@ std::string explain(const Source& source, int64_t steps, int64_t batch, const Co
       resolveDevice(options) == Device::Cuda || (options.device == Device::Auto && !options.arch.empty());
   const std::optional<GpuLimits> limits = forGpu ? std::optional(limitsOf(options)) : std::nullopt;
   return withMemoryGuard([&] {
-    const std::optional<GpuTarget> gpu =
-        limits ? std::optional(settleSpills(source, options, *limits).target) : std::nullopt;
+    const std::optional<SettledModel> settled =
+        limits ? std::optional(settleSpills(source, options, *limits)) : std::nullopt;
+    std::optional<GpuTarget> gpu = settled ? std::optional(settled->target) : std::nullopt;
     std::string text;
     if (options.timeSlices > 1) {
       text = explainTimeSlices(source, options, forGpu ? Device::Cuda : Device::Cpu, steps, batch);
@@ -135,9 +146,11 @@ std::string explain(const Source& source, int64_t steps, int64_t batch, const Co
     // Chunks of one step change nothing, but leave their notes.
     CompileOptions noted = options;
     noted.chunk = std::max<int64_t>(options.chunk, 1);
-    if (const auto choice = Pipeline(source, options, gpu, Part::Forward).chunkChoice()) {
+    if (const ChunkChoice choice = settled ? chunksOnGpu(source, options, *settled)
+                                           : Pipeline(source, options, gpu, Part::Forward).chunkChoice()) {
       text = fmt::format("By their estimated cost, calls of {} steps or more run in chunks.\n", choice->leastSteps);
       if (steps >= choice->leastSteps) noted.chunk = choice->length;
+      if (gpu && noted.chunk > 1) gpu = settleSpills(source, noted, *limits).target;
     }
     for (const Part part : partsOf(options)) {
       Pipeline pipeline(source, noted, gpu, part);

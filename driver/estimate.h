@@ -16,4 +16,9 @@ namespace rnnc {
 /// model's constants that is made of.
 nlohmann::ordered_json estimateOnGpu(const Source& source, int64_t batch, const CompileOptions& options);
 
+struct GpuTarget;
+
+/// Whether the scans should be quicker in chunks of that length than step by step.
+bool chunksGainOnGpu(const Source& source, const CompileOptions& options, const GpuTarget& target, int64_t length);
+
 }  // namespace rnnc

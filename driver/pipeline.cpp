@@ -124,7 +124,8 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
     targetCpu(cpu::hostVectors(static_cast<kernel::Precision>(options.precision)));
   }
   if (!options.tuning.empty()) tuning_ = tasks::TuningFile::read(options.tuning);
-  if (!gpu && part != Part::Backward) chunkChoice_ = chooseChunks(*module_->getOps<rnn::ModelOp>().begin(), options);
+  if (part != Part::Backward)
+    chunkChoice_ = chooseChunks(*module_->getOps<rnn::ModelOp>().begin(), options, gpu.has_value());
 
   if (options.grad) deriveGradients();
   // Exact slices come after the gradients, so that they save what steps do, and either call can fall back on steps.

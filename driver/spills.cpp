@@ -50,7 +50,7 @@ SettledModel settleSpills(const Source& source, const CompileOptions& options, c
       reserve = options.gpuUnpacked && reserve == 0 ? 1 : *llvm::upper_bound(kReserves, reserve);
       raised = true;
     }
-    if (!raised) return {target, std::move(cuda)};
+    if (!raised) return {target, std::move(cuda), pipeline.chunkChoice()};
   }
 }
 

@@ -9,6 +9,8 @@ struct SettledModel {
   GpuTarget target;
   /// The model.cu for that target.
   std::string cuda;
+  /// As `Pipeline::chunkChoice`.
+  std::optional<rnn::chunks::Choice> chunks;
 };
 
 /// Compiles for a GPU again and again, and keeps more registers free of weights in each scan whose kernel spills. That

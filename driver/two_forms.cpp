@@ -12,21 +12,26 @@ using Slots = std::vector<size_t>;
 class TwoForms final : public Executable {
  public:
   TwoForms(Signature signature, std::array<Program, 2> forms, std::array<Slots, 2> slots, int64_t leastSteps)
-      : Executable(std::move(signature), forms[0].precision(), Device::Cpu, forms[0].executable().platform()),
+      : Executable(std::move(signature), forms[0].precision(), forms[0].device(), forms[0].executable().platform()),
         forms_(std::move(forms)),
         slots_(std::move(slots)),
         leastSteps_(leastSteps) {}
 
-  size_t packingCount() const override { return forms_.size(); }
-  int64_t packedBytes(size_t form) const override { return forms_[form].executable().packedBytes(0); }
+  size_t packingCount() const override { return firstPackingOf(1) + forms_[1].executable().packingCount(); }
 
-  void pack(size_t form, void* const* tensors, void* packed, Stream stream) const override {
-    forms_[form].executable().pack(0, tensorsOf(form, tensors).data(), packed, stream);
+  int64_t packedBytes(size_t packing) const override {
+    const size_t form = formOf(packing);
+    return forms_[form].executable().packedBytes(packing - firstPackingOf(form));
+  }
+
+  void pack(size_t packing, void* const* tensors, void* packed, Stream stream) const override {
+    const size_t form = formOf(packing);
+    forms_[form].executable().pack(packing - firstPackingOf(form), tensorsOf(form, tensors).data(), packed, stream);
   }
 
   Needs needs(int64_t steps, int64_t batch, int threads) const override {
     Needs needs = forms_[formFor(steps)].executable().needs(steps, batch, threads);
-    needs.packing = formFor(steps);
+    needs.packing += firstPackingOf(formFor(steps));
     return needs;
   }
 
@@ -40,6 +45,9 @@ class TwoForms final : public Executable {
  private:
   // A backward call has the steps of its forward call, and so the same form.
   size_t formFor(int64_t steps) const { return steps >= leastSteps_ ? 1 : 0; }
+
+  size_t firstPackingOf(size_t form) const { return form == 0 ? 0 : forms_[0].executable().packingCount(); }
+  size_t formOf(size_t packing) const { return packing < firstPackingOf(1) ? 0 : 1; }
 
   llvm::SmallVector<void*, 64> tensorsOf(size_t form, void* const* all) const {
     return llvm::map_to_vector<64>(slots_[form], [&](size_t slot) { return all[slot]; });
@@ -76,7 +84,7 @@ Program joinParts(const Program& bySteps, const Program& byChunks, int64_t least
 
 }  // namespace
 
-std::optional<rnn::chunks::Choice> chooseChunks(rnn::ModelOp model, const CompileOptions& options) {
+std::optional<rnn::chunks::Choice> chooseChunks(rnn::ModelOp model, const CompileOptions& options, bool forGpu) {
   const auto isOff = [&](const char* pass) { return llvm::is_contained(options.disable, pass); };
   // A tuning lists the jobs of one program.
   if (options.chunk > 0 || options.timeSlices > 1 || !options.tuning.empty() || isOff("chunk-scans") ||
@@ -85,7 +93,8 @@ std::optional<rnn::chunks::Choice> chooseChunks(rnn::ModelOp model, const Compil
   const auto hasAxes = [](rnn::InitialOp state) { return state.getShape() && state.getShape()->size() > 1; };
   if (options.device == Device::Reference || llvm::none_of(model.getOps<rnn::InitialOp>(), hasAxes))
     return std::nullopt;
-  return rnn::chunks::choose(model, options.grad);
+  if (!forGpu) return rnn::chunks::choose(model, options.grad);
+  return options.schedule.empty() ? rnn::chunks::suggestForGpu(model) : std::nullopt;
 }
 
 Program joinForms(const Program& bySteps, const Program& byChunks, int64_t leastSteps) {

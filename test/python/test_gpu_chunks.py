@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import pytest
 
-from against_reference import check
+from against_reference import check, run
 from command_line import command
 from linear_recurrences import Recurrence
 
@@ -52,6 +53,16 @@ def test_ragged_tiles_keep_the_accuracy_of_f32_with_gradients(tmp_path: Path) ->
 def test_blocks_share_the_chunks_of_long_sequences(precision: str, tmp_path: Path) -> None:
     options = ("--chunk", "7", *ALONE)
     check(tmp_path, cell(8, 16, heads=1), [180, 9], *options, device="cuda", precision=precision, gradients=False)
+
+
+def test_long_calls_of_large_heads_are_chunked_unasked(tmp_path: Path) -> None:
+    source = cell(32, 32, heads=1)
+    assert ": chunk, because" in schedule_of(source, tmp_path, "--steps", "64")
+    assert ": chunk, because" not in schedule_of(source, tmp_path, "--steps", "1")
+    assert ": chunk, because" not in schedule_of(cell(8, 8), tmp_path, "--steps", "64")
+    for steps in 3, 64:
+        check(tmp_path, source, [steps], device="cuda", gradients=False)
+        assert np.array_equal(run(tmp_path, "cuda")["y"], run(tmp_path, "cuda", "--chunk", "32")["y"]) == (steps == 64)
 
 
 def test_a_result_that_its_own_gradient_needs(tmp_path: Path) -> None:

@@ -54,12 +54,9 @@ struct Costs {
   }
 };
 
-}  // namespace
-
-std::optional<Choice> choose(ModelOp original, bool trains) {
+void forEachStep(ModelOp original, function_ref<void(const LinearStep&, const Tensors&)> visit) {
   const OwningOpRef<ModelOp> copy = original.clone();
   ModelOp model = *copy;
-  Costs costs;
   eraseDeadOps(model);
   const Dependences dependences(model);
   Algebra algebra(model.getLoc(), model.getBody(), model.getBody()->end());
@@ -67,12 +64,28 @@ std::optional<Choice> choose(ModelOp original, bool trains) {
     if (state.getAlong()) continue;
     try {
       Tensors tensors(algebra);
-      costs.add(LinearStep(state, LinearOps(state, dependences, tensors), tensors), tensors,
-                trains ? kTraining : kInference);
+      visit(LinearStep(state, LinearOps(state, dependences, tensors), tensors), tensors);
     } catch (const Obstacle&) {
       continue;
     }
   }
+}
+
+}  // namespace
+
+std::optional<Choice> suggestForGpu(ModelOp model) {
+  bool isLarge = false;
+  forEachStep(model, [&](const LinearStep& step, const Tensors& tensors) {
+    isLarge |= std::min(tensors.axes.sizeOf(step.keys), tensors.axes.sizeOf(step.values)) >= kLongChunk;
+  });
+  return isLarge ? std::optional(Choice{kLongChunk, 2 * kLongChunk}) : std::nullopt;
+}
+
+std::optional<Choice> choose(ModelOp model, bool trains) {
+  Costs costs;
+  forEachStep(model, [&](const LinearStep& step, const Tensors& tensors) {
+    costs.add(step, tensors, trains ? kTraining : kInference);
+  });
   if (costs.chunks >= kClearGain * costs.steps) return std::nullopt;
   const int64_t length = costs.largest >= kLargeState ? kLongChunk : kShortChunk;
   const auto chunks = static_cast<int64_t>(std::ceil(costs.chunks / (costs.steps - costs.chunks)));

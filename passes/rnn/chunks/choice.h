@@ -1,4 +1,4 @@
-// Whether chunks would be quicker than steps on a CPU.
+// Whether chunks would be quicker than steps.
 #pragma once
 
 #include "ir/rnn/rnn.h"
@@ -12,5 +12,8 @@ struct Choice {
 
 /// Nothing if no call would gain.
 std::optional<Choice> choose(ModelOp model, bool trains);
+
+/// Only says what is worth estimating: nothing if no head is large enough for the tensor cores.
+std::optional<Choice> suggestForGpu(ModelOp model);
 
 }  // namespace rnnc::rnn::chunks
