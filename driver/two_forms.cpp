@@ -93,7 +93,8 @@ std::optional<rnn::chunks::Choice> chooseChunks(rnn::ModelOp model, const Compil
   const auto hasAxes = [](rnn::InitialOp state) { return state.getShape() && state.getShape()->size() > 1; };
   if (options.device == Device::Reference || llvm::none_of(model.getOps<rnn::InitialOp>(), hasAxes))
     return std::nullopt;
-  if (!forGpu) return rnn::chunks::choose(model, options.grad);
+  const bool rounds = options.precision != Precision::F32 && options.precision != Precision::Int8;
+  if (!forGpu) return rnn::chunks::choose(model, options.grad, rounds);
   return options.schedule.empty() ? rnn::chunks::suggestForGpu(model) : std::nullopt;
 }
 

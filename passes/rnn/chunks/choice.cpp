@@ -22,6 +22,10 @@ constexpr double kWithinChunk = 0.55, kForChannels = 0.9, kForCorrection = 1;
 // Step by step, a head runs in pieces of this many elements. Each further one reads its operands again or leaves
 // partial sums, and that traffic gains little from a second core.
 constexpr double kPiece = 2048, kForPiece = 0.175;
+// Below f32 a step rounds all of the state for its products, and a chunk does not. In a small one other work hides
+// that.
+constexpr double kForRounding = 2;
+constexpr int64_t kRoundedState = 1024;
 // The fit is rough, and a second form must also be compiled.
 constexpr double kClearGain = 0.95;
 // A larger state is worth moving half as often.
@@ -81,11 +85,12 @@ std::optional<Choice> suggestForGpu(ModelOp model) {
   return isLarge ? std::optional(Choice{kLongChunk, 2 * kLongChunk}) : std::nullopt;
 }
 
-std::optional<Choice> choose(ModelOp model, bool trains) {
+std::optional<Choice> choose(ModelOp model, bool trains, bool rounds) {
   Costs costs;
   forEachStep(model, [&](const LinearStep& step, const Tensors& tensors) {
     costs.add(step, tensors, trains ? kTraining : kInference);
   });
+  if (rounds && costs.largest >= kRoundedState) costs.steps *= kForRounding;
   if (costs.chunks >= kClearGain * costs.steps) return std::nullopt;
   const int64_t length = costs.largest >= kLargeState ? kLongChunk : kShortChunk;
   const auto chunks = static_cast<int64_t>(std::ceil(costs.chunks / (costs.steps - costs.chunks)));

@@ -11,7 +11,7 @@ struct Choice {
 };
 
 /// Nothing if no call would gain.
-std::optional<Choice> choose(ModelOp model, bool trains);
+std::optional<Choice> choose(ModelOp model, bool trains, bool rounds);
 
 /// Only says what is worth estimating: nothing if no head is large enough for the tensor cores.
 std::optional<Choice> suggestForGpu(ModelOp model);
