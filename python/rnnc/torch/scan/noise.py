@@ -53,7 +53,7 @@ def draw(shape: Sequence[int], dtype: torch.dtype, device: torch.device, method:
     numbers = _numbers_of(law, args) if is_much else None
     if numbers is None:
         return cast(Tensor, getattr(torch.empty(shape, dtype=dtype, device=device), method)(*args, **kwargs))
-    key = torch.randint(-(2**63), 2**63 - 1, (2,), device=device, **kwargs)
+    key = torch.randint(2**63 - 1, (2,), device=device, **kwargs)
     if type(key) is Tensor and not _direct.is_observed():
         return _fill(_memory.floats(math.prod(shape)).view(*shape), key, law, *numbers)
     return cast(Tensor, torch.ops.rnnc.noise.default(key, shape, law, *numbers))
