@@ -57,14 +57,13 @@ class UnitWriter {
   Value readRegrouped(RegroupedOp op, const Span& span) {
     const Regrouped place(emit_, op, span.unit, view_.group(), span.time, span.length);
     Span then = span;
-    then.time = place.time;
+    // A slot with no step reads the chunk's first, since LLVM would carry a long vector through a branch lane by lane.
+    then.time = place.exists ? emit_.select(place.exists, place.time, span.time) : place.time;
     then.unit = place.column;
-    const auto load = [&] {
-      return read(op.getInput(), view_.indexIn(op.getInput(), then, false) + (op.getUniform() ? then.unit : 0),
-                  op.getUniform(), then);
-    };
+    const Int index = view_.indexIn(op.getInput(), then, false) + (op.getUniform() ? then.unit : 0);
+    const Value loaded = read(op.getInput(), index, op.getUniform(), then);
     const Value fill = emit_.number(op.getFill().convertToDouble());
-    return emit_.choose(place.exists, load, op.getUniform() ? fill : widen(fill, span.type));
+    return emit_.select(place.exists, loaded, op.getUniform() ? fill : widen(fill, span.type));
   }
 
   Value widen(Value value, Type type) {
