@@ -163,7 +163,7 @@ void Pipeline::rewriteEquations() {
   }
   // Without batch-time, steps and chunks would meet in one loop.
   if (!isReference && isEnabled("batch-time") && options_.chunk > 0 && options_.timeSlices == 1)
-    run(createCSEPass(), createChunkScansPass({.length = options_.chunk, .wholeHeads = target_.isGpu()}));
+    run(createCSEPass(), createChunkScansPass({.length = options_.chunk, .wholeHeads = true}));
   // This pass decides which products are quantised, which the reference must follow.
   if (!isReference || quantises) run(createFormProductsPass({!target_.isGpu() && !quantises}));
 }

@@ -9,9 +9,11 @@ namespace rnnc {
 namespace {
 
 // The steps of a chunk are written out, and by this many the recurrence is a small part of a call.
-constexpr int64_t kMostExactSlices = 64;
+constexpr int64_t kMostExactCpuSlices = 8, kMostExactGpuSlices = 64;
 
-int64_t exactSlicesOf(const CompileOptions& options) { return std::min(options.timeSlices, kMostExactSlices); }
+int64_t exactSlicesOf(const CompileOptions& options, Device device) {
+  return std::min(options.timeSlices, device == Device::Cuda ? kMostExactGpuSlices : kMostExactCpuSlices);
+}
 
 /// One for each of partsOf(options).
 std::vector<rnn::Slicing> planParts(const Source& source, CompileOptions options) {
@@ -42,7 +44,7 @@ std::string describe(const rnn::Slicing& slicing, const CompileOptions& options,
   if (slicing.plan.method == slices::Method::Exact) {
     return fmt::format(
         "exact, in {} stages\n    chunk-scans makes prefix scans, whose recurrences take {} steps at a time",
-        slicing.plan.rounds, exactSlicesOf(options));
+        slicing.plan.rounds, exactSlicesOf(options, device));
   }
   const std::string text =
       fmt::format("guessed, and rerun until they meet within {:.0e}, since state {} is not affine by itself",
@@ -70,7 +72,7 @@ Program addTimeSlices(const Program& serial, const Source& source, const Compile
     if (slicing.plan.method != slices::Method::Exact)
       return slices::makeSlicedProgram(model, std::move(slicing.plan), options.timeSlices);
     CompileOptions chunked = options;
-    chunked.chunk = exactSlicesOf(options);
+    chunked.chunk = exactSlicesOf(options, model.device());
     return slices::makeExactProgram(model, compile(chunked, part), slicing.plan, chunked.chunk);
   };
   const Program forward = slice(serial, Part::Forward, parts.front());

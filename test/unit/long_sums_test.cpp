@@ -131,7 +131,7 @@ TEST(LongSumsOnCpu, AddUpManyTimeSlices) {
   Session session(program, Tensors{});
   const Tensor tenths = filled({30'000, 1, 1}, 0.1F);
   const Tensors got = gradientsOf(session, {{"x", tenths}, {"s", filled({1, 1}, 0)}}, {{"y", tenths}});
-  EXPECT_EQ(session.sliceReport().slices, 64);
+  EXPECT_EQ(session.sliceReport().slices, 8);
   EXPECT_NEAR(got.at("s").floats()[0], 3000, 3000 * 1e-6);
 }
 

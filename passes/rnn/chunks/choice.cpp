@@ -17,7 +17,7 @@ struct Rates {
   double within;
 };
 
-constexpr Rates kInference{0.044, 0.044, 0.035, 1}, kTraining{0.25, 0, 0.145, 3.3};
+constexpr Rates kInference{0.044, 0.085, 0.035, 1}, kTraining{0.25, 0, 0.145, 3.3};
 constexpr double kWithinChunk = 0.55, kForChannels = 0.9, kForCorrection = 1;
 // Step by step, a head runs in pieces of this many elements. Each further one reads its operands again or leaves
 // partial sums, and that traffic gains little from a second core.
