@@ -215,14 +215,13 @@ class Explainer {
   void blocks(JobOp job) {
     int64_t resident = 0;
     for (ProductOp product : allIn<ProductOp>(job)) {
-      const schedule::TaskShare share(product.tasks());
-      resident += *product.getResidentSteps() * schedule::ProductShare(product, target_).piecesPerStep * share.tiles *
-                  share.slices * kWarpSize * schedule::kPieceBytes;
+      resident += *product.getResidentSteps() * schedule::ProductShare(product, target_).bytesPerStep();
     }
     const bool several = job.getBlocks() > 1;
-    say("  {} of {} {} {}, {}with {} of weights in registers and {} of shared memory",
+    say("  {} of {} {} {}{}, {}with {} of weights in registers and {} of shared memory",
         several ? countOf(job.getBlocks(), "block") : "a block", countOf(job.getWarps(), "warp"),
-        several ? "take" : "takes", countOf(schedule::rowsOf(job), "sequence"), several ? "each " : "", bytes(resident),
+        several ? "take" : "takes", countOf(schedule::sequencesOf(job), "sequence"),
+        job.getInterleaved() ? " in 2 interleaved tiles" : "", several ? "each " : "", bytes(resident),
         bytes(schedule::SharedMemory(schedule::ScanOutline(job), target_).bytes));
   }
 

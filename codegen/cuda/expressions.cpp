@@ -125,6 +125,15 @@ std::optional<Expression> printExpression(Operation* op, Operands in, Prelude& p
             return infix(in[0], predicate == arith::CmpIPredicate::slt ? "<" : "==", in[1], Binding::Comparison);
           })
           .Case([&](arith::AndIOp) { return infix(in[0], "&&", in[1], Binding::And); })
+          .Case([&](arith::OrIOp) {
+            return Expression{in[0].within(Binding::And) + " || " + in[1].within(Binding::And), Binding::Conditional};
+          })
+          .Case([&](vector::FromElementsOp vector) {
+            const bool ofFloats = getElementTypeOrSelf(vector.getType()).isF32();
+            const auto parts =
+                llvm::map_range(in, [&](const Expression& e) { return (ofFloats ? e : cast("unsigned", e)).text; });
+            return Expression{fmt::format("{}{{{}}}", printType(vector.getType()), llvm::join(parts, ", "))};
+          })
           .Case([&](arith::SelectOp) {
             Expression chosen = conditional(in[0], in[1], in[2]);
             chosen.bound = std::max(in[1].bound, in[2].bound);

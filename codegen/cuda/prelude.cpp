@@ -56,13 +56,93 @@ std::string copy(int bytes) {
                fmt::format("*({0}*)shared = *(const {0}*)global;", bytes == 16 ? "uint4" : "float"));
 }
 
-std::string storeRemote(std::string_view type, std::string_view suffix, char constraint) {
-  return since(90, fmt::format("void store_remote_{1}({0}* own, int rank, {0} value)", type, suffix),
-               fmt::format(R"(asm volatile("{{ .reg .u32 theirs; mapa.shared::cluster.u32 theirs, %0, %1; "
-               "st.shared::cluster.{} [theirs], %2; }}"
-               :: "r"((unsigned)__cvta_generic_to_shared(own)), "r"(rank), "{}"(value) : "memory");)",
-                           suffix, constraint));
+// NVRTC 12.0 lacks `st.async`, and needs a fence in its place.
+std::string send(int words) {
+  const std::string type = words == 1 ? "float" : fmt::format("float{}", words);
+  const std::string vector = words == 1 ? "" : fmt::format(".v{}", words);
+  const char* list = words == 1 ? "%3" : words == 2 ? "{%3, %4}" : "{%3, %4, %5, %6}";
+  std::string values;
+  for (int i = 0; i < words; ++i) {
+    values += fmt::format(R"(, "r"(__float_as_uint(value{})))", words == 1 ? "" : fmt::format(".{}", "xyzw"[i]));
+  }
+  return since(90, fmt::format("void send_{0}({1}* own, long long* meter, int rank, {1} value)", 4 * words, type),
+               fmt::format(R"(asm volatile("{{ .reg .u32 at, meter; mapa.shared::cluster.u32 at, %0, %2; "
+               "mapa.shared::cluster.u32 meter, %1, %2; "
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0
+               "st.shared::cluster{0}.b32 [at], {1}; fence.acq_rel.cluster; "
+               "mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64 [meter], {3}; }}"
+#else
+               "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes{0}.b32 [at], {1}, [meter]; }}"
+#endif
+               :: "r"(rnnc::in_shared(own)), "r"(rnnc::in_shared(meter)), "r"(rank){2} : "memory");)",
+                           vector, list, values, 4 * words));
 }
+
+// A vector may tear, but only between its 64-bit elements.
+constexpr const char* kPackets =
+    R"(// A packet is 64 bits, which one access moves whole. Its upper word has a tag, or in a tight one that word's last bit.
+RNNC_SPARE void put(uint2* at, uint2 p) {
+  asm volatile("{ .reg .b64 a; mov.b64 a, {%1, %2}; st.relaxed.gpu.global.b64 [%0], a; }"
+               :: "l"(__cvta_generic_to_global(at)), "r"(p.x), "r"(p.y) : "memory");
+}
+RNNC_SPARE void put(uint4* at, uint4 p) {
+  asm volatile("{ .reg .b64 a, b; mov.b64 a, {%1, %2}; mov.b64 b, {%3, %4}; st.relaxed.gpu.global.v2.b64 [%0], {a, b}; }"
+               :: "l"(__cvta_generic_to_global(at)), "r"(p.x), "r"(p.y), "r"(p.z), "r"(p.w) : "memory");
+}
+RNNC_SPARE void get(const uint2* at, uint2& p, unsigned wanted) {
+  asm volatile("{ .reg .b64 a; .reg .pred p; setp.ne.u32 p, %3, 0; mov.b64 a, {%0, %1}; "
+               "@p ld.relaxed.gpu.global.b64 a, [%2]; mov.b64 {%0, %1}, a; }"
+               : "+r"(p.x), "+r"(p.y) : "l"(__cvta_generic_to_global(at)), "r"(wanted) : "memory");
+}
+RNNC_SPARE void get(const uint4* at, uint4& p, unsigned wanted) {
+  asm volatile("{ .reg .b64 a, b; .reg .pred p; setp.ne.u32 p, %5, 0; mov.b64 a, {%0, %1}; mov.b64 b, {%2, %3}; "
+               "@p ld.relaxed.gpu.global.v2.b64 {a, b}, [%4]; mov.b64 {%0, %1}, a; mov.b64 {%2, %3}, b; }"
+               : "+r"(p.x), "+r"(p.y), "+r"(p.z), "+r"(p.w) : "l"(__cvta_generic_to_global(at)), "r"(wanted) : "memory");
+}
+RNNC_SPARE unsigned tight(float x, unsigned tag) { return (__float_as_uint(x) & ~1u) | (tag & 1u); }
+RNNC_SPARE void pack(uint2& p, float v, unsigned tag) { p = {__float_as_uint(v), tag}; }
+RNNC_SPARE void pack(uint4& p, float2 v, unsigned tag) { p = {__float_as_uint(v.x), tag, __float_as_uint(v.y), tag}; }
+RNNC_SPARE void pack(uint2& p, float2 v, unsigned tag) { p = {__float_as_uint(v.x), tight(v.y, tag)}; }
+RNNC_SPARE void pack(uint4& p, float4 v, unsigned tag) {
+  p = {__float_as_uint(v.x), tight(v.y, tag), __float_as_uint(v.z), tight(v.w, tag)};
+}
+RNNC_SPARE void unpack(uint2 p, float& v, unsigned) { v = __uint_as_float(p.x); }
+// The tags cancel. Without them ptxas would pair up the words inside the poll's loop, in more registers.
+RNNC_SPARE void unpack(uint4 p, float2& v, unsigned tag) {
+  v = {__uint_as_float(p.x + p.y - tag), __uint_as_float(p.z + p.w - tag)};
+}
+RNNC_SPARE void unpack(uint2 p, float2& v, unsigned) { v = {__uint_as_float(p.x), __uint_as_float(p.y & ~1u)}; }
+RNNC_SPARE void unpack(uint4 p, float4& v, unsigned) {
+  v = {__uint_as_float(p.x), __uint_as_float(p.y & ~1u), __uint_as_float(p.z), __uint_as_float(p.w & ~1u)};
+}
+// In the last bit.
+RNNC_SPARE unsigned lacks(uint2 p, unsigned tag) { return p.y ^ tag; }
+RNNC_SPARE unsigned lacks(uint4 p, unsigned tag) { return ((p.y ^ tag) | (p.w ^ tag)); })";
+
+constexpr const char* kPost = R"(template <typename Packets, typename T>
+RNNC_INLINE void post(Packets* at, T value, unsigned tag) {
+  Packets p;
+  rnnc::pack(p, value, tag);
+  rnnc::put(at, p);
+})";
+
+constexpr const char* kPoll =
+    R"(// All the loads are in flight together, and only those that came too early are made again.
+template <int stride, typename T, int most, typename Packets>
+RNNC_INLINE void poll(T (&values)[most], const Packets* from, int count, unsigned tag) {
+  Packets got[most] = {};
+  const unsigned all = ((1u << rnnc::least(rnnc::greatest(count, 0), most)) - 1) << (32 - most);
+  unsigned missing = all;
+  do {
+#pragma unroll
+    for (int i = 0; i < most; ++i) rnnc::get(from + i * stride, got[i], missing & 1u << (32 - most + i));
+#pragma unroll
+    for (int i = 0; i < most; ++i) missing = __funnelshift_r(missing, rnnc::lacks(got[i], tag), 1);
+    missing &= all;
+  } while (missing);
+#pragma unroll
+  for (int i = 0; i < most; ++i) rnnc::unpack(got[i], values[i], i < count ? tag : 0);
+})";
 
 Definition define(const rnn::FunctionDefinition& function) {
   const std::string_view name = stringifyFunction(function.function);
@@ -145,17 +225,25 @@ RNNC_INLINE unsigned widen(unsigned bytes, float scale) { return rnnc::to_bf16((
        since(90, "void cluster_arrive()", R"(asm volatile("barrier.cluster.arrive.release;" ::: "memory");)")},
       {"cluster_wait",
        since(90, "void cluster_wait()", R"(asm volatile("barrier.cluster.wait.acquire;" ::: "memory");)")},
-      {"store_remote_f32", storeRemote("float", "f32", 'f')},
-      {"store_remote_u16", storeRemote("unsigned short", "u16", 'h')},
-      {"signal", R"(RNNC_INLINE void signal(long long* counter) {
-  asm volatile("red.release.gpu.global.add.u64 [%0], 1;" :: "l"(__cvta_generic_to_global(counter)) : "memory");
-})"},
-      {"await", R"(RNNC_INLINE void await(const long long* counter, long long count) {
-  long long seen;
+      {"in_shared", "RNNC_SPARE unsigned in_shared(const void* at) { return (unsigned)__cvta_generic_to_shared(at); }"},
+      {"open_meter", since(90, "void open_meter(long long* meter, int arrivals)",
+                           R"(asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+               :: "r"(rnnc::in_shared(meter)), "r"(arrivals) : "memory");)")},
+      {"send_4", send(1)},
+      {"send_8", send(2)},
+      {"send_16", send(4)},
+      {"expect", since(90, "void expect(long long* meter, int bytes)",
+                       R"(asm volatile("mbarrier.arrive.expect_tx.release.cta.shared::cta.b64 _, [%0], %1;"
+               :: "r"(rnnc::in_shared(meter)), "r"(bytes) : "memory");)")},
+      {"await_meter", since(90, "void await_meter(long long* meter, int parity)", R"(unsigned ended;
   do {
-    asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(seen) : "l"(__cvta_generic_to_global(counter)) : "memory");
-  } while (seen < count);
-})"},
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2; "
+                 "selp.u32 %0, 1, 0, p; }"
+                 : "=r"(ended) : "r"(rnnc::in_shared(meter)), "r"(parity) : "memory");
+  } while (!ended);)")},
+      {"pack", kPackets},
+      {"post", kPost},
+      {"poll", kPoll},
       {"copy_4", copy(4)},
       {"copy_16", copy(16)},
       {"end_copies", since(80, "void end_copies()", R"(asm volatile("cp.async.commit_group;" ::: "memory");)", "")},
@@ -192,7 +280,13 @@ std::string Prelude::use(std::string_view name) {
 }
 
 std::string Prelude::text() const {
-  std::string text = "#define RNNC_INLINE static __device__ __forceinline__\n\nnamespace rnnc {\n\n";
+  std::string text = R"(#define RNNC_INLINE static __device__ __forceinline__
+// For what may go unused.
+#define RNNC_SPARE __device__ __forceinline__
+
+namespace rnnc {
+
+)";
   for (const Definition& definition : definitions()) {
     if (used_.contains(definition.name)) text += definition.text + "\n\n";
   }

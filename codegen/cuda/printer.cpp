@@ -25,7 +25,7 @@ bool isReserved(StringRef name) {
         "public register reinterpret_cast requires restrict return short signed sizeof static static_assert "
         "static_cast struct switch template this thread_local throw true try typedef typeid typename typeof union "
         "unsigned using virtual void volatile wchar_t while xor xor_eq "
-        "errno linux unix stdin stdout stderr math_errhandling float4 uint2 uint4 rnnc shared_memory",
+        "errno linux unix stdin stdout stderr math_errhandling float2 float4 uint2 uint4 rnnc shared_memory",
         list);
     return llvm::StringSet<>(llvm::from_range, list);
   }();
@@ -60,7 +60,7 @@ class KernelPrinter {
     const std::string element = printType(memory.getElementType());
     // Never __restrict__. NVRTC turns `c ? a[i] : b[j]` into one load, and sends that through the non-coherent cache
     // when only one of the two may go there. The kernels order their own loads before their stores.
-    const bool written = llvm::any_of(argument.getUsers(), llvm::IsaPred<memref::StoreOp, kernel::SignalOp>);
+    const bool written = llvm::any_of(argument.getUsers(), llvm::IsaPred<memref::StoreOp, kernel::PostOp>);
     return written ? element + "*" : fmt::format("const {}*", element);
   }
 
@@ -160,13 +160,23 @@ class KernelPrinter {
       const std::string element = printType(view.getType().getElementType());
       line(fmt::format("{0}* const {1} = {2}<{0}>({3});", element, declare(view, 0), prelude_.use("global"),
                        in[0].text));
-    } else if (isa<kernel::SignalOp>(op)) {
-      line(fmt::format("{}(&{}[{}]);", prelude_.use("signal"), in[0].text, in[1].text));
-    } else if (isa<kernel::AwaitOp>(op)) {
-      line(fmt::format("{}(&{}[{}], {});", prelude_.use("await"), in[0].text, in[1].text, in[2].text));
-    } else if (auto store = dyn_cast<kernel::StoreRemoteOp>(op)) {
-      const char* function = store.getValue().getType().isF32() ? "store_remote_f32" : "store_remote_u16";
-      line(fmt::format("{}(&{}[{}], {}, {});", prelude_.use(function), in[1].text, in[2].text, in[3].text, in[0].text));
+    } else if (isa<kernel::PostOp>(op)) {
+      line(fmt::format("{}(&{}[{}], {}, {});", prelude_.use("post"), in[1].text, in[2].text, in[0].text, in[3].text));
+    } else if (auto poll = dyn_cast<kernel::PollOp>(op)) {
+      line(fmt::format("{}<{}>({}, &{}[{}], {}, {});", prelude_.use("poll"), poll.getStride(), in[0].text, in[1].text,
+                       in[2].text, in[3].text, in[4].text));
+    } else if (auto meter = dyn_cast<kernel::OpenMeterOp>(op)) {
+      line(fmt::format("{}(&{}[{}], {});", prelude_.use("open_meter"), in[0].text, in[1].text, meter.getArrivals()));
+    } else if (auto send = dyn_cast<kernel::SendOp>(op)) {
+      auto vector = dyn_cast<VectorType>(send.getValue().getType());
+      line(fmt::format("{}(&{}[{}], &{}[{}], {}, {});",
+                       prelude_.use(fmt::format("send_{}", vector ? 4 * vector.getNumElements() : 4)), in[1].text,
+                       in[2].text, in[3].text, in[4].text, in[5].text, in[0].text));
+    } else if (isa<kernel::ExpectOp>(op)) {
+      line(fmt::format("{}(&{}[{}], {});", prelude_.use("expect"), in[0].text, in[1].text, in[2].text));
+    } else if (auto wait = dyn_cast<kernel::AwaitMeterOp>(op)) {
+      line(fmt::format("{}(&{}[{}], {});  // {}", prelude_.use("await_meter"), in[0].text, in[1].text, in[2].text,
+                       wait.getReason().str()));
     } else if (isa<kernel::EndCopiesOp>(op)) {
       line(prelude_.use("end_copies") + "();");
     } else if (auto await = dyn_cast<kernel::AwaitCopiesOp>(op)) {

@@ -8,6 +8,7 @@ rnnc_add_compiler_library(rnnc_lower_passes
           cpu/amx.cpp cpu/narrow_additions.cpp cpu/narrow_operands.cpp cpu/narrow_products.cpp
           gpu/additions.cpp gpu/assign_streams.cpp gpu/exchange.cpp gpu/folds.cpp gpu/kernel_writer.cpp gpu/lower_gpu.cpp
           gpu/persistent.cpp gpu/places.cpp gpu/prefetch.cpp gpu/scan_writer.cpp gpu/stepwise.cpp gpu/units.cpp
+          gpu/cluster_link.cpp gpu/grid_link.cpp gpu/link.cpp
           gpu/delays.cpp gpu/library_products.cpp gpu/warp_products.cpp gpu/warp_tiles.cpp gpu/weights.cpp
           gpu/chunks/chunk_writer.cpp gpu/chunks/indices.cpp gpu/chunks/matrix_tiles.cpp
           gpu/round_arrays.cpp

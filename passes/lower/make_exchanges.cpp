@@ -75,7 +75,9 @@ void exchangePersistent(JobOp job, TargetAttr target) {
   const schedule::ScanOutline scan(job);
   exchangeStates(job, scope, statesOf(job, false));
   for (const schedule::StageOutline& stage : scan.stages()) {
-    if (scan.endsWithExchange(stage)) exchangeAfter(stage.op, scope, stage.completes);
+    if (!scan.endsWithExchange(stage)) continue;
+    // In a grid, only a block's own threads could overwrite what they read.
+    exchangeAfter(stage.op, scope == Scope::Grid && stage.completes.empty() ? Scope::Block : scope, stage.completes);
   }
   for (Operation* tasks : schedule::RegisterUse(scan, target).deferring) cast<TasksOp>(tasks).setLate(true);
 }

@@ -1,26 +1,31 @@
-"""Every barrier, signal and wait of a generated kernel is needed: gpusim finds a fault when any one is taken out."""
+"""Each barrier, wait and tag check of a kernel is needed: without it, gpusim faults or the results change."""
 
 import json
 import re
 import subprocess
+from collections.abc import Iterator
+from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
+from against_reference import draw_tensors
 from devtool.shell import GPUSIM, RNNC
 
 FAULT = 70
 SYNCHRONIZATION = re.compile(
-    r"^ +(__syncthreads|__syncwarp|rnnc::(cluster_arrive|cluster_wait|signal|await\w*(<\d+>)?|end_copies))\("
+    r"^ +(__syncthreads|__syncwarp|rnnc::(cluster_arrive|cluster_wait|open_meter|expect|await\w*(<\d+>)?|end_copies))\("
 )
-# What is left of a release or an acquire without its fence.
 WEAKENINGS = {
-    "red.release.gpu": "red.relaxed.gpu",
-    "ld.acquire.gpu": "ld.relaxed.gpu",
     "barrier.cluster.arrive.release": "barrier.cluster.arrive.relaxed",
+    "st.relaxed.gpu": "st",
 }
+# Of a vector that may tear, only one half is checked.
+TORN = {"((p.y ^ tag) | (p.w ^ tag))": "(p.y ^ tag)"}
 
 # A product whose K is split, and then a norm: a join and two exchanges a step.
-CELL = """cell Normed(H) {
+NORMED = """cell Normed(H) {
   input x: [H]
   param R: [H, 4*H]
   state h: [4*H]
@@ -29,43 +34,78 @@ CELL = """cell Normed(H) {
   output y = a
 }"""
 
+# Its product is scattered.
+NARROWING = """cell Narrowing(H) {
+  input x: [H]
+  param R: [H, 3*H]
+  state h: [H]
+  h' = R @ concat(tanh(h + x), sigmoid(h), x * h)
+  output y = h
+}"""
 
-def simulate(model, *options):
-    run = [RNNC, "bench", model, "--device", "cuda", "--steps", "3", "--batch", "2", "--repeats", "1"]
-    return subprocess.run([GPUSIM, "--arch", "sm_90", *options, *run], capture_output=True, text=True)
+
+def simulate(folder: Path, *options: str | Path) -> tuple[int, bytes]:
+    """There is room for one copy of a grid's weights, so it takes the tiles of the batch in turn."""
+    results = folder / "out.safetensors"
+    results.unlink(missing_ok=True)
+    run = [RNNC, "run", "model.cu", "--device", "cuda", "-w", "w.safetensors", "-i", "in.safetensors", "-o", results]
+    done = subprocess.run(
+        [GPUSIM, "--arch", "sm_90", "--sms", "4", *options, *run], capture_output=True, cwd=folder, timeout=120
+    )
+    assert done.returncode in (0, FAULT), done.stderr
+    return done.returncode, results.read_bytes() if done.returncode == 0 else done.stderr
 
 
-def mutants_of(source, kernels):
+def mutants_of(source: str, kernels: list[str], weakenings: dict[str, str]) -> Iterator[tuple[str, str]]:
+    if poll := re.search(r"template <int stride.*?\n}\n", source, re.DOTALL):
+        unchecked = poll[0].replace("void poll", "void peek").replace("while (missing)", "while (false)")
+        source = source.replace(poll[0], poll[0] + unchecked)
     lines = source.splitlines(keepends=True)
     kernel = None
     for number, line in enumerate(lines):
         if header := re.search(r"__global__ .* (\w+)\($", line):
             kernel = header[1]
-        if kernel in kernels and SYNCHRONIZATION.match(line):
-            yield f"without line {number + 1}: {line.strip()}", "".join(lines[:number] + lines[number + 1 :])
-    for strong, weak in WEAKENINGS.items():
+        if kernel in kernels and (SYNCHRONIZATION.match(line) or "rnnc::poll<" in line):
+            rest = [line.replace("rnnc::poll<", "rnnc::peek<")] if "rnnc::poll<" in line else []
+            yield f"without line {number + 1}: {line.strip()}", "".join(lines[:number] + rest + lines[number + 1 :])
+    for strong, weak in weakenings.items():
         if strong in source:
             yield f"with {weak}", source.replace(strong, weak)
 
 
 @pytest.mark.parametrize(
-    ("schedule", "units", "least"),
-    [("lane", 11, 3), ("block", 48, 4), ("cluster", 48, 10), ("grid", 48, 21), ("stepwise", 48, 1)],
+    ("cell", "schedule", "units", "tiles", "least"),
+    [
+        pytest.param(NORMED, "lane", 11, "", 3, id="lane"),
+        pytest.param(NORMED, "block", 48, "", 4, id="block"),
+        pytest.param(NORMED, "cluster", 48, "rows=2,blocks=3,split", 15, id="cluster"),
+        pytest.param(NORMED, "grid", 48, "rows=2,blocks=3,split", 15, id="grid"),
+        pytest.param(NORMED, "stepwise", 48, "", 1, id="stepwise"),
+        pytest.param(NARROWING, "cluster", 88, "rows=2,blocks=3,warps=4,split", 8, id="scattered-cluster"),
+        pytest.param(NARROWING, "grid", 88, "rows=2,blocks=3,unsplit", 6, id="scattered-grid"),
+    ],
 )
-def test_each_is_needed(tmp_path, monkeypatch, schedule, units, least):
+def test_each_is_needed(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, cell: str, schedule: str, units: int, tiles: str, least: int
+) -> None:
     monkeypatch.setenv("RNNC_CACHE_DIR", str(tmp_path / "cache"))
-    cell, model, report = tmp_path / "cell.rnn", tmp_path / "model.cu", tmp_path / "report.json"
-    cell.write_text(CELL)
-    options = ["-D", f"H={units}", "--arch", "sm_90", "--precision", "bf16", "--schedule", schedule]
-    subprocess.run([RNNC, cell, *options, "-o", model], check=True)
-    whole = simulate(model, "--report", report)
-    assert whole.returncode == 0, whole.stderr
+    monkeypatch.setenv("RNNC_GPU_TILES", tiles)
+    source, model, report = tmp_path / "cell.rnn", tmp_path / "model.cu", tmp_path / "report.json"
+    source.write_text(cell.replace("(H)", f"(H = {units})", 1))
+    options = ["--arch", "sm_90", "--precision", "bf16", "--schedule", schedule]
+    subprocess.run([RNNC, source, *options, "-o", model], check=True)
+    weights, given = draw_tensors(source, [5, 5, 5], np.random.default_rng(0))
+    save_file(weights, tmp_path / "w.safetensors")
+    save_file(given, tmp_path / "in.safetensors")
+    status, expected = simulate(tmp_path, "--report", report)
+    assert status == 0, expected
 
-    mutants = dict(mutants_of(model.read_text(), json.loads(report.read_text())["kernels"]))
+    kernels = json.loads(report.read_text())["kernels"]
+    mutants = dict(mutants_of(model.read_text(), kernels, WEAKENINGS | (TORN if cell is NORMED else {})))
     assert len(mutants) >= least
     unnoticed = []
-    for change, source in mutants.items():
-        model.write_text(source)
-        if simulate(model).returncode != FAULT:
+    for change, text in mutants.items():
+        model.write_text(text)
+        if all(simulate(tmp_path, "--seed", seed) == (0, expected) for seed in "012"):
             unnoticed.append(change)
     assert not unnoticed

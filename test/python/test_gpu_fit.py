@@ -103,7 +103,7 @@ def test_a_wrong_choice_is_reported_with_the_faster_one(tmp_path, scans):
     random = np.random.default_rng(0)
     done, written = run_fit(tmp_path, made_up(scans, CURRENT, random, 0))
     assert "in 0 of 2 scans" in done.stdout
-    slow_blocks = CURRENT | {"block_barrier": 1e5, "cluster_barrier": 1e6}
+    slow_blocks = CURRENT | {"block_barrier": 1e5, "cluster_trip": 1e6}
     done, written = run_fit(tmp_path, made_up(scans, slow_blocks, random, 0))
     [line] = (line for line in done.stdout.splitlines() if "| backward" in line)
     assert [cell.split(",")[0].strip() for cell in line.split("|")[3:6]] in (

@@ -7,47 +7,48 @@ using namespace mlir;
 namespace rnnc::lower {
 
 using namespace kernel;
+using schedule::Partials;
 
-Exchange::Exchange(KernelWriter& kernel, JobOp scan, const GridPlace& grid)
-    : kernel_(kernel),
-      emit_(kernel.emit()),
-      scan_(scan),
-      schedule_(scan.getSchedule()),
-      blocks_(scan.getBlocks()),
-      threads_(scan.getWarps() * kWarpSize),
-      grid_(grid) {
-  for (BufferOp buffer : scan.getOps<BufferOp>()) {
-    if (const PlaceAttr shape = shapeOf(buffer))
-      memories_[buffer] = kernel.shared(buffer, buffer.getLabel(), shape.getElement());
+Exchange::Exchange(const TileMemory& memory, const schedule::ScanOutline& scan, WarpTiles& tiles,
+                   WarpProducts& products, const GridPlace& grid)
+    : kernel_(memory.kernel), emit_(kernel_.emit()), scan_(scan.job()), tiles_(tiles), products_(products) {
+  for (BufferOp buffer : scan.buffers()) {
+    const PlaceAttr shape = shapeOf(buffer);
+    if (!shape) continue;
+    memories_[buffer] = memory.of(buffer, buffer.getLabel(), shape.getElement());
+    if (buffer.getDepth()) clearPadding(buffer);
+  }
+  for (const schedule::Transfer& transfer : schedule::transfersOf(scan, kernel_.target())) {
+    links_[transfer.holder] = scan_.getSchedule() == Schedule::Grid ? openGridLink(memory, tiles, scan_, transfer, grid)
+                                                                    : openClusterLink(memory, tiles, scan_, transfer);
   }
 }
 
 void Exchange::open() {
-  if (schedule_ == Schedule::Grid) {
-    signals_ = emit_.local("signals", emit_.getIndexType(), 1);
-    mirror_ = emit_.local("mirror", emit_.getIndexType(), 1);
-    for (const Value count : {signals_, mirror_}) emit_.store(emit_.valueOf(0), count, 0);
-    return;
-  }
-  if (schedule_ == Schedule::Cluster) BarrierOp::create(emit_, "This block has started.", Sync::ClusterArrive);
-  for (BufferOp buffer : scan_.getOps<BufferOp>()) {
-    if (buffer.getDepth()) clearPadding(buffer);
-  }
+  if (scan_.getSchedule() == Schedule::Cluster) BarrierOp::create(emit_, "This block is ready.", Sync::ClusterArrive);
 }
 
 void Exchange::awaitOpen() {
-  if (schedule_ != Schedule::Cluster) return;
-  BarrierOp::create(emit_, "Every block has started before any writes to another.", Sync::ClusterWait);
+  if (scan_.getSchedule() == Schedule::Cluster) {
+    BarrierOp::create(emit_, "Every block is ready before any sends to another.", Sync::ClusterWait);
+  } else if (hasCleared_) {
+    BarrierOp::create(emit_, "The operands are cleared before any thread writes them.");
+  }
 }
 
-// The weights that pad K are zero, but a NaN left in the operand's padding would still spread. A grid's padding comes
-// from its mirrors, which the plan clears.
+// The weights that pad K are zero, but a NaN left in the operand's padding would still spread. The columns that a block
+// does not have of a scattered operand have weights.
 void Exchange::clearPadding(BufferOp operand) {
   const PlaceAttr shape = shapeOf(operand);
-  const int64_t depth = *operand.getDepth(), padding = shape.getDepth() - depth;
-  const int64_t parts = operand.getWidth() / depth, rows = schedule::rowsOf(scan_);
+  int64_t depth = *operand.getDepth(), parts = operand.getWidth() / depth;
+  if (const ProductOp product = schedule::scatteredReaderOf(operand)) {
+    if (!schedule::ScatterShare(product, kernel_.target()).hasZeros) return;
+    depth = 0;
+    hasCleared_ = true;
+  }
+  const int64_t padding = shape.getDepth() - depth, rows = tiles_.rows();
   if (padding == 0) return;
-  emit_.loop("i", kernel_.thread(), shape.getCopies() * rows * parts * padding, threads_, [&](Int i) {
+  emit_.loop("i", kernel_.thread(), shape.getCopies() * rows * parts * padding, tiles_.warps() * kWarpSize, [&](Int i) {
     const Int part = i / padding, row = part / parts;
     const Int index = row / rows * shape.elements() + row % rows * shape.getPitch() + part % parts * shape.getDepth();
     emit_.store(roundFor(emit_, operand, emit_.number(0), shape.getElement(), kernel_.target()), memories_.at(operand),
@@ -56,8 +57,7 @@ void Exchange::clearPadding(BufferOp operand) {
 }
 
 Int Exchange::baseOf(BufferOp buffer, bool writing) const {
-  if (shapeOf(buffer).getCopies() == 1) return 0;
-  return (writing && buffer.getState() ? 1 - parity_ : parity_) * shapeOf(buffer).elements();
+  return copyOf(buffer, parity_, writing) * shapeOf(buffer).elements();
 }
 
 Operand Exchange::operandOf(BufferOp buffer) const {
@@ -68,82 +68,83 @@ Value Exchange::read(BufferOp buffer, Int index) {
   return emit_.load(memories_.at(buffer), baseOf(buffer, false) + index);
 }
 
-std::pair<Value, Int> Exchange::mirrorOf(BufferOp buffer) {
-  const PlaceAttr shape = shapeOf(buffer);
-  const Value memory = kernel_.pointer(buffer, buffer.getLabel().str() + "_mirror", shape.getElement(),
-                                       [&] { return grid_.address + placeOf(buffer, Space::Grid).getOffset(); });
-  return {memory,
-          grid_.number * (grid_.stride / shape.elementBytes()) + emit_.loadInt(mirror_, 0) % 2 * shape.elements()};
-}
-
-std::pair<Value, Value> Exchange::counter() {
-  return {kernel_.pointer(nullptr, "counters", emit_.getIndexType(), [&] { return grid_.address; }),
-          emit_.valueOf(grid_.number * (grid_.stride / 8))};
-}
-
 void Exchange::write(BufferOp buffer, Int index, Value value) {
-  value = roundFor(emit_, buffer, value, shapeOf(buffer).getElement(), kernel_.target());
-  if (schedule_ == Schedule::Grid) {
-    const auto [mirror, base] = mirrorOf(buffer);
-    return emit_.store(value, mirror, base + index);
-  }
-  index = baseOf(buffer, true) + index;
-  if (schedule_ != Schedule::Cluster) return emit_.store(value, memories_.at(buffer), index);
-  emit_.unrolled("peer", 0, blocks_, [&](Int peer) {
-    StoreRemoteOp::create(emit_, value, memories_.at(buffer), emit_.valueOf(index), emit_.valueOf(peer));
-  });
+  emit_.store(roundFor(emit_, buffer, value, shapeOf(buffer).getElement(), kernel_.target()), memories_.at(buffer),
+              baseOf(buffer, true) + index);
 }
 
-// The last warp is the likeliest to have nothing else to do.
-void Exchange::inLastThread(function_ref<void()> body) {
-  emit_.when(emit_.equal(kernel_.thread(), threads_ - 1), body);
+Int Exchange::scatteredPosition(WriteOp write, Int unit) {
+  ProductOp product = schedule::scatteredReaderOf(write.getMemory().getDefiningOp<BufferOp>());
+  const schedule::ScatterShare share(product, kernel_.target());
+  const int64_t step = schedule::stepDepth(product.tasks().getTile(), kernel_.target());
+  const int64_t part = write.getOffset() / product.tasks().getWidth();
+  const Int first = tiles_.rank() * share.units;
+  const Int before = share.window > share.units ? (first + write.getOffset()) % step : 0;
+  return unit - first + before + part * share.window;
+}
+
+Link* Exchange::linkOf(ExchangeOp exchange) const {
+  Operation* stage = exchange->getPrevNode();
+  const auto* found = links_.find(isa<StageOp>(stage) ? stage : JobOp(scan_).getOperation());
+  return found == links_.end() ? nullptr : found->second.get();
 }
 
 void Exchange::arrive(ExchangeOp exchange) {
-  if (exchange.getScope() == Scope::Cluster) {
-    BarrierOp::create(emit_, exchange.getBuffers().empty() ? "This thread has read." : "This thread has written.",
-                      Sync::ClusterArrive);
-  }
-  if (exchange.getScope() != Scope::Grid) return;
-  BarrierOp::create(emit_, "The whole block has written before one thread signals for it.");
-  inLastThread([&] {
-    const auto [counters, index] = counter();
-    SignalOp::create(emit_, counters, index);
-  });
+  Link* link = linkOf(exchange);
+  if (!link) return;
+  link->begin(parity_);
+  BarrierOp::create(emit_, "The whole block has read and written before any of it sends.");
+  link->sendRuns(parity_);
+  for (const Partials& sums : link->partials()) scatter(*link, sums);
+  link->endSends();
 }
 
-void Exchange::wait(ExchangeOp exchange, function_ref<void()> startCopies) {
-  if (const Scope scope = exchange.getScope(); scope != Scope::Grid) {
-    const Sync kind = scope == Scope::Cluster ? Sync::ClusterWait : scope == Scope::Warp ? Sync::Warp : Sync::Block;
-    BarrierOp::create(emit_, reasonFor(exchange), kind);
-    return;
-  }
-  emit_.store(emit_.valueOf(emit_.loadInt(signals_, 0) + blocks_), signals_, 0);
-  inLastThread([&] {
-    const auto [counters, index] = counter();
-    AwaitOp::create(emit_, counters, index, emit_.load(signals_, 0));
-  });
-  BarrierOp::create(emit_, "Every block has signalled before any thread copies.");
-  for (BufferOp buffer : exchange.completes()) {
-    const PlaceAttr shape = shapeOf(buffer);
-    const int64_t piece = schedule::kPieceBytes / shape.elementBytes();
-    const std::pair<Value, Int> mirror = mirrorOf(buffer);
-    emit_.loop("i", kernel_.thread() * piece, shape.elements(), threads_ * piece, [&](Int i) {
-      CopyOp::create(emit_, mirror.first, emit_.valueOf(mirror.second + i), memories_.at(buffer),
-                     emit_.valueOf(baseOf(buffer, true) + i), schedule::kPieceBytes);
+void Exchange::wait(ExchangeOp exchange) {
+  if (Link* link = linkOf(exchange)) return link->wait(parity_, reasonFor(exchange));
+  BarrierOp::create(emit_, reasonFor(exchange), exchange.getScope() == Scope::Warp ? Sync::Warp : Sync::Block);
+}
+
+void Exchange::scatter(Link& link, const Partials& sums) {
+  ProductOp product = sums.product;
+  TasksOp tasks = product.tasks();
+  const schedule::ProductShare share(product, kernel_.target());
+  const int64_t elements = schedule::TaskShare(tasks).elements;
+  tiles_.forEachScattered(tasks, share, [&](const WarpTile& first) {
+    const Value own = emit_.local("for_others", emit_.getF32Type(), share.gates * elements);
+    products_.at(product).multiply(first, operandOf(product.buffer()),
+                                   [&](Int gate, Int e, Value sum) { emit_.store(sum, own, gate * elements + e); });
+    emit_.unrolled("next", 0, share.tiles, [&](Int next) {
+      const Int tile = first.number + next;
+      emit_.when(tasks.tiles() % share.tiles != 0 ? emit_.less(tile, tasks.tiles()) : nullptr, [&] {
+        emit_.unrolled("piece", 0, sums.pieces, [&](Int piece) {
+          SmallVector<Value> floats;
+          for (int64_t i = 0; i < sums.width; ++i) {
+            floats.push_back(emit_.load(own, (next * sums.pieces + piece) * sums.width + i));
+          }
+          Value value = floats.front();
+          if (sums.width > 1) {
+            value = vector::FromElementsOp::create(emit_, VectorType::get({sums.width}, value.getType()), floats);
+          }
+          link.sendSums(sums, tile, piece, value);
+        });
+      });
     });
-  }
-  if (startCopies) {
-    EndCopiesOp::create(emit_);
-    startCopies();
-  }
-  AwaitCopiesOp::create(emit_, "This thread's copies have arrived.",
-                        startCopies ? emit_.getI64IntegerAttr(0) : nullptr);
-  BarrierOp::create(emit_, reasonFor(exchange));
+  });
 }
 
-void Exchange::endRound() {
-  if (mirror_) emit_.store(emit_.valueOf(1 - emit_.loadInt(mirror_, 0) % 2), mirror_, 0);
+void Exchange::collect(ProductOp product, const WarpTile& tile, function_ref<void(Int, Int, Value)> take) {
+  Link& link = *linkOf(cast<ExchangeOp>(product.tasks()->getParentOp()->getPrevNode()));
+  const Partials& sums = *llvm::find_if(link.partials(), [&](const Partials& some) { return some.product == product; });
+  const int64_t elements = schedule::TaskShare(product.tasks()).elements, count = sums.pieces * sums.width;
+  const Value totals = emit_.local("own_sums", emit_.getF32Type(), count);
+  emit_.unrolled("i", 0, count, [&](Int i) { emit_.store(emit_.number(0), totals, i); });
+  link.forEachSum(sums, tile, [&](int64_t piece, Value value) {
+    for (int64_t i = 0; i < sums.width; ++i) {
+      const Value term = sums.width > 1 ? vector::ExtractOp::create(emit_, value, i).getResult() : value;
+      emit_.store(add(emit_, emit_.load(totals, piece * sums.width + i), term), totals, piece * sums.width + i);
+    }
+  });
+  emit_.unrolled("i", 0, count, [&](Int i) { take(i / elements, i % elements, emit_.load(totals, i)); });
 }
 
 }  // namespace rnnc::lower

@@ -1,27 +1,23 @@
-// The buffers that the threads of a persistent kernel share, and the barriers that make them whole.
+// The buffers that the threads of a persistent kernel share, and the exchanges that make them whole.
 //
-// Every block reads its own copy, in shared memory. The schedules differ in how a write gets there:
-//   lane, block   It is stored there.
-//   cluster       It is stored in the shared memory of each block.
-//   grid          It is stored in a mirror in global memory, which each block copies once all have signalled.
+// Every block reads and writes its own copy, in shared memory. In a cluster or a grid it then sends what it wrote to
+// the others, by a Link. Of a scattered product's operand it keeps only its own columns, and sends the sums instead.
 #pragma once
 
+#include "passes/lower/gpu/link.h"
 #include "passes/lower/gpu/warp_products.h"
 
 namespace rnnc::lower {
 
-/// Where a block finds the space `grid` of its group.
-struct GridPlace {
-  /// In the plan: the address of the first. In the kernel: the number of this one.
-  Int address, number;
-  int64_t stride = 0;
-};
+using WarpProducts = std::map<mlir::Operation*, WarpProduct>;
 
 class Exchange {
  public:
-  Exchange(KernelWriter& kernel, kernel::JobOp scan, const GridPlace& grid);
+  /// Prepares its memory. `products` may be filled later.
+  Exchange(const TileMemory& memory, const schedule::ScanOutline& scan, WarpTiles& tiles, WarpProducts& products,
+           const GridPlace& grid);
 
-  /// The first must come before the second, and both before any write. Work between them hides a wait.
+  /// Once for all of a block's tiles, in this order and before any write. Work between them hides a wait.
   void open();
   void awaitOpen();
 
@@ -32,31 +28,34 @@ class Exchange {
   Operand operandOf(kernel::BufferOp buffer) const;
   mlir::Value read(kernel::BufferOp buffer, Int index);
   void write(kernel::BufferOp buffer, Int index, mlir::Value value);
+  /// Where in a row of a scattered product's operand the block keeps what a write gives one of its units.
+  Int scatteredPosition(kernel::WriteOp write, Int unit);
 
   /// The two halves of an exchange. What comes between them delays no other block.
   void arrive(kernel::ExchangeOp exchange);
-  /// A grid's wait is also for all the thread's asynchronous copies, except those that `startCopies` starts.
-  void wait(kernel::ExchangeOp exchange, llvm::function_ref<void()> startCopies = {});
-  /// After the last exchange of a step, or that of the initial states.
-  void endRound();
+  void wait(kernel::ExchangeOp exchange);
+  /// As WarpProduct::multiply, for a scattered product after its exchange. A slice of K is some of the blocks.
+  void collect(kernel::ProductOp product, const WarpTile& tile,
+               llvm::function_ref<void(Int gate, Int element, mlir::Value sum)> take);
 
  private:
   Int baseOf(kernel::BufferOp buffer, bool writing) const;
-  std::pair<mlir::Value, Int> mirrorOf(kernel::BufferOp buffer);
-  std::pair<mlir::Value, mlir::Value> counter();
-  void inLastThread(llvm::function_ref<void()> body);
+  /// Null if the block's own barrier is all that it needs.
+  Link* linkOf(kernel::ExchangeOp exchange) const;
   void clearPadding(kernel::BufferOp operand);
+  void scatter(Link& link, const schedule::Partials& sums);
 
   KernelWriter& kernel_;
   Emitter& emit_;
   kernel::JobOp scan_;
-  kernel::Schedule schedule_;
-  int64_t blocks_, threads_;
-  GridPlace grid_;
+  WarpTiles& tiles_;
+  WarpProducts& products_;
   llvm::DenseMap<mlir::Operation*, mlir::Value> memories_;
+  /// By the holder of its transfer.
+  llvm::MapVector<mlir::Operation*, std::unique_ptr<Link>> links_;
   Int parity_;
-  /// Of a grid: the signals that its counter must have had, and which mirrors are in use.
-  mlir::Value signals_, mirror_;
+  /// Whether it has cleared what other threads will write.
+  bool hasCleared_ = false;
 };
 
 }  // namespace rnnc::lower

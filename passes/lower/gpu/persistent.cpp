@@ -15,11 +15,11 @@ constexpr int64_t kMostMultiprocessors = 256;
 
 struct PersistentLaunch {
   explicit PersistentLaunch(ArrayRef<JobOp> jobs)
-      : job(jobs.front()), rows(schedule::rowsOf(job)), blocksPerTile(job.getBlocks() * std::ssize(jobs)) {
+      : job(jobs.front()), rows(schedule::sequencesOf(job)), blocksPerTile(job.getBlocks() * std::ssize(jobs)) {
     for (JobOp scan : jobs) {
       scans.emplace_back(scan);
       sharedBytes = std::max(sharedBytes, bytesIn(scan, Space::Shared));
-      groupBytes = std::max(groupBytes, bytesIn(scan, Space::Grid));
+      groupBytes = std::max(groupBytes, schedule::tilesInHand(scan) * bytesIn(scan, Space::Grid));
     }
   }
 
@@ -64,6 +64,7 @@ void emitPersistentScans(Emitter& plan, ArrayRef<JobOp> scans, ArrayRef<Stretch>
   Int tiles = launch.mostTiles(takesAllSteps ? (frame.end - frame.begin) * frame.batch : frame.batch);
   if (launch.isGrid()) {
     tiles = plan.named(min(tiles, plan.wrap(MultiprocessorsOp::create(plan)) / launch.blocksPerTile), "copies");
+    // An earlier launch may have left any tags in the mailboxes.
     ClearOp::create(plan, plan.valueOf(memory), plan.valueOf(launch.bytesFor(tiles)));
   }
   KernelWriter kernel(plan, program, frame,

@@ -23,8 +23,10 @@ void placeRegisters(Operation* op, TasksOp tasks) {
 void placePersistent(JobOp job, TargetAttr target) {
   const schedule::ScanOutline scan(job);
   Arena grid(Space::Grid, kLineBytes);
-  // The counter has a cache line to itself.
-  if (job.getSchedule() == Schedule::Grid) grid.place(job, 8);
+  if (job.getSchedule() == Schedule::Grid) {
+    for (const schedule::Transfer& transfer : schedule::transfersOf(scan, target))
+      grid.place(transfer.holder, transfer.bytes);
+  }
   for (const auto& [op, offset, bytes] : schedule::SharedMemory(scan, target).parts) {
     auto buffer = dyn_cast<BufferOp>(op);
     if (!buffer) {
@@ -34,8 +36,6 @@ void placePersistent(JobOp job, TargetAttr target) {
     const schedule::BufferShape shape(scan, buffer, target);
     addPlace(op, PlaceAttr::get(job.getContext(), Space::Shared, offset, bytes, shape.element, shape.pitch, shape.depth,
                                 scan.copiesOf(buffer)));
-    // A block may write a mirror for the next round while a slower one still copies this round's, hence two.
-    if (job.getSchedule() == Schedule::Grid) grid.place(buffer, 2 * shape.bytes());
   }
   for (BufferOp buffer : scan.buffers()) {
     if (buffer.getOwned()) placeRegisters(buffer, scan.of(buffer).writer);

@@ -7,16 +7,12 @@ namespace rnnc::lower {
 using namespace kernel;
 using schedule::StageOutline;
 
-Prefetcher::Prefetcher(KernelWriter& kernel, const schedule::ScanOutline& scan)
-    : kernel_(kernel),
-      emit_(kernel.emit()),
-      scan_(scan),
-      lookahead_(scan.job().getLookahead()),
-      exchangesWait_(scan.job().getSchedule() == Schedule::Grid) {
+Prefetcher::Prefetcher(const TileMemory& memory, const schedule::ScanOutline& scan)
+    : kernel_(memory.kernel), emit_(kernel_.emit()), scan_(scan), lookahead_(scan.job().getLookahead()) {
   if (lookahead_ == 0) return;
   for (const schedule::TasksOutline* tasks : scan.tasks()) {
     for (ReadOp read : tasks->stepReads) {
-      rings_[read] = kernel.shared(read, labelOf(read) + "_ahead", emit_.getF32Type());
+      rings_[read] = memory.of(read, labelOf(read) + "_ahead", emit_.getF32Type());
     }
   }
 }
@@ -37,19 +33,11 @@ void Prefetcher::fetch(ReadOp read, Int step, const Element& element, Int index)
   });
 }
 
-void Prefetcher::endFetches() {
-  if (!exchangesWait_) EndCopiesOp::create(emit_);
-}
-
-void Prefetcher::awaitFirst(bool exchanged) {
-  if (exchangesWait_ && !exchanged && serves(scan_.stages().front())) {
-    AwaitCopiesOp::create(emit_, "The first step's inputs have arrived.", nullptr);
-  }
-}
+void Prefetcher::endFetches() { EndCopiesOp::create(emit_); }
 
 void Prefetcher::awaitStage() {
-  if (exchangesWait_) return;
-  const int64_t groups = lookahead_ * llvm::count_if(scan_.stages(), [&](const auto& stage) { return serves(stage); });
+  const int64_t groups = schedule::tilesInHand(scan_.job()) * lookahead_ *
+                         llvm::count_if(scan_.stages(), [&](const auto& stage) { return serves(stage); });
   AwaitCopiesOp::create(emit_, "This step's inputs have arrived.", emit_.getI64IntegerAttr(groups - 1));
 }
 

@@ -4,10 +4,13 @@
 // For a map that goes along its groups, those are the times, and its rows are the sequences.
 #include "passes/lower/gpu/scan_writer.h"
 
+#include <deque>
+
 #include "passes/lower/gpu/folds.h"
 #include "passes/lower/gpu/prefetch.h"
 #include "passes/lower/gpu/units.h"
 #include "passes/lower/packing.h"
+#include "passes/schedule/gpu/footprint.h"
 
 using namespace mlir;
 
@@ -19,66 +22,89 @@ using schedule::StageOutline;
 using schedule::TaskShare;
 using schedule::TasksOutline;
 
-class ScanWriter : UnitWriter {
+/// What a block does for one of the tiles of the batch that it has in hand.
+class TileWriter : UnitWriter {
  public:
-  ScanWriter(KernelWriter& kernel, const schedule::ScanOutline& scan, const BlockRole& role)
-      : UnitWriter(kernel),
+  /// Its rows begin at the block's `firstRow`.
+  TileWriter(const TileMemory& memory, const schedule::ScanOutline& scan, WarpTiles& tiles, WarpProducts& products,
+             const GridPlace& grid, int64_t firstRow)
+      : UnitWriter(memory.kernel),
         scan_(scan),
         job_(scan.job()),
-        role_(role),
-        prefetcher_(kernel, scan),
-        tiles_(kernel, job_, role.rank),
-        exchange_(kernel, job_, role.grid) {}
+        memory_(memory),
+        firstRow_(firstRow),
+        prefetcher_(memory, scan),
+        tiles_(tiles),
+        products_(products),
+        exchange_(memory, scan, tiles, products, grid) {}
 
-  void write(const Frame& frame) {
-    const int64_t groups = schedule::groupsAtOnce(job_), rows = tiles_.rows();
-    exchange_.open();
-    if (job_.getSchedule() != Schedule::Grid) {
-      takeGroup(role_.tile % groups, frame);
-      exchange_.awaitOpen();
-      return writeSequences(role_.tile / groups * rows);
-    }
-    if (groups == 1) {
-      takeGroup(0, frame);
-      emit_.loop("first", role_.tile * rows, kernel_.batch(), role_.tileStep * rows,
-                 [&](Int first) { writeSequences(first); });
-      return;
-    }
-    emit_.loop("taken", role_.tile, (kernel_.batch() + (rows - 1)) / rows * groups, role_.tileStep, [&](Int tile) {
-      takeGroup(tile % groups, frame);
-      writeSequences(tile / groups * rows);
-    });
-  }
+  Exchange& exchange() { return exchange_; }
+  /// The steps of the block's sequences.
+  Int count() const { return count_; }
 
- private:
-  void takeGroup(Int group, const Frame& frame) {
-    group_ = emit_.named(group, "own_group");
-    for (const TasksOutline* tasks : scan_.tasks()) {
-      for (ProductOp product : tasks->products) {
-        const Int address = packedAddress(product.pack(), frame);
-        WarpProduct& added = products_.try_emplace(product, kernel_, product, address, tiles_.lane()).first->second;
-        tiles_.forEachSlice(tasks->op, [&](const WarpTile& tile) { added.load(tile, group_); });
-      }
-    }
-  }
-
-  void writeSequences(Int first) {
-    first_ = emit_.named(first, "first");
+  /// `first` is the first of those.
+  void take(Int group, Int first) {
+    group_ = group;
+    first_ = first;
     job_.isScan() ? findSteps() : findRows();
     declareRegisters();
-    emit_.loop("step", 0, prefetcher_.lookahead(), 1, [&](Int step) {
-      for (const StageOutline& stage : scan_.stages()) prefetch(stage, step);
+  }
+
+  void prefetch(const StageOutline& stage, Int step) {
+    if (!prefetcher_.serves(stage)) return;
+    emit_.when(emit_.less(step, count_), [&] {
+      const Int time = emit_.named(timeAt(step), "later");
+      for (const TasksOutline& tasks : stage.tasks) {
+        forEachUnit(tasks.op, time, [&](const Unit& unit) {
+          for (ReadOp read : tasks.stepReads) prefetcher_.fetch(read, step, element_, indexOf(read, unit));
+        });
+      }
     });
+    prefetcher_.endFetches();
+  }
+
+  void start() {
     for (const TasksOutline* tasks : scan_.tasks()) hoist(*tasks);
-    prefetcher_.awaitFirst(loadStates());
-    const scf::ForOp loop = emit_.loop("step", 0, count_, 1, [&](Int step) { writeStep(step); });
-    loop->setAttr(kCommentAttribute, emit_.getStringAttr("The time loop."));
+    loadStates();
+  }
+
+  void setStep(Int step) {
+    step_ = step;
+    time_ = emit_.named(timeAt(step), "time");
+    exchange_.setParity(emit_.named(step % 2, "parity"));
+  }
+
+  /// A stage, up to the wait of its exchange.
+  void run(const StageOutline& stage) {
+    if (prefetcher_.serves(stage)) prefetcher_.awaitStage();
+    writeStage(stage);
+    if (const ExchangeOp exchange = ExchangeOp::after(stage.op)) exchange_.arrive(exchange);
+    prefetch(stage, step_ + prefetcher_.lookahead());
+    for (const TasksOutline& tasks : stage.tasks) {
+      if (!TasksOp(tasks.op).getLate()) continue;
+      forEachUnit(tasks.op, time_, [&](const Unit& unit) { flushResults(tasks, unit); });
+    }
+  }
+
+  void wait(const StageOutline& stage) {
+    ExchangeOp exchange = ExchangeOp::after(stage.op);
+    if (!exchange) return;
+    exchange_.wait(exchange);
+    for (BufferOp buffer : exchange.completes()) {
+      if (buffer.getReduction()) folds_.at(buffer).gather();
+    }
+  }
+
+  void finish() {
+    // The time loop then keeps only those that it needs.
+    if (job_.isScan() && tiles_.rowsPerThread() > 2) readOwnLengths();
     storeStates();
     if (job_.isScan()) fillPadding();
   }
 
+ private:
   void findSteps() {
-    rowCount_ = emit_.named(min(kernel_.batch() - first_, tiles_.rows()), "rows");
+    rowCount_ = emit_.named(min(kernel_.batch() - first_, schedule::sequencesOf(job_)), "rows");
     // No sequence of the tile has a step from here on.
     stop_ = emit_.named(min(max(readLengths(), kernel_.begin()), kernel_.end()), "stop");
     count_ = emit_.named(stepsOf(job_, kernel_.begin(), stop_), "count");
@@ -108,24 +134,28 @@ class ScanWriter : UnitWriter {
     return job_.getAlong() == rnn::Direction::Reverse ? count_ - 1 - step : step;
   }
 
-  /// Returns the longest.
-  Int readLengths() {
+  void readOwnLengths() {
     lengths_ = emit_.local("length", emit_.getIndexType(), tiles_.rowsPerThread());
     emit_.unrolled("r", 0, tiles_.rowsPerThread(), [&](Int r) {
       emit_.store(emit_.valueOf(kernel_.lengthOf(first_ + sequenceAt(tiles_.rowAt(r)))), lengths_, r);
     });
+  }
+
+  /// Returns the longest of the block's.
+  Int readLengths() {
+    readOwnLengths();
     if (tiles_.rows() == 1) return emit_.loadInt(lengths_, 0);
     const Value longest = emit_.local("longest", emit_.getIndexType(), 1);
     emit_.store(emit_.valueOf(0), longest, 0);
-    emit_.loop("row", 0, tiles_.rows(), 1, [&](Int row) {
-      const Int length = kernel_.lengthOf(first_ + sequenceAt(row));
+    emit_.loop("row", 0, schedule::sequencesOf(job_), 1, [&](Int row) {
+      const Int length = kernel_.lengthOf(first_ + min(row, rowCount_ - 1));
       emit_.store(emit_.valueOf(max(emit_.loadInt(longest, 0), length)), longest, 0);
     });
     return emit_.loadInt(longest, 0);
   }
 
-  /// Counted from the tile's first.
-  Int sequenceAt(Int row) const { return tiles_.rows() > 1 ? min(row, rowCount_ - 1) : 0; }
+  /// Counted from the block's first.
+  Int sequenceAt(Int row) const { return tiles_.rows() > 1 ? min(row + firstRow_, rowCount_ - 1) : 0; }
 
   void forEachUnit(TasksOp tasks, const WarpTile& tile, Int time, function_ref<void(const Unit&)> body) {
     tile_ = tile;
@@ -136,7 +166,7 @@ class ScanWriter : UnitWriter {
                 .sequence = emit_.named(sequenceAt(element.row), "sequence"),
                 .length = emit_.wrap(tiles_.ofRow(lengths_, element)),
                 .ownsColumn = element.ownsColumn,
-                .ownsSequence = tiles_.rows() > 1 ? emit_.less(element.row, rowCount_) : nullptr,
+                .ownsSequence = tiles_.rows() > 1 ? emit_.less(element.row + firstRow_, rowCount_) : nullptr,
                 .first = first_,
                 .group = group_,
                 .lanes = schedule::lanesOf(tasks.getTile())};
@@ -177,22 +207,8 @@ class ScanWriter : UnitWriter {
     });
   }
 
-  void prefetch(const StageOutline& stage, Int step) {
-    if (!prefetcher_.serves(stage)) return;
-    emit_.when(emit_.less(step, count_), [&] {
-      const Int time = emit_.named(timeAt(step), "later");
-      for (const TasksOutline& tasks : stage.tasks) {
-        forEachUnit(tasks.op, time, [&](const Unit& unit) {
-          for (ReadOp read : tasks.stepReads) prefetcher_.fetch(read, step, element_, indexOf(read, unit));
-        });
-      }
-    });
-    prefetcher_.endFetches();
-  }
-
   // A state's element is read, and at the end written, by the thread that updates it. So that needs no barrier.
-  // Returns whether any had to be exchanged.
-  bool loadStates() {
+  void loadStates() {
     exchange_.setParity(1);
     for (BufferOp buffer : scan_.buffers()) {
       if (!buffer.getState()) continue;
@@ -202,11 +218,9 @@ class ScanWriter : UnitWriter {
       });
     }
     const ExchangeOp exchange = ExchangeOp::ofStates(job_);
-    if (!exchange) return false;
+    if (!exchange) return;
     exchange_.arrive(exchange);
     exchange_.wait(exchange);
-    exchange_.endRound();
-    return true;
   }
 
   void storeStates() {
@@ -221,7 +235,8 @@ class ScanWriter : UnitWriter {
 
   // A sequence with a bad length is written over with NaN here, which keeps that check out of the time loop.
   void fillPadding() {
-    const Int shortest = min(emit_.loadInt(lengths_, 0), emit_.loadInt(lengths_, tiles_.rowsPerThread() - 1));
+    Int shortest = emit_.loadInt(lengths_, 0);
+    for (int64_t r = 1; r < tiles_.rowsPerThread(); ++r) shortest = min(shortest, emit_.loadInt(lengths_, r));
     const Int from = emit_.select(emit_.less(shortest, 0), kernel_.begin(), stop_);
     const scf::ForOp loop = emit_.loop("time", from, kernel_.end(), job_.getPeriod(), [&](Int time) {
       for (const TasksOutline* tasks : scan_.tasks()) {
@@ -238,38 +253,12 @@ class ScanWriter : UnitWriter {
     loop->setAttr(kCommentAttribute, emit_.getStringAttr("The steps past the longest sequence are only zeroed."));
   }
 
-  void writeStep(Int step) {
-    step_ = step;
-    time_ = emit_.named(timeAt(step), "time");
-    exchange_.setParity(emit_.named(step % 2, "parity"));
-    const StageOutline* next = scan_.stages().begin();
-    forEachStage(emit_, *job_.getBody(), [&](StageOp) {
-      const StageOutline& stage = *next++;
-      if (prefetcher_.serves(stage)) prefetcher_.awaitStage();
-      writeStage(stage);
-      ExchangeOp exchange = ExchangeOp::after(stage.op);
-      if (exchange) exchange_.arrive(exchange);
-      const auto fetch = [&] { prefetch(stage, step + prefetcher_.lookahead()); };
-      if (!prefetcher_.fetchesInWait(stage)) fetch();
-      for (const TasksOutline& tasks : stage.tasks) {
-        if (!TasksOp(tasks.op).getLate()) continue;
-        forEachUnit(tasks.op, time_, [&](const Unit& unit) { flushResults(tasks, unit); });
-      }
-      if (!exchange) return;
-      exchange_.wait(exchange, prefetcher_.fetchesInWait(stage) ? fetch : function_ref<void()>());
-      for (BufferOp buffer : exchange.completes()) {
-        if (buffer.getReduction()) folds_.at(buffer).gather();
-      }
-    });
-    exchange_.endRound();
-  }
-
   static bool joinsSlices(const TasksOutline& tasks) { return tasks.gates > 0 && TaskShare(tasks.op).slices > 1; }
 
   void writeStage(const StageOutline& stage) {
     const auto joined = llvm::make_filter_range(stage.tasks, joinsSlices);
     for (const TasksOutline& tasks : joined) {
-      sums_[tasks.op] = kernel_.shared(tasks.op, "partial_sums", emit_.getF32Type());
+      sums_[tasks.op] = memory_.of(tasks.op, "partial_sums", emit_.getF32Type());
       tiles_.forEachSlice(tasks.op, [&](const WarpTile& tile) { multiply(tasks, tile); });
     }
     if (!joined.empty()) BarrierOp::create(emit_, "Every slice of K is summed before the slices are joined.");
@@ -306,7 +295,15 @@ class ScanWriter : UnitWriter {
   }
 
   void flush(ArrayRef<WriteOp> writes, const Unit& unit) {
-    for (WriteOp write : writes) UnitWriter::writeResult(write, emit_.load(registers_.at(write), element_.held), unit);
+    for (WriteOp write : writes) {
+      const Value value = emit_.load(registers_.at(write), element_.held);
+      auto buffer = write.getMemory().getDefiningOp<BufferOp>();
+      if (buffer && schedule::scatteredReaderOf(buffer)) {
+        writeBuffer(buffer, exchange_.scatteredPosition(write, unit.column), value, unit.ownsColumn);
+      } else {
+        UnitWriter::writeResult(write, value, unit);
+      }
+    }
   }
 
   void flushResults(const TasksOutline& tasks, Unit unit) {
@@ -328,10 +325,12 @@ class ScanWriter : UnitWriter {
     int64_t first = 0;
     for (ProductOp product : tasks.products) {
       gates_[product] = {std::exchange(first, first + product.gateCount()), tasks.gates};
-      products_.at(product).multiply(
-          tile, exchange_.operandOf(product.buffer()), [&](Int gate, Int element, Value sum) {
-            emit_.store(sum, sums_.at(tasks.op), sumIndex(product, tile, tile.slice, gate, element));
-          });
+      const auto take = [&](Int gate, Int element, Value sum) {
+        emit_.store(sum, sums_.at(tasks.op), sumIndex(product, tile, tile.slice, gate, element));
+      };
+      schedule::isScattered(product)
+          ? exchange_.collect(product, tile, take)
+          : products_.at(product).multiply(tile, exchange_.operandOf(product.buffer()), take);
     }
   }
 
@@ -363,7 +362,8 @@ class ScanWriter : UnitWriter {
   Value sumOf(ProductOp product, unsigned gate, const Unit& /*unit*/) override {
     Value sum;
     for (int64_t slice = 0; slice < product.tasks().getTile().getSlices(); ++slice) {
-      const Value part = emit_.load(sums_.at(product.tasks()), sumIndex(product, tile_, slice, gate, element_.inTile));
+      const Value part =
+          emit_.load(sums_.at(product.tasks()), sumIndex(product, tile_, slice, gate, element_.inThread));
       sum = sum ? add(emit_, sum, part) : part;
     }
     return sum;
@@ -377,11 +377,12 @@ class ScanWriter : UnitWriter {
 
   const schedule::ScanOutline& scan_;
   JobOp job_;
-  const BlockRole& role_;
+  TileMemory memory_;
+  int64_t firstRow_;
   Prefetcher prefetcher_;
-  WarpTiles tiles_;
+  WarpTiles& tiles_;
+  WarpProducts& products_;
   Exchange exchange_;
-  std::map<Operation*, WarpProduct> products_;
   std::map<Operation*, Fold> folds_;
   std::map<Operation*, AxisFold> axisFolds_;
   /// Of an owned buffer, of a read that is made once, and of a write that is made late.
@@ -390,12 +391,147 @@ class ScanWriter : UnitWriter {
   /// A product's first gate among those of its tasks, and how many they have.
   DenseMap<Operation*, std::pair<int64_t, int64_t>> gates_;
 
-  // Of the tile of the batch, the step and the element that are being written:
+  // Of the block's sequences, the step and the element that are being written:
   Int group_, first_, rowCount_, stop_, count_;
   Value lengths_, times_, sequences_;
   Int step_, time_;
   WarpTile tile_;
   Element element_;
+};
+
+class ScanWriter {
+ public:
+  ScanWriter(KernelWriter& kernel, const schedule::ScanOutline& scan, const BlockRole& role)
+      : kernel_(kernel),
+        emit_(kernel.emit()),
+        scan_(scan),
+        job_(scan.job()),
+        role_(role),
+        tiles_(kernel, job_, role.rank) {
+    const int64_t count = schedule::tilesInHand(job_), bytes = schedule::SharedMemory(scan, kernel.target()).tileBytes;
+    for (int64_t tile = 0; tile < count; ++tile) {
+      const GridPlace grid{role.grid.address, role.grid.number * count + tile, role.grid.stride / count};
+      writers_.emplace_back(TileMemory{kernel, tile * bytes}, scan, tiles_, products_, grid, tile * tiles_.rows());
+    }
+    ArrayRef<StageOutline> rest = scan.stages();
+    while (!rest.empty()) {
+      const auto* last = llvm::find_if(rest.drop_back(), [](const auto& stage) { return ExchangeOp::after(stage.op); });
+      legs_.emplace_back(rest.begin(), last + 1);
+      rest = rest.drop_front(legs_.back().size());
+    }
+  }
+
+  void write(const Frame& frame) {
+    const int64_t groups = schedule::groupsAtOnce(job_), rows = schedule::sequencesOf(job_);
+    Exchange& exchange = writers_.front().exchange();
+    exchange.open();
+    if (job_.getSchedule() != Schedule::Grid) {
+      takeGroup(role_.tile % groups, frame);
+      exchange.awaitOpen();
+      return writeSequences(role_.tile / groups * rows);
+    }
+    exchange.awaitOpen();
+    if (groups == 1) {
+      takeGroup(0, frame);
+      emit_.loop("first", role_.tile * rows, kernel_.batch(), role_.tileStep * rows,
+                 [&](Int first) { writeSequences(first); });
+      return;
+    }
+    emit_.loop("taken", role_.tile, (kernel_.batch() + (rows - 1)) / rows * groups, role_.tileStep, [&](Int tile) {
+      takeGroup(tile % groups, frame);
+      writeSequences(tile / groups * rows);
+    });
+  }
+
+ private:
+  void takeGroup(Int group, const Frame& frame) {
+    group_ = emit_.named(group, "own_group");
+    for (const TasksOutline* tasks : scan_.tasks()) {
+      for (ProductOp product : tasks->products) {
+        const Int address = packedAddress(product.pack(), frame);
+        WarpProduct& added =
+            products_.try_emplace(product, kernel_, product, address, tiles_.lane(), role_.rank).first->second;
+        const auto load = [&](const WarpTile& tile) { added.load(tile, group_); };
+        schedule::isScattered(product) ? tiles_.forEachScattered(tasks->op, {product, kernel_.target()}, load)
+                                       : tiles_.forEachSlice(tasks->op, load);
+      }
+    }
+  }
+
+  void writeSequences(Int first) {
+    first = emit_.named(first, "first");
+    for (TileWriter& writer : writers_) writer.take(group_, first);
+    // In the order in which the time loop waits for them.
+    emit_.loop("step", 0, job_.getLookahead(), 1, [&](Int step) {
+      for (const ArrayRef<StageOutline> leg : legs_) {
+        for (TileWriter& writer : writers_) {
+          for (const StageOutline& stage : leg) writer.prefetch(stage, step);
+        }
+      }
+    });
+    for (TileWriter& writer : writers_) writer.start();
+    const Int count = writers_.front().count();
+    const scf::ForOp loop = job_.getInterleaved()
+                                ? emit_.loop("step", 0, count + 1, 1, [&](Int step) { writeInterleaved(step, count); })
+                                : emit_.loop("step", 0, count, 1, [&](Int step) { writeStep(step); });
+    loop->setAttr(kCommentAttribute, emit_.getStringAttr("The time loop."));
+    for (TileWriter& writer : writers_) writer.finish();
+    const auto isStillRead = [&](BufferOp buffer) {
+      // A scattered operand is read before the barrier that joins its product's slices.
+      ProductOp product = schedule::scatteredReaderOf(buffer);
+      if (buffer.getOwned() || (product && product.tasks().getTile().getSlices() > 1)) return false;
+      return scan_.of(buffer).lastRead >= std::ssize(scan_.stages()) - std::ssize(scan_.tail()) &&
+             (buffer.getState() || scan_.of(buffer).firstWrite == 0);
+    };
+    if (job_.getSchedule() == Schedule::Grid && llvm::any_of(scan_.buffers(), isStillRead)) {
+      BarrierOp::create(emit_, "The last step's reads are done before the next tile of the batch writes.");
+    }
+  }
+
+  void writeStep(Int step) {
+    TileWriter& writer = writers_.front();
+    writer.setStep(step);
+    const StageOutline* next = scan_.stages().begin();
+    forEachStage(emit_, *job_.getBody(), [&](StageOp) {
+      writer.run(*next);
+      writer.wait(*next++);
+    });
+  }
+
+  // A tile gives way to the other once it has sent. So the end of its step comes in the next turn, and there is one
+  // more.
+  void writeInterleaved(Int step, Int count) {
+    const ArrayRef<StageOutline> tail = scan_.tail();
+    const auto legs = ArrayRef(legs_).drop_back(tail.empty() ? 0 : 1);
+    for (size_t leg = 0; leg < legs.size(); ++leg) {
+      for (TileWriter& writer : writers_) {
+        if (leg == 0) {
+          emit_.when(emit_.less(0, step), [&] {
+            writer.setStep(step - 1);
+            writer.wait(legs.back().back());
+            for (const StageOutline& stage : tail) writer.run(stage);
+          });
+        }
+        emit_.when(emit_.less(step, count), [&] {
+          writer.setStep(step);
+          if (leg > 0) writer.wait(legs[leg - 1].back());
+          for (const StageOutline& stage : legs[leg]) writer.run(stage);
+        });
+      }
+    }
+  }
+
+  KernelWriter& kernel_;
+  Emitter& emit_;
+  const schedule::ScanOutline& scan_;
+  JobOp job_;
+  const BlockRole& role_;
+  WarpTiles tiles_;
+  WarpProducts products_;
+  std::deque<TileWriter> writers_;
+  /// The stages of a step, cut after each exchange.
+  SmallVector<ArrayRef<StageOutline>> legs_;
+  Int group_;
 };
 
 }  // namespace

@@ -3,6 +3,8 @@
 #include "passes/schedule/gpu/chunks/chunk_schedule.h"
 #include "passes/schedule/gpu/chunks/direct_results.h"
 #include "passes/schedule/gpu/operands.h"
+#include "passes/schedule/gpu/shares.h"
+#include "passes/schedule/gpu/transfers.h"
 
 using namespace mlir;
 
@@ -20,6 +22,17 @@ constexpr int64_t kReserveStep = 16;
 
 SmallVector<JobOp> scansOf(ProgramOp program) { return llvm::filter_to_vector(program.getOps<JobOp>(), hasSteps); }
 
+int64_t numberOf(JobOp scan, const Tiling& tiling) {
+  return scan->getAttrOfType<IntegerAttr>(kScanAttribute).getInt() + (tiling.rows > kMmaSequences ? kWideNumber : 0);
+}
+
+bool scattersAny(Launch scans) {
+  return llvm::any_of(scans, [](const ScanOutline* scan) {
+    return llvm::any_of(scan->tasks(),
+                        [](const TasksOutline* tasks) { return llvm::any_of(tasks->products, isScattered); });
+  });
+}
+
 std::string describe(const Shortage& shortage, const Tiling& tiling, TargetAttr target) {
   const std::string block = tiling.blocks > 1 ? fmt::format("each of {} blocks", tiling.blocks) : "its block";
   if (shortage.sharedBytes <= 0) {
@@ -28,6 +41,19 @@ std::string describe(const Shortage& shortage, const Tiling& tiling, TargetAttr 
   return fmt::format("{} needs {} KiB of shared memory besides its registers, and sm_{} has {} KiB", block,
                      ceilDiv(target.getSharedBytes() + shortage.sharedBytes, 1024), target.getArch(),
                      target.getSharedBytes() / 1024);
+}
+
+std::optional<std::string> describeTransfers(const ScanOutline& scan, TargetAttr target) {
+  int64_t bytes = 0, trips = 0;
+  for (const Transfer& transfer : transfersOf(scan, target)) {
+    auto stage = dyn_cast<StageOp>(transfer.holder);
+    if (!stage) continue;
+    bytes += stage.turns() * transfer.bytesReceived * tilesInHand(scan.job());
+    trips += stage.turns() * transfer.trips;
+  }
+  if (trips == 0) return std::nullopt;
+  return fmt::format("a block receives {} bytes a step, tags aside, in {} trip{}{}", bytes, trips, trips > 1 ? "s" : "",
+                     scattersAny(&scan) ? ", as partial sums" : "");
 }
 
 }  // namespace
@@ -84,11 +110,12 @@ SmallVector<Schedule> Candidates::schedulesFor(Launch scans) const {
   return {Schedule::Block, Schedule::Cluster, Schedule::Grid};
 }
 
-int64_t Candidates::reserveFor(Launch scans) const {
+int64_t Candidates::reserveFor(Launch scans, const Tiling& tiling) const {
   int64_t reserve = 0;
   for (const ScanOutline* scan : scans) {
-    const int64_t number = scan->job()->getAttrOfType<IntegerAttr>(kScanAttribute).getInt();
-    if (number < std::ssize(options_.reserves)) reserve = std::max(reserve, options_.reserves[number]);
+    for (const int64_t number : {numberOf(scan->job(), {}), numberOf(scan->job(), tiling)}) {
+      if (number < std::ssize(options_.reserves)) reserve = std::max(reserve, options_.reserves[number]);
+    }
   }
   return reserve;
 }
@@ -123,13 +150,20 @@ std::optional<std::string> Candidates::addTilings(Scan& scan, Launch scans, Sche
   const size_t before = scan.candidates.size();
   std::optional<std::pair<Shortage, Tiling>> nearest;
   auto distance = [](const Shortage& shortage) { return std::pair(shortage.sharedBytes, shortage.registers); };
-  for (const Tiling& tiling : tilingsFor(schedule, scans, target_)) {
-    const Shortage shortage = applyTiling(tiling, scans, target_, reserve);
-    if (!shortage.any())
-      scan.candidates.push_back({tiling, StepCost::persistent(scans, target_), scans.size(), reserve});
-    if (!nearest || distance(shortage) < distance(nearest->first)) nearest = {shortage, tiling};
+  // A wide operand is gathered only if no way to scatter its product fits.
+  for (const bool scatters : {true, false}) {
+    if (scatters && !mayScatter(schedule, scans)) continue;
+    for (Tiling tiling : tilingsFor(schedule, scans, target_)) {
+      tiling.scatters = scatters;
+      const int64_t kept = reserve + reserveFor(scans, tiling) - reserveFor(scans);
+      const Shortage shortage = applyTiling(tiling, scans, target_, kept);
+      if (scatters && !scattersAny(scans)) continue;
+      if (!shortage.any())
+        scan.candidates.push_back({tiling, StepCost::persistent(scans, target_), scans.size(), kept});
+      if (!nearest || distance(shortage) < distance(nearest->first)) nearest = {shortage, tiling};
+    }
+    if (scan.candidates.size() > before) return std::nullopt;
   }
-  if (scan.candidates.size() > before) return std::nullopt;
   return describe(nearest->first, nearest->second, target_);
 }
 
@@ -191,9 +225,16 @@ void Candidates::apply(const Choice& choice, ProgramOp copy) const {
     } else if (candidate->tiling.schedule != Schedule::Stepwise) {
       applyTiling(candidate->tiling, llvm::to_vector_of<const ScanOutline*>(llvm::make_pointer_range(outlines)),
                   target_, candidate->reserve);
+      for (const ScanOutline& outline : outlines) {
+        outline.job()->setAttr(kScanAttribute,
+                               Builder(copy).getI64IntegerAttr(numberOf(outline.job(), candidate->tiling)));
+      }
     }
     if (options_.remarkBatch == 0) continue;
-    const SmallVector<std::string> remarks = remarksOn(scans_[index], *candidate);
+    SmallVector<std::string> remarks = remarksOn(scans_[index], *candidate);
+    if (const std::optional<std::string> traffic = describeTransfers(outlines.front(), target_)) {
+      remarks.insert(remarks.begin() + 1, *traffic);
+    }
     JobOp(jobs[index]).setRemarksAttr(Builder(copy).getStrArrayAttr(llvm::to_vector_of<StringRef>(remarks)));
   }
 }
@@ -215,7 +256,7 @@ SmallVector<std::string> Candidates::remarksOn(const Scan& scan, const Candidate
     remarks.push_back(fmt::format("the batch takes {} passes over time", passes));
   }
   if (chosen.cost.duration(batch).includes(kMemoryLoad)) remarks.emplace_back("a step waits for its inputs to arrive");
-  if (const int64_t reserve = reserveFor({&scan.outline}); chosen.reserve < reserve && options_.forced) {
+  if (const int64_t reserve = reserveFor({&scan.outline}, chosen.tiling); chosen.reserve < reserve && options_.forced) {
     remarks.emplace_back("it fits only by using registers that it may need, so it may spill");
   } else if (reserve > 0) {
     remarks.push_back(fmt::format("ptxas reported spills, so {} more registers were kept free", reserve));

@@ -12,6 +12,10 @@ struct ScheduleOptions {
   int64_t remarkBatch;
 };
 
+/// Tiles of over eight sequences may spill where others do not. So with them a scan's number is higher by this, and has
+/// a reserve of its own.
+constexpr int64_t kWideNumber = 2;
+
 /// One way to run a scan, or that scan and the next in one launch.
 struct Candidate {
   Tiling tiling;
@@ -51,7 +55,7 @@ class Candidates {
 
   bool isForced(const ScanOutline& scan) const { return options_.forced && scan.job().isScan(); }
   llvm::SmallVector<kernel::Schedule> schedulesFor(Launch scans) const;
-  int64_t reserveFor(Launch scans) const;
+  int64_t reserveFor(Launch scans, const Tiling& tiling = {}) const;
   void addCandidates(Scan& scan, Launch scans);
   void addWithBufferedOperands(Scan& scan);
   /// Returns why none fits.

@@ -1,5 +1,5 @@
 // Gives each scan of a GPU program a schedule and tiles. The batch is not known yet, and a small one wants many blocks
-// for each copy of the weights while a large one wants few. So a program may become two, each for some batches.
+// for each copy of the weights while a large one wants few. So a program may become three, each for some batches.
 // More would gain little, and each costs NVRTC's time. Unless a schedule is forced, a stepwise copy comes last.
 #include "passes/passes.h"
 #include "passes/schedule/gpu/candidates.h"
@@ -18,8 +18,9 @@ using namespace kernel;
 
 // Each counts the same in the choice. Larger batches are rare, and have stepwise to fall back on.
 constexpr std::array<int64_t, 7> kUsualBatches = {1, 8, 16, 32, 64, 128, 256};
-// What a second copy must gain, as a geometric mean over those batches.
+// What each further copy must gain, as a geometric mean over those batches.
 constexpr double kWorthACopy = 1.05;
+constexpr size_t kMostChoices = 3;
 
 /// Moves each scan's twin to just after it, where only other scans lie between.
 void gatherTwins(ProgramOp program) {
@@ -58,7 +59,7 @@ double meanTime(SmallVector<Choice> choices, ArrayRef<Choice> fallback) {
   return std::exp(logs / kUsualBatches.size());
 }
 
-/// One or two choices, that for smaller batches first.
+/// A few choices, those for smaller batches first.
 SmallVector<Choice> pickChoices(const Candidates& candidates, ArrayRef<Choice> fallback) {
   SmallVector<Choice> winners;
   for (const int64_t batch : kUsualBatches) {
@@ -66,15 +67,15 @@ SmallVector<Choice> pickChoices(const Candidates& candidates, ArrayRef<Choice> f
       winners.push_back(choice);
   }
   SmallVector<Choice> best;
-  auto score = [&](const SmallVector<Choice>& choices) {
-    return meanTime(choices, fallback) * (choices.size() > 1 ? kWorthACopy : 1);
-  };
-  auto consider = [&](const SmallVector<Choice>& choices) {
-    if (best.empty() || score(choices) < score(best)) best = choices;
-  };
-  for (const auto& [index, first] : llvm::enumerate(winners)) {
-    consider({first});
-    for (const Choice& second : ArrayRef(winners).drop_front(index + 1)) consider({first, second});
+  double least = HUGE_VAL;
+  for (unsigned subset = 1; subset < 1U << winners.size(); ++subset) {
+    SmallVector<Choice> choices;
+    for (const auto& [index, winner] : llvm::enumerate(winners)) {
+      if (subset >> index & 1) choices.push_back(winner);
+    }
+    if (choices.size() > kMostChoices) continue;
+    const double score = meanTime(choices, fallback) * std::pow(kWorthACopy, choices.size());
+    if (score < least) std::tie(least, best) = std::pair(score, choices);
   }
   return best;
 }
@@ -141,7 +142,7 @@ LogicalResult chooseSchedules(ModuleOp module, TargetAttr target, const Schedule
       // Whoever forces a schedule cannot know which of their recurrences are only delays.
       exchanges |= job.delays();
       if (!hasSteps(job)) continue;
-      job->setAttr(kScanAttribute, Builder(module).getI64IntegerAttr(std::exchange(number, number + 2)));
+      job->setAttr(kScanAttribute, Builder(module).getI64IntegerAttr(std::exchange(number, number + 2 * kWideNumber)));
       exchanges |= ScanOutline(job).exchanges();
     }
     if (options.forced > Schedule::Block && !exchanges && !program.getBackward()) {

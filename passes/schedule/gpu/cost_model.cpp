@@ -15,6 +15,8 @@ constexpr double kSchedulers = 4;
 constexpr double kSharedPassBytes = 128;
 // At the full rate.
 constexpr double kCyclesPerMma = 8;
+// To load a piece, check its tags and put it away.
+constexpr int64_t kInstructionsPerPoll = 16;
 // A plan does not choose by T, so a map that goes along its groups is weighed at this one.
 constexpr int64_t kUsualSteps = 32;
 
@@ -38,16 +40,21 @@ Work inParallel(int64_t warps, const Duration& issued, const Duration& chain, co
 Work costOfProduct(ProductOp product, const TaskShare& share, int64_t warps, TargetAttr target) {
   const ProductShare work(product, target);
   const bool mma = usesMma(product.tasks().getTile(), target);
-  const double steps = real(work.steps * share.turns), pieces = real(work.piecesPerStep);
-  const double streamed = real((work.steps - *product.getResidentSteps()) * share.turns);
-  const double loads = mma ? 1 : real(share.rows);
-  const double shuffles = mma || share.units == kWarpSize ? 0 : pieces * (share.rows > 1 ? 6 : 2);
+  const double steps = real(work.steps * work.turns), pieces = real(work.piecesPerStep);
+  const double streamed = real((work.steps - *product.getResidentSteps()) * work.turns);
+  const double loads = real(mma ? ceilDiv(share.rows, kMmaSequences) : share.rows);
+  double shuffles = share.units == kWarpSize ? 0 : share.rows > 1 ? 3 * real(share.elements) : 2;
+  if (mma) shuffles = share.rows >= kMmaSequences ? 2 * loads : 0;
+  shuffles *= real(work.gates * work.turns);
 
   const Duration perPiece =
-      mma ? real(mmaSlowdown(target)) * kMmaIssue : real(4 * share.rows * fmaSlowdown(target)) * kIssue;
+      mma ? loads * real(mmaSlowdown(target)) * kMmaIssue : real(4 * share.rows * fmaSlowdown(target)) * kIssue;
   const Duration issued = steps * pieces * perPiece + (steps * loads + streamed * pieces + 4 * shuffles) * kIssue;
-  const Duration chain =
-      kSharedLoad + steps / real(work.chains) * (mma ? kMma : 4 * kArithmetic) + (shuffles > 0 ? 2 : 0) * kShuffle;
+  const Duration chain = kSharedLoad + steps / real(work.chains) * (mma ? kMma : 4 * kArithmetic) +
+                         (shuffles == 0 ? 0
+                          : mma         ? 1
+                                        : 2) *
+                             kShuffle;
   const double passes = 2 * steps * loads + streamed * pieces * kWarpSize * kPieceBytes / kSharedPassBytes;
   return inParallel(warps, issued, chain, real(warps) * (passes + shuffles) * kSharedPass);
 }
@@ -57,7 +64,9 @@ Work costOfTasks(const ScanOutline& scan, const TasksOutline& tasks, TargetAttr 
   const TaskShare share(tasks.op);
   const int64_t warps = std::min(share.tiles * share.slices, job.getWarps());
   Work work;
-  for (ProductOp product : tasks.products) work += costOfProduct(product, share, warps, target);
+  for (ProductOp product : tasks.products) {
+    work += costOfProduct(product, share, isScattered(product) ? job.getWarps() : warps, target);
+  }
   if (share.slices > 1 && tasks.gates > 0) {
     const Duration accesses = 2 * real(warps * tasks.gates * share.elements) * kSharedPass;
     work += {kBlockBarrier + 2 * kSharedLoad + accesses, accesses};
@@ -68,52 +77,58 @@ Work costOfTasks(const ScanOutline& scan, const TasksOutline& tasks, TargetAttr 
   if (!tasks.stepReads.empty() && job.getLookahead() == 0) work.latency += real(share.turns) * kMemoryLoad;
   if (tasks.termInstructions > 0) work.latency += real(llvm::Log2_64(lanes)) * kShuffle;
   if (tasks.contractsSteps) work.latency += real(share.turns) * kMemoryLoad;
-  int64_t writes = std::ssize(tasks.sharedWrites) * share.held;
   for (FoldOp op : tasks.axisFolds) {
     const FoldShare fold(op);
     const int64_t sums = share.held / fold.tiles * fold.sums;
     work += inParallel(share.owners, real(sums * (2 * fold.shuffles + 1)) * kIssue,
                        real(fold.shuffles) * kShuffle + real(fold.parts) * kArithmetic,
                        real(share.owners * sums * (fold.shuffles + 2)) * kSharedPass);
-    writes += sums;
   }
   for (BufferOp fold : tasks.folds) {
     const double loads = real(BufferShape(scan, fold, target).size) / kWarpSize;
     work += inParallel(job.getWarps(), (2 * loads + 20) * kIssue, 6 * kShuffle + loads * kArithmetic);
   }
-  if (job.getSchedule() == Schedule::Cluster) {
-    const int64_t stores = (writes + std::ssize(tasks.folds)) * share.owners * job.getBlocks();
-    work += {real(stores) * kRemoteStore, real(stores) * kRemoteStore};
-  }
   return work;
 }
 
-/// What follows a block's arrival.
-Duration costOfWait(const ScanOutline& scan, const StageOutline& stage, TargetAttr target) {
-  const Schedule schedule = scan.job().getSchedule();
-  if (schedule == Schedule::Lane) return kSharedLoad;
-  if (schedule == Schedule::Block) return kBlockBarrier + kSharedLoad;
-  if (schedule == Schedule::Cluster) return kClusterBarrier;
-  int64_t bytes = 0;
-  for (BufferOp buffer : stage.completes) bytes += BufferShape(scan, buffer, target).bytes();
-  return kGridBarrier + real(bytes) / kSectorBytes * kSector + real(scan.job().getBlocks()) * kSignal;
+/// All but the time in flight, during which a block could compute.
+Work costOfTransfer(JobOp job, const Transfer& transfer) {
+  const Duration reading = kBlockBarrier + 2 * kSharedLoad;
+  if (job.getSchedule() == Schedule::Cluster) {
+    const double remote = real(transfer.bytesReceived) * (1 - 1 / real(job.getBlocks()));
+    const Duration moving = remote / kSectorBytes * kRemoteSector;
+    return {reading + moving, moving};
+  }
+  const Duration moving = real(transfer.bytesMoved) / kSectorBytes * kSector;
+  const Duration polling = real(transfer.trips) * kCachedLoad + real(kInstructionsPerPoll * transfer.polls) * kIssue;
+  return {reading + (transfer.runs.empty() ? Duration() : kBlockBarrier) + moving + polling, moving};
 }
 
 Work costOfStep(const ScanOutline& scan, TargetAttr target) {
-  const int64_t lookahead = scan.job().getLookahead();
+  JobOp job = scan.job();
+  const int64_t lookahead = job.getLookahead();
+  const SmallVector<Transfer, 2> transfers = transfersOf(scan, target);
+  // A grid's trip includes the last poll.
+  const Duration flight = job.getSchedule() == Schedule::Grid ? kGridTrip + -1 * kCachedLoad : kClusterTrip;
   Work step;
-  Duration fetching;
+  Duration fetching, flying;
   for (const StageOutline& stage : scan.stages()) {
-    const bool exchanges = scan.endsWithExchange(stage);
+    const double turns = real(StageOp(stage.op).turns());
     Work work;
     for (const TasksOutline& tasks : stage.tasks) work += costOfTasks(scan, tasks, target);
-    if (exchanges && scan.job().getSchedule() == Schedule::Cluster) work.latency += kClusterRelease;
     // A slot of the ring is fetched again only once its stage has arrived, and is awaited before that stage begins.
     if (lookahead > 0 && stage.readsSteps()) fetching = longer(fetching, work.latency + kMemoryLoad);
-    if (exchanges) work.latency += costOfWait(scan, stage, target);
-    const double turns = real(StageOp(stage.op).turns());
+    const auto* transfer = llvm::find_if(transfers, [&](const Transfer& some) { return some.holder == stage.op; });
+    if (transfer != transfers.end()) {
+      work += costOfTransfer(job, *transfer);
+      flying += turns * flight;
+    } else if (scan.endsWithExchange(stage)) {
+      work.latency += job.getSchedule() == Schedule::Lane ? kSharedLoad : kBlockBarrier + kSharedLoad;
+    }
     step += {turns * work.latency, turns * work.busy};
   }
+  const double tiles = real(tilesInHand(job));
+  step = {longer(step.latency + flying, tiles * step.latency), tiles * step.busy};
   if (lookahead > 0) step.latency = longer(step.latency, 1 / real(lookahead) * fetching);
   return step;
 }
@@ -123,8 +138,8 @@ int64_t residentBlocks(const ScanOutline& scan, TargetAttr target) {
   int64_t registers = RegisterUse(scan, target).registers;
   for (const TasksOutline* tasks : scan.tasks()) {
     for (ProductOp product : tasks->products) {
-      registers += *product.getResidentSteps() * ProductShare(product, target).piecesPerStep *
-                   TaskShare(tasks->op).turns * kPieceBytes / 4;
+      const ProductShare share(product, target);
+      registers += *product.getResidentSteps() * share.registersPerStep() * share.turns;
     }
   }
   const int64_t byRegisters = kRegistersPerSm / (roundUp(registers, 8) * kWarpSize * scan.job().getWarps());
@@ -146,7 +161,7 @@ StepCost::StepCost(JobOp job) : repeats_(1 / real(job.getPeriod())) {
 StepCost StepCost::persistent(Launch scans, TargetAttr target) {
   JobOp job = scans.front()->job();
   StepCost cost(job);
-  cost.rows_ = rowsOf(job);
+  cost.rows_ = sequencesOf(job);
   cost.groups_ = groupsAtOnce(job);
   cost.blocks_ = job.getBlocks() * std::ssize(scans);
   cost.resident_ = job.getSchedule() == Schedule::Grid ? 1 : std::numeric_limits<int64_t>::max();

@@ -15,12 +15,15 @@ constexpr int64_t kWorkingRegisters = 48;
 constexpr int64_t kMostHoisted = 32;
 constexpr int64_t kMostDeferred = 32;
 
-/// A thread's two rows share what is constant.
+// Those that are idle while a thread polls.
+constexpr int64_t kIdleRegisters = 16;
+
+/// A thread's rows share what is constant.
 int64_t fixedValues(const TasksOutline& tasks, const TaskShare& share) {
   int64_t values = 0;
   for (ReadOp read : tasks.fixedReads) {
     const bool constant = read.getMemory().getDefiningOp<ArrayOp>().getRate() == rnn::Rate::Constant;
-    values += constant && share.rows > 1 && share.spread == 1 ? share.held / 2 : share.valuesOf(read);
+    values += constant && share.rows > 1 ? share.turns : share.valuesOf(read);
   }
   return values;
 }
@@ -33,9 +36,21 @@ int64_t sumRegisters(const TasksOutline& tasks, const TaskShare& taskShare, Targ
   }
   for (ProductOp product : tasks.products) {
     const ProductShare share(product, target);
-    sums += share.chains * product.gateCount() * share.sumsPerGate;
+    sums += share.chains * share.gates * share.sumsPerGate;
   }
   return sums;
+}
+
+// Blocks send whole words, so a word of 16-bit elements must have one writer.
+bool hasWholeWords(BufferOp operand) {
+  const int64_t width = operand.getWidth(), depth = *operand.getDepth();
+  return (depth == width || depth % 2 == 0) && llvm::all_of(operand->getUsers(), [&](Operation* user) {
+           auto write = dyn_cast<WriteOp>(user);
+           if (!write) return true;
+           auto tasks = cast<TasksOp>(write->getParentOp());
+           const bool endsRow = tasks.segments() == 1 && write.getOffset() + tasks.getWidth() == width;
+           return write.getOffset() % 2 == 0 && (tasks.getSegment() % 2 == 0 || endsRow);
+         });
 }
 
 }  // namespace
@@ -61,24 +76,41 @@ RegisterUse::RegisterUse(const ScanOutline& scan, TargetAttr target) {
     }
     busiest = std::max({busiest, sums, deferred});
   }
-  registers = kWorkingRegisters + hoisted + busiest + std::min(addresses, kWorkingRegisters / 2);
+  const int64_t tiles = tilesInHand(scan.job());
+  int64_t places = 0;
+  for (const Transfer& transfer : transfersOf(scan, target)) {
+    if (isa<JobOp>(transfer.holder)) continue;
+    busiest = std::max(busiest, transfer.registers - kIdleRegisters);
+    // The count of its uses, and where the pieces go.
+    places += tiles + 2 + (transfer.runs.empty() ? 0 : std::min(transfer.polls, kMostPolled));
+  }
+  registers = kWorkingRegisters + hoisted + busiest + places + std::min(addresses, kWorkingRegisters / 2);
   for (BufferOp buffer : scan.buffers()) {
-    if (buffer.getOwned()) registers += TaskShare(scan.of(buffer).writer).held;
-    if (buffer.getReduction()) registers += 1;
+    if (buffer.getOwned()) registers += tiles * TaskShare(scan.of(buffer).writer).held;
+    if (buffer.getReduction()) registers += tiles * rowsOf(scan.job()) / rowLanesOf(scan.job());
   }
 }
 
-// Rows are an odd number of 16-byte units apart, so that those which a warp reaches together lie in different banks.
+// Up to eight rows divide the banks between them, so that those which a warp reaches together do not conflict.
 BufferShape::BufferShape(const ScanOutline& scan, BufferOp buffer, TargetAttr target)
     : element(Float32Type::get(buffer.getContext())) {
   const int64_t rows = rowsOf(scan.job());
-  if (buffer.getDepth() && usesMma(TasksOp(scan.of(buffer).writer).getTile(), target)) element = target.storageType();
+  const ProductOp scattered = scatteredReaderOf(buffer);
+  if (buffer.getDepth() && usesMma(TasksOp(scan.of(buffer).writer).getTile(), target) &&
+      (scan.job().getBlocks() == 1 || scattered || hasWholeWords(buffer))) {
+    element = target.storageType();
+  }
   if (buffer.getReduction()) {
     pitch = scan.job().getBlocks() * TaskShare(scan.of(buffer).writer).owners;
   } else {
     for (ProductOp product : scan.of(buffer).products) depth = std::max(depth, paddedDepth(product, target));
     pitch = depth ? buffer.getWidth() / *buffer.getDepth() * depth : roundUp(storedWidth(buffer), 8);
-    if (rows > 1) pitch += kPieceBytes / elementBytes();
+    if (scattered) {
+      const ScatterShare share(scattered, target);
+      pitch = depth = share.parts * share.window;
+    }
+    const int64_t shift = kWarpSize * 4 / std::min(rows, kMmaSequences) / elementBytes();
+    if (rows > 1) pitch = roundUp(pitch, 2 * shift) + shift;
   }
   size = roundUp(rows * pitch, kSectorBytes / elementBytes());
 }
@@ -92,6 +124,10 @@ SharedMemory::SharedMemory(const ScanOutline& scan, TargetAttr target) {
   }
   // What a whole warp reaches at once starts at the first bank.
   bytes = roundUp(bytes, kWarpSize * 4);
+  if (scan.job().getSchedule() == Schedule::Cluster) {
+    for (const Transfer& transfer : transfersOf(scan, target))
+      place(transfer.holder, roundUp(transfer.bytes, kWarpSize * 4));
+  }
   for (const TasksOutline* tasks : scan.tasks()) {
     const TaskShare share(tasks->op);
     const int64_t slots = share.tiles * share.slices;
@@ -101,9 +137,17 @@ SharedMemory::SharedMemory(const ScanOutline& scan, TargetAttr target) {
       place(read, ring);
       ringBytes += ring;
     }
+  }
+  if (scan.job().getInterleaved()) {
+    tileBytes = bytes;
+    for (Part& part : parts) part.offset += tileBytes;
+    bytes *= 2;
+    ringBytes *= 2;
+  }
+  for (const TasksOutline* tasks : scan.tasks()) {
     for (ProductOp product : tasks->products) {
       const ProductShare work(product, target);
-      place(product, slots * (work.steps - *product.getResidentSteps()) * work.piecesPerStep * kWarpSize * kPieceBytes);
+      place(product, (work.steps - *product.getResidentSteps()) * work.bytesPerStep());
     }
   }
 }

@@ -1,7 +1,7 @@
 // What a persistent scan keeps in registers and in shared memory.
 #pragma once
 
-#include "passes/schedule/gpu/outline.h"
+#include "passes/schedule/gpu/transfers.h"
 
 namespace rnnc::schedule {
 
@@ -10,7 +10,7 @@ struct RegisterUse {
   RegisterUse(const ScanOutline& scan, kernel::TargetAttr target);
 
   /// Tasks that read what no step changes once, before the time loop, and those whose results wait until the other
-  /// blocks have been signalled.
+  /// blocks have been sent what they need.
   llvm::DenseSet<mlir::Operation*> hoisting, deferring;
   /// An estimate.
   int64_t registers = 0;
@@ -37,8 +37,10 @@ struct SharedMemory {
     int64_t offset, bytes;
   };
 
-  /// Of a buffer, the partial sums of tasks that split K, a product's weights, and a read's ring.
+  /// Of a buffer, a cluster's transfer, the partial sums of tasks that split K, a read's ring, and a product's weights.
   llvm::SmallVector<Part> parts;
+  /// A second tile of the batch has its own of all but the weights, this much lower.
+  int64_t tileBytes = 0;
   /// All of it, and the part that the rings take.
   int64_t bytes = 0, ringBytes = 0;
 };

@@ -106,10 +106,13 @@ bool ScanOutline::exchanges() const {
   return llvm::any_of(stages_, [](const StageOutline& stage) { return !stage.completes.empty(); });
 }
 
-// A grid's blocks fill their shared memory inside an exchange, when none of their threads reads it.
+// A cluster still sends what the last exchange completes, such as what a loop carries, even if nothing reads it.
 bool ScanOutline::wrapsAround(BufferOp buffer) const {
-  return job().getSchedule() != Schedule::Grid && !buffer.getOwned() && stages_.back().completes.empty() &&
-         of(buffer).firstWrite == 0 && of(buffer).lastRead == std::ssize(stages_) - 1;
+  if (buffer.getOwned() || !stages_.back().completes.empty() || of(buffer).firstWrite != 0) return false;
+  const bool isSentLast = job().getSchedule() == Schedule::Cluster && !buffer.getState() &&
+                          llvm::all_of(stages().drop_front(of(buffer).lastWrite + 1),
+                                       [](const StageOutline& later) { return later.completes.empty(); });
+  return isSentLast || of(buffer).lastRead == std::ssize(stages_) - 1;
 }
 
 // A state's two copies hold the old value and the new, so only a barrier can keep it from wrapping around.
@@ -119,8 +122,24 @@ bool ScanOutline::endsWithExchange(const StageOutline& stage) const {
   }));
 }
 
+// Only a grid's own threads write its shared memory, so the barrier that joins a product's slices also frees the
+// operand.
+bool ScanOutline::isFreeWhenWritten(BufferOp state) const {
+  const auto joinsSlices = [](ProductOp product) { return product.tasks().getTile().getSlices() > 1; };
+  return job().getSchedule() == Schedule::Grid && state.getDepth() && of(state).lastRead <= of(state).firstWrite &&
+         llvm::all_of(state->getUsers(), llvm::IsaPred<ProductOp, WriteOp, ExchangeOp>) &&
+         llvm::all_of(of(state).products, joinsSlices);
+}
+
 int64_t ScanOutline::copiesOf(BufferOp buffer) const {
-  return buffer.getState() || (wrapsAround(buffer) && !endsWithExchange(stages_.back())) ? 2 : 1;
+  if (buffer.getState()) return isFreeWhenWritten(buffer) ? 1 : 2;
+  return wrapsAround(buffer) && !endsWithExchange(stages_.back()) ? 2 : 1;
+}
+
+ArrayRef<StageOutline> ScanOutline::tail() const {
+  size_t count = 0;
+  while (count < stages_.size() && !endsWithExchange(stages_[stages_.size() - 1 - count])) ++count;
+  return stages().take_back(count);
 }
 
 }  // namespace rnnc::schedule

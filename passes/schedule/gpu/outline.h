@@ -66,11 +66,15 @@ class ScanOutline {
   bool endsWithExchange(const StageOutline& stage) const;
   /// The copies in shared memory of a buffer that is not owned. Steps take them in turn.
   int64_t copiesOf(kernel::BufferOp buffer) const;
+  /// The stages after a step's last exchange.
+  llvm::ArrayRef<StageOutline> tail() const;
 
  private:
   void add(mlir::Operation& op, TasksOutline& tasks, int64_t stage);
   /// Whether the first stage of a step could overwrite what the last stage of the step before still reads.
   bool wrapsAround(kernel::BufferOp buffer) const;
+  /// Whether all threads have read a state's old value before any writes the new.
+  bool isFreeWhenWritten(kernel::BufferOp state) const;
 
   kernel::JobOp job_;
   llvm::SmallVector<StageOutline, 2> stages_;

@@ -12,6 +12,8 @@ namespace {
 
 constexpr int64_t kChainsInFlight = 4;
 constexpr int64_t kShortestSplitChain = 8;
+// The tiles of one turn share their loads of the operand, but each takes registers.
+constexpr int64_t kMostScatteredSums = 32;
 constexpr int64_t kSectorFloats = kSectorBytes / 4;
 // About what a thread adds up in the time of the launch that more blocks may cost.
 constexpr int64_t kTermsPerThread = 128;
@@ -58,6 +60,11 @@ int64_t runOf(TasksOp tasks) {
   return kWarpSize * (job.getBlocks() > 1 ? std::gcd(share.turns, share.tiles) : share.turns);
 }
 
+TileAttr firstTileOf(JobOp scan) {
+  StageOp stage = *scan.getOps<StageOp>().begin();
+  return cast<TasksOp>(stage.getBody()->front()).getTile();
+}
+
 }  // namespace
 
 TaskShare::TaskShare(TasksOp tasks)
@@ -71,15 +78,82 @@ TaskShare::TaskShare(TasksOp tasks)
   held = turns * elements / spread;
 }
 
+bool canScatter(ProductOp product) {
+  BufferOp operand = product.buffer();
+  TasksOp tasks = product.tasks();
+  const int64_t width = tasks.getWidth();
+  if (operand.getState() || product.getBlockRows() || tasks.segments() > 1 || operand.getWidth() != product.depth() ||
+      product.depth() <= 2 * product.gateCount() * width) {
+    return false;
+  }
+  Operation* before = tasks->getParentOp()->getPrevNode();
+  if (isa_and_present<ExchangeOp>(before)) before = before->getPrevNode();
+  int64_t written = 0;
+  bool isFresh = false;
+  for (Operation* user : operand->getUsers()) {
+    if (user == product || isa<ExchangeOp>(user)) continue;
+    auto write = dyn_cast<WriteOp>(user);
+    if (!write || write.getTurn() || write.getOffset() % width != 0) return false;
+    auto writer = cast<TasksOp>(write->getParentOp());
+    if (writer.getWidth() != width || writer.segments() > 1 || !isa<JobOp>(writer->getParentOp()->getParentOp())) {
+      return false;
+    }
+    written += width;
+    isFresh |= writer->getParentOp() == before;
+  }
+  return isFresh && written == product.depth();
+}
+
+// A block without units would hear from nobody, and so nothing would keep it in step.
+bool isScattered(ProductOp product) {
+  auto job = product->getParentOfType<JobOp>();
+  if (!job.getScatters()) return false;
+  const int64_t tiles = product.tasks().tiles(), blocks = job.getBlocks();
+  return ceilDiv(tiles, blocks) * (blocks - 1) < tiles && canScatter(product);
+}
+
+ProductOp scatteredReaderOf(BufferOp buffer) {
+  if (!buffer.getDepth()) return nullptr;
+  const auto found = llvm::find_if(buffer->getUsers(), llvm::IsaPred<ProductOp>);
+  return found != buffer->user_end() && isScattered(cast<ProductOp>(*found)) ? cast<ProductOp>(*found) : nullptr;
+}
+
+ScatterShare::ScatterShare(ProductOp product, TargetAttr target) {
+  TasksOp tasks = product.tasks();
+  const TaskShare share(tasks);
+  const int64_t width = tasks.getWidth(), step = stepDepth(tasks.getTile(), target);
+  parts = product.depth() / width;
+  units = share.tiles * share.units;
+  const int64_t mostBefore = step - std::gcd(step, std::gcd(width, units));
+  window = roundUp(mostBefore + units, step);
+  hasZeros = window > units || width % units != 0;
+}
+
 ProductShare::ProductShare(ProductOp product, TargetAttr target) {
   const TileAttr tile = product.tasks().getTile();
-  const int64_t unitsPerThread = tile.getUnits() == 16 ? 2 : 1, gates = product.gateCount();
+  const TaskShare share(product.tasks());
+  const int64_t unitsPerThread = tile.getUnits() == 16 ? 2 : 1;
   const bool mma = usesMma(tile, target);
-  steps = paddedDepth(product, target) / stepDepth(tile, target) / tile.getSlices();
+  const int64_t rowGroups = ceilDiv(tile.getRows(), kMmaSequences);
+  sumsPerGate = mma ? 4 * rowGroups : unitsPerThread * tile.getRows();
+  if (isScattered(product)) {
+    const ScatterShare scatter(product, target);
+    const int64_t warps = product->getParentOfType<JobOp>().getWarps();
+    const int64_t perWarp = ceilDiv(product.tasks().tiles(), warps);
+    const int64_t registersPerTile = product.gateCount() * std::max(sumsPerGate, 4 * (mma ? 1 : unitsPerThread));
+    turns = ceilDiv(perWarp, std::max<int64_t>(kMostScatteredSums / registersPerTile, 1));
+    tiles = ceilDiv(perWarp, turns);
+    slots = turns * warps;
+    steps = scatter.parts * scatter.window / stepDepth(tile, target);
+  } else {
+    turns = share.turns;
+    slots = share.tiles * share.slices;
+    steps = paddedDepth(product, target) / stepDepth(tile, target) / tile.getSlices();
+  }
+  gates = tiles * product.gateCount();
   piecesPerStep = gates * (mma ? 1 : unitsPerThread);
-  sumsPerGate = mma ? 4 : unitsPerThread * tile.getRows();
   const bool independent = !mma && tile.getRows() > 1;
-  chains = independent || steps < kShortestSplitChain ? 1 : std::max<int64_t>(1, kChainsInFlight / gates);
+  chains = independent || steps < kShortestSplitChain ? 1 : std::max<int64_t>(1, kChainsInFlight / (gates * rowGroups));
 }
 
 FoldShare::FoldShare(FoldOp fold) {
@@ -146,9 +220,9 @@ int64_t paddedDepth(ProductOp product, TargetAttr target) {
   return roundUp(product.depth(), stepDepth(tile, target) * tile.getSlices());
 }
 
-int64_t rowsOf(JobOp scan) {
-  StageOp stage = *scan.getOps<StageOp>().begin();
-  return cast<TasksOp>(stage.getBody()->front()).getTile().getRows();
-}
+int64_t rowsOf(JobOp scan) { return firstTileOf(scan).getRows(); }
+
+// With several rows, all of a scan's tiles have the same units.
+int64_t rowLanesOf(JobOp scan) { return rowsOf(scan) > 1 ? kWarpSize / firstTileOf(scan).getUnits() : 1; }
 
 }  // namespace rnnc::schedule

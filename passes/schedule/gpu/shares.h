@@ -1,14 +1,13 @@
 // How the warps of a persistent kernel share tasks and products. All of it follows from attributes of the IR.
 //
-//   Tile     Products   A thread's elements
-//   16 x 8   mma, FMA   4: units lane / 4 and that + 8, of rows 2 (lane % 4) and that + 1
-//    8 x 8   FMA        2: unit lane / 4, of the same rows
-//    8 x 1   FMA        1: unit lane / 4
-//   32 x 1   FMA        1: unit lane
-//    n x 1   none       1: unit lane / (32 / n)
+//   Units x rows     Products   A thread's unit                 Lanes with different rows
+//   16 x 2 to 32     mma, FMA   lane / 4 + 8 (lane % 4 / 2)     lane % 2
+//    8 x 4 or 8      FMA        lane / 4                        lane % 4
+//    8 or 32 x 1     FMA        lane / (32 / units)
+//    n x 1           none       lane / (32 / n)
 //
-// With FMA, the four lanes that share a unit each take a quarter of every K step. In a tile of one row, the lanes that
-// share a unit also share the terms of its contractions.
+// A thread's elements are rows of its unit: an equal, consecutive part of every eight. With FMA, four lanes each take a
+// quarter of every K step. In a tile of one row, the lanes that share a unit also share the terms of its contractions.
 #pragma once
 
 #include "ir/kernel/kernel.h"
@@ -21,6 +20,8 @@ constexpr int64_t kPieceBytes = 16;
 constexpr int64_t kSectorBytes = 32;
 constexpr int64_t kRegistersPerSm = 65536;
 constexpr int64_t kMostWarps = 16;
+/// The sequences of one `mma`.
+constexpr int64_t kMmaSequences = 8;
 
 struct TaskShare {
   explicit TaskShare(kernel::TasksOp tasks);
@@ -39,15 +40,39 @@ struct TaskShare {
   int64_t valuesOf(kernel::ReadOp read) const { return read.getUniform() && rows == 1 ? 1 : held; }
 };
 
+/// Whether a product's operand is over twice as wide as its result, and is some `parts` that the result's own units
+/// write just before. Then blocks exchange less if each multiplies what it wrote, and sends the others their sums.
+bool canScatter(kernel::ProductOp product);
+/// Whether it does so.
+bool isScattered(kernel::ProductOp product);
+/// The product of an operand that each block has only its own columns of, or null.
+kernel::ProductOp scatteredReaderOf(kernel::BufferOp buffer);
+
+/// A block's share of K in a scattered product.
+struct ScatterShare {
+  ScatterShare(kernel::ProductOp product, kernel::TargetAttr target);
+
+  /// It has `units` columns of each part. They lie in a `window` of whole K steps, whose other columns are zero.
+  int64_t parts, units, window;
+  bool hasZeros;
+};
+
 struct ProductShare {
   ProductShare(kernel::ProductOp product, kernel::TargetAttr target);
 
-  /// The K steps of one warp, and the pieces that a thread needs for each of them, of all gates.
+  /// The turns of one warp, those of all a block's warps, and the tiles that a warp multiplies in each.
+  int64_t turns, slots, tiles = 1;
+  /// The gates of those tiles together.
+  int64_t gates;
+  /// The K steps of one turn, and the pieces that a thread needs for each of them, of all gates.
   int64_t steps, piecesPerStep;
   /// Sets of sums that the steps take in turn, so that one need not wait for the last.
   int64_t chains;
   /// A thread's sums in one set, for one gate.
   int64_t sumsPerGate;
+
+  int64_t registersPerStep() const { return piecesPerStep * kPieceBytes / 4; }
+  int64_t bytesPerStep() const { return slots * piecesPerStep * kernel::kWarpSize * kPieceBytes; }
 };
 
 /// How much of a `kernel.fold` the warps do. Its buffer holds [any, `parts`, inner], and a reader adds the parts.
@@ -95,6 +120,11 @@ int64_t paddedDepth(kernel::ProductOp product, kernel::TargetAttr target);
 
 /// The sequences in one tile of a scan's batch.
 int64_t rowsOf(kernel::JobOp scan);
+/// The neighbouring lanes that hold different ones.
+int64_t rowLanesOf(kernel::JobOp scan);
+/// The tiles of the batch that a block has in hand, and their sequences.
+inline int64_t tilesInHand(kernel::JobOp scan) { return scan.getInterleaved() ? 2 : 1; }
+inline int64_t sequencesOf(kernel::JobOp scan) { return tilesInHand(scan) * rowsOf(scan); }
 
 /// The rows that a stepwise job has for each of its rate: a scan takes all its groups at once.
 inline int64_t groupsAtOnce(kernel::JobOp job) { return job.isScan() ? job.groupCount() : 1; }

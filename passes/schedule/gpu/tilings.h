@@ -17,6 +17,8 @@ struct Tiling {
   int64_t mostWarps = 1;
   /// Whether spare warps take slices of K.
   bool splitsDepth = false;
+  /// Whether the blocks take two tiles of the batch in turn, and whether they scatter the products that they can.
+  bool interleaved = false, scatters = false;
 };
 
 /// 80 for sm_80.
@@ -30,6 +32,9 @@ std::optional<std::string> obstacleTo(kernel::Schedule schedule, Launch scans, k
 
 /// The tilings worth trying, the simplest first.
 llvm::SmallVector<Tiling> tilingsFor(kernel::Schedule schedule, Launch scans, kernel::TargetAttr target);
+
+/// Whether the scans have a product that they could scatter under that schedule.
+bool mayScatter(kernel::Schedule schedule, Launch scans);
 
 /// What a block lacks.
 struct Shortage {

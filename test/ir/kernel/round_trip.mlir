@@ -82,12 +82,18 @@ func.func @instructions(%sums: memref<?xf32>, %weights: vector<4xi32>, %x: f32)
   kernel.barrier "The operand is complete."
   // CHECK-NEXT: kernel.barrier by cluster_wait "All have written."
   kernel.barrier by cluster_wait "All have written."
-  // CHECK-NEXT: kernel.signal %arg0[%[[BLOCK]]] : memref<?xf32>
-  kernel.signal %sums[%block] : memref<?xf32>
-  // CHECK-NEXT: kernel.await %arg0[%[[BLOCK]]] reaches %[[THREAD]] : memref<?xf32>
-  kernel.await %sums[%block] reaches %thread : memref<?xf32>
-  // CHECK-NEXT: kernel.store_remote %arg2, %[[SHARED]][%[[THREAD]]] of %[[BLOCK]] : f32, memref<?xbf16>
-  kernel.store_remote %x, %shared[%thread] of %block : f32, memref<?xbf16>
+  // CHECK-NEXT: kernel.post %arg2, %arg0[%[[BLOCK]]] tag %[[THREAD]] : f32, memref<?xf32>
+  kernel.post %x, %sums[%block] tag %thread : f32, memref<?xf32>
+  // CHECK-NEXT: kernel.poll %[[THREAD]] of %arg0 from %arg0[%[[BLOCK]]] by 32 tag %[[THREAD]] {tight} :
+  kernel.poll %thread of %sums from %sums[%block] by 32 tag %thread {tight} : memref<?xf32>, memref<?xf32>
+  // CHECK-NEXT: kernel.open_meter %[[SHARED]][%[[THREAD]]] for 4 : memref<?xbf16>
+  kernel.open_meter %shared[%thread] for 4 : memref<?xbf16>
+  // CHECK-NEXT: kernel.send %arg2, %[[SHARED]][%[[THREAD]]], %[[SHARED]][%[[BLOCK]]] of %[[BLOCK]] : f32,
+  kernel.send %x, %shared[%thread], %shared[%block] of %block : f32, memref<?xbf16>, memref<?xbf16>
+  // CHECK-NEXT: kernel.expect %[[BLOCK]] at %[[SHARED]][%[[THREAD]]] : memref<?xbf16>
+  kernel.expect %block at %shared[%thread] : memref<?xbf16>
+  // CHECK-NEXT: kernel.await_meter %[[SHARED]][%[[THREAD]]] phase %[[BLOCK]] "All has come." : memref<?xbf16>
+  kernel.await_meter %shared[%thread] phase %block "All has come." : memref<?xbf16>
   // CHECK-NEXT: kernel.copy 16 from %arg0[%[[BLOCK]]] to %[[SHARED]][%[[THREAD]]] : memref<?xf32>, memref<?xbf16>
   kernel.copy 16 from %sums[%block] to %shared[%thread] : memref<?xf32>, memref<?xbf16>
   // CHECK-NEXT: kernel.end_copies

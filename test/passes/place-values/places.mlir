@@ -98,8 +98,9 @@ kernel.program "block" tensors 3 {
 // -----
 
 // CHECK-LABEL: "grid"
-// CHECK: kernel.job {{.*}}<space = grid, offset = 0, bytes = 128>
-// CHECK: kernel.buffer "in" {{.*}}<space = shared, {{.*}}<space = grid, offset = 128, bytes = 512>
+// CHECK: kernel.job {{.*}}<space = grid, offset = 1024, bytes = 1024>
+// CHECK: kernel.buffer "in" {{.*}}<space = shared,
+// CHECK: kernel.stage {{.*}}<space = grid, offset = 0, bytes = 1024>
 module attributes {
   kernel.target = #kernel.target<precision = f32, arch = 90, sharedBytes = 232448, multiprocessors = 132>
 } {

@@ -74,11 +74,6 @@ KERNEL(memory_load) { walk<MEMORY_BYTES / 128>(memory, rounds); }
 
 KERNEL(block_barrier) { EACH_ROUND REPEAT(8) __syncthreads(); }
 
-KERNEL(signal) {
-  if (threadIdx.x != 0) return;
-  EACH_ROUND asm volatile("red.relaxed.gpu.global.add.u64 [%0], 1;" ::"l"(__cvta_generic_to_global(memory)) : "memory");
-}
-
 KERNEL(nothing) {}
 
 // As a persistent kernel does with its weights.
@@ -111,61 +106,86 @@ __device__ __forceinline__ void multiplyTiles(float* y, long long rounds) {
 KERNEL(mma) { multiplyTiles<1>(y, rounds); }
 KERNEL(mma_issue) { multiplyTiles<4>(y, rounds); }
 
-// The exchange of the grid schedule: every block writes its share of `bytes`, and then copies them all.
+// The exchange of the grid schedule, for blocks of 256 threads. A packet is a word and the round's tag. Every block
+// posts its share of a mailbox, and then polls all of it.
 template <int bytes>
 __device__ __forceinline__ void exchange(char* memory, float* y, long long rounds) {
-  const size_t counter = __cvta_generic_to_global(memory);
+  constexpr int kThreads = 256, kPieces = bytes / 16, kLoads = kPieces / kThreads;
+  const int share = kPieces / gridDim.x + (blockIdx.x < kPieces % gridDim.x);
+  const int first = kPieces / gridDim.x * blockIdx.x + min(blockIdx.x, kPieces % gridDim.x);
+  auto* words = reinterpret_cast<uint2*>(shared);
+  REPEAT(kLoads) words[i * kThreads + threadIdx.x] = {};
+  __syncthreads();
   EACH_ROUND {
-    char* mirror = memory + 128 + round % 2 * bytes;
-    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < bytes / 2; i += gridDim.x * blockDim.x) {
-      reinterpret_cast<short*>(mirror)[i] = round;
-    }
+    const size_t mailbox = __cvta_generic_to_global(memory + round % 2 * bytes);
+    const unsigned tag = round + 1;
+    const unsigned long long packet = (unsigned long long)tag << 32 | words[kPieces - 1 - threadIdx.x].x;
     __syncthreads();
-    if (threadIdx.x == blockDim.x - 1) {
-      asm volatile("red.release.gpu.global.add.u64 [%0], 1;" ::"l"(counter) : "memory");
-      long long seen;
-      do {
-        asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(seen) : "l"(counter) : "memory");
-      } while (seen < (round + 1LL) * gridDim.x);
-    }
-    __syncthreads();
-    for (int i = 16 * threadIdx.x; i < bytes; i += 16 * blockDim.x) {
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(sharedAt(i)),
-                   "l"(__cvta_generic_to_global(mirror + i))
+    for (int i = threadIdx.x; i < share; i += kThreads) {
+      asm volatile("st.relaxed.gpu.global.v2.b64 [%0], {%1, %1};" ::"l"(mailbox + 16 * (first + i)), "l"(packet)
                    : "memory");
     }
-    asm volatile("cp.async.wait_all;" ::: "memory");
+    unsigned long long low[kLoads] = {}, high[kLoads] = {};
+    for (bool isWhole = false; !isWhole;) {
+      REPEAT(kLoads) {
+        if (low[i] >> 32 == tag && high[i] >> 32 == tag) continue;
+        asm volatile("ld.relaxed.gpu.global.v2.b64 {%0, %1}, [%2];"
+                     : "=l"(low[i]), "=l"(high[i])
+                     : "l"(mailbox + 16 * (i * kThreads + threadIdx.x))
+                     : "memory");
+      }
+      isWhole = true;
+      REPEAT(kLoads) isWhole &= low[i] >> 32 == tag && high[i] >> 32 == tag;
+    }
+    REPEAT(kLoads) words[i * kThreads + threadIdx.x] = {(unsigned)low[i], (unsigned)high[i]};
     __syncthreads();
   }
-  keep(y, *reinterpret_cast<float*>(shared));
+  keep(y, words[0].y);
 }
 
-KERNEL(narrow_exchange) { exchange<1024>(memory, y, rounds); }
-KERNEL(wide_exchange) { exchange<(48 << 10)>(memory, y, rounds); }
+KERNEL(narrow_exchange) { exchange<(4 << 10)>(memory, y, rounds); }
+KERNEL(wide_exchange) { exchange<(32 << 10)>(memory, y, rounds); }
 #endif
 
 #if __CUDA_ARCH__ >= 900
-KERNEL(cluster_barrier) {
-  EACH_ROUND asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" :: : "memory");
+__device__ __forceinline__ void meetCluster() {
+  asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
 }
 
-// The exchange of the cluster schedule: each thread stores `values` halves in every block.
-template <int values>
+// The exchange of the cluster schedule, for 8 blocks of 256 threads. Each sends `piece` bytes to every one, whose
+// mbarrier counts them. Rounds take two buffers and two mbarriers in turn.
+template <int piece>
 __device__ __forceinline__ void broadcast(long long rounds) {
-  asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
+  constexpr int kBlocks = 8, kThreads = 256, kStores = piece / 16, kBytes = kBlocks * piece;
+  if (threadIdx.x < 2)
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(sharedAt(8 * threadIdx.x)) : "memory");
+  meetCluster();
   EACH_ROUND {
-    REPEAT(8 * values) {
-      const unsigned own = sharedAt(2 * ((i / 8 * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x));
+    const unsigned meter = sharedAt(round % 2 * 8), buffer = sharedAt(128 + round % 2 * kBytes + blockIdx.x * piece);
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(meter), "r"(kBytes) : "memory");
+    }
+    for (int i = threadIdx.x; i < kBlocks * kStores; i += kThreads) {
       asm volatile(
-          "{ .reg .u32 theirs; mapa.shared::cluster.u32 theirs, %0, %1; st.shared::cluster.u16 [theirs], %2; }" ::"r"(
-              own),
-          "r"(i % 8), "h"((unsigned short)round)
+          "{ .reg .u32 to, meter; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 meter, %1, %2; "
+          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3, %3, %3, %3}, [meter]; }" ::"r"(
+              buffer + i % kStores * 16),
+          "r"(meter), "r"(i / kStores), "r"(round)
           : "memory");
     }
-    asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
+    for (unsigned hasEnded = 0; !hasEnded;) {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; "
+          "}"
+          : "=r"(hasEnded)
+          : "r"(meter), "r"(round / 2 % 2)
+          : "memory");
+    }
   }
+  meetCluster();
 }
 
-KERNEL(cluster_release) { broadcast<1>(rounds); }
-KERNEL(remote_store) { broadcast<8>(rounds); }
+KERNEL(cluster_trip) { broadcast<32>(rounds); }
+KERNEL(remote_sector) { broadcast<(2 << 10)>(rounds); }
 #endif

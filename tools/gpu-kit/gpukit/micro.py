@@ -64,13 +64,17 @@ def all_micros(sms: int, fma_slowdown: int, mma_slowdown: int, width: int) -> li
     def kernel(name: str, count: float, warps: int = 1, oldest_arch: int = 75) -> Micro:
         return Micro(name, [launch(name, warps)], {name: count}, oldest_arch)
 
-    def cluster(name: str, stores: int) -> Micro:
-        terms = {"cluster_barrier": 1.0} | ({"cluster_release": 1.0, "remote_store": 8 * 8 * stores} if stores else {})
+    def cluster(name: str, piece: int) -> Micro:
+        """Each of 8 blocks sends `piece` bytes to every one."""
+        terms = {"block_barrier": 1, "cluster_trip": 1, "remote_sector": 7 * piece / 32}
         return Micro(name, [launch(name, 8, 8, cluster=8)], terms, 90)
 
-    def grid(name: str, exchange: str, blocks: int, size: int) -> Micro:
-        steps = [{"clear": "packed", "bytes": 128}, launch(exchange, 8, blocks, cooperative=True)]
-        return Micro(name, steps, {"grid_barrier": 1, "signal": blocks, "sector": size / 32}, 80)
+    def grid(name: str, exchange: str, blocks: int, mailbox: int) -> Micro:
+        """A block that posted nothing could be left behind, so there is at most one for each 16 bytes."""
+        blocks = min(blocks, mailbox // 16)
+        steps = [{"clear": "packed", "bytes": 2 * mailbox}, launch(exchange, 8, blocks, cooperative=True)]
+        terms = {"block_barrier": 2, "grid_trip": 1, "sector": (mailbox / blocks + mailbox) / 32}
+        return Micro(name, steps, terms, 80)
 
     def library(name: str, rows: int, hidden: int) -> Micro:
         weights, at_peak = 4 * hidden**2, 4 * (16 * 8 * 16) / 8 / mma_slowdown * sms
@@ -88,13 +92,11 @@ def all_micros(sms: int, fma_slowdown: int, mma_slowdown: int, width: int) -> li
         kernel("cached_load", 1),
         kernel("memory_load", 1),
         kernel("block_barrier", 8, warps=8),
-        cluster("cluster_barrier", 0),
-        cluster("cluster_release", 1),
-        cluster("remote_store", 8),
-        grid("grid_barrier", "narrow_exchange", 4, 1024),
-        grid("whole_grid", "narrow_exchange", sms, 1024),
-        Micro("signal", [launch("signal", 1, sms)], {"signal": sms}),
-        grid("sector", "wide_exchange", sms * 3 // 4, 48 << 10),
+        cluster("cluster_trip", 32),
+        cluster("remote_sector", 2 << 10),
+        grid("grid_trip", "narrow_exchange", 4, 4 << 10),
+        grid("whole_grid", "narrow_exchange", sms, 4 << 10),
+        grid("sector", "wide_exchange", sms * 3 // 4, 32 << 10),
         Micro("graph_kernel", in_graphs(launch("nothing", 8, 16)), {"graph_kernel": 1}),
         library("library_call", 8, 64),
         library("library_sector", 8, width),
