@@ -96,6 +96,28 @@ Value hasBegun(Translation& translation, const Value& value) {
   return alongTimeOf(value, flags);
 }
 
+/// The windows of a value that is padded with a first frame that comes late. If none ends before that frame, their
+/// delay can start from it when it comes, and needs nothing of later steps.
+std::optional<Value> windowFromFirst(Translation& translation, const Value& value, size_t axis, int64_t past) {
+  const auto found = translation.time.paddedWithFirst.find(value.term);
+  if (found == translation.time.paddedWithFirst.end() || lengthOf(value).rate() > 1) return std::nullopt;
+  const auto& [unpadded, head] = found->second;
+  if (head != value.head || past < 1 || value.order.lag + past < unpadded.order.lag) return std::nullopt;
+  Value late = value;
+  late.term = unpadded.term;
+  late.order.lag = unpadded.order.lag + 1;
+  const Value now = framesOf(late, axis);
+  const Axes axes = withSize(value.axes, axis, past);
+  checkGrowth(axes);
+  const Value zeros = translation.conform(translation.valueOf(translation.number(0), {}), axes);
+  const auto [state, old] = startedState(translation, translation.hint + "_past", zeros, true);
+  const Value before = translation.elementwise({"where($0, $1, $2)"},
+                                               {hasBegun(translation, late), old, repeated(now, axes)}, value.type);
+  const Value window = joined({before, now}, axis);
+  translation.cell.setNext(state, translation.termOf(sliced(window, axis, 1, past), translation.cell.shape(state)));
+  return window;
+}
+
 /// How many frames of the inputs have come after the end of the stream, with those of this step.
 Value framesPastEnd(Translation& translation) {
   CellWriter& cell = translation.cell;
@@ -269,7 +291,9 @@ Value overWindows(Translation& translation, const Value& value, size_t axis, con
       span == 1 && stride == 1 && copies == 1 ? translation.inCell(value) : unflipped(translation, value);
   const int64_t windows = length.rate() / copies, lag = ceilDivided(frames.order.lag + span, stride) - 1;
   const int64_t past = lag * stride - frames.order.lag;
-  Value result = translation.inCell(op(windowOf(translation, frames, axis, past, (windows - 1) * stride + span)));
+  const std::optional<Value> fromFirst = windowFromFirst(translation, frames, axis, past);
+  Value result = translation.inCell(
+      op(fromFirst ? *fromFirst : windowOf(translation, frames, axis, past, (windows - 1) * stride + span)));
   if (axis >= result.axes.size() || result.axes[axis] != Axis{length.rate()}) refuseAcross("works on", value, axis);
   if (lag < 0)
     result.head = std::make_shared<const Value>(op(sliced(headOf(frames), axis, 0, (-lag - 1) * stride + span)));

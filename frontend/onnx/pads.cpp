@@ -44,7 +44,10 @@ Value paddedSteps(Translation& translation, Value value, size_t axis, int64_t be
   value = withLength(translation, value, axis, *length, fill);
   if (mode == "constant" || before <= 0) return paddedInTime(translation, value, axis, before, 0, fill);
   const Value first = overTime(translation, OverTime::First, value);
-  return prependedInTime(translation, repeated(first, spliced(first.axes, axis, axis + 1, {{before}})), value, axis);
+  Value result =
+      prependedInTime(translation, repeated(first, spliced(first.axes, axis, axis + 1, {{before}})), value, axis);
+  if (value.isComputed() && value.order.lag > 0) translation.time.paddedWithFirst[result.term] = {value, result.head};
+  return result;
 }
 
 Values pad(const Call& call) {

@@ -71,6 +71,8 @@ struct Timeline {
   std::map<TermId, Names> runningLayers = {};
   /// Their results and those of delays, by what made them and from what.
   std::map<std::pair<std::string, TermId>, TermId> made = {};
+  /// By the term of a value that is padded with its first frame: the value before that, and the head after.
+  std::map<TermId, std::pair<Value, std::shared_ptr<const Value>>> paddedWithFirst = {};
   /// The lengths that terms count.
   std::map<TermId, Integer> counted = {};
   /// Terms in which each step reads what only the whole call gives, with the nodes that made them.

@@ -170,6 +170,22 @@ def test_an_object_steps_through_a_convolution_that_repeats_its_first_step(tmp_p
     assert_same({"y": y.T[None]}, run_onnxruntime(path, {"x": x}))
 
 
+@pytest.mark.parametrize(("before", "width"), [(1, 2), (4, 5), (2, 5)])
+def test_a_first_step_that_comes_late_is_repeated_in_a_stream(before: int, width: int, tmp_path: Path) -> None:
+    nodes = [
+        node("Conv", "x V", "short"),
+        node("Pad", "short pads", "padded", mode="edge"),
+        node("Conv", "padded W", "y"),
+    ]
+    constants = {"V": normal(3, 3, 3), "W": normal(3, 3, width), "pads": [0, 0, before, 0, 0, 0]}
+    path, x = save_graph(tmp_path / "a.onnx", nodes, SHAPE, ["y"], constants), normal(2, 3, 12)
+    model, state, pieces = rnnc.compile(path, device="reference"), None, []
+    for piece in np.split(x, [1, 2, 3, 7], axis=2):
+        y, state = model(piece, state=state)
+        pieces.append(y)
+    assert_same({"y": np.concatenate(pieces, 2)}, run_onnxruntime(path, {"x": x}))
+
+
 def test_a_fixed_number_of_steps_is_cut_back_to_itself(tmp_path: Path) -> None:
     nodes = [
         node("Conv", "x W", "long", pads=[2, 2]),
