@@ -24,7 +24,7 @@ class CallHistory {
   void record(Time began, Time ended) {
     const Duration took = ended - began;
     if (sharesAt(began)) {
-      savings_ = std::clamp(savings_ + alone_ - took, -kMostSavings, kMostSavings);
+      savings_ = std::clamp(savings_ + alone_ - took, -kMostDebt, kMostSavings);
       isSharing_ = savings_ > Duration::zero();
     } else if (followsClosely(began)) {
       // One call that lost its core must not make all others seem quick.
@@ -42,6 +42,8 @@ class CallHistory {
   static constexpr int kParts = 16;
   /// A trial begins with enough to wake the threads and to fill their caches.
   static constexpr Duration kStake = std::chrono::microseconds(200), kMostSavings = std::chrono::milliseconds(2);
+  /// A member that loses its core is away for whole time slices. A longer loss is forgiven, as of a stopped process.
+  static constexpr Duration kMostDebt = std::chrono::milliseconds(100);
 
   bool followsClosely(Time now) const { return now - ended_ < kSpinTime; }
 

@@ -67,6 +67,7 @@ TEST(CallHistory, SharesShortCallsWhileThatGains) {
   EXPECT_EQ(sharedCalls(history, now, 40, 25, 10'000), 0) << "threads sleep through such pauses";
   EXPECT_LT(sharedCalls(history, now, 40, 400, 5), 100) << "the other cores have become busy";
   EXPECT_GT(sharedCalls(history, now, 40, 25, 5), 9'000);
+  EXPECT_LE(sharedCalls(history, now, 40, 10'000, 5), 3) << "each trial loses a time slice";
 }
 
 TEST(RingSlots, MoveOnOnlyWhenAJobRunsAhead) {

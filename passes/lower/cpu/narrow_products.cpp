@@ -19,7 +19,6 @@ using schedule::kAmxRows;
 constexpr int64_t kDotChains = 12;
 // Widened floats past this size would push the rest out of L2.
 constexpr int64_t kMostKeptFloats = 96 << 10;
-constexpr int64_t kLineBytes = 64;
 
 /// On Sapphire Rapids an AMX product takes 16 cycles for any number of rows, and its tiles are slow to fill and to
 /// drain. Each row takes 16 cycles of FMA, or 8 of `vpdpbusd`.

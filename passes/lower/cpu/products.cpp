@@ -19,7 +19,6 @@ namespace {
 constexpr int64_t kThinSums = 12, kMostThinRows = 3;
 // Weights past this size do not stay in L2 from one use to the next.
 constexpr int64_t kCachedWeightBytes = 256 << 10;
-constexpr int64_t kLineBytes = 64;
 // The groups of rows that share the fetching of the next panel.
 constexpr int64_t kFetchingGroups = 4;
 

@@ -8,6 +8,7 @@ namespace rnnc::lower {
 /// Two FMA pipes with a latency of four need this many independent sums.
 constexpr int64_t kChains = 8;
 constexpr int64_t kFmasPerIteration = 24;
+constexpr int64_t kLineBytes = 64;
 
 /// For a register tile that is full.
 int64_t groupFmasPerIteration(kernel::TargetAttr target);

@@ -17,7 +17,7 @@ constexpr int64_t kUnits = 4;
 constexpr int64_t kMostParts = 4;
 // Weights past this size come from beyond L2, and rows this long each begin a stream that the hardware must find.
 constexpr int64_t kCachedWeightBytes = 256 << 10;
-constexpr int64_t kLineFloats = 16;
+constexpr int64_t kLineFloats = kLineBytes / 4;
 
 class RowProduct {
  public:
