@@ -163,7 +163,7 @@ void Pipeline::rewriteEquations() {
   }
   // Without batch-time, steps and chunks would meet in one loop.
   if (!isReference && isEnabled("batch-time") && options_.chunk > 0 && options_.timeSlices == 1)
-    run(createCSEPass(), createChunkScansPass({.length = options_.chunk, .wholeHeads = true}));
+    run(createCSEPass(), createChunkScansPass({.length = options_.chunk}));
   // This pass decides which products are quantised, which the reference must follow.
   if (!isReference || quantises) run(createFormProductsPass({!target_.isGpu() && !quantises}));
 }
@@ -193,7 +193,7 @@ void Pipeline::orFail(function_ref<LogicalResult()> work) {
 void Pipeline::schedule(int64_t remarkBatch) {
   module()->setAttr(kernel::kTargetAttribute, target_);
   if (!options_.grad) rewriteEquations();
-  run(createCSEPass(), createBatchTimePass({target_.isGpu(), !target_.isGpu(), target_.isGpu(), true}),
+  run(createCSEPass(), createBatchTimePass({target_.isGpu(), !target_.isGpu(), target_.isGpu()}),
       createFormScansPass());
   // Groups can bring jobs of their own too.
   if (!tuning_ || tuning_->hasDelays) run(createFindGroupsPass());

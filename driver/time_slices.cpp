@@ -2,6 +2,7 @@
 
 #include "driver/memory_guard.h"
 #include "driver/slices/slices.h"
+#include "passes/rnn/chunks/prefix_form.h"
 #include "passes/rnn/time_slices.h"
 #include "support/text.h"
 
@@ -11,8 +12,9 @@ namespace {
 // The steps of a chunk are written out, and by this many the recurrence is a small part of a call.
 constexpr int64_t kMostExactCpuSlices = 8, kMostExactGpuSlices = 64;
 
-int64_t exactSlicesOf(const CompileOptions& options, Device device) {
-  return std::min(options.timeSlices, device == Device::Cuda ? kMostExactGpuSlices : kMostExactCpuSlices);
+int64_t exactSlicesOf(const rnn::Slicing& slicing, const CompileOptions& options, Device device) {
+  const int64_t most = device == Device::Cuda ? kMostExactGpuSlices : kMostExactCpuSlices;
+  return rnn::chunks::prefixLengthFor(std::min(options.timeSlices, most), slicing.exactStates);
 }
 
 /// One for each of partsOf(options).
@@ -44,7 +46,7 @@ std::string describe(const rnn::Slicing& slicing, const CompileOptions& options,
   if (slicing.plan.method == slices::Method::Exact) {
     return fmt::format(
         "exact, in {} stages\n    chunk-scans makes prefix scans, whose recurrences take {} steps at a time",
-        slicing.plan.rounds, exactSlicesOf(options, device));
+        slicing.plan.rounds, exactSlicesOf(slicing, options, device));
   }
   const std::string text =
       fmt::format("guessed, and rerun until they meet within {:.0e}, since state {} is not affine by itself",
@@ -72,7 +74,7 @@ Program addTimeSlices(const Program& serial, const Source& source, const Compile
     if (slicing.plan.method != slices::Method::Exact)
       return slices::makeSlicedProgram(model, std::move(slicing.plan), options.timeSlices);
     CompileOptions chunked = options;
-    chunked.chunk = exactSlicesOf(options, model.device());
+    chunked.chunk = exactSlicesOf(slicing, options, model.device());
     return slices::makeExactProgram(model, compile(chunked, part), slicing.plan, chunked.chunk);
   };
   const Program forward = slice(serial, Part::Forward, parts.front());

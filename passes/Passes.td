@@ -34,8 +34,7 @@ def ChunkScansPass : Rnnc_Pass<"chunk-scans"> {
   }];
   let options = [
     Option<"length", "length", "int64_t", "1", "The steps of a chunk; 1 only takes the notes">,
-    Flag<"forSlices", "for-slices", "Give every lone affine state a prefix scan, and add the output `growth:`">,
-    Flag<"wholeHeads", "whole-heads", "Do the light work around a matrix's products in its chunks too, head by head">];
+    Flag<"forSlices", "for-slices", "Give every lone affine state a prefix scan, and add the output `growth:`">];
 }
 
 def SplitStatesPass : Rnnc_Pass<"split-states"> {
@@ -126,7 +125,7 @@ def BatchTimePass : Rnnc_Pass<"batch-time"> {
 
     It leaves no `rnn.state`, `rnn.next` or dead op. A model's body then holds its inputs, params and initials, then
     its work, then its outputs and finals. The tensors keep their order. Work that would be costly to store stays in the
-    scan: an outer product that it reads, and the folds and sums over time of a matrix state.
+    scan: an outer product that it reads, the folds and sums over time of a matrix state, and the products of its chunks.
 
     Limits: other scans never merge, so that each is scheduled for its own size. A recurrence that runs both ways, or through
     `first`, `last` or a final state, is an error.
@@ -137,7 +136,6 @@ def BatchTimePass : Rnnc_Pass<"batch-time"> {
          "Multiply a vector of a few elements in the small scan that reads the product">,
     Flag<"keepDirectionsApart", "keep-directions-apart",
          "Do not merge products that feed scans in opposite directions">,
-    Flag<"keepChunksInScan", "keep-chunks-in-scan", "Do all the work on a chunk of steps in the scan that it belongs to">,
     Flag<"remarks", "remarks", "Say why a product is not split or merged, or a sum not regrouped">];
 }
 

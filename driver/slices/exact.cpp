@@ -113,7 +113,7 @@ class ExactExecutable final : public Executable {
     if (past == growth.end()) return {};
     copyChanged(call, scratch, false);
     return std::isfinite(*past) ? "slopes above 1 would magnify rounding errors"
-                                : "a state is not finite where a slice starts";
+                                : "a state is not finite at the end of a chunk";
   }
 
   std::array<Program, 2> owners_;

@@ -84,9 +84,10 @@ struct SessionOptions {
 
 /// How a call used CompileOptions::timeSlices.
 struct SliceReport {
-  /// 1 if it ran serially.
+  /// 1 if it ran serially. For exact scans, the steps of a chunk.
   int64_t slices = 1;
-  /// How far the longest run got, in slices' lengths, rounded up. For exact scans, the passes over the slices.
+  /// How far the longest run got, in slices' lengths, rounded up.
+  /// For exact scans, one more than the states are deep.
   int64_t rounds = 0;
   /// The steps that ran with no other slice beside them.
   int64_t serialSteps = 0;
@@ -113,7 +114,8 @@ class Session {
 
   /// Runs in the caller's memory. Initial states, lengths and any result may be left out. An initial and a final state
   /// may be the same memory; no other result may overlap another tensor. A call allocates only if it needs more
-  /// memory than those before it. If every view is of device memory, the call queues its work on `stream` and returns.
+  /// memory or threads than those before it, as one in a quick run of short calls may. If every view is of device
+  /// memory, the call queues its work on `stream` and returns.
   void run(std::span<const Argument> arguments, std::span<const Result> results, Stream stream = {});
   void run(std::initializer_list<Argument> arguments, std::initializer_list<Result> results, Stream stream = {}) {
     run(std::span(arguments.begin(), arguments.size()), std::span(results.begin(), results.size()), stream);

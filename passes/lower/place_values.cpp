@@ -1,5 +1,4 @@
 #include "passes/lower/cpu/pairs.h"
-#include "passes/lower/cpu/row_products.h"
 #include "passes/lower/frame.h"
 #include "passes/lower/stages.h"
 #include "passes/lower/writes.h"
@@ -52,7 +51,7 @@ void placeArraysWithin(JobOp first) {
 void placeValues(ProgramOp program, TargetAttr target) {
   Arena packed(Space::Packed, target.isGpu() ? kGpuAlignment : CpuEntryPoints::kAlignment);
   placeArrays(program, packed);
-  for (PackOp pack : program.getOps<PackOp>()) packed.place(pack, isUnpacked(pack) ? 0 : pack.bytes());
+  for (PackOp pack : program.getOps<PackOp>()) packed.place(pack, pack.getUnpacked() ? 0 : pack.bytes());
   for (JobOp job : allIn<JobOp>(program)) {
     const int64_t bytes = target.isGpu() ? placeGpuJob(job, target) : placeCpuJob(job, target);
     if (job.getRate() == Rate::Constant) packed.place(job, bytes);

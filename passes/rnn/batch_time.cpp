@@ -1,11 +1,11 @@
 // The batch-time pass: applies the rewrites, and decides what goes into each scan.
 #include "ir/rnn/dependences.h"
-#include "llvm/ADT/EquivalenceClasses.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "passes/passes.h"
 #include "passes/rnn/along.h"
+#include "passes/rnn/chunks/chunk_work.h"
 #include "passes/rnn/rewrites.h"
 #include "passes/rnn/scans.h"
 #include "passes/rnn/wide_values.h"
@@ -106,62 +106,6 @@ void sinkElementWise(ModelOp model, ScanPlan& plan) {
   }
 }
 
-/// Gives each reader its own copy of a broadcast of a chunk's steps, which would otherwise tie all their scans
-/// together.
-void copyBroadcastSteps(ModelOp model) {
-  for (ContractOp op : llvm::to_vector(model.getOps<ContractOp>())) {
-    if (op.getInputs().size() > 1 || op.folds() || !op.getInputs().front().getDefiningOp<ChunkOp>()) continue;
-    OpBuilder builder(op);
-    while (op.getResult().hasNUsesOrMore(2)) op->use_begin()->set(builder.clone(*op)->getResult(0));
-  }
-}
-
-/// All that goes into the `rnn.chunk`s that these ops read.
-DenseSet<Operation*> neededByChunksOf(ArrayRef<Operation*> ops) {
-  DenseSet<Operation*> needed;
-  for (Operation* op : ops) {
-    for (const Value operand : op->getOperands()) {
-      if (auto steps = operand.getDefiningOp<ChunkOp>())
-        visitNeeded(steps, [&](Operation* each) { return needed.insert(each).second; });
-    }
-  }
-  return needed;
-}
-
-/// A group's part of a chunk fits in a core's cache or on an SM, where the chunk of all the groups would not.
-void sinkChunkWork(ModelOp model, ScanPlan& plan) {
-  copyBroadcastSteps(model);
-  const auto isChunkWork = [](Operation* op) { return periodOf(op->getResults()) > 1 && !isa<ChunkOp, InputOp>(op); };
-  llvm::EquivalenceClasses<Operation*> joined;
-  for (Operation& op : *model.getBody()) {
-    if (!isChunkWork(&op)) continue;
-    joined.insert(&op);
-    for (const Value operand : op.getOperands()) {
-      if (isChunkWork(operand.getDefiningOp())) joined.unionSets(&op, operand.getDefiningOp());
-    }
-  }
-  for (const auto* each : joined) {
-    if (!each->isLeader()) continue;
-    const auto ops = llvm::to_vector(joined.members(*each));
-    const auto states = llvm::filter_to_vector(ops, llvm::IsaPred<StateOp>);
-    // Without products it is a prefix scan, whose chunks are there to run side by side.
-    if (states.size() != 1 || llvm::none_of(ops, llvm::IsaPred<ContractOp>)) continue;
-    const size_t scan = plan.at(states.front());
-    // What leaves its chunk and leads back into one, as a value that the backward pass computes again may, comes first.
-    const DenseSet<Operation*> earlier = neededByChunksOf(ops);
-    if (earlier.contains(states.front())) continue;
-    for (Operation* op : ops) {
-      if (!earlier.contains(op)) plan[op] = scan;
-    }
-  }
-  // The mask of a chunk's halves is two numbers, unless it is spread outside.
-  for (ContractOp op : model.getOps<ContractOp>()) {
-    const std::optional<size_t> scan = scanOfUsers(op, plan);
-    if (scan && op.getInputs().front().getDefiningOp<IotaOp>() && llvm::all_of(op->getUsers(), isChunkWork))
-      plan[op] = *scan;
-  }
-}
-
 /// Lets a scan write its values side by side where a gradient takes them so, which saves a copy.
 void joinOutputs(ModelOp model, ScanPlan& plan) {
   for (ConcatOp concat : model.getOps<ConcatOp>()) {
@@ -224,7 +168,7 @@ struct BatchTimePass : impl::BatchTimePassBase<BatchTimePass> {
       narrowOutputs(model, plan);
       if (keepBiasInScan) sinkBiases(model, plan);
       if (keepShallowInScan) sinkShallowProducts(model, plan);
-      if (keepChunksInScan) sinkChunkWork(model, plan);
+      chunks::sinkChunkWork(model, plan);
       keepWideValuesInScans(model, plan);
       // In a backward model it is all the computing again of what was not saved, which would be stored after all.
       if (model.getBackward()) sinkElementWise(model, plan);

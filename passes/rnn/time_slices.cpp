@@ -65,6 +65,7 @@ Slicing planSlices(ModelOp model, const Slicing* forward) {
       plan.ends[name] = state.getDirection() == Direction::Forward ? slices::End::Last : slices::End::First;
       directions.insert(state.getDirection());
       if (!exact) slicing.inexact.push_back(name);
+      slicing.exactStates += exact ? 1 : 0;
     }
   }
 

@@ -10,6 +10,7 @@ struct Slicing {
   slices::Plan plan;
   /// The names of the states that are not affine.
   std::vector<std::string> inexact = {};
+  int64_t exactStates = 0;
 };
 
 /// A backward model needs the answer for its `forward` one.

@@ -128,7 +128,7 @@ class CpuLowering {
   void writePrepare() {
     const SmallVector<Int> in = begin(cpu_symbol::kPrepare, 2);
     for (PackOp pack : program_.getOps<PackOp>()) {
-      if (!isUnpacked(pack)) outline(pack, "pack", in, [&](ArrayRef<Int> in) { writePack(pack, in[0], in[1]); });
+      if (!pack.getUnpacked()) outline(pack, "pack", in, [&](ArrayRef<Int> in) { writePack(pack, in[0], in[1]); });
     }
     Frame frame;
     frame.packed = in[1];

@@ -136,8 +136,6 @@ void leaveUnpacked(ModuleOp module) {
   }
 }
 
-bool isUnpacked(PackOp pack) { return pack.getUnpacked(); }
-
 void emitRowProduct(JobView& view, ProductOp product, const CpuProduct::Memory& memory, Int segment, Int tile,
                     Int units, Int rows) {
   PackOp pack = product.pack();

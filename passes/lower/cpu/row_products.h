@@ -9,8 +9,6 @@ namespace rnnc::lower {
 /// Marks the packs of a scheduled CPU program whose products can do without them. They get no memory and no code.
 void leaveUnpacked(mlir::ModuleOp module);
 
-bool isUnpacked(kernel::PackOp pack);
-
 /// Leaves the sums of one tile's first `units` units, for `rows` rows, where a CpuProduct would.
 void emitRowProduct(JobView& view, kernel::ProductOp product, const CpuProduct::Memory& memory, Int segment, Int tile,
                     Int units, Int rows);

@@ -246,7 +246,7 @@ class TileWriter {
     };
     std::vector<CpuProduct> products;
     for (ProductOp product : tasks.getOps<ProductOp>()) {
-      if (isUnpacked(product.pack())) {
+      if (product.pack().getUnpacked()) {
         emitRowProduct(view_, product, memoryOf(product, band), band.segment, band.tile, units, band.rows);
         continue;
       }

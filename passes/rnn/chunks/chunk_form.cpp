@@ -34,17 +34,25 @@ struct Scores {
   Tensor scores, rowKeep, columnKeep;
 };
 
+/// The most that one head has of a step's keys or values.
+int64_t widestOf(const LinearStep& step, const Tensors& tensors) {
+  return std::max(tensors.axes.sizeOf(step.keys), tensors.axes.sizeOf(step.values)) *
+         std::max<int64_t>(std::ssize(step.updates), 1);
+}
+
 class ChunkWriter {
  public:
-  ChunkWriter(StateOp state, const LinearStep& step, int64_t length, bool wholeHeads, Tensors& tensors)
-      : old_(state), step_(step), t_(tensors), length_(length), late_(state.getDirection() == Direction::Forward) {
+  ChunkWriter(StateOp state, const LinearStep& step, int64_t length, Tensors& tensors)
+      : old_(state),
+        step_(step),
+        t_(tensors),
+        length_(length),
+        late_(state.getDirection() == Direction::Forward),
+        lifter_(tensors.algebra, length, static_cast<int64_t>(llvm::PowerOf2Ceil(length)), widestOf(step, tensors)) {
     const SmallVector<int64_t> bits(llvm::Log2_64_Ceil(length), 2);
     rows_ = t_.axes.add(bits);
     columns_ = t_.axes.add(bits);
     spare_ = t_.axes.add(bits);
-    const int64_t widest = std::max(t_.axes.sizeOf(step.keys), t_.axes.sizeOf(step.values)) *
-                           std::max<int64_t>(std::ssize(step.updates), 1);
-    if (wholeHeads) lifter_.emplace(t_.algebra, length, t_.axes.sizeOf(rows_), widest);
   }
 
   void write() {
@@ -102,15 +110,10 @@ class ChunkWriter {
   Tensor chunked(const Tensor& tensor, double fill) {
     if (!tensor) return {};
     const Layout all = t_.axesOf(tensor, {}), outer = t_.without(all, inner_), inner = t_.without(all, outer);
-    if (!lifter_) {
-      return {ChunkOp::create(t_.algebra, t_.as(tensor, joined({outer, inner})).value, length_, t_.axes.sizeOf(rows_),
-                              t_.axes.sizeOf(inner), APFloat(fill)),
-              joined({outer, rows_, inner})};
-    }
     const Layout heads = t_.axesOf({{nullptr, outer}}, step_.groups);
     const Value value = outer.empty()
-                            ? lifter_->spread(t_.as(tensor, inner).value, t_.axes.sizeOf(heads), fill)
-                            : lifter_->chunk(t_.as(tensor, joined({heads, inner})).value, t_.axes.sizeOf(heads), fill);
+                            ? lifter_.spread(t_.as(tensor, inner).value, t_.axes.sizeOf(heads), fill)
+                            : lifter_.chunk(t_.as(tensor, joined({heads, inner})).value, t_.axes.sizeOf(heads), fill);
     return {value, joined({heads, rows_, inner})};
   }
 
@@ -229,19 +232,17 @@ class ChunkWriter {
 
   void replace(const Tensor& result, const Terms& terms) {
     Tensor total;
-    // With a lifter the terms are joined in the chunk, and else step by step.
-    const auto ofStep = [&](const Tensor& tensor) { return lifter_ ? chunked(tensor, 0) : tensor; };
     for (const Term& term : terms) {
-      auto factors = llvm::map_to_vector(term.factors, ofStep);
+      auto factors = llvm::map_to_vector(term.factors, [&](const Tensor& factor) { return chunked(factor, 0); });
       if (term.query) {
         const Tensor product = read(levelsOf({chunked(term.query, 0), {}, {}}, false));
-        factors.push_back(t_.kept(ofStep(term.keep), lifter_ ? product : unchunked(product)));
+        factors.push_back(t_.kept(chunked(term.keep, 0), product));
       }
       total = t_.sum(total, t_.product(factors));
     }
-    if (lifter_) total = unchunked(total);
+    total = unchunked(total);
     Value(result.value).replaceAllUsesWith(t_.as(total, result.layout).value);
-    if (lifter_) lifter_->takeInOutput(total.value.getDefiningOp<UnchunkOp>());
+    lifter_.takeInOutput(total.value.getDefiningOp<UnchunkOp>());
   }
 
   Tensor nextState() {
@@ -261,12 +262,12 @@ class ChunkWriter {
   int64_t length_;
   /// The value of a bit in the later half.
   bool late_;
+  Lifter lifter_;
   /// The bits of a step, the highest first, three times over.
   Layout rows_, columns_, spare_;
   Axis spareRow_ = 0;
   /// The axes that lie inside the steps of a chunk.
   Layout inner_;
-  std::optional<Lifter> lifter_;
   Tensor state_;
   SmallVector<Tensor> decays_, keeps_;
   SmallVector<Writes, 2> writes_;
@@ -274,9 +275,9 @@ class ChunkWriter {
 
 }  // namespace
 
-void writeChunkForm(StateOp state, const LinearStep& step, int64_t length, bool wholeHeads, Tensors& tensors) {
+void writeChunkForm(StateOp state, const LinearStep& step, int64_t length, Tensors& tensors) {
   tensors.algebra.setLoc(withName(state.getLoc(), ""));
-  ChunkWriter(state, step, length, wholeHeads, tensors).write();
+  ChunkWriter(state, step, length, tensors).write();
 }
 
 }  // namespace rnnc::rnn::chunks

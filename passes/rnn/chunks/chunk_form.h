@@ -5,8 +5,7 @@
 
 namespace rnnc::rnn::chunks {
 
-/// Gives the step's results and the final state their new values. The old ops stay, with no other users. With
-/// `wholeHeads`, the light work on the coefficients moves into the chunks: see lifting.h.
-void writeChunkForm(StateOp state, const LinearStep& step, int64_t length, bool wholeHeads, Tensors& tensors);
+/// Gives the step's results and the final state their new values. The old ops stay, with no other users.
+void writeChunkForm(StateOp state, const LinearStep& step, int64_t length, Tensors& tensors);
 
 }  // namespace rnnc::rnn::chunks

@@ -35,15 +35,16 @@ class Chunker {
   Chunker(ModelOp model, int64_t length) : model_(model), dependences_(model), length_(length) {}
 
   /// Gives a note for each state.
-  SmallVector<std::string> chunk(bool wholeHeads) {
+  SmallVector<std::string> chunk() {
     // Nobody expects a vector to have a chunked form, unless they ask.
     const auto states = llvm::filter_to_vector(model_.getOps<StateOp>(), [&](StateOp state) {
       return state.getInitial().getDefiningOp<InitialOp>() && (length_ > 1 || hasAxes(state));
     });
     for (StateOp state : states) notes_[state].name = nameOf(state).str();
-    const auto products = llvm::count_if(states, [&](StateOp state) { return takeProducts(state, wholeHeads); });
+    const auto products = llvm::count_if(states, [&](StateOp state) { return takeProducts(state); });
     // Beside a matrix in chunks a vector's steps cost little, and a prefix scan would only add work.
     if (products == 0 && length_ > 1) {
+      length_ = prefixLengthFor(length_, countSlopes());
       for (const Dependences::Component* recurrence : recurrences()) takePrefixScan(*recurrence);
     }
     eraseDeadOps(model_);
@@ -82,7 +83,16 @@ class Chunker {
     return llvm::to_vector(found);
   }
 
-  bool takeProducts(StateOp state, bool wholeHeads) try {
+  int64_t countSlopes() const {
+    int64_t slopes = 0;
+    for (const Dependences::Component* recurrence : recurrences()) {
+      const int64_t states = std::ssize(statesOf(*recurrence));
+      if (whyNotAffine(*recurrence, kLargestBlock).empty()) slopes += states * states;
+    }
+    return slopes;
+  }
+
+  bool takeProducts(StateOp state) try {
     eraseDeadOps(model_);
     Algebra algebra(state.getLoc(), model_.getBody(), model_.getBody()->end());
     Tensors tensors(algebra);
@@ -92,7 +102,7 @@ class Chunker {
     notes_[state].text = length_ == 1 ? "runs step by step; in chunks it would have this form: " + form
                                       : fmt::format("is chunked by {} steps: {}", length_, form);
     if (length_ == 1) return true;
-    writeChunkForm(state, step, length_, wholeHeads, tensors);
+    writeChunkForm(state, step, length_, tensors);
     state.getNext().erase();
     for (Operation* op : llvm::reverse(linear.ops)) op->erase();
     putInOrder(*model_.getBody());
@@ -138,7 +148,7 @@ struct ChunkScansPass : impl::ChunkScansPassBase<ChunkScansPass> {
       if (forSlices && length > 1) {
         chunker.chunkForSlices();
       } else {
-        notes.append(chunker.chunk(wholeHeads));
+        notes.append(chunker.chunk());
       }
     }
     getOperation()->setAttr(kNotesAttribute,

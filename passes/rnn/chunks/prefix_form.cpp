@@ -10,6 +10,9 @@ using namespace mlir;
 namespace rnnc::rnn::chunks {
 namespace {
 
+// Compiling grows faster than the steps written, and a few times as many pass the limit on a job's operations.
+constexpr int64_t kMostWrittenSteps = 128, kShortestPrefix = 8;
+
 /// One for each state. Null is 0.
 using Values = SmallVector<Value, 2>;
 
@@ -182,6 +185,10 @@ class PrefixWriter {
 };
 
 }  // namespace
+
+int64_t prefixLengthFor(int64_t asked, int64_t slopes) {
+  return std::min(asked, std::max(kMostWrittenSteps / std::max<int64_t>(slopes, 1), kShortestPrefix));
+}
 
 Value writePrefixForm(const Dependences::Component& recurrence, int64_t length, bool watched) {
   return PrefixWriter(recurrence, length).write(watched);
