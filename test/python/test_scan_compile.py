@@ -110,6 +110,19 @@ def test_a_step_that_keeps_changing_leaves_the_graph():
             assert_close(twin(x), model(x))
 
 
+def test_a_step_without_tensors_is_never_stale():
+    settings, x, h = {"decay": 0.5}, inputs(2), states(2)
+    core = Scan(lambda x, h: (h, settings["decay"] * h + x))
+
+    def model(x):
+        return core(x, h)
+
+    twin, _ = compiled(model)
+    for decay in 0.5, 0.5, 0.25:
+        settings["decay"] = decay
+        assert_close(twin(x), model(x))
+
+
 def test_large_integers_are_refused_in_a_graph():
     twin, _ = compiled(Scan(lambda x, h: (x + 1, h)))
     x, h = torch.ones(STEPS, BATCH, 1, dtype=torch.int64), states(1)

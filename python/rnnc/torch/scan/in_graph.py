@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch._dynamo.comptime import ComptimeContext, comptime
-from torch._dynamo.guards import install_guard
-from torch._dynamo.source import GlobalSource
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import AttrSource, GlobalSource
 from torch._dynamo.variables import VariableTracker
 
 from rnnc.torch._ops import keep_sign
@@ -132,6 +132,8 @@ def _set_graphed(context: ComptimeContext) -> None:
         return
     versions.add(watch.facts)
     install_guard(owner.source.make_guard(_guard_for(scan, plan, watch)))
+    # Dynamo skips all guards of a module whose dicts are as before, unless one of them is on a plain object.
+    install_guard(AttrSource(owner.source, "_plans").make_guard(GuardBuilder.TYPE_MATCH))
     graphed = _graphed(plan, structure)
     name = translator.output.install_global_by_id("__rnnc_scan", graphed)
     variables["graphed"] = VariableTracker.build(translator, graphed, GlobalSource(name))
