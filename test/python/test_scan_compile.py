@@ -1,5 +1,6 @@
 """A Scan within a graph of torch.compile."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -95,6 +96,32 @@ def test_a_step_that_the_graph_changes_runs_outside_it():
     with pytest.raises(torch._dynamo.exc.Unsupported):
         torch._dynamo.reset()
         compiled(model)[0](x, states(3))
+
+
+@pytest.mark.parametrize("make", [Leaky, lambda: lambda x, h, gain=torch.rand(3): (h * gain, h)])  # noqa: B008
+def test_the_graph_may_give_a_scan_another_step(make):
+    core, x, h = Scan(make()), inputs(2), states(3)
+
+    def model(step):
+        core.module = step
+        return core(x, h)
+
+    twin, _ = compiled(model, fullgraph=False)
+    for _ in range(2):
+        assert_same(model, twin, core, make())
+
+
+def test_the_graph_may_write_to_an_array_that_the_step_reads():
+    gain, x, h = np.ones(1, np.float32), inputs(2), states(2)
+    core = Scan(lambda x, h: (x * float(gain[0]), h))
+
+    def model():
+        gain[0] += 1
+        return core(x, h)[0]
+
+    twin, _ = compiled(model, fullgraph=False)
+    for expected in 2, 3:
+        assert_close(twin(), x * expected)
 
 
 def test_a_step_that_keeps_changing_leaves_the_graph():

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch._dynamo.comptime import ComptimeContext, comptime
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource, GlobalSource
-from torch._dynamo.variables import VariableTracker
+from torch._dynamo.variables import NumpyNdarrayVariable, VariableTracker
 
 from rnnc.torch._ops import keep_sign
 from rnnc.torch.scan import trees
@@ -69,9 +69,15 @@ def _example(structure: Structure, fakes: list[Tensor], is_single: bool) -> Call
     return _call_of(structure, made, None, None if is_single else 1)
 
 
-def _has_unseen_changes(translator: Any, watch: Watch) -> bool:
+def _has_unseen_changes(translator: Any, scan: "Scan", watch: Watch) -> bool:
     """Dynamo puts off assignments until the graph has run, so the watch would find the old values."""
-    effects, watched = translator.output.side_effects, watch.identities()
+    # It turns a write to an array into an op on an input of the graph.
+    inputs = translator.output.input_source_to_var.values()
+    if watch.reads_arrays and any(isinstance(each, NumpyNdarrayVariable) for each in inputs):
+        return True
+    # The Scan itself may have been given another step.
+    watched = watch.identities() | {id(scan), id(vars(scan)), id(scan._modules)}
+    effects = translator.output.side_effects
     for thing in effects.keepalive:
         variable = effects.id_to_variable.get(id(thing))
         is_changed = variable is not None and variable.source and effects.is_modified(variable)
@@ -125,7 +131,7 @@ def _set_graphed(context: ComptimeContext) -> None:
     # Outside the graph the step meets its real arguments, and an error reaches the caller as it is.
     with contextlib.suppress(Exception):
         plan, watch = scan._plan_for(_example(structure, fakes, is_single.as_python_constant()), for_graph=True)
-    if plan is None or not plan.is_reusable or plan.reads_values or _has_unseen_changes(translator, watch):
+    if plan is None or not plan.is_reusable or plan.reads_values or _has_unseen_changes(translator, scan, watch):
         return
     versions = scan._plans.versions_in_graphs
     if watch.facts not in versions and len(versions) == _MOST_VERSIONS:

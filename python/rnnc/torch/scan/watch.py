@@ -81,6 +81,7 @@ class Watch:
         self.tensor_paths: list[str] = []
         # TorchScript keeps its attributes where Python cannot watch them.
         self.is_complete = True
+        self.reads_arrays = False
         self.generators: list[tuple[str, Any]] = []
         self._facts: list[tuple[str, object]] = []
         self._places: dict[int, int] = {}
@@ -125,6 +126,7 @@ class Watch:
             self.is_complete = False
             return _Identity(thing)
         if isinstance(thing, numpy.ndarray):
+            self.reads_arrays = True
             return thing.shape, thing.dtype, self.snapshot.note_copy(thing, numpy.ndarray.tobytes)
         if isinstance(thing, set | frozenset):
             return self.snapshot.note_copy(thing, frozenset)
