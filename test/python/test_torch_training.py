@@ -260,3 +260,9 @@ def test_a_large_tape_serves_again_only_when_its_graph_is_gone():
     torch.testing.assert_close([torch.autograd.grad(*each) for each in [*map(forward, xs)]], alone, rtol=0, atol=0)
     rnnc.empty_cache()
     assert not _memory._kept
+
+
+def test_memory_whose_storage_a_hook_holds_does_not_serve_again():
+    rnnc.empty_cache()
+    storage = _memory.floats(1 << 18).untyped_storage()
+    assert _memory.floats(1 << 18).data_ptr() != storage.data_ptr()

@@ -3,6 +3,8 @@
 malloc would give it back to the kernel, whose zeroing of fresh pages then takes up to a tenth of a training step.
 """
 
+import sys
+
 import torch
 from torch import Tensor, UntypedStorage
 
@@ -22,7 +24,8 @@ def floats(count: int) -> Tensor:
         return torch.empty(count, dtype=torch.float32, device="cpu")
     for place, storage in list(_kept.items()):
         if size <= storage.nbytes() <= 2 * size and _kept.pop(place, None) is not None:
-            is_idle = torch._C._storage_Use_Count(storage._cdata) == 1
+            # A hook may hold this object alone. Our own references are the list, the variable and the argument.
+            is_idle = torch._C._storage_Use_Count(storage._cdata) == 1 and sys.getrefcount(storage) <= 3
             tensor = torch.empty(0, dtype=torch.float32, device="cpu").set_(storage, 0, (count,), (1,))
             _kept[place] = storage
             if is_idle:
