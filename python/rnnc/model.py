@@ -187,7 +187,7 @@ def compile(
         sizes: Sizes and consts, which can be keywords too, as in `H=128` or `dt=0.05`. Sizes that are left out come
             from the shapes of the weights, and else from their defaults.
         device: "cpu", "cuda", "reference", or "auto" for the GPU if one can be used and else the CPU.
-        precision: What the operands of matrix products are rounded to: "f32", "tf32", "bf16" or "f16".
+        precision: What the operands of matrix products are rounded to: "f32", "tf32", "bf16", "f16" or "int8".
         threads: The most CPU threads for one call. By default, as many as the process may use.
         cell: The entry cell. By default, the last in the source.
         schedule: Forces a GPU schedule.
