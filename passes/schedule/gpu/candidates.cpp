@@ -258,6 +258,8 @@ SmallVector<std::string> Candidates::remarksOn(const Scan& scan, const Candidate
   if (chosen.cost.duration(batch).includes(kMemoryLoad)) remarks.emplace_back("a step waits for its inputs to arrive");
   if (const int64_t reserve = reserveFor({&scan.outline}, chosen.tiling); chosen.reserve < reserve && options_.forced) {
     remarks.emplace_back("it fits only by using registers that it may need, so it may spill");
+  } else if (reserve == 1) {
+    remarks.emplace_back("ptxas reported spills, so its weights are packed");
   } else if (reserve > 0) {
     remarks.push_back(fmt::format("ptxas reported spills, so {} more registers were kept free", reserve));
   }

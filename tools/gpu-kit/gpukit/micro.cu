@@ -147,16 +147,18 @@ KERNEL(narrow_exchange) { exchange<(4 << 10)>(memory, y, rounds); }
 KERNEL(wide_exchange) { exchange<(32 << 10)>(memory, y, rounds); }
 #endif
 
-#if __CUDA_ARCH__ >= 900
+// NVRTC 12.0 lacks `st.async`.
+#if __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ > 0)
 __device__ __forceinline__ void meetCluster() {
   asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
 }
 
-// The exchange of the cluster schedule, for 8 blocks of 256 threads. Each sends `piece` bytes to every one, whose
+// The exchange of the cluster schedule, for 8 blocks of 256 threads. Each sends `piece` bytes to every other, whose
 // mbarrier counts them. Rounds take two buffers and two mbarriers in turn.
 template <int piece>
 __device__ __forceinline__ void broadcast(long long rounds) {
   constexpr int kBlocks = 8, kThreads = 256, kStores = piece / 16, kBytes = kBlocks * piece;
+  constexpr int kExpected = kBytes - piece;
   if (threadIdx.x < 2)
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(sharedAt(8 * threadIdx.x)) : "memory");
   meetCluster();
@@ -164,14 +166,14 @@ __device__ __forceinline__ void broadcast(long long rounds) {
     const unsigned meter = sharedAt(round % 2 * 8), buffer = sharedAt(128 + round % 2 * kBytes + blockIdx.x * piece);
     __syncthreads();
     if (threadIdx.x == 0) {
-      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(meter), "r"(kBytes) : "memory");
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(meter), "r"(kExpected) : "memory");
     }
-    for (int i = threadIdx.x; i < kBlocks * kStores; i += kThreads) {
+    for (int i = threadIdx.x; i < (kBlocks - 1) * kStores; i += kThreads) {
       asm volatile(
           "{ .reg .u32 to, meter; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 meter, %1, %2; "
           "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3, %3, %3, %3}, [meter]; }" ::"r"(
               buffer + i % kStores * 16),
-          "r"(meter), "r"(i / kStores), "r"(round)
+          "r"(meter), "r"((blockIdx.x + 1 + i / kStores) % kBlocks), "r"(round)
           : "memory");
     }
     for (unsigned hasEnded = 0; !hasEnded;) {

@@ -65,7 +65,7 @@ def all_micros(sms: int, fma_slowdown: int, mma_slowdown: int, width: int) -> li
         return Micro(name, [launch(name, warps)], {name: count}, oldest_arch)
 
     def cluster(name: str, piece: int) -> Micro:
-        """Each of 8 blocks sends `piece` bytes to every one."""
+        """Each of 8 blocks sends `piece` bytes to every other."""
         terms = {"block_barrier": 1, "cluster_trip": 1, "remote_sector": 7 * piece / 32}
         return Micro(name, [launch(name, 8, 8, cluster=8)], terms, 90)
 
