@@ -78,8 +78,16 @@ TEST_P(LstmKernel, LeavesRegistersForTheWeightsInSharedMemory) {
                  GetParam());
 }
 
+/// While it lives, tiles have eight sequences. With fewer, a thread has room for anything.
+struct EightSequences {
+  EightSequences() { setenv("RNNC_GPU_TILES", "rows=8", 1); }
+  EightSequences(const EightSequences&) = delete;
+  ~EightSequences() { unsetenv("RNNC_GPU_TILES"); }
+};
+
 // Its many terms are all needed again after their sum, and the estimate does not count such values.
 TEST(Spills, MakeTheSchedulerKeepMoreRegistersFree) {
+  const EightSequences tiles;
   std::string text = "cell Busy(H = 128) {\n  input x: [H]\n  param R: [4*H, H]\n  state h: [H]\n";
   text += "  a, b, c, d = split(R @ h, 4)\n";
   constexpr int kTerms = 100;
@@ -100,6 +108,7 @@ TEST(Spills, MakeTheSchedulerKeepMoreRegistersFree) {
 INSTANTIATE_TEST_SUITE_P(Architectures, LstmKernel, testing::Values(80, 90), testing::PrintToStringParamName());
 
 TEST(Lookahead, TheEstimateCountsAWaitForInputsWhereTheRingHasRoomForOneStep) {
+  const EightSequences tiles;
   const auto explanationWith = [](int inputs) {
     std::string text = "cell Many() {\n  param R: [256, 256]\n  state h: [256]\n", sum = "p";
     for (int i = 0; i < inputs; ++i) {

@@ -96,8 +96,10 @@ void CpuProduct::emitRowGroups(Int rows, Int vectors, Emitter::Body fetch) {
   });
 }
 
+// A map's rows depend on the length of a chunk, which must not change the order of a row's sums.
 bool CpuProduct::recutsLoneRow() const {
-  return !narrow_ && ProductOp(product_).tasks().getTile().getRows() >= 2 * kMostThinRows;
+  TasksOp tasks = ProductOp(product_).tasks();
+  return !narrow_ && tasks->getParentOfType<JobOp>().isScan() && tasks.getTile().getRows() >= 2 * kMostThinRows;
 }
 
 int64_t CpuProduct::lastTileColumns() const {
