@@ -50,8 +50,10 @@ class Joiner {
   explicit Joiner(MLIRContext* context) : rewriter_(context) {}
 
   void joinIn(Block& block) {
-    vector::FMAOp waiting;
+    // The rows of a tile may take turns, so each factor has its own.
+    DenseMap<Value, vector::FMAOp> unpaired;
     for (vector::FMAOp op : llvm::to_vector(block.getOps<vector::FMAOp>())) {
+      vector::FMAOp& waiting = unpaired[op.getRhs()];
       waiting = waiting && join(waiting, op) ? nullptr : op;
     }
   }

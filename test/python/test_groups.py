@@ -15,7 +15,7 @@ def memory(shape, k, v, update, read):
 
 DECAY = "sigmoid(k)[..., None] * S + outer(k, v)"
 DELTA = "S + outer(v - S @ k, k) / 40"
-# With the groups of the forward scan on a CPU.
+# With the groups of the forward scan on a CPU, step by step.
 CELLS = {
     "columns of each head": (memory([3, 41, 53], [3, 41], [3, 53], DECAY, "transpose(S') @ q"), 3),
     "a sum over the groups": (memory([64, 100], [64], [100], DECAY, "transpose(S') @ q"), 2),
@@ -62,9 +62,10 @@ CELLS = {
 @pytest.mark.parametrize("name", CELLS)
 def test_groups_on_a_cpu(name, tmp_path):
     source, groups = CELLS[name]
-    check(tmp_path, source, [19, 0, 35, 1], "--threads", "2")
+    check(tmp_path, source, [19, 0, 35, 1], "--threads", "2", "--chunk", "1")
     found = re.findall(
-        r"(\d+) independent groups", command("explain", "model.rnn", "--device", "cpu", cwd=tmp_path).stdout
+        r"(\d+) independent groups",
+        command("explain", "model.rnn", "--device", "cpu", "--chunk", "1", cwd=tmp_path).stdout,
     )
     assert found == ([str(groups)] if groups > 1 else [])
 

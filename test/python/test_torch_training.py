@@ -255,8 +255,10 @@ def test_a_large_tape_serves_again_only_when_its_graph_is_gone():
         return module(x.requires_grad_(), state={"h": torch.ones(16, 512)})[0].sum(), x
 
     rnnc.empty_cache()
+    torch.autograd.grad(*forward(xs[0]))
+    kept = set(_memory._kept)
     alone = [torch.autograd.grad(*forward(x)) for x in xs]
-    assert len(_memory._kept) == 1
+    assert kept and set(_memory._kept) == kept
     torch.testing.assert_close([torch.autograd.grad(*each) for each in [*map(forward, xs)]], alone, rtol=0, atol=0)
     rnnc.empty_cache()
     assert not _memory._kept

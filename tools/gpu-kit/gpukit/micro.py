@@ -71,7 +71,7 @@ def all_micros(sms: int, fma_slowdown: int, mma_slowdown: int, width: int) -> li
 
     def grid(name: str, exchange: str, blocks: int, mailbox: int) -> Micro:
         """A block that posted nothing could be left behind, so there is at most one for each 16 bytes."""
-        blocks = min(blocks, mailbox // 16)
+        blocks = max(min(blocks, mailbox // 16), 1)
         steps = [{"clear": "packed", "bytes": 2 * mailbox}, launch(exchange, 8, blocks, cooperative=True)]
         terms = {"block_barrier": 2, "grid_trip": 1, "sector": (mailbox / blocks + mailbox) / 32}
         return Micro(name, steps, terms, 80)
