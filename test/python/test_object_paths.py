@@ -14,12 +14,12 @@ from test_objects import prepare, random_weights
 
 # Products of several rows, of a lone row and of ragged panels, and a convolution's tiles.
 CELL = """
-cell Paths {
+cell Paths(H = 36) {
   input x: [2, 5, 19]
   param K: [7, 2, 3, 3]
-  param W: [72, 665]
-  param R: [72, 36]
-  state h: [36]
+  param W: [2*H, 665]
+  param R: [2*H, H]
+  state h: [H]
   a, b = split(W @ reshape(tanh(conv(x, K, padding = 1)), 665) * 0.1 + R @ h, 2)
   h' = mix(sigmoid(a), h, tanh(b))
   output y = h'
@@ -28,10 +28,11 @@ cell Paths {
 STEPS = 31
 
 
-def build(folder):
+def build(folder, units=36):
     """Returns the program, and a check of its results."""
-    weights, inputs = random_weights(K=(7, 2, 3, 3), W=(72, 665), R=(72, 36)), {"x": normal(STEPS, 1, 2, 5, 19)}
-    expected = prepare(folder, CELL, weights, inputs)
+    weights = random_weights(K=(7, 2, 3, 3), W=(2 * units, 665), R=(2 * units, units))
+    inputs = {"x": normal(STEPS, 1, 2, 5, 19)}
+    expected = prepare(folder, CELL.replace("H = 36", f"H = {units}"), weights, inputs)
     program = Program(folder, folder / "m.rnn", TARGETS["x86-64"], "-w", folder / "w.npz")
     return program, lambda: program.check(inputs, weights, expected, TOLERANCES["f32"])
 
@@ -68,8 +69,10 @@ def test_a_processor_runs_the_widest_path_that_it_has(built, processor, path):
     assert set(re.findall(r"^IN: m\.(sse2|avx2|avx512)\.", (folder / "log").read_text(), re.M)) == {path}
 
 
-def test_each_path_multiplies_in_its_own_registers(built):
-    sse2, avx2, avx512 = (code_of(built[0], path) for path in ("sse2", "avx2", "avx512"))
+def test_each_path_multiplies_in_its_own_registers(tmp_path):
+    # Its vectors of eight come in pairs. An odd one would have no neighbour to be joined with.
+    build(tmp_path, units=38)
+    sse2, avx2, avx512 = (code_of(tmp_path, path) for path in ("sse2", "avx2", "avx512"))
     assert "mulps" in sse2 and not re.search(r"\tv[a-z]|%[yz]mm", sse2)
     assert re.search(r"vfmadd.*%ymm", avx2) and "%zmm" not in avx2
     assert len(re.findall(r"vfmadd.*%zmm", avx512)) > 3 * len(re.findall(r"vfmadd.*%ymm", avx512))
