@@ -113,7 +113,7 @@ std::optional<Value> windowFromFirst(Translation& translation, const Value& valu
   const auto [state, old] = startedState(translation, translation.hint + "_past", zeros, true);
   const Value before = translation.elementwise({"where($0, $1, $2)"},
                                                {hasBegun(translation, late), old, repeated(now, axes)}, value.type);
-  const Value window = joined({before, now}, axis);
+  Value window = joined({before, now}, axis);
   translation.cell.setNext(state, translation.termOf(sliced(window, axis, 1, past), translation.cell.shape(state)));
   return window;
 }

@@ -136,7 +136,7 @@ std::optional<Axes> factoredAs(const Frame& frame, const Axes& old, const Stacki
 }
 
 std::optional<Axes> newAxes(const Frame& frame, const Axes& old, const Stacking& stacking, const Integers& sizes) {
-  const std::optional<Axes> axes = factoredAs(frame, old, stacking, sizes);
+  std::optional<Axes> axes = factoredAs(frame, old, stacking, sizes);
   const auto mixesBatch = [](const Axis& axis) { return axis.fixedFactor() > 1 && hasRole({axis}, kBatch); };
   if (frame.batch != 1 || (axes && std::ranges::none_of(*axes, mixesBatch))) return axes;
   return factoredAs(frame, withoutBatch(old), stacking, sizes);

@@ -185,8 +185,8 @@ void defineOnnx(nb::module_& module) {
   using Pairs = std::vector<std::pair<std::string, std::string>>;
   const auto construct = [](CompiledGraph* self, const std::filesystem::path& path, const nb::dict& weights,
                             const Pairs& feed, std::map<std::string, std::vector<double>> fix,
-                            std::map<std::string, int64_t> sizes, std::optional<std::string> stream, nb::object compile,
-                            int threads, const nb::object& outputsType) {
+                            std::map<std::string, int64_t> sizes, const std::optional<std::string>& stream,
+                            nb::object compile, int threads, const nb::object& outputsType) {
     onnx::ImportOptions options{.isCalledAsGraph = true,
                                 .fixed = std::move(fix),
                                 .sizes = std::move(sizes),
