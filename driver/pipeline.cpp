@@ -143,7 +143,7 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
 }
 
 void Pipeline::setTileVectors(int64_t vectors) {
-  if (vectors > 0) module()->setAttr("kernel.tile_vectors", Builder(context_.get()).getI64IntegerAttr(vectors));
+  if (vectors > 0) module()->setAttr(kernel::kTileVectorsAttribute, Builder(context_.get()).getI64IntegerAttr(vectors));
 }
 
 void Pipeline::targetCpu(cpu::Vectors vectors) {

@@ -47,13 +47,12 @@ std::string pair(std::string_view type) {
                fmt::format("return rnnc::to_{0}(low) | (unsigned)rnnc::to_{0}(high) << 16;", type));
 }
 
-// Only the larger size can pass by L1. Without cp.async a copy is made at once, and there is nothing to wait for.
-std::string copy(int bytes) {
-  return since(80, fmt::format("void copy_{}(void* shared, const void* global)", bytes),
-               fmt::format(R"(asm volatile("cp.async.{}.shared.global [%0], [%1], {};"
+// Without cp.async a copy is made at once, and there is nothing to wait for.
+std::string copyWord() {
+  return since(80, "void copy_4(void* shared, const void* global)",
+               R"(asm volatile("cp.async.ca.shared.global [%0], [%1], 4;"
                :: "r"((unsigned)__cvta_generic_to_shared(shared)), "l"(__cvta_generic_to_global(global)) : "memory");)",
-                           bytes == 16 ? "cg" : "ca", bytes),
-               fmt::format("*({0}*)shared = *(const {0}*)global;", bytes == 16 ? "uint4" : "float"));
+               "*(float*)shared = *(const float*)global;");
 }
 
 // NVRTC 12.0 lacks `st.async`, and needs a fence in its place.
@@ -244,8 +243,7 @@ RNNC_INLINE unsigned widen(unsigned bytes, float scale) { return rnnc::to_bf16((
       {"pack", kPackets},
       {"post", kPost},
       {"poll", kPoll},
-      {"copy_4", copy(4)},
-      {"copy_16", copy(16)},
+      {"copy_4", copyWord()},
       {"end_copies", since(80, "void end_copies()", R"(asm volatile("cp.async.commit_group;" ::: "memory");)", "")},
       {"await_copies", since(80, "void await_copies()", R"(asm volatile("cp.async.wait_all;" ::: "memory");)", "")},
       {"await_older_copies", "template <int pending>\n" +

@@ -184,9 +184,9 @@ class KernelPrinter {
       const std::string function =
           pending ? fmt::format("{}<{}>", prelude_.use("await_older_copies"), *pending) : prelude_.use("await_copies");
       line(fmt::format("{}();  // {}", function, await.getReason().str()));
-    } else if (auto copy = dyn_cast<kernel::CopyOp>(op)) {
-      line(fmt::format("{}(&{}[{}], &{}[{}]);", prelude_.use(fmt::format("copy_{}", copy.getBytes())), in[2].text,
-                       in[3].text, in[0].text, in[1].text));
+    } else if (isa<kernel::CopyOp>(op)) {
+      line(
+          fmt::format("{}(&{}[{}], &{}[{}]);", prelude_.use("copy_4"), in[2].text, in[3].text, in[0].text, in[1].text));
     } else if (isa<scf::YieldOp>(op)) {
       for (auto [result, value] : llvm::zip(op->getParentOp()->getResults(), in)) {
         line(fmt::format("{} = {};", expressions_.at(result).text, value.text));

@@ -49,24 +49,6 @@ def Kernel_BarrierOp : Kernel_Op<"barrier"> {
   let assemblyFormat = "(`by` $kind^)? $reason attr-dict";
 }
 
-def Kernel_SignalOp : Kernel_Op<"signal"> {
-  let summary = "Adds 1 to a counter in global memory, and releases what was written before";
-  let arguments = (ins Arg<Kernel_Flat, "", [MemRead, MemWrite]>:$counters, Index:$index);
-  let assemblyFormat = "$counters `[` $index `]` attr-dict `:` type($counters)";
-}
-
-def Kernel_AwaitOp : Kernel_Op<"await"> {
-  let summary = "Waits until a counter reaches `count`, and acquires what its signals released";
-  let arguments = (ins Kernel_Flat:$counters, Index:$index, Index:$count);
-  let assemblyFormat = "$counters `[` $index `]` `reaches` $count attr-dict `:` type($counters)";
-}
-
-def Kernel_StoreRemoteOp : Kernel_Op<"store_remote"> {
-  let summary = "Stores to the shared memory of the block with that `rank` in this cluster";
-  let arguments = (ins AnyType:$value, Kernel_Flat:$memory, Index:$index, Index:$rank);
-  let assemblyFormat = "$value `,` $memory `[` $index `]` `of` $rank attr-dict `:` type($value) `,` type($memory)";
-}
-
 def Kernel_Words : AnyTypeOf<[F32, VectorOfLengthAndType<[2, 4], [F32]>]>;
 
 def Kernel_PostOp : Kernel_Op<"post"> {
@@ -118,12 +100,10 @@ def Kernel_AwaitMeterOp : Kernel_Op<"await_meter"> {
 }
 
 def Kernel_CopyOp : Kernel_Op<"copy"> {
-  let summary = "Starts to copy 4 or 16 bytes from global to shared memory";
-  let arguments = (ins Kernel_Flat:$source, Index:$sourceIndex, Kernel_Flat:$target, Index:$targetIndex,
-                       Rnn_Int:$bytes);
+  let summary = "Starts to copy a word from global to shared memory";
+  let arguments = (ins Kernel_Flat:$source, Index:$sourceIndex, Kernel_Flat:$target, Index:$targetIndex);
   let assemblyFormat = [{
-    $bytes `from` $source `[` $sourceIndex `]` `to` $target `[` $targetIndex `]` attr-dict `:` type($source) `,`
-    type($target)
+    $source `[` $sourceIndex `]` `to` $target `[` $targetIndex `]` attr-dict `:` type($source) `,` type($target)
   }];
 }
 

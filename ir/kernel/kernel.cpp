@@ -157,9 +157,12 @@ SmallVector<JobOp, 2> JobOp::launch() {
 
 bool JobOp::delays() { return !getOps<ShiftOp>().empty(); }
 
+SmallVector<BufferOp> JobOp::states() {
+  return llvm::filter_to_vector(getOps<BufferOp>(), [](BufferOp buffer) { return buffer.getState(); });
+}
+
 bool JobOp::replays() {
-  const auto states =
-      llvm::filter_to_vector(getOps<BufferOp>(), [](BufferOp buffer) { return bool(buffer.getState()); });
+  const auto states = this->states();
   return !states.empty() && llvm::all_of(states, [](BufferOp buffer) { return periodOf(buffer) > 0; });
 }
 

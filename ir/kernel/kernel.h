@@ -44,6 +44,8 @@ constexpr llvm::StringLiteral kTargetAttribute = "kernel.target";
 constexpr llvm::StringLiteral kPlacesAttribute = "kernel.places";
 constexpr llvm::StringLiteral kThreadsAttribute = "kernel.threads";
 constexpr llvm::StringLiteral kSharedBytesAttribute = "kernel.shared_bytes";
+/// On a module: the vectors of units in a CPU's tile, where a tuning chose them.
+constexpr llvm::StringLiteral kTileVectorsAttribute = "kernel.tile_vectors";
 /// On a kernel: the blocks of a cluster, and that all its blocks must run at once.
 constexpr llvm::StringLiteral kClusterAttribute = "kernel.cluster";
 constexpr llvm::StringLiteral kCooperativeAttribute = "kernel.cooperative";
@@ -57,6 +59,9 @@ constexpr llvm::StringLiteral kCommentAttribute = "kernel.comment";
 constexpr llvm::StringLiteral kUnrollAttribute = "kernel.unroll";
 
 constexpr int64_t kWarpSize = 32;
+/// Of an SM, each of which issues one instruction of a warp in a cycle.
+constexpr double kWarpSchedulers = 4;
+constexpr int64_t kGpuLineBytes = 128;
 /// The blocks that every GPU with clusters allows in one, and the most that any does.
 constexpr int64_t kPortableCluster = 8, kLargestCluster = 16;
 

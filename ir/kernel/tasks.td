@@ -59,11 +59,12 @@ def Kernel_ArrayOp : Kernel_Op<"array", [HasParent<"ProgramOp">]> {
     step t has row t / `period`, and a write that is `only` for an end is made at that end of each such run of steps.
 
     One that is `rounded` holds the operands of a GPU's library products, in the target's storage type. Only elided
-    writes read it.
+    writes read it. One that is `unchunked` is written as chunks and lies in memory as steps; the two numbers are the
+    `slots` and `inner` of `rnn.unchunk`.
   }];
   let arguments = (ins StrAttr:$label, Rnn_Int:$width, Rnn_Rate:$rate, OptionalAttr<Rnn_Int>:$slot, UnitAttr:$token,
                        OptionalAttr<Rnn_Int>:$entries, UnitAttr:$gradient, DefaultValuedAttr<Rnn_Int, "0">:$period,
-                       UnitAttr:$rounded);
+                       UnitAttr:$rounded, OptionalAttr<DenseI64ArrayAttr>:$unchunked);
   let results = (outs Kernel_Array:$result);
   let assemblyFormat = "$label $rate `width` $width (`slot` $slot^)? attr-dict";
 }
@@ -166,6 +167,7 @@ def Kernel_JobOp : Kernel_ScopeOp<"job", [ParentOneOf<["ProgramOp", "PhaseOp"]>]
     int64_t groupCount() { return std::max<int64_t>(getGroups(), 1); }
     bool delays();
     bool replays();
+    ::llvm::SmallVector<BufferOp> states();
     /// The other scan of its launch, if any.
     JobOp twin();
     /// Itself, and then any scan beside it.

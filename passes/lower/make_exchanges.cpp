@@ -31,8 +31,7 @@ SmallVector<BufferOp> sharedWritesOf(StageOp stage) {
 }
 
 SmallVector<BufferOp> statesOf(JobOp scan, bool withOwned) {
-  return llvm::filter_to_vector(
-      scan.getOps<BufferOp>(), [&](BufferOp buffer) { return buffer.getState() && (withOwned || !buffer.getOwned()); });
+  return llvm::filter_to_vector(scan.states(), [&](BufferOp state) { return withOwned || !state.getOwned(); });
 }
 
 void exchangeStates(JobOp scan, Scope scope, ArrayRef<BufferOp> states) {

@@ -317,9 +317,10 @@ kernel::ArrayOp JobPlan::addArray(Value value, StringRef label, Rate rate, Opera
                        .Case<rnn::InputOp, rnn::OutputOp>([](auto op) { return op.getPeriod(); })
                        .Default(int64_t{0});
   if (rnn::periodOf(value) > 1) period = rnn::periodOf(value);
-  return kernel::ArrayOp::create(
-      builder, value.getLoc(), label, width, rate, tensor ? builder.getI64IntegerAttr(slotOf(tensor)) : nullptr,
-      isToken, table ? builder.getI64IntegerAttr(table.getBlocks() * table.getRows()) : nullptr, isGradient, period);
+  return kernel::ArrayOp::create(builder, value.getLoc(), label, width, rate,
+                                 tensor ? builder.getI64IntegerAttr(slotOf(tensor)) : nullptr, isToken,
+                                 table ? builder.getI64IntegerAttr(table.getBlocks() * table.getRows()) : nullptr,
+                                 isGradient, period, false, nullptr);
 }
 
 }  // namespace rnnc::schedule

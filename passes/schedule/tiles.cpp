@@ -22,7 +22,7 @@ constexpr size_t kCpuLongestWide = 200;
 
 int64_t vectorsPerTile(TasksOp tasks, TargetAttr target) {
   if (tasks.getBody()->getOperations().size() > kCpuLongestWide) return 1;
-  const auto tuned = tasks->getParentOfType<ModuleOp>()->getAttrOfType<IntegerAttr>("kernel.tile_vectors");
+  const auto tuned = tasks->getParentOfType<ModuleOp>()->getAttrOfType<IntegerAttr>(kernel::kTileVectorsAttribute);
   const int64_t usual = tuned ? tuned.getInt() : kCpuVectors, vectors = ceilDiv(tasks.getSegment(), target.getLanes());
   if (vectors < 2 * usual) return vectors;
   // Tiles that hold whole lines of a contraction's short last axis all shuffle its operands in the same way.

@@ -17,8 +17,6 @@ namespace {
 
 // A block of few rows takes several strips, up to this many sums, to need fewer loads for each multiplication.
 constexpr int64_t kThinSums = 12, kMostThinRows = 3;
-// Weights past this size do not stay in L2 from one use to the next.
-constexpr int64_t kCachedWeightBytes = 256 << 10;
 // The groups of rows that share the fetching of the next panel.
 constexpr int64_t kFetchingGroups = 4;
 

@@ -9,6 +9,8 @@ namespace rnnc::lower {
 constexpr int64_t kChains = 8;
 constexpr int64_t kFmasPerIteration = 24;
 constexpr int64_t kLineBytes = 64;
+/// Weights past this size do not stay in L2 from one use to the next.
+constexpr int64_t kCachedWeightBytes = 256 << 10;
 
 /// For a register tile that is full.
 int64_t groupFmasPerIteration(kernel::TargetAttr target);

@@ -15,8 +15,6 @@ using namespace kernel;
 constexpr int64_t kUnits = 4;
 // Weights that serve more parts of each row than this soon pay for their packing.
 constexpr int64_t kMostParts = 4;
-// Weights past this size come from beyond L2, and rows this long each begin a stream that the hardware must find.
-constexpr int64_t kCachedWeightBytes = 256 << 10;
 constexpr int64_t kLineFloats = kLineBytes / 4;
 
 class RowProduct {

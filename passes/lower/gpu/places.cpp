@@ -14,15 +14,13 @@ namespace {
 
 using namespace kernel;
 
-constexpr int64_t kLineBytes = 128;
-
 void placeRegisters(Operation* op, TasksOp tasks) {
   Arena(Space::Registers, 1).place(op, 4 * schedule::TaskShare(tasks).held);
 }
 
 void placePersistent(JobOp job, TargetAttr target) {
   const schedule::ScanOutline scan(job);
-  Arena grid(Space::Grid, kLineBytes);
+  Arena grid(Space::Grid, kGpuLineBytes);
   if (job.getSchedule() == Schedule::Grid) {
     for (const schedule::Transfer& transfer : schedule::transfersOf(scan, target))
       grid.place(transfer.holder, transfer.bytes);
@@ -49,7 +47,7 @@ void placePersistent(JobOp job, TargetAttr target) {
 
 void placeChunks(JobOp scan, TargetAttr target) {
   const auto memory = schedule::ChunkMemory::of(scan, target);
-  Arena finals(Space::Rows, kLineBytes);
+  Arena finals(Space::Rows, kGpuLineBytes);
   for (const auto& [buffer, place] : memory.places) {
     addPlace(buffer, place);
     // With it, several blocks can share a sequence's chunks.

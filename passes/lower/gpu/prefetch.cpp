@@ -29,7 +29,7 @@ void Prefetcher::fetch(ReadOp read, Int step, const Element& element, Int index)
   const bool isShared = schedule::TaskShare(cast<TasksOp>(read->getParentOp())).valuesOf(read) == 1;
   emit_.when(isShared ? emit_.equal(element.held, 0) : nullptr, [&] {
     CopyOp::create(emit_, kernel_.array(read.getMemory().getDefiningOp<ArrayOp>()), emit_.valueOf(index),
-                   rings_.at(read), emit_.valueOf(slotOf(read, step, element)), 4);
+                   rings_.at(read), emit_.valueOf(slotOf(read, step, element)));
   });
 }
 

@@ -97,7 +97,7 @@ void roundAtOrigin(BufferOp operand) {
   auto old = origins.front().write.getMemory().getDefiningOp<ArrayOp>();
   ImplicitLocOpBuilder builder(operand.getLoc(), old);
   auto rounded = ArrayOp::create(builder, operand.getLabel().rsplit("_operand").first.str() + "_rounded",
-                                 operand.getWidth(), rnn::Rate::Step, nullptr, false, nullptr, false, 0, true);
+                                 operand.getWidth(), rnn::Rate::Step, nullptr, false, nullptr, false, 0, true, nullptr);
   for (const Origin& origin : origins) writeAgain(origin, rounded);
 
   auto tasks = copies.front()->getParentOfType<TasksOp>();

@@ -11,7 +11,6 @@ using namespace kernel;
 
 namespace {
 
-constexpr double kSchedulers = 4;
 constexpr double kSharedPassBytes = 128;
 // At the full rate.
 constexpr double kCyclesPerMma = 8;
@@ -33,8 +32,8 @@ struct Work {
 
 /// Work that each of `warps` warps issues for `issued`, along a chain that takes `chain`.
 Work inParallel(int64_t warps, const Duration& issued, const Duration& chain, const Duration& shared = {}) {
-  return {longer(longer(chain, std::ceil(real(warps) / kSchedulers) * issued), shared),
-          longer(real(warps) / kSchedulers * issued, shared)};
+  return {longer(longer(chain, std::ceil(real(warps) / kWarpSchedulers) * issued), shared),
+          longer(real(warps) / kWarpSchedulers * issued, shared)};
 }
 
 Work costOfProduct(ProductOp product, const TaskShare& share, int64_t warps, TargetAttr target) {
@@ -185,8 +184,8 @@ StepCost StepCost::stepwise(const ScanOutline& scan, TargetAttr target) {
   const double weightBytes = real(target.storageType().getIntOrFloatBitWidth() / 8);
   const double perMma = 16 * 8 * (target.getPrecision() == Precision::Tf32 ? 8 : 16);
   const double fmasPerCycle =
-      kSchedulers * (target.getTensorCores() ? perMma / kCyclesPerMma / real(mmaSlowdown(target))
-                                             : kWarpSize / real(fmaSlowdown(target)));
+      kWarpSchedulers * (target.getTensorCores() ? perMma / kCyclesPerMma / real(mmaSlowdown(target))
+                                                 : kWarpSize / real(fmaSlowdown(target)));
   StepCost cost(scan.job());
   cost.rows_ = 8;
   const int64_t groups = groupsAtOnce(scan.job()), blocks = stepwiseBlocks(scan.job());
@@ -206,14 +205,14 @@ StepCost StepCost::stepwise(const ScanOutline& scan, TargetAttr target) {
         // Only a row's own blocks share its units, and each of their turns waits for global memory.
         const double perBlock = real(width) / real(groups * std::min(blocks, target.getMultiprocessors()));
         work.latency += std::ceil(perBlock / (kMostWarps * kWarpSize)) * kCachedLoad +
-                        perBlock * real(tasks.instructions) / (kSchedulers * kWarpSize) * kIssue;
+                        perBlock * real(tasks.instructions) / (kWarpSchedulers * kWarpSize) * kIssue;
       }
       // Sums and states pass through global memory.
       const int64_t accesses = 2 * (tasks.gates + std::ssize(tasks.sharedWrites) + 2) + std::ssize(tasks.stepReads) +
                                std::ssize(tasks.results);
-      work.busy +=
-          real(cost.rows_ * width) / sms *
-          (real(4 * accesses) / kSectorBytes * kSector + real(tasks.instructions) / (kSchedulers * kWarpSize) * kIssue);
+      work.busy += real(cost.rows_ * width) / sms *
+                   (real(4 * accesses) / kSectorBytes * kSector +
+                    real(tasks.instructions) / (kWarpSchedulers * kWarpSize) * kIssue);
     }
     work.latency += multiplies || blocks > 1 || !isa_and_present<StageOp, ExchangeOp>(stage.op->getPrevNode()) ||
                             &stage == scan.stages().begin()

@@ -13,8 +13,6 @@ using namespace kernel;
 
 namespace {
 
-constexpr int64_t kLineBytes = 128;
-
 bool isSharedState(BufferOp buffer) { return buffer.getState() && !buffer.getOwned(); }
 
 /// What has written to `buffer` since it was last whole.
@@ -130,7 +128,7 @@ Transfer::Transfer(const ScanOutline& scan, const StageOutline* stage, TargetAtt
   bytes = 2 * kMeterBytes + (callsRoll ? roundUp(2 * blocks * 4, kPieceBytes) : 0);
   if (isGrid) {
     pieces = bytesReceived / grain + (callsRoll ? blocks : 0);
-    copyBytes = roundUp(2 * grain * pieces, kLineBytes);
+    copyBytes = roundUp(2 * grain * pieces, kGpuLineBytes);
     bytes = 2 * copyBytes;
     bytesMoved = 2 * (bytesReceived + ownBytes);
     polls = ceilDiv(pieces, job.getWarps() * kWarpSize);
@@ -140,7 +138,7 @@ Transfer::Transfer(const ScanOutline& scan, const StageOutline* stage, TargetAtt
   for (Partials& sums : partials) {
     const TaskShare share(sums.product.tasks());
     const int64_t received = share.tiles * blocks * sums.tileBytes, tags = sums.isTight ? 1 : 2;
-    sums.offset = roundUp(bytes, kLineBytes);
+    sums.offset = roundUp(bytes, kGpuLineBytes);
     bytes = sums.offset + 2 * sums.copyBytes;
     bytesReceived += received;
     if (!isGrid) continue;

@@ -94,8 +94,8 @@ func.func @instructions(%sums: memref<?xf32>, %weights: vector<4xi32>, %x: f32)
   kernel.expect %block at %shared[%thread] : memref<?xbf16>
   // CHECK-NEXT: kernel.await_meter %[[SHARED]][%[[THREAD]]] phase %[[BLOCK]] "All has come." : memref<?xbf16>
   kernel.await_meter %shared[%thread] phase %block "All has come." : memref<?xbf16>
-  // CHECK-NEXT: kernel.copy 16 from %arg0[%[[BLOCK]]] to %[[SHARED]][%[[THREAD]]] : memref<?xf32>, memref<?xbf16>
-  kernel.copy 16 from %sums[%block] to %shared[%thread] : memref<?xf32>, memref<?xbf16>
+  // CHECK-NEXT: kernel.copy %arg0[%[[BLOCK]]] to %[[SHARED]][%[[THREAD]]] : memref<?xf32>, memref<?xbf16>
+  kernel.copy %sums[%block] to %shared[%thread] : memref<?xf32>, memref<?xbf16>
   // CHECK-NEXT: kernel.end_copies
   kernel.end_copies
   // CHECK-NEXT: kernel.await_copies "The oldest has arrived." but 3

@@ -8,7 +8,6 @@
 #include "passes/lower/gpu/chunks/matrix_tiles.h"
 #include "passes/lower/gpu/schedules.h"
 #include "passes/lower/gpu/units.h"
-#include "passes/schedule/gpu/chunks/direct_results.h"
 #include "passes/schedule/gpu/chunks/memory.h"
 #include "passes/schedule/gpu/shares.h"
 
@@ -25,10 +24,6 @@ constexpr int64_t kMostRanks = 4, kFewestChunksPerRank = 8;
 constexpr int64_t kUnitsAtOnce = 8, kFarUnitsAtOnce = 16;
 // The floats of one access to shared memory. Nothing says that arrays are aligned for that.
 constexpr int64_t kVector = 4;
-
-SmallVector<BufferOp> statesOf(JobOp scan) {
-  return llvm::filter_to_vector(scan.getOps<BufferOp>(), [](BufferOp buffer) { return buffer.getState(); });
-}
 
 /// Where a state waits for the end of the launch, since another block may not have read the initial one yet. Null if
 /// the scan's blocks do not share chunks.
@@ -82,8 +77,7 @@ class ChunkWriter : UnitWriter {
   }
 
   void forEachStateUnit(function_ref<void(BufferOp, const Unit&)> body) {
-    for (BufferOp state : statesOf(scan_))
-      forEachColumn(state.getWidth(), [&](const Unit& unit) { body(state, unit); });
+    for (BufferOp state : scan_.states()) forEachColumn(state.getWidth(), [&](const Unit& unit) { body(state, unit); });
   }
 
   void storeStates() {
@@ -209,9 +203,9 @@ class ChunkWriter : UnitWriter {
 
   void store(WriteOp write, Value value, const Unit& unit) {
     auto array = write.getMemory().getDefiningOp<ArrayOp>();
-    const std::optional<schedule::Unchunking> steps = array ? schedule::unchunkingOf(array) : std::nullopt;
+    const std::optional<ArrayRef<int64_t>> steps = array ? array.getUnchunked() : std::nullopt;
     if (!steps) return UnitWriter::writeResult(write, value, unit);
-    const auto [slots, inner] = *steps;
+    const int64_t slots = steps->front(), inner = steps->back();
     const Int element = offsetOf(write, unit.group) + unit.column, slot = element / inner % slots;
     const auto isBefore = [&](Int end) { return emit_.less(slot, min(max(end - unit.time, 0), scan_.getPeriod())); };
     value = emit_.select(isBefore(unit.length), value, emit_.number(0));
@@ -273,7 +267,7 @@ class ChunkWriter : UnitWriter {
 void emitChunkScan(Emitter& plan, JobOp scan, const GpuProgram& program, const Frame& frame, Int memory) {
   const Int rows = frame.batch * scan.groupCount();
   Int ranks = 1;
-  if (llvm::all_of(statesOf(scan), finalPlaceOf)) {
+  if (llvm::all_of(scan.states(), finalPlaceOf)) {
     const Int spare = plan.wrap(MultiprocessorsOp::create(plan)) / max(rows, 1);
     const Int useful = min(stepsOf(scan, frame.begin, frame.end) / kFewestChunksPerRank, kMostRanks);
     ranks = plan.named(max(min(spare, useful), 1), "ranks");

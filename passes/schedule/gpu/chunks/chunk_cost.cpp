@@ -12,7 +12,6 @@ using namespace kernel;
 
 namespace {
 
-constexpr double kSchedulers = 4;
 // For each element of an operand: its load, and any rounding.
 constexpr int64_t kPlainLoad = 1, kRoundedLoad = 5;
 constexpr int64_t kMostResident = 2;
@@ -48,7 +47,7 @@ StepCost StepCost::chunks(JobOp scan, TargetAttr target) {
   for (const ScanOutline outline(scan); const StageOutline& stage : outline.stages()) {
     bool waits = false;
     for (const TasksOutline& tasks : stage.tasks) {
-      cost.busy_ += 1 / kSchedulers * workOf(tasks, target);
+      cost.busy_ += 1 / kWarpSchedulers * workOf(tasks, target);
       for (Operation& op : *TasksOp(tasks.op).getBody())
         waits |= !isa<WriteOp>(op) && llvm::any_of(op.getOperands(), isFar);
     }

@@ -10,8 +10,6 @@ using namespace kernel;
 
 namespace {
 
-constexpr StringLiteral kUnchunkingAttribute = "kernel.unchunking";
-
 /// The write that stores all of it in a tensor, with zeros in the padding, if nothing else needs it.
 WriteOp copyOf(RegroupedOp read) {
   auto select = read->hasOneUse() ? dyn_cast<arith::SelectOp>(*read->user_begin()) : nullptr;
@@ -49,15 +47,10 @@ void writeResultsDirectly(JobOp scan) {
     auto tensor = write.getMemory().getDefiningOp<ArrayOp>();
     array.setSlot(tensor.getSlot());
     array.setLabel(tensor.getLabel());
-    array->setAttr(kUnchunkingAttribute, Builder(array).getDenseI64ArrayAttr({read.getSlots(), read.getInner()}));
+    array.setUnchunked(ArrayRef<int64_t>{read.getSlots(), read.getInner()});
     eraseWrite(write);
     tensor.erase();
   }
-}
-
-std::optional<Unchunking> unchunkingOf(ArrayOp array) {
-  const auto sizes = array->getAttrOfType<DenseI64ArrayAttr>(kUnchunkingAttribute);
-  return sizes ? std::optional(Unchunking{sizes[0], sizes[1]}) : std::nullopt;
 }
 
 }  // namespace rnnc::schedule

@@ -13,8 +13,6 @@ using namespace kernel;
 
 namespace {
 
-constexpr int64_t kLineBytes = 128;
-
 struct Life {
   BufferOp buffer;
   size_t number = 0, first = 0, last = 0;
@@ -75,7 +73,8 @@ SmallVector<Life> livesIn(ArrayRef<ChunkMemory::Stage> stages) {
 
 /// Gives each, from the largest on, the lowest offset that is free all its life. Returns the bytes of them all.
 int64_t pack(MutableArrayRef<Life> lives) {
-  for (Life& life : lives) life.bytes = roundUp(4 * (withGaps(life.buffer.getWidth() - 1, life.pitch) + 1), kLineBytes);
+  for (Life& life : lives)
+    life.bytes = roundUp(4 * (withGaps(life.buffer.getWidth() - 1, life.pitch) + 1), kGpuLineBytes);
   llvm::sort(lives,
              [](const Life& a, const Life& b) { return std::pair(b.bytes, a.number) < std::pair(a.bytes, b.number); });
   int64_t bytes = 0;

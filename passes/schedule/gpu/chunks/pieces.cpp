@@ -246,7 +246,7 @@ class Cutter {
     auto writer = write->getParentOfType<TasksOp>();
     const ChunkPiece own(writer);
     // The order of several states' writes is not worked out.
-    bool isNeeded = llvm::count_if(scan_.getOps<BufferOp>(), [](BufferOp each) { return each.getState(); }) > 1;
+    bool isNeeded = scan_.states().size() > 1;
     for (Operation* user : state->getUsers())
       isNeeded |= user != write && writer->isAncestor(user) && !readsOwnUnit(user);
     DenseSet<Operation*> later(llvm::from_range, own.writes);
