@@ -70,6 +70,11 @@ Block& Cluster::visit(unsigned rank, const Warp& warp, Mask lanes) {
     refuse("may not have started: the cluster must synchronise first");
   if (host.block->hasExited()) refuse("has exited: the cluster must synchronise before that");
 
+  // No acquire can show a relaxed operation on an mbarrier. The object checks that its owner waits for the phase.
+  const MemoryAccess& access = warp.current().access;
+  if (access.elementBytes == 0 && access.semantics.scope != Scope::Weak && !access.semantics.releases)
+    return *host.block;
+
   host.visits.resize(size());
   Visit& last = host.visits[warp.block().rank()][warp.index()];
   const Time now = warp.clock().now();

@@ -139,7 +139,8 @@ bool Mbarrier::test(const Warp& warp, Mask lanes, unsigned parity, Semantics sem
 void Mbarrier::requireStoresSeen(const ViewPtr& seen) const {
   if (lastStoreTime_ == 0 || (seen && seen->seenLanes(clockBlock_, clockWarp_, lastStoreTime_))) return;
   fail(CUDA_ERROR_ILLEGAL_ADDRESS,
-       "the block may have exited when an st.async writes its shared memory: it must first wait for {}", name());
+       "the block may have exited when an st.async or a relaxed operation reaches it: it must first wait for {}",
+       name());
 }
 
 std::string Mbarrier::describeWait() const {

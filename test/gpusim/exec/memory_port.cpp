@@ -230,6 +230,7 @@ void MemoryPort::write(uint64_t address, unsigned lane, const std::byte* value, 
          buffer.describe(address));
   }
   std::byte* bytes = bytesAt(buffer, address, lane);
+  warp_.noteStore();
   if (buffer.history) {
     const bool changesValue = !equalSmall(bytes, value, access_.bytes);
     const std::span<Cell> cells = history_.cells(buffer, address, sizeShift_);

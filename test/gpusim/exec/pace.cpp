@@ -45,8 +45,10 @@ bool Pace::makesSlow(const Warp& warp) {
 
 /// All lanes and blocks toss the same coin, or else a reader of many words would always find one missing, and retry.
 uint64_t Pace::arrivalOf(unsigned site, unsigned element) {
-  const bool isLate = (coinFor((seed_ << 20 ^ flushes_) << 16 ^ site) + element) % 2 != 0;
-  const uint64_t arrival = round_ + (isLate ? kMostRoundsHeld : 1);
+  const uint64_t key = (seed_ << 20 ^ flushes_) << 16 ^ site;
+  const bool isLate = (coinFor(key) + element) % 2 != 0;
+  // Some outlast a flush, or else a wait for one exchange would always see the next one's stores arrive too.
+  const uint64_t arrival = round_ + (!isLate ? 1 : coinFor(~key) ? kMostRoundsHeld : 2 * kMostRoundsHeld);
   lastArrival_ = std::max(lastArrival_, arrival);
   return arrival;
 }
@@ -54,7 +56,7 @@ uint64_t Pace::arrivalOf(unsigned site, unsigned element) {
 void Pace::flush() {
   ++flushes_;  // so the coin is tossed again, even if it made no store late
   if (haveAllArrived()) return;
-  round_ = lastArrival_;
+  round_ = std::min(lastArrival_, round_ + kMostRoundsHeld);
   hasNews_ = true;
 }
 

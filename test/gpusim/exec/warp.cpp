@@ -48,6 +48,7 @@ void Warp::start(Block& block, WarpClock& clock, Row* registers, Mask lanes) {
 void Warp::run() {
   if (turnsToWait_ > 0) --turnsToWait_;
   if (turnsToWait_ > 0) return;
+  loopWatch_.forget();
   if (!dueSignal_) wake(Path::State::Yielded);
   do {
     for (Path path{}; takeReadyPath(path);) {
@@ -161,10 +162,10 @@ bool Warp::follow(const Instruction* next, Mask active) {
         break;
       case Control::Branch:
         if (lanes == active) {
-          next = branchTarget(instruction, instruction.target);
+          next = branchTarget(instruction, instruction.target, lanes);
           break;
         }
-        park(branchTarget(instruction, instruction.target), lanes);
+        park(branchTarget(instruction, instruction.target, lanes), lanes);
         return stopAt(next, active & ~lanes);
       case Control::IndexedBranch: branchByIndex(instruction, lanes); return stopAt(next, active & ~lanes);
       case Control::Exit:
@@ -207,9 +208,15 @@ bool Warp::follow(const Instruction* next, Mask active) {
   }
 }
 
-const Instruction* Warp::branchTarget(const Instruction& branch, uint32_t target) {
-  if (code_[target].rank <= branch.rank && ++iterations_ > kMaxIterationsBetweenBarriers) {
+const Instruction* Warp::branchTarget(const Instruction& branch, uint32_t target, Mask lanes) {
+  if (code_[target].rank > branch.rank) return code_ + target;
+  if (++iterations_ > kMaxIterationsBetweenBarriers) {
     fail(CUDA_ERROR_LAUNCH_TIMEOUT, "deadlock: warp {} is still looping after {} iterations", index_, iterations_ - 1);
+  }
+  if (loopWatch_.repeats(branch, lanes, {values<Row>(0), block_->program().registerRows}, iterations_)) {
+    fail(CUDA_ERROR_LAUNCH_TIMEOUT,
+         "deadlock: warp {} repeats a loop that changes nothing; a weak load need never see another thread's store",
+         index_);
   }
   return code_ + target;
 }
@@ -221,7 +228,7 @@ void Warp::branchByIndex(const Instruction& branch, Mask lanes) {
     if (index >= targets.size()) {
       fail(CUDA_ERROR_INVALID_PC, "thread {} branches to entry {} of {}", threadOf(lane), index, targets.size());
     }
-    park(branchTarget(branch, targets[index]), 1U << lane);
+    park(branchTarget(branch, targets[index], 1U << lane), 1U << lane);
   }
 }
 

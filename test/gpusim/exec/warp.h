@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "test/gpusim/exec/loop_watch.h"
 #include "test/gpusim/exec/pace.h"
 #include "test/gpusim/exec/poll_counter.h"
 #include "test/gpusim/exec/program.h"
@@ -62,6 +63,7 @@ class Warp {
   const Instruction& current() const { return *current_; }
   WarpClock& clock() const { return *clock_; }
   PollCounter& pollCounter() { return pollCounter_; }
+  void noteStore() { loopWatch_.forget(); }
   AsyncCopies& asyncCopies() { return asyncCopies_; }
 
  private:
@@ -73,7 +75,7 @@ class Warp {
   void park(const Instruction* next, Mask lanes, Path::State state = Path::State::Ready);
   void wake(Path::State state);
   bool hasReadyPathUpTo(uint32_t rank) const;
-  const Instruction* branchTarget(const Instruction& branch, uint32_t target);
+  const Instruction* branchTarget(const Instruction& branch, uint32_t target, Mask lanes);
   void branchByIndex(const Instruction& branch, Mask lanes);
   void meet(const Instruction& instruction, Mask lanes);
   Mask lanesNeeded(const Instruction& instruction, Mask lanes) const;
@@ -101,6 +103,7 @@ class Warp {
   const Instruction* dueSignal_ = nullptr;  // it has waited its turns
   std::vector<Path> paths_;                 // all but the one that is running
   PollCounter pollCounter_;
+  LoopWatch loopWatch_;
   AsyncCopies asyncCopies_;
   WarpClock* clock_ = nullptr;
 };

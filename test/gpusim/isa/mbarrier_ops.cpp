@@ -46,10 +46,17 @@ void invalidate(Warp& warp, const Instruction& instruction, Mask lanes) {
   });
 }
 
+/// The owner must outlast a relaxed operation from another block, as it must an `st.async`.
+Mbarrier& objectToUpdate(const MemoryPort& port, uint64_t address, Warp& warp, Mask lanes) {
+  Mbarrier& object = port.owner().readyMbarrier(address, warp, lanes);
+  if (&port.owner() != &warp.block() && !warp.current().access.semantics.releases) object.stampStores(warp, lanes);
+  return object;
+}
+
 void arrive(Warp& warp, const Instruction& instruction, Mask lanes) {
   const Semantics semantics = instruction.access.semantics;
   forEachObject(warp, instruction, lanes, [&](const MemoryPort& port, uint64_t address, Mask same) {
-    Mbarrier& object = port.owner().readyMbarrier(address, warp, same);
+    Mbarrier& object = objectToUpdate(port, address, warp, same);
     object.release(warp, same, semantics);
     for (const unsigned lane : SetBits{same}) {
       const uint32_t count = countOf(warp, instruction, lane);
@@ -64,7 +71,9 @@ void arrive(Warp& warp, const Instruction& instruction, Mask lanes) {
 template <int kSign>
 void countBytes(Warp& warp, const Instruction& instruction, Mask lanes) {
   forEachObject(warp, instruction, lanes, [&](const MemoryPort& port, uint64_t address, Mask same) {
-    Mbarrier& object = port.owner().readyMbarrier(address, warp, same);
+    Mbarrier& object = objectToUpdate(port, address, warp, same);
+    // A completion is relaxed, so it carries only what a fence before it released.
+    if (kSign < 0) object.release(warp, same, instruction.access.semantics);
     for (const unsigned lane : SetBits{same}) object.expect(kSign * int64_t{countOf(warp, instruction, lane)});
   });
 }

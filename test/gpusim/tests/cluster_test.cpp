@@ -1,4 +1,5 @@
 // Clusters: their launches, their barrier and distributed shared memory.
+#include "test/gpusim/tests/cluster_protocol.h"
 #include "test/gpusim/tests/harness.h"
 
 namespace gpusim::test {
@@ -46,17 +47,9 @@ KERNEL k(int* out, int* state, int steps) {
   int value = blockIdx.x * 64 + t;
 )";
 
-struct Exchange {
-  const char* name;
-  const char* fault;  // a regular expression, or null
-  const char* body;
-};
-
-void PrintTo(const Exchange& exchange, std::ostream* stream) { *stream << exchange.name; }
-
 constexpr const char* kRace = "race between blocks";
 
-const std::vector<Exchange> kExchanges{
+const std::vector<ClusterProtocol> kExchanges{
     {"Push", nullptr, "SYNC LOOP(2) { PUSH SYNC TAKE }"},
     {"Pull", nullptr, "LOOP(2) { OFFER SYNC PULL } SYNC"},
     {"RelaxedStart", nullptr, "RELAXED_ARRIVE WAIT LOOP(2) { PUSH SYNC TAKE }"},
@@ -87,10 +80,10 @@ const std::vector<Exchange> kExchanges{
      R"(SYNC asm volatile("st.shared.s32 [%0], 1;" :: "r"(map(s[0] + t, rank ^ 1))); SYNC)"},
 };
 
-class ClusterExchange : public Cluster, public testing::WithParamInterface<Exchange> {};
+class ClusterExchange : public Cluster, public testing::WithParamInterface<ClusterProtocol> {};
 
 TEST_P(ClusterExchange, IsJudgedAlikeInEveryOrder) {
-  const Exchange& exchange = GetParam();
+  const ClusterProtocol& exchange = GetParam();
   const std::string image = compile(std::string(kOpening) + exchange.body + " out[blockIdx.x * 64 + t] = value; }");
   const auto run = [&] {
     const Array<int> out(kBlocks * kThreads), state(std::vector<int>(2 * kBlocks * kThreads));

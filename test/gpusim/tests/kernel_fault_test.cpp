@@ -147,7 +147,13 @@ const std::vector<Planted> kPlanted{
      R"(asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(out[t]) : "r"(t));)",
      {1, 48}},
     {"SpinOnAnotherBlock", "deadlock: warp 0 spins", "atomicAdd(out, 1); while (*(volatile int*)out < 2);", {2, 1}},
-    {"EndlessLoop", "deadlock: warp 0 is still looping", R"(asm volatile("{ AGAIN: bra AGAIN; }");)"},
+    {"EndlessLoop", "deadlock: warp 0 is still looping",
+     R"(asm volatile("{ .reg .b32 i; mov.b32 i, 0; AGAIN: add.u32 i, i, 1; bra AGAIN; }");)"},
+    {"SpinByAWeakLoad", "deadlock: warp 0 repeats a loop that changes nothing",
+     R"(for (int v = 0; v == 0;) asm volatile("ld.b32 %0, [%1];" : "=r"(v) : "l"(out) : "memory");)"},
+    {"ALoopThatCountsInMemoryEnds", "thread 0 trapped",
+     R"(asm volatile("{ .reg .b32 i; .reg .pred p; AGAIN: ld.b32 i, [%0]; add.u32 i, i, 1; st.b32 [%0], i; "
+                     "setp.lt.u32 p, i, 9000; mov.b32 i, 0; @p bra AGAIN; }" :: "l"(out + t) : "memory"); __trap();)"},
     {"Trap", "thread 5 trapped", "if (t == 5) __trap();"},
     {"Assertion", "thread 9 failed the assertion `t < 9`", "assert(t < 9);"},
 };

@@ -1,6 +1,7 @@
 // mbarrier objects, and blocks of a cluster that exchange data through them with st.async.
 #include <nlohmann/json.hpp>
 
+#include "test/gpusim/tests/cluster_protocol.h"
 #include "test/gpusim/tests/harness.h"
 
 namespace gpusim::test {
@@ -38,6 +39,7 @@ constexpr const char* kOpening = R"(
 #define R(x) "r"((int)(x))
 #define STORE TO_BOTH ASM("st.shared::cluster.b32 [%0], %1", PLACE(r), "r"(value + 1))
 #define ARRIVE(order) TO_BOTH ASM("mbarrier.arrive." #order ".shared::cluster.b64 _, [%0]", "r"(map(m + b, r)))
+#define COMPLETE TO_BOTH ASM("mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64 [%0], 4", "r"(map(m + b, r)))
 #define WAIT_AS(form) for (int done = 0; !done;) asm volatile("{ .reg .pred p; mbarrier." #form \
   ".shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }" : "=r"(done) : "r"(own(m + b)), "r"(parity) : "memory");
 #define WAIT WAIT_AS(try_wait.parity.acquire.cluster)
@@ -56,17 +58,9 @@ KERNEL k(int* out, int steps) {
   int value = blockIdx.x * 64 + t;
 )";
 
-struct Exchange {
-  const char* name;
-  const char* fault;  // a regular expression, or null
-  const char* body;
-};
-
-void PrintTo(const Exchange& exchange, std::ostream* stream) { *stream << exchange.name; }
-
 constexpr const char* kEarlyRead = "st.async that was not waited for|never written|race between (blocks|warps)";
 
-const std::vector<Exchange> kExchanges{
+const std::vector<ClusterProtocol> kExchanges{
     {"Scalars", nullptr, "START LOOP(2) { STEP }"},
     {"BytesBeforeTheyAreExpected", nullptr, "START LOOP(2) { SEND EXPECT(512) WAIT TAKE }"},
     {"Vectors", nullptr, R"(START LOOP(2) { EXPECT(2048) SEND_AS(".v4.b32", "{%1, %1, %1, %1}", R) WAIT TAKE })"},
@@ -77,6 +71,8 @@ const std::vector<Exchange> kExchanges{
      R"(START LOOP(2) { EXPECT(512) SEND WAIT_AS(test_wait.parity.relaxed.cluster) ASM("fence.acq_rel.cluster") TAKE })"},
     {"OneBufferAndABarrier", nullptr, "START LOOP(1) { STEP SYNC }"},
     {"RemoteArrivals", nullptr, "INIT(128) SYNC LOOP(2) { STORE ARRIVE(release.cluster) WAIT TAKE }"},
+    {"FencedCompletions", nullptr,
+     R"(START LOOP(2) { EXPECT(512) STORE ASM("fence.acq_rel.cluster") COMPLETE WAIT TAKE })"},
     {"Invalidated", nullptr,
      R"(START SYNC if (t < 2) ASM("mbarrier.inval.shared::cta.b64 [%0]", "r"(own(m + t))) SYNC START LOOP(2) { STEP })"},
 
@@ -94,11 +90,13 @@ const std::vector<Exchange> kExchanges{
     {"TooFewBytes", "deadlock|race|never written", "START LOOP(2) { EXPECT(256) SEND WAIT TAKE } SYNC"},
     {"NoArrival", "deadlock.*lacks 1 arrivals and -512 bytes", "START LOOP(2) { SEND WAIT TAKE }"},
     {"RelaxedArrivals", "race between", "INIT(128) SYNC LOOP(2) { STORE ARRIVE(relaxed.cluster) WAIT TAKE } SYNC"},
+    {"UnfencedCompletions", "race between", "START LOOP(2) { EXPECT(512) STORE COMPLETE WAIT TAKE } SYNC"},
     {"ArrivalsOfTheBlock", "race between blocks",
      "INIT(128) SYNC LOOP(2) { STORE ARRIVE(release.cta) WAIT TAKE } SYNC"},
     {"TooManyArrivals", "before any wait has seen phase 0 end",
      "INIT(16) SYNC LOOP(2) { ARRIVE(release.cluster) } SYNC"},
     {"ExitBeforeTheWait", "may have exited when an st.async", "START { int b = 0; EXPECT(512) SEND } SYNC"},
+    {"ExitBeforeACompletion", "may have exited|has exited", "START { int b = 0; COMPLETE } SYNC"},
     {"NoInit", "no valid mbarrier", "SYNC LOOP(2) { STEP }"},
     {"UnfencedInit", "race with mbarrier.init", "INIT(1) RELAXED_SYNC LOOP(2) { STEP }"},
     {"InitFencedByAnotherThread", "race with mbarrier.init", "INIT(1) FENCE_INIT(1) RELAXED_SYNC LOOP(2) { STEP }"},
@@ -124,10 +122,10 @@ int expected(int i) {
   return value;
 }
 
-class MbarrierExchange : public Mbarrier, public testing::WithParamInterface<Exchange> {};
+class MbarrierExchange : public Mbarrier, public testing::WithParamInterface<ClusterProtocol> {};
 
 TEST_P(MbarrierExchange, IsJudgedAlikeInEveryOrder) {
-  const Exchange& exchange = GetParam();
+  const ClusterProtocol& exchange = GetParam();
   const std::string image = imageOf(exchange.body, exchange.fault ? Image::Ptx : Image::Cubin);
   forEachSeed([&] {
     if (exchange.fault) {
