@@ -110,6 +110,23 @@ TEST_F(CudaTest, RunsFilesOfEarlierReleases) {
   }
 }
 
+// Its grid counts arrivals, as grids did before their packets had tags.
+TEST_F(CudaTest, RunsAStoredGrid) {
+  if (probeGpu().arch < 80) GTEST_SKIP() << "it needs sm_80";
+  // Each unit takes half of the unit 16 places on, which the other block holds.
+  Tensors weights{{"R", Tensor({32, 32})}};
+  std::vector<float> x(64);
+  for (size_t i = 0; i < 32; ++i) {
+    weights["R"].floats()[32 * i + (i + 16) % 32] = 0.5F;
+    x[i] = static_cast<float>(i) / 32;
+  }
+  Tensors results =
+      Session(loadProgram(RNNC_TEST_INPUTS "/version_4.cu"), weights).run({{"x", Tensor::ofFloats({2, 1, 32}, x)}});
+  for (size_t i = 0; i < 32; ++i) {
+    EXPECT_NEAR(results["y"].floats()[32 + i], std::tanh(std::tanh(x[(i + 16) % 32]) / 2), 1e-6F);
+  }
+}
+
 // Two products of 2 units by 3 deep, over padded rows, twice: the second call of cuBLAS must add to the first.
 TEST_F(CudaTest, AnOuterProductAddsToAGradientThatStartsAtZero) {
   const plan::Gemm outer{Precision::F32,    "rows", 2, 3, 2, {"tensor0", 5, 2}, {"tensor1", 7, 3},
