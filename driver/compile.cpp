@@ -39,8 +39,7 @@ Program compileForHost(const Source& source, const CompileOptions& options, Part
 }
 
 ChunkChoice chunksOnGpu(const Source& source, const CompileOptions& options, const SettledModel& model) {
-  return model.chunks && chunksGainOnGpu(source, options, model.target, model.chunks->length) ? model.chunks
-                                                                                              : std::nullopt;
+  return chunksGainOnGpu(source, options, model) ? model.chunks : std::nullopt;
 }
 
 /// Only a GPU takes Part::Both.

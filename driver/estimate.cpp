@@ -15,54 +15,66 @@ using Json = nlohmann::ordered_json;
 // A call picks its form by T alone, so chunks must gain on a GPU that is nearly idle, and on one that is full.
 constexpr std::array<int64_t, 2> kBatchesForChunks = {1, 64};
 
-void addScans(ProgramOp program, TargetAttr target, int64_t batch, Json& scans) {
-  for (JobOp job : program.getOps<JobOp>()) {
-    if (!job.isScan() || job.getBeside()) continue;
-    const schedule::Duration step = schedule::StepCost::of(job.launch(), target).duration(batch);
-    std::map<std::string, double> terms;
-    for (const auto& [name, count] : llvm::zip(schedule::kCostNames, step.counts)) {
-      if (count != 0) terms.emplace(name, count);
-    }
-    scans.push_back({{"label", job.getLabel().str()},
-                     {"backward", program.getBackward()},
-                     {"schedule", stringifySchedule(job.getSchedule()).str()},
-                     {"microseconds", step.microseconds()},
-                     {"terms", terms}});
-  }
-}
+struct ScanEstimate {
+  JobOp job;
+  schedule::Duration step;
+};
 
 /// Of the variants that such a call runs, forward and backward.
-Json scansOf(Pipeline& pipeline, int64_t batch) {
+SmallVector<ScanEstimate> scansOf(Pipeline& pipeline, int64_t batch) {
   const SmallVector<ProgramOp> variants = allIn<ProgramOp>(pipeline.module());
-  Json scans = Json::array();
+  SmallVector<ScanEstimate> scans;
   for (const bool backward : {false, true}) {
     const auto* chosen = llvm::find_if(
         variants, [&](ProgramOp variant) { return variant.getBackward() == backward && suitsBatch(variant, batch); });
-    if (chosen != variants.end()) addScans(*chosen, pipeline.target(), batch, scans);
+    if (chosen == variants.end()) continue;
+    for (JobOp job : ProgramOp(*chosen).getOps<JobOp>()) {
+      if (!job.isScan() || job.getBeside()) continue;
+      scans.push_back({job, schedule::StepCost::of(job.launch(), pipeline.target()).duration(batch)});
+    }
   }
   return scans;
 }
 
-double microsecondsOf(const Json& scans) {
+double microsecondsOf(ArrayRef<ScanEstimate> scans) {
   double total = 0;
-  for (const Json& scan : scans) total += scan["microseconds"].get<double>();
+  for (const ScanEstimate& scan : scans) total += scan.step.microseconds();
   return total;
+}
+
+Json jsonOf(JobOp job, const schedule::Duration& step) {
+  std::map<std::string, double> terms;
+  for (const auto& [name, count] : llvm::zip(schedule::kCostNames, step.counts)) {
+    if (count != 0) terms.emplace(name, count);
+  }
+  return {{"label", job.getLabel().str()},
+          {"backward", job->getParentOfType<ProgramOp>().getBackward()},
+          {"schedule", stringifySchedule(job.getSchedule()).str()},
+          {"microseconds", step.microseconds()},
+          {"terms", terms}};
 }
 
 }  // namespace
 
-bool chunksGainOnGpu(const Source& source, const CompileOptions& options, const GpuTarget& target, int64_t length) {
+std::vector<double> timesToBeat(Pipeline& bySteps) {
+  std::vector<double> times;
+  if (!bySteps.chunkChoice()) return times;
+  times.reserve(kBatchesForChunks.size());
+  for (const int64_t batch : kBatchesForChunks) times.push_back(microsecondsOf(scansOf(bySteps, batch)));
+  return times;
+}
+
+bool chunksGainOnGpu(const Source& source, const CompileOptions& options, const SettledModel& bySteps) {
+  if (!bySteps.chunks) return false;
   CompileOptions chunked = options;
-  chunked.chunk = length;
-  Pipeline bySteps(source, options, target, Part::Both),
-      byChunks(source, chunked, GpuTarget{target.limits}, Part::Both);
-  bySteps.schedule();
+  chunked.chunk = bySteps.chunks->length;
+  Pipeline byChunks(source, chunked, GpuTarget{bySteps.target.limits}, Part::Both);
   byChunks.schedule();
-  return llvm::all_of(kBatchesForChunks, [&](int64_t batch) {
-    const Json scans = scansOf(byChunks, batch);
-    // Chunks whose work lies outside their scan would be costed without it.
-    const auto isOnChip = [](const Json& scan) { return scan["schedule"] == "chunk"; };
-    return llvm::any_of(scans, isOnChip) && microsecondsOf(scans) < microsecondsOf(scansOf(bySteps, batch));
+  // Chunks whose work lies outside their scan would be costed without it.
+  const auto isOnChip = [](const ScanEstimate& scan) { return JobOp(scan.job).getSchedule() == Schedule::Chunk; };
+  return llvm::all_of_zip(kBatchesForChunks, bySteps.timesToBeat, [&](int64_t batch, double toBeat) {
+    const SmallVector<ScanEstimate> scans = scansOf(byChunks, batch);
+    return llvm::any_of(scans, isOnChip) && microsecondsOf(scans) < toBeat;
   });
 }
 
@@ -75,7 +87,9 @@ Json estimateOnGpu(const Source& source, int64_t batch, const CompileOptions& op
     for (const auto& [name, value] : llvm::zip(schedule::kCostNames, schedule::kCostNanoseconds)) {
       nanoseconds.emplace(name, value);
     }
-    return Json{{"scans", scansOf(pipeline, batch)},
+    Json scans = Json::array();
+    for (const auto& [job, step] : scansOf(pipeline, batch)) scans.push_back(jsonOf(job, step));
+    return Json{{"scans", scans},
                 {"nanoseconds", nanoseconds},
                 {"fma_slowdown", schedule::fmaSlowdown(pipeline.target())},
                 {"mma_slowdown", schedule::mmaSlowdown(pipeline.target())}};

@@ -16,9 +16,13 @@ namespace rnnc {
 /// model's constants that is made of.
 nlohmann::ordered_json estimateOnGpu(const Source& source, int64_t batch, const CompileOptions& options);
 
-struct GpuTarget;
+class Pipeline;
+struct SettledModel;
 
-/// Whether the scans should be quicker in chunks of that length than step by step.
-bool chunksGainOnGpu(const Source& source, const CompileOptions& options, const GpuTarget& target, int64_t length);
+/// Of a scheduled model that could have chunks instead: the time of its scans' step, at each batch that decides that.
+std::vector<double> timesToBeat(Pipeline& bySteps);
+
+/// Whether it could have them, and its scans should then be quicker.
+bool chunksGainOnGpu(const Source& source, const CompileOptions& options, const SettledModel& bySteps);
 
 }  // namespace rnnc

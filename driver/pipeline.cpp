@@ -14,7 +14,7 @@
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 #include "passes/lower/cpu/task_graph.h"
-#include "passes/lower/gpu/weights.h"
+#include "passes/lower/gpu/unpacked.h"
 #include "passes/passes.h"
 #include "runtime/programs.h"
 #include "support/abi/specs.h"
@@ -132,6 +132,7 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
   if (options.timeSlices > 1 && options.chunk > 1)
     run(createCSEPass(), createChunkScansPass({.length = options.chunk, .forSlices = true}));
   for (rnn::ModelOp model : module_->getOps<rnn::ModelOp>()) {
+    if (part == Part::Backward && !model.getBackward()) continue;
     Signature& signature = signatures_.emplace_back(signatureOf(model));
     if (!model.getBackward()) continue;
     signature.frozen = options.frozen;
@@ -173,6 +174,8 @@ void Pipeline::deriveGradients() {
   rewriteEquations();
   run(createCSEPass(), createAutodiffPass({llvm::to_vector(options_.frozen), llvm::to_vector(options_.unused),
                                            options_.device == Device::Reference, options_.timeSlices > 1}));
+  // On a GPU the backward schedules depend on the forward ones, so that part stays until they are chosen.
+  if (part_ == Part::Backward && target_.isGpu()) return;
   for (rnn::ModelOp model : kernel::allIn<rnn::ModelOp>(*module_)) {
     if (part_ == (model.getBackward() ? Part::Forward : Part::Backward)) model.erase();
   }
@@ -200,8 +203,11 @@ void Pipeline::schedule(int64_t remarkBatch) {
   // Unfused, each op of a sum would be a launch in every step.
   if (isEnabled("split-tasks")) run(createSumInScansPass());
   run(createNestScansPass(), createSplitTasksPass(), createFormTasksPass(),
-      createChooseSchedulePass({options_.schedule, reserves_, remarkBatch}), createTensorLayoutPass(),
-      createFormLayoutsPass());
+      createChooseSchedulePass({options_.schedule, reserves_, remarkBatch}));
+  for (kernel::ProgramOp program : kernel::allIn<kernel::ProgramOp>(*module_)) {
+    if (part_ == Part::Backward && !program.getBackward()) program.erase();
+  }
+  run(createTensorLayoutPass(), createFormLayoutsPass());
   if (target_.isGpu() && options_.gpuUnpacked) lower::leaveGpuWeightsUnpacked(module(), reserves_);
 }
 

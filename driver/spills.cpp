@@ -1,5 +1,6 @@
 #include "driver/spills.h"
 
+#include "driver/estimate.h"
 #include "runtime/programs.h"
 
 using namespace mlir;
@@ -39,6 +40,7 @@ SettledModel settleSpills(const Source& source, const CompileOptions& options, c
   while (true) {
     Pipeline pipeline(source, options, target, part);
     pipeline.schedule();
+    std::vector<double> times = timesToBeat(pipeline);
     pipeline.lower();
     std::string cuda = pipeline.cuda();
     bool raised = false;
@@ -50,7 +52,7 @@ SettledModel settleSpills(const Source& source, const CompileOptions& options, c
       reserve = options.gpuUnpacked && reserve == 0 ? 1 : *llvm::upper_bound(kReserves, reserve);
       raised = true;
     }
-    if (!raised) return {target, std::move(cuda), pipeline.chunkChoice()};
+    if (!raised) return {target, std::move(cuda), pipeline.chunkChoice(), std::move(times)};
   }
 }
 

@@ -11,6 +11,8 @@ struct SettledModel {
   std::string cuda;
   /// As `Pipeline::chunkChoice`.
   std::optional<rnn::chunks::Choice> chunks;
+  /// For `chunksGainOnGpu`.
+  std::vector<double> timesToBeat;
 };
 
 /// Compiles for a GPU again and again, and keeps more registers free of weights in each scan whose kernel spills. That

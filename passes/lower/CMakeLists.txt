@@ -11,5 +11,5 @@ rnnc_add_compiler_library(rnnc_lower_passes
           gpu/cluster_link.cpp gpu/grid_link.cpp gpu/link.cpp
           gpu/delays.cpp gpu/library_products.cpp gpu/warp_products.cpp gpu/warp_tiles.cpp gpu/weights.cpp
           gpu/chunks/chunk_writer.cpp gpu/chunks/indices.cpp gpu/chunks/matrix_tiles.cpp
-          gpu/round_arrays.cpp
+          gpu/round_arrays.cpp gpu/unpacked.cpp gpu/weight_kernels.cpp
   LINK rnnc_schedule_passes)

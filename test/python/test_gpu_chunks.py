@@ -65,6 +65,14 @@ def test_long_calls_of_large_heads_are_chunked_unasked(tmp_path: Path) -> None:
         assert np.array_equal(run(tmp_path, "cuda")["y"], run(tmp_path, "cuda", "--chunk", "32")["y"]) == (steps == 64)
 
 
+@pytest.mark.parametrize("lengths", [[3, 2], [64, 9]])
+def test_each_of_the_two_forms_has_its_gradients(lengths: list[int], tmp_path: Path) -> None:
+    check(tmp_path, cell(32, 32, heads=1), lengths, device="cuda")
+    seeds = "--output-grads", "seeds.safetensors"
+    by_default, by_chunks = (run(tmp_path, "cuda", *seeds, *more)["grad.k"] for more in ((), ("--chunk", "32")))
+    assert np.array_equal(by_default, by_chunks) == (max(lengths) == 64)
+
+
 def test_a_result_that_its_own_gradient_needs(tmp_path: Path) -> None:
     source = cell(4, 4).replace("S' @ q[None] / sqrt(K)", "softmax(S' @ q[None])")
     check(tmp_path, source, [5, 2], "--chunk", "2", *ALONE, device="cuda")

@@ -1,7 +1,7 @@
 // Turns a program into GPU kernels and the plan that launches them.
 #include "mlir/IR/OperationSupport.h"
 #include "passes/lower/gpu/schedules.h"
-#include "passes/lower/gpu/weights.h"
+#include "passes/lower/gpu/weight_kernels.h"
 #include "passes/lower/stages.h"
 #include "passes/passes.h"
 #include "passes/schedule/gpu/shares.h"

@@ -6,6 +6,7 @@
 #include "passes/lower/gpu/folds.h"
 #include "passes/lower/gpu/schedules.h"
 #include "passes/lower/gpu/units.h"
+#include "passes/lower/gpu/weight_kernels.h"
 #include "passes/lower/gpu/weights.h"
 #include "passes/lower/packing.h"
 #include "passes/lower/writes.h"

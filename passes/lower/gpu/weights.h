@@ -1,4 +1,4 @@
-// Packed weights in a GPU's global memory: how they get there, and how they are read.
+// How packed weights are read from a GPU's global memory.
 //
 // In int8 they are one byte each, in the order of their layout, and an f32 scale for each row follows them.
 // Whatever reads them widens them to the layout's own element, so the rest of the lowering is that of bf16.
@@ -32,20 +32,10 @@ class WeightReader {
   llvm::SmallVector<Int> params_;
 };
 
-/// Marks the packs that need no launch: those of persistent kernels, and those that would be a plain copy. A scan that
-/// has an entry in `reserves` has spilled, and keeps its packs, whose loads take fewer registers.
-void leaveGpuWeightsUnpacked(mlir::ModuleOp module, llvm::ArrayRef<int64_t> reserves);
-
 /// Where cuBLAS finds weights that are not quantised.
 Int libraryAddress(kernel::PackOp pack, const Frame& frame);
 
 /// The set of a product's weights that a group uses.
 Int setOf(kernel::ProductOp product, Int group);
-
-/// Launches what fills a pack from its params.
-void emitPack(Emitter& plan, kernel::PackOp pack, const GpuProgram& program, const Frame& frame);
-
-/// Launches a copy of quantised weights to `address`, widened for cuBLAS, with no gaps between the sets.
-void emitWiden(Emitter& plan, kernel::PackOp pack, const GpuProgram& program, const Frame& frame, Int address);
 
 }  // namespace rnnc::lower

@@ -185,6 +185,7 @@ class ChunkWriter : UnitWriter {
 
   // A store might alias the next unit's loads, so the stores come last and the units can overlap.
   void writeTogether(TasksOp tasks, ArrayRef<TileUnit> units) {
+    const bool writesState = schedule::ChunkPiece(tasks).writesState;
     for (const TileUnit& each : units) {
       Unit unit = base_;
       unit.column = each.column;
@@ -192,7 +193,7 @@ class ChunkWriter : UnitWriter {
       unit.lanes = schedule::lanesOf(tasks.getTile());
       // Within the loop a length is good.
       unit.checksLength = false;
-      mayReadState_ = schedule::ChunkPiece(tasks).writesState ? each.ownsColumn : nullptr;
+      mayReadState_ = writesState ? each.ownsColumn : nullptr;
       writeUnit(tasks, unit, each.sums);
     }
     mayReadState_ = nullptr;
