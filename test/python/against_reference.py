@@ -14,12 +14,12 @@ from devtool.shell import GPUSIM, RNNC
 Arrays = dict[str, np.ndarray]
 
 
-def draw_tensors(model: Path, lengths: list[int], random: np.random.Generator) -> tuple[Arrays, Arrays]:
+def draw_tensors(model: Path, lengths: list[int], random: np.random.Generator, *sizes: str) -> tuple[Arrays, Arrays]:
     """The weights, and the inputs with NaN in their padding. A token is 0, 1 or 2."""
     weights: Arrays = {}
     given: Arrays = {"lengths": np.array(lengths)}
     is_padding = np.arange(max(lengths))[:, None] >= lengths
-    equations = command(model, "--emit", "rnn", "--device", "cpu").stdout
+    equations = command(model, *sizes, "--emit", "rnn", "--device", "cpu").stdout
     for kind, name, rest in re.findall(r'rnn\.(param|input|initial) "(.*?)"(.*)', equations):
         is_token = "token" in rest
         axes = re.search(r"^ \[.*?\]|(?<=shape = array<i64).*?>" + ("" if is_token else r"|<\d+,"), rest)

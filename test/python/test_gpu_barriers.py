@@ -1,6 +1,10 @@
-"""Each barrier, wait and tag check of a kernel is needed: without it, gpusim faults or the results change."""
+"""Each barrier, wait and tag check of a kernel is needed: without it, gpusim faults or the results change.
+
+RNNC_TEST_ALL_BARRIERS=1 adds the kernels of gradients, and more interleaved ones.
+"""
 
 import json
+import os
 import re
 import subprocess
 from collections.abc import Iterator
@@ -11,6 +15,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from against_reference import draw_tensors
+from command_line import command
 from devtool.shell import GPUSIM, RNNC
 
 FAULT = 70
@@ -20,6 +25,7 @@ SYNCHRONIZATION = re.compile(
 WEAKENINGS = {
     "barrier.cluster.arrive.release": "barrier.cluster.arrive.relaxed",
     "st.relaxed.gpu": "st",
+    "ld.relaxed.gpu": "ld",
 }
 # Of a vector that may tear, only one half is checked.
 TORN = {"((p.y ^ tag) | (p.w ^ tag))": "(p.y ^ tag)"}
@@ -43,12 +49,31 @@ NARROWING = """cell Narrowing(H) {
   output y = h
 }"""
 
+PLAIN = "cell Plain(H) { input x: [H]; param R: [H, H]; state h: [H]; h' = tanh(R @ h + x); output y = h' }"
+
+# It is compiled with its gradient, whose product is scattered.
+TRAINED = "cell Trained(H) { input x: [2]; layer l = Gru(2, H); output y = l(x) }"
+
+INTERLEAVED = "rows=4,blocks=3,interleaved,unsplit"
+MORE = [
+    pytest.param(cell, schedule, 88, tiles, 6, id=f"{name}-{schedule}")
+    for name, cell, tiles in (
+        ("backward", TRAINED, "rows=2,blocks=3,unsplit"),
+        ("backward-split", TRAINED, "rows=2,blocks=3,warps=4,split"),
+        ("backward-interleaved", TRAINED.replace("Gru", "Lstm"), INTERLEAVED),
+        ("normed-interleaved", NORMED, INTERLEAVED),
+    )
+    for schedule in ("cluster", "grid")
+    if os.environ.get("RNNC_TEST_ALL_BARRIERS") == "1"
+]
+
 
 def simulate(folder: Path, *options: str | Path) -> tuple[int, bytes]:
     """There is room for one copy of a grid's weights, so it takes the tiles of the batch in turn."""
     results = folder / "out.safetensors"
     results.unlink(missing_ok=True)
     run = [RNNC, "run", "model.cu", "--device", "cuda", "-w", "w.safetensors", "-i", "in.safetensors", "-o", results]
+    run += ["--output-grads", "seeds.safetensors"] * (folder / "seeds.safetensors").exists()
     done = subprocess.run(
         [GPUSIM, "--arch", "sm_90", "--sms", "4", *options, *run], capture_output=True, cwd=folder, timeout=120
     )
@@ -83,6 +108,9 @@ def mutants_of(source: str, kernels: list[str], weakenings: dict[str, str]) -> I
         pytest.param(NORMED, "stepwise", 48, "", 1, id="stepwise"),
         pytest.param(NARROWING, "cluster", 88, "rows=2,blocks=3,warps=4,split", 8, id="scattered-cluster"),
         pytest.param(NARROWING, "grid", 88, "rows=2,blocks=3,unsplit", 6, id="scattered-grid"),
+        pytest.param(PLAIN, "cluster", 88, INTERLEAVED, 10, id="interleaved-cluster"),
+        pytest.param(PLAIN, "grid", 88, INTERLEAVED, 10, id="interleaved-grid"),
+        *MORE,
     ],
 )
 def test_each_is_needed(
@@ -93,19 +121,30 @@ def test_each_is_needed(
     source, model, report = tmp_path / "cell.rnn", tmp_path / "model.cu", tmp_path / "report.json"
     source.write_text(cell.replace("(H)", f"(H = {units})", 1))
     options = ["--arch", "sm_90", "--precision", "bf16", "--schedule", schedule]
+    trains = "Trained" in cell
+    options += ["--grad"] * trains
     subprocess.run([RNNC, source, *options, "-o", model], check=True)
-    weights, given = draw_tensors(source, [5, 5, 5], np.random.default_rng(0))
+    explanation = command("explain", source, *options).stdout.rpartition("\nschedule\n")[2]
+    assert ("interleaved" in explanation) == ("interleaved" in tiles)
+    assert ("as partial sums" in explanation) == (cell is NARROWING or trains)
+
+    # One more sequence than a block has in hand.
+    random = np.random.default_rng(0)
+    weights, given = draw_tensors(source, [5] * (9 if "interleaved" in tiles else 3), random)
     save_file(weights, tmp_path / "w.safetensors")
     save_file(given, tmp_path / "in.safetensors")
+    if trains:
+        seeds = random.uniform(-1, 1, (*given["x"].shape[:2], units)).astype(np.float32)
+        save_file({"y": seeds}, tmp_path / "seeds.safetensors")
     status, expected = simulate(tmp_path, "--report", report)
     assert status == 0, expected
 
-    kernels = json.loads(report.read_text())["kernels"]
+    kernels = [name for name in json.loads(report.read_text())["kernels"] if not trains or "_backward_" in name]
     mutants = dict(mutants_of(model.read_text(), kernels, WEAKENINGS | (TORN if cell is NORMED else {})))
     assert len(mutants) >= least
     unnoticed = []
     for change, text in mutants.items():
         model.write_text(text)
-        if all(simulate(tmp_path, "--seed", seed) == (0, expected) for seed in "012"):
+        if all(simulate(tmp_path, "--seed", seed) == (0, expected) for seed in "0123456789"):
             unnoticed.append(change)
     assert not unnoticed

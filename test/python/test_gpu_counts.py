@@ -1,5 +1,6 @@
 """The GPU's counts: reading machine code, the verdicts, and one real count."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ from bench.gpu_calls import LayerCounts, count_call, idle_bytes
 from bench.gpu_counts import ScanCounts, count_scan
 from bench.gpu_simulation import Simulation, Tools
 from bench.rows import Row
+from command_line import command
 from devtool.shell import GPUSIM, RNNC
 
 TOOLS = Tools(RNNC, GPUSIM, None)
@@ -134,3 +136,20 @@ def test_the_simulators_report_gives_a_small_models_counts(tmp_path):
     assert (count_call(runs)["launches"], count_call(runs)["mma"]) == (0, 6 * 2 * row.batch / min(scan.rows, 8))
     # An input is read in f32 and written in bf16.
     assert idle_bytes(runs, 1000)["map_core_weight_ih_product"] == 1000 * row.batch * row.inputs * 6
+
+
+def scheduled(row: Row, precision: str, batch: int) -> list[str]:
+    """What `rnnc explain` says of each part's scan."""
+    explanation = command("explain", *source_of(row, precision), "--arch", "sm_90", "--batch", batch).stdout
+    return [part.partition("\n\n")[0] for part in explanation.split("\nschedule\n")[1:]]
+
+
+def test_a_variant_is_kept_to_spare_a_batch_its_second_pass() -> None:
+    row = Row("lstm", "lstm", steps=0, batch=0, inputs=16, hidden=1024, target=1)
+    assert ["passes over time" in scheduled(row, "bf16", batch)[0] for batch in (64, 128)] == [False, True]
+
+
+def test_a_backward_block_receives_little_more_than_a_forward_one() -> None:
+    row = Row("lstm", "lstm", steps=0, batch=0, inputs=16, hidden=256, target=1, trains=True)
+    forward, backward = (int(re.findall(r"receives (\d+) bytes", part)[0]) for part in scheduled(row, "f32", 16))
+    assert backward <= 2 * forward

@@ -5,6 +5,7 @@ RNNC_TEST_TILINGS=N adds N drawn at random.
 
 import os
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from against_reference import draw_tensors, run
+from bench.rnnc_side import Rnnc
 from bench.tensors import TOLERANCES, compare
 from command_line import command
 from devtool.shell import GPUSIM, RNNC
@@ -31,6 +33,11 @@ Case = tuple[str, int, str, str, int, str]
 CHOSEN: list[tuple[Case, str]] = [
     (("lstm", 48, "grid", "bf16", 33, "rows=16,blocks=3,interleaved,split"), "32 sequences in 2 interleaved tiles"),
     (("gru", 37, "grid", "f32", 5, "rows=2,blocks=2"), "as partial sums"),
+    (
+        ("lstm", 43, "cluster", "f32", 2, "units=8,rows=1,blocks=3"),
+        "receives 192 bytes a step, tags aside, in 1 trip, as",
+    ),
+    (("gru", 43, "grid", "f32", 2, "units=8,rows=1,blocks=3"), "receives 192 bytes a step, tags aside, in 1 trip, as"),
     (("lstm", 250, "cluster", "f16", 9, "rows=4,blocks=16,interleaved,split"), "16 blocks"),
     (("gru", 40, "cluster", "tf32", 35, "rows=32,blocks=2,single"), "take 32 sequences"),
     (("uneven", 41, "cluster", "bf16", 9, "rows=8,blocks=3"), "3 blocks"),
@@ -84,3 +91,17 @@ def test_agrees(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, case: Case, rem
 
     assert simulate(0) == simulate(1)
     compare(load_file(tmp_path / "out.safetensors"), expected, TOLERANCES[precision])
+
+
+def test_the_sends_for_an_nvrtc_without_st_async_give_the_same_bits(tmp_path: Path) -> None:
+    source, model = tmp_path / "model.rnn", tmp_path / "model.cu"
+    source.write_text(CELLS["lstm"].format(40))
+    command(source, "--arch", "sm_90", "--schedule", "cluster", "-o", model)
+    for name, drawn in zip(("w", "in"), draw_tensors(source, [5, 3], np.random.default_rng(0)), strict=True):
+        save_file(drawn, tmp_path / f"{name}.safetensors")
+    simulated = Rnnc([GPUSIM, "--arch", "sm_90", RNNC])
+    files = "-w", tmp_path / "w.safetensors", "-i", tmp_path / "in.safetensors"
+    expected = simulated.run(model, *files)
+    forced, count = re.subn(r"#if __CUDACC_VER_MAJOR__ .*", "#if 1", model.read_text())
+    model.write_text(forced)
+    assert count > 0 and compare(simulated.run(model, *files), expected, 0) == 0

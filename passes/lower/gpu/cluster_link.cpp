@@ -59,16 +59,15 @@ class ClusterLink : public Link {
     });
   }
 
-  void wait(Int /*parity*/, StringRef reason) override {
+  void wait(Int /*parity*/, StringRef reason, bool /*isLast*/) override {
     AwaitMeterOp::create(emit_, meters_, emit_.valueOf(copy()), emit_.valueOf(phase()), reason);
   }
 
   void forEachSum(const Partials& sums, const WarpTile& tile, function_ref<void(int64_t, Value)> take) override {
     const Value inbox = inboxOf(sums);
-    const bool isEven = sums.sources * ProductOp(sums.product).tasks().getTile().getSlices() == blocks_;
     emit_.unrolled("i", 0, sums.sources, [&](Int i) {
       const Int source = tile.slice * sums.sources + i;
-      emit_.when(isEven ? nullptr : emit_.less(source, blocks_), [&] {
+      emit_.when(sums.isEven ? nullptr : emit_.less(source, blocks_), [&] {
         for (int64_t piece = 0; piece < sums.pieces; ++piece) {
           take(piece, emit_.named(emit_.load(inbox, indexOf(sums, tile.inBlock, source, piece)), "part"));
         }
@@ -86,7 +85,8 @@ class ClusterLink : public Link {
   }
 
   Int indexOf(const Partials& sums, Int inBlock, Int source, Int piece) const {
-    return (((copy() * tilesOf(sums) + inBlock) * blocks_ + source) * sums.pieces + piece) * kWarpSize + tiles_.lane();
+    return (((copy() * tilesOf(sums) + inBlock) * blocks_ + source) * sums.pieces + piece) * sums.slots +
+           tiles_.lane() / sums.sharers;
   }
 
   void send(Value value, Value memory, Int index, Int rank) {

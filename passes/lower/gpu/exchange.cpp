@@ -89,18 +89,19 @@ Link* Exchange::linkOf(ExchangeOp exchange) const {
   return found == links_.end() ? nullptr : found->second.get();
 }
 
-void Exchange::arrive(ExchangeOp exchange) {
+void Exchange::arrive(ExchangeOp exchange, bool isFirst) {
   Link* link = linkOf(exchange);
   if (!link) return;
   link->begin(parity_);
-  BarrierOp::create(emit_, "The whole block has read and written before any of it sends.");
+  if (isFirst) BarrierOp::create(emit_, "The whole block has read and written before any of it sends.");
   link->sendRuns(parity_);
   for (const Partials& sums : link->partials()) scatter(*link, sums);
   link->endSends();
 }
 
-void Exchange::wait(ExchangeOp exchange) {
-  if (Link* link = linkOf(exchange)) return link->wait(parity_, reasonFor(exchange));
+void Exchange::wait(ExchangeOp exchange, bool isLast) {
+  if (Link* link = linkOf(exchange)) return link->wait(parity_, reasonFor(exchange), isLast);
+  if (!isLast) return;
   BarrierOp::create(emit_, reasonFor(exchange), exchange.getScope() == Scope::Warp ? Sync::Warp : Sync::Block);
 }
 
@@ -115,7 +116,8 @@ void Exchange::scatter(Link& link, const Partials& sums) {
                                    [&](Int gate, Int e, Value sum) { emit_.store(sum, own, gate * elements + e); });
     emit_.unrolled("next", 0, share.tiles, [&](Int next) {
       const Int tile = first.number + next;
-      emit_.when(tasks.tiles() % share.tiles != 0 ? emit_.less(tile, tasks.tiles()) : nullptr, [&] {
+      const Value exists = tasks.tiles() % share.tiles != 0 ? emit_.less(tile, tasks.tiles()) : nullptr;
+      emit_.when(emit_.both(exists, emit_.equal(tiles_.lane() % sums.sharers, 0)), [&] {
         emit_.unrolled("piece", 0, sums.pieces, [&](Int piece) {
           SmallVector<Value> floats;
           for (int64_t i = 0; i < sums.width; ++i) {

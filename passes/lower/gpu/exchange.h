@@ -31,9 +31,10 @@ class Exchange {
   /// Where in a row of a scattered product's operand the block keeps what a write gives one of its units.
   Int scatteredPosition(kernel::WriteOp write, Int unit);
 
-  /// The two halves of an exchange. What comes between them delays no other block.
-  void arrive(kernel::ExchangeOp exchange);
-  void wait(kernel::ExchangeOp exchange);
+  /// The two halves of an exchange. What comes between them delays no other block. Tiles that make one together share
+  /// its block barriers: the first to arrive has the one before, and the last to wait the one after.
+  void arrive(kernel::ExchangeOp exchange, bool isFirst = true);
+  void wait(kernel::ExchangeOp exchange, bool isLast = true);
   /// As WarpProduct::multiply, for a scattered product after its exchange. A slice of K is some of the blocks.
   void collect(kernel::ProductOp product, const WarpTile& tile,
                llvm::function_ref<void(Int gate, Int element, mlir::Value sum)> take);

@@ -42,7 +42,7 @@ class GridLink : public Link {
     post(mailboxOf(sums), indexOf(sums, tile, rank_, piece), value);
   }
 
-  void wait(Int parity, StringRef reason) override {
+  void wait(Int parity, StringRef reason, bool isLast) override {
     if (transfer_.runs.empty()) return;
     SmallVector<Range> ranges;
     for (size_t run = 0; run < transfer_.runs.size(); ++run) ranges.push_back(rangeOf(run, transfer_.grain, parity));
@@ -55,13 +55,13 @@ class GridLink : public Link {
         first -= range.run.lines * range.run.length / range.grain;
       }
     });
-    BarrierOp::create(emit_, reason);
+    if (isLast) BarrierOp::create(emit_, reason);
   }
 
   void forEachSum(const Partials& sums, const WarpTile& tile, function_ref<void(int64_t, Value)> take) override {
-    const bool isEven = sums.sources * ProductOp(sums.product).tasks().getTile().getSlices() == blocks_;
-    const Int first = tile.slice * sums.sources, sources = isEven ? sums.sources : min(blocks_ - first, sums.sources);
-    poll(mailboxOf(sums), indexOf(sums, tile.number, first, 0), kWarpSize, sources * sums.pieces,
+    const Int first = tile.slice * sums.sources,
+              sources = sums.isEven ? sums.sources : min(blocks_ - first, sums.sources);
+    poll(mailboxOf(sums), indexOf(sums, tile.number, first, 0), sums.slots, sources * sums.pieces,
          sums.sources * sums.pieces, [&](int64_t i, Value value) { take(i % sums.pieces, value); });
   }
 
@@ -90,7 +90,7 @@ class GridLink : public Link {
   }
 
   Int indexOf(const Partials& sums, Int tile, Int source, Int piece) const {
-    return ((tile * blocks_ + source) * sums.pieces + piece) * kWarpSize + tiles_.lane();
+    return ((tile * blocks_ + source) * sums.pieces + piece) * sums.slots + tiles_.lane() / sums.sharers;
   }
 
   /// One bit, which differs from the last in the same copy. The first differs from a cleared packet's.

@@ -30,8 +30,8 @@ class Link {
   /// A lane's piece of this block's sums for a tile.
   virtual void sendSums(const schedule::Partials& sums, Int tile, Int piece, mlir::Value value) = 0;
   virtual void endSends() {}
-  /// After it, every thread can read the runs of all blocks.
-  virtual void wait(Int parity, llvm::StringRef reason) = 0;
+  /// After it, every thread can read the runs of all blocks. If it is not the last, then only after that one.
+  virtual void wait(Int parity, llvm::StringRef reason, bool isLast) = 0;
   /// Calls `take` with a lane's pieces from each block of the tile's slice, in the order of the blocks.
   virtual void forEachSum(const schedule::Partials& sums, const WarpTile& tile,
                           llvm::function_ref<void(int64_t piece, mlir::Value value)> take) = 0;

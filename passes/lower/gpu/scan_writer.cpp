@@ -217,10 +217,6 @@ class TileWriter : UnitWriter {
         writeBuffer(buffer, unit.column, value, unit.ownsColumn);
       });
     }
-    const ExchangeOp exchange = ExchangeOp::ofStates(job_);
-    if (!exchange) return;
-    exchange_.arrive(exchange);
-    exchange_.wait(exchange);
   }
 
   void storeStates() {
@@ -470,6 +466,10 @@ class ScanWriter {
       }
     });
     for (TileWriter& writer : writers_) writer.start();
+    if (const ExchangeOp states = ExchangeOp::ofStates(job_)) {
+      for (TileWriter& writer : writers_) writer.exchange().arrive(states, &writer == &writers_.front());
+      for (TileWriter& writer : writers_) writer.exchange().wait(states, &writer == &writers_.back());
+    }
     const Int count = writers_.front().count();
     const scf::ForOp loop = job_.getInterleaved()
                                 ? emit_.loop("step", 0, count + 1, 1, [&](Int step) { writeInterleaved(step, count); })

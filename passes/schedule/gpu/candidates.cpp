@@ -16,6 +16,11 @@ namespace {
 
 // The estimates are rough, so a candidate must gain this much on one that is simpler or has fewer blocks.
 constexpr double kClearGain = 1.05;
+// The least certain estimates are those of cuBLAS on few rows, and of bytes on their way between blocks. So a scan must
+// gain this much to take launches at every step though its weights fit on the chip,
+constexpr double kWorthLaunches = 1.25;
+// and a backward one to receive more than it would with the forward one's split: sums in f32 for operands in 16 bits.
+constexpr double kWorthMoreBytes = 1.5, kMostOverForward = 2;
 // A forced schedule is had even if that many registers may spill.
 constexpr int64_t kMostOverdrawn = 64;
 constexpr int64_t kReserveStep = 16;
@@ -58,12 +63,6 @@ std::optional<std::string> describeTransfers(const ScanOutline& scan, TargetAttr
 
 }  // namespace
 
-double microsecondsOf(const Choice& choice, int64_t batch) {
-  double total = 0;
-  for (const Candidate* candidate : choice) total += candidate ? candidate->cost.microseconds(batch) : 0;
-  return total;
-}
-
 bool areTwins(JobOp first, JobOp second) {
   if (!first.isScan() || !second.isScan() || first.getDirection() == second.getDirection()) return false;
   // Twins take mirror images of a chunk, which could not both begin at a checkpoint.
@@ -72,8 +71,9 @@ bool areTwins(JobOp first, JobOp second) {
   return llvm::none_of(arraysReadBy(second), [&](Operation* array) { return written.contains(array); });
 }
 
-Candidates::Candidates(ProgramOp program, TargetAttr target, const ScheduleOptions& options)
-    : target_(target), options_(options) {
+Candidates::Candidates(ProgramOp program, TargetAttr target, const ScheduleOptions& options,
+                       const BytesByBatch& forward)
+    : target_(target), options_(options), forward_(forward) {
   for (JobOp job : scansOf(program)) scans_.push_back({ScanOutline(job)});
   for (auto [index, scan] : llvm::enumerate(scans_)) {
     if (suitsChunkSchedule(scan.outline.job()) && target.getArch() >= oldestArchFor(Schedule::Chunk)) {
@@ -178,13 +178,28 @@ LogicalResult Candidates::check() const {
   return success();
 }
 
-const Candidate* Candidates::fastest(const Scan& scan, int64_t batch, function_ref<bool(const Candidate&)> counts) {
+double Candidates::weigh(const Candidate& candidate, int64_t batch) const {
+  const double time = candidate.cost.microseconds(batch);
+  if (candidate.tiling.schedule == Schedule::Stepwise) return time * kWorthLaunches;
+  if (forward_.empty() || !candidate.tiling.scatters) return time;
+  const double most = kMostOverForward * forward_[std::min(batch, kLargestBatch) - 1];
+  return candidate.cost.bytesReceived() > most ? time * kWorthMoreBytes : time;
+}
+
+double Candidates::weigh(const Choice& choice, int64_t batch) const {
+  double total = 0;
+  for (const Candidate* candidate : choice) total += candidate ? weigh(*candidate, batch) : 0;
+  return total;
+}
+
+const Candidate* Candidates::fastest(const Scan& scan, int64_t batch,
+                                     function_ref<bool(const Candidate&)> counts) const {
   double least = HUGE_VAL;
   for (const Candidate& candidate : scan.candidates) {
-    if (counts(candidate)) least = std::min(least, candidate.cost.microseconds(batch));
+    if (counts(candidate)) least = std::min(least, weigh(candidate, batch));
   }
   for (const Candidate& candidate : scan.candidates) {
-    if (counts(candidate) && candidate.cost.microseconds(batch) <= least * kClearGain) return &candidate;
+    if (counts(candidate) && weigh(candidate, batch) <= least * kClearGain) return &candidate;
   }
   return nullptr;
 }
@@ -196,8 +211,7 @@ Choice Candidates::bestFor(int64_t batch) const {
   Choice choice;
   while (choice.size() < scans_.size()) {
     const Candidate *alone = best(choice.size(), 1), *both = best(choice.size(), 2);
-    if (both &&
-        both->cost.microseconds(batch) <= microsecondsOf({alone, best(choice.size() + 1, 1)}, batch) * kClearGain) {
+    if (both && weigh(*both, batch) <= weigh(Choice{alone, best(choice.size() + 1, 1)}, batch) * kClearGain) {
       choice.append({both, nullptr});
     } else {
       choice.push_back(alone);
@@ -207,7 +221,7 @@ Choice Candidates::bestFor(int64_t batch) const {
 }
 
 Choice Candidates::stepwise() const {
-  return llvm::map_to_vector(scans_, [](const Scan& scan) {
+  return llvm::map_to_vector(scans_, [&](const Scan& scan) {
     return fastest(scan, 1, [](const Candidate& candidate) { return candidate.tiling.schedule == Schedule::Stepwise; });
   });
 }
@@ -243,7 +257,7 @@ SmallVector<std::string> Candidates::remarksOn(const Scan& scan, const Candidate
   const int64_t batch = options_.remarkBatch;
   const double time = chosen.cost.microseconds(batch);
   const Candidate* best = fastest(scan, batch, [&](const Candidate& other) { return other.scans == chosen.scans; });
-  const bool isBeaten = best->cost.microseconds(batch) * kClearGain < time;
+  const bool isBeaten = weigh(*best, batch) * kClearGain < weigh(chosen, batch);
   std::string why =
       isBeaten ? "it should be the fastest of the variants that were kept" : "it should be the fastest that fits";
   if (isForced(scan.outline)) why = "it was asked for";
@@ -272,8 +286,13 @@ SmallVector<std::string> Candidates::remarksOn(const Scan& scan, const Candidate
     });
     if (rival) {
       const double its = rival->cost.microseconds(batch) * (rival->scans < chosen.scans ? 2 : 1);
-      const char* excuse = its * kClearGain < time ? ", but gains too little over all batches to earn a variant" : "";
-      remarks.push_back(fmt::format("not {}: an estimated {:.2f} us{}", name, its, excuse));
+      const char* excuse = ", but gains too little over all batches to earn a variant";
+      if (weigh(*rival, batch) > rival->cost.microseconds(batch)) {
+        excuse = schedule == Schedule::Stepwise ? ", which gains too little for launches at every step"
+                                                : ", but a block would receive over twice what it does forward";
+      }
+      remarks.push_back(
+          fmt::format("not {}: an estimated {:.2f} us{}", name, its, its * kClearGain < time ? excuse : ""));
     } else if (scan.obstacles.contains(schedule)) {
       remarks.push_back(fmt::format("not {}: {}", name, scan.obstacles.at(schedule)));
     }

@@ -29,16 +29,21 @@ struct Candidate {
 /// A candidate for each scan of a program; null for one that runs beside the scan before it.
 using Choice = llvm::SmallVector<const Candidate*>;
 
-double microsecondsOf(const Choice& choice, int64_t batch);
+/// For each batch from 1 to `kLargestBatch`, the most that a block of any of a program's scans receives in a step.
+using BytesByBatch = std::vector<double>;
 
 class Candidates {
  public:
-  /// Tries tilings on `program`, and so leaves its attributes in no useful state.
-  Candidates(kernel::ProgramOp program, kernel::TargetAttr target, const ScheduleOptions& options);
+  /// Tries tilings on `program`, and so leaves its attributes in no useful state. `forward` is empty unless the
+  /// program is a backward one.
+  Candidates(kernel::ProgramOp program, kernel::TargetAttr target, const ScheduleOptions& options,
+             const BytesByBatch& forward);
 
   /// Reports a scan that cannot have the forced schedule.
   mlir::LogicalResult check() const;
 
+  /// The microseconds that a step counts as in the choice.
+  double weigh(const Choice& choice, int64_t batch) const;
   Choice bestFor(int64_t batch) const;
   /// Every scan stepwise. Only without a forced schedule.
   Choice stepwise() const;
@@ -60,11 +65,13 @@ class Candidates {
   void addWithBufferedOperands(Scan& scan);
   /// Returns why none fits.
   std::optional<std::string> addTilings(Scan& scan, Launch scans, kernel::Schedule schedule, int64_t reserve);
-  static const Candidate* fastest(const Scan& scan, int64_t batch, llvm::function_ref<bool(const Candidate&)> counts);
+  double weigh(const Candidate& candidate, int64_t batch) const;
+  const Candidate* fastest(const Scan& scan, int64_t batch, llvm::function_ref<bool(const Candidate&)> counts) const;
   llvm::SmallVector<std::string> remarksOn(const Scan& scan, const Candidate& chosen) const;
 
   kernel::TargetAttr target_;
   const ScheduleOptions& options_;
+  const BytesByBatch& forward_;
   std::vector<Scan> scans_;
 };
 

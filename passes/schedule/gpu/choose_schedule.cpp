@@ -1,5 +1,5 @@
 // Gives each scan of a GPU program a schedule and tiles. The batch is not known yet, and a small one wants many blocks
-// for each copy of the weights while a large one wants few. So a program may become three, each for some batches.
+// for each copy of the weights while a large one wants few. So a program may become four, each for some batches.
 // More would gain little, and each costs NVRTC's time. Unless a schedule is forced, a stepwise copy comes last.
 #include "passes/passes.h"
 #include "passes/schedule/gpu/candidates.h"
@@ -20,7 +20,7 @@ using namespace kernel;
 constexpr std::array<int64_t, 7> kUsualBatches = {1, 8, 16, 32, 64, 128, 256};
 // What each further copy must gain, as a geometric mean over those batches.
 constexpr double kWorthACopy = 1.05;
-constexpr size_t kMostChoices = 3;
+constexpr size_t kMostChoices = 4;
 
 /// Moves each scan's twin to just after it, where only other scans lie between.
 void gatherTwins(ProgramOp program) {
@@ -46,26 +46,37 @@ void gatherTwins(ProgramOp program) {
   }
 }
 
-double leastTime(ArrayRef<Choice> choices, int64_t batch) {
-  double least = HUGE_VAL;
-  for (const Choice& choice : choices) least = std::min(least, microsecondsOf(choice, batch));
-  return least;
+/// Of equals, the first.
+const Choice& fastestOf(const Candidates& candidates, ArrayRef<Choice> choices, int64_t batch) {
+  return *llvm::min_element(choices, [&](const Choice& a, const Choice& b) {
+    return candidates.weigh(a, batch) < candidates.weigh(b, batch);
+  });
 }
 
-double meanTime(SmallVector<Choice> choices, ArrayRef<Choice> fallback) {
-  llvm::append_range(choices, fallback);
-  double logs = 0;
-  for (const int64_t batch : kUsualBatches) logs += std::log(leastTime(choices, batch));
-  return std::exp(logs / kUsualBatches.size());
+bool takesOnePass(const Choice& choice, int64_t batch) {
+  return llvm::all_of(choice, [&](const Candidate* one) { return !one || one->cost.passes(batch) == 1; });
 }
 
 /// A few choices, those for smaller batches first.
-SmallVector<Choice> pickChoices(const Candidates& candidates, ArrayRef<Choice> fallback) {
+SmallVector<Choice> pickChoices(const Candidates& candidates, ArrayRef<Choice> fallback, TargetAttr target) {
   SmallVector<Choice> winners;
+  SmallVector<int64_t> batchesOfOnePass;
   for (const int64_t batch : kUsualBatches) {
-    if (const Choice choice = candidates.bestFor(batch); !llvm::is_contained(winners, choice))
-      winners.push_back(choice);
+    const Choice choice = candidates.bestFor(batch);
+    if (!llvm::is_contained(winners, choice)) winners.push_back(choice);
+    // On tensor cores a step is mostly waits, which a second pass repeats. To spare a batch that is worth a copy too.
+    if (target.getTensorCores() && takesOnePass(choice, batch)) batchesOfOnePass.push_back(batch);
   }
+  const auto scoreOf = [&](SmallVector<Choice> choices) {
+    double logs = 0, copies = static_cast<double>(choices.size());
+    llvm::append_range(choices, fallback);
+    for (const int64_t batch : kUsualBatches) {
+      const Choice& taken = fastestOf(candidates, choices, batch);
+      logs += std::log(candidates.weigh(taken, batch));
+      if (llvm::is_contained(batchesOfOnePass, batch) && !takesOnePass(taken, batch)) ++copies;
+    }
+    return std::exp(logs / kUsualBatches.size()) * std::pow(kWorthACopy, copies);
+  };
   SmallVector<Choice> best;
   double least = HUGE_VAL;
   for (unsigned subset = 1; subset < 1U << winners.size(); ++subset) {
@@ -74,18 +85,17 @@ SmallVector<Choice> pickChoices(const Candidates& candidates, ArrayRef<Choice> f
       if (subset >> index & 1) choices.push_back(winner);
     }
     if (choices.size() > kMostChoices) continue;
-    const double score = meanTime(choices, fallback) * std::pow(kWorthACopy, choices.size());
-    if (score < least) std::tie(least, best) = std::pair(score, choices);
+    if (const double score = scoreOf(choices); score < least) std::tie(least, best) = std::pair(score, choices);
   }
   return best;
 }
 
-/// Notes the batches at which one of the `later` choices is faster. A step's time rises in stairs, at each new pass
-/// over time, so two choices can overtake each other several times.
-void setBatches(ProgramOp program, const Choice& choice, ArrayRef<Choice> later) {
+/// Notes the batches at which a later one of the choices is faster than the first. A step's time rises in stairs, at
+/// each new pass over time, so two choices can overtake each other several times.
+void setBatches(ProgramOp program, const Candidates& candidates, ArrayRef<Choice> choices) {
   SmallVector<int64_t> gaps;
   for (int64_t batch = 1; batch <= kLargestBatch; ++batch) {
-    if (microsecondsOf(choice, batch) <= leastTime(later, batch)) continue;
+    if (&fastestOf(candidates, choices, batch) == choices.data()) continue;
     if (gaps.empty() || gaps.back() != batch - 1) gaps.append(2, batch);
     gaps.back() = batch;
   }
@@ -94,6 +104,17 @@ void setBatches(ProgramOp program, const Choice& choice, ArrayRef<Choice> later)
     program.setMaxBatch(gaps.pop_back_val() - 1);
   }
   if (!gaps.empty()) program.setExceptBatches(gaps);
+}
+
+/// A stepwise scan has no split to keep, and so sets no bound.
+double mostReceivedBy(const Choice& choice) {
+  double most = 0;
+  for (const Candidate* candidate : choice) {
+    if (!candidate) continue;
+    if (candidate->tiling.schedule == Schedule::Stepwise) return HUGE_VAL;
+    most = std::max(most, candidate->cost.bytesReceived());
+  }
+  return most;
 }
 
 // Nearly every model with gradients has some element-wise scan, so lane is named only where there is nothing else.
@@ -107,17 +128,20 @@ std::string variantName(const Choice& choice) {
   return llvm::join(llvm::map_range(schedules, stringifySchedule), "+");
 }
 
-LogicalResult scheduleProgram(ProgramOp program, TargetAttr target, const ScheduleOptions& options) {
+/// A forward program fills `forward`, and the backward one after it reads that.
+LogicalResult scheduleProgram(ProgramOp program, TargetAttr target, const ScheduleOptions& options,
+                              BytesByBatch& forward) {
+  if (!program.getBackward()) forward.clear();
   if (options.forced) program.setVariant(stringifySchedule(*options.forced));
   if (llvm::none_of(program.getOps<JobOp>(), hasSteps)) return success();
   gatherTwins(program);
   const OwningOpRef<ProgramOp> trial = program.clone();
-  const Candidates candidates(*trial, target, options);
+  const Candidates candidates(*trial, target, options, forward);
   if (failed(candidates.check())) return failure();
 
   SmallVector<Choice> fallback;
   if (!options.forced) fallback.push_back(candidates.stepwise());
-  SmallVector<Choice> choices = pickChoices(candidates, fallback);
+  SmallVector<Choice> choices = pickChoices(candidates, fallback, target);
   llvm::erase_if(choices, [&](const Choice& choice) { return llvm::is_contained(fallback, choice); });
   llvm::append_range(choices, fallback);
   OpBuilder builder(program);
@@ -125,8 +149,13 @@ LogicalResult scheduleProgram(ProgramOp program, TargetAttr target, const Schedu
     auto copy = cast<ProgramOp>(builder.clone(*program));
     candidates.apply(choice, copy);
     if (!options.forced) copy.setVariant(variantName(choice));
-    setBatches(copy, choice, ArrayRef(choices).drop_front(index + 1));
+    setBatches(copy, candidates, ArrayRef(choices).drop_front(index));
     if (copy.getMaxBatch() == 0) copy.erase();
+  }
+  if (!program.getBackward()) {
+    for (int64_t batch = 1; batch <= kLargestBatch; ++batch) {
+      forward.push_back(mostReceivedBy(fastestOf(candidates, choices, batch)));
+    }
   }
   program.erase();
   return success();
@@ -150,8 +179,10 @@ LogicalResult chooseSchedules(ModuleOp module, TargetAttr target, const Schedule
                                  << "' cannot be used: no recurrence has units that need each other's values";
     }
   }
-  return success(llvm::all_of(allIn<ProgramOp>(module),
-                              [&](ProgramOp program) { return succeeded(scheduleProgram(program, target, options)); }));
+  BytesByBatch forward;
+  return success(llvm::all_of(allIn<ProgramOp>(module), [&](ProgramOp program) {
+    return succeeded(scheduleProgram(program, target, options, forward));
+  }));
 }
 
 struct ChooseSchedulePass : impl::ChooseSchedulePassBase<ChooseSchedulePass> {

@@ -18,6 +18,8 @@ constexpr double kCyclesPerMma = 8;
 constexpr int64_t kInstructionsPerPoll = 16;
 // A plan does not choose by T, so a map that goes along its groups is weighed at this one.
 constexpr int64_t kUsualSteps = 32;
+// And what a launch does once is spread over so many.
+constexpr double kStepsOfALaunch = 256;
 
 double real(int64_t number) { return static_cast<double>(number); }
 
@@ -90,12 +92,16 @@ Work costOfTasks(const ScanOutline& scan, const TasksOutline& tasks, TargetAttr 
   return work;
 }
 
+/// In a grid, a block's own part comes through the mailbox too.
+double bytesFromOutside(JobOp job, const Transfer& transfer) {
+  return real(transfer.bytesReceived) * (job.getSchedule() == Schedule::Grid ? 1 : 1 - 1 / real(job.getBlocks()));
+}
+
 /// All but the time in flight, during which a block could compute.
 Work costOfTransfer(JobOp job, const Transfer& transfer) {
   const Duration reading = kBlockBarrier + 2 * kSharedLoad;
   if (job.getSchedule() == Schedule::Cluster) {
-    const double remote = real(transfer.bytesReceived) * (1 - 1 / real(job.getBlocks()));
-    const Duration moving = remote / kSectorBytes * kRemoteSector;
+    const Duration moving = bytesFromOutside(job, transfer) / kSectorBytes * kRemoteSector;
     return {reading + moving, moving};
   }
   const Duration moving = real(transfer.bytesMoved) / kSectorBytes * kSector;
@@ -103,10 +109,9 @@ Work costOfTransfer(JobOp job, const Transfer& transfer) {
   return {reading + (transfer.runs.empty() ? Duration() : kBlockBarrier) + moving + polling, moving};
 }
 
-Work costOfStep(const ScanOutline& scan, TargetAttr target) {
+Work costOfStep(const ScanOutline& scan, ArrayRef<Transfer> transfers, TargetAttr target) {
   JobOp job = scan.job();
   const int64_t lookahead = job.getLookahead();
-  const SmallVector<Transfer, 2> transfers = transfersOf(scan, target);
   // A grid's trip includes the last poll.
   const Duration flight = job.getSchedule() == Schedule::Grid ? kGridTrip + -1 * kCachedLoad : kClusterTrip;
   Work step;
@@ -130,6 +135,11 @@ Work costOfStep(const ScanOutline& scan, TargetAttr target) {
   step = {longer(step.latency + flying, tiles * step.latency), tiles * step.busy};
   if (lookahead > 0) step.latency = longer(step.latency, 1 / real(lookahead) * fetching);
   return step;
+}
+
+// For each SM, an A100 or an H100 has about 384 KiB of L2, and an RTX 3080 a fifth of that.
+int64_t cacheBytesOf(TargetAttr target) {
+  return target.getMultiprocessors() * (target.getArch() == 86 ? 76 : 384) << 10;
 }
 
 int64_t residentBlocks(const ScanOutline& scan, TargetAttr target) {
@@ -165,7 +175,15 @@ StepCost StepCost::persistent(Launch scans, TargetAttr target) {
   cost.blocks_ = job.getBlocks() * std::ssize(scans);
   cost.resident_ = job.getSchedule() == Schedule::Grid ? 1 : std::numeric_limits<int64_t>::max();
   for (const ScanOutline* scan : scans) {
-    const Work step = costOfStep(*scan, target);
+    const SmallVector<Transfer, 2> transfers = transfersOf(*scan, target);
+    double received = 0;
+    for (const Transfer& transfer : transfers) {
+      if (job.getSchedule() == Schedule::Grid) cost.mailboxBytes_ += tilesInHand(job) * transfer.bytes;
+      if (auto stage = dyn_cast<StageOp>(transfer.holder))
+        received += real(stage.turns()) * bytesFromOutside(job, transfer);
+    }
+    cost.bytesReceived_ = std::max(cost.bytesReceived_, real(tilesInHand(job)) * received);
+    const Work step = costOfStep(*scan, transfers, target);
     cost.latency_ = longer(cost.latency_, step.latency);
     cost.busy_ = longer(cost.busy_, step.busy);
     cost.resident_ = std::min(cost.resident_, residentBlocks(*scan, target));
@@ -173,6 +191,7 @@ StepCost StepCost::persistent(Launch scans, TargetAttr target) {
   cost.multiprocessors_ = target.getMultiprocessors();
   if (job.getSchedule() == Schedule::Grid) {
     cost.multiprocessors_ = std::max<int64_t>(cost.multiprocessors_ / cost.blocks_, 1) * cost.blocks_;
+    cost.cacheBytes_ = cacheBytesOf(target);
   } else if (job.getSchedule() == Schedule::Cluster) {
     cost.multiprocessors_ = std::max<int64_t>(clustersOf(job.getBlocks(), target), 1) * job.getBlocks();
   }
@@ -240,11 +259,21 @@ int64_t StepCost::blocksPerSm(int64_t batch) const { return ceilDiv(blocksFor(ba
 
 int64_t StepCost::passes(int64_t batch) const { return blocks_ == 0 ? 1 : (blocksPerSm(batch) - 1) / resident_ + 1; }
 
+Duration StepCost::costOfMailboxes(int64_t batch) const {
+  const int64_t bytes = std::min(blocksFor(batch), multiprocessors_) / blocks_ * mailboxBytes_;
+  const Duration perByte = 1 / real(kSectorBytes * multiprocessors_) * kSector;
+  const Duration clearing = 1 / kStepsOfALaunch * (kGraphKernel + real(bytes) * perByte);
+  if (bytes <= cacheBytes_) return clearing;
+  // A step takes one of the two copies. What does not stay is written to memory, and a poll waits to have it back.
+  return clearing + real(passes(batch)) * (real(bytes - cacheBytes_) * perByte + kMemoryLoad + -1 * kCachedLoad);
+}
+
 Duration StepCost::duration(int64_t batch) const {
   if (blocks_ == 0) return repeats_ * (latency_ + real(tilesFor(batch)) * busy_);
   const double perSm = real(blocksPerSm(batch)), waves = real(passes(batch));
   // Blocks on one SM hide some of each other's waits.
-  return repeats_ * longer(waves * latency_ + (perSm - waves) / 2 * busy_, perSm * busy_);
+  const Duration step = longer(waves * latency_ + (perSm - waves) / 2 * busy_, perSm * busy_);
+  return repeats_ * (mailboxBytes_ > 0 ? step + costOfMailboxes(batch) : step);
 }
 
 }  // namespace rnnc::schedule

@@ -100,7 +100,10 @@ Partials::Partials(ProductOp op, TargetAttr target) : product(op) {
   width = std::gcd<int64_t>(floats, isGrid && !isTight ? 2 : 4);
   pieces = floats / width;
   sources = ceilDiv(blocks, share.slices);
-  tileBytes = floats * kWarpSize * 4;
+  isEven = sources * share.slices == blocks;
+  sharers = lanesOf(op.tasks().getTile());
+  slots = kWarpSize / sharers;
+  tileBytes = floats * slots * 4;
   copyBytes = share.tiles * blocks * tileBytes * (isGrid ? blocks * (isTight ? 1 : 2) : 1);
 }
 

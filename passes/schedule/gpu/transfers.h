@@ -40,16 +40,20 @@ struct Run {
 };
 
 /// The sums of a scattered product. For each tile, every block sends some pieces to each lane of the tile's owner.
+/// Lanes that have the same sums share their pieces.
 struct Partials {
   Partials(kernel::ProductOp op, kernel::TargetAttr target);
 
   kernel::ProductOp product;
   /// A lane's pieces, and the floats of one.
   int64_t pieces, width;
+  /// The neighbouring lanes that share a piece, and how many such groups a warp has.
+  int64_t sharers, slots;
   /// Whether two floats share a packet of a grid. One loses its last bit, which only lower precisions can spare.
   bool isTight;
-  /// The blocks whose sums one slice of K takes.
+  /// The blocks whose sums one slice of K takes, and whether the last slice has as many.
   int64_t sources;
+  bool isEven;
   /// What one block sends for one tile.
   int64_t tileBytes;
   /// Of its two copies in the transfer's memory.
