@@ -71,16 +71,24 @@ void JobView::fillRowTable(Int first, bool overTime) {
     auto entry = [&] { return emit_.load(emit_.view(list, emit_.getIndexType()), index); };
     return emit_.wrap(emit_.choose(emit_.less(0, list), entry, emit_.valueOf(absent)));
   };
-  forEachRow([&](Int row) {
-    auto set = [&](RowTableColumn column, Int value) {
-      emit_.store(emit_.valueOf(value), rowTable_, row * kRowTableColumns + column);
-    };
-    const Int place = frame_.firstRow + (overTime ? (first + row) % frame_.liveRows : first + row);
-    const Int sequence = entryOr(frame_.order, place, place);
-    if (overTime) set(kTime, frame_.begin + (first + row) / frame_.liveRows * job_.getPeriod());
-    set(kSequence, sequence);
-    set(kLength, entryOr(frame_.lengths, sequence, frame_.steps));
-    set(kPlace, place);
+  auto set = [&](Int row, RowTableColumn column, Int value) {
+    emit_.store(emit_.valueOf(value), rowTable_, row * kRowTableColumns + column);
+  };
+  auto fill = [&](Int row, Int inTile) {
+    const Int place = frame_.firstRow + inTile, sequence = entryOr(frame_.order, place, place);
+    set(row, kSequence, sequence);
+    set(row, kLength, entryOr(frame_.lengths, sequence, frame_.steps));
+    set(row, kPlace, place);
+  };
+  if (!overTime) return forEachRow([&](Int row) { fill(row, first + row); });
+  // Step by step, since a division for each row would outlast a small product.
+  const Int live = frame_.liveRows;
+  emit_.loop("step", first / live, (first + rows_ + live - 1) / live, 1, [&](Int step) {
+    const Int start = step * live - first;
+    emit_.loop("row", max(start, 0), min(start + live, rows_), 1, [&](Int row) {
+      set(row, kTime, frame_.begin + step * job_.getPeriod());
+      fill(row, row - start);
+    });
   });
 }
 

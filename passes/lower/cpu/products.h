@@ -5,6 +5,8 @@
 
 namespace rnnc::lower {
 
+inline bool hasProducts(kernel::TasksOp tasks) { return !tasks.getOps<kernel::ProductOp>().empty(); }
+
 /// The columns that are multiplied together.
 int64_t stripOf(kernel::ProductOp product, kernel::TargetAttr target);
 

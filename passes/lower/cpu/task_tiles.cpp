@@ -1,6 +1,7 @@
 // Walks a member's tiles.
 #include "passes/lower/cpu/contraction_tiles.h"
 #include "passes/lower/cpu/direct_tiles.h"
+#include "passes/lower/cpu/fetches.h"
 #include "passes/lower/cpu/job_view.h"
 #include "passes/lower/cpu/products.h"
 #include "passes/lower/cpu/row_products.h"
@@ -21,10 +22,26 @@ namespace {
 // Narrower tiles than this leave a core too few independent chains to hide the latency of an activation.
 constexpr int64_t kVectorsInFlight = 4;
 constexpr size_t kMostOpsInterleaved = 64;
-// More lines than this for each row of a tile would hold up its products.
-constexpr int64_t kMostLinesFetched = 32;
+// The multiply-adds of a tile that pay for claiming it, and for finding its weights in another core's cache.
+constexpr int64_t kWorkPerClaim = 60'000;
 
-bool hasProducts(TasksOp tasks) { return !tasks.getOps<ProductOp>().empty(); }
+int64_t productWorkOf(TasksOp tasks) {
+  int64_t perUnit = 0;
+  for (ProductOp product : tasks.getOps<ProductOp>()) perUnit += product.gateCount() * product.depth();
+  return perUnit * tasks.getWidth();
+}
+
+/// Of the tasks in the same stage.
+TasksOp heaviestBeside(TasksOp tasks) {
+  return *llvm::max_element(tasks->getBlock()->getOps<TasksOp>(),
+                            [](TasksOp a, TasksOp b) { return productWorkOf(a) < productWorkOf(b); });
+}
+
+/// A reduction keeps its order, and tiles without weights gain nothing from another.
+bool takesTilesInAnyOrder(TasksOp tasks) {
+  return tasks.tiles() > 1 && hasProducts(tasks) && tasks.getOps<AccumulateOp>().empty() &&
+         tasks.getOps<FoldOp>().empty();
+}
 
 /// The rows whose element-wise work is written side by side.
 int64_t interleavedRowsOf(TasksOp tasks, int64_t vectors) {
@@ -120,87 +137,22 @@ class TileWriter {
     return {view_.weightsOf(product), operand.memory, startOfRow, view_.sumsOf(product)};
   }
 
-  /// As LLVM numbers them.
-  enum class Cache { L2 = 2, L1 = 3 };
-
-  void prefetch(Value memory, Int index, Cache cache) {
-    memref::PrefetchOp::create(emit_, memory, emit_.valueOf(index), /*isWrite=*/false, static_cast<uint32_t>(cache),
-                               /*isDataCache=*/true);
-  }
-
-  /// A tile touches a few lines of each row of an array, which is no pattern that the hardware foresees.
-  void fetchArrays(TasksOp tasks, const Span& span) {
-    const int64_t units = span.type.getNumElements();
-    auto fetch = [&](Value memory, Start start, bool writing) {
-      auto array = memory.getDefiningOp<ArrayOp>();
-      if (!array || array.getRate() != rnn::Rate::Step) return;
-      // A map that takes whole rows walks straight through memory.
-      if (!job_.isScan() && units >= array.getWidth()) return;
-      const Int first = view_.indexIn(array, span, writing) + span.unit + offsetOf(start, view_.group());
-      const bool startsLine =
-          (array.getWidth() | start.offset | start.stride | units | tasks.getSegment()) % kFloatsPerLine == 0;
-      for (int64_t at = 0; at < units + (startsLine ? 0 : kFloatsPerLine / 2); at += kFloatsPerLine) {
-        prefetch(view_.viewOf(array), first + at, Cache::L1);
-      }
-    };
-    // A machine with no vectors has little cache to fill.
-    if (target_.getLanes() == 1) return;
-    for (ReadOp read : tasks.getOps<ReadOp>()) {
-      if (!read.getUniform()) fetch(read.getMemory(), {read.getOffset(), read.getStride(), read.getShare()}, false);
-    }
-    for (WriteOp write : tasks.getOps<WriteOp>())
-      fetch(write.getMemory(), {write.getOffset(), write.getStride()}, true);
-  }
-
-  /// Tasks without a product have no arithmetic to hide a wait for memory. So each tile of the job's widest product
-  /// fetches a part of the rows that they will touch next, in the caller's tensors.
-  void fetchForOtherTasks(TasksOp tasks, Span span, Int tile) {
-    auto phase = job_->getParentOfType<PhaseOp>();
-    if (!phase || job_.getGroups() || job_.getRate() != rnn::Rate::Step || target_.getLanes() == 1) return;
-    llvm::SetVector<Value> memories;
-    TasksOp widest;
-    for (TasksOp other : allIn<TasksOp>(job_)) {
-      if (hasProducts(other)) {
-        if (!widest || other.tiles() > widest.tiles()) widest = other;
-        continue;
-      }
-      if (!other.isNeeded()) continue;
-      for (ReadOp read : other.getOps<ReadOp>()) memories.insert(read.getMemory());
-      for (WriteOp write : other.getOps<WriteOp>()) memories.insert(write.getMemory());
-    }
-    if (tasks != widest) return;
-    const Int ahead = job_.isScan() ? 1 : view_.frame().chunk;
-    span.time = phase.getDirection() == rnn::Direction::Reverse ? span.time - ahead : span.time + ahead;
-    for (const Value memory : memories) {
-      auto array = memory.getDefiningOp<ArrayOp>();
-      if (!array || !array.getSlot() || array.getRate() != rnn::Rate::Step || array.getPeriod() || array.getToken())
-        continue;
-      const int64_t lines = ceilDiv(array.getWidth(), kFloatsPerLine), share = ceilDiv(lines, tasks.tiles());
-      if (share > kMostLinesFetched) continue;
-      const Int first = view_.indexIn(array, span, false);
-      for (int64_t line = 0; line < share; ++line) {
-        const Int at = first + min(tile * share, lines - share) * kFloatsPerLine + line * kFloatsPerLine;
-        prefetch(view_.viewOf(array), at, Cache::L2);
-      }
-    }
-  }
-
   static Int unitOf(TasksOp tasks, Int segment, Int tile) {
     return segment * tasks.getSegment() + tile * tasks.getTile().getUnits();
   }
 
   void forEachTile(TasksOp tasks, function_ref<void(Int segment, Int tile)> body) {
-    const Int begin = team_.member * tasks.tiles() / team_.size, end = (team_.member + 1) * tasks.tiles() / team_.size;
-    // Every other step or call runs backwards, and so starts with the weights that are still in the cache. A reduction
-    // keeps its order.
-    const bool alternate = tasks.tiles() > 1 && hasProducts(tasks) && tasks.getOps<AccumulateOp>().empty() &&
-                           tasks.getOps<FoldOp>().empty();
-    const Int sweep = job_.isScan() ? (view_.parity() + team_.sweep * view_.frame().steps) % 2 : team_.sweep;
-    emit_.loop("tile", begin, end, 1, [&](Int tile) {
-      if (alternate) tile = emit_.select(emit_.equal(sweep, 0), tile, begin + end - 1 - tile);
+    auto writeTile = [&](Int tile) {
       if (tasks.segments() == 1) return body(0, tasks.tiles() == 1 ? 0 : tile);
       body(tile / tasks.tilesPerSegment(), tile % tasks.tilesPerSegment());
-    });
+    };
+    if (!takesTilesInAnyOrder(tasks)) return forEachOwnPiece(emit_, team_, tasks.tiles(), 0, writeTile);
+    // Every other step or call runs backwards, and so starts with the weights that are still in the cache.
+    const Int sweep = job_.isScan() ? (view_.parity() + team_.sweep * view_.frame().steps) % 2 : team_.sweep;
+    const int64_t leastRows = ceilDiv(kWorkPerClaim * tasks.tiles(), productWorkOf(tasks));
+    if (team_.size.is(1) || leastRows > job_.getRows() || tasks != heaviestBeside(tasks))
+      return forEachOwnPiece(emit_, team_, tasks.tiles(), sweep, writeTile);
+    forEachClaimedPiece(emit_, team_, tasks.tiles(), sweep, emit_.less(leastRows - 1, view_.rows()), writeTile);
   }
 
   void forEachBand(TasksOp tasks, function_ref<void(const Band&)> body) {
@@ -241,8 +193,8 @@ class TileWriter {
     };
     auto fetch = [&](Int row) {
       const Span span = spanOf(row, most);
-      fetchArrays(tasks, span);
-      if (band.parts == 1) fetchForOtherTasks(tasks, span, band.segment * tasks.tilesPerSegment() + band.tile);
+      fetchArrays(view_, tasks, span);
+      if (band.parts == 1) fetchNextRows(view_, tasks, span, band.segment * tasks.tilesPerSegment() + band.tile);
     };
     std::vector<CpuProduct> products;
     for (ProductOp product : tasks.getOps<ProductOp>()) {
@@ -256,7 +208,7 @@ class TileWriter {
     }
     forEachSize(tasks, band.tile, [&](int64_t count) {
       emit_.when(emit_.equal(band.rows % tasks.getTile().getRows(), 1), [&] {
-        fetchArrays(tasks, spanOf(band.rows - 1, most));
+        fetchArrays(view_, tasks, spanOf(band.rows - 1, most));
         for (CpuProduct& product : products) product.emitRow(band.rows - 1, ceilDiv(count, lanes));
       });
       writeUnitsOfRows(tasks, band.rows, ceilDiv(count, lanes), [&](Int row) { return spanOf(row, count); });
