@@ -132,7 +132,7 @@ void Search::repair(Candidate& child) const {
   division.members = static_cast<int>(std::min<int64_t>(division.members, graph.largestTeam()));
   division.teams = std::min(division.teams, shape.threads / division.members);
   division.tiles = std::min({division.tiles, mostTiles(graph, shape), kMostTilesPerTeam * division.teams});
-  const int64_t natural = naturalChunk(graph, division.rows(shape.batch));
+  const int64_t natural = chunkOfTiles(graph, division.tiles, shape);
   division.chunk = std::min({graph.chunkFor(division.chunk), kLongestChunkFactor * natural,
                              std::max(shape.steps / graph.period * graph.period, natural)});
   const int64_t chunks = division.chunks(shape.steps);

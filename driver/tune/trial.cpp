@@ -47,9 +47,17 @@ void* Trial::scratchFor(const Graph& graph, const Division& division) {
   return scratch_.get();
 }
 
+// A run of short calls settles on more members where that is quicker, and the default may owe its speed to them.
 Timing Trial::measure(const Candidate& candidate, bool timesTasks) {
+  Division division = candidate.placement.division;
+  Timing timing = measureDivided(candidate, division, timesTasks);
+  const int members = membersIfAwake(CpuExecutable::of(variants_[candidate.variant])->code().graph, division, shape_);
+  if (timesTasks || std::exchange(division.members, members) == members) return timing;
+  return {std::min(timing.call, measureDivided(candidate, division, false).call)};
+}
+
+Timing Trial::measureDivided(const Candidate& candidate, const Division& division, bool timesTasks) {
   const Code& code = CpuExecutable::of(variants_[candidate.variant])->code();
-  const Division& division = candidate.placement.division;
   void* const scratch = scratchFor(code.graph, division);
   const Call call{
       tensors_.data(), lengths_.empty() ? nullptr : lengths_.data(), shape_.steps, shape_.batch, shape_.threads, {}};
@@ -64,7 +72,7 @@ Timing Trial::measure(const Candidate& candidate, bool timesTasks) {
   for (const int64_t start = trace::now(); times.empty() || trace::now() - start < kLeastNanoseconds;) {
     const int64_t began = trace::now();
     run(code, division, candidate.placement.homes, call, packed_[candidate.variant].get(), scratch,
-        timesTasks ? add : none);
+        timesTasks ? add : none, std::ssize(times) % 2);
     times.push_back(std::max<double>(trace::now() - began, 1));
   }
   std::ranges::sort(times);

@@ -14,6 +14,7 @@ class Trial {
   Timing measure(const Candidate& candidate, bool timesTasks);
 
  private:
+  Timing measureDivided(const Candidate& candidate, const Division& division, bool timesTasks);
   void* scratchFor(const Graph& graph, const Division& division);
 
   std::vector<Program> variants_;

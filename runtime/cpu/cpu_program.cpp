@@ -48,7 +48,7 @@ Needs CpuExecutable::needs(int64_t steps, int64_t batch, int threads) const {
   const CallShape shape{steps, batch, threads};
   Division division = divisionOf(shape);
   const int workers = division.workers();
-  if (!placed(shape)) division.members = membersIfAwake(code_.graph, division, shape);
+  division.members = membersIfAwake(code_.graph, division, shape);
   return {.scratchBytes = scratchBytes(code_.graph, division, steps, batch), .workers = workers};
 }
 
@@ -62,7 +62,7 @@ void CpuExecutable::run(const Call& call, const void* packed, void* scratch) con
     tasks::run(code_, division, placement ? placement->homes : std::span<const int>(), call, packed, scratch,
                trace::isOn() ? tracer(code_.graph) : nullptr, history.nextSweep());
   };
-  const int members = placement || trace::isOn() ? division.members : membersIfAwake(code_.graph, division, shape);
+  const int members = trace::isOn() ? division.members : membersIfAwake(code_.graph, division, shape);
   if (members == division.members) return runAll();
   const CallHistory::Time began = CallHistory::Time::clock::now();
   if (history.sharesAt(began)) division.members = members;

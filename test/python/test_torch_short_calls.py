@@ -44,6 +44,25 @@ def test_every_kind_of_product(vectors, monkeypatch):
 
 
 @torch.no_grad()
+@pytest.mark.parametrize(
+    ("precision", "vectors"), [("bf16", "avx2"), ("bf16", "amx"), ("bf16", "i8mm"), ("f16", "avx2"), ("tf32", "neon")]
+)
+def test_below_f32_the_weights_are_rounded_as_they_are_read(precision, vectors, monkeypatch):
+    monkeypatch.setenv("RNNC_CPU_VECTORS", vectors)
+    torch.manual_seed(0)
+    module = rnnc.torch.Module(f"{PRODUCTS}# {vectors}", precision=precision)
+    reference = rnnc.compile(PRODUCTS, module.state_dict(), device="reference", precision=precision)
+    for batch in (1, 2, 5, 8):
+        x, state = torch.randn(1, batch, 19), {"h": torch.randn(batch, 133), "heads": torch.randn(batch, 21)}
+        # y rounds a computed value, which may lie near a tie.
+        ours, theirs = ((z, final) for (_, z), final in (module(x, state=state), reference(x, state=state)))
+        assert_close(ours, theirs)
+    programs = programs_of(rnnc.torch.LSTM(300, 300)._cells[0].key)
+    short, long = (programs.inference(x.device, precision, rows).workspace_bytes(False, 1, 7, 1) for rows in (8, 9))
+    assert long - short >= 2 * 300 * 1200 * 2
+
+
+@torch.no_grad()
 def test_it_takes_no_memory_for_the_weights_and_is_never_stale():
     torch.manual_seed(0)
     ours, theirs = rnnc.torch.LSTM(300, 300), torch.nn.LSTM(300, 300)

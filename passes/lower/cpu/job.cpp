@@ -7,8 +7,10 @@
 #include "passes/lower/cpu/delays.h"
 #include "passes/lower/cpu/narrow_additions.h"
 #include "passes/lower/cpu/pairs.h"
+#include "passes/lower/cpu/shares.h"
 #include "passes/lower/units.h"
 #include "passes/schedule/tiled_contraction.h"
+#include "passes/schedule/tiles.h"
 #include "support/abi/cpu_entry_points.h"
 
 using namespace mlir;
@@ -228,7 +230,6 @@ void emitCpuJob(Emitter& emit, JobOp job, const ArrayMemory& arrays, const Frame
     JobView view(emit, job, arrays, frame, team);
     return JobWriter(view).write(frame);
   }
-  auto firstGroupOf = [&](Int member) { return member * job.getGroups() / team.size; };
   const Int own = team.ownMemory + team.member * team.ownBytes;
   const SmallVector<JobOp, 2> scans = jobsWith(job);
   // The views take the addresses of arrays from the whole frame, and then follow `part`.
@@ -239,7 +240,9 @@ void emitCpuJob(Emitter& emit, JobOp job, const ArrayMemory& arrays, const Frame
     alone.push_back({0, 1, 0, own + placeOf(*scan.getOps<StageOp>().begin(), Space::Own).getOffset(), own});
     views.emplace_back(emit, scan, arrays, part, alone.back());
   }
-  emit.loop("group", firstGroupOf(team.member), firstGroupOf(team.member + 1), 1, [&](Int group) {
+  const int64_t leastRows = ceilDiv(kWorkPerClaim * job.getGroups() * job.getPeriod(), schedule::workPerRow(job) + 1);
+  const Value helps = emit.less(leastRows - 1, frame.liveRows * (frame.end - frame.begin));
+  forEachClaimedPiece(emit, team, job.getGroups(), 0, helps, [&](Int group) {
     for (JobView& view : views) view.setGroup(group);
     const auto write = [&] {
       for (JobView& view : views) JobWriter(view).write(part);

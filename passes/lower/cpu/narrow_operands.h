@@ -20,7 +20,9 @@ class NarrowOperand {
  public:
   explicit NarrowOperand(kernel::BufferOp buffer);
 
-  static bool isReadBy(kernel::ProductOp product) { return product.layout().getInterleave() > 1; }
+  static bool isReadBy(kernel::ProductOp product) {
+    return product.layout().getInterleave() > 1 && !product.pack().getUnpacked();
+  }
   /// 0 if no product reads such a copy.
   static int64_t bytesOf(kernel::BufferOp buffer);
 

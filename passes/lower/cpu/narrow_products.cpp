@@ -29,7 +29,7 @@ int64_t leastAmxRows(TasksOp tasks) {
 }
 
 bool usesAmx(ProductOp product) {
-  if (!schedule::suitsAmx(product.pack(), targetOf(product))) return false;
+  if (!NarrowProduct::serves(product) || !schedule::suitsAmx(product.pack(), targetOf(product))) return false;
   // A tile's rows are equally far apart.
   const int64_t parts = sharedPartsOf(product.tasks());
   const bool isEven = parts == 1 || (product.parts() == parts && NarrowOperand(product.buffer()).blocks() == parts);
@@ -177,7 +177,7 @@ SmallVector<Value> NarrowProduct::sumSteps(const Block& block, Floats floats, in
   // With too few sums to fill the pipes, alternate steps go to separate ones. Integers are added in one cycle.
   const bool hasShortChains = widensSlowly_ || target_.getProducts() == Products::Magnitudes;
   const int64_t chains = hasShortChains ? 1 : usesFma_ ? kChains : kDotChains;
-  const int64_t spare = target_.getRegisters() - (block.rows() > 1 ? block.columns : 0) - (usesFma_ ? 3 : 6);
+  const int64_t spare = target_.getRegisters() - (block.rows() > 1 ? block.columns : 0) - (usesFma_ ? 2 : 6);
   const int64_t ways = std::clamp<int64_t>(std::min(ceilDiv(chains, count), spare / count), 1, end - begin);
   // Given several steps of integers, LLVM reorders their additions and then runs out of registers.
   const int64_t fmas = block.rows() > 2 ? groupFmasPerIteration(target_) : kFmasPerIteration;

@@ -29,7 +29,9 @@ class NarrowProduct {
   /// Prefetches the share of `steps` steps of the layout, from `first` on. May be null.
   using Fetch = llvm::function_ref<void(Int first, int64_t steps)>;
 
-  static bool serves(kernel::ProductOp product) { return !product.layout().getElement().isF32(); }
+  static bool serves(kernel::ProductOp product) {
+    return !product.layout().getElement().isF32() && !product.pack().getUnpacked();
+  }
 
   /// `input` has floats, or the words of a NarrowOperand.
   NarrowProduct(Emitter& emit, kernel::ProductOp product, Int weights, mlir::Value input, mlir::Value sums);

@@ -1,6 +1,7 @@
 // A vector runs along K here, and not along the units, so each sum ends with a fold of its lanes.
 #include "passes/lower/cpu/row_products.h"
 
+#include "passes/lower/cpu/activations.h"
 #include "passes/lower/cpu/registers.h"
 #include "passes/lower/packing.h"
 
@@ -69,7 +70,7 @@ class RowProduct {
   void addTerms(ArrayRef<Int> inputs, MutableArrayRef<Value> sums, Int k, int64_t count) {
     const auto operands = llvm::map_to_vector(inputs, [&](Int input) { return load(memory_.input, input + k, count); });
     for (const auto [unit, memory] : llvm::enumerate(weights_)) {
-      const Value weights = load(memory, k, count);
+      const Value weights = emitRound(emit_, target_.getPrecision(), load(memory, k, count));
       for (const auto [row, operand] : llvm::enumerate(operands)) {
         Value& sum = sums[row * kUnits + unit];
         sum = vector::FMAOp::create(emit_, weights, operand, sum);
@@ -128,7 +129,7 @@ void leaveUnpacked(ModuleOp module) {
     const TargetAttr target = targetOf(pack);
     const bool servesFewParts =
         llvm::all_of(pack->getUsers(), [](Operation* user) { return cast<ProductOp>(user).parts() <= kMostParts; });
-    if (target.getPrecision() == Precision::F32 && target.getLanes() >= kUnits && !pack.getTransposed() &&
+    if (target.getPrecision() != Precision::Int8 && target.getLanes() >= kUnits && !pack.getTransposed() &&
         servesFewParts)
       pack.setUnpacked(true);
   }

@@ -31,6 +31,17 @@ Int updateClaims(Emitter& emit, const CpuTeam& team, Int member, arith::AtomicRM
   return emit.wrap(arith::IndexCastOp::create(emit, emit.getIndexType(), before));
 }
 
+void countWhile(Emitter& emit, function_ref<Value(Int)> condition, Emitter::Body body) {
+  const Type index = emit.getIndexType();
+  auto loop = scf::WhileOp::create(emit, index, emit.valueOf(0));
+  const OpBuilder::InsertionGuard guard(emit);
+  const Value next = emit.createBlock(&loop.getBefore(), {}, index, emit.getLoc())->getArgument(0);
+  scf::ConditionOp::create(emit, condition(emit.wrap(next)), next);
+  const Int turn = emit.wrap(emit.createBlock(&loop.getAfter(), {}, index, emit.getLoc())->getArgument(0));
+  body(turn);
+  scf::YieldOp::create(emit, emit.valueOf(turn + 1));
+}
+
 }  // namespace
 
 void forEachShare(Emitter& emit, const CpuTeam& team, Int lines, Int length,
@@ -51,27 +62,20 @@ void forEachOwnPiece(Emitter& emit, const CpuTeam& team, Int count, Int sweep, E
 
 // A share has two takers, who go towards each other. So one count tells both when they have met.
 void forEachClaimedPiece(Emitter& emit, const CpuTeam& team, Int count, Int sweep, Value helps, Emitter::Body body) {
+  if (team.size.is(1)) return forEachOwnPiece(emit, team, count, sweep, body);
   helps = emit.both(helps, emit.less(1, team.size));
-  const auto ifHelping = [&](function_ref<Int()> get, Int otherwise) {
-    return emit.wrap(emit.choose(helps, [&] { return emit.valueOf(get()); }, emit.valueOf(otherwise)));
-  };
   const Int base = emit.loadInt(emit.view(flagsOf(team, team.member), emit.getIndexType()), 0) * kClaimsPerBarrier;
   emit.loop("neighbour", 0, emit.select(helps, 2, Int(1)), 1, [&](Int neighbour) {
     const Int owner = emit.select(emit.less(team.member + neighbour, team.size), team.member + neighbour, 0);
     const Share share(team, owner, count);
     emit.when(helps, [&] { updateClaims(emit, team, owner, arith::AtomicRMWKind::maxs, base); });
-    scf::WhileOp::create(
-        emit, emit.getIndexType(), emit.valueOf(0),
-        [&](OpBuilder&, Location, ValueRange turn) {
-          const Int taken =
-              ifHelping([&] { return updateClaims(emit, team, owner, arith::AtomicRMWKind::addi, 1) - base; },
-                        emit.wrap(turn.front()));
-          scf::ConditionOp::create(emit, emit.less(taken, share.end - share.begin), turn);
-        },
-        [&](OpBuilder&, Location, ValueRange turn) {
-          body(share.pieceAt(emit, emit.wrap(turn.front()), (sweep + neighbour) % 2));
-          scf::YieldOp::create(emit, emit.valueOf(emit.wrap(turn.front()) + 1));
-        });
+    const auto isLeft = [&](Int turn) {
+      const auto claim = [&] {
+        return emit.valueOf(updateClaims(emit, team, owner, arith::AtomicRMWKind::addi, 1) - base);
+      };
+      return emit.less(emit.wrap(emit.choose(helps, claim, emit.valueOf(turn))), share.end - share.begin);
+    };
+    countWhile(emit, isLeft, [&](Int turn) { body(share.pieceAt(emit, turn, (sweep + neighbour) % 2)); });
   });
 }
 

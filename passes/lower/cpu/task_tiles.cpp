@@ -22,8 +22,6 @@ namespace {
 // Narrower tiles than this leave a core too few independent chains to hide the latency of an activation.
 constexpr int64_t kVectorsInFlight = 4;
 constexpr size_t kMostOpsInterleaved = 64;
-// The multiply-adds of a tile that pay for claiming it, and for finding its weights in another core's cache.
-constexpr int64_t kWorkPerClaim = 60'000;
 
 int64_t productWorkOf(TasksOp tasks) {
   int64_t perUnit = 0;
@@ -150,7 +148,7 @@ class TileWriter {
     // Every other step or call runs backwards, and so starts with the weights that are still in the cache.
     const Int sweep = job_.isScan() ? (view_.parity() + team_.sweep * view_.frame().steps) % 2 : team_.sweep;
     const int64_t leastRows = ceilDiv(kWorkPerClaim * tasks.tiles(), productWorkOf(tasks));
-    if (team_.size.is(1) || leastRows > job_.getRows() || tasks != heaviestBeside(tasks))
+    if (leastRows > job_.getRows() || tasks != heaviestBeside(tasks))
       return forEachOwnPiece(emit_, team_, tasks.tiles(), sweep, writeTile);
     forEachClaimedPiece(emit_, team_, tasks.tiles(), sweep, emit_.less(leastRows - 1, view_.rows()), writeTile);
   }

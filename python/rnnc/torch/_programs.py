@@ -16,8 +16,9 @@ from rnnc.signature import signature_of
 
 # torch.compile's caches on disk hold the size of what forward saves, which another build of rnnc may change.
 _BUILD = f"{_core.version} {Path(str(_core.__file__)).stat().st_mtime_ns}"
-# Up to this many rows, T times B, packing the weights would cost more than it saves.
-_SHORT_CALL_ROWS = 64
+# Up to this many rows, T times B, packing the weights would cost more than it saves. Below f32, each group of rows
+# rounds them again.
+_SHORT_CALL_ROWS = {"f32": 64, "tf32": 8, "bf16": 8, "f16": 8}
 CPU = torch.device("cpu")
 
 
@@ -66,7 +67,7 @@ class Programs:
         self._reached: dict[tuple[int, ...], frozenset[int]] = {}
         self.library_layers = _core.library_layers(*self.definition)
         self._has_short_calls = max(slices, chunk) == 1 and any(len(spec.shape) > 1 for spec in self.signature.params)
-        self._for_short_calls: _core.RawProgram | None = None
+        self._for_short_calls: dict[str, _core.RawProgram] = {}
 
     def reached_by(self, used: tuple[int, ...]) -> frozenset[int]:
         """The arguments to which a gradient flows from these results."""
@@ -82,11 +83,12 @@ class Programs:
         return [spec.name for i, spec in enumerate(self.arguments) if i not in wanted and not spec.is_token]
 
     def inference(self, device: torch.device, precision: str, rows: int) -> _core.RawProgram:
-        if rows > _SHORT_CALL_ROWS or precision != "f32" or not self._has_short_calls or device != CPU:
+        if rows > _SHORT_CALL_ROWS.get(precision, -1) or not self._has_short_calls or device != CPU:
             return self.backward(device, precision, (), ())
-        if self._for_short_calls is None:
-            self._for_short_calls = _core.RawProgram(self._compile(device="cpu", short_calls=True))
-        return self._for_short_calls
+        if precision not in self._for_short_calls:
+            program = self._compile(device="cpu", precision=precision, short_calls=True)
+            self._for_short_calls[precision] = _core.RawProgram(program)
+        return self._for_short_calls[precision]
 
     def forward(self, device: torch.device, precision: str, wanted: Sequence[int]) -> _core.RawProgram:
         """It saves the same whatever results are used, so this takes the likeliest."""

@@ -28,21 +28,25 @@ constexpr int64_t kMostWavefrontBytes = 48 << 20;
 
 int64_t countOf(double number, int64_t most) { return static_cast<int64_t>(std::clamp<double>(number, 1, most)); }
 
-int64_t chunkOfTiles(const Graph& graph, int64_t tiles, const CallShape& shape) {
-  return naturalChunk(graph, ceilDiv(shape.batch, tiles * slabsOf(graph, tiles, shape.steps, shape.batch)));
+/// Of one tile in one slab.
+int64_t rowsOfTiles(const Graph& graph, int64_t tiles, const CallShape& shape) {
+  return ceilDiv(shape.batch, tiles * slabsOf(graph, tiles, shape.steps, shape.batch));
 }
 
 /// Each team has a tile to itself. Teams are as small as the batch allows, and then as many as there are threads for.
 Division byBatch(const Graph& graph, const CallShape& shape, int threads) {
-  int64_t stepWork = 0, soloWork = 0, rowsPerTeam = kRowsPerTeam;
+  int64_t stepWork = 0, soloWork = 0, weightBytes = 0, rowsPerTeam = kRowsPerTeam;
   for (const Job& job : graph.jobs) {
     if (job.perStep) stepWork += job.work;
+    if (job.perStep) weightBytes += job.weightBytes;
     if (job.perStep && job.team == 1) soloWork += job.work;
     // Each team streams a scan's weights for itself, so it needs rows enough to make that a small part of a step.
     if (job.isScan)
       rowsPerTeam = std::max(rowsPerTeam, countOf(streamingInRows(graph, job) / (1 - kWorthwhile), shape.batch));
   }
-  if (8 * soloWork > stepWork) rowsPerTeam = 1;
+  // Members idle while one of them does solo work. That must be paid for by sharing weights, or by a more even load.
+  const bool isEven = weightBytes == 0 && shape.batch % threads == 0;
+  if (8 * soloWork > stepWork || (soloWork > 0 && isEven)) rowsPerTeam = 1;
   const int64_t tiles = mostTiles(graph, shape);
   Division division;
   division.members = static_cast<int>(
@@ -67,7 +71,7 @@ class Contest {
   void enterWavefronts(int teams, int members, int64_t fewestTiles) {
     for (int64_t tiles = fewestTiles; tiles <= std::min<int64_t>(teams, mostTiles(graph_, shape_)); tiles *= 2) {
       Division division{teams, members, tiles};
-      const int64_t rows = division.rows(shape_.batch), unit = kTileRows / std::gcd(kTileRows, rows);
+      const int64_t rows = rowsOfTiles(graph_, tiles, shape_), unit = kTileRows / std::gcd(kTileRows, rows);
       division.chunk = naturalChunk(graph_, rows);
       while (true) {
         enterDepths(division);
@@ -119,6 +123,10 @@ int64_t slabsOf(const Graph& graph, int64_t tiles, int64_t steps, int64_t batch)
   return countOf(workOf(graph, {steps, rows}) / kWorkPerSlab, ceilDiv(rows, graph.slabRows));
 }
 
+int64_t chunkOfTiles(const Graph& graph, int64_t tiles, const CallShape& shape) {
+  return naturalChunk(graph, rowsOfTiles(graph, tiles, shape));
+}
+
 int64_t mostTiles(const Graph& graph, const CallShape& shape) {
   if (graph.gradientBytes == 0) return shape.batch;
   return countOf(workOf(graph, shape) / (kWorkPerGradient * graph.gradientBytes / sizeof(float)), shape.batch);
@@ -163,7 +171,7 @@ int membersIfAwake(const Graph& graph, const Division& division, const CallShape
 }
 
 Division divideAmongTeams(const Graph& graph, const CallShape& shape, int members) {
-  Contest contest(graph, shape, {.chunk = naturalChunk(graph, shape.batch)}, std::numeric_limits<double>::infinity());
+  Contest contest(graph, shape, {.chunk = chunkOfTiles(graph, 1, shape)}, std::numeric_limits<double>::infinity());
   contest.enterWavefronts(shape.threads / members, members, 1);
   return contest.best();
 }

@@ -44,6 +44,9 @@ double workOf(const Graph& graph, const CallShape& shape);
 /// How many parts of the batch run one after another in the same scratch memory, each cut into `tiles`.
 int64_t slabsOf(const Graph& graph, int64_t tiles, int64_t steps, int64_t batch);
 
+/// The natural chunk of each of those tiles.
+int64_t chunkOfTiles(const Graph& graph, int64_t tiles, const CallShape& shape);
+
 /// The most tiles that pay for their copies of the gradients.
 int64_t mostTiles(const Graph& graph, const CallShape& shape);
 
