@@ -122,6 +122,27 @@ TEST(Scheduler, AShortCallHasTheSameBitsWithAnyMembers) {
   }
 }
 
+// With more members than cores, those that run take many tiles and groups from those that wait.
+TEST(Scheduler, MembersThatTakeEachOthersWorkKeepTheBits) {
+  const Program program = compile({"claims.rnn", R"(cell Claims(H = 410) {
+    input x: [H]
+    layer wide = Gru(H, H)
+    state S: [10, 41, 41]
+    keys = reshape(wide(x), 10, 41)
+    S' = tanh(S + outer(keys, keys))
+    output y = S' @ keys
+  })"},
+                                  {.device = Device::Cpu});
+  const Tensors params = randomParams(program.signature());
+  const Tensors arguments = randomArguments(program.signature(), std::vector<int64_t>(5, 12));
+  const Tensors alone = Session(program, params, {.threads = 1}).run(arguments);
+  for (const int members : {2, 3, 7}) {
+    const Division division{1, members, 1, members == 3 ? 4 : 20};
+    Session session(random::placed(program, {12, 5, members}, division, 0), params, {.threads = members});
+    for (int call = 0; call < 3; ++call) EXPECT_TRUE(haveSameBits(alone, session.run(arguments))) << members;
+  }
+}
+
 TEST(Scheduler, KnowsThatMembersChangeTheBitsOfAReduction) {
   const Program program = compile({"norm.rnn", R"(cell Norm(H = 512) {
     input x: [H]

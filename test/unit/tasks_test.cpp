@@ -37,6 +37,20 @@ TEST(Division, SuitsTheCall) {
   EXPECT_THAT(divide(wide, {6, 34, 2}), testing::FieldsAre(1, 2, 1, testing::_, 1));
 }
 
+TEST(Division, GivesEachThreadASequenceWhereMembersWouldShareNoWeights) {
+  Graph heads = stackOf(1, 256, 8);
+  heads.jobs[0].team = 1;
+  heads.jobs[0].work /= 20;
+  for (Job& job : heads.jobs) job.weightBytes = 0;
+  EXPECT_THAT(divide(heads, {1000, 2, 2}), testing::FieldsAre(2, 1, 2, testing::_, testing::_));
+}
+
+TEST(Division, TakesAWavefrontsChunkFromASlab) {
+  Graph longChunks = stackOf(4, 128, 4);
+  longChunks.chunkRows = kMostChunkRows;
+  EXPECT_GT(divideAmongTeams(longChunks, {200, 10'000, 1}, 1).chunk, 1);
+}
+
 TEST(Division, OffersAShortCallMoreMembersOnlyIfTheyKeepItsBits) {
   const auto members = [](const Graph& graph) { return membersIfAwake(graph, divide(graph, {1, 1, 4}), {1, 1, 4}); };
   Graph wide = stackOf(1, 256, 8), narrow = stackOf(1, 16, 8);
