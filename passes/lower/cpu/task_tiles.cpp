@@ -21,7 +21,7 @@ namespace {
 
 // Narrower tiles than this leave a core too few independent chains to hide the latency of an activation.
 constexpr int64_t kVectorsInFlight = 4;
-constexpr size_t kMostOpsInterleaved = 64;
+constexpr size_t kMostOpsRepeated = 64;
 
 int64_t productWorkOf(TasksOp tasks) {
   int64_t perUnit = 0;
@@ -41,14 +41,18 @@ bool takesTilesInAnyOrder(TasksOp tasks) {
          tasks.getOps<FoldOp>().empty();
 }
 
+/// Whether they have activations, whose long chains bind them, in code that is short enough to repeat.
+bool hasShortGates(TasksOp tasks) {
+  const auto isGate = [](ApplyOp op) {
+    return op.getFunction() == rnn::Function::Sigmoid || op.getFunction() == rnn::Function::Tanh;
+  };
+  return tasks.getBody()->getOperations().size() <= kMostOpsRepeated && llvm::any_of(tasks.getOps<ApplyOp>(), isGate);
+}
+
 /// The rows whose element-wise work is written side by side.
 int64_t interleavedRowsOf(TasksOp tasks, int64_t vectors) {
-  const bool hasLongChains = llvm::any_of(tasks.getOps<ApplyOp>(), [](ApplyOp op) {
-    return op.getFunction() == rnn::Function::Sigmoid || op.getFunction() == rnn::Function::Tanh;
-  });
   const int64_t rows = kVectorsInFlight / vectors;
-  const bool isShort = tasks.getBody()->getOperations().size() <= kMostOpsInterleaved;
-  return hasLongChains && isShort && tasks.tilesPerSegment() == 1 && rows <= sumRowsOf(tasks) ? rows : 1;
+  return hasShortGates(tasks) && tasks.tilesPerSegment() == 1 && rows <= sumRowsOf(tasks) ? rows : 1;
 }
 
 class TileWriter {
@@ -213,9 +217,17 @@ class TileWriter {
     });
   }
 
+  /// Selections for the padding would hold every result, and every old state, in a register until the last is known.
+  void writeUnits(TasksOp tasks, const Span& span) {
+    if (tasks.getOps<ActiveOp>().empty() || !hasShortGates(tasks)) return emitCpuUnits(view_, tasks, span);
+    emit_.when(
+        isAt(emit_, {}, span.time, span.length), [&] { emitCpuUnits(view_, tasks, span, {true}); },
+        [&] { emitCpuUnits(view_, tasks, span, {false}); });
+  }
+
   void writeUnitsOfRows(TasksOp tasks, Int rows, int64_t vectors, function_ref<Span(Int row)> spanOf) {
     auto oneByOne = [&](Int begin, Int end) {
-      emit_.loop("row", begin, end, 1, [&](Int row) { emitCpuUnits(view_, tasks, spanOf(row)); });
+      emit_.loop("row", begin, end, 1, [&](Int row) { writeUnits(tasks, spanOf(row)); });
     };
     const int64_t together = interleavedRowsOf(tasks, vectors);
     if (together <= 1) return oneByOne(0, rows);
