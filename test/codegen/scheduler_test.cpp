@@ -135,11 +135,16 @@ TEST(Scheduler, MembersThatTakeEachOthersWorkKeepTheBits) {
                                   {.device = Device::Cpu});
   const Tensors params = randomParams(program.signature());
   const Tensors arguments = randomArguments(program.signature(), std::vector<int64_t>(5, 12));
-  const Tensors alone = Session(program, params, {.threads = 1}).run(arguments);
-  for (const int members : {2, 3, 7}) {
-    const Division division{1, members, 1, members == 3 ? 4 : 20};
-    Session session(random::placed(program, {12, 5, members}, division, 0), params, {.threads = members});
-    for (int call = 0; call < 3; ++call) EXPECT_TRUE(haveSameBits(alone, session.run(arguments))) << members;
+  const auto sessionOf = [&](int members, int64_t chunk) {
+    return Session(random::placed(program, {12, 5, members}, {1, members, 1, chunk}, 0), params, {.threads = members});
+  };
+  // The generated loops take their own chunk, and the scheduler any other.
+  for (const int64_t chunk : {tasks::naturalChunk(tasks::CpuExecutable::of(program)->code().graph, 5), int64_t{4}}) {
+    const Tensors alone = sessionOf(1, chunk).run(arguments);
+    for (const int members : {2, 3, 7}) {
+      Session session = sessionOf(members, chunk);
+      for (int call = 0; call < 3; ++call) EXPECT_TRUE(haveSameBits(alone, session.run(arguments))) << members;
+    }
   }
 }
 
