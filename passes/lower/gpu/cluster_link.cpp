@@ -14,7 +14,8 @@ class ClusterLink : public Link {
   ClusterLink(const TileMemory& memory, const WarpTiles& tiles, JobOp scan, schedule::Transfer transfer)
       : Link(memory, tiles, scan, std::move(transfer)),
         meters_(memory.of(transfer_.holder, "meters", emit_.getIndexType())),
-        arrivals_(partials().empty() ? 1 : tiles.warps()) {
+        byWarps_(!partials().empty() && !(scan.getInterleaved() && memory.below == 0)),
+        arrivals_(byWarps_ ? tiles.warps() : 1) {
     emit_.when(emit_.less(thread_, 2), [&] { OpenMeterOp::create(emit_, meters_, emit_.valueOf(thread_), arrivals_); });
   }
 
@@ -45,16 +46,14 @@ class ClusterLink : public Link {
         [&] { send(value, inbox, index, owner); });
   }
 
-  // A warp that has stored sums for its own block must arrive too. Each then expects its share of the bytes.
   void endSends() override {
     for (const Partials& sums : partials()) {
       const int64_t all = ProductOp(sums.product).tasks().tiles();
       expected_ = expected_ + min(all - rank_ * tilesOf(sums), tilesOf(sums)) * (sums.tileBytes * (blocks_ - 1));
     }
-    const bool byWarps = !partials().empty();
-    if (byWarps) BarrierOp::create(emit_, "The warp has stored its block's own sums.", Sync::Warp);
-    emit_.when(byWarps ? emit_.equal(tiles_.lane(), 0) : emit_.equal(thread_, threads_ - 1), [&] {
-      const Int bytes = byWarps ? (expected_ + tiles_.warp()) / arrivals_ : expected_;
+    if (byWarps_) BarrierOp::create(emit_, "The warp has stored its block's own sums.", Sync::Warp);
+    emit_.when(byWarps_ ? emit_.equal(tiles_.lane(), 0) : emit_.equal(thread_, threads_ - 1), [&] {
+      const Int bytes = byWarps_ ? (expected_ + tiles_.warp()) / arrivals_ : expected_;
       ExpectOp::create(emit_, meters_, emit_.valueOf(copy()), emit_.valueOf(bytes));
     });
   }
@@ -94,6 +93,9 @@ class ClusterLink : public Link {
   }
 
   Value meters_;
+  /// A warp that has stored sums for its own block must arrive too, and then each expects its share of the bytes. The
+  /// first of two interleaved tiles needs none of that, since the second one's barrier comes before its sums are read.
+  bool byWarps_;
   int64_t arrivals_;
   /// The bytes that the other blocks send in this use.
   Int expected_;

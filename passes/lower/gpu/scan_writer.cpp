@@ -477,9 +477,12 @@ class ScanWriter {
     loop->setAttr(kCommentAttribute, emit_.getStringAttr("The time loop."));
     for (TileWriter& writer : writers_) writer.finish();
     const auto isStillRead = [&](BufferOp buffer) {
-      // A scattered operand is read before the barrier that joins its product's slices.
+      // A scattered operand is read before the barrier that joins its product's slices. With one exchange before that
+      // product, the other tile's barrier also lies between those reads and the next writes.
+      const bool hasOtherBarrier = job_.getInterleaved() && legs_.size() == 2;
       ProductOp product = schedule::scatteredReaderOf(buffer);
-      if (buffer.getOwned() || (product && product.tasks().getTile().getSlices() > 1)) return false;
+      if (buffer.getOwned() || (product && (product.tasks().getTile().getSlices() > 1 || hasOtherBarrier)))
+        return false;
       return scan_.of(buffer).lastRead >= std::ssize(scan_.stages()) - std::ssize(scan_.tail()) &&
              (buffer.getState() || scan_.of(buffer).firstWrite == 0);
     };
