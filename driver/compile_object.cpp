@@ -107,8 +107,7 @@ ObjectFiles compile(const Source& source, const CompileOptions& options, const O
   cpu::Vectors vectors = hasPaths ? vectorsOfPaths(precision) : cpu::vectorsOf(*machine);
   if (!hasPaths) vectors.products = cpu::productsOf(*machine, precision);
   vectors.compact = true;
-  Pipeline pipeline(source, options, std::nullopt, Part::Forward);
-  pipeline.targetCpu(vectors);
+  Pipeline pipeline(source, options, std::nullopt, Part::Forward, vectors);
 
   Interface interface;
   interface.name = object.name.empty() ? kernel::identifierOf(pipeline.signature().cell) : object.name;

@@ -99,7 +99,8 @@ void Pipeline::run(Passes... passes) {
   orFail([&] { return manager.run(*module_); });
 }
 
-Pipeline::Pipeline(const Source& source, const CompileOptions& options, const std::optional<GpuTarget>& gpu, Part part)
+Pipeline::Pipeline(const Source& source, const CompileOptions& options, const std::optional<GpuTarget>& gpu, Part part,
+                   std::optional<cpu::Vectors> otherCpu)
     : options_(options), context_(std::make_shared<MLIRContext>(MLIRContext::Threading::DISABLED)), part_(part) {
   checkOptions(options, gpu.has_value());
   if (!options.arch.empty()) limitsOf(options);
@@ -112,8 +113,8 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
   }();
   if (!result.module) throw Error(result.errors);
   module_ = std::move(result.module);
+  const auto precision = static_cast<kernel::Precision>(options.precision);
   if (gpu) {
-    const auto precision = static_cast<kernel::Precision>(options.precision);
     const auto& [arch, sharedBytes, multiprocessors, clusters] = gpu->limits;
     const bool tensorCores = arch >= 80 && options.precision != Precision::F32 && isEnabled("tensor-layout");
     target_ = kernel::TargetAttr::get(context_.get(), precision, 0, 0, arch, sharedBytes, tensorCores, multiprocessors,
@@ -121,7 +122,9 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
                                       kernel::Products::Plain, false);
     reserves_ = gpu->reserves;
   } else {
-    targetCpu(cpu::hostVectors(static_cast<kernel::Precision>(options.precision)));
+    const cpu::Vectors vectors = otherCpu ? *otherCpu : cpu::hostVectors(precision);
+    target_ = kernel::TargetAttr::get(context_.get(), precision, vectors.lanes, vectors.registers, 0, 0, false, 1,
+                                      nullptr, vectors.products, vectors.compact);
   }
   if (!options.tuning.empty()) tuning_ = tasks::TuningFile::read(options.tuning);
   if (part != Part::Backward)
@@ -145,12 +148,6 @@ Pipeline::Pipeline(const Source& source, const CompileOptions& options, const st
 
 void Pipeline::setTileVectors(int64_t vectors) {
   if (vectors > 0) module()->setAttr(kernel::kTileVectorsAttribute, Builder(context_.get()).getI64IntegerAttr(vectors));
-}
-
-void Pipeline::targetCpu(cpu::Vectors vectors) {
-  const auto precision = static_cast<kernel::Precision>(options_.precision);
-  target_ = kernel::TargetAttr::get(context_.get(), precision, vectors.lanes, vectors.registers, 0, 0, false, 1,
-                                    nullptr, vectors.products, vectors.compact);
 }
 
 // Time slices hand over nothing but states, and a tuning lists the jobs of the program that it was made for.

@@ -26,11 +26,11 @@ llvm::SmallVector<Part, 2> partsOf(const CompileOptions& options);
 /// A model on its way through the compiler. Each call takes it further; errors throw rnnc::Error.
 class Pipeline {
  public:
-  /// Checks the options, reads the source, and derives any gradients. Without a `gpu` it is for this CPU.
-  Pipeline(const Source& source, const CompileOptions& options, const std::optional<GpuTarget>& gpu, Part part);
+  /// Checks the options, reads the source, and derives any gradients. Without a `gpu` it is for this CPU, or for
+  /// `otherCpu`.
+  Pipeline(const Source& source, const CompileOptions& options, const std::optional<GpuTarget>& gpu, Part part,
+           std::optional<cpu::Vectors> otherCpu = std::nullopt);
 
-  /// Aims at another CPU than this one.
-  void targetCpu(cpu::Vectors vectors);
   /// Replaces the compiler's or the tuning's choice of how many vectors of units a CPU's tile has, unless it is 0.
   void setTileVectors(int64_t vectors);
   /// Runs the passes up to a kernel.program. A GPU's scans get remarks for `remarkBatch`, unless that is 0.
