@@ -93,7 +93,7 @@ void defineBarrier(llvm::Function& function, const llvm::Triple& triple) {
   b.CreateAlignedStore(arrivals, flagOf(function.getArg(1)), llvm::Align(8))->setAtomic(llvm::AtomicOrdering::Release);
   // The next cache line holds the count up to which this member is impatient.
   llvm::Value* impatience =
-      b.CreateConstGEP1_64(b.getInt8Ty(), flagOf(function.getArg(1)), CpuEntryPoints::kSyncBytes / 2);
+      b.CreateConstGEP1_64(b.getInt8Ty(), flagOf(function.getArg(1)), CpuEntryPoints::kImpatienceByte);
   llvm::Value* until = b.CreateLoad(b.getInt64Ty(), impatience);
   llvm::Value* impatient = b.CreateICmpSLE(arrivals, until);
   llvm::Value* patience = b.CreateSelect(impatient, b.getInt64(0), b.getInt64(kSpinsBeforeYield));

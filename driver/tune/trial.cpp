@@ -49,11 +49,13 @@ void* Trial::scratchFor(const Graph& graph, const Division& division) {
 
 // A run of short calls settles on more members where that is quicker, and the default may owe its speed to them.
 Timing Trial::measure(const Candidate& candidate, bool timesTasks) {
-  Division division = candidate.placement.division;
+  const Division& division = candidate.placement.division;
+  Division shared = division;
+  shared.members = membersIfAwake(CpuExecutable::of(variants_[candidate.variant])->code().graph, division, shape_);
   Timing timing = measureDivided(candidate, division, timesTasks);
-  const int members = membersIfAwake(CpuExecutable::of(variants_[candidate.variant])->code().graph, division, shape_);
-  if (timesTasks || std::exchange(division.members, members) == members) return timing;
-  return {std::min(timing.call, measureDivided(candidate, division, false).call)};
+  if (!timesTasks && shared != division)
+    timing.call = std::min(timing.call, measureDivided(candidate, shared, false).call);
+  return timing;
 }
 
 Timing Trial::measureDivided(const Candidate& candidate, const Division& division, bool timesTasks) {

@@ -36,8 +36,9 @@ struct CpuEntryPoints {
   static constexpr int64_t kSyncBytes = 128;
   /// But the word at this byte of a team's first may be 1. Weights are then swept the other way, to the same results.
   static constexpr int64_t kSweepByte = 72;
-  /// A worker's first word counts its barriers, and the word at this byte the claims on its share of some work.
-  static constexpr int64_t kClaimsByte = 80;
+  /// A worker's first word counts its barriers. These say until which it yields at once, and how much of its share of
+  /// some work is claimed.
+  static constexpr int64_t kImpatienceByte = 64, kClaimsByte = 80;
 
   int64_t (*packedBytes)();
   /// Packs the weights and does the constant work. Reads only the params' tensors.

@@ -200,15 +200,18 @@ TEST(CpuProducts, AreRightForEveryCountOfRows) {
 
 TEST(CpuGates, KeepTheirLimitsAndSmallValuesInAProduct) {
   const Source source = {"gates.rnn", R"(cell Gates {
-  input a: [6]
-  input b: [6]
+  input a: [8]
+  input b: [8]
   output y = sigmoid(a) * tanh(b)
 })"};
-  const Tensors gates = {{"a", Tensor::ofFloats({1, 1, 6}, {kInfinity, kInfinity, -kInfinity, -60, 0, NAN})},
-                         {"b", Tensor::ofFloats({1, 1, 6}, {kInfinity, -kInfinity, kInfinity, 20, 1e-20F, 0})}};
+  const Tensors gates = {
+      {"a", Tensor::ofFloats({1, 1, 8}, {kInfinity, kInfinity, -kInfinity, -60, 0, NAN, -80, -80})},
+      {"b", Tensor::ofFloats({1, 1, 8}, {kInfinity, -kInfinity, kInfinity, 20, 1e-20F, 0, 20, -20})}};
   const Tensors results = run(source, {.device = Device::Cpu}, {}, gates);
-  EXPECT_THAT(results.at("y").floats(), testing::ElementsAre(1, -1, 0, testing::FloatNear(8.75651e-27F, 1e-32F),
-                                                             testing::FloatEq(5e-21F), testing::IsNan()));
+  EXPECT_THAT(results.at("y").floats(),
+              testing::ElementsAre(1, -1, 0, testing::FloatNear(8.75651e-27F, 1e-32F), testing::FloatEq(5e-21F),
+                                   testing::IsNan(), testing::FloatNear(1.804851e-35F, 2e-40F),
+                                   testing::FloatNear(-1.804851e-35F, 2e-40F)));
 }
 
 TEST(CpuLongTask, IsRightOnNarrowTilesWithAndWithoutLayout) {

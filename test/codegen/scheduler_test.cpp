@@ -124,26 +124,30 @@ TEST(Scheduler, AShortCallHasTheSameBitsWithAnyMembers) {
 
 // With more members than cores, those that run take many tiles and groups from those that wait.
 TEST(Scheduler, MembersThatTakeEachOthersWorkKeepTheBits) {
-  const Program program = compile({"claims.rnn", R"(cell Claims(H = 410) {
+  const Source source = {"claims.rnn", R"(cell Claims(H = 410) {
     input x: [H]
     layer wide = Gru(H, H)
     state S: [10, 41, 41]
     keys = reshape(wide(x), 10, 41)
     S' = tanh(S + outer(keys, keys))
     output y = S' @ keys
-  })"},
-                                  {.device = Device::Cpu});
-  const Tensors params = randomParams(program.signature());
-  const Tensors arguments = randomArguments(program.signature(), std::vector<int64_t>(5, 12));
-  const auto sessionOf = [&](int members, int64_t chunk) {
-    return Session(random::placed(program, {12, 5, members}, {1, members, 1, chunk}, 0), params, {.threads = members});
-  };
-  // The generated loops take their own chunk, and the scheduler any other.
-  for (const int64_t chunk : {tasks::naturalChunk(tasks::CpuExecutable::of(program)->code().graph, 5), int64_t{4}}) {
-    const Tensors alone = sessionOf(1, chunk).run(arguments);
-    for (const int members : {2, 3, 7}) {
-      Session session = sessionOf(members, chunk);
-      for (int call = 0; call < 3; ++call) EXPECT_TRUE(haveSameBits(alone, session.run(arguments))) << members;
+  })"};
+  // With gradients, S is replayed beside the scan that reads it. In int8 each member has its own copy of an operand.
+  for (const Precision precision : {Precision::F32, Precision::Int8}) {
+    const Program program =
+        compile(source, {.device = Device::Cpu, .precision = precision, .grad = precision == Precision::F32});
+    const Tensors params = randomParams(program.signature());
+    const Tensors arguments = randomArguments(program.signature(), std::vector<int64_t>(5, 20));
+    const Tensors seeds = Session(program, params).run(arguments);
+    const auto runWith = [&](int members, int64_t chunk) {
+      Session session(random::placed(program, {20, 5, members}, {1, members, 1, chunk}, 0), params,
+                      {.threads = members});
+      return program.hasGradients() ? random::evaluate(session, arguments, seeds) : session.run(arguments);
+    };
+    // The generated loops take their own chunk, and the scheduler any other.
+    for (const int64_t chunk : {tasks::naturalChunk(tasks::CpuExecutable::of(program)->code().graph, 5), int64_t{16}}) {
+      const Tensors alone = runWith(1, chunk);
+      for (const int members : {2, 3, 7}) EXPECT_TRUE(haveSameBits(alone, runWith(members, chunk))) << members;
     }
   }
 }

@@ -78,7 +78,7 @@ class RowProduct {
     }
   }
 
-  /// The groups of rows take turns at the rows of the next weights.
+  /// Each row of weights begins a stream that the hardware must find. The groups of rows take turns at the next ones.
   void fetchNextWeights(Int firstRow, int64_t rows, Int k) {
     const int64_t pitch = pack_.sources().front().pitch;
     const Int at = (firstRow / rows % kUnits + kUnits) * pitch + k;
@@ -99,7 +99,8 @@ class RowProduct {
     const int64_t looped = depth / stride * stride;
     SmallVector<Value> sums(ways * count, emit_.number(0, type_));
     sums = foldSums(emit_, 0, looped, stride, sums, [&](Int k, MutableArrayRef<Value> sofar) {
-      if (rows > 1 && pack_.bytes() > kCachedWeightBytes) fetchNextWeights(firstRow, rows, k);
+      if (rows > 1 && 4 * pack_.getGates() * pack_.getWidth() * depth > kCachedWeightBytes)
+        fetchNextWeights(firstRow, rows, k);
       addRun(sofar, k, stride);
     });
     addRun(sums, looped, depth - looped);

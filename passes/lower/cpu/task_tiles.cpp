@@ -29,16 +29,19 @@ int64_t productWorkOf(TasksOp tasks) {
   return perUnit * tasks.getWidth();
 }
 
-/// Of the tasks in the same stage.
-TasksOp heaviestBeside(TasksOp tasks) {
-  return *llvm::max_element(tasks->getBlock()->getOps<TasksOp>(),
-                            [](TasksOp a, TasksOp b) { return productWorkOf(a) < productWorkOf(b); });
-}
-
 /// A reduction keeps its order, and tiles without weights gain nothing from another.
 bool takesTilesInAnyOrder(TasksOp tasks) {
   return tasks.tiles() > 1 && hasProducts(tasks) && tasks.getOps<AccumulateOp>().empty() &&
          tasks.getOps<FoldOp>().empty();
+}
+
+/// At most one of a stage's tasks, since the claims of a second would find the count used up.
+bool mayClaimTiles(TasksOp tasks) {
+  const auto workOf = [](TasksOp each) {
+    return takesTilesInAnyOrder(each) && sharedPartsOf(each) == 1 ? productWorkOf(each) : 0;
+  };
+  return tasks == *llvm::max_element(tasks->getBlock()->getOps<TasksOp>(),
+                                     [&](TasksOp a, TasksOp b) { return workOf(a) < workOf(b); });
 }
 
 /// Whether they have activations, whose long chains bind them, in code that is short enough to repeat.
@@ -152,7 +155,7 @@ class TileWriter {
     // Every other step or call runs backwards, and so starts with the weights that are still in the cache.
     const Int sweep = job_.isScan() ? (view_.parity() + team_.sweep * view_.frame().steps) % 2 : team_.sweep;
     const int64_t leastRows = ceilDiv(kWorkPerClaim * tasks.tiles(), productWorkOf(tasks));
-    if (leastRows > job_.getRows() || tasks != heaviestBeside(tasks))
+    if (leastRows > job_.getRows() || !mayClaimTiles(tasks))
       return forEachOwnPiece(emit_, team_, tasks.tiles(), sweep, writeTile);
     forEachClaimedPiece(emit_, team_, tasks.tiles(), sweep, emit_.less(leastRows - 1, view_.rows()), writeTile);
   }

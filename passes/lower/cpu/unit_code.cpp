@@ -110,9 +110,12 @@ class UnitWriter {
     const Type type = values.lookup(gates[0].getResult()).getType();
     if (values.lookup(gates[1].getResult()).getType() != type) return nullptr;
     rnn::FloatMath math(emit_, type);
-    const auto fractionOf = [&](ApplyOp gate) {
+    const auto fractionOf = [&](ApplyOp gate) -> rnn::FloatMath::Fraction {
       const Value x = values.lookup(gate.getInputs().front());
-      return gate.getFunction() == rnn::Function::Tanh ? math.tanhFraction(x) : math.sigmoidFraction(x);
+      if (gate.getFunction() == rnn::Function::Sigmoid) return math.sigmoidFraction(x);
+      // Below 0 its denominator stays near 1, so that the product with a sigmoid's cannot overflow.
+      const auto [over, under] = math.tanhFraction(math.neg(math.abs(x)));
+      return {math.copySign(over, x), under};
     };
     const rnn::FloatMath::Fraction a = fractionOf(gates[0]), b = fractionOf(gates[1]);
     const Value over = math.mul(a.over, b.over);
