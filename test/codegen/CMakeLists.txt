@@ -19,3 +19,7 @@ foreach(vectors avx512 avx2 neon)
   set_tests_properties(codegen-tiles-${vectors} PROPERTIES ENVIRONMENT RNNC_CPU_VECTORS=${vectors})
   math(EXPR seed "${seed} + 100")
 endforeach()
+
+# Only with 32 registers do two gates share a division.
+add_test(NAME codegen-gates-avx512 COMMAND rnnc-codegen-test --gtest_filter=CpuGates.*)
+set_tests_properties(codegen-gates-avx512 PROPERTIES ENVIRONMENT RNNC_CPU_VECTORS=avx512)

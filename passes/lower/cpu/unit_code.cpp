@@ -96,9 +96,9 @@ class UnitWriter {
   }
 
   /// Two gates that only multiply each other share one division, since some CPUs divide slower than they do all else.
-  /// Null for any other op. The gates' own divisions are then unused.
+  /// Null for any other op, and with too few registers for the fractions. The gates' own divisions are then unused.
   Value multiplyFractions(ApplyOp product, IRMapping& values) {
-    if (product.getFunction() != rnn::Function::Mul) return nullptr;
+    if (product.getFunction() != rnn::Function::Mul || view_.target().getRegisters() < 32) return nullptr;
     SmallVector<ApplyOp, 2> gates;
     for (const Value input : product.getInputs()) {
       auto gate = input.getDefiningOp<ApplyOp>();
