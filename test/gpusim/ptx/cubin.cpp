@@ -49,8 +49,16 @@ class ElfImage {
   Elf64_Ehdr header_;
 };
 
+// NVRTC 12.0 links .nv.info to the wrong section.
+Elf64_Shdr symbolsOf(const ElfImage& elf) {
+  for (size_t index = 0; index < elf.header().e_shnum; ++index) {
+    if (elf.section(index).sh_type == SHT_SYMTAB) return elf.section(index);
+  }
+  throw Refusal{CUDA_ERROR_INVALID_IMAGE};
+}
+
 void readKernelCounts(const ElfImage& elf, const Elf64_Shdr& info, Cubin& cubin) {
-  const Elf64_Shdr symbols = elf.section(info.sh_link);
+  const Elf64_Shdr symbols = symbolsOf(elf);
   for (size_t offset = info.sh_offset; offset < info.sh_offset + info.sh_size;) {
     const auto entry = elf.read<InfoEntry>(offset);
     offset += sizeof entry;
