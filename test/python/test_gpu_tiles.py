@@ -32,6 +32,8 @@ CELLS = {
 Case = tuple[str, int, str, str, int, str]
 CHOSEN: list[tuple[Case, str]] = [
     (("lstm", 48, "grid", "bf16", 33, "rows=16,blocks=3,interleaved,split"), "32 sequences in 2 interleaved tiles"),
+    # Its blocks take several tiles of the batch, with no barrier of its own between them.
+    (("lstm", 48, "grid", "f32", 17, "rows=4,blocks=3,interleaved,unsplit"), "as partial sums"),
     (("gru", 37, "grid", "f32", 5, "rows=2,blocks=2"), "as partial sums"),
     (
         ("lstm", 43, "cluster", "f32", 2, "units=8,rows=1,blocks=3"),

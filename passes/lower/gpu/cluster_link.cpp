@@ -14,7 +14,7 @@ class ClusterLink : public Link {
   ClusterLink(const TileMemory& memory, const WarpTiles& tiles, JobOp scan, schedule::Transfer transfer)
       : Link(memory, tiles, scan, std::move(transfer)),
         meters_(memory.of(transfer_.holder, "meters", emit_.getIndexType())),
-        byWarps_(!partials().empty() && !(scan.getInterleaved() && memory.below == 0)),
+        byWarps_(!partials().empty() && !(scan.getInterleaved() && memory.isOfFirstTile())),
         arrivals_(byWarps_ ? tiles.warps() : 1) {
     emit_.when(emit_.less(thread_, 2), [&] { OpenMeterOp::create(emit_, meters_, emit_.valueOf(thread_), arrivals_); });
   }

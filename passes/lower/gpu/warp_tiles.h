@@ -33,6 +33,8 @@ struct TileMemory {
   KernelWriter& kernel;
   /// How far below its places that lies.
   int64_t below;
+
+  bool isOfFirstTile() const { return below == 0; }
 };
 
 class WarpTiles {

@@ -260,6 +260,10 @@ SmallVector<std::string> Candidates::remarksOn(const Scan& scan, const Candidate
   const bool isBeaten = weigh(*best, batch) * kClearGain < weigh(chosen, batch);
   std::string why =
       isBeaten ? "it should be the fastest of the variants that were kept" : "it should be the fastest that fits";
+  const auto isClearlyFaster = [&](const Candidate& other) {
+    return other.scans == chosen.scans && other.cost.microseconds(batch) * kClearGain < time;
+  };
+  if (!isBeaten && llvm::any_of(scan.candidates, isClearlyFaster)) why = "the faster ones have less certain estimates";
   if (isForced(scan.outline)) why = "it was asked for";
   if (!scan.outline.exchanges() && chosen.tiling.schedule == Schedule::Lane) why = "its units exchange nothing";
   if (chosen.tiling.schedule == Schedule::Chunk) why = "it takes a chunk of steps at a time";
@@ -269,7 +273,7 @@ SmallVector<std::string> Candidates::remarksOn(const Scan& scan, const Candidate
   if (const int64_t passes = chosen.cost.passes(batch); passes > 1) {
     remarks.push_back(fmt::format("the batch takes {} passes over time", passes));
   }
-  if (chosen.cost.duration(batch).includes(kMemoryLoad)) remarks.emplace_back("a step waits for its inputs to arrive");
+  if (chosen.cost.waitsForInputs()) remarks.emplace_back("a step waits for its inputs to arrive");
   if (const int64_t reserve = reserveFor({&scan.outline}, chosen.tiling); chosen.reserve < reserve && options_.forced) {
     remarks.emplace_back("it fits only by using registers that it may need, so it may spill");
   } else if (reserve == 1) {

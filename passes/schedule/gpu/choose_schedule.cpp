@@ -54,7 +54,9 @@ const Choice& fastestOf(const Candidates& candidates, ArrayRef<Choice> choices, 
 }
 
 bool takesOnePass(const Choice& choice, int64_t batch) {
-  return llvm::all_of(choice, [&](const Candidate* one) { return !one || one->cost.passes(batch) == 1; });
+  return llvm::all_of(choice, [&](const Candidate* one) {
+    return !one || (one->tiling.schedule != Schedule::Stepwise && one->cost.passes(batch) == 1);
+  });
 }
 
 /// A few choices, those for smaller batches first.
@@ -64,18 +66,18 @@ SmallVector<Choice> pickChoices(const Candidates& candidates, ArrayRef<Choice> f
   for (const int64_t batch : kUsualBatches) {
     const Choice choice = candidates.bestFor(batch);
     if (!llvm::is_contained(winners, choice)) winners.push_back(choice);
-    // On tensor cores a step is mostly waits, which a second pass repeats. To spare a batch that is worth a copy too.
     if (target.getTensorCores() && takesOnePass(choice, batch)) batchesOfOnePass.push_back(batch);
   }
   const auto scoreOf = [&](SmallVector<Choice> choices) {
-    double logs = 0, copies = static_cast<double>(choices.size());
+    double logs = 0, penalties = static_cast<double>(choices.size());
     llvm::append_range(choices, fallback);
     for (const int64_t batch : kUsualBatches) {
       const Choice& taken = fastestOf(candidates, choices, batch);
       logs += std::log(candidates.weigh(taken, batch));
-      if (llvm::is_contained(batchesOfOnePass, batch) && !takesOnePass(taken, batch)) ++copies;
+      // On tensor cores a step is mostly waits, which a second pass repeats. A needless one counts as a copy does.
+      if (llvm::is_contained(batchesOfOnePass, batch) && !takesOnePass(taken, batch)) ++penalties;
     }
-    return std::exp(logs / kUsualBatches.size()) * std::pow(kWorthACopy, copies);
+    return std::exp(logs / kUsualBatches.size()) * std::pow(kWorthACopy, penalties);
   };
   SmallVector<Choice> best;
   double least = HUGE_VAL;
@@ -106,7 +108,7 @@ void setBatches(ProgramOp program, const Candidates& candidates, ArrayRef<Choice
   if (!gaps.empty()) program.setExceptBatches(gaps);
 }
 
-/// A stepwise scan has no split to keep, and so sets no bound.
+/// Scans that are stepwise, or whose blocks send nothing, have no split to keep, and so set no bound.
 double mostReceivedBy(const Choice& choice) {
   double most = 0;
   for (const Candidate* candidate : choice) {
@@ -114,7 +116,7 @@ double mostReceivedBy(const Choice& choice) {
     if (candidate->tiling.schedule == Schedule::Stepwise) return HUGE_VAL;
     most = std::max(most, candidate->cost.bytesReceived());
   }
-  return most;
+  return most > 0 ? most : HUGE_VAL;
 }
 
 // Nearly every model with gradients has some element-wise scan, so lane is named only where there is nothing else.

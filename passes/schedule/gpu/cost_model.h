@@ -28,6 +28,7 @@ class StepCost {
   int64_t passes(int64_t batch) const;
   /// The part of the GPU that it needs for each block to have an SM to itself. It passes 1 where there are too few.
   double shareOfGpu(int64_t batch) const;
+  bool waitsForInputs() const { return latency_.includes(kMemoryLoad); }
   /// What reaches a block from outside it in a step, tags aside.
   double bytesReceived() const { return bytesReceived_; }
 
