@@ -95,7 +95,7 @@ std::optional<rnn::chunks::Choice> chooseChunks(rnn::ModelOp model, const Compil
     return std::nullopt;
   const bool rounds = options.precision != Precision::F32 && options.precision != Precision::Int8;
   if (!forGpu) return rnn::chunks::choose(model, options.grad, rounds);
-  return options.schedule.empty() ? rnn::chunks::suggestForGpu(model) : std::nullopt;
+  return options.schedule.empty() ? rnn::chunks::suggestForGpu(model, options.grad) : std::nullopt;
 }
 
 Program joinForms(const Program& bySteps, const Program& byChunks, int64_t leastSteps) {

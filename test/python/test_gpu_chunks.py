@@ -69,7 +69,7 @@ def test_long_calls_of_large_heads_are_chunked_unasked(tmp_path: Path) -> None:
 def test_each_of_the_two_forms_has_its_gradients(lengths: list[int], tmp_path: Path) -> None:
     check(tmp_path, cell(32, 32, heads=1), lengths, device="cuda")
     seeds = "--output-grads", "seeds.safetensors"
-    by_default, by_chunks = (run(tmp_path, "cuda", *seeds, *more)["grad.k"] for more in ((), ("--chunk", "32")))
+    by_default, by_chunks = (run(tmp_path, "cuda", *seeds, *more)["grad.k"] for more in ((), ("--chunk", "16")))
     assert np.array_equal(by_default, by_chunks) == (max(lengths) == 64)
 
 

@@ -22,7 +22,8 @@ SCANS, CHUNKED, ABLATION = "scans", "chunked", "ablation"
 FILTERS = (SCANS, TRAIN_LONG.name, CHUNKED, ABLATION, *CELLS, *LAYERS, *SIZES, *PRECISIONS, *BATCHES, *DIRECTIONS)
 # The input's product is outside the loop, so it can be narrow.
 INPUTS = 16
-CHUNK = 32
+# As the compiler's own choice has them.
+CHUNK, TRAINING_CHUNK = 32, 16
 
 HEADER = ("Cell", "H", "Precision", "B", "Scan", "Schedule", "Blocks", "Rows", "Registers")
 TARGETS = {
@@ -50,7 +51,8 @@ Coalescing is bytes used over sectors moved."""
 OUTSIDE_LEGEND = f"""Counted for {ARCH}: the global bytes of {TRAIN_LONG.name} in bf16, in kernels with no mma.
 They are worked out from T = 1 and 2, for a call with new weights. PyTorch's calls are compiled with --unpacked."""
 LAYER_TARGETS = {"Spills": "0", "In mma": "90%", "Counting mul": "", "Launches a chunk": "0", "Traffic": "4x"}
-LAYER_LEGEND = f"""Counted for {ARCH} in bf16, with B = 1 and chunks of {CHUNK}: what a second chunk adds to a call.
+LAYER_LEGEND = f"""Counted for {ARCH} in bf16, with B = 1 and chunks of {CHUNK}, or {TRAINING_CHUNK} in training.
+Each is what a second chunk adds to a call.
 Multiply-adds outside mma include those of activations, and "counting mul" adds the plain multiplications.
 Traffic is the sectors that warps ask for, with no cache, over the f32 inputs and outputs; in training, over
 those and their gradients."""
@@ -194,8 +196,9 @@ class GpuCounts:
         def count(job: tuple[str, str, bool], folder: Path) -> LayerCounts:
             name, head, trains = job
             sizes = (f"-D{size}={head}" for size in LAYERS[name].sizes if size != "H")
-            options = "--precision", "bf16", "--chunk", str(CHUNK), *["--grad"] * trains
-            return count_layer(Simulation(self._tools, [LAYERS[name].model, *sizes, *options], folder), CHUNK)
+            chunk = TRAINING_CHUNK if trains else CHUNK
+            options = "--precision", "bf16", "--chunk", str(chunk), *["--grad"] * trains
+            return count_layer(Simulation(self._tools, [LAYERS[name].model, *sizes, *options], folder), chunk)
 
         jobs = list(itertools.product(self._chosen(list(LAYERS)), self._chosen(HEADS), self._training()))
         lines = []

@@ -77,12 +77,13 @@ void forEachStep(ModelOp original, function_ref<void(const LinearStep&, const Te
 
 }  // namespace
 
-std::optional<Choice> suggestForGpu(ModelOp model) {
+std::optional<Choice> suggestForGpu(ModelOp model, bool trains) {
   bool isLarge = false;
   forEachStep(model, [&](const LinearStep& step, const Tensors& tensors) {
     isLarge |= std::min(tensors.axes.sizeOf(step.keys), tensors.axes.sizeOf(step.values)) >= kLongChunk;
   });
-  return isLarge ? std::optional(Choice{kLongChunk, 2 * kLongChunk}) : std::nullopt;
+  // The values of a long backward chunk would not fit on the chip.
+  return isLarge ? std::optional(Choice{trains ? kShortChunk : kLongChunk, 2 * kLongChunk}) : std::nullopt;
 }
 
 std::optional<Choice> choose(ModelOp model, bool trains, bool rounds) {

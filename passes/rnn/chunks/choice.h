@@ -14,6 +14,6 @@ struct Choice {
 std::optional<Choice> choose(ModelOp model, bool trains, bool rounds);
 
 /// Only says what is worth estimating: nothing if no head is large enough for the tensor cores.
-std::optional<Choice> suggestForGpu(ModelOp model);
+std::optional<Choice> suggestForGpu(ModelOp model, bool trains);
 
 }  // namespace rnnc::rnn::chunks

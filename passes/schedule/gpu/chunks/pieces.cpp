@@ -16,6 +16,8 @@ namespace {
 
 // One thread adds up so many terms among its other work. Lanes share a longer sum.
 constexpr int64_t kShortSum = 8;
+// A larger operand would push others off the chip.
+constexpr int64_t kMostLoadedFloats = 4096;
 
 BufferOp bufferOf(Value memory) { return memory.getDefiningOp<BufferOp>(); }
 
@@ -41,6 +43,7 @@ class Cutter {
     gatherStages();
     for (AccumulateOp op : allIn<AccumulateOp>(stage_)) storeTerms(op);
     loadStepsOnce();
+    loadSmallOperandsOnce();
     for (TasksOp tasks : allIn<TasksOp>(stage_)) splitByValues(tasks);
     for (WriteOp write : allIn<WriteOp>(stage_)) mergeCopy(write);
     for (TasksOp tasks : allIn<TasksOp>(stage_)) partSums(tasks);
@@ -115,6 +118,32 @@ class Cutter {
       beginTasks(std::get<int64_t>(key));
       const Value buffer = stored(builder_.clone(*ops.front())->getResult(0));
       for (RegroupedOp op : ops) replaceByRead(op, buffer, 0, false);
+    }
+  }
+
+  /// A contraction would go to global memory for each use of an element, as of the state that a forward call saved.
+  void loadSmallOperandsOnce() {
+    std::map<std::tuple<const void*, int64_t, int64_t, int64_t, int64_t>, Value> loaded;
+    for (ContractOp op : allIn<ContractOp>(stage_)) {
+      const auto contraction = rnn::Contraction::of(op.getContraction());
+      SmallVector<int64_t> starts;
+      for (OpOperand& input : op.getInputsMutable()) {
+        Start start = op.startOf(input.getOperandNumber());
+        int64_t width = 1;
+        for (const rnn::Coordinate& each : contraction.accesses[input.getOperandNumber()]) width *= each.size;
+        if (!bufferOf(input.get()) && width <= kMostLoadedFloats && width < llvm::product_of(contraction.axes)) {
+          Value& buffer = loaded[{input.get().getAsOpaquePointer(), start.offset, start.stride, start.share, width}];
+          if (!buffer) {
+            builder_.setInsertionPoint(op->getParentOp());
+            beginTasks(width);
+            buffer = stored(ReadOp::create(builder_, input.get(), start.offset, false, start.stride, start.share));
+          }
+          input.set(buffer);
+          start = {};
+        }
+        starts.append({start.offset, start.stride, start.share});
+      }
+      op.setStarts(starts);
     }
   }
 
