@@ -184,6 +184,10 @@ Contraction Contraction::gradientBy(size_t operand) const {
   return result;
 }
 
+int64_t elementsOf(const Access& access) {
+  return llvm::product_of(llvm::map_range(access, [](const Coordinate& each) { return each.size; }));
+}
+
 Access wholeOf(ArrayRef<int64_t> shape) {
   Access access;
   for (const auto [axis, size] : llvm::enumerate(shape)) access.push_back({size, {{axis, 1}}});

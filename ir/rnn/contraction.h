@@ -47,6 +47,9 @@ struct Contraction {
 /// Reads all of a value of this shape, with its axes as the contraction's first.
 Access wholeOf(llvm::ArrayRef<int64_t> shape);
 
+/// Of the whole value that an access reads from.
+int64_t elementsOf(const Access& access);
+
 /// Lets one of a sum's accesses read an operand that is only transposed or broadcast where it lies. A constant that was
 /// transposed to run along the result's last axis stays so.
 void readThroughView(const Contraction& reader, Access& access, mlir::Value& operand);

@@ -17,8 +17,6 @@ constexpr int64_t kMostWeightsWithoutAmx = 16 << 10;
 // A shallower product does not repay the narrow copy of its operand, nor the padding of a tile.
 constexpr int64_t kLeastDotDepth = 32;
 
-int64_t weightsOf(PackOp pack) { return pack.getGates() * pack.getWidth() * pack.getDepth(); }
-
 bool isWeights(Value value) {
   return rnn::rateOf(value) == rnn::Rate::Constant && isa<rnn::ModelOp>(value.getParentBlock()->getParentOp());
 }
@@ -33,6 +31,8 @@ bool gainsFromRounding(rnn::ContractOp op, const rnn::Contraction& contraction) 
 }
 
 }  // namespace
+
+int64_t weightsOf(PackOp pack) { return pack.getGates() * pack.getWidth() * pack.getDepth(); }
 
 bool suitsAmx(PackOp pack, TargetAttr target) {
   return target.getProducts() == Products::Amx && pack.getDepth() >= kLeastDotDepth &&

@@ -16,6 +16,9 @@ struct CpuWeights {
   int64_t interleave = 1, depth;
 };
 
+/// Of one set, without any padding.
+int64_t weightsOf(kernel::PackOp pack);
+
 /// Whether the matrix is large enough for AMX, on a target that has it.
 bool suitsAmx(kernel::PackOp pack, kernel::TargetAttr target);
 

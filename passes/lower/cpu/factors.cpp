@@ -94,10 +94,6 @@ Value maskOf(Emitter& emit, const Window& window, ArrayRef<int64_t> offsets, Val
 
 Lanes Lanes::along(size_t axis, int64_t count) { return {count, {{axis, progression(count)}}}; }
 
-int64_t elementsOf(const rnn::Access& access) {
-  return llvm::product_of(llvm::map_range(access, [](const rnn::Coordinate& each) { return each.size; }));
-}
-
 int64_t strideOf(const rnn::Access& access, size_t axis) {
   int64_t stride = 0;
   for (const rnn::Coordinate& each : access)

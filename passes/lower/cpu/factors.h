@@ -17,8 +17,6 @@ struct Lanes {
   int64_t grain = 1, reach = INT64_MAX;
 };
 
-int64_t elementsOf(const rnn::Access& access);
-
 /// The elements from one place on an axis to the next, in an operand without gaps.
 int64_t strideOf(const rnn::Access& access, size_t axis);
 

@@ -5,8 +5,8 @@
 
 namespace rnnc::lower {
 
-/// The lines that the tasks will read and write for a span. A tile touches a few lines of
-/// each row of an array, which is no pattern that the hardware foresees.
+/// The lines that the tasks will read and write for a span. A tile touches a few lines of each row of an array, which
+/// is no pattern that the hardware foresees.
 void fetchArrays(JobView& view, kernel::TasksOp tasks, const Span& span);
 
 /// Tasks without a product have no arithmetic to hide a wait for memory, and a product's first strip has too little. So

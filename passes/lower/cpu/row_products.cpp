@@ -4,6 +4,7 @@
 #include "passes/lower/cpu/activations.h"
 #include "passes/lower/cpu/registers.h"
 #include "passes/lower/packing.h"
+#include "passes/schedule/cpu_weights.h"
 
 using namespace mlir;
 
@@ -99,8 +100,7 @@ class RowProduct {
     const int64_t looped = depth / stride * stride;
     SmallVector<Value> sums(ways * count, emit_.number(0, type_));
     sums = foldSums(emit_, 0, looped, stride, sums, [&](Int k, MutableArrayRef<Value> sofar) {
-      if (rows > 1 && 4 * pack_.getGates() * pack_.getWidth() * depth > kCachedWeightBytes)
-        fetchNextWeights(firstRow, rows, k);
+      if (rows > 1 && 4 * schedule::weightsOf(pack_) > kCachedWeightBytes) fetchNextWeights(firstRow, rows, k);
       addRun(sofar, k, stride);
     });
     addRun(sums, looped, depth - looped);

@@ -129,8 +129,7 @@ class Cutter {
       SmallVector<int64_t> starts;
       for (OpOperand& input : op.getInputsMutable()) {
         Start start = op.startOf(input.getOperandNumber());
-        int64_t width = 1;
-        for (const rnn::Coordinate& each : contraction.accesses[input.getOperandNumber()]) width *= each.size;
+        const int64_t width = rnn::elementsOf(contraction.accesses[input.getOperandNumber()]);
         if (!bufferOf(input.get()) && width <= kMostLoadedFloats && width < llvm::product_of(contraction.axes)) {
           Value& buffer = loaded[{input.get().getAsOpaquePointer(), start.offset, start.stride, start.share, width}];
           if (!buffer) {
